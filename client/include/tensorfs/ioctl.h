@@ -1,0 +1,154 @@
+/*
+ * The ABI between a program and the daemon of its node; docs/ioctl.md explains it.
+ *
+ * Structures only grow into their reserved fields, which callers must zero. An ioctl that returns
+ * -1 was malformed or interrupted and did nothing. Otherwise it returns 0 and the outcome is in
+ * `status` and `message`, because the kernel copies nothing back from a failed ioctl.
+ */
+#ifndef TENSORFS_IOCTL_H
+#define TENSORFS_IOCTL_H
+
+#include <sys/ioctl.h>
+
+#include <tensorfs/types.h>
+
+#define TENSORFS_ABI_VERSION 1
+
+struct tensorfs_uuid {
+	uint8_t bytes[16];
+};
+
+struct tensorfs_info {
+	uint32_t abi_version; /* the newest that the daemon speaks; it speaks all older ones */
+	uint32_t pid;	      /* of the daemon, in its own namespace */
+	uint64_t incarnation;
+	char node[64];
+	char socket[1024]; /* the path to attach to */
+	uint32_t gpu_count;
+	uint32_t reserved[15];
+	struct tensorfs_uuid gpus[TENSORFS_GPUS_MAX];
+};
+
+/* One tensor of a call or of a batch. */
+struct tensorfs_entry {
+	int32_t status;	     /* out: 0 or a negative errno */
+	uint32_t space;	     /* in: where it should be; out: where it is */
+	uint64_t handle;     /* out of ALLOC, VIEW and RECV; into PUBLISH and RELEASE */
+	uint64_t pointer;    /* out: valid in the attached process; 0 if the tensor is empty */
+	uint32_t key_offset; /* batches only: from the start of the batch, without a NUL */
+	uint32_t key_length;
+	uint32_t transport; /* out: enum tensorfs_transport */
+	uint32_t reserved[7];
+	struct tensorfs_desc desc; /* into ALLOC and PUBLISH; out of VIEW, RECV and STAT */
+};
+
+/* What the entries of a call or of a batch have in common. */
+struct tensorfs_terms {
+	uint64_t timeout_ms; /* 0: the step's timeout, or else the node's */
+	uint64_t ttl_ms;     /* PUBLISH; 0: the step's, or else for ever */
+	uint32_t flags;	     /* TENSORFS_NO_WAIT and the like */
+	uint32_t reserved[11];
+	char step[TENSORFS_STEP_MAX + 1];
+};
+
+struct tensorfs_call {
+	uint32_t abi_version;
+	uint32_t reserved;
+	uint64_t client; /* from TENSORFS_NOTE_WELCOME; may be 0 where no memory is involved */
+	struct tensorfs_terms terms;
+	struct tensorfs_entry entry;
+	char key[TENSORFS_KEY_MAX + 8];
+	char message[TENSORFS_MESSAGE_MAX]; /* out: why it failed */
+};
+
+#define TENSORFS_BATCH_RUNNING 0u
+#define TENSORFS_BATCH_DONE 1u
+
+/* A batch lies on the client's desk, followed by its entries and then their keys. */
+struct tensorfs_batch {
+	uint32_t state;	 /* the daemon stores DONE last, then wakes this word's futex */
+	uint32_t op;	 /* enum tensorfs_op, the same for every entry */
+	uint32_t count;	 /* of entries */
+	uint32_t notify; /* nonzero: send TENSORFS_NOTE_DONE as well */
+	int32_t status;	 /* out: that of the first entry to fail */
+	uint32_t reserved[3];
+	struct tensorfs_terms terms;
+	char message[TENSORFS_MESSAGE_MAX]; /* out: why that entry failed */
+};
+
+struct tensorfs_submit {
+	uint32_t abi_version;
+	uint32_t reserved;
+	uint64_t client;
+	uint64_t offset; /* of the batch on the desk, a multiple of 8 */
+};
+
+struct tensorfs_stop {
+	uint32_t abi_version;
+	uint32_t reserved;
+	char message[TENSORFS_MESSAGE_MAX]; /* out: what the node drops, or empty */
+};
+
+#define TENSORFS_IOC_TYPE 0xd7
+#define TENSORFS_IOC_OP(op) _IOWR(TENSORFS_IOC_TYPE, op, struct tensorfs_call)
+
+/* On any descriptor of the mount, its root included. */
+#define TENSORFS_IOC_INFO _IOR(TENSORFS_IOC_TYPE, 0x80, struct tensorfs_info)
+#define TENSORFS_IOC_ALLOC TENSORFS_IOC_OP(TENSORFS_OP_ALLOC)
+#define TENSORFS_IOC_PUBLISH TENSORFS_IOC_OP(TENSORFS_OP_PUBLISH)
+#define TENSORFS_IOC_VIEW TENSORFS_IOC_OP(TENSORFS_OP_VIEW)
+#define TENSORFS_IOC_RECV TENSORFS_IOC_OP(TENSORFS_OP_RECV)
+#define TENSORFS_IOC_STAT TENSORFS_IOC_OP(TENSORFS_OP_STAT)
+#define TENSORFS_IOC_RELEASE TENSORFS_IOC_OP(TENSORFS_OP_RELEASE)
+#define TENSORFS_IOC_UNLINK TENSORFS_IOC_OP(TENSORFS_OP_UNLINK)
+#define TENSORFS_IOC_ABORT TENSORFS_IOC_OP(TENSORFS_OP_ABORT)
+#define TENSORFS_IOC_REMOVE TENSORFS_IOC_OP(TENSORFS_OP_REMOVE)
+#define TENSORFS_IOC_BATCH _IOW(TENSORFS_IOC_TYPE, 0x81, struct tensorfs_submit)
+#define TENSORFS_IOC_STOP _IOWR(TENSORFS_IOC_TYPE, 0x82, struct tensorfs_stop)
+
+/*
+ * On a key opened for reading; the step and key of the call are ignored. DESCRIBE fills in the
+ * entry's desc, space and transport. POINTER also needs `client`, and gives a read-only pointer
+ * that is valid until the file is closed.
+ */
+#define TENSORFS_IOC_DESCRIBE _IOWR(TENSORFS_IOC_TYPE, 0x83, struct tensorfs_call)
+#define TENSORFS_IOC_POINTER _IOWR(TENSORFS_IOC_TYPE, 0x84, struct tensorfs_call)
+
+/*
+ * The attach socket is SOCK_SEQPACKET and carries these notes. The daemon completes a call only
+ * when the client has answered the RESERVE and MAP notes that its pointers need, so some other
+ * thread than the caller must answer them. libtensorfs has such a thread.
+ */
+enum tensorfs_note_type {
+	/* From the client. */
+	TENSORFS_NOTE_HELLO = 1,    /* id: the ABI version */
+	TENSORFS_NOTE_RESERVED = 2, /* status, space, view_base, fill_base */
+	TENSORFS_NOTE_MAPPED = 3,   /* status, space, offset, id: as in the MAP */
+	TENSORFS_NOTE_SUBMIT = 4,   /* offset: start this batch, as the BATCH ioctl would */
+	TENSORFS_NOTE_CANCEL = 5,   /* offset: finish this batch soon */
+
+	/*
+	 * From the daemon. WELCOME is followed, in the same packet, by a struct tensorfs_info. A
+	 * client ignores the types that it does not know.
+	 */
+	TENSORFS_NOTE_WELCOME = 64, /* status, id: the client; size and descriptor: the desk */
+	TENSORFS_NOTE_RESERVE = 65, /* space, size: reserve two windows of this size */
+	TENSORFS_NOTE_MAP = 66,	    /* space, offset, size, id, descriptor: map it in both */
+	TENSORFS_NOTE_UNMAP = 67,   /* space, offset, size: that segment is gone; no answer */
+	TENSORFS_NOTE_DONE = 68,    /* offset: this batch is done */
+};
+
+struct tensorfs_note {
+	uint32_t type;
+	int32_t status;
+	uint32_t space;
+	uint32_t reserved;
+	uint64_t id;
+	uint64_t offset;
+	uint64_t size;
+	uint64_t view_base; /* of the read-only window */
+	uint64_t fill_base; /* of the writable window */
+	uint64_t reserved2;
+};
+
+#endif

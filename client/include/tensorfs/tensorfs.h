@@ -1,0 +1,177 @@
+/*
+ * libtensorfs: publish tensors and wait for them, with no copy at either end.
+ *
+ * Functions that return int give 0 or a negative errno, and tensorfs_error() then has a sentence.
+ * Any thread may use a connection at any time. A forked child must make its own: its parent's
+ * gives -ENOTCONN there. Signals do not end a wait; tensorfs_cancel() does. The library touches
+ * the caller's memory only during a call, and loads CUDA only when a GPU is first involved.
+ */
+#ifndef TENSORFS_TENSORFS_H
+#define TENSORFS_TENSORFS_H
+
+#include <stddef.h>
+
+#include <tensorfs/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+struct tensorfs;
+struct tensorfs_request;
+
+struct tensorfs_tensor {
+	void *data;	    /* a host or device pointer; NULL if the tensor is empty */
+	uint32_t device;    /* TENSORFS_HOST or TENSORFS_GPU(n); as input, AUTO means the host */
+	uint32_t transport; /* enum tensorfs_transport */
+	uint64_t handle;    /* nonzero while the caller holds pool memory */
+	uint64_t reserved[5];
+	struct tensorfs_desc desc;
+};
+
+/* All zero, or a NULL pointer, asks for the defaults. */
+struct tensorfs_options {
+	uint64_t timeout_ms; /* 0: the step's timeout, or else the node's */
+	uint64_t ttl_ms;     /* of what is published; 0: the step's, or else for ever */
+	uint32_t device;     /* where to allocate, or where a tensor should land */
+	uint32_t flags;	     /* TENSORFS_NO_WAIT and the like */
+
+	/*
+	 * The CUstream or cudaStream_t on which the caller uses the GPU tensors of this call; NULL
+	 * is the legacy default stream. Publishing and releasing wait for the work that it holds,
+	 * and copies queue behind that work. What a call returns is complete for every stream.
+	 */
+	void *stream;
+	uint64_t reserved[8];
+};
+
+/*
+ * Attaches to the node mounted at `mount`; NULL means /tensorfs. If TENSORFS_SOCKET is set, it
+ * attaches to that socket instead and needs no mount.
+ */
+int tensorfs_connect(const char *mount, struct tensorfs **fs);
+
+/* Releases all that is held: its pointers become invalid. No call or request may be under way. */
+void tensorfs_disconnect(struct tensorfs *fs);
+
+/* Why this thread's last failed call failed. Valid until its next call. */
+const char *tensorfs_error(void);
+
+/* The `client` to put in an ioctl, so that the pointer it returns is valid in this process. */
+uint64_t tensorfs_client(const struct tensorfs *fs);
+
+/* The node's incarnation, for the second field of the edge keys that it sends. */
+uint64_t tensorfs_incarnation(const struct tensorfs *fs);
+
+/* Fills in a description, its size included. -EINVAL if the shape overflows. */
+int tensorfs_describe(enum tensorfs_dtype dtype, size_t rank, const uint64_t *shape,
+		      struct tensorfs_desc *desc);
+
+/* Uninitialised pool memory, on the host by default, to fill and then publish or release. */
+int tensorfs_alloc(struct tensorfs *fs, const struct tensorfs_desc *desc,
+		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
+
+/*
+ * Publishes what tensorfs_alloc() gave, replacing a plain key or queueing on an edge key. The desc
+ * may have been changed to another of the same size. Success clears `data` and `handle`; after a
+ * failure the tensor is still the caller's. A named step is made if it does not exist.
+ */
+int tensorfs_publish(struct tensorfs *fs, const char *step, const char *key,
+		     const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
+
+/*
+ * Publishes a copy of the caller's own memory, given by `data`, `device` and `desc`. The copy is
+ * made on options->device, by default the one that the source is on.
+ */
+int tensorfs_put(struct tensorfs *fs, const char *step, const char *key,
+		 const struct tensorfs_tensor *source, const struct tensorfs_options *options);
+
+/*
+ * Waits for a key and maps it, shared and read-only. The view keeps its bytes until it is
+ * released, whatever happens to the key or to the daemon.
+ */
+int tensorfs_view(struct tensorfs *fs, const char *step, const char *key,
+		  const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
+
+/*
+ * Waits for a key and copies it to the caller's own memory, given by `data` and `device`. Unless
+ * the key has the dtype and shape of `desc`, the result is -EINVAL and nothing is written.
+ */
+int tensorfs_get(struct tensorfs *fs, const char *step, const char *key,
+		 const struct tensorfs_options *options, struct tensorfs_tensor *into);
+
+/* tensorfs_put() for edge keys only, on the node of the source device. */
+int tensorfs_send(struct tensorfs *fs, const char *step, const char *edge_key,
+		  const struct tensorfs_tensor *source, const struct tensorfs_options *options);
+
+/* Takes an edge key's next value as a view, on the node of the destination device. */
+int tensorfs_recv(struct tensorfs *fs, const char *step, const char *edge_key,
+		  const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
+
+/* Gives back a view or an allocation, and clears `data` and `handle`. Harmless if already done. */
+int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
+		     struct tensorfs_tensor *tensor);
+
+/* Describes a key without waiting for it or moving it. -ENOENT if it is absent. */
+int tensorfs_stat(struct tensorfs *fs, const char *step, const char *key,
+		  struct tensorfs_desc *desc);
+
+int tensorfs_unlink(struct tensorfs *fs, const char *step, const char *key);
+
+/* Fails every present and later send and wait in the step, until it is removed. */
+int tensorfs_abort(struct tensorfs *fs, const char *step, const char *reason);
+
+/* Removes the step and its keys everywhere, and cancels its present waiters. */
+int tensorfs_remove(struct tensorfs *fs, const char *step);
+
+/* One key of a batch. `tensor` is the argument that the single call would take. */
+struct tensorfs_item {
+	const char *key;
+	int status; /* out: 0 or a negative errno */
+	struct tensorfs_tensor tensor;
+};
+
+/*
+ * Does `op` for every item at once, under one deadline. Items succeed or fail on their own; the
+ * result is that of the first to fail. ALLOC and RELEASE need no step and no keys.
+ */
+int tensorfs_run(struct tensorfs *fs, enum tensorfs_op op, const char *step,
+		 struct tensorfs_item *items, size_t count, const struct tensorfs_options *options);
+
+/*
+ * Starts a batch without waiting for any key. After 0, keep `items` and their keys alive, and call
+ * tensorfs_request_free() in the end. PUT copies its sources before this returns; GET fills its
+ * destinations during tensorfs_wait().
+ */
+int tensorfs_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
+		   struct tensorfs_item *items, size_t count,
+		   const struct tensorfs_options *options, struct tensorfs_request **request);
+
+/* A descriptor that polls readable once the request is done. The request owns it. */
+int tensorfs_request_fd(const struct tensorfs_request *request);
+
+/*
+ * Makes the unfinished items fail soon with -ECANCELED; a receive that is cancelled takes nothing.
+ * Another thread may be in tensorfs_wait().
+ */
+void tensorfs_cancel(struct tensorfs_request *request);
+
+/* Waits for the request and fills in its items, once. Returns as tensorfs_run() does. */
+int tensorfs_wait(struct tensorfs_request *request);
+
+/* If it was not waited for, cancels it and gives back what it got, leaving the items alone. */
+void tensorfs_request_free(struct tensorfs_request *request);
+
+/* "float32", "tcp" and so on, or NULL for a number that this library does not know. */
+const char *tensorfs_dtype_name(enum tensorfs_dtype dtype);
+const char *tensorfs_transport_name(enum tensorfs_transport transport);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

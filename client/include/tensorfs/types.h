@@ -1,0 +1,97 @@
+/*
+ * What the library and the ioctls both speak of. Every number here is permanent: it is part of the
+ * ABI, of the wire protocol and of the stored state.
+ */
+#ifndef TENSORFS_TYPES_H
+#define TENSORFS_TYPES_H
+
+#include <stdint.h>
+
+#define TENSORFS_STEP_MAX 255	   /* bytes in a step's name */
+#define TENSORFS_KEY_MAX 1024	   /* bytes in a key */
+#define TENSORFS_RANK_MAX 32	   /* dimensions in a shape */
+#define TENSORFS_BATCH_MAX 1048576 /* keys in a batch */
+#define TENSORFS_GPUS_MAX 32	   /* GPUs on a node */
+#define TENSORFS_MESSAGE_MAX 2048  /* bytes in an error's sentence, with its NUL */
+#define TENSORFS_ALIGNMENT 256	   /* of every tensor's first byte */
+
+enum tensorfs_dtype {
+	TENSORFS_UINT8 = 0,
+	TENSORFS_UINT16 = 1,
+	TENSORFS_UINT32 = 2,
+	TENSORFS_UINT64 = 3,
+	TENSORFS_INT8 = 4,
+	TENSORFS_INT16 = 5,
+	TENSORFS_INT32 = 6,
+	TENSORFS_INT64 = 7,
+	TENSORFS_BOOL = 8,
+	TENSORFS_FLOAT16 = 9,
+	TENSORFS_BFLOAT16 = 10,
+	TENSORFS_FLOAT32 = 11,
+	TENSORFS_FLOAT64 = 12,
+	TENSORFS_COMPLEX32 = 13,
+	TENSORFS_COMPLEX64 = 14,
+	TENSORFS_COMPLEX128 = 15,
+	TENSORFS_FLOAT8_E3M4 = 16,
+	TENSORFS_FLOAT8_E4M3 = 17,
+	TENSORFS_FLOAT8_E4M3B11FNUZ = 18,
+	TENSORFS_FLOAT8_E4M3FN = 19,
+	TENSORFS_FLOAT8_E4M3FNUZ = 20,
+	TENSORFS_FLOAT8_E5M2 = 21,
+	TENSORFS_FLOAT8_E5M2FNUZ = 22,
+	TENSORFS_FLOAT8_E8M0FNU = 23,
+	TENSORFS_FLOAT4_E2M1FN_X2 = 24, /* an element is one byte that packs two values */
+};
+
+/* The tensor marks a branch that was not taken. It is delivered like any other. */
+#define TENSORFS_DEAD 0x1u
+
+/* A dense, row-major tensor in the host's byte order. */
+struct tensorfs_desc {
+	uint64_t size;	/* in bytes: the product of the shape and the dtype's size */
+	uint32_t dtype; /* enum tensorfs_dtype */
+	uint16_t rank;	/* 0 is a scalar */
+	uint16_t flags; /* TENSORFS_DEAD */
+	uint64_t shape[TENSORFS_RANK_MAX];
+};
+
+/*
+ * Memory spaces. In the library n is the caller's own CUDA ordinal; in the ioctls it is an index
+ * into tensorfs_info.gpus. The two are matched by UUID.
+ */
+#define TENSORFS_AUTO 0u
+#define TENSORFS_HOST 1u
+#define TENSORFS_GPU(n) (2u + (uint32_t)(n))
+
+/* What brought a tensor to the memory that it is in. */
+enum tensorfs_transport {
+	TENSORFS_VIA_LOCAL = 0,	 /* nothing: it was published there */
+	TENSORFS_VIA_INLINE = 1, /* it was small enough to ride in a control message */
+	TENSORFS_VIA_TCP = 2,
+	TENSORFS_VIA_RDMA = 3,
+	TENSORFS_VIA_NCCL = 4,
+	TENSORFS_VIA_COPY = 5, /* a copy from another memory space of the same node */
+};
+
+enum tensorfs_op {
+	TENSORFS_OP_ALLOC = 1,	 /* memory to fill in place */
+	TENSORFS_OP_PUBLISH = 2, /* hand over what ALLOC gave; on an edge key, a send */
+	TENSORFS_OP_VIEW = 3,	 /* wait for a key and map it read-only; never consumes */
+	TENSORFS_OP_RECV = 4,	 /* the same, and take it: no other receive gets this value */
+	TENSORFS_OP_STAT = 5,	 /* describe a key, without waiting for it or moving it */
+	TENSORFS_OP_RELEASE = 6, /* give back what ALLOC, VIEW or RECV gave */
+	TENSORFS_OP_UNLINK = 7,	 /* remove a key everywhere, or take the head of an edge key */
+	TENSORFS_OP_ABORT = 8,	 /* fail the step's sends and waits; the key is the reason */
+	TENSORFS_OP_REMOVE = 9,	 /* remove the step everywhere; there is no key */
+
+	/* The library builds these from the ones above. The ioctls do not take them. */
+	TENSORFS_OP_PUT = 64, /* ALLOC, copy in, PUBLISH */
+	TENSORFS_OP_GET = 65, /* VIEW, copy out, RELEASE */
+};
+
+#define TENSORFS_NO_WAIT 0x1u	    /* an absent key is ENOENT at once */
+#define TENSORFS_EXCLUSIVE 0x2u	    /* publishing a key that exists is EEXIST */
+#define TENSORFS_WAIT_FOR_ROOM 0x4u /* a full pool is waited out until the deadline */
+#define TENSORFS_EDGE_ONLY 0x8u	    /* a key that is not a well-formed edge key is EINVAL */
+
+#endif

@@ -1,0 +1,51 @@
+project('tensorfs', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+filesystem = import('fs')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DTFS_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-Wno-format-truncation',
+    '-Wno-missing-field-initializers',
+    '-Wno-unused-parameter',
+  ),
+  language: 'c',
+)
+
+includes = include_directories('.', 'client/include')
+threads = dependency('threads')
+dl = dependency('dl')
+
+# Only CUDA's headers are needed to build: the driver is loaded at run time.
+cuda_args = []
+cuda_folders = get_option('cuda_include') != '' ? [get_option('cuda_include')] : [
+  '/usr/local/cuda/include', '/opt/cuda/include']
+foreach folder : cuda_folders
+  if cuda_args.length() == 0 and filesystem.exists(folder / 'cuda.h')
+    cuda_args = ['-isystem', folder]
+  endif
+endforeach
+have_cuda = cc.has_header('cuda.h', args: cuda_args, required: get_option('cuda'))
+cuda_headers = declare_dependency(compile_args: cuda_args)
+add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
+
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('tests')
+endif
+
+summary('GPU support',
+  have_cuda ? 'CUDA driver API' : 'left out: cuda.h was not found (see -Dcuda_include)')
