@@ -42,6 +42,8 @@ have_cuda = cc.has_header('cuda.h', args: cuda_args, required: get_option('cuda'
 cuda_headers = declare_dependency(compile_args: cuda_args)
 add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
 
+subdir('common')
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')

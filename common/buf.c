@@ -1,0 +1,177 @@
+#include "common/buf.h"
+
+#include <endian.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/alloc.h"
+
+/* The kernel refuses a FUSE reply with a larger one. */
+#define ERRNO_MAX 511
+
+void tfs_buf_finish(struct tfs_buf *buf)
+{
+	free(buf->data);
+	*buf = (struct tfs_buf){ 0 };
+}
+
+uint8_t *tfs_buf_reserve(struct tfs_buf *buf, size_t size)
+{
+	if (!buf->data || size > buf->capacity - buf->size) {
+		buf->capacity = tfs_max(buf->size + size, 2 * buf->capacity + 64);
+		buf->data = tfs_realloc(buf->data, buf->capacity);
+	}
+	return buf->data + buf->size;
+}
+
+void tfs_buf_drop_front(struct tfs_buf *buf, size_t size)
+{
+	buf->size -= size;
+	if (size && buf->size)
+		memmove(buf->data, buf->data + size, buf->size);
+}
+
+void tfs_buf_append(struct tfs_buf *buf, const void *data, size_t size)
+{
+	if (size)
+		memcpy(tfs_buf_reserve(buf, size), data, size);
+	buf->size += size;
+}
+
+void tfs_buf_printf(struct tfs_buf *buf, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+	va_end(arguments);
+
+	va_start(arguments, format);
+	vsnprintf((char *)tfs_buf_reserve(buf, length + 1), length + 1, format, arguments);
+	va_end(arguments);
+	buf->size += length;
+}
+
+void tfs_put_u8(struct tfs_buf *buf, uint8_t value)
+{
+	tfs_buf_append(buf, &value, sizeof(value));
+}
+
+void tfs_put_u32(struct tfs_buf *buf, uint32_t value)
+{
+	value = htole32(value);
+	tfs_buf_append(buf, &value, sizeof(value));
+}
+
+void tfs_put_u64(struct tfs_buf *buf, uint64_t value)
+{
+	value = htole64(value);
+	tfs_buf_append(buf, &value, sizeof(value));
+}
+
+void tfs_put_bytes(struct tfs_buf *buf, struct tfs_bytes bytes)
+{
+	tfs_put_u32(buf, (uint32_t)bytes.size);
+	tfs_buf_append(buf, bytes.data, bytes.size);
+}
+
+void tfs_put_text(struct tfs_buf *buf, const char *text)
+{
+	text = text ? text : "";
+	tfs_put_bytes(buf, (struct tfs_bytes){ text, strlen(text) + 1 });
+}
+
+void tfs_put_status(struct tfs_buf *buf, int status)
+{
+	tfs_put_u32(buf, (uint32_t)-status);
+}
+
+void tfs_patch_u32(struct tfs_buf *buf, size_t offset, uint32_t value)
+{
+	value = htole32(value);
+	memcpy(buf->data + offset, &value, sizeof(value));
+}
+
+void tfs_reader_require(struct tfs_reader *reader, bool condition)
+{
+	if (!condition)
+		*reader = (struct tfs_reader){ .failed = true };
+}
+
+static struct tfs_bytes take(struct tfs_reader *reader, size_t size)
+{
+	struct tfs_bytes bytes = { reader->next, size };
+
+	tfs_reader_require(reader, size <= reader->left);
+	if (reader->failed || !size)
+		return (struct tfs_bytes){ 0 };
+	reader->next += size;
+	reader->left -= size;
+	return bytes;
+}
+
+void tfs_get_raw(struct tfs_reader *reader, void *out, size_t size)
+{
+	struct tfs_bytes bytes = take(reader, size);
+
+	if (bytes.data)
+		memcpy(out, bytes.data, size);
+	else
+		memset(out, 0, size);
+}
+
+uint8_t tfs_get_u8(struct tfs_reader *reader)
+{
+	uint8_t value;
+
+	tfs_get_raw(reader, &value, sizeof(value));
+	return value;
+}
+
+uint32_t tfs_get_u32(struct tfs_reader *reader)
+{
+	uint32_t value;
+
+	tfs_get_raw(reader, &value, sizeof(value));
+	return le32toh(value);
+}
+
+uint64_t tfs_get_u64(struct tfs_reader *reader)
+{
+	uint64_t value;
+
+	tfs_get_raw(reader, &value, sizeof(value));
+	return le64toh(value);
+}
+
+struct tfs_bytes tfs_get_bytes(struct tfs_reader *reader)
+{
+	return take(reader, tfs_get_u32(reader));
+}
+
+const char *tfs_get_text(struct tfs_reader *reader, size_t max_length)
+{
+	struct tfs_bytes bytes = tfs_get_bytes(reader);
+	bool is_text = bytes.data && bytes.size - 1 <= max_length &&
+		       strnlen(bytes.data, bytes.size) == bytes.size - 1;
+
+	tfs_reader_require(reader, is_text);
+	return is_text ? bytes.data : "";
+}
+
+uint32_t tfs_get_count(struct tfs_reader *reader, size_t min_size)
+{
+	uint32_t count = tfs_get_u32(reader);
+
+	tfs_reader_require(reader, count <= reader->left / min_size);
+	return reader->failed ? 0 : count;
+}
+
+int tfs_get_status(struct tfs_reader *reader)
+{
+	uint32_t value = tfs_get_u32(reader);
+
+	tfs_reader_require(reader, value <= ERRNO_MAX);
+	return reader->failed ? 0 : -(int)value;
+}

@@ -1,0 +1,57 @@
+#include "common/events.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "common/text.h"
+#include "common/why.h"
+
+#define LOGGED_PER_SECOND 20
+
+static void log_line(struct tfs_events *events, const char *line)
+{
+	struct pollfd log = { .fd = STDERR_FILENO, .events = POLLOUT };
+	uint64_t second = tfs_now_ms() / 1000;
+
+	if (second != events->log_second) {
+		events->log_second = second;
+		events->logged = 0;
+	}
+	/* A pipe that nobody reads must not stop the loop. */
+	if (++events->logged <= LOGGED_PER_SECOND && poll(&log, 1, 0) == 1)
+		fputs(line, stderr);
+}
+
+void tfs_event(struct tfs_events *events, const char *kind, const char *format, ...)
+{
+	char **kept = &events->lines[events->total++ % TFS_EVENTS_KEPT];
+	struct tfs_buf line = { 0 };
+	struct tfs_why sentence;
+	va_list arguments;
+
+	va_start(arguments, format);
+	tfs_why_vset(&sentence, format, arguments);
+	va_end(arguments);
+	tfs_buf_printf(&line, "%s %s %s\n", tfs_time_text(tfs_clock_ns(CLOCK_REALTIME)).text, kind,
+		       sentence.text);
+	free(*kept);
+	*kept = (char *)line.data;
+	log_line(events, *kept);
+}
+
+void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out)
+{
+	uint64_t first = events->total - tfs_min(events->total, TFS_EVENTS_KEPT);
+
+	for (uint64_t i = first; i < events->total; i++)
+		tfs_buf_printf(out, "%s", events->lines[i % TFS_EVENTS_KEPT]);
+}
+
+void tfs_events_finish(struct tfs_events *events)
+{
+	for (size_t i = 0; i < TFS_EVENTS_KEPT; i++)
+		free(events->lines[i]);
+	*events = (struct tfs_events){ 0 };
+}

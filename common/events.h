@@ -1,0 +1,22 @@
+/* What the node has to tell its operator: kept for .sys/events, and logged. Loop thread only. */
+#ifndef TFS_COMMON_EVENTS_H
+#define TFS_COMMON_EVENTS_H
+
+#include "common/buf.h"
+
+#define TFS_EVENTS_KEPT 1024
+
+/* Zeroed, it is empty. */
+struct tfs_events {
+	char *lines[TFS_EVENTS_KEPT];
+	uint64_t total;
+	uint64_t log_second, logged; /* the log is rate-limited, so a fault cannot fill the disk */
+};
+
+/* `kind` is one word; the rest is a sentence. */
+void tfs_event(struct tfs_events *events, const char *kind, const char *format, ...)
+	TFS_PRINTF(3, 4);
+void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out);
+void tfs_events_finish(struct tfs_events *events);
+
+#endif

@@ -1,0 +1,23 @@
+/* The names of steps and keys, and how they appear in paths. */
+#ifndef TFS_COMMON_KEY_H
+#define TFS_COMMON_KEY_H
+
+#include "common/why.h"
+
+/* The most that a canonical edge key can take, and a key as a file name. */
+#define TFS_KEY_MAX (TENSORFS_KEY_MAX + 128)
+#define TFS_ESCAPED_KEY_MAX (3 * TFS_KEY_MAX)
+
+int tfs_step_name_check(const char *name, struct tfs_why *why);
+int tfs_key_check(const char *key, struct tfs_why *why);
+
+/* Steps named by a decimal number need no mkdir. */
+bool tfs_step_is_numbered(const char *name);
+
+/* `name` needs room for TFS_ESCAPED_KEY_MAX + 1 bytes. */
+void tfs_key_to_name(const char *key, char *name);
+
+/* Appends to `key`, which has room for `capacity` bytes. Gives -ENAMETOOLONG otherwise. */
+int tfs_key_append_name(char *key, size_t capacity, const char *name);
+
+#endif

@@ -1,0 +1,66 @@
+/* The event loop. Only tfs_loop_post() may be called from another thread. */
+#ifndef TFS_COMMON_LOOP_H
+#define TFS_COMMON_LOOP_H
+
+#include <sys/epoll.h>
+
+#include "common/list.h"
+#include "common/timers.h"
+
+struct tfs_loop;
+struct tfs_watch;
+struct tfs_task;
+
+typedef void tfs_watch_fn(struct tfs_watch *watch, uint32_t events);
+typedef void tfs_task_fn(struct tfs_task *task);
+
+/* Zeroed, it watches nothing. */
+struct tfs_watch {
+	int fd;
+	uint32_t events;
+	tfs_watch_fn *ready;
+};
+
+struct tfs_task {
+	struct tfs_list link;
+	tfs_task_fn *run;
+};
+
+int tfs_loop_create(struct tfs_loop **out);
+void tfs_loop_destroy(struct tfs_loop *loop);
+
+/* Waits for something to do, until `deadline_ms` at the latest, and does it. */
+void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms);
+
+/* Level-triggered. Once unwatched, a watch may be freed, even from a callback. */
+void tfs_loop_watch(struct tfs_loop *loop, struct tfs_watch *watch, int fd, uint32_t events,
+		    tfs_watch_fn *ready);
+void tfs_loop_rewatch(struct tfs_loop *loop, struct tfs_watch *watch, uint32_t events);
+void tfs_loop_unwatch(struct tfs_loop *loop, struct tfs_watch *watch);
+void tfs_loop_close(struct tfs_loop *loop, struct tfs_watch *watch); /* and its descriptor */
+
+static inline bool tfs_watch_is_active(const struct tfs_watch *watch)
+{
+	return watch->ready;
+}
+
+void tfs_loop_after(struct tfs_loop *loop, struct tfs_timer *timer, uint64_t delay_ms,
+		    tfs_timer_fn *fire);
+void tfs_loop_stop_timer(struct tfs_loop *loop, struct tfs_timer *timer);
+
+/*
+ * Both run the task once, however often it is queued meanwhile. tfs_loop_defer() runs it before
+ * the loop next polls; tfs_loop_yield() after, which lets long work proceed in slices.
+ */
+void tfs_loop_defer(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run);
+void tfs_loop_yield(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run);
+
+static inline void tfs_task_cancel(struct tfs_task *task)
+{
+	tfs_list_remove(&task->link);
+}
+
+/* Hands a task to the loop from any thread. It cannot be cancelled. */
+void tfs_loop_post(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run);
+
+#endif

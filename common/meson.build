@@ -1,0 +1,15 @@
+# What the client library shares with the daemon. It needs nothing but libc.
+base = static_library('base',
+  'desc.c', 'edge.c', 'key.c', 'list.c', 'packet.c', 'text.c', 'why.c',
+  include_directories: includes,
+  gnu_symbol_visibility: 'hidden',
+)
+base_dep = declare_dependency(link_with: base, include_directories: includes)
+
+xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
+cc.has_header('uthash.h', required: true)
+common = static_library('common',
+  'alloc.c', 'buf.c', 'events.c', 'loop.c', 'table.c', 'timers.c', 'workers.c',
+  dependencies: [base_dep, threads, xxhash],
+)
+common_dep = declare_dependency(link_with: common, dependencies: [base_dep, threads, xxhash])

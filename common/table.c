@@ -1,0 +1,46 @@
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "common/alloc.h"
+
+#define HASH_FUNCTION(key, size, hash) ((hash) = (unsigned)XXH3_64bits(key, size))
+#define uthash_fatal(message) tfs_out_of_memory()
+
+#include "common/table.h"
+
+// NOLINTBEGIN(readability-function-*): the size of these is that of uthash's macros
+
+void tfs_table_add(struct tfs_table *table, struct tfs_slot *slot, const void *key, size_t size)
+{
+	HASH_ADD_KEYPTR(hh, table->head, key, size, slot);
+}
+
+void *tfs_table_find(const struct tfs_table *table, const void *key, size_t size)
+{
+	struct tfs_slot *slot;
+
+	HASH_FIND(hh, table->head, key, size, slot);
+	return slot;
+}
+
+void tfs_table_remove(struct tfs_table *table, struct tfs_slot *slot)
+{
+	HASH_DELETE(hh, table->head, slot);
+}
+
+// NOLINTEND(readability-function-*)
+
+size_t tfs_table_count(const struct tfs_table *table)
+{
+	return HASH_COUNT(table->head);
+}
+
+void *tfs_table_first(const struct tfs_table *table)
+{
+	return table->head;
+}
+
+void *tfs_table_next(const void *item)
+{
+	return item ? ((const struct tfs_slot *)item)->hh.next : NULL;
+}

@@ -1,0 +1,75 @@
+#include "common/timers.h"
+
+#include "common/alloc.h"
+
+static void place(struct tfs_timers *timers, struct tfs_timer *timer, size_t position)
+{
+	timers->heap[position] = timer;
+	timer->position = position;
+}
+
+/* Fills the hole at `at` with `timer`, moving the hole up or down until the heap is in order. */
+static void settle(struct tfs_timers *timers, struct tfs_timer *timer, size_t at)
+{
+	struct tfs_timer **heap = timers->heap;
+
+	for (; at > 1 && heap[at / 2]->due_ms > timer->due_ms; at /= 2)
+		place(timers, heap[at / 2], at);
+	for (size_t child; (child = 2 * at) <= timers->count; at = child) {
+		if (child < timers->count && heap[child + 1]->due_ms < heap[child]->due_ms)
+			child++;
+		if (heap[child]->due_ms >= timer->due_ms)
+			break;
+		place(timers, heap[child], at);
+	}
+	place(timers, timer, at);
+}
+
+void tfs_timers_start(struct tfs_timers *timers, struct tfs_timer *timer, uint64_t due_ms,
+		      tfs_timer_fn *fire)
+{
+	timer->due_ms = due_ms;
+	timer->fire = fire;
+	if (timer->position) {
+		settle(timers, timer, timer->position);
+		return;
+	}
+	if (++timers->count >= timers->capacity) {
+		timers->capacity = 2 * timers->count + 16;
+		timers->heap = tfs_realloc(timers->heap, timers->capacity * sizeof(void *));
+	}
+	settle(timers, timer, timers->count);
+}
+
+void tfs_timers_stop(struct tfs_timers *timers, struct tfs_timer *timer)
+{
+	if (!timer->position)
+		return;
+
+	struct tfs_timer *last = timers->heap[timers->count--];
+
+	if (last != timer)
+		settle(timers, last, timer->position);
+	timer->position = 0;
+}
+
+uint64_t tfs_timers_next_ms(const struct tfs_timers *timers)
+{
+	return timers->count ? timers->heap[1]->due_ms : TFS_NEVER;
+}
+
+void tfs_timers_run(struct tfs_timers *timers, uint64_t now_ms)
+{
+	while (timers->count && timers->heap[1]->due_ms <= now_ms) {
+		struct tfs_timer *timer = timers->heap[1];
+
+		tfs_timers_stop(timers, timer);
+		timer->fire(timer);
+	}
+}
+
+void tfs_timers_finish(struct tfs_timers *timers)
+{
+	free(timers->heap);
+	*timers = (struct tfs_timers){ 0 };
+}
