@@ -43,6 +43,7 @@ cuda_headers = declare_dependency(compile_args: cuda_args)
 add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
 
 subdir('common')
+subdir('gpu')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

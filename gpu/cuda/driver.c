@@ -1,0 +1,204 @@
+#include "gpu/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+
+#define OLDEST_DRIVER 12000
+#define ORDINALS_MAX 64
+
+struct tfs_cuda_api tfs_cuda;
+
+static struct {
+	pthread_mutex_t lock;
+	bool is_loaded;			  /* lock */
+	unsigned users;			  /* lock */
+	CUcontext contexts[ORDINALS_MAX]; /* lock: retained on first use */
+} driver = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static int errno_of(CUresult result)
+{
+	switch (result) {
+	case CUDA_ERROR_OUT_OF_MEMORY:
+		return -ENOSPC;
+	case CUDA_ERROR_NO_DEVICE:
+	case CUDA_ERROR_INVALID_DEVICE:
+	case CUDA_ERROR_NOT_INITIALIZED:
+		return -ENODEV;
+	default:
+		return -EIO;
+	}
+}
+
+static const char *advice_for(CUresult result)
+{
+	switch (result) {
+	case CUDA_ERROR_OUT_OF_MEMORY:
+		return "; free some GPU memory, or remove steps that are finished";
+	case CUDA_ERROR_NOT_INITIALIZED:
+		return "; CUDA does not survive fork, so spawn this process instead";
+	case CUDA_ERROR_ECC_UNCORRECTABLE:
+	case CUDA_ERROR_ILLEGAL_ADDRESS:
+	case CUDA_ERROR_LAUNCH_FAILED:
+		return "; this process cannot use the GPU again until it is restarted";
+	default:
+		return "";
+	}
+}
+
+int tfs_cuda_check(CUresult result, const char *call, struct tfs_why *why)
+{
+	const char *name = NULL;
+
+	if (result == CUDA_SUCCESS)
+		return 0;
+	tfs_cuda.cuGetErrorName(result, &name);
+	return tfs_fail(why, errno_of(result), "%s failed with %s (%d)%s", call,
+			name ? name : "an unknown error", (int)result, advice_for(result));
+}
+
+/* The library stays loaded for good: CUDA does not support being unloaded. */
+static int load_symbols(struct tfs_why *why)
+{
+	static const struct {
+		const char *name;
+		void *slot;
+	} symbols[] = {
+#define SYMBOL(name) { #name, &tfs_cuda.name },
+		TFS_CUDA_SYMBOLS(SYMBOL)
+#undef SYMBOL
+	};
+	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+
+	if (!library)
+		return tfs_fail(why, -ENODEV, "no NVIDIA driver is installed (%s)", dlerror());
+	for (size_t i = 0; i < TFS_COUNT(symbols); i++) {
+		void *address = dlsym(library, symbols[i].name);
+
+		if (!address)
+			return tfs_fail(
+				why, -ENODEV,
+				"the NVIDIA driver lacks %s; install one for CUDA 12 or later",
+				symbols[i].name);
+		memcpy(symbols[i].slot, &address, sizeof(address));
+	}
+	return 0;
+}
+
+static int load(struct tfs_why *why)
+{
+	int version = 0;
+
+	if (load_symbols(why) || TFS_CUDA(why, cuDriverGetVersion, &version))
+		return -ENODEV;
+	if (version < OLDEST_DRIVER)
+		return tfs_fail(
+			why, -ENODEV,
+			"the NVIDIA driver is for CUDA %d.%d; install one for CUDA 12 or later",
+			version / 1000, version % 1000 / 10);
+	if (TFS_CUDA(why, cuInit, 0))
+		return -ENODEV;
+	driver.is_loaded = true;
+	return 0;
+}
+
+int tfs_gpus_open(int *count, struct tfs_why *why)
+{
+	pthread_mutex_lock(&driver.lock);
+
+	int err = driver.is_loaded ? 0 : load(why);
+
+	if (!err)
+		err = TFS_CUDA(why, cuDeviceGetCount, count);
+	if (!err) {
+		*count = (int)tfs_min((uint64_t)*count, ORDINALS_MAX);
+		driver.users++;
+	}
+	pthread_mutex_unlock(&driver.lock);
+	return err;
+}
+
+static void release_contexts(void)
+{
+	for (int gpu = 0; gpu < ORDINALS_MAX; gpu++) {
+		CUdevice device;
+
+		if (driver.contexts[gpu] && !TFS_CUDA(NULL, cuDeviceGet, &device, gpu))
+			tfs_cuda.cuDevicePrimaryCtxRelease_v2(device);
+		driver.contexts[gpu] = NULL;
+	}
+}
+
+void tfs_gpus_close(void)
+{
+	pthread_mutex_lock(&driver.lock);
+	if (!--driver.users)
+		release_contexts();
+	pthread_mutex_unlock(&driver.lock);
+}
+
+static int retain_context(int gpu, struct tfs_why *why)
+{
+	CUdevice device;
+	CUcontext context;
+	int err = TFS_CUDA(why, cuDeviceGet, &device, gpu);
+
+	if (!err)
+		err = TFS_CUDA(why, cuDevicePrimaryCtxRetain, &context, device);
+	if (!err)
+		driver.contexts[gpu] = context;
+	return err;
+}
+
+int tfs_cuda_enter(int gpu, struct tfs_why *why)
+{
+	pthread_mutex_lock(&driver.lock);
+
+	int err = driver.contexts[gpu] ? 0 : retain_context(gpu, why);
+	CUcontext context = driver.contexts[gpu];
+
+	pthread_mutex_unlock(&driver.lock);
+	return err ? err : TFS_CUDA(why, cuCtxPushCurrent_v2, context);
+}
+
+void tfs_cuda_leave(void)
+{
+	CUcontext context;
+
+	tfs_cuda.cuCtxPopCurrent_v2(&context);
+}
+
+int tfs_cuda_attribute(int gpu, CUdevice_attribute attribute)
+{
+	CUdevice device;
+	int value;
+
+	if (TFS_CUDA(NULL, cuDeviceGet, &device, gpu) ||
+	    TFS_CUDA(NULL, cuDeviceGetAttribute, &value, attribute, device))
+		return 0;
+	return value;
+}
+
+int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why)
+{
+	CUdevice device;
+	CUuuid uuid;
+	size_t memory;
+
+	*info = (struct tfs_gpu_info){ .ordinal = gpu };
+	if (TFS_CUDA(why, cuDeviceGet, &device, gpu) ||
+	    TFS_CUDA(why, cuDeviceGetUuid_v2, &uuid, device) ||
+	    TFS_CUDA(why, cuDeviceTotalMem_v2, &memory, device) ||
+	    TFS_CUDA(why, cuDeviceGetName, info->name, sizeof(info->name), device) ||
+	    TFS_CUDA(why, cuDeviceGetPCIBusId, info->pci_address, sizeof(info->pci_address),
+		     device))
+		return -ENODEV;
+	memcpy(info->uuid, uuid.bytes, sizeof(info->uuid));
+	info->memory = memory;
+	info->can_share =
+		tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+		tfs_cuda_attribute(gpu,
+				   CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+	return 0;
+}

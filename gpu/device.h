@@ -1,0 +1,48 @@
+/*
+ * GPUs, without CUDA's types. A GPU is named by its ordinal in this process, and by its UUID
+ * between processes. Any thread may call these, and every one of them can block.
+ */
+#ifndef TFS_GPU_DEVICE_H
+#define TFS_GPU_DEVICE_H
+
+#include "common/why.h"
+
+/* Stands for the host wherever a GPU's ordinal is expected. */
+#define TFS_HOST (-1)
+
+struct tfs_gpu_info {
+	int ordinal;
+	uint8_t uuid[16];
+	char name[96];
+	char pci_address[16];
+	uint64_t memory;
+	bool can_share; /* has virtual memory management, with export by descriptor */
+};
+
+struct tfs_address {
+	void *data;
+	int gpu;
+};
+
+/*
+ * Loads the driver, once. Gives -ENODEV, with the reason, where there is no GPU to use. Balance
+ * each success with tfs_gpus_close(); the last one releases the contexts that were retained.
+ */
+int tfs_gpus_open(int *count, struct tfs_why *why);
+void tfs_gpus_close(void);
+
+/* Needs no context, so it costs no GPU memory. */
+int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why);
+
+/* Waits for the work that `stream` holds now. Gives -ETIMEDOUT at the deadline. */
+int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why);
+
+/*
+ * Queues a copy on `stream`. One end is a GPU; the other is the host or the same GPU. Neither end
+ * may be reused before tfs_gpu_drain(), which has no deadline because a copy cannot be recalled.
+ */
+int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t size, void *stream,
+		       struct tfs_why *why);
+int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why);
+
+#endif

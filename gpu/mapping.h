@@ -1,0 +1,38 @@
+/*
+ * Address windows, and the segments mapped into them: what a daemon and its clients both do with
+ * memory. A segment is a memfd or an exported cuMemCreate handle. Any thread; all can block.
+ */
+#ifndef TFS_GPU_MAPPING_H
+#define TFS_GPU_MAPPING_H
+
+#include "gpu/device.h"
+
+/* Windows and segments are multiples of this: a huge page, and CUDA's granularity. */
+#define TFS_SEGMENT_UNIT (2 * TFS_MIB)
+
+struct tfs_mapping_ops {
+	int (*reserve)(int gpu, size_t size, void **base, struct tfs_why *why);
+	void (*unreserve)(struct tfs_address base, size_t size);
+
+	/* Makes a segment, maps it writable at `at`, and gives a descriptor to share it by. */
+	int (*create)(struct tfs_address at, size_t size, int *fd, struct tfs_why *why);
+
+	/* Maps another process's segment. The descriptor stays the caller's. */
+	int (*import)(struct tfs_address at, size_t size, int fd, bool writable,
+		      struct tfs_why *why);
+
+	/* Unmaps one whole segment. Its addresses stay reserved. */
+	void (*unmap)(struct tfs_address at, size_t size);
+};
+
+extern const struct tfs_mapping_ops tfs_host_mapping, tfs_gpu_mapping;
+
+static inline const struct tfs_mapping_ops *tfs_mapping_of(int gpu)
+{
+	return gpu == TFS_HOST ? &tfs_host_mapping : &tfs_gpu_mapping;
+}
+
+/* Backs a new host segment with huge pages, where the kernel will. */
+void tfs_host_use_huge_pages(void *at, size_t size);
+
+#endif

@@ -1,0 +1,195 @@
+#include "gpu/memory.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "common/text.h"
+#include "gpu/staging.h"
+
+static uint64_t cgroup_limit(void)
+{
+	FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
+	uint64_t limit;
+	char line[32] = "";
+
+	if (file) {
+		if (fgets(line, sizeof(line), file))
+			line[strcspn(line, "\n")] = '\0';
+		fclose(file);
+	}
+	return tfs_parse_u64(line, &limit) ? UINT64_MAX : limit;
+}
+
+static uint64_t default_host_size(void)
+{
+	uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+
+	return tfs_min(installed, cgroup_limit()) / 2;
+}
+
+static int add_gpu(struct tfs_memory *memory, int ordinal, struct tfs_why *why)
+{
+	struct tfs_gpu_info info;
+	int err = tfs_gpu_describe(ordinal, &info, why);
+
+	if (err)
+		return err;
+	if (!info.can_share)
+		return tfs_fail(why, -ENODEV,
+				"GPU %d (%s) cannot share virtual memory between processes",
+				ordinal, info.name);
+	for (uint32_t i = 0; i < memory->gpu_count; i++)
+		if (memory->gpus[i].ordinal == ordinal)
+			return tfs_fail(why, -EINVAL, "--gpus names GPU %d twice", ordinal);
+	if (memory->gpu_count == TENSORFS_GPUS_MAX)
+		return tfs_fail(why, -E2BIG, "a node can use at most %d GPUs", TENSORFS_GPUS_MAX);
+	memory->gpus[memory->gpu_count++] = info;
+	return 0;
+}
+
+static int add_named_gpu(struct tfs_memory *memory, const char *name, int count,
+			 struct tfs_why *why)
+{
+	uint64_t number;
+	bool is_number = !tfs_parse_u64(name, &number);
+
+	for (int gpu = 0; gpu < count; gpu++) {
+		struct tfs_gpu_info info;
+
+		if (is_number ? number == (uint64_t)gpu
+			      : !tfs_gpu_describe(gpu, &info, NULL) &&
+					!strcasecmp(name, tfs_uuid_text(info.uuid).text))
+			return add_gpu(memory, gpu, why);
+	}
+	return tfs_fail(
+		why, -ENODEV,
+		"--gpus names '%s', which is none of the %d GPUs here; give ordinals or UUIDs as nvidia-smi -L prints them",
+		name, count);
+}
+
+static int add_named_gpus(struct tfs_memory *memory, const char *list, int count,
+			  struct tfs_why *why)
+{
+	char *copy = tfs_strdup(list), *rest = copy;
+	int err = 0;
+
+	while (rest && !err)
+		err = add_named_gpu(memory, strsep(&rest, ","), count, why);
+	free(copy);
+	return err;
+}
+
+static int find_gpus(struct tfs_memory *memory, const char *list, struct tfs_why *why)
+{
+	int count;
+
+	if (list && !strcmp(list, "none"))
+		return tfs_fail(&memory->no_gpus, 0, "it was mounted with --gpus none");
+	if (tfs_gpus_open(&count, &memory->no_gpus))
+		return list ? tfs_fail(why, -ENODEV, "--gpus %s: %s", list, memory->no_gpus.text)
+			    : 0;
+	memory->has_driver = true;
+	if (list)
+		return add_named_gpus(memory, list, count, why);
+	tfs_why_set(&memory->no_gpus, "the NVIDIA driver shows no GPU");
+	for (int gpu = 0; gpu < count; gpu++)
+		add_gpu(memory, gpu, &memory->no_gpus);
+	return 0;
+}
+
+int tfs_memory_init(struct tfs_memory *memory, struct tfs_loop *loop,
+		    const struct tfs_memory_config *config, struct tfs_why *why)
+{
+	int err = find_gpus(memory, config->gpus, why);
+
+	if (err)
+		return err;
+	memory->pools[TENSORFS_HOST] = tfs_pool_create(
+		loop, TENSORFS_HOST, TFS_HOST,
+		config->host_size ? config->host_size : default_host_size(), config->idle_ms);
+	for (uint32_t i = 0; i < memory->gpu_count; i++) {
+		const struct tfs_gpu_info *gpu = &memory->gpus[i];
+		uint64_t size =
+			config->gpu_size ? tfs_min(config->gpu_size, gpu->memory) : gpu->memory;
+
+		memory->pools[TENSORFS_GPU(i)] =
+			tfs_pool_create(loop, TENSORFS_GPU(i), gpu->ordinal, size, config->idle_ms);
+	}
+	return 0;
+}
+
+void tfs_memory_finish(struct tfs_memory *memory)
+{
+	for (uint32_t space = TENSORFS_HOST; space < TFS_SPACES_MAX; space++)
+		tfs_pool_destroy(memory->pools[space]);
+	if (memory->has_driver) {
+		tfs_staging_trim();
+		tfs_gpus_close();
+	}
+}
+
+int tfs_memory_find(const struct tfs_memory *memory, uint32_t space, struct tfs_pool **pool,
+		    struct tfs_why *why)
+{
+	*pool = space < TFS_SPACES_MAX ? memory->pools[space] : NULL;
+	if (*pool)
+		return 0;
+	if (!memory->gpu_count)
+		return tfs_fail(why, -ENODEV, "this node has no device %s: %s",
+				tfs_space_text(space).text, memory->no_gpus.text);
+	return tfs_fail(why, -ENODEV, "this node has no device %s; its GPUs are cuda:0 to cuda:%u",
+			tfs_space_text(space).text, memory->gpu_count - 1);
+}
+
+static int chunk_to_host(void *context, void *chunk, size_t size)
+{
+	char **next = context;
+
+	*next = mempcpy(*next, chunk, size);
+	return 0;
+}
+
+static int chunk_from_host(void *context, void *chunk, size_t size)
+{
+	const char **next = context;
+
+	memcpy(chunk, *next, size);
+	*next += size;
+	return 0;
+}
+
+int tfs_block_read(const struct tfs_block *from, uint64_t offset, size_t size, void *to,
+		   struct tfs_why *why)
+{
+	struct iovec span = { tfs_block_data(from) + offset, size };
+	char *next = to;
+
+	return tfs_stage_out(
+		&(struct tfs_staged){ from->pool->gpu, &span, 1, chunk_to_host, &next }, why);
+}
+
+int tfs_block_copy(const struct tfs_block *to, const struct tfs_block *from, struct tfs_why *why)
+{
+	if (!to->size)
+		return 0;
+	if (to->pool->gpu == TFS_HOST)
+		return tfs_block_read(from, 0, from->size, tfs_block_data(to), why);
+	if (from->pool->gpu == TFS_HOST) {
+		struct iovec span = { tfs_block_data(to), to->size };
+		const char *next = tfs_block_data(from);
+
+		return tfs_stage_in(
+			&(struct tfs_staged){ to->pool->gpu, &span, 1, chunk_from_host, &next },
+			why);
+	}
+
+	struct tfs_segment_range range = tfs_block_segments(from);
+	struct iovec segments = { tfs_segment_address(range.first).data,
+				  (size_t)(range.end - range.first) * from->pool->segment_size };
+
+	return tfs_gpu_copy_peer(tfs_block_address(to), tfs_block_address(from), to->size, segments,
+				 why);
+}

@@ -1,0 +1,15 @@
+# The mapping half serves the client library too, so it needs nothing but libc.
+gpu_mapping = static_library('gpu_mapping',
+  'host_mapping.c',
+  have_cuda ? ['cuda/driver.c', 'cuda/mapping.c', 'cuda/stream.c'] : ['no_cuda.c'],
+  dependencies: [base_dep, cuda_headers, dl, threads],
+  gnu_symbol_visibility: 'hidden',
+)
+gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [base_dep, dl, threads])
+
+gpu = static_library('gpu',
+  'extents.c', 'memory.c', 'pool.c',
+  have_cuda ? ['cuda/staging.c'] : [],
+  dependencies: [common_dep, gpu_mapping_dep, cuda_headers],
+)
+gpu_dep = declare_dependency(link_with: gpu, dependencies: [common_dep, gpu_mapping_dep])

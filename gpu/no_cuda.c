@@ -1,0 +1,66 @@
+/* Stands in for cuda/ in a build without CUDA's headers: there are no GPUs, and it says why. */
+#include <errno.h>
+
+#include "gpu/mapping.h"
+#include "gpu/staging.h"
+
+static int left_out(struct tfs_why *why)
+{
+	return tfs_fail(
+		why, -ENODEV,
+		"this build left GPU support out; build again with CUDA's headers (-Dcuda_include=DIR)");
+}
+
+int tfs_gpus_open(int *count, struct tfs_why *why)
+{
+	*count = 0;
+	return left_out(why);
+}
+
+void tfs_gpus_close(void)
+{
+}
+
+int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t size, void *stream,
+		       struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_stage_out(const struct tfs_staged *staged, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_stage_in(const struct tfs_staged *staged, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_copy_peer(struct tfs_address to, struct tfs_address from, size_t size,
+		      struct iovec segments, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+void tfs_staging_trim(void)
+{
+}
+
+/* Never used: nothing names a GPU before tfs_gpus_open() has succeeded. */
+const struct tfs_mapping_ops tfs_gpu_mapping = { 0 };

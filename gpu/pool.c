@@ -1,0 +1,300 @@
+#include "gpu/pool.h"
+
+#include <assert.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+
+/* Each segment costs a descriptor here and two mappings in every client, so they are few. */
+#define SEGMENT_SIZE_MIN (32 * TFS_MIB)
+#define SEGMENTS_MAX 4096
+
+struct segment_job {
+	struct tfs_job job;
+	struct tfs_segment *segment;
+	bool for_bulk; /* huge pages commit the whole segment, which a small tensor is not worth */
+	int err;
+	struct tfs_why why;
+};
+
+static void review_backings(struct tfs_pool *pool, const struct segment_job *finished);
+
+struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu, uint64_t capacity,
+				 uint64_t idle_ms)
+{
+	struct tfs_pool *pool = tfs_alloc(sizeof(*pool));
+	uint64_t segment_size = SEGMENT_SIZE_MIN;
+
+	while (capacity / segment_size >= SEGMENTS_MAX)
+		segment_size *= 2;
+	*pool = (struct tfs_pool){
+		.space = space,
+		.gpu = gpu,
+		.capacity = capacity - capacity % TENSORFS_ALIGNMENT,
+		.segment_size = tfs_min(segment_size, tfs_round_up(capacity, TFS_SEGMENT_UNIT)),
+		.idle_ms = idle_ms,
+		.loop = loop,
+		.worker = tfs_workers_create(loop, 1),
+	};
+	pool->window_size = tfs_round_up(capacity, pool->segment_size);
+	pool->segment_count = pool->window_size / pool->segment_size;
+	pool->segments = tfs_alloc(pool->segment_count * sizeof(*pool->segments));
+	for (size_t i = 0; i < pool->segment_count; i++)
+		pool->segments[i].pool = pool;
+	tfs_extents_init(&pool->extents, pool->capacity);
+	tfs_list_init(&pool->backings);
+	tfs_list_init(&pool->hooks);
+	return pool;
+}
+
+static void submit(struct tfs_segment *segment, bool for_bulk, tfs_job_fn *run, tfs_job_fn *done)
+{
+	struct segment_job *work = tfs_alloc(sizeof(*work));
+
+	work->segment = segment;
+	work->for_bulk = for_bulk;
+	tfs_workers_submit(segment->pool->worker, &work->job, run, done);
+}
+
+static void unmap_segment(struct tfs_segment *segment)
+{
+	struct tfs_pool *pool = segment->pool;
+
+	tfs_list_for_each (hook, &pool->hooks, struct tfs_pool_hook, link)
+		if (hook->unmapping)
+			hook->unmapping(hook, segment);
+	tfs_mapping_of(pool->gpu)->unmap(tfs_segment_address(segment), pool->segment_size);
+	close(segment->fd);
+}
+
+static void run_unmap(struct tfs_job *job)
+{
+	unmap_segment(tfs_container_of(job, struct segment_job, job)->segment);
+}
+
+static void finish_unmap(struct tfs_job *job)
+{
+	struct segment_job *work = tfs_container_of(job, struct segment_job, job);
+
+	work->segment->state = TFS_ABSENT;
+	work->segment->pool->mapped_count--;
+	review_backings(work->segment->pool, work);
+	free(work);
+}
+
+static void retire(struct tfs_timer *timer)
+{
+	struct tfs_segment *segment = tfs_container_of(timer, struct tfs_segment, idle);
+
+	segment->state = TFS_UNMAPPING;
+	tfs_list_for_each (hook, &segment->pool->hooks, struct tfs_pool_hook, link)
+		if (hook->retiring)
+			hook->retiring(hook, segment);
+	submit(segment, false, run_unmap, finish_unmap);
+}
+
+static void review_idleness(struct tfs_segment *segment)
+{
+	struct tfs_pool *pool = segment->pool;
+
+	if (segment->state == TFS_MAPPED && !segment->blocks)
+		tfs_loop_after(pool->loop, &segment->idle, pool->idle_ms, retire);
+	else
+		tfs_loop_stop_timer(pool->loop, &segment->idle);
+}
+
+static void run_map(struct tfs_job *job)
+{
+	struct segment_job *work = tfs_container_of(job, struct segment_job, job);
+	struct tfs_segment *segment = work->segment;
+	struct tfs_pool *pool = segment->pool;
+	const struct tfs_mapping_ops *ops = tfs_mapping_of(pool->gpu);
+
+	if (!pool->base)
+		work->err = ops->reserve(pool->gpu, pool->window_size, (void **)&pool->base,
+					 &work->why);
+	if (!work->err)
+		work->err = ops->create(tfs_segment_address(segment), pool->segment_size,
+					&segment->fd, &work->why);
+	if (work->err)
+		return;
+	if (pool->gpu == TFS_HOST && work->for_bulk)
+		tfs_host_use_huge_pages(tfs_segment_address(segment).data, pool->segment_size);
+	tfs_list_for_each (hook, &pool->hooks, struct tfs_pool_hook, link)
+		if (hook->mapped)
+			hook->mapped(hook, segment);
+}
+
+static void finish_map(struct tfs_job *job)
+{
+	struct segment_job *work = tfs_container_of(job, struct segment_job, job);
+	struct tfs_segment *segment = work->segment;
+
+	segment->state = work->err ? TFS_ABSENT : TFS_MAPPED;
+	segment->serial = ++segment->pool->last_serial;
+	segment->pool->mapped_count += !work->err;
+	review_idleness(segment);
+	review_backings(segment->pool, work);
+	free(work);
+}
+
+static struct tfs_segment_range segments_of(const struct tfs_backing *backing)
+{
+	return tfs_pool_segments(backing->block->pool, backing->block->extent.offset,
+				 backing->size);
+}
+
+/* Maps one segment at a time, so that a cancelled or failing giant does not hog the worker. */
+static bool advance(const struct tfs_backing *backing)
+{
+	struct tfs_segment_range range = segments_of(backing);
+
+	for (struct tfs_segment *segment = range.first; segment < range.end; segment++) {
+		if (segment->state == TFS_ABSENT) {
+			bool for_bulk =
+				backing->size >= TFS_SEGMENT_UNIT || tfs_segment_index(segment);
+
+			segment->state = TFS_MAPPING;
+			submit(segment, for_bulk, run_map, finish_map);
+		}
+		if (segment->state != TFS_MAPPED)
+			return false;
+	}
+	return true;
+}
+
+static void review_backings(struct tfs_pool *pool, const struct segment_job *finished)
+{
+	struct tfs_backing *backing;
+	struct tfs_list waiting;
+
+	tfs_list_init(&waiting);
+	tfs_list_splice(&waiting, &pool->backings);
+	while ((backing = tfs_list_pop(&waiting, struct tfs_backing, link))) {
+		struct tfs_segment_range range = segments_of(backing);
+
+		if (finished->err && range.first <= finished->segment &&
+		    finished->segment < range.end)
+			backing->done(backing, finished->err, finished->why.text);
+		else if (advance(backing))
+			backing->done(backing, 0, "");
+		else
+			tfs_list_append(&pool->backings, &backing->link);
+	}
+}
+
+bool tfs_block_back(struct tfs_block *block, uint64_t size, struct tfs_backing *backing,
+		    tfs_backing_fn *done)
+{
+	*backing = (struct tfs_backing){ .block = block, .size = size, .done = done };
+	if (advance(backing))
+		return true;
+	tfs_list_append(&block->pool->backings, &backing->link);
+	return false;
+}
+
+static void count_overlap(struct tfs_segment_range range, size_t change)
+{
+	for (struct tfs_segment *segment = range.first; segment < range.end; segment++) {
+		segment->blocks += change;
+		review_idleness(segment);
+	}
+}
+
+/* After the extent has changed. `before` is what the block overlapped until then. */
+static void set_size(struct tfs_block *block, uint64_t size, struct tfs_segment_range before)
+{
+	bool shrank = size < block->size;
+
+	block->size = size;
+	count_overlap(tfs_block_segments(block), 1);
+	count_overlap(before, (size_t)-1);
+	tfs_list_for_each (hook, &block->pool->hooks, struct tfs_pool_hook, link)
+		if (shrank && hook->freed)
+			hook->freed(hook);
+}
+
+static uint64_t padded(uint64_t size)
+{
+	return tfs_round_up(size, TENSORFS_ALIGNMENT);
+}
+
+struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size)
+{
+	if (size > pool->capacity)
+		return NULL;
+
+	struct tfs_block *block = tfs_alloc(sizeof(*block));
+
+	if (size && !tfs_extent_take(&pool->extents, &block->extent, padded(size))) {
+		free(block);
+		return NULL;
+	}
+	block->pool = pool;
+	block->refs = 1;
+	pool->block_count++;
+	set_size(block, size, tfs_block_segments(block));
+	return block;
+}
+
+bool tfs_block_resize(struct tfs_block *block, uint64_t size)
+{
+	struct tfs_segment_range before = tfs_block_segments(block);
+
+	assert(size && block->size && block->refs == 1);
+	if (size > block->pool->capacity ||
+	    !tfs_extent_resize(&block->pool->extents, &block->extent, padded(size)))
+		return false;
+	set_size(block, size, before);
+	return true;
+}
+
+bool tfs_block_grow_down(struct tfs_block *block, uint64_t size)
+{
+	struct tfs_segment_range before = tfs_block_segments(block);
+
+	assert(block->size && block->refs == 1);
+	if (size > block->pool->capacity ||
+	    !tfs_extent_grow_down(&block->pool->extents, &block->extent, padded(size)))
+		return false;
+	set_size(block, block->extent.size, before);
+	return true;
+}
+
+struct tfs_block *tfs_block_ref(struct tfs_block *block)
+{
+	block->refs++;
+	return block;
+}
+
+void tfs_block_unref(struct tfs_block *block)
+{
+	if (!block || --block->refs)
+		return;
+
+	struct tfs_segment_range before = tfs_block_segments(block);
+
+	if (block->size)
+		tfs_extent_free(&block->pool->extents, &block->extent);
+	set_size(block, 0, before);
+	block->pool->block_count--;
+	free(block);
+}
+
+void tfs_pool_destroy(struct tfs_pool *pool)
+{
+	if (!pool)
+		return;
+	tfs_workers_destroy(pool->worker);
+	for (size_t i = 0; i < pool->segment_count; i++) {
+		tfs_loop_stop_timer(pool->loop, &pool->segments[i].idle);
+		if (pool->segments[i].state == TFS_MAPPED)
+			unmap_segment(&pool->segments[i]);
+	}
+	if (pool->base)
+		tfs_mapping_of(pool->gpu)->unreserve((struct tfs_address){ pool->base, pool->gpu },
+						     pool->window_size);
+	tfs_extents_finish(&pool->extents);
+	free(pool->segments);
+	free(pool);
+}

@@ -1,0 +1,153 @@
+/*
+ * The allocator of one memory space. It reserves a window as large as the pool may grow, carves
+ * blocks from it at once, and maps equal segments under them on a worker. Loop thread only,
+ * except that any thread may read the addresses of a block that is backed and referenced.
+ */
+#ifndef TFS_GPU_POOL_H
+#define TFS_GPU_POOL_H
+
+#include <sys/uio.h>
+
+#include "common/workers.h"
+#include "gpu/extents.h"
+#include "gpu/mapping.h"
+
+struct tfs_pool;
+
+enum tfs_segment_state {
+	TFS_ABSENT,
+	TFS_MAPPING,
+	TFS_MAPPED,
+	TFS_UNMAPPING
+};
+
+struct tfs_segment {
+	struct tfs_pool *pool;
+	enum tfs_segment_state state;
+	int fd;
+	uint64_t serial; /* differs each time that it is mapped */
+	size_t blocks;	 /* that overlap it */
+	struct tfs_timer idle;
+};
+
+/* Any member may be NULL. Add hooks before the first allocation. */
+struct tfs_pool_hook {
+	struct tfs_list link;
+
+	/* On the pool's worker, so they may block: just after mapping, and just before unmapping.
+	 */
+	void (*mapped)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
+	void (*unmapping)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
+
+	/* On the loop: an idle segment is about to go back, and a block was freed or shrunk. */
+	void (*retiring)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
+	void (*freed)(struct tfs_pool_hook *hook);
+};
+
+struct tfs_pool {
+	uint32_t space;
+	int gpu;
+	uint64_t capacity, window_size, segment_size;
+	char *base; /* reserved along with the first segment */
+	struct tfs_segment *segments;
+	size_t segment_count, mapped_count, block_count;
+	uint64_t last_serial, idle_ms;
+	struct tfs_extents extents;
+	struct tfs_list backings, hooks;
+	struct tfs_loop *loop;
+	struct tfs_workers *worker;
+};
+
+struct tfs_block {
+	struct tfs_extent extent; /* in no list while the block is empty */
+	struct tfs_pool *pool;
+	uint64_t size;
+	size_t refs;
+};
+
+struct tfs_backing;
+typedef void tfs_backing_fn(struct tfs_backing *backing, int err, const char *why);
+
+struct tfs_backing {
+	struct tfs_list link;
+	struct tfs_block *block;
+	uint64_t size;
+	tfs_backing_fn *done;
+};
+
+struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu, uint64_t capacity,
+				 uint64_t idle_ms);
+
+/* Every block must have been freed. Turns the loop, so not from inside a callback. */
+void tfs_pool_destroy(struct tfs_pool *pool);
+
+/* A block with one reference and no memory under it yet, or NULL if there is no room. */
+struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size);
+
+struct tfs_block *tfs_block_ref(struct tfs_block *block);
+void tfs_block_unref(struct tfs_block *block); /* takes NULL */
+
+/* In place; false if there is no room. The block must be neither shared nor empty. */
+bool tfs_block_resize(struct tfs_block *block, uint64_t size);
+
+/* Grows into the free space on both sides. The caller then moves the bytes down. */
+bool tfs_block_grow_down(struct tfs_block *block, uint64_t size);
+
+/*
+ * Puts memory under the first `size` bytes. Returns true if it is there already; otherwise `done`
+ * runs later, unless the backing is cancelled first.
+ */
+bool tfs_block_back(struct tfs_block *block, uint64_t size, struct tfs_backing *backing,
+		    tfs_backing_fn *done);
+
+static inline void tfs_backing_cancel(struct tfs_backing *backing)
+{
+	tfs_list_remove(&backing->link);
+}
+
+static inline char *tfs_block_data(const struct tfs_block *block)
+{
+	return block->size ? block->pool->base + block->extent.offset : NULL;
+}
+
+static inline struct tfs_address tfs_block_address(const struct tfs_block *block)
+{
+	return (struct tfs_address){ tfs_block_data(block), block->pool->gpu };
+}
+
+/* The segments [first, end) that some bytes of the pool lie in. */
+struct tfs_segment_range {
+	struct tfs_segment *first, *end;
+};
+
+static inline struct tfs_segment_range tfs_pool_segments(const struct tfs_pool *pool,
+							 uint64_t offset, uint64_t size)
+{
+	struct tfs_segment *first = pool->segments + offset / pool->segment_size;
+	struct tfs_segment *last = pool->segments + (offset + size - !!size) / pool->segment_size;
+
+	return (struct tfs_segment_range){ first, size ? last + 1 : first };
+}
+
+static inline struct tfs_segment_range tfs_block_segments(const struct tfs_block *block)
+{
+	return tfs_pool_segments(block->pool, block->extent.offset, block->size);
+}
+
+static inline size_t tfs_segment_index(const struct tfs_segment *segment)
+{
+	return (size_t)(segment - segment->pool->segments);
+}
+
+static inline uint64_t tfs_segment_offset(const struct tfs_segment *segment)
+{
+	return tfs_segment_index(segment) * segment->pool->segment_size;
+}
+
+static inline struct tfs_address tfs_segment_address(const struct tfs_segment *segment)
+{
+	return (struct tfs_address){ segment->pool->base + tfs_segment_offset(segment),
+				     segment->pool->gpu };
+}
+
+#endif
