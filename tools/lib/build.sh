@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Installing what is missing, and building. Needs base.sh.
+
+# The quickstart builds here. Other builds go beside it, with a suffix.
+BUILD=$(realpath -m "${TENSORFS_BUILD:-build}")
+CACHE=${XDG_CACHE_HOME:-${HOME:-/var/tmp}/.cache}/tensorfs
+
+BUILD_PACKAGES=(build-essential meson pkg-config libfuse3-dev fuse3 liblmdb-dev libssl-dev
+	libxxhash-dev uthash-dev libjansson-dev libibverbs-dev)
+CUDA_WHEEL_VERSION=12.9.79
+
+as_root() {
+	if ((EUID == 0)); then
+		"$@"
+	else
+		sudo "$@"
+	fi
+}
+
+is_installed() {
+	dpkg-query --status "$1" 2>/dev/null | grep '^Status: .* ok installed$' >/dev/null
+}
+
+apt_get() {
+	quietly as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get --quiet --yes --option DPkg::Lock::Timeout=300 "$@"
+}
+
+install_packages() {
+	local package missing=()
+	if ! command -v apt-get >/dev/null; then
+		echo "There is no apt-get here, so make sure that you have the likes of: $*"
+		return
+	fi
+	for package; do
+		is_installed "$package" || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+		echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
+		return 1
+	fi
+	echo "Installing ${missing[*]}"
+	# One unreachable source fails the update, and need not be the one that has these.
+	apt_get update || true
+	apt_get install --no-install-recommends "${missing[@]}"
+}
+
+# install_build_packages [EXTRA]...
+install_build_packages() {
+	install_packages "${BUILD_PACKAGES[@]}" "$@"
+}
+
+has_cuda_toolkit() {
+	[[ -e /usr/local/cuda/include/cuda.h || -e /opt/cuda/include/cuda.h ]] ||
+		[[ -e /usr/include/cuda.h ]]
+}
+
+fetch_cuda_wheel() {
+	local folder=$1
+	python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip || return
+	echo "Fetching cuda.h from NVIDIA's wheel into $folder"
+	quietly python3 -m pip install --no-deps --only-binary :all: --upgrade --target "$folder" \
+		"nvidia-cuda-runtime-cu12==$CUDA_WHEEL_VERSION"
+}
+
+# Sets CUDA_INCLUDE for build_with_cuda. It stays empty where Meson finds cuda.h by itself.
+find_cuda_headers() {
+	local folder=$CACHE/cuda-$CUDA_WHEEL_VERSION
+	CUDA_INCLUDE=
+	has_cuda_toolkit && return
+	CUDA_INCLUDE=$folder/nvidia/cuda_runtime/include
+	[[ -e $CUDA_INCLUDE/cuda.h ]] || fetch_cuda_wheel "$folder"
+}
+
+# configure SUFFIX [MESON OPTION]...
+configure() {
+	local folder=$BUILD$1 again=()
+	shift
+	[[ -e $folder/meson-private/coredata.dat ]] && again=(--reconfigure)
+	quietly meson setup "${again[@]}" "$@" "$folder"
+}
+
+# build SUFFIX [MESON OPTION]...
+build() {
+	configure "$@" && quietly ninja --quiet -C "$BUILD$1"
+}
+
+configure_with_cuda() {
+	configure "$@" -Dcuda=enabled "-Dcuda_include=$CUDA_INCLUDE"
+}
+
+build_with_cuda() {
+	configure_with_cuda "$@" && quietly ninja --quiet -C "$BUILD$1"
+}
