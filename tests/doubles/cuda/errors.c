@@ -1,0 +1,82 @@
+#include <stddef.h>
+
+#include "call.h"
+
+#define NAMED(code) code, #code
+
+static const struct {
+	CUresult code;
+	const char *name;
+} names[] = {
+	{ NAMED(CUDA_SUCCESS) },
+	{ NAMED(CUDA_ERROR_INVALID_VALUE) },
+	{ NAMED(CUDA_ERROR_OUT_OF_MEMORY) },
+	{ NAMED(CUDA_ERROR_NOT_INITIALIZED) },
+	{ NAMED(CUDA_ERROR_DEINITIALIZED) },
+	{ NAMED(CUDA_ERROR_STUB_LIBRARY) },
+	{ NAMED(CUDA_ERROR_DEVICE_UNAVAILABLE) },
+	{ NAMED(CUDA_ERROR_NO_DEVICE) },
+	{ NAMED(CUDA_ERROR_INVALID_DEVICE) },
+	{ NAMED(CUDA_ERROR_INVALID_CONTEXT) },
+	{ NAMED(CUDA_ERROR_MAP_FAILED) },
+	{ NAMED(CUDA_ERROR_UNMAP_FAILED) },
+	{ NAMED(CUDA_ERROR_ALREADY_MAPPED) },
+	{ NAMED(CUDA_ERROR_NOT_MAPPED) },
+	{ NAMED(CUDA_ERROR_ECC_UNCORRECTABLE) },
+	{ NAMED(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) },
+	{ NAMED(CUDA_ERROR_NVLINK_UNCORRECTABLE) },
+	{ NAMED(CUDA_ERROR_OPERATING_SYSTEM) },
+	{ NAMED(CUDA_ERROR_INVALID_HANDLE) },
+	{ NAMED(CUDA_ERROR_ILLEGAL_STATE) },
+	{ NAMED(CUDA_ERROR_NOT_FOUND) },
+	{ NAMED(CUDA_ERROR_NOT_READY) },
+	{ NAMED(CUDA_ERROR_ILLEGAL_ADDRESS) },
+	{ NAMED(CUDA_ERROR_LAUNCH_TIMEOUT) },
+	{ NAMED(CUDA_ERROR_CONTEXT_IS_DESTROYED) },
+	{ NAMED(CUDA_ERROR_ASSERT) },
+	{ NAMED(CUDA_ERROR_TOO_MANY_PEERS) },
+	{ NAMED(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) },
+	{ NAMED(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED) },
+	{ NAMED(CUDA_ERROR_HARDWARE_STACK_ERROR) },
+	{ NAMED(CUDA_ERROR_ILLEGAL_INSTRUCTION) },
+	{ NAMED(CUDA_ERROR_MISALIGNED_ADDRESS) },
+	{ NAMED(CUDA_ERROR_INVALID_ADDRESS_SPACE) },
+	{ NAMED(CUDA_ERROR_INVALID_PC) },
+	{ NAMED(CUDA_ERROR_LAUNCH_FAILED) },
+	{ NAMED(CUDA_ERROR_NOT_PERMITTED) },
+	{ NAMED(CUDA_ERROR_NOT_SUPPORTED) },
+	{ NAMED(CUDA_ERROR_SYSTEM_NOT_READY) },
+	{ NAMED(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH) },
+	{ NAMED(CUDA_ERROR_MPS_CLIENT_TERMINATED) },
+	{ NAMED(CUDA_ERROR_TIMEOUT) },
+	{ NAMED(CUDA_ERROR_EXTERNAL_DEVICE) },
+	{ NAMED(CUDA_ERROR_UNKNOWN) },
+};
+
+static CUresult find_name(CUresult code, const char **name)
+{
+	if (!name)
+		return violation_null_output();
+	for (size_t i = 0; i < sizeof(names) / sizeof(names[0]); i++) {
+		if (names[i].code == code) {
+			*name = names[i].name;
+			return CUDA_SUCCESS;
+		}
+	}
+	*name = NULL;
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorName(CUresult code, const char **name)
+{
+	CUresult refusal = call_begin(__func__, CALL_ANY_TIME);
+
+	return call_end(refusal ? refusal : find_name(code, name));
+}
+
+CUresult cuGetErrorString(CUresult code, const char **text)
+{
+	CUresult refusal = call_begin(__func__, CALL_ANY_TIME);
+
+	return call_end(refusal ? refusal : find_name(code, text));
+}

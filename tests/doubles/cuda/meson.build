@@ -1,0 +1,26 @@
+cuda_double_exports = meson.current_source_dir() / 'exports.map'
+
+cuda_double_sources = files(
+  'alloc.c',
+  'backdoor.c',
+  'backing.c',
+  'call.c',
+  'context.c',
+  'copy.c',
+  'device.c',
+  'dmabuf.c',
+  'errors.c',
+  'event.c',
+  'handle.c',
+  'inject.c',
+  'machine.c',
+  'mapping.c',
+  'pinned.c',
+  'pointer.c',
+  'queue.c',
+  'registry.c',
+  'report.c',
+  'space.c',
+  'stream.c',
+  'transfer.c',
+)

@@ -1,0 +1,11 @@
+foreach topic : ['process', 'memory', 'sharing', 'streams']
+  executable_name = 'test_cuda_double_' + topic
+  test('cuda_double_' + topic,
+    executable(executable_name, 'test_' + topic + '.c', 'scenario.c',
+      link_with: cuda_double,
+      dependencies: [cmocka, cuda_headers, threads],
+    ),
+    suite: 'doubles',
+    env: {'LD_LIBRARY_PATH': doubles_dir},
+  )
+endforeach
