@@ -1,0 +1,58 @@
+/*
+ * GPUs, through the driver API alone. The driver is the double on LD_LIBRARY_PATH, or NVIDIA's when
+ * TENSORFS_TEST_GPU is "real". CUDA does not survive fork, so a case that wants a fork to use it
+ * must start that fork before it touches a GPU itself.
+ */
+#ifndef TESTS_HARNESS_GPU_H
+#define TESTS_HARNESS_GPU_H
+
+#include "tests/harness/client.h"
+
+#define GPU0 TENSORFS_GPU(0)
+#define GPU1 TENSORFS_GPU(1)
+#define ONE_GPU "--gpus 0 --gpu-memory 256M"
+#define TWO_GPUS "--gpus 0,1 --gpu-memory 256M"
+
+/* CUresult values to inject. */
+enum {
+	DRIVER_OUT_OF_MEMORY = 2,
+	DRIVER_UNKNOWN_ERROR = 999
+};
+
+#define assert_gpu_pattern(tensor, size, seed) \
+	check_gpu_pattern(PLACE(#tensor), (tensor), (size), (seed))
+
+/* Call first in main. For the real driver it starts the program again without the doubles. */
+void gpu_choose_driver(char **argv);
+
+/* These skip the case unless it can run. Neither starts CUDA in this process. */
+void gpu_require(int count);
+void gpu_require_double(const char *purpose);
+
+/* The caller's own device memory, a uint8 vector, which lasts as long as the case. */
+struct tensorfs_tensor gpu_bytes(uint32_t device, size_t size);
+
+/* Writes a pattern, and waits for it to land. */
+void gpu_fill(const struct tensorfs_tensor *tensor, unsigned seed);
+
+/* Publishes a pattern in step 1 from the node's GPU pool, with no copy. On an edge key it sends. */
+void gpu_put_pattern(struct tensorfs *fs, const char *key, uint32_t device, size_t size,
+		     unsigned seed);
+
+/* A non-blocking stream of the first GPU, which lasts as long as the case. */
+void *gpu_stream(void);
+void gpu_stream_wait(void *stream);
+
+/* These only queue their work. */
+void gpu_queue_fill(const struct tensorfs_tensor *tensor, unsigned seed, void *stream);
+void gpu_queue_copy(const struct tensorfs_tensor *to, const struct tensorfs_tensor *from,
+		    void *stream);
+
+/* Makes a driver call fail in one process until gpu_heal(). The double only. */
+void gpu_break(const char *symbol, int error, pid_t pid);
+void gpu_heal(const char *symbol);
+
+void check_gpu_pattern(struct place place, const struct tensorfs_tensor *tensor, size_t size,
+		       unsigned seed);
+
+#endif

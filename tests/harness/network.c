@@ -1,0 +1,198 @@
+#include "tests/harness/network.h"
+
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "tests/harness/case.h"
+#include "tests/harness/child.h"
+
+/* Shared between the case and the processes of all its relays. */
+struct gate {
+	atomic_bool closed;
+	atomic_bool cut;
+	atomic_uint stalled;
+	atomic_uint connections;
+};
+
+struct relay {
+	int listener;
+	const char *target;
+};
+
+/* One direction of a relayed connection. */
+struct flow {
+	int from;
+	int to;
+};
+
+static struct gate *gate;
+
+static struct sockaddr_in loopback_port(const char *address)
+{
+	const char *colon = strrchr(address, ':');
+
+	return (struct sockaddr_in){
+		.sin_family = AF_INET,
+		.sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+		.sin_port = htons(colon ? (uint16_t)strtoul(colon + 1, NULL, 10) : 0),
+	};
+}
+
+int loopback_listen(const char **address)
+{
+	struct sockaddr_in name = loopback_port("");
+	socklen_t length = sizeof(name);
+	int fd = must(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+	must(bind(fd, (struct sockaddr *)&name, length));
+	must(listen(fd, SOMAXCONN));
+	must(getsockname(fd, (struct sockaddr *)&name, &length));
+	*address = format("127.0.0.1:%u", ntohs(name.sin_port));
+	return fd;
+}
+
+const char *loopback_free_address(void)
+{
+	const char *address;
+
+	close(loopback_listen(&address));
+	return address;
+}
+
+static int try_connect(const char *address)
+{
+	struct sockaddr_in name = loopback_port(address);
+	int fd = must(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+	if (connect(fd, (struct sockaddr *)&name, sizeof(name)) == 0)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+int loopback_connect(const char *address)
+{
+	return must(try_connect(address));
+}
+
+/* Returns whether the flow may go on. */
+static bool wait_at_gate(void)
+{
+	gate->stalled++;
+	while (gate->closed)
+		nap();
+	gate->stalled--;
+	return !gate->cut;
+}
+
+static void *pump(void *argument)
+{
+	const struct flow *flow = argument;
+	char buffer[64 * KIB];
+	size_t since_closed = 0;
+	ssize_t length;
+
+	while ((length = read(flow->from, buffer, sizeof(buffer))) > 0) {
+		since_closed = gate->closed ? since_closed + (size_t)length : 0;
+		if (since_closed > MIB && !wait_at_gate())
+			break;
+		if (send(flow->to, buffer, (size_t)length, MSG_NOSIGNAL) != length)
+			break;
+	}
+	shutdown(flow->from, SHUT_RDWR);
+	shutdown(flow->to, SHUT_RDWR);
+	return NULL;
+}
+
+static void *relay_connection(void *argument)
+{
+	struct flow *forth = argument;
+	struct flow back = { forth->to, forth->from };
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, pump, &back) != 0)
+		abort();
+	pump(forth);
+	pthread_join(thread, NULL);
+	close(forth->from);
+	close(forth->to);
+	return NULL;
+}
+
+static int tuned(int fd)
+{
+	must(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)));
+	must(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 256 * KIB }, sizeof(int)));
+	return fd;
+}
+
+static int run_relay(void *argument)
+{
+	const struct relay *relay = argument;
+
+	for (int from; (from = accept(relay->listener, NULL, NULL)) >= 0;) {
+		struct flow *flow = scratch(sizeof(*flow));
+		int to = try_connect(relay->target);
+		pthread_t thread;
+
+		if (to < 0) {
+			close(from);
+			continue;
+		}
+		*flow = (struct flow){ tuned(from), tuned(to) };
+		gate->connections++;
+		assert_int_equal(pthread_create(&thread, NULL, relay_connection, flow), 0);
+		pthread_detach(thread);
+	}
+	return EXIT_FAILURE;
+}
+
+const char *relay_flags(void)
+{
+	const char *address;
+	struct relay relay = { .listener = loopback_listen(&address) };
+
+	if (!gate)
+		gate = mmap(NULL, sizeof(*gate), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+			    -1, 0);
+	assert_ptr_not_equal(gate, MAP_FAILED);
+	relay.target = loopback_free_address();
+	child_fork(run_relay, &relay)->name = "a relay";
+	close(relay.listener);
+	return format("--listen %s --advertise %s", relay.target, address);
+}
+
+void relay_stall(void)
+{
+	gate->cut = false;
+	gate->closed = true;
+}
+
+void relay_await_stall(void)
+{
+	assert_eventually(gate->stalled > 0);
+}
+
+void relay_resume(void)
+{
+	gate->closed = false;
+	assert_eventually(gate->stalled == 0);
+}
+
+void relay_cut(void)
+{
+	gate->cut = true;
+	relay_resume();
+}
+
+unsigned relay_connections(void)
+{
+	return gate->connections;
+}

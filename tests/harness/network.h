@@ -1,0 +1,33 @@
+/* Loopback sockets, and a relay that can hold a transfer half way. */
+#ifndef TESTS_HARNESS_NETWORK_H
+#define TESTS_HARNESS_NETWORK_H
+
+#include "tests/harness/check.h"
+
+/* Too large for the socket buffers, so that a stalled transfer holds up its sender too. */
+#define STALLING_SIZE (32 * MIB)
+
+/* Listens on a free port of 127.0.0.1, and gives its ADDR:PORT. */
+int loopback_listen(const char **address);
+
+/* An ADDR:PORT of 127.0.0.1 on which nothing listened a moment ago. */
+const char *loopback_free_address(void);
+
+/* Connects to the port of an ADDR:PORT, always on 127.0.0.1. */
+int loopback_connect(const char *address);
+
+/* Starts a relay, and gives the flags that put one node behind it. */
+const char *relay_flags(void);
+
+/* From now on, every relayed connection stops after one more MiB. Control traffic is far less. */
+void relay_stall(void);
+void relay_await_stall(void);
+void relay_resume(void);
+
+/* Resumes, but closes the connections that had stopped. */
+void relay_cut(void);
+
+/* How many connections the relays have accepted. */
+unsigned relay_connections(void);
+
+#endif
