@@ -31,7 +31,7 @@ dl = dependency('dl')
 
 # Only CUDA's headers are needed to build: the driver is loaded at run time.
 cuda_args = []
-cuda_folders = get_option('cuda_include') != '' ? [get_option('cuda_include')] : [
+cuda_folders = get_option('gpu_include') != '' ? [get_option('gpu_include')] : [
   '/usr/local/cuda/include', '/opt/cuda/include']
 foreach folder : cuda_folders
   if cuda_args.length() == 0 and filesystem.exists(folder / 'cuda.h')
@@ -51,4 +51,4 @@ if cmocka.found()
 endif
 
 summary('GPU support',
-  have_cuda ? 'CUDA driver API' : 'left out: cuda.h was not found (see -Dcuda_include)')
+  have_cuda ? 'CUDA driver API' : 'left out: cuda.h was not found (see -Dgpu_include)')

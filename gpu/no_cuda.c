@@ -8,7 +8,7 @@ static int left_out(struct tfs_why *why)
 {
 	return tfs_fail(
 		why, -ENODEV,
-		"this build left GPU support out; build again with CUDA's headers (-Dcuda_include=DIR)");
+		"this build left GPU support out; build again with CUDA's headers (-Dgpu_include=DIR)");
 }
 
 int tfs_gpus_open(int *count, struct tfs_why *why)

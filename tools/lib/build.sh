@@ -87,7 +87,7 @@ build() {
 }
 
 configure_with_cuda() {
-	configure "$@" -Dcuda=enabled "-Dcuda_include=$CUDA_INCLUDE"
+	configure "$@" -Dcuda=enabled "-Dgpu_include=$CUDA_INCLUDE"
 }
 
 build_with_cuda() {
