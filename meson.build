@@ -44,6 +44,7 @@ add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language
 
 subdir('common')
 subdir('gpu')
+subdir('transport')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

@@ -1,0 +1,212 @@
+#include "fs/rendezvous/core.h"
+
+#include <assert.h>
+#include <errno.h>
+
+#include "common/alloc.h"
+
+typedef void handler_fn(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+
+static const struct {
+	handler_fn *handle;
+	bool is_for_home; /* what a home knows of plain keys lasts for one view */
+	bool needs_sync;  /* and it must know all of that before it answers */
+} handlers[TFS_MSG_TYPES] = {
+	[TFS_MSG_PUBLISH] = { tfs_home_on_message, true, true },
+	[TFS_MSG_WANT] = { tfs_home_on_message, true, true },
+	[TFS_MSG_UNLINK] = { tfs_home_on_message, true, true },
+	[TFS_MSG_CLAIM] = { tfs_home_on_message, true, true },
+	[TFS_MSG_WITHDRAW] = { tfs_home_on_message, true, true },
+	[TFS_MSG_ANNOUNCE] = { tfs_home_on_message, true, false },
+	[TFS_MSG_HAVE] = { tfs_home_on_message, true, false },
+	[TFS_MSG_FORGET] = { tfs_home_on_message, true, false },
+	[TFS_MSG_LIST] = { tfs_home_on_list, true, true },
+	[TFS_MSG_SYNCED] = { tfs_peer_on_synced, true, false },
+	[TFS_MSG_DROP] = { tfs_copy_on_drop },
+	[TFS_MSG_REPUBLISH] = { tfs_publish_on_republish },
+	[TFS_MSG_STEP] = { tfs_step_on_record },
+	[TFS_MSG_REPLY] = { tfs_errand_on_reply },
+	[TFS_MSG_NAMES] = { tfs_survey_on_names },
+};
+
+struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_config *config)
+{
+	struct tfs_core *core = tfs_alloc(sizeof(*core));
+
+	core->io = io;
+	core->config = *config;
+	core->self = config->incarnation;
+	core->last_id = config->incarnation;
+	tfs_list_init(&core->doubtful);
+	tfs_list_init(&core->finished);
+	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)
+		tfs_list_init(&core->spares[i]);
+	return core;
+}
+
+void tfs_core_stop(struct tfs_core *core)
+{
+	core->is_stopped = true;
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
+			tfs_errand_fail(errand, -ESHUTDOWN, "this node is being unmounted");
+}
+
+void tfs_core_destroy(struct tfs_core *core)
+{
+	if (!core)
+		return;
+	assert(core->is_stopped && tfs_list_is_empty(&core->finished));
+	tfs_claims_clear(core, NULL);
+	tfs_steps_finish(core);
+	tfs_peers_finish(core);
+	tfs_timers_finish(&core->timers);
+	tfs_buf_finish(&core->scratch);
+	tfs_buf_finish(&core->loopback.letters);
+	tfs_buf_finish(&core->ahead.letters);
+	tfs_buf_finish(&core->repeated.letters);
+	tfs_buf_finish(&core->fresh.letters);
+	free(core);
+}
+
+/* Counting up from a random incarnation makes ids unique across the cluster, in effect. */
+uint64_t tfs_core_new_id(struct tfs_core *core)
+{
+	return ++core->last_id ? core->last_id : ++core->last_id;
+}
+
+void tfs_core_after(struct tfs_core *core, struct tfs_timer *timer, uint64_t delay_ms,
+		    tfs_timer_fn *fire)
+{
+	tfs_timers_start(&core->timers, timer, tfs_core_now(core) + delay_ms, fire);
+	core->io->wake(core->io);
+}
+
+struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tfs_step *step,
+				     const char *key, bool is_edge)
+{
+	return (struct tfs_message){
+		.type = type,
+		.flags = is_edge ? TFS_MF_EDGE : 0,
+		.step = step->name,
+		.generation = step->record.generation,
+		.key = key,
+	};
+}
+
+static void post(struct tfs_mailbag *bag, uint64_t from, struct tfs_bytes encoded)
+{
+	tfs_put_u64(&bag->letters, from);
+	tfs_put_bytes(&bag->letters, encoded);
+}
+
+void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message)
+{
+	if (!tfs_peer_find(core, node))
+		return;
+	message->view = core->view;
+	core->scratch.size = 0;
+	tfs_message_encode(message, &core->scratch);
+	if (node == core->self) {
+		post(&core->loopback, node, tfs_buf_bytes(&core->scratch));
+		core->io->wake(core->io);
+		return;
+	}
+	if (message->flags & TFS_MF_HAS_DATA)
+		core->counts.inline_bytes_sent += message->data.size;
+	core->io->send(core->io, node, tfs_buf_bytes(&core->scratch));
+}
+
+void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int err,
+		    const char *why)
+{
+	struct tfs_message reply = {
+		.type = TFS_MSG_REPLY, .request = request, .error = (uint64_t)-err, .why = why
+	};
+
+	if (request)
+		tfs_core_send(core, node, &reply);
+}
+
+static void hold_for_view(struct tfs_core *core, uint64_t from, uint64_t view,
+			  struct tfs_bytes encoded)
+{
+	post(&core->ahead, from, encoded);
+	if (view > core->view_asked_for) {
+		core->view_asked_for = view;
+		core->io->ask_for_view(core->io, from);
+	}
+}
+
+static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_message *message,
+		    struct tfs_bytes encoded)
+{
+	/* An edge key's home never moves, and nobody would announce a lost key a second time. */
+	bool is_for_view = handlers[message->type].is_for_home &&
+			   !(message->flags & (TFS_MF_EDGE | TFS_MF_LOST));
+
+	if (message->view > core->view) {
+		hold_for_view(core, from, message->view, encoded);
+		return;
+	}
+	if (!tfs_peer_find(core, from))
+		return;
+	/* The sender will say it all again when it reaches this view. */
+	if (is_for_view && message->view < core->view)
+		return;
+	if (is_for_view && handlers[message->type].needs_sync && core->unsynced)
+		post(message->flags & TFS_MF_AGAIN ? &core->repeated : &core->fresh, from, encoded);
+	else
+		handlers[message->type].handle(core, from, message);
+}
+
+int tfs_core_receive(struct tfs_core *core, uint64_t node, struct tfs_bytes messages)
+{
+	struct tfs_reader reader = tfs_reader_of(messages);
+
+	core->io->wake(core->io);
+	while (reader.left && !core->is_stopped) {
+		struct tfs_bytes encoded = { reader.next, reader.left };
+		struct tfs_message message;
+
+		if (!tfs_message_decode(&reader, &message))
+			return -EPROTO;
+		encoded.size -= reader.left;
+		deliver(core, node, &message, encoded);
+	}
+	return 0;
+}
+
+void tfs_core_redeliver(struct tfs_core *core, struct tfs_mailbag *bag)
+{
+	struct tfs_buf letters = bag->letters;
+	struct tfs_reader reader = tfs_reader_of(tfs_buf_bytes(&letters));
+
+	bag->letters = (struct tfs_buf){ 0 };
+	while (reader.left) {
+		uint64_t from = tfs_get_u64(&reader);
+
+		tfs_core_receive(core, from, tfs_get_bytes(&reader));
+	}
+	tfs_buf_finish(&letters);
+}
+
+uint64_t tfs_core_run(struct tfs_core *core)
+{
+	tfs_timers_run(&core->timers, tfs_core_now(core));
+	while (core->loopback.letters.size || !tfs_list_is_empty(&core->finished)) {
+		tfs_core_redeliver(core, &core->loopback);
+		tfs_errands_complete(core);
+	}
+	tfs_steps_collect(core);
+	return tfs_timers_next_ms(&core->timers);
+}
+
+struct tfs_core_counts tfs_core_counts(const struct tfs_core *core)
+{
+	struct tfs_core_counts counts = core->counts;
+
+	counts.copies = tfs_table_count(&core->copies);
+	counts.steps = tfs_table_count(&core->steps);
+	return counts;
+}

@@ -1,0 +1,216 @@
+/*
+ * The core's insides. A node plays three parts, and they meet only through messages, even when
+ * they are on the same node:
+ *
+ *   errand.c  asks: carries a local request from its submission to its completion
+ *   home.c    answers: orders the values of the keys that live here, and parks their waiters
+ *   copy.c    holds: this node's copies of values, and the fetches that bring them
+ *
+ * Around them, core.c routes messages, peer.c follows the view and step.c keeps the steps.
+ */
+#ifndef TFS_FS_RENDEZVOUS_CORE_H
+#define TFS_FS_RENDEZVOUS_CORE_H
+
+#include "fs/rendezvous/message.h"
+#include "fs/rendezvous/rendezvous.h"
+
+struct tfs_peer {
+	struct tfs_slot slot;
+	struct tfs_core *core;
+	struct tfs_member member;
+	uint64_t name_hash;
+	uint64_t view;	   /* the last that listed it */
+	bool is_suspected; /* this node cannot reach it */
+	bool is_given_up;  /* and no view has replaced it within the grace */
+	bool is_synced;	   /* it has announced everything, in this view */
+	bool knows_steps;
+	struct tfs_timer grace;
+};
+
+struct tfs_step {
+	struct tfs_slot slot;
+	struct tfs_core *core;
+	struct tfs_step_record record;
+	uint64_t changed_by; /* if that node goes, its broadcast may be incomplete */
+	struct tfs_table entries;
+	struct tfs_list errands, copies;
+	struct tfs_list doubt; /* in core->doubtful: it may no longer be needed */
+	char name[];
+};
+
+/* Messages that wait their turn: each is a u64 sender, then the message as counted bytes. */
+struct tfs_mailbag {
+	struct tfs_buf letters;
+};
+
+struct tfs_core {
+	struct tfs_core_io *io;
+	struct tfs_core_config config;
+	uint64_t self, view, last_id, last_sequence;
+	bool is_stopped;
+	struct tfs_timers timers;
+	struct tfs_core_counts counts;
+	struct tfs_buf scratch; /* the message being sent */
+
+	struct tfs_table peers; /* this node included */
+	size_t unsynced;	/* live, unsuspected peers that have yet to announce */
+	uint64_t view_asked_for;
+
+	struct tfs_mailbag loopback; /* from this node to itself */
+	struct tfs_mailbag ahead;    /* from a later view */
+	struct tfs_mailbag repeated; /* to this home before it is synced: sent again, so older */
+	struct tfs_mailbag fresh;    /* the same, but new */
+
+	struct tfs_table steps;
+	struct tfs_list doubtful;
+
+	struct tfs_table asked; /* errands that expect a reply, by request id */
+	struct tfs_table claims;
+	struct tfs_list finished;
+
+	struct tfs_table copies;
+	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
+	struct tfs_table parked;
+};
+
+enum tfs_errand_state {
+	TFS_UNROUTED,	/* there is nobody to ask yet, or it pauses before another try */
+	TFS_ASKING,	/* `target`, or all of `awaited` */
+	TFS_FETCHING,	/* in some arrival's list */
+	TFS_COMMITTING, /* a TAKE has its bytes, and asks the home to remove the value */
+	TFS_FINISHED,
+};
+
+struct tfs_errand {
+	struct tfs_slot slot;
+	uint64_t request_id; /* new for each question, so that old answers are ignored */
+	struct tfs_request *request;
+	struct tfs_core *core;
+	struct tfs_step *step; /* a LIST of steps, or a bad name, has the step named "" */
+	struct tfs_list link;  /* in its step, and then in core->finished */
+	enum tfs_errand_state state;
+	uint64_t started_ms;
+	struct tfs_timer deadline, pause;
+	uint64_t target;
+	struct tfs_buf awaited; /* of uint64_t */
+	struct tfs_edge *edge;	/* NULL for a plain key */
+	bool no_wait, is_repeated;
+	int cancel_err; /* remembered through a commit, in case that fails */
+	unsigned failed_fetches;
+	uint64_t lease_id; /* the request under which the home keeps an edge value for it */
+
+	struct tfs_arrival *arrival;
+	struct tfs_list arrival_link;
+
+	int status;
+	char *why;
+	uint64_t id, ttl_ms;
+	struct tfs_block *block;
+	uint32_t transport;
+	struct tfs_buf meta, holders, names;
+	char key[];
+};
+
+static inline uint64_t tfs_core_now(const struct tfs_core *core)
+{
+	return core->io->now_ms(core->io);
+}
+
+/* core.c */
+void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message);
+void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int err,
+		    const char *why);
+void tfs_core_after(struct tfs_core *core, struct tfs_timer *timer, uint64_t delay_ms,
+		    tfs_timer_fn *fire);
+void tfs_core_redeliver(struct tfs_core *core, struct tfs_mailbag *bag);
+
+/* A message about a key, with its step, generation and kind filled in. */
+struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tfs_step *step,
+				     const char *key, bool is_edge);
+
+/* peer.c */
+struct tfs_peer *tfs_peer_find(const struct tfs_core *core, uint64_t node);
+bool tfs_peer_is_live(const struct tfs_core *core, uint64_t node); /* in the view, and not away */
+bool tfs_peer_is_reachable(const struct tfs_core *core, uint64_t node);
+const char *tfs_peer_name(const struct tfs_core *core, uint64_t node);
+struct tfs_peer *tfs_peer_of_task(const struct tfs_core *core, const char *task);
+uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *key); /* or 0 */
+void tfs_peer_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_peers_finish(struct tfs_core *core);
+
+/* step.c. A step that nothing needs is freed at the end of the run, never before. */
+struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name);
+int tfs_step_check_abort(const struct tfs_step_record *record, struct tfs_why *why);
+void tfs_step_doubt(struct tfs_step *step);
+void tfs_steps_collect(struct tfs_core *core);
+void tfs_step_catch_up(struct tfs_step *step, uint64_t generation);
+void tfs_step_change(struct tfs_step *step, const struct tfs_request *request);
+void tfs_step_tell(struct tfs_step *step, uint64_t node, uint64_t request);
+void tfs_step_tell_all(struct tfs_step *step);
+void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_steps_finish(struct tfs_core *core);
+
+/* errand.c */
+void tfs_errand_route(struct tfs_errand *errand);
+void tfs_errand_ask(struct tfs_errand *errand, struct tfs_message *message);
+void tfs_errand_unask(struct tfs_errand *errand);
+void tfs_errand_withdraw(struct tfs_errand *errand);
+void tfs_errand_succeed(struct tfs_errand *errand);
+void tfs_errand_fail(struct tfs_errand *errand, int err, const char *format, ...) TFS_PRINTF(3, 4);
+void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_errands_complete(struct tfs_core *core);
+void tfs_errands_on_abort(struct tfs_step *step);
+void tfs_errands_on_removal(struct tfs_step *step);
+void tfs_errands_on_view(struct tfs_core *core);
+void tfs_errands_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer);
+
+/* get.c: the part of a GET or TAKE that follows the home's answer. */
+void tfs_get_ask(struct tfs_errand *errand);
+void tfs_get_on_found(struct tfs_errand *errand, const struct tfs_message *found);
+void tfs_get_on_arrival(struct tfs_errand *errand, int err, const char *why,
+			struct tfs_block *block, uint32_t transport);
+void tfs_get_on_commit(struct tfs_errand *errand, int err);
+
+/* publish.c: PUBLISH, REPUBLISH and CLAIM. */
+void tfs_publish_prepare(struct tfs_errand *errand);
+void tfs_publish_ask(struct tfs_errand *errand);
+void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
+			      const struct tfs_message *message);
+void tfs_claim_ask(struct tfs_errand *errand);
+void tfs_claims_announce(struct tfs_core *core);
+void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NULL: all */
+
+/* survey.c: the errands that ask every member. */
+void tfs_survey_start(struct tfs_errand *errand);
+void tfs_survey_strike(struct tfs_errand *errand, uint64_t node);
+void tfs_survey_on_names(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+
+/* copy.c */
+void tfs_copy_own(struct tfs_errand *errand);
+void tfs_copy_confirm(struct tfs_errand *errand, const struct tfs_message *reply);
+bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
+bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta *meta);
+void tfs_copy_discard(struct tfs_core *core, uint64_t id);
+
+/* Gets the found value into `space`, from `source` if need be. Ends in tfs_get_on_arrival(). */
+void tfs_copy_bring(struct tfs_errand *errand, const struct tfs_message *found, uint32_t space,
+		    uint64_t source);
+void tfs_copy_abandon(struct tfs_errand *errand);
+
+/* Undoes an answer that nobody waits for any more: the home has counted this node as a holder. */
+void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply);
+
+/* Sets the message's data, if the value is small and in host memory here. */
+void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message);
+void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_copies_announce(struct tfs_step *step);
+void tfs_copies_clear(struct tfs_step *step);
+
+/* home.c */
+void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_home_on_view(struct tfs_step *step);
+void tfs_home_on_reachability(struct tfs_step *step);
+void tfs_home_clear(struct tfs_step *step);
+
+#endif

@@ -1,0 +1,233 @@
+#include "fs/rendezvous/entry.h"
+
+#include "common/alloc.h"
+
+#define SETTLING_MS 100
+
+struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge)
+{
+	struct tfs_entry *entry = tfs_table_find_name(&step->entries, key);
+
+	if (entry)
+		return entry;
+
+	size_t size = strlen(key) + 1;
+
+	entry = tfs_alloc(sizeof(*entry) + size);
+	entry->step = step;
+	entry->is_edge = is_edge;
+	memcpy(entry->key, key, size);
+	tfs_list_init(&entry->values);
+	tfs_list_init(&entry->dying);
+	tfs_list_init(&entry->parked);
+	tfs_table_add_name(&step->entries, &entry->slot, entry->key);
+	step->core->counts.homed++;
+	return entry;
+}
+
+void tfs_entry_destroy(struct tfs_entry *entry)
+{
+	tfs_list_splice(&entry->values, &entry->dying);
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		tfs_value_destroy(value);
+	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+		tfs_parked_destroy(parked);
+	tfs_table_remove(&entry->step->entries, &entry->slot);
+	tfs_step_doubt(entry->step);
+	entry->step->core->counts.homed--;
+	free(entry);
+}
+
+void tfs_entry_release(struct tfs_entry *entry)
+{
+	if (tfs_list_is_empty(&entry->values) && tfs_list_is_empty(&entry->dying) &&
+	    tfs_list_is_empty(&entry->parked))
+		tfs_entry_destroy(entry);
+}
+
+static void expire(struct tfs_timer *timer)
+{
+	struct tfs_value *value = tfs_container_of(timer, struct tfs_value, expiry);
+	struct tfs_entry *entry = value->entry;
+
+	tfs_value_kill(value, (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+	tfs_entry_release(entry);
+}
+
+struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message)
+{
+	struct tfs_value *value = tfs_alloc(sizeof(*value) + message->meta.size);
+
+	value->entry = entry;
+	value->id = message->id;
+	value->version = message->version;
+	value->meta_size = (uint16_t)message->meta.size;
+	memcpy(value->meta, message->meta.data, message->meta.size);
+	tfs_list_append(&entry->values, &value->link);
+	if (message->ttl_ms)
+		tfs_core_after(entry->step->core, &value->expiry, message->ttl_ms, expire);
+	return value;
+}
+
+void tfs_value_destroy(struct tfs_value *value)
+{
+	tfs_timers_stop(&value->entry->step->core->timers, &value->expiry);
+	tfs_list_remove(&value->link);
+	free(value->holders);
+	free(value);
+}
+
+struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id)
+{
+	tfs_list_for_each (value, values, struct tfs_value, link)
+		if (value->id == id)
+			return value;
+	return NULL;
+}
+
+uint64_t tfs_value_ttl_ms(const struct tfs_value *value)
+{
+	if (!tfs_timer_is_running(&value->expiry))
+		return 0;
+
+	uint64_t now_ms = tfs_core_now(value->entry->step->core);
+
+	return tfs_max(value->expiry.due_ms, now_ms + 1) - now_ms;
+}
+
+bool tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		if (value->holders[i].node == node) {
+			value->holders[i].is_whole |= is_whole;
+			return true;
+		}
+	}
+	value->holders =
+		tfs_realloc(value->holders, (value->holder_count + 1) * sizeof(*value->holders));
+	value->holders[value->holder_count++] = (struct tfs_holder){ node, is_whole };
+	return false;
+}
+
+void tfs_value_remove_holder(struct tfs_value *value, uint64_t node)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (value->holders[i].node != node)
+			value->holders[kept++] = value->holders[i];
+	value->holder_count = kept;
+}
+
+bool tfs_value_is_lost(const struct tfs_value *value)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (value->holders[i].is_whole &&
+		    tfs_peer_find(value->entry->step->core, value->holders[i].node))
+			return false;
+	return true;
+}
+
+void tfs_home_confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_version version)
+{
+	struct tfs_message reply = { .type = TFS_MSG_REPLY,
+				     .request = ticket.id,
+				     .version = version };
+
+	if (ticket.id)
+		tfs_core_send(core, ticket.node, &reply);
+}
+
+static bool is_still_held(const struct tfs_value *value)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
+			return true;
+	return false;
+}
+
+/* In order, so that once a request is answered, no earlier value of the key can come back. */
+void tfs_entry_bury(struct tfs_entry *entry)
+{
+	tfs_list_for_each (value, &entry->dying, struct tfs_value, link) {
+		/* Nobody announces an edge value, so nobody need wait for its copies to go. */
+		if (!entry->is_edge && is_still_held(value))
+			return;
+		tfs_home_confirm(entry->step->core, value->ticket, value->version);
+		tfs_value_destroy(value);
+	}
+}
+
+void tfs_value_kill(struct tfs_value *value, struct tfs_ticket ticket, struct tfs_version successor)
+{
+	struct tfs_entry *entry = value->entry;
+	struct tfs_core *core = entry->step->core;
+	struct tfs_message drop =
+		tfs_message_about(TFS_MSG_DROP, entry->step, entry->key, entry->is_edge);
+
+	drop.id = value->id;
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		tfs_core_send(core, value->holders[i].node, &drop);
+	tfs_timers_stop(&core->timers, &value->expiry);
+	tfs_list_remove(&value->link);
+	tfs_list_append(&entry->dying, &value->link);
+	value->ticket = ticket;
+	value->version = successor;
+	tfs_entry_bury(entry);
+}
+
+struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticket ticket)
+{
+	return tfs_table_find(&core->parked, &ticket, sizeof(ticket));
+}
+
+struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
+				     enum tfs_message_type type, uint64_t flags)
+{
+	struct tfs_parked *parked = tfs_alloc(sizeof(*parked));
+
+	*parked = (struct tfs_parked){
+		.ticket = ticket, .entry = entry, .type = type, .flags = flags
+	};
+	tfs_table_add(&entry->step->core->parked, &parked->slot, &parked->ticket, sizeof(ticket));
+	tfs_list_insert_after(type == TFS_MSG_CLAIM ? &entry->parked : entry->parked.prev,
+			      &parked->link);
+	return parked;
+}
+
+void tfs_parked_destroy(struct tfs_parked *parked)
+{
+	struct tfs_core *core = parked->entry->step->core;
+
+	tfs_timers_stop(&core->timers, &parked->patience);
+	tfs_table_remove(&core->parked, &parked->slot);
+	tfs_list_remove(&parked->link);
+	free(parked);
+}
+
+/* 0 if it is not pending. A writer that cannot be reached holds nobody back. */
+static uint64_t settled_at_ms(const struct tfs_entry *entry)
+{
+	uint64_t latest_ms = 0;
+
+	tfs_list_for_each (claim, &entry->parked, struct tfs_parked, link) {
+		if (claim->type != TFS_MSG_CLAIM)
+			break;
+		if (claim->flags & TFS_MF_PENDING &&
+		    tfs_peer_is_reachable(entry->step->core, claim->ticket.node))
+			latest_ms = tfs_max(latest_ms, claim->since_ms + SETTLING_MS);
+	}
+	return latest_ms;
+}
+
+bool tfs_entry_is_pending(const struct tfs_entry *entry)
+{
+	return settled_at_ms(entry);
+}
+
+uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry)
+{
+	uint64_t settled_ms = settled_at_ms(entry);
+
+	return settled_ms ? settled_ms - tfs_min(settled_ms, tfs_core_now(entry->step->core)) : 0;
+}

@@ -1,0 +1,107 @@
+/* What a home keeps of one key. entry.c has the parts, and home.c the rules. */
+#ifndef TFS_FS_RENDEZVOUS_ENTRY_H
+#define TFS_FS_RENDEZVOUS_ENTRY_H
+
+#include "fs/rendezvous/core.h"
+
+/* A request, or a claim, of some node. */
+struct tfs_ticket {
+	uint64_t node, id;
+};
+
+struct tfs_holder {
+	uint64_t node;
+	bool is_whole;
+};
+
+struct tfs_value {
+	struct tfs_list link;
+	struct tfs_entry *entry;
+	uint64_t id;
+	struct tfs_version version;
+	struct tfs_timer expiry;
+
+	/*
+	 * While it is current: the receiver that it is leased to. While it is dying: the request
+	 * that is answered when its holders have dropped it, and `version` is then that of its
+	 * successor.
+	 */
+	struct tfs_ticket ticket;
+	struct tfs_holder *holders;
+	uint32_t holder_count;
+	uint16_t meta_size;
+	uint8_t meta[];
+};
+
+/* A waiter, a listing that waits for a close to take effect, or a claim. */
+struct tfs_parked {
+	struct tfs_slot slot;
+	struct tfs_ticket ticket;
+	struct tfs_list link;
+	struct tfs_entry *entry;
+	enum tfs_message_type type;
+	uint64_t flags;
+	uint64_t since_ms; /* of a claim's latest close */
+	struct tfs_timer patience;
+};
+
+struct tfs_entry {
+	struct tfs_slot slot;
+	struct tfs_step *step;
+	struct tfs_list values; /* a queue, for an edge key; else at most one */
+	struct tfs_list dying;
+	struct tfs_list parked; /* claims first, then the rest in order of arrival */
+	bool is_edge;
+	char key[];
+};
+
+struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge);
+void tfs_entry_destroy(struct tfs_entry *entry);
+void tfs_entry_release(struct tfs_entry *entry); /* destroys it if it is empty */
+
+static inline struct tfs_value *tfs_entry_head(const struct tfs_entry *entry)
+{
+	return tfs_list_first(&entry->values, struct tfs_value, link);
+}
+
+struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message);
+void tfs_value_destroy(struct tfs_value *value);
+struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id);
+uint64_t tfs_value_ttl_ms(const struct tfs_value *value);
+
+/* Returns whether the node was a holder already. A copy that was whole stays so. */
+bool tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole);
+void tfs_value_remove_holder(struct tfs_value *value, uint64_t node);
+
+/* Whether no node holds it whole, not even one that is away. */
+bool tfs_value_is_lost(const struct tfs_value *value);
+
+/* Tells the holders to drop it, and answers `ticket` when they have. */
+void tfs_value_kill(struct tfs_value *value, struct tfs_ticket ticket,
+		    struct tfs_version successor);
+
+/* Answers for the dying values whose holders have all dropped them or cannot be reached. */
+void tfs_entry_bury(struct tfs_entry *entry);
+void tfs_home_confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_version version);
+
+struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
+				     enum tfs_message_type type, uint64_t flags);
+struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticket ticket);
+void tfs_parked_destroy(struct tfs_parked *parked);
+
+/*
+ * How much longer a look at this key should be held back. A close is followed within moments by
+ * its PUBLISH, and whoever looks in between would be surprised not to see the file.
+ */
+uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry);
+bool tfs_entry_is_pending(const struct tfs_entry *entry);
+
+/* listing.c */
+void tfs_listing_send(struct tfs_core *core, struct tfs_ticket ticket, const struct tfs_step *step);
+
+/* home.c */
+void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);
+void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_message_type type,
+		   uint64_t flags);
+
+#endif

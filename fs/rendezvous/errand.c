@@ -1,0 +1,541 @@
+#include <errno.h>
+#include <inttypes.h>
+
+#include "common/alloc.h"
+#include "common/text.h"
+#include "fs/rendezvous/core.h"
+
+/* For what does not wait for a key. Silent peers are found out sooner; this is the last line. */
+#define ANSWER_TIMEOUT_MS 30000
+
+static bool is_survey(const struct tfs_request *request)
+{
+	return request->verb >= TFS_LIST;
+}
+
+static bool is_get(const struct tfs_request *request)
+{
+	return request->verb == TFS_GET || request->verb == TFS_TAKE;
+}
+
+static bool is_send(const struct tfs_request *request)
+{
+	return request->verb == TFS_PUBLISH || request->verb == TFS_CLAIM;
+}
+
+void tfs_errand_unask(struct tfs_errand *errand)
+{
+	if (errand->request_id)
+		tfs_table_remove(&errand->core->asked, &errand->slot);
+	errand->request_id = 0;
+}
+
+/* With NULL, only takes a request id for the caller to send. */
+void tfs_errand_ask(struct tfs_errand *errand, struct tfs_message *message)
+{
+	tfs_errand_unask(errand);
+	errand->state = TFS_ASKING;
+	errand->request_id = tfs_core_new_id(errand->core);
+	tfs_table_add_id(&errand->core->asked, &errand->slot, &errand->request_id);
+	if (!message)
+		return;
+	message->request = errand->request_id;
+	message->flags |= errand->is_repeated ? TFS_MF_AGAIN : 0;
+	tfs_core_send(errand->core, errand->target, message);
+}
+
+/* Takes back whatever the home keeps for this errand, or may yet do for it. */
+void tfs_errand_withdraw(struct tfs_errand *errand)
+{
+	struct tfs_message message =
+		tfs_message_about(TFS_MSG_WITHDRAW, errand->step, errand->key, errand->edge);
+	bool is_asking = errand->state == TFS_ASKING;
+
+	if (is_get(errand->request) && (is_asking || errand->lease_id)) {
+		message.other = is_asking ? errand->request_id : errand->lease_id;
+		tfs_core_send(errand->core, errand->target, &message);
+	} else if (errand->request->verb == TFS_PUBLISH && is_asking) {
+		message.type = TFS_MSG_UNLINK;
+		message.if_id = errand->id;
+		tfs_core_send(errand->core, errand->target, &message);
+	}
+	errand->lease_id = 0;
+	tfs_errand_unask(errand);
+	tfs_copy_abandon(errand);
+	errand->state = TFS_UNROUTED;
+}
+
+static void finish(struct tfs_errand *errand, int status)
+{
+	struct tfs_core *core = errand->core;
+
+	tfs_errand_unask(errand);
+	tfs_timers_stop(&core->timers, &errand->deadline);
+	tfs_timers_stop(&core->timers, &errand->pause);
+	tfs_list_remove(&errand->link);
+	tfs_list_append(&core->finished, &errand->link);
+	tfs_step_doubt(errand->step);
+	errand->state = TFS_FINISHED;
+	errand->status = status;
+	core->counts.waiters -= is_get(errand->request);
+	core->io->wake(core->io);
+}
+
+void tfs_errand_succeed(struct tfs_errand *errand)
+{
+	errand->core->counts.gets += is_get(errand->request);
+	errand->core->counts.publishes += errand->request->verb == TFS_PUBLISH;
+	finish(errand, 0);
+}
+
+void tfs_errand_fail(struct tfs_errand *errand, int err, const char *format, ...)
+{
+	const char *node = tfs_peer_name(errand->core, errand->core->self);
+	struct tfs_why why;
+	va_list arguments;
+
+	va_start(arguments, format);
+	tfs_why_vset(&why, format, arguments);
+	va_end(arguments);
+	if (*errand->key)
+		tfs_why_set(&why, "step %s, key '%.300s', on node %s: %s", errand->step->name,
+			    errand->key, node, why.text);
+	else if (*errand->step->name)
+		tfs_why_set(&why, "step %s, on node %s: %s", errand->step->name, node, why.text);
+	errand->why = tfs_strdup(why.text);
+
+	tfs_errand_withdraw(errand);
+	if (errand->request->verb == TFS_PUBLISH)
+		tfs_copy_discard(errand->core, errand->id);
+	if (errand->request->verb == TFS_CLAIM)
+		tfs_core_unclaim(errand->core, errand->request->claim);
+	finish(errand, err);
+}
+
+static void complete(struct tfs_errand *errand)
+{
+	struct tfs_request *request = errand->request;
+	struct tfs_outcome outcome = {
+		.status = errand->status,
+		.why = errand->why ? errand->why : "",
+		.id = errand->id,
+		.block = errand->status ? NULL : errand->block,
+		.transport = errand->transport,
+		.holders = (const void *)errand->holders.data,
+		.holder_count = errand->holders.size / sizeof(uint64_t),
+		.names = tfs_buf_bytes(&errand->names),
+	};
+
+	if (errand->meta.size)
+		tfs_meta_decode(tfs_buf_bytes(&errand->meta), &outcome.meta);
+	outcome.meta.ttl_ms = errand->ttl_ms;
+	request->errand = NULL;
+	request->done(request, &outcome);
+
+	if (errand->block)
+		errand->core->io->unref(errand->block);
+	tfs_buf_finish(&errand->awaited);
+	tfs_buf_finish(&errand->meta);
+	tfs_buf_finish(&errand->holders);
+	tfs_buf_finish(&errand->names);
+	free(errand->why);
+	free(errand->edge);
+	free(errand);
+}
+
+void tfs_errands_complete(struct tfs_core *core)
+{
+	struct tfs_errand *errand;
+
+	while ((errand = tfs_list_pop(&core->finished, struct tfs_errand, link)))
+		complete(errand);
+}
+
+static void fail_for_silence(struct tfs_errand *errand)
+{
+	tfs_errand_fail(
+		errand, -EHOSTDOWN,
+		"node %s, which %s it, is unreachable; see .sys/nodes, and restart that node",
+		tfs_peer_name(errand->core, errand->target),
+		errand->request->verb == TFS_REPUBLISH ? "holds" : "is the home of");
+}
+
+/* Whether it is no use waiting for the target any longer. */
+static bool is_hopeless(const struct tfs_errand *errand)
+{
+	const struct tfs_peer *peer = tfs_peer_find(errand->core, errand->target);
+
+	if (errand->target == errand->core->self)
+		return false;
+	return !peer || peer->member.is_away || peer->is_given_up ||
+	       (peer->is_suspected && errand->request->flags & TFS_IMPATIENT);
+}
+
+static int check_edge(struct tfs_core *core, enum tfs_verb verb, const struct tfs_edge *edge,
+		      struct tfs_why *why)
+{
+	const struct tfs_peer *source = tfs_peer_of_task(core, edge->source_task);
+	const struct tfs_peer *self = tfs_peer_find(core, core->self);
+	bool sends = verb == TFS_PUBLISH || verb == TFS_CLAIM;
+	const char *own_end = sends ? edge->source_task : edge->target_task;
+
+	if ((sends || verb == TFS_TAKE) && (!self || strcmp(self->member.task, own_end) != 0))
+		return tfs_fail(
+			why, -EINVAL,
+			"this edge is %s by task %s; do it on the node that was mounted with --task %s",
+			sends ? "sent" : "received", own_end, own_end);
+	if (source && !edge->any_incarnation && edge->incarnation != source->member.incarnation)
+		return tfs_fail(why, -ESTALE,
+				"it names incarnation %016" PRIx64
+				", but task %s is now %016" PRIx64 "; use that, or *",
+				edge->incarnation, edge->source_task, source->member.incarnation);
+	return 0;
+}
+
+int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *key,
+			 struct tfs_why *why)
+{
+	struct tfs_edge edge;
+	int err = tfs_key_check(key, why);
+
+	if (!err)
+		err = tfs_step_check_abort(tfs_core_step(core, step), why);
+	if (!err && !tfs_edge_parse(key, &edge, NULL))
+		err = check_edge(core, TFS_PUBLISH, &edge, why);
+	return err;
+}
+
+/* 0 if there is nobody to ask in this view. */
+static uint64_t target_of(const struct tfs_errand *errand)
+{
+	const struct tfs_core *core = errand->core;
+
+	if (errand->request->verb == TFS_REPUBLISH)
+		return errand->request->holder;
+	if (errand->edge) {
+		const struct tfs_peer *source = tfs_peer_of_task(core, errand->edge->source_task);
+
+		return source ? source->member.incarnation : 0;
+	}
+	return tfs_peer_is_live(core, core->self)
+		       ? tfs_home_of(core, errand->step->name, errand->key)
+		       : 0;
+}
+
+static void ask_target(struct tfs_errand *errand)
+{
+	struct tfs_message unlink =
+		tfs_message_about(TFS_MSG_UNLINK, errand->step, errand->key, errand->edge);
+
+	switch (errand->request->verb) {
+	case TFS_PUBLISH:
+	case TFS_REPUBLISH:
+		tfs_publish_ask(errand);
+		break;
+	case TFS_CLAIM:
+		tfs_claim_ask(errand);
+		break;
+	case TFS_UNLINK:
+		unlink.if_id = errand->request->if_id;
+		tfs_errand_ask(errand, &unlink);
+		break;
+	default:
+		tfs_get_ask(errand);
+	}
+}
+
+void tfs_errand_route(struct tfs_errand *errand)
+{
+	struct tfs_why why;
+	int err = errand->edge ? check_edge(errand->core, errand->request->verb, errand->edge, &why)
+			       : 0;
+
+	tfs_errand_unask(errand);
+	errand->state = TFS_UNROUTED;
+	if (is_survey(errand->request)) {
+		tfs_survey_start(errand);
+		return;
+	}
+	errand->target = target_of(errand);
+	if (err)
+		tfs_errand_fail(errand, err, "%s", why.text);
+	else if (errand->target && is_hopeless(errand))
+		fail_for_silence(errand);
+	else if (errand->target)
+		ask_target(errand);
+	else if (errand->edge && errand->no_wait)
+		tfs_errand_fail(errand, -ENOENT, "no node is task %s", errand->edge->source_task);
+}
+
+static void time_out(struct tfs_timer *timer)
+{
+	struct tfs_errand *errand = tfs_container_of(timer, struct tfs_errand, deadline);
+	struct tfs_word seconds = tfs_seconds_text(tfs_core_now(errand->core) - errand->started_ms);
+	bool is_moving = errand->state == TFS_FETCHING;
+
+	/* A commit cannot be recalled, and a step's timeout is for publishing, not for moving. */
+	if (errand->state == TFS_COMMITTING || (is_moving && !errand->request->timeout_ms)) {
+		tfs_core_after(errand->core, timer, errand->core->config.grace_ms, time_out);
+		return;
+	}
+	errand->core->counts.timeouts++;
+	if (is_moving)
+		tfs_errand_fail(errand, -ETIMEDOUT,
+				"still in transit after %s s; raise the timeout", seconds.text);
+	else if (errand->edge && !errand->target)
+		tfs_errand_fail(errand, -ETIMEDOUT,
+				"its source has not joined after %s s; mount a node with --task %s",
+				seconds.text, errand->edge->source_task);
+	else if (!errand->no_wait)
+		tfs_errand_fail(
+			errand, -ETIMEDOUT,
+			"not published after %s s; check its producer, or raise the timeout",
+			seconds.text);
+	else
+		tfs_errand_fail(errand, -ETIMEDOUT,
+				"no answer from the cluster after %s s; see .sys/nodes",
+				seconds.text);
+}
+
+static void set_deadline(struct tfs_errand *errand)
+{
+	const struct tfs_request *request = errand->request;
+	uint64_t timeout_ms = tfs_min(request->timeout_ms, TFS_TIMEOUT_MAX_MS);
+
+	if (!timeout_ms && is_get(request))
+		timeout_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TIMEOUT_MS,
+					      errand->core->config.timeout_ms);
+	errand->no_wait = !is_get(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
+	if (errand->no_wait && !request->timeout_ms)
+		timeout_ms = ANSWER_TIMEOUT_MS + 2 * errand->core->config.grace_ms;
+	tfs_core_after(errand->core, &errand->deadline, timeout_ms, time_out);
+}
+
+static int check_names(const struct tfs_request *request, struct tfs_edge *edge, bool *is_edge,
+		       struct tfs_why *why)
+{
+	bool must_be_edge = request->flags & TENSORFS_EDGE_ONLY;
+	int err = request->step ? tfs_step_name_check(request->step, why) : 0;
+
+	*is_edge = false;
+	if (err || is_survey(request))
+		return err;
+	err = tfs_key_check(request->key, why);
+	if (err)
+		return err;
+	err = tfs_edge_parse(request->key, edge, must_be_edge ? why : NULL);
+	*is_edge = !err;
+	return must_be_edge ? err : 0;
+}
+
+static struct tfs_errand *errand_create(struct tfs_core *core, struct tfs_request *request,
+					const char *step, const char *key)
+{
+	size_t key_size = strlen(key) + 1;
+	struct tfs_errand *errand = tfs_alloc(sizeof(*errand) + key_size);
+
+	errand->core = core;
+	errand->request = request;
+	errand->step = tfs_step_get(core, step);
+	errand->started_ms = tfs_core_now(core);
+	memcpy(errand->key, key, key_size);
+	tfs_list_append(&errand->step->errands, &errand->link);
+	core->counts.waiters += is_get(request);
+	request->errand = errand;
+	return errand;
+}
+
+static int admit(struct tfs_errand *errand, struct tfs_why *why)
+{
+	const struct tfs_request *request = errand->request;
+	struct tfs_step *step = errand->step;
+
+	if (errand->core->is_stopped)
+		return tfs_fail(why, -ESHUTDOWN, "this node is being unmounted");
+	if (request->verb > TFS_LIST)
+		tfs_step_change(step, request);
+	if (!is_get(request) && !is_send(request))
+		return 0;
+	if (!step->record.is_made && !tfs_step_is_numbered(step->name)) {
+		tfs_step_change(step, request);
+		tfs_step_tell_all(step);
+	}
+	return tfs_step_check_abort(&step->record, why);
+}
+
+void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
+{
+	struct tfs_edge edge;
+	struct tfs_why why;
+	bool is_edge;
+	int err = check_names(request, &edge, &is_edge, &why);
+	const char *step = err || !request->step ? "" : request->step;
+	const char *key = err || is_survey(request) ? "" : request->key;
+	struct tfs_errand *errand =
+		errand_create(core, request, step, is_edge ? edge.canonical : key);
+
+	if (is_edge)
+		errand->edge = tfs_memdup(&edge, sizeof(edge));
+	if (!err)
+		err = admit(errand, &why);
+	if (err) {
+		tfs_errand_fail(errand, err, "%s", why.text);
+		return;
+	}
+	if (request->verb == TFS_PUBLISH || request->verb == TFS_REPUBLISH)
+		tfs_publish_prepare(errand);
+	set_deadline(errand);
+	tfs_errand_route(errand);
+}
+
+void tfs_core_cancel(struct tfs_request *request, int err)
+{
+	struct tfs_errand *errand = request->errand;
+
+	if (!errand || !is_get(request))
+		return;
+	errand->cancel_err = err;
+	if (errand->state < TFS_COMMITTING)
+		tfs_errand_fail(errand, err, "the wait was cancelled");
+}
+
+static void take_result(struct tfs_errand *errand, const struct tfs_message *reply)
+{
+	struct tfs_reader holders = tfs_reader_of(reply->holders);
+
+	errand->id = reply->id;
+	errand->ttl_ms = reply->ttl_ms;
+	errand->meta.size = errand->holders.size = 0;
+	tfs_buf_append(&errand->meta, reply->meta.data, reply->meta.size);
+	while (holders.left) {
+		uint64_t node = tfs_get_u64(&holders);
+
+		tfs_buf_append(&errand->holders, &node, sizeof(node));
+	}
+}
+
+static void on_answer(struct tfs_errand *errand, const struct tfs_message *reply)
+{
+	enum tfs_verb verb = errand->request->verb;
+
+	if (verb == TFS_PUBLISH)
+		tfs_copy_confirm(errand, reply);
+	if (verb != TFS_STAT && !is_get(errand->request)) {
+		tfs_errand_succeed(errand);
+		return;
+	}
+	if (!reply->meta.size) {
+		tfs_errand_fail(errand, -EPROTO, "its home answered without describing it");
+		return;
+	}
+	take_result(errand, reply);
+	if (verb == TFS_STAT)
+		tfs_errand_succeed(errand);
+	else
+		tfs_get_on_found(errand, reply);
+}
+
+void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	struct tfs_errand *errand = tfs_table_find_id(&core->asked, message->request);
+	int err = -(int)message->error;
+
+	if (!errand) {
+		tfs_copy_decline(core, from, message);
+		return;
+	}
+	if (is_survey(errand->request)) {
+		tfs_survey_strike(errand, from);
+		return;
+	}
+	/* An UNLINK that was sent twice may well find its own work done. */
+	if (errand->request->verb == TFS_UNLINK && errand->is_repeated && err == -ENOENT)
+		err = 0;
+	if (errand->state == TFS_COMMITTING) {
+		tfs_get_on_commit(errand, err);
+	} else if (err) {
+		errand->state = TFS_UNROUTED;
+		tfs_errand_fail(errand, err, "%s", message->why ? message->why : strerror(-err));
+	} else {
+		on_answer(errand, message);
+	}
+}
+
+/* What has been sent is left to its home, which knows whether it came first. */
+void tfs_errands_on_abort(struct tfs_step *step)
+{
+	struct tfs_why why;
+	int err = tfs_step_check_abort(&step->record, &why);
+
+	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
+		if (is_get(errand->request) && errand->state != TFS_COMMITTING)
+			tfs_errand_fail(errand, err, "%s", why.text);
+}
+
+void tfs_errands_on_removal(struct tfs_step *step)
+{
+	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link) {
+		bool only_looks =
+			errand->request->verb == TFS_STAT || errand->request->verb == TFS_UNLINK;
+
+		if (!is_survey(errand->request))
+			tfs_errand_fail(errand, only_looks ? -ENOENT : -ECANCELED,
+					"the step was removed");
+	}
+}
+
+static void follow_view(struct tfs_errand *errand)
+{
+	bool has_fixed_target = errand->edge || errand->request->verb == TFS_REPUBLISH;
+
+	if (errand->state == TFS_FETCHING || tfs_timer_is_running(&errand->pause))
+		return;
+	if (errand->state != TFS_UNROUTED && has_fixed_target &&
+	    tfs_peer_find(errand->core, errand->target)) {
+		if (is_hopeless(errand))
+			fail_for_silence(errand);
+		return;
+	}
+	errand->is_repeated |= errand->state != TFS_UNROUTED;
+	if (errand->state == TFS_COMMITTING)
+		tfs_get_on_commit(errand, -EAGAIN);
+	else
+		tfs_errand_route(errand);
+}
+
+void tfs_errands_on_view(struct tfs_core *core)
+{
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
+			follow_view(errand);
+}
+
+void tfs_errands_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer)
+{
+	tfs_table_for_each (errand, &core->asked, struct tfs_errand) {
+		if (is_survey(errand->request))
+			tfs_survey_strike(errand, peer->member.incarnation);
+		else if (errand->target == peer->member.incarnation && is_hopeless(errand))
+			fail_for_silence(errand);
+	}
+}
+
+void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),
+			  void *context)
+{
+	static const char *const states[] = {
+		[TFS_UNROUTED] = "no-home",
+		[TFS_ASKING] = "waiting",
+		[TFS_FETCHING] = "in-transit",
+		[TFS_COMMITTING] = "in-transit",
+	};
+	uint64_t now_ms = tfs_core_now(core);
+
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
+			if (is_get(errand->request))
+				visit(context, &(struct tfs_waiter){ step->name, errand->key,
+								     states[errand->state],
+								     errand->request->pid,
+								     now_ms - errand->started_ms });
+}

@@ -1,0 +1,452 @@
+#include <errno.h>
+
+#include "fs/rendezvous/entry.h"
+
+/* Enough for readers to spread over, and for `holders` to be useful. */
+#define HOLDERS_NAMED 64
+
+static void refuse(struct tfs_entry *entry, struct tfs_ticket ticket, int err, const char *why)
+{
+	tfs_core_reply(entry->step->core, ticket.node, ticket.id, err, why);
+}
+
+/* Those that have it whole and can be reached. */
+static void name_holders(const struct tfs_value *value, struct tfs_buf *out)
+{
+	for (uint32_t i = 0;
+	     i < value->holder_count && out->size < HOLDERS_NAMED * sizeof(uint64_t); i++)
+		if (value->holders[i].is_whole &&
+		    tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
+			tfs_put_u64(out, value->holders[i].node);
+}
+
+static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
+{
+	struct tfs_why why;
+	int err = tfs_fail(
+		&why, -ESTALE,
+		"it was lost when the only node that held it restarted or left; publish it again");
+
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_peer *peer =
+			tfs_peer_find(value->entry->step->core, value->holders[i].node);
+
+		if (peer && value->holders[i].is_whole)
+			err = tfs_fail(
+				&why, -EHOSTDOWN,
+				"its holder, node %s, is unreachable; bring that back, or publish it again",
+				peer->member.name);
+	}
+	refuse(value->entry, ticket, err, why.text);
+}
+
+/*
+ * The asker counts as a holder from this moment, before it has a byte, so that a later DROP
+ * reaches it and its copy cannot outlive the value.
+ */
+static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
+		  const struct tfs_message *publish, struct tfs_message *reply)
+{
+	bool was_holder = tfs_value_add_holder(value, ticket.node, false);
+
+	if (flags & TFS_MF_LEASE)
+		value->ticket = ticket;
+	if (was_holder || !(flags & TFS_MF_HAS_DATA))
+		return;
+	if (publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA) {
+		reply->flags |= TFS_MF_HAS_DATA;
+		reply->data = publish->data;
+	} else {
+		tfs_copy_attach(value->entry->step->core, reply);
+	}
+}
+
+static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
+		   const struct tfs_message *publish)
+{
+	struct tfs_entry *entry = value->entry;
+	struct tfs_message reply =
+		tfs_message_about(TFS_MSG_REPLY, entry->step, entry->key, entry->is_edge);
+	struct tfs_buf holders = { 0 };
+
+	name_holders(value, &holders);
+	if (!holders.size && !(flags & TFS_MF_STAT)) {
+		refuse_unheld(value, ticket);
+		return;
+	}
+	reply.request = ticket.id;
+	reply.id = value->id;
+	reply.version = value->version;
+	reply.ttl_ms = tfs_value_ttl_ms(value);
+	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
+	reply.holders = tfs_buf_bytes(&holders);
+	if (!(flags & TFS_MF_STAT))
+		grant(value, ticket, flags, publish, &reply);
+	tfs_core_send(entry->step->core, ticket.node, &reply);
+	tfs_buf_finish(&holders);
+}
+
+static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags)
+{
+	struct tfs_value *head = tfs_entry_head(entry);
+
+	if (flags & TFS_MF_STAT)
+		return head && !tfs_value_is_lost(head) ? head : NULL;
+	if (tfs_entry_is_pending(entry))
+		return NULL;
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		if (!(flags & TFS_MF_LEASE) || !value->ticket.id)
+			return value;
+	return NULL;
+}
+
+/* Returns false if the WANT has to go on waiting. */
+static bool try_want(struct tfs_entry *entry, struct tfs_ticket ticket, uint64_t flags,
+		     const struct tfs_message *publish)
+{
+	struct tfs_value *value = value_for(entry, flags);
+
+	/* A lease to a receiver that cannot be reached would keep the value from the others. */
+	if (flags & TFS_MF_LEASE && !(flags & TFS_MF_NO_WAIT) &&
+	    ticket.node != entry->step->core->self &&
+	    !tfs_peer_is_reachable(entry->step->core, ticket.node))
+		return false;
+	if (value)
+		answer(value, ticket, flags, publish);
+	else if (flags & TFS_MF_NO_WAIT)
+		refuse(entry, ticket, -ENOENT, "it has not been published");
+	return value || flags & TFS_MF_NO_WAIT;
+}
+
+static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
+{
+	struct tfs_entry *entry = parked->entry;
+
+	if (parked->type == TFS_MSG_LIST)
+		tfs_listing_send(entry->step->core, parked->ticket, entry->step);
+	else if (!try_want(entry, parked->ticket, parked->flags, publish))
+		return;
+	tfs_parked_destroy(parked);
+}
+
+/* `publish` may carry the bytes of the value that has just come. */
+void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish)
+{
+	if (tfs_entry_is_pending(entry))
+		return;
+	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
+		if (entry->is_edge && !tfs_entry_head(entry))
+			return;
+		if (parked->type != TFS_MSG_CLAIM)
+			serve(parked, publish);
+	}
+}
+
+static void lose_patience(struct tfs_timer *timer)
+{
+	serve(tfs_container_of(timer, struct tfs_parked, patience), NULL);
+}
+
+/* For what must not wait for a key, but should see a file that has just been closed. */
+void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_message_type type,
+		   uint64_t flags)
+{
+	struct tfs_parked *parked = tfs_parked_create(entry, ticket, type, flags);
+
+	tfs_core_after(entry->step->core, &parked->patience, tfs_entry_settling_ms(entry),
+		       lose_patience);
+}
+
+static void on_want(struct tfs_entry *entry, struct tfs_ticket ticket,
+		    const struct tfs_message *want)
+{
+	if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
+		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags);
+	else if (!try_want(entry, ticket, want->flags, NULL))
+		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags);
+}
+
+static struct tfs_parked *find_parked(const struct tfs_entry *entry, uint64_t node, uint64_t id)
+{
+	struct tfs_parked *parked =
+		tfs_parked_find(entry->step->core, (struct tfs_ticket){ node, id });
+
+	return parked && parked->entry == entry ? parked : NULL;
+}
+
+/* Whether an exclusive create must fail. A key that was lost may be made again. */
+static bool is_taken(const struct tfs_entry *entry, const struct tfs_parked *own_claim)
+{
+	const struct tfs_value *head = tfs_entry_head(entry);
+
+	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
+		if (parked->type != TFS_MSG_CLAIM)
+			break;
+		if (parked != own_claim)
+			return true;
+	}
+	return head && !tfs_value_is_lost(head);
+}
+
+static void on_claim(struct tfs_entry *entry, struct tfs_ticket ticket,
+		     const struct tfs_message *message)
+{
+	struct tfs_parked *claim = find_parked(entry, ticket.node, message->other);
+
+	if (message->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim)) {
+		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
+		return;
+	}
+	if (!claim)
+		claim = tfs_parked_create(entry, (struct tfs_ticket){ ticket.node, message->other },
+					  TFS_MSG_CLAIM, 0);
+	claim->flags |= message->flags;
+	claim->since_ms = tfs_core_now(entry->step->core);
+	tfs_home_confirm(entry->step->core, ticket, (struct tfs_version){ 0 });
+}
+
+static void install(struct tfs_entry *entry, struct tfs_ticket ticket,
+		    const struct tfs_message *publish)
+{
+	struct tfs_core *core = entry->step->core;
+	struct tfs_value *old = entry->is_edge ? NULL : tfs_entry_head(entry);
+	struct tfs_value *value = tfs_value_create(entry, publish);
+
+	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
+	tfs_value_add_holder(value, ticket.node, true);
+	if (old)
+		tfs_value_kill(old, ticket, value->version);
+	else
+		tfs_home_confirm(core, ticket, value->version);
+}
+
+static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
+		       const struct tfs_message *publish)
+{
+	struct tfs_parked *claim = find_parked(entry, ticket.node, publish->other);
+	struct tfs_value *head = tfs_entry_head(entry);
+
+	if (head && head->id == publish->id) {
+		/* An earlier home accepted it, and a reader has announced it here. */
+		tfs_value_add_holder(head, ticket.node, true);
+		tfs_home_confirm(entry->step->core, ticket, head->version);
+	} else if (publish->if_id && (!head || head->id != publish->if_id)) {
+		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
+	} else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim)) {
+		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
+	} else {
+		install(entry, ticket, publish);
+	}
+	if (claim)
+		tfs_parked_destroy(claim);
+	tfs_home_review(entry, publish);
+}
+
+static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
+		      const struct tfs_message *unlink)
+{
+	struct tfs_value *value = unlink->if_id ? tfs_value_find(&entry->values, unlink->if_id)
+						: tfs_entry_head(entry);
+
+	if (value)
+		tfs_value_kill(value, ticket, (struct tfs_version){ 0 });
+	else
+		refuse(entry, ticket, -ENOENT, "it has not been published");
+}
+
+static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
+			const struct tfs_message *message)
+{
+	struct tfs_parked *parked = find_parked(entry, ticket.node, message->other);
+	bool was_waiter = parked && parked->type != TFS_MSG_CLAIM;
+
+	if (parked)
+		tfs_parked_destroy(parked);
+	if (was_waiter)
+		return;
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		if (value->ticket.node == ticket.node && value->ticket.id == message->other)
+			value->ticket = (struct tfs_ticket){ 0 };
+	tfs_home_review(entry, NULL);
+}
+
+static bool is_newer(struct tfs_version a, struct tfs_version b)
+{
+	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
+}
+
+static void on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
+			const struct tfs_message *message)
+{
+	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
+	struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_value *value =
+		head && head->id == message->id ? head : tfs_value_create(entry, message);
+
+	if (holder)
+		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING));
+	if (value == head && is_newer(message->version, head->version))
+		head->version = message->version;
+	if (head && value != head)
+		tfs_value_kill(is_newer(value->version, head->version) ? head : value,
+			       (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
+	if (!(message->flags & TFS_MF_LOST))
+		tfs_home_review(entry, NULL);
+}
+
+static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
+		    const struct tfs_message *have)
+{
+	struct tfs_value *value = tfs_value_find(&entry->values, have->id);
+	struct tfs_message drop =
+		tfs_message_about(TFS_MSG_DROP, entry->step, entry->key, entry->is_edge);
+
+	drop.id = have->id;
+	if (value)
+		tfs_value_add_holder(value, ticket.node, true);
+	else
+		tfs_core_send(entry->step->core, ticket.node, &drop);
+}
+
+static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
+		      const struct tfs_message *forget)
+{
+	struct tfs_value *value = tfs_value_find(&entry->dying, forget->id);
+
+	if (!value)
+		value = tfs_value_find(&entry->values, forget->id);
+	if (value)
+		tfs_value_remove_holder(value, ticket.node);
+	tfs_entry_bury(entry);
+}
+
+static bool is_stopped_by_abort(const struct tfs_message *message)
+{
+	return message->type == TFS_MSG_PUBLISH || message->type == TFS_MSG_CLAIM ||
+	       (message->type == TFS_MSG_WANT && !(message->flags & TFS_MF_STAT));
+}
+
+/* Whether the message is for this home to act on. Otherwise it has been dealt with. */
+static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
+		  const struct tfs_message *message)
+{
+	struct tfs_core *core = step->core;
+	bool is_use = is_stopped_by_abort(message);
+	struct tfs_why why;
+
+	tfs_step_catch_up(step, message->generation);
+	if (message->generation < step->record.generation) {
+		tfs_step_tell(step, ticket.node, 0);
+		tfs_core_reply(core, ticket.node, ticket.id, is_use ? -ECANCELED : -ENOENT,
+			       "the step was removed");
+		return false;
+	}
+	if (is_use && tfs_step_check_abort(&step->record, &why)) {
+		tfs_core_reply(core, ticket.node, ticket.id, -ECANCELED, why.text);
+		return false;
+	}
+	if (message->flags & TFS_MF_LOST && message->view < core->view) {
+		struct tfs_message forward = *message;
+
+		tfs_core_send(core, tfs_home_of(core, step->name, message->key), &forward);
+		return false;
+	}
+	return true;
+}
+
+void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	static void (*const handlers[])(struct tfs_entry *, struct tfs_ticket,
+					const struct tfs_message *) = {
+		[TFS_MSG_PUBLISH] = on_publish,	  [TFS_MSG_WANT] = on_want,
+		[TFS_MSG_UNLINK] = on_unlink,	  [TFS_MSG_CLAIM] = on_claim,
+		[TFS_MSG_WITHDRAW] = on_withdraw, [TFS_MSG_ANNOUNCE] = on_announce,
+		[TFS_MSG_HAVE] = on_have,	  [TFS_MSG_FORGET] = on_forget,
+	};
+	struct tfs_step *step = tfs_step_get(core, message->step);
+	struct tfs_ticket ticket = { from, message->request };
+
+	if (!admit(step, ticket, message))
+		return;
+
+	struct tfs_entry *entry = tfs_entry_get(step, message->key, message->flags & TFS_MF_EDGE);
+
+	handlers[message->type](entry, ticket, message);
+	tfs_entry_release(entry);
+}
+
+/* No live node will announce this value, so its old home tells the new one what became of it. */
+static void hand_over_if_lost(const struct tfs_value *value)
+{
+	const struct tfs_entry *entry = value->entry;
+	struct tfs_core *core = entry->step->core;
+	struct tfs_message message =
+		tfs_message_about(TFS_MSG_ANNOUNCE, entry->step, entry->key, false);
+
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_holder *holder = &value->holders[i];
+
+		if (holder->is_whole && tfs_peer_is_live(core, holder->node))
+			return;
+		if (holder->is_whole && !message.other && tfs_peer_find(core, holder->node))
+			message.other = holder->node;
+	}
+	message.flags |= TFS_MF_LOST;
+	message.id = value->id;
+	message.version = value->version;
+	message.ttl_ms = tfs_value_ttl_ms(value);
+	message.meta = (struct tfs_bytes){ value->meta, value->meta_size };
+	tfs_core_send(core, tfs_home_of(core, entry->step->name, entry->key), &message);
+}
+
+/* Ends the leases of receivers that cannot be reached, and forgets the waiters that have ended. */
+static void review_peers(struct tfs_entry *entry)
+{
+	struct tfs_core *core = entry->step->core;
+
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		if (value->ticket.node != core->self &&
+		    !tfs_peer_is_reachable(core, value->ticket.node))
+			value->ticket = (struct tfs_ticket){ 0 };
+	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+		if (!tfs_peer_find(core, parked->ticket.node))
+			tfs_parked_destroy(parked);
+	tfs_entry_bury(entry);
+	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
+		tfs_home_review(entry, NULL);
+	tfs_entry_release(entry);
+}
+
+void tfs_home_on_view(struct tfs_step *step)
+{
+	bool is_live = tfs_peer_is_live(step->core, step->core->self);
+
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		if (entry->is_edge) {
+			review_peers(entry);
+			continue;
+		}
+		/* A home that was away knows only the past. */
+		if (is_live && tfs_entry_head(entry))
+			hand_over_if_lost(tfs_entry_head(entry));
+		tfs_entry_destroy(entry);
+	}
+}
+
+void tfs_home_on_reachability(struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
+		review_peers(entry);
+}
+
+/* Waiters learn of a removal from their own node. A held listing would not, so it is answered. */
+void tfs_home_clear(struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+			if (parked->type == TFS_MSG_LIST)
+				refuse(entry, parked->ticket, 0, NULL);
+		tfs_entry_destroy(entry);
+	}
+}

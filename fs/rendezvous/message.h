@@ -1,0 +1,71 @@
+/* What cores say to each other; docs/wire.md describes each message. */
+#ifndef TFS_FS_RENDEZVOUS_MESSAGE_H
+#define TFS_FS_RENDEZVOUS_MESSAGE_H
+
+#include "fs/rendezvous/record.h"
+
+enum tfs_message_type {
+	/* To a key's home, and answered. */
+	TFS_MSG_PUBLISH = 1,
+	TFS_MSG_WANT = 2,
+	TFS_MSG_UNLINK = 3,
+	TFS_MSG_CLAIM = 4,
+
+	/* To a key's home. */
+	TFS_MSG_WITHDRAW = 5, /* a waiter, a lease or a claim */
+	TFS_MSG_ANNOUNCE = 6, /* a copy that the sender holds, or one that is lost */
+	TFS_MSG_HAVE = 7,     /* the sender's copy has arrived whole */
+	TFS_MSG_FORGET = 8,   /* the sender no longer holds it */
+
+	/* To a holder. */
+	TFS_MSG_DROP = 9,
+	TFS_MSG_REPUBLISH = 10,
+
+	/* To every member. */
+	TFS_MSG_STEP = 11,
+	TFS_MSG_LIST = 12,
+	TFS_MSG_SYNCED = 13,
+
+	/* To whoever asked. */
+	TFS_MSG_REPLY = 14,
+	TFS_MSG_NAMES = 15,
+
+	TFS_MSG_TYPES
+};
+
+enum tfs_message_flag {
+	TFS_MF_EDGE = 1 << 0,
+	TFS_MF_EXCLUSIVE = 1 << 1,
+	TFS_MF_PENDING = 1 << 2,
+	TFS_MF_NO_WAIT = 1 << 3,
+	TFS_MF_STAT = 1 << 4,	  /* the sender will not fetch it */
+	TFS_MF_LEASE = 1 << 5,	  /* keep this edge value from other receivers */
+	TFS_MF_HAS_DATA = 1 << 6, /* `data` is the tensor; in a WANT, it would be welcome */
+	TFS_MF_ARRIVING = 1 << 7, /* the announced copy is not whole yet */
+	TFS_MF_LOST = 1 << 8,	  /* its only holder is `other`, who is away, or 0 */
+	TFS_MF_AGAIN = 1 << 9,	  /* first sent in an earlier view, and perhaps carried out */
+};
+
+/* Orders the values of a plain key. */
+struct tfs_version {
+	uint64_t view, sequence;
+};
+
+/* A field that is zero or NULL takes no room on the wire. Decoded, it points into the input. */
+struct tfs_message {
+	enum tfs_message_type type;
+	uint64_t view, request, flags, generation;
+	uint64_t id;	/* of a value */
+	uint64_t other; /* a claim or a node, by type */
+	uint64_t if_id, ttl_ms, error;
+	struct tfs_version version;
+	const char *step, *key, *why;
+	struct tfs_bytes meta, holders, data;
+};
+
+void tfs_message_encode(const struct tfs_message *message, struct tfs_buf *buf);
+
+/* Checks every field, so that handlers can trust the form of a message, if not its sense. */
+bool tfs_message_decode(struct tfs_reader *reader, struct tfs_message *message);
+
+#endif

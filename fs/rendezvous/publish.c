@@ -1,0 +1,181 @@
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "fs/rendezvous/core.h"
+
+/* A mark that this node has left at a home. It outlives its errand, to be made again in new views.
+ */
+struct claim {
+	struct tfs_slot slot;
+	uint64_t id, flags;
+	const char *key;
+	char step[];
+};
+
+/* A PUBLISH made for another node's REPUBLISH. */
+struct proxy {
+	struct tfs_request request;
+	struct tfs_core *core;
+	uint64_t asker, request_id;
+};
+
+void tfs_publish_prepare(struct tfs_errand *errand)
+{
+	const struct tfs_request *request = errand->request;
+	struct tfs_core *core = errand->core;
+	struct tfs_meta meta = *request->meta;
+
+	errand->ttl_ms = tfs_min(meta.ttl_ms, TFS_TIMEOUT_MAX_MS);
+	if (request->verb == TFS_REPUBLISH) {
+		errand->id = request->id;
+		tfs_meta_encode(&meta, &errand->meta);
+		return;
+	}
+	if (!errand->ttl_ms)
+		errand->ttl_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TTL_MS, 0);
+	meta.owner = core->self;
+	meta.space = core->io->space_of(request->block);
+	tfs_meta_encode(&meta, &errand->meta);
+	errand->id = tfs_core_new_id(core);
+	errand->block = core->io->ref(request->block);
+	tfs_copy_own(errand);
+}
+
+void tfs_publish_ask(struct tfs_errand *errand)
+{
+	const struct tfs_request *request = errand->request;
+	bool is_own = request->verb == TFS_PUBLISH;
+	struct tfs_message message = tfs_message_about(is_own ? TFS_MSG_PUBLISH : TFS_MSG_REPUBLISH,
+						       errand->step, errand->key, errand->edge);
+
+	/* Only a home that had accepted it can have had it dropped, so it was published. */
+	if (is_own && !tfs_copy_exists(errand->core, errand->id)) {
+		tfs_errand_succeed(errand);
+		return;
+	}
+	message.id = errand->id;
+	message.if_id = request->if_id;
+	message.other = request->claim;
+	message.ttl_ms = errand->ttl_ms;
+	message.meta = tfs_buf_bytes(&errand->meta);
+	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
+	if (is_own && errand->target != errand->core->self)
+		tfs_copy_attach(errand->core, &message);
+	tfs_errand_ask(errand, &message);
+}
+
+static void proxy_done(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct proxy *proxy = tfs_container_of(request, struct proxy, request);
+
+	tfs_core_reply(proxy->core, proxy->asker, proxy->request_id, outcome->status, outcome->why);
+	free(proxy);
+}
+
+void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
+			      const struct tfs_message *message)
+{
+	struct tfs_step *step = tfs_step_get(core, message->step);
+	struct tfs_meta meta, held;
+	uint32_t transport;
+
+	tfs_step_catch_up(step, message->generation);
+	tfs_meta_decode(message->meta, &meta);
+	meta.ttl_ms = message->ttl_ms;
+
+	struct tfs_block *block = tfs_core_find_copy(core, message->id, meta.space, &transport);
+
+	if (!block || message->generation < step->record.generation ||
+	    !tfs_copy_describe(core, message->id, &held) || held.desc.size != meta.desc.size) {
+		tfs_core_reply(core, from, message->request, -ENOENT, "it has changed meanwhile");
+		return;
+	}
+
+	struct proxy *proxy = tfs_alloc(sizeof(*proxy));
+
+	*proxy = (struct proxy){ .core = core, .asker = from, .request_id = message->request };
+	proxy->request = (struct tfs_request){
+		.verb = TFS_PUBLISH,
+		.flags = message->flags & TFS_MF_EXCLUSIVE ? TENSORFS_EXCLUSIVE : 0,
+		.step = message->step,
+		.key = message->key,
+		.block = block,
+		.meta = &meta,
+		.if_id = message->if_id,
+		.done = proxy_done,
+	};
+	tfs_core_submit(core, &proxy->request);
+}
+
+static struct claim *claim_create(struct tfs_errand *errand)
+{
+	size_t step_size = strlen(errand->step->name) + 1, key_size = strlen(errand->key) + 1;
+	struct claim *claim = tfs_alloc(sizeof(*claim) + step_size + key_size);
+
+	claim->id = errand->request->claim;
+	memcpy(claim->step, errand->step->name, step_size);
+	claim->key = memcpy(claim->step + step_size, errand->key, key_size);
+	tfs_table_add_id(&errand->core->claims, &claim->slot, &claim->id);
+	return claim;
+}
+
+static void claim_destroy(struct tfs_core *core, struct claim *claim)
+{
+	tfs_table_remove(&core->claims, &claim->slot);
+	free(claim);
+}
+
+/* An edge key is never replaced, so there is nothing to reserve and no older value to hide. */
+void tfs_claim_ask(struct tfs_errand *errand)
+{
+	const struct tfs_request *request = errand->request;
+	struct tfs_message message =
+		tfs_message_about(TFS_MSG_CLAIM, errand->step, errand->key, false);
+	struct claim *claim = tfs_table_find_id(&errand->core->claims, request->claim);
+
+	if (errand->edge) {
+		tfs_errand_succeed(errand);
+		return;
+	}
+	if (!claim)
+		claim = claim_create(errand);
+	claim->flags |= request->flags & TFS_PENDING ? TFS_MF_PENDING : 0;
+	message.other = claim->id;
+	message.flags = claim->flags | (request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0);
+	tfs_errand_ask(errand, &message);
+}
+
+static void tell_home(struct tfs_core *core, const struct claim *claim, enum tfs_message_type type,
+		      uint64_t flags)
+{
+	struct tfs_message message =
+		tfs_message_about(type, tfs_step_get(core, claim->step), claim->key, false);
+
+	message.other = claim->id;
+	message.flags = flags;
+	if (tfs_peer_is_live(core, core->self))
+		tfs_core_send(core, tfs_home_of(core, claim->step, claim->key), &message);
+}
+
+void tfs_core_unclaim(struct tfs_core *core, uint64_t id)
+{
+	struct claim *claim = tfs_table_find_id(&core->claims, id);
+
+	if (!claim)
+		return;
+	tell_home(core, claim, TFS_MSG_WITHDRAW, 0);
+	claim_destroy(core, claim);
+}
+
+void tfs_claims_announce(struct tfs_core *core)
+{
+	tfs_table_for_each (claim, &core->claims, struct claim)
+		tell_home(core, claim, TFS_MSG_CLAIM, claim->flags | TFS_MF_AGAIN);
+}
+
+void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step)
+{
+	tfs_table_for_each (claim, &core->claims, struct claim)
+		if (!step || !strcmp(claim->step, step->name))
+			claim_destroy(core, claim);
+}

@@ -1,0 +1,137 @@
+#include "fs/rendezvous/record.h"
+
+#include <string.h>
+
+#include "common/alloc.h"
+#include "common/desc.h"
+
+enum {
+	IS_MADE = 1,
+	IS_ABORTED = 2
+};
+
+void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
+{
+	tfs_put_u64(buf, meta->owner);
+	tfs_put_u64(buf, meta->mtime_ns);
+	tfs_put_u32(buf, meta->mode);
+	tfs_put_u8(buf, (uint8_t)meta->space);
+	tfs_put_u8(buf, (uint8_t)meta->desc.dtype);
+	tfs_put_u8(buf, (uint8_t)meta->desc.flags);
+	tfs_put_u8(buf, (uint8_t)meta->desc.rank);
+	for (size_t i = 0; i < meta->desc.rank; i++)
+		tfs_put_u64(buf, meta->desc.shape[i]);
+}
+
+bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
+{
+	struct tfs_reader reader = tfs_reader_of(bytes);
+	struct tensorfs_desc *desc = &meta->desc;
+
+	*meta = (struct tfs_meta){ .owner = tfs_get_u64(&reader) };
+	meta->mtime_ns = tfs_get_u64(&reader);
+	meta->mode = tfs_get_u32(&reader) & 0777;
+	meta->space = tfs_get_u8(&reader);
+	desc->dtype = tfs_get_u8(&reader);
+	desc->flags = tfs_get_u8(&reader) & TENSORFS_DEAD;
+	desc->rank = tfs_get_u8(&reader);
+	for (size_t i = 0; i < tfs_min(desc->rank, TENSORFS_RANK_MAX); i++)
+		desc->shape[i] = tfs_get_u64(&reader);
+	return !reader.failed && meta->space >= TENSORFS_HOST &&
+	       !tfs_desc_measure(desc, &desc->size, NULL);
+}
+
+bool tfs_step_record_is_empty(const struct tfs_step_record *record)
+{
+	return !record->generation && !record->is_made && !record->abort_reason &&
+	       tfs_is_zero(record->settings, sizeof(record->settings));
+}
+
+void tfs_step_record_finish(struct tfs_step_record *record)
+{
+	free(record->abort_reason);
+	*record = (struct tfs_step_record){ 0 };
+}
+
+/* A node that knows one reason gives no other, so two that meet were given at the same time. */
+static bool merge_reason(char **into, const char *from)
+{
+	if (!from || (*into && strcmp(*into, from) <= 0))
+		return false;
+	free(*into);
+	*into = tfs_strdup(from);
+	return true;
+}
+
+bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_record *from)
+{
+	bool changed = from->is_made && !into->is_made;
+
+	into->is_made |= from->is_made;
+	changed |= merge_reason(&into->abort_reason, from->abort_reason);
+	for (size_t i = 0; i < TFS_SETTINGS; i++) {
+		uint64_t ours = into->settings[i].stamp, theirs = from->settings[i].stamp;
+
+		if (theirs > ours ||
+		    (theirs == ours && from->settings[i].value > into->settings[i].value)) {
+			into->settings[i] = from->settings[i];
+			changed = true;
+		}
+	}
+	return changed;
+}
+
+void tfs_step_record_encode(const struct tfs_step_record *record, struct tfs_buf *buf)
+{
+	tfs_put_u64(buf, record->generation);
+	tfs_put_u8(buf, (record->is_made ? IS_MADE : 0) | (record->abort_reason ? IS_ABORTED : 0));
+	tfs_put_text(buf, record->abort_reason);
+	tfs_put_u8(buf, TFS_SETTINGS);
+	for (size_t i = 0; i < TFS_SETTINGS; i++) {
+		tfs_put_u64(buf, record->settings[i].stamp);
+		tfs_put_u64(buf, record->settings[i].value);
+	}
+}
+
+bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *record)
+{
+	struct tfs_reader reader = tfs_reader_of(bytes);
+	uint64_t generation = tfs_get_u64(&reader);
+	uint8_t flags = tfs_get_u8(&reader);
+	const char *reason = tfs_get_text(&reader, TFS_REASON_MAX);
+	size_t count = tfs_get_u8(&reader);
+
+	*record = (struct tfs_step_record){
+		.generation = generation,
+		.is_made = flags & IS_MADE,
+		.abort_reason = flags & IS_ABORTED ? (char *)reason : NULL,
+	};
+	for (size_t i = 0; i < tfs_min(count, TFS_SETTINGS); i++) {
+		uint64_t stamp = tfs_get_u64(&reader), value = tfs_get_u64(&reader);
+
+		tfs_reader_require(&reader, value <= TFS_TIMEOUT_MAX_MS || value == TFS_UNSET);
+		record->settings[i].stamp = stamp;
+		record->settings[i].value = value;
+	}
+	return !reader.failed;
+}
+
+void tfs_key_record_encode(const struct tfs_key_record *record, struct tfs_buf *buf)
+{
+	tfs_put_text(buf, record->step);
+	tfs_put_u64(buf, record->generation);
+	tfs_put_text(buf, record->key);
+	tfs_put_bytes(buf, record->meta);
+}
+
+bool tfs_key_record_decode(struct tfs_bytes bytes, struct tfs_key_record *record)
+{
+	struct tfs_reader reader = tfs_reader_of(bytes);
+	struct tfs_meta meta;
+
+	record->step = tfs_get_text(&reader, TENSORFS_STEP_MAX);
+	record->generation = tfs_get_u64(&reader);
+	record->key = tfs_get_text(&reader, TFS_KEY_MAX);
+	record->meta = tfs_get_bytes(&reader);
+	return !reader.failed && tfs_meta_decode(record->meta, &meta);
+}

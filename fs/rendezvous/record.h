@@ -1,0 +1,72 @@
+/* What is known of tensors and steps, and its encoding, which messages and the store share. */
+#ifndef TFS_FS_RENDEZVOUS_RECORD_H
+#define TFS_FS_RENDEZVOUS_RECORD_H
+
+#include "common/buf.h"
+#include "common/key.h"
+
+#define TFS_REASON_MAX TENSORFS_KEY_MAX
+
+struct tfs_meta {
+	struct tensorfs_desc desc;
+	uint64_t owner; /* the incarnation that published it */
+	uint32_t space; /* that it was published in, on that node */
+	uint32_t mode;
+	uint64_t mtime_ns;
+	uint64_t ttl_ms; /* what is left of it, or 0; travels apart, since it keeps changing */
+};
+
+void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf);
+bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta);
+
+enum tfs_setting {
+	TFS_SETTING_TIMEOUT_MS,
+	TFS_SETTING_SPACE,
+	TFS_SETTING_TTL_MS,
+	TFS_SETTINGS,
+};
+
+#define TFS_UNSET UINT64_MAX
+
+/*
+ * Every node has every step's record. Any node may change it and tell the others: merging gives
+ * the same result in any order and any number of times, so no node has to survive to order them.
+ */
+struct tfs_step_record {
+	uint64_t generation; /* how often it was removed; a later one replaces all the rest */
+	bool is_made;
+	char *abort_reason; /* NULL unless aborted */
+	struct {
+		uint64_t stamp, value; /* the later stamp wins; 0 was never set */
+	} settings[TFS_SETTINGS];
+};
+
+static inline uint64_t tfs_step_setting(const struct tfs_step_record *record,
+					enum tfs_setting which, uint64_t otherwise)
+{
+	bool is_set = record->settings[which].stamp && record->settings[which].value != TFS_UNSET;
+
+	return is_set ? record->settings[which].value : otherwise;
+}
+
+bool tfs_step_record_is_empty(const struct tfs_step_record *record);
+void tfs_step_record_finish(struct tfs_step_record *record); /* leaves it empty */
+
+/* Of the same generation. Returns whether `into` changed. */
+bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_record *from);
+
+/* A decoded record's reason points into `bytes`: do not finish it. */
+void tfs_step_record_encode(const struct tfs_step_record *record, struct tfs_buf *buf);
+bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *record);
+
+/* A key that this node owns, as the store keeps it. Decoded text points into `bytes`. */
+struct tfs_key_record {
+	const char *step, *key;
+	uint64_t generation;
+	struct tfs_bytes meta;
+};
+
+void tfs_key_record_encode(const struct tfs_key_record *record, struct tfs_buf *buf);
+bool tfs_key_record_decode(struct tfs_bytes bytes, struct tfs_key_record *record);
+
+#endif

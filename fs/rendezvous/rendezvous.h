@@ -1,0 +1,199 @@
+/*
+ * The rendezvous core: which keys exist, who holds them and who waits for them.
+ *
+ * It is a state machine. Requests, messages and views go in; messages, fetches and completions
+ * come out through struct tfs_core_io, which is also its only source of time. One thread drives it.
+ * Nodes are named by incarnation. Between two of them, messages must arrive in order and exactly
+ * once, or else never again.
+ */
+#ifndef TFS_FS_RENDEZVOUS_H
+#define TFS_FS_RENDEZVOUS_H
+
+#include "common/list.h"
+#include "common/table.h"
+#include "common/timers.h"
+#include "fs/rendezvous/record.h"
+#include "kvstore/view.h"
+
+/* Host tensors up to this size ride inside messages. */
+#define TFS_INLINE_MAX (8 * TFS_KIB)
+
+struct tfs_core;
+struct tfs_block; /* a tensor's bytes; the core only counts references to it */
+struct tfs_request;
+
+enum tfs_verb {
+	TFS_PUBLISH,	 /* block, meta; optionally if_id and claim */
+	TFS_REPUBLISH,	 /* as PUBLISH, but of the bytes that a STAT found: its id and holder */
+	TFS_GET,	 /* wait for the key, and bring it into `space` */
+	TFS_TAKE,	 /* the same, and remove it, so that no other TAKE gets this value */
+	TFS_STAT,	 /* never waits for the key */
+	TFS_UNLINK,	 /* optionally if_id */
+	TFS_CLAIM,	 /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
+	TFS_LIST,	 /* the keys of a step, or the steps if `step` is NULL */
+	TFS_MAKE_STEP,	 /* these four have no key */
+	TFS_REMOVE_STEP, /* and cancel its waiters */
+	TFS_ABORT_STEP,	 /* reason */
+	TFS_SET_STEP,	 /* setting, value */
+};
+
+/* Beside TENSORFS_NO_WAIT, TENSORFS_EXCLUSIVE and TENSORFS_EDGE_ONLY. */
+#define TFS_PENDING 0x100u   /* of a CLAIM: readers wait for it */
+#define TFS_IMPATIENT 0x200u /* fail at once if the home is suspected, not when it is given up */
+
+/* A request's outcome. All of it is borrowed, until `done` returns. */
+struct tfs_outcome {
+	int status;
+	const char *why;
+	uint64_t id; /* names one published value, on every node */
+	struct tfs_meta meta;
+	struct tfs_block *block;
+	uint32_t transport;
+	const uint64_t *holders;
+	size_t holder_count;
+	struct tfs_bytes names; /* of a LIST: each ends in a NUL; steps may repeat */
+};
+
+typedef void tfs_request_fn(struct tfs_request *request, const struct tfs_outcome *outcome);
+
+struct tfs_request {
+	enum tfs_verb verb;
+	uint32_t flags;
+	const char *step, *key; /* copied, as is all else that is pointed to */
+	uint64_t timeout_ms;	/* for all of it; 0: the step's, for the wait alone */
+	uint32_t space;
+	int32_t pid; /* of whoever waits, to show */
+	struct tfs_block *block;
+	const struct tfs_meta *meta;
+	uint64_t id, holder;
+	uint64_t if_id; /* -ENOENT unless the key still has this value */
+	uint64_t claim; /* from tfs_core_new_id() */
+	const char *reason;
+	enum tfs_setting setting;
+	uint64_t value;
+	tfs_request_fn *done;
+
+	struct tfs_errand *errand; /* the core's; NULL unless the request is under way */
+};
+
+/* Brings a value into one memory space, from exactly one of: node, local, or else `bytes`. */
+struct tfs_fetch {
+	uint64_t id, size;
+	uint32_t space;
+	uint64_t node;
+	struct tfs_block *local;
+	struct tfs_bytes bytes; /* valid only during the call */
+	void *context;		/* the host's */
+};
+
+struct tfs_core_io;
+
+/* None of these may call back into the core, except that `fetch` may call tfs_core_evict(). */
+struct tfs_core_io {
+	uint64_t (*now_ms)(struct tfs_core_io *io);
+
+	/* Asks for a call of tfs_core_run() soon. */
+	void (*wake)(struct tfs_core_io *io);
+	void (*send)(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message);
+
+	/* That node has a newer view. Its messages are held until this core has it too. */
+	void (*ask_for_view)(struct tfs_core_io *io, uint64_t node);
+
+	/* Every fetch ends in tfs_core_fetched(), cancelled or not. */
+	void (*fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);
+	void (*cancel_fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);
+
+	struct tfs_block *(*ref)(struct tfs_block *block);
+	void (*unref)(struct tfs_block *block);
+	bool (*is_shared)(const struct tfs_block *block);
+	uint32_t (*space_of)(const struct tfs_block *block);
+	const void *(*host_bytes)(const struct tfs_block *block);
+
+	/* What a restart should know: the keys that this node owns, and the steps. */
+	void (*own_key)(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record);
+	void (*disown_key)(struct tfs_core_io *io, uint64_t id);
+	void (*save_step)(struct tfs_core_io *io, const char *name, struct tfs_bytes record);
+};
+
+struct tfs_core_config {
+	uint64_t incarnation;
+	uint64_t timeout_ms; /* of waits in steps that set none */
+	uint64_t grace_ms;   /* how long a suspected home may take to be replaced */
+	uint32_t gpu_count;
+};
+
+struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_config *config);
+
+/* Fails every request, present and later, with -ESHUTDOWN, and cancels every fetch. */
+void tfs_core_stop(struct tfs_core *core);
+
+/* After tfs_core_stop(), a run, and the end of every fetch. */
+void tfs_core_destroy(struct tfs_core *core);
+
+/* Runs due timers and completions. Returns when it should run next, unless woken before. */
+uint64_t tfs_core_run(struct tfs_core *core);
+
+/*
+ * Keep the request alive until its `done` runs, which it does exactly once, from tfs_core_run().
+ * `done` may free the request or submit it again.
+ */
+void tfs_core_submit(struct tfs_core *core, struct tfs_request *request);
+
+/*
+ * Ends a GET or TAKE with `err`. Others, and a TAKE that is being committed, cannot be undone and
+ * run to their end. Harmless on a request that is not under way.
+ */
+void tfs_core_cancel(struct tfs_request *request, int err);
+
+uint64_t tfs_core_new_id(struct tfs_core *core);
+void tfs_core_unclaim(struct tfs_core *core, uint64_t claim);
+
+/* Whether a PUBLISH of this key would be accepted here. */
+int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *key,
+			 struct tfs_why *why);
+
+/* Any number of whole messages. -EPROTO means that one was malformed, and the rest are lost. */
+int tfs_core_receive(struct tfs_core *core, uint64_t node, struct tfs_bytes messages);
+
+/* The view must be newer than the last, and include this node. */
+void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view);
+void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable);
+
+/* Whether every reachable member has told this core what it holds, in the present view. */
+bool tfs_core_is_synced(const struct tfs_core *core);
+
+/* Takes over the reference to `block`, which is NULL after an error. */
+void tfs_core_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
+		      struct tfs_block *block, uint32_t transport);
+
+/* This node's copy of a value, in `space` if it is there, or NULL. Borrowed. */
+struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
+				     uint32_t *transport);
+
+/* Drops the spare copy in `space` that was used least recently. False if there is none. */
+bool tfs_core_evict(struct tfs_core *core, uint32_t space);
+
+/* Never NULL: a step that nobody has touched has an empty record. Valid until the next call. */
+const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *name);
+
+/* Take back what save_step and own_key were given. The key is then known as lost, if it matters. */
+int tfs_core_restore_step(struct tfs_core *core, const char *name, struct tfs_bytes record);
+void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_key_record *record);
+
+struct tfs_waiter {
+	const char *step, *key, *state;
+	int32_t pid;
+	uint64_t age_ms;
+};
+
+void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),
+			  void *context);
+
+struct tfs_core_counts {
+	uint64_t owned, copies, homed, waiters, steps; /* now */
+	uint64_t publishes, gets, timeouts, evictions, inline_bytes_sent;
+};
+
+struct tfs_core_counts tfs_core_counts(const struct tfs_core *core);
+
+#endif

@@ -1,0 +1,170 @@
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "common/text.h"
+#include "fs/rendezvous/core.h"
+
+struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name)
+{
+	struct tfs_step *step = tfs_table_find_name(&core->steps, name);
+
+	if (step)
+		return step;
+
+	size_t size = strlen(name) + 1;
+
+	step = tfs_alloc(sizeof(*step) + size);
+	step->core = core;
+	memcpy(step->name, name, size);
+	tfs_list_init(&step->errands);
+	tfs_list_init(&step->copies);
+	tfs_table_add_name(&core->steps, &step->slot, step->name);
+	tfs_step_doubt(step);
+	return step;
+}
+
+const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *name)
+{
+	static const struct tfs_step_record untouched;
+	const struct tfs_step *step = tfs_table_find_name(&core->steps, name);
+
+	return step ? &step->record : &untouched;
+}
+
+int tfs_step_check_abort(const struct tfs_step_record *record, struct tfs_why *why)
+{
+	if (!record->abort_reason)
+		return 0;
+	return tfs_fail(why, -ECANCELED, "the step was aborted (%s); remove it to use it again",
+			record->abort_reason);
+}
+
+void tfs_step_doubt(struct tfs_step *step)
+{
+	if (!tfs_list_is_linked(&step->doubt))
+		tfs_list_append(&step->core->doubtful, &step->doubt);
+}
+
+static void step_destroy(struct tfs_step *step)
+{
+	tfs_list_remove(&step->doubt);
+	tfs_table_remove(&step->core->steps, &step->slot);
+	tfs_step_record_finish(&step->record);
+	free(step);
+}
+
+/* A removed step's record stays, since its generation is what turns late messages away. */
+void tfs_steps_collect(struct tfs_core *core)
+{
+	struct tfs_step *step;
+
+	while ((step = tfs_list_pop(&core->doubtful, struct tfs_step, doubt)))
+		if (tfs_step_record_is_empty(&step->record) && !tfs_table_count(&step->entries) &&
+		    tfs_list_is_empty(&step->errands) && tfs_list_is_empty(&step->copies))
+			step_destroy(step);
+}
+
+void tfs_steps_finish(struct tfs_core *core)
+{
+	tfs_table_for_each (step, &core->steps, struct tfs_step) {
+		tfs_home_clear(step);
+		tfs_copies_clear(step);
+		step_destroy(step);
+	}
+}
+
+static void save(const struct tfs_step *step)
+{
+	struct tfs_buf record = { 0 };
+
+	tfs_step_record_encode(&step->record, &record);
+	step->core->io->save_step(step->core->io, step->name, tfs_buf_bytes(&record));
+	tfs_buf_finish(&record);
+}
+
+void tfs_step_catch_up(struct tfs_step *step, uint64_t generation)
+{
+	if (generation <= step->record.generation)
+		return;
+	tfs_errands_on_removal(step);
+	tfs_claims_clear(step->core, step);
+	tfs_home_clear(step);
+	tfs_copies_clear(step);
+	tfs_step_record_finish(&step->record);
+	step->record.generation = generation;
+	save(step);
+}
+
+static void merge(struct tfs_step *step, const struct tfs_step_record *record, uint64_t author)
+{
+	bool is_removal = record->generation > step->record.generation;
+
+	tfs_step_catch_up(step, record->generation);
+	if (is_removal)
+		step->changed_by = author;
+	if (record->generation < step->record.generation ||
+	    !tfs_step_record_merge(&step->record, record))
+		return;
+	step->changed_by = author;
+	save(step);
+	if (step->record.abort_reason)
+		tfs_errands_on_abort(step);
+}
+
+void tfs_step_change(struct tfs_step *step, const struct tfs_request *request)
+{
+	struct tfs_step_record change = { .generation = step->record.generation };
+	char reason[TFS_REASON_MAX + 1];
+
+	change.is_made = request->verb == TFS_MAKE_STEP || !tfs_step_is_numbered(step->name);
+	if (request->verb == TFS_REMOVE_STEP) {
+		change = (struct tfs_step_record){ .generation = change.generation + 1 };
+	} else if (request->verb == TFS_ABORT_STEP && !step->record.abort_reason) {
+		tfs_copy_text(reason, sizeof(reason), request->reason);
+		change.abort_reason = reason;
+	} else if (request->verb == TFS_SET_STEP) {
+		change.settings[request->setting].stamp =
+			step->record.settings[request->setting].stamp + 1;
+		change.settings[request->setting].value = request->value;
+	}
+	merge(step, &change, step->core->self);
+}
+
+void tfs_step_tell(struct tfs_step *step, uint64_t node, uint64_t request)
+{
+	struct tfs_message message = { .type = TFS_MSG_STEP,
+				       .request = request,
+				       .step = step->name };
+	struct tfs_buf record = { 0 };
+
+	tfs_step_record_encode(&step->record, &record);
+	message.data = tfs_buf_bytes(&record);
+	tfs_core_send(step->core, node, &message);
+	tfs_buf_finish(&record);
+}
+
+void tfs_step_tell_all(struct tfs_step *step)
+{
+	tfs_table_for_each (peer, &step->core->peers, struct tfs_peer)
+		if (!peer->member.is_away)
+			tfs_step_tell(step, peer->member.incarnation, 0);
+}
+
+void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	struct tfs_step_record record;
+
+	tfs_step_record_decode(message->data, &record);
+	merge(tfs_step_get(core, message->step), &record, from);
+	tfs_core_reply(core, from, message->request, 0, NULL);
+}
+
+int tfs_core_restore_step(struct tfs_core *core, const char *name, struct tfs_bytes bytes)
+{
+	struct tfs_step_record record;
+
+	if (tfs_step_name_check(name, NULL) || !tfs_step_record_decode(bytes, &record))
+		return -EINVAL;
+	merge(tfs_step_get(core, name), &record, 0);
+	return 0;
+}

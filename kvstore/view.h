@@ -1,0 +1,43 @@
+/* A numbered list of the cluster's members. An incarnation that is not in it has ended. */
+#ifndef TFS_KVSTORE_VIEW_H
+#define TFS_KVSTORE_VIEW_H
+
+#include "common/buf.h"
+#include "common/edge.h"
+
+#define TFS_NAME_MAX 63
+#define TFS_ADDRESS_MAX 79
+#define TFS_MEMBERS_MAX 4096
+
+struct tfs_member {
+	uint64_t incarnation;
+	char name[TFS_NAME_MAX + 1];
+	char task[TFS_TASK_MAX + 1];	   /* or empty */
+	char address[TFS_ADDRESS_MAX + 1]; /* numeric; empty if it does not listen */
+	bool is_lead;
+	bool is_away; /* the lead cannot reach it; it may come back with its tensors */
+};
+
+/* Zeroed, it is empty. */
+struct tfs_view {
+	uint64_t number;
+	size_t count;
+	struct tfs_member *members;
+};
+
+/* Names appear in paths and tables, so they are plain: letters, digits and "._-". */
+bool tfs_node_name_is_valid(const char *name);
+
+void tfs_view_finish(struct tfs_view *view);
+void tfs_view_add(struct tfs_view *view, const struct tfs_member *member);
+void tfs_view_remove(struct tfs_view *view, struct tfs_member *member);
+struct tfs_member *tfs_view_find(const struct tfs_view *view, uint64_t incarnation);
+struct tfs_member *tfs_view_find_name(const struct tfs_view *view, const char *name);
+struct tfs_member *tfs_view_lead(const struct tfs_view *view);
+
+void tfs_member_encode(const struct tfs_member *member, struct tfs_buf *buf);
+void tfs_member_decode(struct tfs_reader *reader, struct tfs_member *member);
+void tfs_view_encode(const struct tfs_view *view, struct tfs_buf *buf);
+void tfs_view_decode(struct tfs_reader *reader, struct tfs_view *view); /* finish it either way */
+
+#endif

@@ -1,0 +1,75 @@
+/* Pulls tensors from other nodes and serves their pulls, in batches, over the best transport. */
+#ifndef TFS_TRANSPORT_EXCHANGE_H
+#define TFS_TRANSPORT_EXCHANGE_H
+
+#include "transport/transport.h"
+
+#define TFS_VIAS (TENSORFS_VIA_COPY + 1)
+#define TFS_TRANSPORTS_MAX 4
+
+struct tfs_pull;
+
+/* -ENOENT: the holder no longer has it. -EHOSTDOWN: the holder, or the way to it, went down. */
+typedef void tfs_pull_fn(struct tfs_pull *pull, int err, const char *why,
+			 enum tensorfs_transport via);
+
+struct tfs_pull {
+	uint64_t peer, id;
+	struct tfs_block *block; /* backed, not empty, and as large as the tensor */
+	tfs_pull_fn *done;
+
+	struct tfs_list link;
+	struct tfs_batch *batch;
+	unsigned shunned; /* a bit for each transport that has failed it */
+	bool is_cancelled;
+};
+
+/* This node's copy of a value, in the given space if it is there, or NULL. Borrowed. */
+typedef struct tfs_block *tfs_find_fn(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
+
+struct tfs_exchange {
+	struct tfs_loop *loop;
+	struct tfs_links *links;
+	struct tfs_events *events;
+	tfs_find_fn *find;
+	uint64_t inline_max;
+	uint64_t stall_ms; /* how long a peer's transfers may all stand still */
+
+	struct tfs_transport *transports[TFS_TRANSPORTS_MAX]; /* in order of preference */
+	size_t transport_count;
+	uint64_t sent_bytes[TFS_VIAS], received_bytes[TFS_VIAS], fallbacks;
+
+	uint64_t last_id;
+	struct tfs_list queue; /* pulls that are in no batch yet */
+	struct tfs_task dispatch;
+	struct tfs_table batches, pins;
+	struct tfs_timer watchdog;
+	struct tfs_why last_fallback; /* so that a lasting cause is reported once */
+	bool is_stopped;
+};
+
+/* The members above `transports` are the caller's to set. */
+void tfs_exchange_init(struct tfs_exchange *exchange);
+void tfs_exchange_add(struct tfs_exchange *exchange,
+		      struct tfs_transport *transport); /* takes it */
+
+/* Ends every transfer and destroys the transports. Turns the loop. */
+void tfs_exchange_finish(struct tfs_exchange *exchange);
+
+/* Keep the pull alive until `done` runs, which it does once, later, cancelled or not. */
+void tfs_exchange_pull(struct tfs_exchange *exchange, struct tfs_pull *pull);
+void tfs_exchange_cancel(struct tfs_pull *pull);
+
+int tfs_exchange_receive(struct tfs_exchange *exchange, uint64_t peer, struct tfs_bytes messages);
+void tfs_exchange_disconnect(struct tfs_exchange *exchange, uint64_t peer);
+
+struct tfs_transfer_report {
+	const struct tfs_transfer *transfer;
+	bool is_inbound;
+	uint64_t age_ms;
+};
+
+void tfs_exchange_each(struct tfs_exchange *exchange,
+		       void (*visit)(void *, const struct tfs_transfer_report *), void *context);
+
+#endif

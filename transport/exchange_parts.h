@@ -1,0 +1,49 @@
+/* Between exchange.c, which routes messages, and its two ends: batch.c pulls and pin.c serves. */
+#ifndef TFS_TRANSPORT_EXCHANGE_PARTS_H
+#define TFS_TRANSPORT_EXCHANGE_PARTS_H
+
+#include "transport/exchange.h"
+
+#define TFS_BATCH_TENSORS 4096
+#define TFS_BATCH_INLINE TFS_MIB
+
+enum tfs_exchange_message {
+	TFS_XMSG_PULL = 1,
+	TFS_XMSG_OFFER = 2,
+	TFS_XMSG_RELEASE = 3,
+	TFS_XMSG_RELEASED = 4,
+	TFS_XMSG_TRANSPORT = 5, /* its id is the transport's `via` */
+};
+
+/* What an OFFER says of each tensor. */
+enum tfs_offer_item {
+	TFS_ITEM_PINNED = 0,
+	TFS_ITEM_GONE = 1,
+	TFS_ITEM_INLINE = 2, /* the bytes follow */
+	TFS_ITEM_LATER = 3,  /* it is in another pool than the rest: ask again */
+};
+
+void tfs_exchange_send(struct tfs_exchange *exchange, uint64_t peer, enum tfs_exchange_message type,
+		       uint64_t id, struct tfs_bytes body);
+struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange, uint64_t via);
+void tfs_exchange_note_fallback(struct tfs_exchange *exchange, uint64_t peer,
+				enum tensorfs_transport via, const char *why);
+void tfs_transfer_add(struct tfs_transfer *transfer, struct tfs_block *block);
+
+int tfs_batch_on_offer(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		       struct tfs_reader *body);
+int tfs_batch_on_released(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+			  struct tfs_reader *body);
+void tfs_batches_disconnect(struct tfs_exchange *exchange, uint64_t peer); /* 0: all */
+void tfs_batches_each(struct tfs_exchange *exchange,
+		      void (*visit)(void *, const struct tfs_transfer_report *), void *context);
+
+int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		    struct tfs_reader *body);
+int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		       struct tfs_reader *body);
+void tfs_pins_disconnect(struct tfs_exchange *exchange, uint64_t peer); /* 0: all */
+void tfs_pins_each(struct tfs_exchange *exchange,
+		   void (*visit)(void *, const struct tfs_transfer_report *), void *context);
+
+#endif

@@ -1,0 +1,226 @@
+/* The holder's end of the exchange. */
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "transport/exchange_parts.h"
+
+enum stage {
+	OFFERING,
+	OFFERED,
+	WITHDRAWING
+};
+
+struct pin_key {
+	uint64_t peer, id;
+};
+
+struct pin {
+	struct tfs_slot slot;
+	struct pin_key key;
+	struct tfs_transfer transfer;
+	enum stage stage;
+	bool is_unwanted; /* the receiver went while the offer was being made */
+	uint64_t started_ms;
+	struct tfs_buf offer;	  /* so far: what became of each tensor */
+	struct tfs_buf proposals; /* those not tried yet */
+	struct tfs_task ending;
+};
+
+static struct pin *find(const struct tfs_exchange *exchange, uint64_t peer, uint64_t id)
+{
+	return tfs_table_find(&exchange->pins, &(struct pin_key){ peer, id },
+			      sizeof(struct pin_key));
+}
+
+static void unpin(struct tfs_task *task)
+{
+	struct pin *pin = tfs_container_of(task, struct pin, ending);
+
+	for (size_t i = 0; i < pin->transfer.count; i++)
+		tfs_block_unref(pin->transfer.blocks[i]);
+	tfs_table_remove(&pin->transfer.exchange->pins, &pin->slot);
+	tfs_buf_finish(&pin->offer);
+	tfs_buf_finish(&pin->proposals);
+	free(pin->transfer.blocks);
+	free(pin);
+}
+
+void tfs_transfer_withdrawn(struct tfs_transfer *transfer)
+{
+	struct pin *pin = tfs_container_of(transfer, struct pin, transfer);
+
+	pin->stage = WITHDRAWING;
+	tfs_loop_defer(transfer->exchange->loop, &pin->ending, unpin);
+}
+
+static void withdraw(struct pin *pin, bool was_delivered)
+{
+	pin->is_unwanted = true;
+	if (pin->stage != OFFERED)
+		return;
+	pin->stage = WITHDRAWING;
+	pin->transfer.transport->ops->withdraw(pin->transfer.transport, &pin->transfer,
+					       was_delivered);
+}
+
+static void send_offer(struct pin *pin, int status, const char *why, struct tfs_bytes description)
+{
+	struct tfs_transfer *transfer = &pin->transfer;
+
+	tfs_put_status(&pin->offer, status);
+	tfs_put_text(&pin->offer, why);
+	tfs_put_u8(&pin->offer, transfer->transport ? (uint8_t)transfer->transport->ops->via : 0);
+	tfs_put_bytes(&pin->offer, description);
+	tfs_exchange_send(transfer->exchange, transfer->peer, TFS_XMSG_OFFER, transfer->id,
+			  tfs_buf_bytes(&pin->offer));
+	tfs_buf_finish(&pin->offer);
+}
+
+/* Tries the receiver's proposals in its order. `err` and `why` are what the last one came to. */
+static void offer_next(struct pin *pin, int err, const char *why)
+{
+	struct tfs_transfer *transfer = &pin->transfer;
+	struct tfs_buf proposals = pin->proposals;
+	struct tfs_reader reader = tfs_reader_of(tfs_buf_bytes(&proposals));
+	struct tfs_transport *failed = transfer->transport, *transport = NULL;
+	struct tfs_bytes proposal = { 0 };
+
+	while (reader.left && !transport && !pin->is_unwanted) {
+		transport = tfs_exchange_transport(transfer->exchange, tfs_get_u8(&reader));
+		proposal = tfs_get_bytes(&reader);
+	}
+	pin->proposals = (struct tfs_buf){ 0 };
+	tfs_buf_append(&pin->proposals, reader.next, reader.left);
+	transfer->transport = reader.failed ? NULL : transport;
+	if (transfer->transport) {
+		if (failed && err != -ENOTSUP)
+			tfs_exchange_note_fallback(transfer->exchange, transfer->peer,
+						   failed->ops->via, why);
+		transfer->transport->ops->offer(transfer->transport, transfer, proposal);
+	} else {
+		send_offer(pin, err, why, (struct tfs_bytes){ 0 });
+		tfs_transfer_withdrawn(transfer);
+	}
+	tfs_buf_finish(&proposals);
+}
+
+void tfs_transfer_offered(struct tfs_transfer *transfer, int err, const char *why,
+			  struct tfs_bytes description)
+{
+	struct pin *pin = tfs_container_of(transfer, struct pin, transfer);
+
+	if (err) {
+		offer_next(pin, err, why);
+		return;
+	}
+	pin->stage = OFFERED;
+	if (pin->is_unwanted) {
+		send_offer(pin, -EHOSTDOWN, "it gave up on this node", (struct tfs_bytes){ 0 });
+		withdraw(pin, false);
+	} else {
+		send_offer(pin, 0, "", description);
+	}
+}
+
+static void offer_item(struct pin *pin, uint64_t id, uint64_t size, uint32_t target_space)
+{
+	struct tfs_transfer *transfer = &pin->transfer;
+	struct tfs_exchange *exchange = transfer->exchange;
+	struct tfs_block *block =
+		exchange->find(exchange, id, transfer->pool ? transfer->pool->space : target_space);
+
+	if (!block || !size || block->size != size) {
+		tfs_put_u8(&pin->offer, TFS_ITEM_GONE);
+	} else if (size <= exchange->inline_max && block->pool->gpu == TFS_HOST &&
+		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_BATCH_INLINE) {
+		tfs_put_u8(&pin->offer, TFS_ITEM_INLINE);
+		tfs_put_bytes(&pin->offer, (struct tfs_bytes){ tfs_block_data(block), size });
+		exchange->sent_bytes[TENSORFS_VIA_INLINE] += size;
+	} else if (transfer->pool && transfer->pool != block->pool) {
+		tfs_put_u8(&pin->offer, TFS_ITEM_LATER);
+	} else {
+		tfs_put_u8(&pin->offer, TFS_ITEM_PINNED);
+		tfs_transfer_add(transfer, tfs_block_ref(block));
+	}
+}
+
+int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		    struct tfs_reader *body)
+{
+	uint32_t target_space = tfs_get_u8(body);
+	uint32_t count = tfs_get_count(body, 2 * sizeof(uint64_t));
+
+	if (body->failed || count > TFS_BATCH_TENSORS || find(exchange, peer, id))
+		return -EPROTO;
+
+	struct pin *pin = tfs_alloc(sizeof(*pin));
+	struct tfs_transfer *transfer = &pin->transfer;
+
+	pin->key = (struct pin_key){ peer, id };
+	pin->started_ms = tfs_now_ms();
+	transfer->exchange = exchange;
+	transfer->peer = peer;
+	transfer->id = id;
+	transfer->blocks = tfs_alloc(count * sizeof(struct tfs_block *));
+	tfs_table_add(&exchange->pins, &pin->slot, &pin->key, sizeof(pin->key));
+	for (uint32_t i = 0; i < count; i++) {
+		uint64_t value = tfs_get_u64(body);
+
+		offer_item(pin, value, tfs_get_u64(body), target_space);
+	}
+	tfs_buf_append(&pin->proposals, body->next, body->left);
+	if (transfer->count && tfs_links_reach(exchange->links, peer)) {
+		offer_next(
+			pin, -ENOTSUP,
+			"the two nodes have no transport in common; give them the same --transport");
+	} else {
+		/* Nothing would release a pin for a node that is already given up. */
+		send_offer(pin, transfer->count ? -EHOSTDOWN : 0, "it cannot reach this node",
+			   (struct tfs_bytes){ 0 });
+		tfs_transfer_withdrawn(transfer);
+	}
+	return 0;
+}
+
+int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		       struct tfs_reader *body)
+{
+	struct pin *pin = find(exchange, peer, id);
+	bool was_delivered = tfs_get_u8(body);
+	uint8_t was_pinned = pin && pin->stage == OFFERED;
+
+	if (was_delivered)
+		tfs_exchange_send(exchange, peer, TFS_XMSG_RELEASED, id,
+				  (struct tfs_bytes){ &was_pinned, sizeof(was_pinned) });
+	if (was_delivered && was_pinned)
+		exchange->sent_bytes[pin->transfer.transport->ops->via] += pin->transfer.size;
+	if (pin)
+		withdraw(pin, was_delivered);
+	return body->failed ? -EPROTO : 0;
+}
+
+struct tfs_transfer *tfs_transport_find_offer(struct tfs_transport *transport, uint64_t peer,
+					      uint64_t id)
+{
+	struct pin *pin = find(transport->exchange, peer, id);
+
+	return pin && pin->stage == OFFERED && pin->transfer.transport == transport ? &pin->transfer
+										    : NULL;
+}
+
+void tfs_pins_disconnect(struct tfs_exchange *exchange, uint64_t peer)
+{
+	tfs_table_for_each (pin, &exchange->pins, struct pin)
+		if (!peer || pin->key.peer == peer)
+			withdraw(pin, false);
+}
+
+void tfs_pins_each(struct tfs_exchange *exchange,
+		   void (*visit)(void *, const struct tfs_transfer_report *), void *context)
+{
+	tfs_table_for_each (pin, &exchange->pins, struct pin)
+		if (pin->transfer.count)
+			visit(context,
+			      &(struct tfs_transfer_report){ &pin->transfer, false,
+							     tfs_now_ms() - pin->started_ms });
+}
