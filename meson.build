@@ -45,6 +45,10 @@ add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language
 subdir('common')
 subdir('gpu')
 subdir('transport')
+subdir('kvstore')
+subdir('fs')
+subdir('client')
+subdir('tools')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

@@ -1,7 +1,9 @@
 #include "common/events.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -38,7 +40,17 @@ void tfs_event(struct tfs_events *events, const char *kind, const char *format, 
 		       sentence.text);
 	free(*kept);
 	*kept = (char *)line.data;
-	log_line(events, *kept);
+	if (!events->is_muted)
+		log_line(events, *kept);
+}
+
+void tfs_event_failure(struct tfs_events *events, int err, const char *why)
+{
+	bool is_everyday = !err || err == -ENOENT || err == -EEXIST || err == -EINTR;
+	const char *name = strerrorname_np(-err);
+
+	if (!is_everyday && why && *why)
+		tfs_event(events, name ? name : "error", "%s", why);
 }
 
 void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out)
@@ -47,6 +59,13 @@ void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out)
 
 	for (uint64_t i = first; i < events->total; i++)
 		tfs_buf_printf(out, "%s", events->lines[i % TFS_EVENTS_KEPT]);
+}
+
+void tfs_events_unmute(struct tfs_events *events)
+{
+	for (uint64_t i = 0; events->is_muted && i < tfs_min(events->total, TFS_EVENTS_KEPT); i++)
+		log_line(events, events->lines[i]);
+	events->is_muted = false;
 }
 
 void tfs_events_finish(struct tfs_events *events)

@@ -10,13 +10,18 @@
 struct tfs_events {
 	char *lines[TFS_EVENTS_KEPT];
 	uint64_t total;
+	bool is_muted;		     /* kept, but not logged yet */
 	uint64_t log_second, logged; /* the log is rate-limited, so a fault cannot fill the disk */
 };
 
 /* `kind` is one word; the rest is a sentence. */
 void tfs_event(struct tfs_events *events, const char *kind, const char *format, ...)
 	TFS_PRINTF(3, 4);
+
+/* Records a caller's error under its errno's name, unless it is an everyday answer like ENOENT. */
+void tfs_event_failure(struct tfs_events *events, int err, const char *why);
 void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out);
+void tfs_events_unmute(struct tfs_events *events); /* and log what has been kept */
 void tfs_events_finish(struct tfs_events *events);
 
 #endif

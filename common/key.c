@@ -49,7 +49,7 @@ static char unescaped(const char *text)
 	}
 }
 
-static bool is_reserved(const char *name)
+bool tfs_name_is_reserved(const char *name)
 {
 	static const char *const reserved[] = { ".", "..", ".abort", ".npy", ".safetensors" };
 
@@ -62,7 +62,7 @@ static bool is_reserved(const char *name)
 /* Escapes no more than it must, so that a file is listed under the name that it was given. */
 void tfs_key_to_name(const char *key, char *name)
 {
-	if (is_reserved(key)) {
+	if (tfs_name_is_reserved(key)) {
 		name = stpcpy(name, "%2E");
 		key++;
 	}

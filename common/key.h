@@ -14,6 +14,9 @@ int tfs_key_check(const char *key, struct tfs_why *why);
 /* Steps named by a decimal number need no mkdir. */
 bool tfs_step_is_numbered(const char *name);
 
+/* File names in a step that are not keys. A key that is spelled like one escapes its dot. */
+bool tfs_name_is_reserved(const char *name);
+
 /* `name` needs room for TFS_ESCAPED_KEY_MAX + 1 bytes. */
 void tfs_key_to_name(const char *key, char *name);
 

@@ -45,4 +45,7 @@ int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t si
 		       struct tfs_why *why);
 int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why);
 
+/* Waits for all of this process's work on the GPU, as unmapping what it may still use requires. */
+void tfs_gpu_quiesce(int gpu);
+
 #endif

@@ -42,6 +42,10 @@ int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
 	return left_out(why);
 }
 
+void tfs_gpu_quiesce(int gpu)
+{
+}
+
 int tfs_stage_out(const struct tfs_staged *staged, struct tfs_why *why)
 {
 	return left_out(why);

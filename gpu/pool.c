@@ -47,6 +47,18 @@ struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu,
 	return pool;
 }
 
+void tfs_pool_add_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook)
+{
+	tfs_workers_drain(pool->worker);
+	tfs_list_append(&pool->hooks, &hook->link);
+}
+
+void tfs_pool_remove_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook)
+{
+	tfs_workers_drain(pool->worker);
+	tfs_list_remove(&hook->link);
+}
+
 static void submit(struct tfs_segment *segment, bool for_bulk, tfs_job_fn *run, tfs_job_fn *done)
 {
 	struct segment_job *work = tfs_alloc(sizeof(*work));
@@ -204,14 +216,9 @@ static void count_overlap(struct tfs_segment_range range, size_t change)
 /* After the extent has changed. `before` is what the block overlapped until then. */
 static void set_size(struct tfs_block *block, uint64_t size, struct tfs_segment_range before)
 {
-	bool shrank = size < block->size;
-
 	block->size = size;
 	count_overlap(tfs_block_segments(block), 1);
 	count_overlap(before, (size_t)-1);
-	tfs_list_for_each (hook, &block->pool->hooks, struct tfs_pool_hook, link)
-		if (shrank && hook->freed)
-			hook->freed(hook);
 }
 
 static uint64_t padded(uint64_t size)

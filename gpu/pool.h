@@ -30,7 +30,7 @@ struct tfs_segment {
 	struct tfs_timer idle;
 };
 
-/* Any member may be NULL. Add hooks before the first allocation. */
+/* Any member may be NULL. */
 struct tfs_pool_hook {
 	struct tfs_list link;
 
@@ -39,9 +39,8 @@ struct tfs_pool_hook {
 	void (*mapped)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
 	void (*unmapping)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
 
-	/* On the loop: an idle segment is about to go back, and a block was freed or shrunk. */
+	/* On the loop: an idle segment is about to go back. */
 	void (*retiring)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
-	void (*freed)(struct tfs_pool_hook *hook);
 };
 
 struct tfs_pool {
@@ -80,6 +79,10 @@ struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu,
 
 /* Every block must have been freed. Turns the loop, so not from inside a callback. */
 void tfs_pool_destroy(struct tfs_pool *pool);
+
+/* Both wait for the pool's worker by turning the loop, so not from inside a callback. */
+void tfs_pool_add_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook);
+void tfs_pool_remove_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook);
 
 /* A block with one reference and no memory under it yet, or NULL if there is no room. */
 struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size);

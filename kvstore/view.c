@@ -48,14 +48,6 @@ struct tfs_member *tfs_view_find(const struct tfs_view *view, uint64_t incarnati
 	return NULL;
 }
 
-struct tfs_member *tfs_view_find_name(const struct tfs_view *view, const char *name)
-{
-	for (size_t i = 0; i < view->count; i++)
-		if (!strcmp(view->members[i].name, name))
-			return &view->members[i];
-	return NULL;
-}
-
 struct tfs_member *tfs_view_lead(const struct tfs_view *view)
 {
 	for (size_t i = 0; i < view->count; i++)

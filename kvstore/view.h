@@ -32,7 +32,6 @@ void tfs_view_finish(struct tfs_view *view);
 void tfs_view_add(struct tfs_view *view, const struct tfs_member *member);
 void tfs_view_remove(struct tfs_view *view, struct tfs_member *member);
 struct tfs_member *tfs_view_find(const struct tfs_view *view, uint64_t incarnation);
-struct tfs_member *tfs_view_find_name(const struct tfs_view *view, const char *name);
 struct tfs_member *tfs_view_lead(const struct tfs_view *view);
 
 void tfs_member_encode(const struct tfs_member *member, struct tfs_buf *buf);

@@ -8,7 +8,7 @@
 
 struct tfs_dial {
 	struct tfs_handshake handshake;
-	struct tfs_call call;
+	struct tfs_dialing call;
 	struct tfs_buf body;
 	int early_error; /* reported later, like any other */
 };
@@ -115,7 +115,7 @@ static int start_connecting(const struct tfs_endpoint *endpoint)
 	return err;
 }
 
-struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_call *call)
+struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call)
 {
 	struct tfs_dial *dial = tfs_alloc(sizeof(*dial));
 	int fd = start_connecting(&call->endpoint);

@@ -7,6 +7,8 @@
 
 #include "common/text.h"
 
+#define HOST_MAX 256
+
 static bool split(const char *text, char *host, size_t capacity, uint16_t *port)
 {
 	const char *colon = strrchr(text, ':');
@@ -28,11 +30,19 @@ static bool split(const char *text, char *host, size_t capacity, uint16_t *port)
 	return length < capacity;
 }
 
+bool tfs_endpoint_is_well_formed(const char *text)
+{
+	char host[HOST_MAX];
+	uint16_t port;
+
+	return split(text, host, sizeof(host), &port);
+}
+
 static int look_up(const char *text, int flags, struct tfs_endpoint *endpoints, size_t capacity,
 		   struct tfs_why *why)
 {
 	struct addrinfo hints = { .ai_flags = flags, .ai_socktype = SOCK_STREAM }, *found;
-	char host[256];
+	char host[HOST_MAX];
 	uint16_t port;
 	size_t count = 0;
 

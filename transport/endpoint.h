@@ -19,6 +19,8 @@ struct tfs_endpoint_text {
 	char text[80];
 };
 
+bool tfs_endpoint_is_well_formed(const char *text);
+
 /* Numeric addresses only, so it never blocks. */
 int tfs_endpoint_parse(const char *text, struct tfs_endpoint *endpoint);
 

@@ -67,7 +67,7 @@ struct tfs_dialed {
 struct tfs_dial;
 typedef void tfs_dial_fn(void *context, const struct tfs_dialed *dialed);
 
-struct tfs_call {
+struct tfs_dialing {
 	struct tfs_endpoint endpoint;
 	uint64_t incarnation; /* any other node at that address refuses with -ESTALE; 0 takes any */
 	enum tfs_purpose purpose;
@@ -77,7 +77,7 @@ struct tfs_call {
 };
 
 /* `done` runs once, later and within seconds, unless the dial is cancelled before. */
-struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_call *call);
+struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call);
 void tfs_dial_cancel(struct tfs_dial *dial); /* takes NULL */
 
 #endif

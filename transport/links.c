@@ -187,10 +187,10 @@ const struct tfs_endpoint *tfs_links_endpoint(const struct tfs_links *links, uin
 	return link && link->endpoint.any.sa_family ? &link->endpoint : NULL;
 }
 
-bool tfs_links_are_drained(const struct tfs_links *links)
+bool tfs_links_is_drained(const struct tfs_links *links, uint64_t node)
 {
-	tfs_table_for_each (link, &links->table, struct tfs_link)
-		if (link->is_reachable && link->out.acked != link->out.base + link->out.stream.size)
-			return false;
-	return true;
+	const struct tfs_link *link = find(links, node);
+
+	return !link || !link->is_reachable ||
+	       link->out.acked == link->out.base + link->out.stream.size;
 }

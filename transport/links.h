@@ -58,7 +58,7 @@ const char *tfs_links_name(const struct tfs_links *links, uint64_t node);
 const struct tfs_endpoint *tfs_links_endpoint(const struct tfs_links *links,
 					      uint64_t node); /* or NULL */
 
-/* Whether every reachable node has consumed all that it was sent. */
-bool tfs_links_are_drained(const struct tfs_links *links);
+/* Whether the node has consumed all that it was sent, or is past waiting for. */
+bool tfs_links_is_drained(const struct tfs_links *links, uint64_t node);
 
 #endif

@@ -121,7 +121,7 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 
 void tfs_outbound_dial(struct tfs_link *link)
 {
-	struct tfs_call call = {
+	struct tfs_dialing call = {
 		.endpoint = link->endpoint,
 		.incarnation = link->node,
 		.purpose = TFS_FOR_CONTROL,

@@ -133,10 +133,17 @@ void tfs_get_on_arrival(struct tfs_errand *errand, int err, const char *why,
 	}
 	errand->block = errand->core->io->ref(block);
 	errand->transport = transport;
-	if (errand->request->verb == TFS_TAKE)
-		commit(errand);
-	else
+	if (errand->request->verb != TFS_TAKE)
 		tfs_errand_succeed(errand);
+	else if (!errand->request->may_commit ||
+		 errand->request->may_commit(errand->request, block))
+		commit(errand);
+}
+
+void tfs_core_commit(struct tfs_request *request)
+{
+	if (request->errand && request->errand->state == TFS_FETCHING && request->errand->block)
+		commit(request->errand);
 }
 
 /* -EAGAIN: the view has changed, so the commit has to be put to the new home. */

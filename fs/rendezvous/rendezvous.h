@@ -73,6 +73,12 @@ struct tfs_request {
 	uint64_t value;
 	tfs_request_fn *done;
 
+	/*
+	 * Optional, for a TAKE: the bytes are here, and the value is not taken yet. Returning false
+	 * holds the request until tfs_core_commit() or tfs_core_cancel(), neither from in here.
+	 */
+	bool (*may_commit)(struct tfs_request *request, struct tfs_block *block);
+
 	struct tfs_errand *errand; /* the core's; NULL unless the request is under way */
 };
 
@@ -144,6 +150,7 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request);
  * run to their end. Harmless on a request that is not under way.
  */
 void tfs_core_cancel(struct tfs_request *request, int err);
+void tfs_core_commit(struct tfs_request *request);
 
 uint64_t tfs_core_new_id(struct tfs_core *core);
 void tfs_core_unclaim(struct tfs_core *core, uint64_t claim);

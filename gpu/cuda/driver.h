@@ -13,6 +13,7 @@
 #define TFS_CUDA_SYMBOLS(X)               \
 	X(cuCtxPopCurrent_v2)             \
 	X(cuCtxPushCurrent_v2)            \
+	X(cuCtxSynchronize)               \
 	X(cuDeviceCanAccessPeer)          \
 	X(cuDeviceGet)                    \
 	X(cuDeviceGetAttribute)           \

@@ -72,3 +72,11 @@ int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
 	tfs_cuda_leave();
 	return err;
 }
+
+void tfs_gpu_quiesce(int gpu)
+{
+	if (tfs_cuda_enter(gpu, NULL))
+		return;
+	tfs_cuda.cuCtxSynchronize();
+	tfs_cuda_leave();
+}

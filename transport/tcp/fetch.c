@@ -86,7 +86,7 @@ static void dial(struct tfs_lane *lane)
 	static const struct tfs_endpoint nowhere;
 	const struct tfs_endpoint *endpoint =
 		tfs_links_endpoint(lane->tcp->transport.exchange->links, lane->peer);
-	struct tfs_call call = {
+	struct tfs_dialing call = {
 		.endpoint = endpoint ? *endpoint : nowhere,
 		.incarnation = lane->peer,
 		.purpose = TFS_FOR_LANE,

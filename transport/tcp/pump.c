@@ -1,6 +1,7 @@
 /* Moves a range between a socket and the pool. On workers, with a blocking socket. */
 #include <errno.h>
 #include <sys/sendfile.h>
+#include <unistd.h>
 
 #include "common/alloc.h"
 #include "gpu/staging.h"

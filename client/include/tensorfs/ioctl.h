@@ -31,7 +31,7 @@ struct tensorfs_info {
 
 /* One tensor of a call or of a batch. */
 struct tensorfs_entry {
-	int32_t status;	     /* out: 0 or a negative errno */
+	int32_t status;	     /* out: 0 or a negative errno; in a batch, nonzero on entry skips it */
 	uint32_t space;	     /* in: where it should be; out: where it is */
 	uint64_t handle;     /* out of ALLOC, VIEW and RECV; into PUBLISH and RELEASE */
 	uint64_t pointer;    /* out: valid in the attached process; 0 if the tensor is empty */
@@ -126,6 +126,7 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_MAPPED = 3,   /* status, space, offset, id: as in the MAP */
 	TENSORFS_NOTE_SUBMIT = 4,   /* offset: start this batch, as the BATCH ioctl would */
 	TENSORFS_NOTE_CANCEL = 5,   /* offset: finish this batch soon */
+	TENSORFS_NOTE_PING = 6, /* answered with PONG, to tell a long wait from a frozen daemon */
 
 	/*
 	 * From the daemon. WELCOME is followed, in the same packet, by a struct tensorfs_info. A
@@ -136,6 +137,7 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_MAP = 66,	    /* space, offset, size, id, descriptor: map it in both */
 	TENSORFS_NOTE_UNMAP = 67,   /* space, offset, size: that segment is gone; no answer */
 	TENSORFS_NOTE_DONE = 68,    /* offset: this batch is done */
+	TENSORFS_NOTE_PONG = 69,
 };
 
 struct tensorfs_note {

@@ -1,0 +1,150 @@
+/* The calls for one tensor, each a batch of one. */
+#include <string.h>
+
+#include "client/connection.h"
+#include "common/desc.h"
+
+/* `tensor` goes in, and is written back only on success. */
+static int run_one(struct tensorfs *fs, enum tensorfs_op op, const char *step, const char *key,
+		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
+{
+	if (!tensor)
+		return tfs_fail(tfs_last_error(), -EINVAL, "the tensor is NULL");
+
+	bool is_output = op == TENSORFS_OP_VIEW || op == TENSORFS_OP_RECV;
+	struct tensorfs_item item = { .key = key,
+				      .tensor =
+					      is_output ? (struct tensorfs_tensor){ 0 } : *tensor };
+	int err = tensorfs_run(fs, op, step, &item, 1, options);
+
+	if (!err || is_output)
+		*tensor = item.tensor;
+	return err;
+}
+
+static struct tensorfs_options edge_only(const struct tensorfs_options *options)
+{
+	struct tensorfs_options copy = options ? *options : (struct tensorfs_options){ 0 };
+
+	copy.flags |= TENSORFS_EDGE_ONLY;
+	return copy;
+}
+
+int tensorfs_describe(enum tensorfs_dtype dtype, size_t rank, const uint64_t *shape,
+		      struct tensorfs_desc *desc)
+{
+	*desc = (struct tensorfs_desc){ .dtype = dtype,
+					.rank = (uint16_t)tfs_min(rank, UINT16_MAX) };
+	if (rank && !shape)
+		return tfs_fail(tfs_last_error(), -EINVAL, "the shape is NULL");
+	if (rank && rank <= TENSORFS_RANK_MAX)
+		memcpy(desc->shape, shape, rank * sizeof(*shape));
+	return tfs_desc_measure(desc, &desc->size, tfs_last_error());
+}
+
+int tensorfs_alloc(struct tensorfs *fs, const struct tensorfs_desc *desc,
+		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
+{
+	if (!desc || !tensor)
+		return tfs_fail(tfs_last_error(), -EINVAL, "the description or the tensor is NULL");
+
+	struct tensorfs_tensor wanted = { .desc = *desc };
+
+	*tensor = wanted;
+	return run_one(fs, TENSORFS_OP_ALLOC, NULL, NULL, options, tensor);
+}
+
+int tensorfs_publish(struct tensorfs *fs, const char *step, const char *key,
+		     const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
+{
+	return run_one(fs, TENSORFS_OP_PUBLISH, step, key, options, tensor);
+}
+
+int tensorfs_put(struct tensorfs *fs, const char *step, const char *key,
+		 const struct tensorfs_tensor *source, const struct tensorfs_options *options)
+{
+	struct tensorfs_tensor copy = source ? *source : (struct tensorfs_tensor){ 0 };
+
+	return run_one(fs, TENSORFS_OP_PUT, step, key, options, source ? &copy : NULL);
+}
+
+int tensorfs_view(struct tensorfs *fs, const char *step, const char *key,
+		  const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
+{
+	return run_one(fs, TENSORFS_OP_VIEW, step, key, options, tensor);
+}
+
+int tensorfs_get(struct tensorfs *fs, const char *step, const char *key,
+		 const struct tensorfs_options *options, struct tensorfs_tensor *into)
+{
+	return run_one(fs, TENSORFS_OP_GET, step, key, options, into);
+}
+
+int tensorfs_send(struct tensorfs *fs, const char *step, const char *edge_key,
+		  const struct tensorfs_tensor *source, const struct tensorfs_options *options)
+{
+	struct tensorfs_options strict = edge_only(options);
+
+	return tensorfs_put(fs, step, edge_key, source, &strict);
+}
+
+int tensorfs_recv(struct tensorfs *fs, const char *step, const char *edge_key,
+		  const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
+{
+	struct tensorfs_options strict = edge_only(options);
+
+	return run_one(fs, TENSORFS_OP_RECV, step, edge_key, &strict, tensor);
+}
+
+/* A node that has gone holds nothing for anyone. */
+int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
+		     struct tensorfs_tensor *tensor)
+{
+	int err = tensor && !tensor->handle
+			  ? 0
+			  : run_one(fs, TENSORFS_OP_RELEASE, NULL, NULL, options, tensor);
+
+	if (err != -ENOTCONN || !tensor || fs->is_inherited)
+		return err;
+	tensor->data = NULL;
+	tensor->handle = 0;
+	return 0;
+}
+
+int tensorfs_stat(struct tensorfs *fs, const char *step, const char *key,
+		  struct tensorfs_desc *desc)
+{
+	struct tensorfs_tensor tensor = { 0 };
+	int err = run_one(fs, TENSORFS_OP_STAT, step, key, NULL, &tensor);
+
+	if (!err && desc)
+		*desc = tensor.desc;
+	return err;
+}
+
+int tensorfs_unlink(struct tensorfs *fs, const char *step, const char *key)
+{
+	return run_one(fs, TENSORFS_OP_UNLINK, step, key, NULL, &(struct tensorfs_tensor){ 0 });
+}
+
+int tensorfs_abort(struct tensorfs *fs, const char *step, const char *reason)
+{
+	return run_one(fs, TENSORFS_OP_ABORT, step,
+		       reason && *reason ? reason : "no reason was given", NULL,
+		       &(struct tensorfs_tensor){ 0 });
+}
+
+int tensorfs_remove(struct tensorfs *fs, const char *step)
+{
+	return run_one(fs, TENSORFS_OP_REMOVE, step, NULL, NULL, &(struct tensorfs_tensor){ 0 });
+}
+
+const char *tensorfs_dtype_name(enum tensorfs_dtype dtype)
+{
+	return tfs_dtype_name(dtype);
+}
+
+const char *tensorfs_transport_name(enum tensorfs_transport transport)
+{
+	return tfs_transport_name(transport);
+}

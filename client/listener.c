@@ -1,0 +1,176 @@
+/* The connection's thread. It maps and unmaps what the daemon says, and passes on completions. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/connection.h"
+#include "common/packet.h"
+
+enum {
+	VIEW,
+	FILL
+};
+
+static struct tfs_address address_in(const struct tfs_windows *windows, int which, uint64_t offset)
+{
+	return (struct tfs_address){ (char *)windows->bases[which] + offset, windows->gpu };
+}
+
+static void unmap_segment(struct tfs_windows *windows, uint64_t offset)
+{
+	if (!windows->is_mapped || offset >= windows->size ||
+	    !windows->is_mapped[offset / windows->segment_size])
+		return;
+	windows->is_mapped[offset / windows->segment_size] = false;
+	for (int which = VIEW; which <= FILL; which++)
+		tfs_mapping_of(windows->gpu)
+			->unmap(address_in(windows, which, offset), windows->segment_size);
+}
+
+static void close_windows(struct tfs_windows *windows)
+{
+	for (uint64_t offset = 0; windows->is_mapped && offset < windows->size;
+	     offset += windows->segment_size)
+		unmap_segment(windows, offset);
+	for (int which = VIEW; which <= FILL; which++)
+		if (windows->bases[which])
+			tfs_mapping_of(windows->gpu)
+				->unreserve(address_in(windows, which, 0), windows->size);
+	free(windows->is_mapped);
+	*windows = (struct tfs_windows){ 0 };
+}
+
+static int reserve(struct tensorfs *fs, struct tensorfs_note *note, struct tfs_why *why)
+{
+	struct tfs_windows *windows = &fs->windows[note->space];
+	int err = tfs_gpu_of_space(fs, note->space, &windows->gpu, why);
+
+	windows->size = note->size;
+	for (int which = VIEW; which <= FILL && !err; which++)
+		err = tfs_mapping_of(windows->gpu)
+			      ->reserve(windows->gpu, note->size, &windows->bases[which], why);
+	if (err)
+		close_windows(windows);
+	note->view_base = (uintptr_t)windows->bases[VIEW];
+	note->fill_base = (uintptr_t)windows->bases[FILL];
+	return err;
+}
+
+static int map_segment(struct tfs_windows *windows, const struct tensorfs_note *note, int fd,
+		       struct tfs_why *why)
+{
+	const struct tfs_mapping_ops *ops = tfs_mapping_of(windows->gpu);
+
+	if (fd < 0)
+		return tfs_fail(why, -EMFILE,
+				"no descriptor was left for a segment; raise ulimit -n");
+	if (!note->size || note->size > windows->size || note->offset > windows->size - note->size)
+		return tfs_fail(why, -EPROTO, "the node sent a segment that is outside its window");
+	if (!windows->is_mapped) {
+		windows->segment_size = note->size;
+		windows->is_mapped = calloc(windows->size / note->size, sizeof(bool));
+	}
+	if (!windows->is_mapped)
+		return tfs_fail(why, -ENOMEM, "out of memory");
+
+	int err = ops->import(address_in(windows, VIEW, note->offset), note->size, fd, false, why);
+
+	if (err)
+		return err;
+	err = ops->import(address_in(windows, FILL, note->offset), note->size, fd, true, why);
+	if (err)
+		ops->unmap(address_in(windows, VIEW, note->offset), note->size);
+	windows->is_mapped[note->offset / windows->segment_size] = !err;
+	return err;
+}
+
+static void answer(struct tensorfs *fs, struct tensorfs_note *note, uint32_t type, int err,
+		   const struct tfs_why *why)
+{
+	if (err) {
+		pthread_mutex_lock(&fs->lock);
+		fs->map_error = *why;
+		pthread_mutex_unlock(&fs->lock);
+	}
+	note->type = type;
+	note->status = err;
+	while (tfs_connection_send(fs, note, NULL) == -ETIMEDOUT)
+		continue; /* disconnecting ends this, by shutting the socket down */
+}
+
+static void take_note(struct tensorfs *fs, struct tensorfs_note *note, int fd)
+{
+	struct tfs_why why;
+
+	if (note->space >= TFS_CLIENT_SPACES)
+		return;
+	if (note->type == TENSORFS_NOTE_RESERVE)
+		answer(fs, note, TENSORFS_NOTE_RESERVED, reserve(fs, note, &why), &why);
+	else if (note->type == TENSORFS_NOTE_MAP)
+		answer(fs, note, TENSORFS_NOTE_MAPPED,
+		       map_segment(&fs->windows[note->space], note, fd, &why), &why);
+	else if (note->type == TENSORFS_NOTE_UNMAP)
+		unmap_segment(&fs->windows[note->space], note->offset);
+	else if (note->type == TENSORFS_NOTE_DONE)
+		tfs_orders_notify(fs, note->offset);
+}
+
+static void *listen_to_node(void *argument)
+{
+	struct tensorfs *fs = argument;
+	struct tensorfs_note note;
+	ssize_t size;
+	int fd;
+
+	while ((size = tfs_packet_receive(fs->socket, &note, sizeof(note), &fd)) >=
+	       (ssize_t)sizeof(note)) {
+		fs->notes_heard++;
+		take_note(fs, &note, fd);
+		if (fd >= 0)
+			close(fd);
+	}
+	tfs_orders_cut_off(fs);
+	return NULL;
+}
+
+/* The program's signals are not this thread's to take. */
+int tfs_listener_start(struct tensorfs *fs, struct tfs_why *why)
+{
+	const struct timeval for_ever = { 0 };
+	sigset_t all, before;
+
+	setsockopt(fs->socket, SOL_SOCKET, SO_RCVTIMEO, &for_ever, sizeof(for_ever));
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+
+	int err = -pthread_create(&fs->listener, NULL, listen_to_node, fs);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	fs->has_listener = !err;
+	return err ? tfs_fail(why, err, "cannot start a thread: %s", strerror(-err)) : 0;
+}
+
+/* The GPU finishes first: hanging up lets the node reuse all that this process held. */
+static void drain_gpus(struct tensorfs *fs)
+{
+	for (uint32_t space = TENSORFS_GPU(0); space < TFS_CLIENT_SPACES; space++)
+		if (__atomic_load_n(&fs->windows[space].bases[FILL], __ATOMIC_ACQUIRE))
+			tfs_gpu_quiesce(fs->windows[space].gpu);
+}
+
+void tfs_listener_stop(struct tensorfs *fs)
+{
+	if (fs->has_listener && !fs->is_inherited) {
+		drain_gpus(fs);
+		shutdown(fs->socket, SHUT_RDWR);
+		pthread_join(fs->listener, NULL);
+	}
+	for (uint32_t space = TENSORFS_HOST; space < TFS_CLIENT_SPACES; space++) {
+		/* CUDA cannot be called after fork(). */
+		if (fs->is_inherited && space != TENSORFS_HOST)
+			free(fs->windows[space].is_mapped);
+		else
+			close_windows(&fs->windows[space]);
+	}
+}

@@ -1,0 +1,215 @@
+#include "fs/cluster.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "common/text.h"
+#include "fs/join.h"
+#include "fs/state.h"
+
+#define FAREWELL_MS 1000
+
+static struct tfs_node *node_of_links(struct tfs_links *links)
+{
+	return tfs_container_of(links, struct tfs_node, links);
+}
+
+static struct tfs_node *node_of(struct tfs_membership *membership)
+{
+	return tfs_container_of(membership, struct tfs_node, membership);
+}
+
+static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
+		       struct tfs_bytes messages)
+{
+	struct tfs_node *node = node_of_links(links);
+
+	switch (channel) {
+	case TFS_CHANNEL_MEMBERSHIP:
+		return tfs_membership_receive(&node->membership, peer, messages);
+	case TFS_CHANNEL_RENDEZVOUS:
+		return tfs_core_receive(node->core, peer, messages);
+	case TFS_CHANNEL_EXCHANGE:
+		return tfs_exchange_receive(&node->exchange, peer, messages);
+	default:
+		return -EPROTO;
+	}
+}
+
+static void on_reachable(struct tfs_links *links, uint64_t peer, bool is_reachable)
+{
+	struct tfs_node *node = node_of_links(links);
+
+	if (!is_reachable)
+		tfs_exchange_disconnect(&node->exchange, peer);
+	tfs_core_set_reachable(node->core, peer, is_reachable);
+	tfs_membership_set_reachable(&node->membership, peer, is_reachable);
+	tfs_join_review(node);
+}
+
+static void send_message(struct tfs_membership *membership, uint64_t peer, struct tfs_bytes message)
+{
+	tfs_links_send(&node_of(membership)->links, peer, TFS_CHANNEL_MEMBERSHIP, message);
+}
+
+static void meet(struct tfs_membership *membership, const struct tfs_member *member)
+{
+	struct tfs_node *node = node_of(membership);
+	struct tfs_endpoint endpoint = tfs_join_locate(node, member);
+
+	tfs_links_add(&node->links, member->incarnation, member->name, &endpoint);
+}
+
+static void part_with(struct tfs_node *node, const struct tfs_member *member)
+{
+	tfs_event(&node->events, "ended",
+		  "node %s, incarnation %016" PRIx64 ", has left or restarted", member->name,
+		  member->incarnation);
+	tfs_exchange_disconnect(&node->exchange, member->incarnation);
+	tfs_links_remove(&node->links, member->incarnation);
+}
+
+static void install(struct tfs_membership *membership, const struct tfs_view *old)
+{
+	struct tfs_node *node = node_of(membership);
+	const struct tfs_view *view = &membership->view;
+
+	for (size_t i = 0; i < old->count; i++)
+		if (!tfs_view_find(view, old->members[i].incarnation))
+			part_with(node, &old->members[i]);
+	tfs_core_set_view(node->core, view);
+	for (size_t i = 0; i < view->count; i++) {
+		const struct tfs_member *member = &view->members[i];
+
+		if (member->incarnation == node->incarnation)
+			continue;
+		if (!tfs_view_find(old, member->incarnation))
+			tfs_event(&node->events, "joined", "node %s at %s, incarnation %016" PRIx64,
+				  member->name, member->address, member->incarnation);
+		tfs_core_set_reachable(node->core, member->incarnation,
+				       tfs_links_reach(&node->links, member->incarnation));
+	}
+	tfs_state_save_view(node);
+	tfs_join_review(node);
+}
+
+void tfs_cluster_init(struct tfs_node *node)
+{
+	static const struct tfs_links_ops links_ops = { on_messages, on_reachable };
+	static const struct tfs_membership_ops membership_ops = { send_message, meet, install };
+	const struct tfs_config *config = node->config;
+	struct tfs_member *self = &node->membership.self;
+
+	node->gate.loop = node->loop;
+	node->gate.events = &node->events;
+	node->gate.incarnation = node->incarnation;
+	node->gate.cluster_id = config->cluster_id;
+	tfs_gate_init(&node->gate);
+	tfs_links_init(&node->links, &node->gate, &links_ops, config->peer_timeout_ms);
+	tfs_join_init(node);
+
+	node->membership.ops = &membership_ops;
+	node->membership.history = &node->history;
+	self->incarnation = node->incarnation;
+	tfs_copy_text(self->name, sizeof(self->name), config->name);
+	tfs_copy_text(self->task, sizeof(self->task),
+		      *config->task || config->join ? config->task : TFS_DEFAULT_TASK);
+}
+
+/* A joiner that was given no address takes any port, and stays on loopback if its lead is there. */
+static int choose_listener(const struct tfs_node *node, struct tfs_endpoint *endpoint,
+			   struct tfs_why *why)
+{
+	const struct tfs_endpoint *lead = &node->joining.endpoints[0];
+
+	if (node->config->listen) {
+		int count = tfs_endpoint_resolve(node->config->listen, endpoint, 1, why);
+
+		return count < 0 ? count : 0;
+	}
+	*endpoint = (struct tfs_endpoint){ .v6.sin6_family = lead->any.sa_family };
+	if (tfs_endpoint_is_loopback(lead))
+		*endpoint = *lead;
+	tfs_endpoint_set_port(endpoint, 0);
+	return 0;
+}
+
+static int advertise(struct tfs_node *node, struct tfs_why *why)
+{
+	struct tfs_member *self = &node->membership.self;
+	struct tfs_endpoint endpoint = node->gate.bound;
+	int count = node->config->advertise
+			    ? tfs_endpoint_resolve(node->config->advertise, &endpoint, 1, why)
+			    : 1;
+
+	if (count < 0)
+		return count;
+	if (!tfs_endpoint_port(&endpoint))
+		tfs_endpoint_set_port(&endpoint, tfs_endpoint_port(&node->gate.bound));
+	tfs_copy_text(self->address, sizeof(self->address), tfs_endpoint_text(&endpoint).text);
+	return 0;
+}
+
+static int open_gate(struct tfs_node *node, struct tfs_why *why)
+{
+	struct tfs_endpoint endpoint;
+	int err = tfs_secret_load(node->config->secret_file, &node->gate.secret, why);
+
+	if (!err && node->config->join)
+		err = tfs_join_resolve(node, why);
+	if (!err)
+		err = choose_listener(node, &endpoint, why);
+	if (!err)
+		err = tfs_gate_listen(&node->gate, &endpoint, why);
+	return err ? err : advertise(node, why);
+}
+
+int tfs_cluster_start(struct tfs_node *node, uint64_t last_view, struct tfs_why *why)
+{
+	const struct tfs_config *config = node->config;
+	int err = config->listen || config->join ? open_gate(node, why) : 0;
+
+	if (err)
+		return err;
+	tfs_history_start(&node->history, node->incarnation, config->name, true);
+	if (config->join)
+		return tfs_join(node, why);
+
+	/* Past its own last view, and the one with which it may have said farewell. */
+	tfs_membership_found(&node->membership, last_view + (last_view ? 2 : 1));
+	tfs_core_run(node->core);
+	return 0;
+}
+
+/* A lead says farewell to everyone, and a member to the lead. */
+static bool was_heard(const struct tfs_node *node)
+{
+	const struct tfs_view *view = &node->membership.view;
+
+	for (size_t i = 0; i < view->count; i++)
+		if ((node->membership.self.is_lead || view->members[i].is_lead) &&
+		    !tfs_links_is_drained(&node->links, view->members[i].incarnation))
+			return false;
+	return true;
+}
+
+void tfs_cluster_leave(struct tfs_node *node)
+{
+	uint64_t deadline_ms = tfs_now_ms() + FAREWELL_MS;
+
+	tfs_membership_leave(&node->membership);
+	tfs_join_review(node);
+	if (node->membership.view.number)
+		tfs_state_record_leaving(node);
+	else
+		tfs_history_end(&node->history, node->incarnation);
+	while (!was_heard(node) && tfs_now_ms() < deadline_ms)
+		tfs_loop_turn(node->loop, deadline_ms);
+}
+
+void tfs_cluster_finish(struct tfs_node *node)
+{
+	tfs_gate_close(&node->gate);
+	tfs_links_finish(&node->links);
+	tfs_membership_finish(&node->membership);
+}

@@ -1,0 +1,41 @@
+/* What `tensorfs mount` was told. A NULL or 0 asks for the default. */
+#ifndef TFS_FS_CONFIG_H
+#define TFS_FS_CONFIG_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "gpu/memory.h"
+#include "kvstore/view.h"
+
+struct tfs_config {
+	char mountpoint[PATH_MAX]; /* absolute, like the other paths */
+	char state_folder[PATH_MAX];
+	char secret_file[PATH_MAX];
+	char pid_file[PATH_MAX];
+	char name[TFS_NAME_MAX + 1];
+	char task[TFS_TASK_MAX + 1];
+	const char *listen, *advertise, *join;
+	const char *cluster_id;
+	const char *probe_names; /* glob patterns, separated by commas */
+	bool has_group;
+	gid_t group;
+	struct tfs_memory_config memory;
+	uint32_t transport; /* enum tensorfs_transport; 0 is auto */
+	unsigned tcp_streams;
+	uint64_t timeout_ms, peer_timeout_ms;
+	bool uses_page_cache;
+	bool logs_at_start; /* or only once it is ready, when standard error is no longer the user's
+			     */
+};
+
+/* Fills in the default name, state folder and secret file, and makes the folders that they need. */
+int tfs_config_complete(struct tfs_config *config, struct tfs_why *why);
+
+/* Relative to the working folder, which a daemon leaves. The path need not exist. */
+int tfs_absolute_path(const char *path, char absolute[PATH_MAX], struct tfs_why *why);
+
+/* As mkdir -p. */
+int tfs_make_folders(const char *path, mode_t mode, struct tfs_why *why);
+
+#endif

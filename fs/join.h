@@ -1,0 +1,19 @@
+/* Joining a lead, at both ends. */
+#ifndef TFS_FS_JOIN_H
+#define TFS_FS_JOIN_H
+
+#include "fs/node.h"
+
+void tfs_join_init(struct tfs_node *node);
+int tfs_join_resolve(struct tfs_node *node, struct tfs_why *why);
+
+/* Turns the loop until the node is a member and has heard from all the others. */
+int tfs_join(struct tfs_node *node, struct tfs_why *why);
+
+/* Keeps dialling the lead's address for as long as this node has no lead that it can reach. */
+void tfs_join_review(struct tfs_node *node);
+
+/* Where to dial a member. */
+struct tfs_endpoint tfs_join_locate(const struct tfs_node *node, const struct tfs_member *member);
+
+#endif

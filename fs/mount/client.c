@@ -1,0 +1,258 @@
+/* One attached process: its connection, its desk and what it holds. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "common/packet.h"
+#include "fs/mount/call.h"
+
+#define HELLO_TIMEOUT_MS 10000
+#define OUTBOX_MAX 65536
+
+/* A dying process closes its socket before the driver has stopped its kernels. */
+#define GPU_QUARANTINE_MS 1000
+
+struct letter {
+	struct tfs_list link;
+	struct tensorfs_note note;
+	int fd;
+};
+
+static struct tfs_loop *loop_of(const struct tfs_client *client)
+{
+	return client->attach->node->loop;
+}
+
+struct tfs_client *tfs_client_find(const struct tfs_attach *attach, uint64_t id)
+{
+	struct tfs_client *client = tfs_table_find_id(&attach->clients, id);
+
+	return client && client->is_welcome ? client : NULL;
+}
+
+uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable)
+{
+	struct tfs_hold *hold = tfs_alloc(sizeof(*hold));
+
+	hold->handle = ++client->last_handle;
+	hold->block = tfs_block_ref(block);
+	hold->is_writable = is_writable;
+	tfs_table_add_id(&client->holds, &hold->slot, &hold->handle);
+	return hold->handle;
+}
+
+void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold)
+{
+	tfs_table_remove(&client->holds, &hold->slot);
+	tfs_block_unref(hold->block);
+	free(hold);
+}
+
+static void letter_destroy(struct tfs_client *client, struct letter *letter)
+{
+	client->outbox_length--;
+	tfs_list_remove(&letter->link);
+	if (letter->fd >= 0)
+		close(letter->fd);
+	free(letter);
+}
+
+void tfs_client_free(struct tfs_client *client)
+{
+	tfs_table_for_each (hold, &client->holds, struct tfs_hold)
+		tfs_client_drop(client, hold);
+	tfs_loop_stop_timer(loop_of(client), &client->timer);
+	tfs_list_remove(&client->link);
+	if (client->desk)
+		munmap(client->desk, TFS_DESK_SIZE);
+	free(client);
+}
+
+static void end_quarantine(struct tfs_timer *timer)
+{
+	tfs_client_free(tfs_container_of(timer, struct tfs_client, timer));
+}
+
+void tfs_client_unref(struct tfs_client *client)
+{
+	if (!client || --client->refs)
+		return;
+	tfs_table_for_each (hold, &client->holds, struct tfs_hold)
+		if (!hold->is_writable || hold->block->pool->gpu == TFS_HOST)
+			tfs_client_drop(client, hold);
+	if (!tfs_table_count(&client->holds)) {
+		tfs_client_free(client);
+		return;
+	}
+	tfs_list_append(&client->attach->departed, &client->link);
+	tfs_loop_after(loop_of(client), &client->timer, GPU_QUARANTINE_MS, end_quarantine);
+}
+
+void tfs_client_disconnect(struct tfs_client *client)
+{
+	client->is_gone = true;
+	tfs_table_remove(&client->attach->clients, &client->slot);
+	tfs_loop_close(loop_of(client), &client->watch);
+	tfs_loop_stop_timer(loop_of(client), &client->timer);
+	tfs_list_for_each (letter, &client->outbox, struct letter, link)
+		letter_destroy(client, letter);
+	tfs_calls_cancel_all(client);
+	tfs_windows_close(client);
+	tfs_client_unref(client);
+}
+
+/* A failure shows as the end of the socket, so that no caller has the client vanish under it. */
+static void hang_up(struct tfs_client *client)
+{
+	shutdown(client->watch.fd, SHUT_RDWR);
+}
+
+static void send_letters(struct tfs_client *client)
+{
+	tfs_list_for_each (letter, &client->outbox, struct letter, link) {
+		int err = tfs_packet_send(client->watch.fd, &letter->note, sizeof(letter->note),
+					  letter->fd, 0);
+
+		if (err == -EAGAIN)
+			break;
+		if (err)
+			hang_up(client);
+		letter_destroy(client, letter);
+	}
+	tfs_loop_rewatch(loop_of(client), &client->watch,
+			 client->outbox_length ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *note, int fd)
+{
+	if (client->is_gone || (!client->outbox_length &&
+				!tfs_packet_send(client->watch.fd, note, sizeof(*note), fd, 0)))
+		return;
+
+	int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	struct letter *letter =
+		tfs_memdup(&(struct letter){ .note = *note, .fd = copy }, sizeof(*letter));
+
+	tfs_list_append(&client->outbox, &letter->link);
+	if (++client->outbox_length > OUTBOX_MAX || (fd >= 0 && copy < 0))
+		hang_up(client);
+	send_letters(client);
+}
+
+/* Sealed, because a desk that shrank would crash the daemon. */
+static int make_desk(struct tfs_client *client)
+{
+	int fd = memfd_create("tensorfs-desk", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0)
+		return -errno;
+
+	void *desk = MAP_FAILED;
+
+	if (!ftruncate(fd, TFS_DESK_SIZE) &&
+	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		desk = mmap(NULL, TFS_DESK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (desk == MAP_FAILED) {
+		int err = -errno;
+
+		close(fd);
+		return err;
+	}
+	madvise(desk, TFS_DESK_SIZE, MADV_DONTDUMP);
+	client->desk = desk;
+	return fd;
+}
+
+static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
+{
+	struct {
+		struct tensorfs_note note;
+		struct tensorfs_info info;
+	} packet = {
+		.note = { .type = TENSORFS_NOTE_WELCOME, .id = client->id, .size = TFS_DESK_SIZE }
+	};
+	int desk = hello->id && hello->id <= TENSORFS_ABI_VERSION ? make_desk(client)
+								  : -EPROTONOSUPPORT;
+
+	packet.note.status = desk < 0 ? desk : 0;
+	tfs_attach_describe(client->attach, &packet.info);
+
+	int err = tfs_packet_send(client->watch.fd, &packet, sizeof(packet), desk, 0);
+
+	if (desk < 0)
+		return desk;
+	close(desk);
+	client->is_welcome = true;
+	tfs_loop_stop_timer(loop_of(client), &client->timer);
+	return err;
+}
+
+static int take_note(struct tfs_client *client, const struct tensorfs_note *note)
+{
+	if (client->is_welcome == (note->type == TENSORFS_NOTE_HELLO))
+		return -EPROTO;
+	switch (note->type) {
+	case TENSORFS_NOTE_HELLO:
+		return welcome(client, note);
+	case TENSORFS_NOTE_RESERVED:
+	case TENSORFS_NOTE_MAPPED:
+		return tfs_window_on_note(client, note);
+	case TENSORFS_NOTE_SUBMIT:
+		return tfs_batch_submit(client, note->offset, NULL, NULL) ? 0 : -EPROTO;
+	case TENSORFS_NOTE_CANCEL:
+		tfs_batch_cancel(client, note->offset);
+		return 0;
+	case TENSORFS_NOTE_PING:
+		tfs_client_send(client, &(struct tensorfs_note){ .type = TENSORFS_NOTE_PONG }, -1);
+		return 0;
+	default:
+		return -EPROTO;
+	}
+}
+
+static void on_ready(struct tfs_watch *watch, uint32_t events)
+{
+	struct tfs_client *client = tfs_container_of(watch, struct tfs_client, watch);
+	struct tensorfs_note note;
+
+	if (events & EPOLLOUT)
+		send_letters(client);
+
+	ssize_t size = tfs_packet_receive(watch->fd, &note, sizeof(note), NULL);
+
+	if (size == -EAGAIN)
+		return;
+
+	int err = size == sizeof(note) ? take_note(client, &note) : -EPROTO;
+
+	if (err && size > 0)
+		tfs_event(&client->attach->node->events, "malformed",
+			  "dropped the client with pid %d: %s", client->pid,
+			  err == -EPROTO ? "it sent a malformed note; see docs/ioctl.md"
+					 : strerror(-err));
+	if (err)
+		tfs_client_disconnect(client);
+}
+
+static void on_silence(struct tfs_timer *timer)
+{
+	tfs_client_disconnect(tfs_container_of(timer, struct tfs_client, timer));
+}
+
+void tfs_client_create(struct tfs_attach *attach, int fd, pid_t pid)
+{
+	struct tfs_client *client = tfs_alloc(sizeof(*client));
+
+	client->id = tfs_core_new_id(attach->node->core);
+	client->attach = attach;
+	client->refs = 1;
+	client->pid = pid;
+	tfs_list_init(&client->outbox);
+	tfs_list_init(&client->calls);
+	tfs_list_init(&client->mappings);
+	tfs_table_add_id(&attach->clients, &client->slot, &client->id);
+	tfs_loop_watch(loop_of(client), &client->watch, fd, EPOLLIN, on_ready);
+	tfs_loop_after(loop_of(client), &client->timer, HELLO_TIMEOUT_MS, on_silence);
+}

@@ -1,0 +1,287 @@
+/* Changing a key without touching its bytes: rename, unlink, and its facts. */
+#include <linux/fs.h>
+
+#include "fs/mount/draft.h"
+#include "fs/mount/operations.h"
+
+/* Each retry means that another publish came between looking at the key and changing it. */
+#define TRIES 8
+
+/* Has the holder publish the key's bytes again: under a new name, or with new facts. */
+struct edit {
+	struct tfs_op op;
+	struct tfs_path target;
+	uint32_t flags;
+	unsigned tries;
+	uint64_t id;
+	struct tfs_meta meta;
+	tfs_amend_fn *amend; /* NULL for a rename */
+	bool replies_attr;
+	max_align_t change[];
+};
+
+struct attributes {
+	struct stat status;
+	int fields;
+};
+
+static void look(struct edit *edit);
+
+static struct tfs_inode *find_key(struct tfs_mount *mount, const struct tfs_path *path)
+{
+	return tfs_inode_find(mount, TFS_INODE_KEY, path->step, path->key);
+}
+
+/* What is open under this name keeps its bytes, but no longer has the name. */
+static bool vacate(struct tfs_mount *mount, const struct tfs_path *path)
+{
+	struct tfs_inode *inode = find_key(mount, path);
+	struct tfs_draft *draft;
+	bool had_draft = false;
+
+	if (inode)
+		tfs_inode_unname(inode);
+	tfs_inode_unref(inode);
+	for (; (draft = tfs_draft_find(mount, path, TFS_ANY_WRITER)); had_draft = true)
+		tfs_draft_unlink(draft);
+	return had_draft;
+}
+
+static void finish_if_gone(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	tfs_op_finish(op, outcome->status == -ENOENT ? 0 : outcome->status, outcome->why);
+}
+
+static void finish_rename(struct edit *edit)
+{
+	struct tfs_op *op = &edit->op;
+	struct tfs_inode *moved = find_key(op->mount, &op->path);
+
+	vacate(op->mount, &edit->target);
+	if (moved)
+		tfs_inode_move(moved, &edit->target);
+	tfs_inode_unref(moved);
+	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK, .if_id = edit->id },
+		   finish_if_gone);
+}
+
+static void on_republished(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct edit *edit = (struct edit *)op;
+
+	if (outcome->status == -ENOENT && ++edit->tries < TRIES) {
+		look(edit);
+	} else if (!outcome->status && !edit->amend) {
+		finish_rename(edit);
+	} else if (!outcome->status && edit->replies_attr) {
+		op->inode->mode = edit->meta.mode;
+		op->inode->mtime_ns = edit->meta.mtime_ns;
+		tfs_inode_reply_attr(op->req, op->inode);
+		tfs_op_destroy(op);
+	} else {
+		tfs_op_finish_as(op, outcome);
+	}
+}
+
+static uint64_t choose_holder(const struct tfs_outcome *outcome)
+{
+	for (size_t i = 0; i < outcome->holder_count; i++)
+		if (outcome->holders[i] == outcome->meta.owner)
+			return outcome->meta.owner;
+	return outcome->holders[0];
+}
+
+static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct edit *edit = (struct edit *)op;
+	struct tfs_why why = { "its holders are unreachable; see .sys/nodes" };
+	int err = outcome->holder_count ? 0 : -EHOSTDOWN;
+
+	if (outcome->status) {
+		tfs_op_finish_as(op, outcome);
+		return;
+	}
+	edit->id = outcome->id;
+	edit->meta = outcome->meta;
+	if (!err && edit->amend)
+		err = edit->amend(&edit->meta, edit->change, &why);
+	if (err) {
+		tfs_op_finish(op, tfs_path_explain(op->mount, &op->path, err, &why), why.text);
+		return;
+	}
+
+	struct tfs_request republish = {
+		.verb = TFS_REPUBLISH,
+		.flags = edit->flags,
+		.step = edit->target.step,
+		.key = edit->target.key,
+		.meta = &edit->meta,
+		.id = edit->id,
+		.holder = choose_holder(outcome),
+		.if_id = edit->amend ? edit->id : 0,
+	};
+
+	tfs_op_ask(op, &republish, on_republished);
+}
+
+static void look(struct edit *edit)
+{
+	tfs_op_ask(&edit->op, &(struct tfs_request){ .verb = TFS_STAT }, on_looked);
+}
+
+void tfs_amend(fuse_req_t req, struct tfs_inode *inode, tfs_amend_fn *amend,
+	       struct tfs_bytes change, bool replies_attr)
+{
+	if (tfs_key_is_edge(inode->key)) {
+		tfs_reply_failure(
+			req, -EPERM,
+			"a value in an edge key's queue cannot be changed; set its attributes before closing it");
+		return;
+	}
+
+	struct edit *edit = tfs_op_create(inode->mount, req, inode, sizeof(*edit) + change.size);
+
+	edit->target = edit->op.path;
+	edit->amend = amend;
+	edit->replies_attr = replies_attr;
+	memcpy(edit->change, change.data, change.size);
+	look(edit);
+}
+
+static int set_attributes(struct tfs_meta *meta, const void *change, struct tfs_why *why)
+{
+	const struct attributes *attributes = change;
+	const struct timespec *mtime = &attributes->status.st_mtim;
+
+	if (attributes->fields & FUSE_SET_ATTR_MODE)
+		meta->mode = attributes->status.st_mode & 0777;
+	if (attributes->fields & FUSE_SET_ATTR_MTIME_NOW)
+		meta->mtime_ns = tfs_clock_ns(CLOCK_REALTIME);
+	else if (attributes->fields & FUSE_SET_ATTR_MTIME)
+		meta->mtime_ns = mtime->tv_sec < 0 ? 0
+						   : (uint64_t)mtime->tv_sec * 1000000000 +
+							     (uint64_t)mtime->tv_nsec;
+	return 0;
+}
+
+/* Everything belongs to the mount's owner, and only keys keep a mode and a time. */
+void tfs_fuse_setattr(fuse_req_t req, fuse_ino_t number, struct stat *status, int fields,
+		      struct fuse_file_info *file)
+{
+	struct tfs_inode *inode = tfs_inode_of(req, number);
+	struct attributes attributes = { *status, fields };
+	bool is_key = inode->kind == TFS_INODE_KEY;
+	bool changes_facts = is_key && fields & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_MTIME |
+						 FUSE_SET_ATTR_MTIME_NOW);
+
+	if (inode->kind == TFS_INODE_TABLE || inode->kind == TFS_INODE_SYS) {
+		fuse_reply_err(req, EPERM);
+	} else if (is_key && fields & FUSE_SET_ATTR_SIZE) {
+		tfs_writer_truncate(req, inode, (uint64_t)status->st_size);
+	} else if (changes_facts && !inode->draft) {
+		tfs_amend(req, inode, set_attributes,
+			  (struct tfs_bytes){ &attributes, sizeof(attributes) }, true);
+	} else {
+		if (changes_facts) {
+			set_attributes(&inode->draft->meta, &attributes, NULL);
+			inode->draft->is_dirty = true;
+		}
+		tfs_inode_reply_attr(req, inode);
+	}
+}
+
+static int find_path(fuse_req_t req, fuse_ino_t parent, const char *name, struct tfs_path *path,
+		     struct tfs_why *why)
+{
+	const struct tfs_inode *folder = tfs_inode_of(req, parent);
+
+	if (folder->kind == TFS_INODE_STEP && tfs_name_is_reserved(name))
+		return tfs_fail(why, -EPERM,
+				"an abort lasts as long as its step; remove step %s to end it",
+				folder->step);
+	return tfs_path_in(folder, name, path, why);
+}
+
+void tfs_fuse_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	struct tfs_op *op = tfs_op_create(tfs_mount_of(req), req, NULL, sizeof(*op));
+	struct tfs_why why;
+	int err = find_path(req, parent, name, &op->path, &why);
+
+	if (err)
+		tfs_op_finish(op, err, why.text);
+	else
+		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK },
+			   vacate(op->mount, &op->path) ? finish_if_gone : tfs_op_finish_as);
+}
+
+static void on_draft_claimed(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct edit *edit = (struct edit *)op;
+	struct tfs_draft *draft = op->inode->draft;
+
+	if (!outcome->status) {
+		vacate(op->mount, &edit->target);
+		tfs_draft_rename(draft, &edit->target, op->request.claim);
+	}
+	tfs_draft_leave(draft, NULL);
+	if (outcome->status || tfs_key_is_edge(op->path.key))
+		tfs_op_finish_as(op, outcome);
+	else
+		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK }, finish_if_gone);
+}
+
+/* The new name is pending from now, and is published when the file is closed. */
+static void rename_draft(struct edit *edit, struct tfs_draft *draft)
+{
+	struct tfs_request claim = {
+		.verb = TFS_CLAIM,
+		.flags = edit->flags | TFS_PENDING,
+		.step = edit->target.step,
+		.key = edit->target.key,
+		.claim = tfs_core_new_id(draft->mount->core),
+	};
+
+	draft->users++;
+	edit->op.inode = tfs_inode_ref(draft->inode);
+	tfs_op_ask(&edit->op, &claim, on_draft_claimed);
+}
+
+static int plan_rename(struct edit *edit, fuse_ino_t parent, const char *name,
+		       fuse_ino_t new_parent, const char *new_name, struct tfs_why *why)
+{
+	fuse_req_t req = edit->op.req;
+
+	if (tfs_inode_of(req, parent)->kind == TFS_INODE_ROOT)
+		return tfs_fail(why, -EXDEV, "step %s cannot be renamed; move its keys", name);
+
+	int err = find_path(req, parent, name, &edit->op.path, why);
+
+	return err ? err
+		   : tfs_path_to_make(tfs_inode_of(req, new_parent), new_name, &edit->target, why);
+}
+
+void tfs_fuse_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+		     const char *new_name, unsigned flags)
+{
+	struct edit *edit = tfs_op_create(tfs_mount_of(req), req, NULL, sizeof(*edit));
+	struct tfs_op *op = &edit->op;
+	struct tfs_why why = { "" };
+	int err = flags & ~RENAME_NOREPLACE
+			  ? -EINVAL
+			  : plan_rename(edit, parent, name, new_parent, new_name, &why);
+
+	if (err || (!strcmp(op->path.step, edit->target.step) &&
+		    !strcmp(op->path.key, edit->target.key))) {
+		tfs_op_finish(op, err, why.text);
+		return;
+	}
+
+	struct tfs_draft *draft = tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER);
+
+	edit->flags = flags & RENAME_NOREPLACE ? TENSORFS_EXCLUSIVE : 0;
+	if (draft)
+		rename_draft(edit, draft);
+	else
+		look(edit);
+}

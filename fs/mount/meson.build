@@ -1,0 +1,10 @@
+fuse = declare_dependency(
+  dependencies: dependency('fuse3', version: '>= 3.14', include_type: 'system'),
+  compile_args: '-DFUSE_USE_VERSION=314',
+)
+mount_sources = files(
+  'attach.c', 'batch.c', 'call.c', 'caller.c', 'client.c', 'draft.c', 'edit.c', 'folders.c',
+  'growth.c', 'handle.c', 'inode.c', 'ioctl.c', 'item.c', 'lookup.c', 'metrics.c', 'mount.c',
+  'mountpoint.c', 'op.c', 'operations.c', 'reader.c', 'sys.c', 'texts.c', 'windows.c', 'writer.c',
+  'xattr.c',
+)

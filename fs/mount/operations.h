@@ -1,0 +1,71 @@
+/* The FUSE operations, by the file that has them. */
+#ifndef TFS_FS_MOUNT_OPERATIONS_H
+#define TFS_FS_MOUNT_OPERATIONS_H
+
+#include "fs/mount/handle.h"
+#include "fs/mount/op.h"
+
+/* operations.c */
+extern const struct fuse_lowlevel_ops tfs_operations;
+
+/* mount.c */
+void tfs_fuse_init(void *userdata, struct fuse_conn_info *connection);
+
+/* lookup.c */
+void tfs_fuse_lookup(fuse_req_t req, fuse_ino_t parent, const char *name);
+void tfs_fuse_getattr(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file);
+void tfs_fuse_access(fuse_req_t req, fuse_ino_t number, int mask);
+bool tfs_is_probe(const struct tfs_mount *mount, const char *key);
+
+/* folders.c */
+void tfs_fuse_opendir(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file);
+void tfs_fuse_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode);
+void tfs_fuse_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name);
+
+/* reader.c */
+struct tfs_reading {
+	struct tfs_handle handle;
+	struct tfs_block *block;
+	struct tensorfs_desc desc;
+	uint32_t transport;
+};
+
+void tfs_reader_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
+const struct tfs_reading *tfs_reading_of(const struct tfs_handle *handle); /* or NULL */
+
+/* writer.c */
+void tfs_writer_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
+void tfs_writer_create(fuse_req_t req, const struct tfs_path *path, mode_t mode,
+		       const struct fuse_file_info *file);
+void tfs_writer_truncate(fuse_req_t req, struct tfs_inode *inode, uint64_t size);
+
+/* edit.c */
+typedef int tfs_amend_fn(struct tfs_meta *meta, const void *change, struct tfs_why *why);
+
+/* Publishes the key's bytes again with amended facts. `change` is copied. */
+void tfs_amend(fuse_req_t req, struct tfs_inode *inode, tfs_amend_fn *amend,
+	       struct tfs_bytes change, bool replies_attr);
+void tfs_fuse_setattr(fuse_req_t req, fuse_ino_t number, struct stat *status, int fields,
+		      struct fuse_file_info *file);
+void tfs_fuse_unlink(fuse_req_t req, fuse_ino_t parent, const char *name);
+void tfs_fuse_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+		     const char *new_name, unsigned flags);
+
+/* xattr.c */
+void tfs_fuse_getxattr(fuse_req_t req, fuse_ino_t number, const char *name, size_t size);
+void tfs_fuse_listxattr(fuse_req_t req, fuse_ino_t number, size_t size);
+void tfs_fuse_setxattr(fuse_req_t req, fuse_ino_t number, const char *name, const char *value,
+		       size_t size, int flags);
+void tfs_fuse_removexattr(fuse_req_t req, fuse_ino_t number, const char *name);
+
+/* texts.c: the files of .sys, and .abort */
+void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file);
+void tfs_abort_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
+		    bool is_create);
+
+/* ioctl.c */
+void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *argument,
+		    struct fuse_file_info *file, unsigned flags, const void *input,
+		    size_t input_size, size_t output_size);
+
+#endif

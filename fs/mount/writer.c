@@ -1,0 +1,388 @@
+/* Creating and opening files to write them, and what can then be done with them. */
+#include "fs/mount/draft.h"
+#include "fs/mount/operations.h"
+
+/* A close this soon after the last one adds nothing at the home. */
+#define PENDING_REFRESH_MS 20
+
+struct writing {
+	struct tfs_handle handle;
+	struct tfs_draft *draft;
+};
+
+struct opening {
+	struct tfs_op op;
+	struct fuse_file_info file;
+	struct tfs_draft *draft;
+};
+
+/* A read, write or truncation that waits for its turn. */
+struct access {
+	struct tfs_op op;
+	struct tfs_turn turn;
+	uint64_t offset; /* of a read; the new size, for a truncation */
+	size_t size;
+	void *bytes;
+	struct fuse_file_info file; /* of an open that truncates */
+};
+
+static struct tfs_draft *draft_of(struct tfs_handle *handle)
+{
+	return ((struct writing *)handle)->draft;
+}
+
+static struct access *access_of(struct tfs_turn *turn)
+{
+	return tfs_container_of(turn, struct access, turn);
+}
+
+static void reply_bytes(fuse_req_t req, const struct tfs_draft *draft, size_t size, uint64_t offset)
+{
+	tfs_reply_part(req,
+		       (struct tfs_bytes){ draft->size ? tfs_block_data(draft->block) : NULL,
+					   draft->size },
+		       size, offset);
+}
+
+static void run_read(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	struct access *access = access_of(turn);
+
+	if (err)
+		fuse_reply_err(access->op.req, -err);
+	else
+		reply_bytes(access->op.req, draft, access->size, access->offset);
+	tfs_op_destroy(&access->op);
+}
+
+static void read_draft(struct tfs_handle *handle, fuse_req_t req, size_t size, uint64_t offset)
+{
+	struct access *access = tfs_op_create(handle->inode->mount, req, NULL, sizeof(*access));
+
+	access->turn.run = run_read;
+	access->offset = offset;
+	access->size = size;
+	tfs_draft_queue_turn(draft_of(handle), &access->turn);
+}
+
+static void finish_write(fuse_req_t req, struct tfs_draft *draft, const struct tfs_turn *turn,
+			 int err)
+{
+	if (err) {
+		fuse_reply_err(req, -tfs_draft_fail(draft, err, "a write failed"));
+		return;
+	}
+	draft->size = tfs_max(draft->size, turn->end);
+	tfs_draft_touch(draft);
+	fuse_reply_write(req, turn->end - turn->start);
+}
+
+static void run_write(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	struct access *access = access_of(turn);
+
+	if (!err)
+		memcpy(tfs_block_data(draft->block) + turn->start, access->bytes,
+		       turn->end - turn->start);
+	finish_write(access->op.req, draft, turn, err);
+	free(access->bytes);
+	tfs_op_destroy(&access->op);
+}
+
+static void write_draft(struct tfs_handle *handle, fuse_req_t req, struct fuse_bufvec *data,
+			uint64_t offset, const struct fuse_file_info *file)
+{
+	struct tfs_draft *draft = draft_of(handle);
+	size_t size = fuse_buf_size(data);
+
+	/* The kernel's idea of the end may be from before the open waited for a newer version. */
+	uint64_t start = file->flags & O_APPEND && !file->writepage ? draft->size : offset;
+	struct tfs_turn turn = { .start = start, .end = start + size, .run = run_write };
+
+	tfs_draft_add_writer(draft, file->writepage ? 0 : tfs_thread_of(req));
+	if (!size) {
+		fuse_reply_write(req, 0);
+	} else if (tfs_draft_try_turn(draft, &turn)) {
+		finish_write(req, draft, &turn,
+			     tfs_take_data(data, tfs_block_data(draft->block) + start, size));
+	} else {
+		struct access *access = tfs_op_create(draft->mount, req, NULL, sizeof(*access));
+
+		access->turn = turn;
+		access->bytes = tfs_realloc(NULL, size);
+		if (tfs_take_data(data, access->bytes, size))
+			tfs_draft_fail(draft, -EIO, "a write failed");
+		tfs_draft_queue_turn(draft, &access->turn);
+	}
+}
+
+static void check_for_kill(struct tfs_draft *draft, fuse_req_t req)
+{
+	pid_t thread = tfs_thread_of(req);
+	bool is_inspectable = !draft->mount->uid || draft->mount->uid == fuse_req_ctx(req)->uid;
+
+	if (tfs_caller_was_killed(thread, is_inspectable) &&
+	    tfs_draft_has_writer(draft, tfs_caller_process(thread)))
+		tfs_draft_fail(draft, -ECANCELED, "a process that was writing it was killed");
+}
+
+/* Whoever opened it may close it for good now, and no later call could give the error. */
+static int check_shape(const struct tfs_draft *draft, fuse_req_t req)
+{
+	const pid_t *opener = (const void *)draft->writers.data;
+	struct tensorfs_desc desc;
+
+	if (!draft->size || !tfs_draft_describe(draft, &desc, NULL))
+		return 0;
+	return opener && *opener == tfs_caller_process(tfs_thread_of(req)) ? -EINVAL : 0;
+}
+
+static void on_pending(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct tfs_draft *draft = op->inode->draft;
+
+	if (op->request.claim != draft->claim)
+		tfs_core_unclaim(op->mount->core,
+				 op->request.claim); /* renamed or failed meanwhile */
+	else if (outcome->status)
+		tfs_draft_fail(draft, outcome->status, outcome->why);
+	tfs_op_finish(op, draft->err ? draft->err : check_shape(draft, op->req), NULL);
+}
+
+/* Any close may be the last, and only RELEASE tells, which comes after close() has returned. */
+static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
+{
+	struct tfs_draft *draft = draft_of(handle);
+
+	if (!draft->is_dirty || draft->is_unlinked) {
+		fuse_reply_err(req, -draft->err);
+		return;
+	}
+	check_for_kill(draft, req);
+	tfs_draft_check_step(draft);
+	if (draft->err)
+		fuse_reply_err(req, -draft->err);
+	else if (draft->pending_since_ms &&
+		 tfs_now_ms() < draft->pending_since_ms + PENDING_REFRESH_MS)
+		fuse_reply_err(req, -check_shape(draft, req));
+	else
+		tfs_draft_claim(
+			draft,
+			tfs_op_create(draft->mount, req, handle->inode, sizeof(struct tfs_op)),
+			TFS_PENDING, on_pending);
+}
+
+static void sync_draft(struct tfs_handle *handle, fuse_req_t req)
+{
+	fuse_reply_err(req, -draft_of(handle)->err);
+}
+
+static void close_draft(struct tfs_handle *handle, bool is_clean)
+{
+	struct tfs_draft *draft = draft_of(handle);
+
+	if (!is_clean && draft->users == 1 && draft->is_dirty)
+		tfs_draft_fail(draft, -ECANCELED, "it was never closed");
+	tfs_draft_leave(draft, NULL);
+}
+
+/* Takes over one user of the draft. */
+static void start_writing(fuse_req_t req, struct tfs_draft *draft, struct fuse_file_info file,
+			  bool is_create)
+{
+	static const struct tfs_handle_ops ops = { read_draft, write_draft, flush_draft, sync_draft,
+						   close_draft };
+	struct writing *writing = tfs_handle_create(draft->inode, &ops, sizeof(*writing));
+
+	writing->draft = draft;
+	if (is_create || (file.flags & O_ACCMODE) != O_RDONLY)
+		tfs_draft_add_writer(draft, tfs_thread_of(req));
+
+	/* A file that is opened only to write cannot be mapped, so it never needs the page cache.
+	 */
+	file.direct_io = draft->mount->uses_direct_io || (file.flags & O_ACCMODE) == O_WRONLY;
+	tfs_handle_reply(&writing->handle, req, &file, is_create);
+}
+
+static void cut(struct tfs_draft *draft, uint64_t size)
+{
+	if (!size) {
+		tfs_block_unref(draft->block);
+		draft->block = NULL;
+	}
+	draft->size = size;
+	tfs_draft_touch(draft);
+}
+
+static void run_truncate(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	if (!err)
+		cut(draft, turn->end);
+	tfs_draft_leave(draft, &access_of(turn)->op);
+}
+
+/* Takes over one user of the draft. */
+static void truncate_draft(fuse_req_t req, struct tfs_draft *draft, uint64_t size)
+{
+	struct access *access = tfs_op_create(draft->mount, req, draft->inode, sizeof(*access));
+
+	access->turn = (struct tfs_turn){
+		.start = size, .end = size, .truncates = true, .run = run_truncate
+	};
+	tfs_draft_queue_turn(draft, &access->turn);
+}
+
+static void run_open_truncating(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	struct access *access = access_of(turn);
+
+	cut(draft, 0);
+	start_writing(access->op.req, draft, access->file, false);
+	tfs_op_destroy(&access->op);
+}
+
+static void join_draft(fuse_req_t req, struct tfs_draft *draft, const struct fuse_file_info *file)
+{
+	bool only_adds = (file->flags & O_ACCMODE) == O_WRONLY && !(file->flags & O_TRUNC);
+
+	if (!only_adds && !tfs_draft_has_writer(draft, tfs_caller_process(tfs_thread_of(req)))) {
+		tfs_inode_reply_stale(req, draft->inode);
+		return;
+	}
+	draft->users++;
+	if (!(file->flags & O_TRUNC)) {
+		start_writing(req, draft, *file, false);
+		return;
+	}
+
+	struct access *access = tfs_op_create(draft->mount, req, NULL, sizeof(*access));
+
+	access->turn.run = run_open_truncating;
+	access->file = *file;
+	tfs_draft_queue_turn(draft, &access->turn);
+}
+
+/* Starts a draft from the version that has arrived. NULL means that the op has been answered. */
+static struct tfs_draft *draft_from(struct tfs_op *op, const struct tfs_outcome *outcome,
+				    bool may_be_absent)
+{
+	if (outcome->status && !(may_be_absent && outcome->status == -ENOENT)) {
+		tfs_reply_failure(op->req, outcome->status, outcome->why);
+		return NULL;
+	}
+	if (op->inode->readers || op->inode->draft) {
+		tfs_inode_reply_stale(op->req, op->inode);
+		return NULL;
+	}
+	return tfs_draft_create(op->inode, outcome->status ? NULL : outcome);
+}
+
+static void on_base(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct tfs_draft *draft = draft_from(op, outcome, true);
+
+	if (draft)
+		start_writing(op->req, draft, ((struct opening *)op)->file, false);
+	tfs_op_destroy(op);
+}
+
+/* A key that was there at the lookup is waited for if it is pending, so no append is lost. */
+static void fetch_base(struct tfs_op *op, tfs_answer_fn *on_answer)
+{
+	bool was_there = op->inode->id && !op->inode->floats_until_ms;
+
+	tfs_op_ask(op,
+		   &(struct tfs_request){ .verb = TFS_GET,
+					  .space = TENSORFS_HOST,
+					  .flags = was_there ? 0 : TENSORFS_NO_WAIT },
+		   on_answer);
+	tfs_op_allow_interrupt(op, NULL);
+}
+
+static bool may_write(fuse_req_t req, struct tfs_inode *inode)
+{
+	struct tfs_path path;
+	struct tfs_why why;
+	int err = tfs_core_may_publish(inode->mount->core, inode->step, inode->key, &why);
+
+	tfs_path_of(inode, &path);
+	if (err)
+		tfs_reply_failure(req, tfs_path_explain(inode->mount, &path, err, &why), why.text);
+	else if (inode->readers)
+		tfs_inode_reply_stale(req, inode);
+	return !err && !inode->readers;
+}
+
+void tfs_writer_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file)
+{
+	if (!inode->draft && !may_write(req, inode))
+		return;
+	if (inode->draft) {
+		join_draft(req, inode->draft, file);
+	} else if (file->flags & O_TRUNC || tfs_key_is_edge(inode->key)) {
+		start_writing(req, tfs_draft_create(inode, NULL), *file, false);
+	} else {
+		struct opening *opening = tfs_op_create(inode->mount, req, inode, sizeof(*opening));
+
+		opening->file = *file;
+		fetch_base(&opening->op, on_base);
+	}
+}
+
+static void on_base_to_truncate(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct tfs_draft *draft = draft_from(op, outcome, false);
+
+	if (draft)
+		truncate_draft(op->req, draft, ((struct access *)op)->offset);
+	tfs_op_destroy(op);
+}
+
+void tfs_writer_truncate(fuse_req_t req, struct tfs_inode *inode, uint64_t size)
+{
+	if (inode->draft) {
+		inode->draft->users++;
+		truncate_draft(req, inode->draft, size);
+	} else if (may_write(req, inode)) {
+		struct access *access = tfs_op_create(inode->mount, req, inode, sizeof(*access));
+
+		access->offset = size;
+		fetch_base(&access->op, on_base_to_truncate);
+	}
+}
+
+static void on_reserved(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct opening *opening = (struct opening *)op;
+
+	if (outcome->status) {
+		tfs_draft_unlink(opening->draft);
+		tfs_draft_leave(opening->draft, NULL);
+		tfs_op_finish_as(op, outcome);
+		return;
+	}
+	start_writing(op->req, opening->draft, opening->file, true);
+	tfs_op_destroy(op);
+}
+
+void tfs_writer_create(fuse_req_t req, const struct tfs_path *path, mode_t mode,
+		       const struct fuse_file_info *file)
+{
+	struct tfs_mount *mount = tfs_mount_of(req);
+	struct tfs_inode *inode = tfs_inode_create(mount, TFS_INODE_KEY, path->step, path->key);
+
+	inode->mode = mode & 0777;
+
+	struct tfs_draft *draft = tfs_draft_create(inode, NULL);
+
+	if (file->flags & O_EXCL) {
+		struct opening *opening = tfs_op_create(mount, req, inode, sizeof(*opening));
+
+		opening->file = *file;
+		opening->draft = draft;
+		tfs_draft_claim(draft, &opening->op, TENSORFS_EXCLUSIVE, on_reserved);
+	} else {
+		start_writing(req, draft, *file, true);
+	}
+	tfs_inode_unref(inode);
+}

@@ -1,0 +1,196 @@
+#include "fs/node.h"
+
+#include <errno.h>
+
+#include "fs/cluster.h"
+#include "fs/landing.h"
+#include "fs/state.h"
+#include "transport/tcp/tcp.h"
+
+#define COPY_WORKERS 8
+
+/* A live peer's transfer gets this many times as long as a silent peer does. */
+#define STALL_FACTOR 5
+
+static struct tfs_node *node_of(struct tfs_core_io *io)
+{
+	return tfs_container_of(io, struct tfs_node, io);
+}
+
+static void wake_core(struct tfs_core_io *io);
+
+static void on_core_timer(struct tfs_timer *timer)
+{
+	wake_core(&tfs_container_of(timer, struct tfs_node, core_timer)->io);
+}
+
+static void run_core(struct tfs_task *task)
+{
+	struct tfs_node *node = tfs_container_of(task, struct tfs_node, core_task);
+	uint64_t due_ms = tfs_core_run(node->core), now_ms = tfs_now_ms();
+
+	/* The run has seen to whatever woke it meanwhile. */
+	tfs_task_cancel(task);
+	if (due_ms == TFS_NEVER)
+		tfs_loop_stop_timer(node->loop, &node->core_timer);
+	else
+		tfs_loop_after(node->loop, &node->core_timer, tfs_max(due_ms, now_ms) - now_ms,
+			       on_core_timer);
+}
+
+static void wake_core(struct tfs_core_io *io)
+{
+	tfs_loop_defer(node_of(io)->loop, &node_of(io)->core_task, run_core);
+}
+
+static uint64_t now_ms(struct tfs_core_io *io)
+{
+	return tfs_now_ms();
+}
+
+static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes message)
+{
+	tfs_links_send(&node_of(io)->links, peer, TFS_CHANNEL_RENDEZVOUS, message);
+}
+
+static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
+{
+	tfs_membership_ask_for_view(&node_of(io)->membership, peer);
+}
+
+static bool is_shared(const struct tfs_block *block)
+{
+	return block->refs > 1;
+}
+
+static uint32_t space_of(const struct tfs_block *block)
+{
+	return block->pool->space;
+}
+
+static const void *host_bytes(const struct tfs_block *block)
+{
+	return tfs_block_data(block);
+}
+
+static void create_core(struct tfs_node *node)
+{
+	struct tfs_core_config config = {
+		.incarnation = node->incarnation,
+		.timeout_ms = node->config->timeout_ms,
+		.grace_ms = node->config->peer_timeout_ms,
+		.gpu_count = node->memory.gpu_count,
+	};
+
+	node->io = (struct tfs_core_io){
+		.now_ms = now_ms,
+		.wake = wake_core,
+		.send = send_message,
+		.ask_for_view = ask_for_view,
+		.fetch = tfs_landing_start,
+		.cancel_fetch = tfs_landing_cancel,
+		.ref = tfs_block_ref,
+		.unref = tfs_block_unref,
+		.is_shared = is_shared,
+		.space_of = space_of,
+		.host_bytes = host_bytes,
+		.own_key = tfs_state_own_key,
+		.disown_key = tfs_state_disown_key,
+		.save_step = tfs_state_save_step,
+	};
+	node->core = tfs_core_create(&node->io, &config);
+}
+
+static struct tfs_block *find_copy(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+{
+	uint32_t transport;
+
+	return tfs_core_find_copy(tfs_container_of(exchange, struct tfs_node, exchange)->core, id,
+				  space, &transport);
+}
+
+static void init_exchange(struct tfs_node *node)
+{
+	node->exchange = (struct tfs_exchange){
+		.loop = node->loop,
+		.links = &node->links,
+		.events = &node->events,
+		.find = find_copy,
+		.inline_max = TFS_INLINE_MAX,
+		.stall_ms = STALL_FACTOR * node->config->peer_timeout_ms,
+	};
+	tfs_exchange_init(&node->exchange);
+}
+
+static int add_transports(struct tfs_node *node, struct tfs_why *why)
+{
+	tfs_exchange_add(&node->exchange, tfs_tcp_create(&node->gate, node->config->tcp_streams));
+	return 0;
+}
+
+int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs_config *config,
+		  struct tfs_why *why)
+{
+	*node = (struct tfs_node){ .config = config, .loop = loop, .started_ms = tfs_now_ms() };
+	node->events.is_muted = !config->logs_at_start;
+	while (!node->incarnation)
+		tfs_random(&node->incarnation, sizeof(node->incarnation));
+	node->workers = tfs_workers_create(loop, COPY_WORKERS);
+	tfs_list_init(&node->lost_keys);
+	tfs_cluster_init(node);
+	init_exchange(node);
+
+	int err = tfs_store_open(loop, &node->events, config->state_folder, &node->store, why);
+
+	if (!err)
+		err = tfs_memory_init(&node->memory, loop, &config->memory, why);
+	if (err)
+		return err;
+	create_core(node);
+	err = tfs_state_load(node, why);
+	return err ? err : add_transports(node, why);
+}
+
+int tfs_node_start(struct tfs_node *node, struct tfs_why *why)
+{
+	uint64_t last_view = 0;
+	int err = tfs_state_last_view(node, &last_view, why);
+
+	if (!err)
+		err = tfs_cluster_start(node, last_view, why);
+	if (!err)
+		tfs_state_report_losses(node);
+	return err;
+}
+
+void tfs_node_stop(struct tfs_node *node)
+{
+	if (!node->core)
+		return;
+	tfs_core_stop(node->core);
+	tfs_core_run(node->core);
+	tfs_cluster_leave(node);
+}
+
+void tfs_node_finish(struct tfs_node *node)
+{
+	tfs_exchange_finish(&node->exchange);
+	tfs_cluster_finish(node);
+	while (node->landings)
+		tfs_loop_turn(node->loop, TFS_NEVER);
+	tfs_workers_destroy(node->workers);
+	tfs_task_cancel(&node->core_task);
+	tfs_loop_stop_timer(node->loop, &node->core_timer);
+	tfs_core_destroy(node->core);
+	tfs_state_finish(node);
+	tfs_memory_finish(&node->memory);
+	tfs_store_close(node->store); /* last: umount waits for its lock */
+	tfs_events_finish(&node->events);
+}
+
+const char *tfs_node_name_of(const struct tfs_node *node, uint64_t incarnation)
+{
+	const struct tfs_member *member = tfs_view_find(&node->membership.view, incarnation);
+
+	return member ? member->name : "-";
+}

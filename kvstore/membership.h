@@ -1,0 +1,49 @@
+/*
+ * Who is in the cluster. The lead alone numbers the views, so there is nothing to agree on; while
+ * it is gone, the last view stands. This part decides, and leaves connections to its host.
+ */
+#ifndef TFS_KVSTORE_MEMBERSHIP_H
+#define TFS_KVSTORE_MEMBERSHIP_H
+
+#include "kvstore/history.h"
+
+struct tfs_membership;
+
+struct tfs_membership_ops {
+	void (*send)(struct tfs_membership *membership, uint64_t node, struct tfs_bytes message);
+
+	/* The members are known, and can be sent to; then `view` takes effect. */
+	void (*meet)(struct tfs_membership *membership, const struct tfs_member *member);
+	void (*install)(struct tfs_membership *membership, const struct tfs_view *old);
+};
+
+struct tfs_membership {
+	const struct tfs_membership_ops *ops;
+	struct tfs_history *history;
+	struct tfs_member self;
+	struct tfs_view view;
+	bool has_left;
+};
+
+/* Makes this node the lead of a cluster of one. */
+void tfs_membership_found(struct tfs_membership *membership, uint64_t view_number);
+void tfs_membership_finish(struct tfs_membership *membership);
+
+/*
+ * On the lead. `known` is the joiner's last view, from which a restarted lead learns the others.
+ * -EADDRINUSE may pass, if the node that has the name or the task turns out to be dead.
+ */
+int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_member *joiner,
+			 const struct tfs_view *known, struct tfs_why *why);
+
+/* An encoded view, which takes effect if it is newer and lists this node. */
+int tfs_membership_adopt(struct tfs_membership *membership, struct tfs_reader *reader);
+
+void tfs_membership_set_reachable(struct tfs_membership *membership, uint64_t node,
+				  bool is_reachable);
+int tfs_membership_receive(struct tfs_membership *membership, uint64_t node,
+			   struct tfs_bytes messages);
+void tfs_membership_ask_for_view(struct tfs_membership *membership, uint64_t node);
+void tfs_membership_leave(struct tfs_membership *membership);
+
+#endif

@@ -1,0 +1,17 @@
+/* The subcommands of `tensorfs`. Each gets its own name as argv[0], and returns the exit status. */
+#ifndef TFS_TOOLS_COMMANDS_H
+#define TFS_TOOLS_COMMANDS_H
+
+#include "common/why.h"
+
+#define TFS_DEFAULT_MOUNT "/tensorfs"
+#define TFS_EXIT_USAGE 2
+
+int tfs_mount_main(int argc, char **argv);
+int tfs_umount_main(int argc, char **argv);
+
+/* Both print a line to standard error, and return the exit status. */
+int tfs_command_fail(const struct tfs_why *why);
+int tfs_command_misuse(const char *command, const char *format, ...) TFS_PRINTF(2, 3);
+
+#endif

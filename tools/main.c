@@ -1,0 +1,69 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/bench/bench.h"
+#include "tools/commands.h"
+
+static const struct {
+	const char *name;
+	int (*run)(int argc, char **argv);
+	const char *summary;
+} commands[] = {
+	{ "mount", tfs_mount_main, "start a node, and mount it" },
+	{ "umount", tfs_umount_main, "stop a node" },
+	{ "bench", tfs_bench_main,
+	  "measure two nodes on this machine against plain sockets and memcpy" },
+};
+
+int tfs_command_fail(const struct tfs_why *why)
+{
+	fprintf(stderr, "tensorfs: %s\n", why->text);
+	return EXIT_FAILURE;
+}
+
+int tfs_command_misuse(const char *command, const char *format, ...)
+{
+	struct tfs_why why;
+	va_list arguments;
+
+	va_start(arguments, format);
+	tfs_why_vset(&why, format, arguments);
+	va_end(arguments);
+	fprintf(stderr, "tensorfs: %s; see tensorfs %s%s--help\n", why.text, command,
+		*command ? " " : "");
+	return TFS_EXIT_USAGE;
+}
+
+static void print_help(FILE *out)
+{
+	fputs("Usage: tensorfs COMMAND [OPTION...]\n\n", out);
+	for (size_t i = 0; i < TFS_COUNT(commands); i++)
+		fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+	fputs("\nEach command has its own --help. For example:\n\n"
+	      "  a$ tensorfs mount --listen :7000\n"
+	      "  b$ tensorfs mount --join a:7000\n"
+	      "  b$ cat /tensorfs/7/greeting            # waits\n"
+	      "  a$ echo hello > /tensorfs/7/greeting   # b prints hello\n",
+	      out);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		print_help(stderr);
+		return TFS_EXIT_USAGE;
+	}
+	for (size_t i = 0; i < TFS_COUNT(commands); i++)
+		if (!strcmp(argv[1], commands[i].name))
+			return commands[i].run(argc - 1, argv + 1);
+	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
+		print_help(stdout);
+	else if (!strcmp(argv[1], "--version"))
+		printf("tensorfs %s (%s)\n", TFS_VERSION,
+		       TFS_HAVE_CUDA ? "with CUDA"
+				     : "GPU support left out: built without CUDA's headers");
+	else
+		return tfs_command_misuse("", "there is no command '%s'", argv[1]);
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,8 @@
+subdir('bench')
+
+tensorfs_exe = executable('tensorfs',
+  'main.c', 'mount.c', 'mount_options.c', 'umount.c', bench_sources,
+  dependencies: [fs_dep, libtensorfs_dep, bench_deps],
+  install: true,
+  install_rpath: get_option('prefix') / get_option('libdir'),
+)

@@ -1,0 +1,227 @@
+#include "tools/mount_options.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <grp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/desc.h"
+#include "common/text.h"
+#include "tools/commands.h"
+#include "transport/gate.h"
+
+#define FIRST_OPTION 256
+#define POOL_MIN (64 * TFS_KIB)
+#define POOL_MAX (UINT64_C(32) << 40)
+#define FIELD(member) offsetof(struct tfs_mount_options, member)
+
+/* Returns NULL, or what the value should have been. */
+typedef const char *parse_fn(const char *value, void *field);
+
+static const char *parse_flag(const char *value, void *field)
+{
+	*(bool *)field = true;
+	return NULL;
+}
+
+static const char *parse_text(const char *value, void *field)
+{
+	*(const char **)field = value;
+	return strlen(value) > TFS_CLUSTER_ID_MAX ? "at most 255 bytes" : NULL;
+}
+
+static const char *parse_list(const char *value, void *field)
+{
+	*(const char **)field = value;
+	return NULL;
+}
+
+static const char *parse_address(const char *value, void *field)
+{
+	*(const char **)field = value;
+	return tfs_endpoint_is_well_formed(value)
+		       ? NULL
+		       : "ADDR:PORT, like 10.0.0.1:7000, [fd00::1]:7000 or host:7000";
+}
+
+static const char *parse_path(const char *value, void *field)
+{
+	return tfs_absolute_path(value, field, NULL) ? "a path" : NULL;
+}
+
+static const char *parse_name(const char *value, void *field)
+{
+	tfs_copy_text(field, TFS_NAME_MAX + 1, value);
+	return tfs_node_name_is_valid(value) ? NULL : "up to 63 letters, digits and ._-";
+}
+
+static const char *parse_task(const char *value, void *field)
+{
+	return tfs_task_parse(value, field) ? "JOB:INDEX, like worker:0" : NULL;
+}
+
+static const char *parse_size(const char *value, void *field)
+{
+	uint64_t *size = field;
+
+	return tfs_parse_size(value, size) || *size < POOL_MIN || *size > POOL_MAX
+		       ? "a size from 64K to 32T, like 512M or 8G"
+		       : NULL;
+}
+
+static const char *parse_seconds(const char *value, void *field)
+{
+	return tfs_parse_seconds(value, field) ? "seconds, like 30 or 0.5" : NULL;
+}
+
+static const char *parse_peer_timeout(const char *value, void *field)
+{
+	return tfs_parse_seconds(value, field) || *(uint64_t *)field < 100 ? "seconds, at least 0.1"
+									   : NULL;
+}
+
+static const char *parse_streams(const char *value, void *field)
+{
+	uint64_t count = 0;
+	int err = tfs_parse_u64(value, &count);
+
+	*(unsigned *)field = (unsigned)count;
+	return err || !count || count > 32 ? "a number from 1 to 32" : NULL;
+}
+
+static const char *parse_group(const char *value, void *field)
+{
+	struct tfs_config *config = field;
+	const struct group *group = getgrnam(value);
+	uint64_t number = 0;
+
+	config->has_group = group || (!tfs_parse_u64(value, &number) && number < (gid_t)-1);
+	config->group = group ? group->gr_gid : (gid_t)number;
+	return config->has_group ? NULL : "the name or number of a group";
+}
+
+static const char *parse_transport(const char *value, void *field)
+{
+	*(uint32_t *)field = strcmp(value, "tcp") ? 0 : TENSORFS_VIA_TCP;
+	return *(uint32_t *)field || !strcmp(value, "auto") ? NULL : "auto or tcp";
+}
+
+static const struct flag {
+	const char *name, *value;
+	parse_fn *parse;
+	size_t field;
+	const char *help;
+} flags[] = {
+	{ "foreground", NULL, parse_flag, FIELD(stays_in_front),
+	  "stay in front, and log to standard error (-f)" },
+	{ "name", "NAME", parse_name, FIELD(config.name), "of this node (the host's)" },
+	{ "listen", "ADDR:PORT", parse_address, FIELD(config.listen),
+	  "for other nodes; :PORT is every interface (none)" },
+	{ "advertise", "ADDR:PORT", parse_address, FIELD(config.advertise),
+	  "where others should dial, if not there" },
+	{ "join", "ADDR:PORT", parse_address, FIELD(config.join),
+	  "the lead; without it, this node is one" },
+	{ "task", "JOB:INDEX", parse_task, FIELD(config.task),
+	  "which task of an edge key this node is" },
+	{ "cluster-id", "ID", parse_text, FIELD(config.cluster_id),
+	  "nodes with another are refused (default)" },
+	{ "secret-file", "FILE", parse_path, FIELD(config.secret_file),
+	  "made if absent (~/.config/tensorfs/secret)" },
+	{ "allow-group", "GROUP", parse_group, FIELD(config),
+	  "who may use the mount, beside its owner" },
+	{ "state", "DIR", parse_path, FIELD(config.state_folder),
+	  "on a local disk (/var/lib/tensorfs/NAME for root)" },
+	{ "pid-file", "FILE", parse_path, FIELD(config.pid_file),
+	  "to write the daemon's process id to" },
+	{ "host-memory", "SIZE", parse_size, FIELD(config.memory.host_size),
+	  "most that the host pool takes (half of RAM)" },
+	{ "gpu-memory", "SIZE", parse_size, FIELD(config.memory.gpu_size),
+	  "the same, for each GPU (what it has free)" },
+	{ "gpus", "LIST|none", parse_list, FIELD(config.memory.gpus),
+	  "ordinals or UUIDs, with commas (all)" },
+	{ "transport", "auto|tcp", parse_transport, FIELD(config.transport),
+	  "what moves tensors between nodes (auto)" },
+	{ "tcp-streams", "N", parse_streams, FIELD(config.tcp_streams),
+	  "for one large tensor (a quarter of the cores)" },
+	{ "timeout", "SECONDS", parse_seconds, FIELD(config.timeout_ms),
+	  "of waiting for a key, and of joining (300)" },
+	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.peer_timeout_ms),
+	  "before a silent node is unreachable (3)" },
+	{ "idle-timeout", "SECONDS", parse_seconds, FIELD(config.memory.idle_ms),
+	  "before free pool memory goes back (30)" },
+	{ "probe-names", "GLOBS", parse_list, FIELD(config.probe_names),
+	  "that never wait (.*,<*>,*.pyc,__*.metadata)" },
+	{ "page-cache", NULL, parse_flag, FIELD(config.uses_page_cache),
+	  "read files through the kernel's page cache" },
+	{ "help", NULL, parse_flag, FIELD(wants_help), "print this" },
+};
+
+void tfs_mount_options_help(void)
+{
+	puts("Usage: tensorfs mount [DIR] [OPTION...]\n\n"
+	     "Starts a node and mounts it at DIR (" TFS_DEFAULT_MOUNT
+	     "). Returns once the mount answers and has\n"
+	     "joined. With no options it is a cluster of one, and listens on no port.\n");
+	for (size_t i = 0; i < TFS_COUNT(flags); i++) {
+		char usage[64];
+
+		snprintf(usage, sizeof(usage), "--%s %s", flags[i].name,
+			 flags[i].value ? flags[i].value : "");
+		printf("  %-24s %s\n", usage, flags[i].help);
+	}
+	puts("\nExample, with two nodes on one machine:\n\n"
+	     "  tensorfs mount ~/a --name a --listen 127.0.0.1:7000\n"
+	     "  tensorfs mount ~/b --name b --join 127.0.0.1:7000");
+}
+
+static int take_flag(int letter, char **argv, struct tfs_mount_options *options,
+		     struct tfs_why *why)
+{
+	if (letter == 'f' || letter == 'h') {
+		*(letter == 'f' ? &options->stays_in_front : &options->wants_help) = true;
+		return 0;
+	}
+	if (letter == ':')
+		return tfs_fail(why, -EINVAL, "%s needs a value", argv[optind - 1]);
+	if (letter < FIRST_OPTION)
+		return tfs_fail(why, -EINVAL, "there is no option %s", argv[optind - 1]);
+
+	const struct flag *flag = &flags[letter - FIRST_OPTION];
+	const char *expected = flag->parse(optarg, (char *)options + flag->field);
+
+	return expected ? tfs_fail(why, -EINVAL, "--%s takes %s, not '%s'", flag->name, expected,
+				   optarg)
+			: 0;
+}
+
+int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *options,
+			    struct tfs_why *why)
+{
+	struct option known[TFS_COUNT(flags) + 1] = { 0 };
+	struct tfs_config *config = &options->config;
+	int letter, err = 0;
+
+	*options = (struct tfs_mount_options){ .config = {
+						       .cluster_id = "default",
+						       .probe_names = ".*,<*>,*.pyc,__*.metadata",
+						       .memory.idle_ms = 30000,
+						       .timeout_ms = 300000,
+						       .peer_timeout_ms = 3000,
+					       } };
+	for (size_t i = 0; i < TFS_COUNT(flags); i++)
+		known[i] = (struct option){ flags[i].name,
+					    flags[i].value ? required_argument : no_argument, NULL,
+					    FIRST_OPTION + (int)i };
+	while (!err && (letter = getopt_long(argc, argv, ":fh", known, NULL)) != -1)
+		err = take_flag(letter, argv, options, why);
+	if (err)
+		return err;
+	if (argc - optind > 1)
+		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
+				argv[optind + 1]);
+	if (config->advertise && !config->listen && !config->join)
+		return tfs_fail(why, -EINVAL, "--advertise needs --listen");
+	return tfs_absolute_path(optind < argc ? argv[optind] : TFS_DEFAULT_MOUNT,
+				 config->mountpoint, why);
+}
