@@ -138,7 +138,7 @@ int tfs_memory_find(const struct tfs_memory *memory, uint32_t space, struct tfs_
 	if (*pool)
 		return 0;
 	if (!memory->gpu_count)
-		return tfs_fail(why, -ENODEV, "this node has no device %s: %s",
+		return tfs_fail(why, -ENODEV, "this node has no GPU, so no %s: %s",
 				tfs_space_text(space).text, memory->no_gpus.text);
 	return tfs_fail(why, -ENODEV, "this node has no device %s; its GPUs are cuda:0 to cuda:%u",
 			tfs_space_text(space).text, memory->gpu_count - 1);

@@ -5,7 +5,7 @@
 struct publishing {
 	struct tfs_op op;
 	uint64_t claim;
-	struct tfs_op *waiter;
+	struct tfs_op *truncation;
 };
 
 struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_outcome *base)
@@ -41,7 +41,8 @@ struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path 
 	struct tfs_draft *latest = NULL;
 
 	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
-		if (!draft->is_unlinked && !strcmp(draft->inode->key, path->key) &&
+		if (!draft->is_unlinked && !draft->truncation &&
+		    !strcmp(draft->inode->key, path->key) &&
 		    !strcmp(draft->inode->step, path->step) &&
 		    draft->generation == tfs_core_step(mount->core, path->step)->generation &&
 		    (writer == TFS_ANY_WRITER || tfs_draft_has_writer(draft, writer)))
@@ -145,18 +146,6 @@ int tfs_draft_describe(const struct tfs_draft *draft, struct tensorfs_desc *desc
 	return tfs_desc_check(desc, why);
 }
 
-static void answer_waiter(struct tfs_op *waiter, int err)
-{
-	if (!waiter)
-		return;
-	if (err) {
-		tfs_op_finish(waiter, err, NULL);
-		return;
-	}
-	tfs_inode_reply_attr(waiter->req, waiter->inode);
-	tfs_op_destroy(waiter);
-}
-
 static void on_published(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct publishing *publishing = (struct publishing *)op;
@@ -164,7 +153,8 @@ static void on_published(struct tfs_op *op, const struct tfs_outcome *outcome)
 	tfs_core_unclaim(op->mount->core, publishing->claim);
 	if (!outcome->status && !op->inode->readers && !op->inode->draft)
 		tfs_inode_show(op->inode, outcome->id, &outcome->meta);
-	answer_waiter(publishing->waiter, outcome->status);
+	if (publishing->truncation)
+		tfs_op_finish_with_attr(publishing->truncation, outcome->status);
 	tfs_op_finish_as(op, outcome);
 }
 
@@ -178,14 +168,14 @@ static void trim(struct tfs_draft *draft)
 	}
 }
 
-static void publish(struct tfs_draft *draft, struct tfs_op *waiter)
+static void publish(struct tfs_draft *draft)
 {
 	struct publishing *publishing =
 		tfs_op_create(draft->mount, NULL, draft->inode, sizeof(*publishing));
 
 	trim(draft);
 	publishing->claim = draft->claim;
-	publishing->waiter = waiter;
+	publishing->truncation = draft->truncation;
 	tfs_op_ask(&publishing->op,
 		   &(struct tfs_request){ .verb = TFS_PUBLISH,
 					  .block = draft->block,
@@ -213,12 +203,10 @@ static void check(struct tfs_draft *draft)
 		draft->meta.desc = desc;
 }
 
-void tfs_draft_leave(struct tfs_draft *draft, struct tfs_op *op)
+void tfs_draft_leave(struct tfs_draft *draft)
 {
-	if (--draft->users) {
-		answer_waiter(op, draft->err);
+	if (--draft->users)
 		return;
-	}
 
 	bool is_wanted = draft->is_dirty && !draft->is_unlinked;
 
@@ -226,10 +214,11 @@ void tfs_draft_leave(struct tfs_draft *draft, struct tfs_op *op)
 		check(draft);
 	draft->inode->draft = NULL;
 	if (is_wanted && !draft->err) {
-		publish(draft, op);
+		publish(draft);
 	} else {
 		unclaim(draft);
-		answer_waiter(op, draft->err);
+		if (draft->truncation)
+			tfs_op_finish_with_attr(draft->truncation, draft->err);
 	}
 	tfs_list_remove(&draft->link);
 	tfs_block_unref(draft->block);

@@ -28,6 +28,10 @@ struct tfs_draft {
 	struct tfs_buf writers; /* of pid_t: the processes that opened or wrote it */
 	pid_t last_thread;
 
+	/* Of a draft that exists only to truncate a key by its path: answered once it is published.
+	 */
+	struct tfs_op *truncation;
+
 	struct tfs_meta meta;
 	enum {
 		TFS_TYPE_INHERITED,
@@ -51,8 +55,8 @@ struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_out
 struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path *path,
 				 pid_t writer);
 
-/* The last user publishes it. `op` may be NULL; if not, it is answered with the attributes then. */
-void tfs_draft_leave(struct tfs_draft *draft, struct tfs_op *op);
+/* The last user publishes it. */
+void tfs_draft_leave(struct tfs_draft *draft);
 
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread);
 bool tfs_draft_has_writer(const struct tfs_draft *draft, pid_t process);

@@ -76,8 +76,7 @@ static void on_republished(struct tfs_op *op, const struct tfs_outcome *outcome)
 	} else if (!outcome->status && edit->replies_attr) {
 		op->inode->mode = edit->meta.mode;
 		op->inode->mtime_ns = edit->meta.mtime_ns;
-		tfs_inode_reply_attr(op->req, op->inode);
-		tfs_op_destroy(op);
+		tfs_op_finish_with_attr(op, 0);
 	} else {
 		tfs_op_finish_as(op, outcome);
 	}
@@ -224,7 +223,7 @@ static void on_draft_claimed(struct tfs_op *op, const struct tfs_outcome *outcom
 		vacate(op->mount, &edit->target);
 		tfs_draft_rename(draft, &edit->target, op->request.claim);
 	}
-	tfs_draft_leave(draft, NULL);
+	tfs_draft_leave(draft);
 	if (outcome->status || tfs_key_is_edge(op->path.key))
 		tfs_op_finish_as(op, outcome);
 	else

@@ -74,7 +74,7 @@ static void end_growth(struct tfs_growth *growth)
 	draft->growth = NULL;
 	run_first(draft);
 	next_turns(draft);
-	tfs_draft_leave(draft, NULL);
+	tfs_draft_leave(draft);
 }
 
 static void run_move(struct tfs_job *job)
@@ -175,7 +175,7 @@ static void next_turns(struct tfs_draft *draft)
 		if (!draft->growth)
 			run_first(draft);
 	}
-	tfs_draft_leave(draft, NULL);
+	tfs_draft_leave(draft);
 }
 
 void tfs_draft_queue_turn(struct tfs_draft *draft, struct tfs_turn *turn)

@@ -267,8 +267,7 @@ static void on_floating_attr(struct tfs_op *op, const struct tfs_outcome *outcom
 	}
 	if (tfs_inode_can_show(op->inode, outcome->id))
 		tfs_inode_show(op->inode, outcome->id, &outcome->meta);
-	tfs_inode_reply_attr(op->req, op->inode);
-	tfs_op_destroy(op);
+	tfs_op_finish_with_attr(op, 0);
 }
 
 void tfs_fuse_getattr(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file)

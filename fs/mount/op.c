@@ -50,6 +50,15 @@ void tfs_op_finish_as(struct tfs_op *op, const struct tfs_outcome *outcome)
 	tfs_op_finish(op, outcome->status, outcome->why);
 }
 
+void tfs_op_finish_with_attr(struct tfs_op *op, int err)
+{
+	if (err)
+		fuse_reply_err(op->req, -err);
+	else
+		tfs_inode_reply_attr(op->req, op->inode);
+	tfs_op_destroy(op);
+}
+
 static void answered(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct tfs_op *op = tfs_container_of(request, struct tfs_op, request);

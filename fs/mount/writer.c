@@ -183,7 +183,7 @@ static void close_draft(struct tfs_handle *handle, bool is_clean)
 
 	if (!is_clean && draft->users == 1 && draft->is_dirty)
 		tfs_draft_fail(draft, -ECANCELED, "it was never closed");
-	tfs_draft_leave(draft, NULL);
+	tfs_draft_leave(draft);
 }
 
 /* Takes over one user of the draft. */
@@ -216,19 +216,22 @@ static void cut(struct tfs_draft *draft, uint64_t size)
 
 static void run_truncate(struct tfs_turn *turn, struct tfs_draft *draft, int err)
 {
+	struct tfs_op *op = &access_of(turn)->op;
+
 	if (!err)
 		cut(draft, turn->end);
-	tfs_draft_leave(draft, &access_of(turn)->op);
+	if (op != draft->truncation)
+		tfs_op_finish_with_attr(op, err);
+	tfs_draft_leave(draft);
 }
 
 /* Takes over one user of the draft. */
-static void truncate_draft(fuse_req_t req, struct tfs_draft *draft, uint64_t size)
+static void truncate_draft(struct access *access, struct tfs_draft *draft)
 {
-	struct access *access = tfs_op_create(draft->mount, req, draft->inode, sizeof(*access));
-
-	access->turn = (struct tfs_turn){
-		.start = size, .end = size, .truncates = true, .run = run_truncate
-	};
+	access->turn = (struct tfs_turn){ .start = access->offset,
+					  .end = access->offset,
+					  .truncates = true,
+					  .run = run_truncate };
 	tfs_draft_queue_turn(draft, &access->turn);
 }
 
@@ -245,7 +248,8 @@ static void join_draft(fuse_req_t req, struct tfs_draft *draft, const struct fus
 {
 	bool only_adds = (file->flags & O_ACCMODE) == O_WRONLY && !(file->flags & O_TRUNC);
 
-	if (!only_adds && !tfs_draft_has_writer(draft, tfs_caller_process(tfs_thread_of(req)))) {
+	if (draft->truncation ||
+	    (!only_adds && !tfs_draft_has_writer(draft, tfs_caller_process(tfs_thread_of(req))))) {
 		tfs_inode_reply_stale(req, draft->inode);
 		return;
 	}
@@ -333,20 +337,26 @@ static void on_base_to_truncate(struct tfs_op *op, const struct tfs_outcome *out
 {
 	struct tfs_draft *draft = draft_from(op, outcome, false);
 
-	if (draft)
-		truncate_draft(op->req, draft, ((struct access *)op)->offset);
-	tfs_op_destroy(op);
+	if (!draft) {
+		tfs_op_destroy(op);
+		return;
+	}
+	draft->truncation = op;
+	truncate_draft((struct access *)op, draft);
 }
 
 void tfs_writer_truncate(fuse_req_t req, struct tfs_inode *inode, uint64_t size)
 {
+	if (!inode->draft && !may_write(req, inode))
+		return;
+
+	struct access *access = tfs_op_create(inode->mount, req, inode, sizeof(*access));
+
+	access->offset = size;
 	if (inode->draft) {
 		inode->draft->users++;
-		truncate_draft(req, inode->draft, size);
-	} else if (may_write(req, inode)) {
-		struct access *access = tfs_op_create(inode->mount, req, inode, sizeof(*access));
-
-		access->offset = size;
+		truncate_draft(access, inode->draft);
+	} else {
 		fetch_base(&access->op, on_base_to_truncate);
 	}
 }
@@ -357,7 +367,7 @@ static void on_reserved(struct tfs_op *op, const struct tfs_outcome *outcome)
 
 	if (outcome->status) {
 		tfs_draft_unlink(opening->draft);
-		tfs_draft_leave(opening->draft, NULL);
+		tfs_draft_leave(opening->draft);
 		tfs_op_finish_as(op, outcome);
 		return;
 	}
