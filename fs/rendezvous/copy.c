@@ -13,7 +13,8 @@ struct copy {
 	struct tfs_version version; /* zero until its own PUBLISH is answered */
 	uint16_t meta_size;
 	bool is_edge;
-	char text[]; /* the encoded meta, then the key */
+	bool is_owned; /* published here, and so in the store */
+	char text[];   /* the encoded meta, then the key */
 };
 
 /* The value's bytes in one memory space. */
@@ -107,18 +108,13 @@ static void placement_destroy(struct copy *copy, struct placement *placement)
 	free(placement);
 }
 
-static bool is_owned(const struct copy *copy)
-{
-	return copy->owner == copy->step->core->self && copy->version.view;
-}
-
 static void copy_destroy(struct copy *copy)
 {
 	struct tfs_core *core = copy->step->core;
 
 	while (copy->placements)
 		placement_destroy(copy, copy->placements);
-	if (is_owned(copy)) {
+	if (copy->is_owned) {
 		core->counts.owned--;
 		core->io->disown_key(core->io, copy->id);
 	}
@@ -219,6 +215,7 @@ void tfs_copy_confirm(struct tfs_errand *errand, const struct tfs_message *reply
 	if (!copy || !reply->version.view)
 		return;
 	copy->version = reply->version;
+	copy->is_owned = true;
 	core->counts.owned++;
 	tfs_key_record_encode(&(struct tfs_key_record){ copy->step->name, key_of(copy),
 							copy->step->record.generation,
@@ -353,14 +350,16 @@ void tfs_copy_abandon(struct tfs_errand *errand)
 	errand->core->io->cancel_fetch(errand->core->io, &arrival->fetch);
 }
 
-/* Every answer that finds a value counts this node as a holder, so HAVE also repairs a FORGET. */
 static void settle(struct placement *placement, struct tfs_block *block, uint32_t transport)
 {
 	placement->arrival = NULL;
 	placement->block = placement->copy->step->core->io->ref(block);
 	placement->transport = transport;
 	touch(placement);
-	tell_home(placement->copy, TFS_MSG_HAVE);
+
+	/* A HAVE would overtake a PUBLISH that the home holds back, and be answered with a DROP. */
+	if (placement->copy->version.view)
+		tell_home(placement->copy, TFS_MSG_HAVE);
 }
 
 void tfs_core_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
@@ -412,7 +411,11 @@ void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_mes
 	if (copy && !copy->is_edge && message->view != core->view) {
 		struct tfs_message unlink = message_about(copy, TFS_MSG_UNLINK);
 
+		/* Its PUBLISH was repeated there, and may be what replaced the other value. */
+		if (!copy->version.view || copy->version.view > message->view)
+			return;
 		unlink.if_id = copy->id;
+		unlink.version.view = message->view;
 		unlink.flags |= TFS_MF_AGAIN;
 		send_home(copy, &unlink);
 	}

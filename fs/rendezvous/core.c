@@ -102,9 +102,13 @@ static void post(struct tfs_mailbag *bag, uint64_t from, struct tfs_bytes encode
 
 void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message)
 {
-	if (!tfs_peer_find(core, node))
+	const struct tfs_peer *peer = tfs_peer_find(core, node);
+
+	if (!peer)
 		return;
 	message->view = core->view;
+	if (message->type == TFS_MSG_FORGET)
+		message->other = peer->last_grant;
 	core->scratch.size = 0;
 	tfs_message_encode(message, &core->scratch);
 	if (node == core->self) {
@@ -138,6 +142,22 @@ static void hold_for_view(struct tfs_core *core, uint64_t from, uint64_t view,
 	}
 }
 
+/* A claim that asks for no answer was granted in an earlier view, and is only being announced. */
+static bool needs_sync(const struct tfs_message *message)
+{
+	return handlers[message->type].needs_sync &&
+	       (message->type != TFS_MSG_CLAIM || message->request);
+}
+
+/* A replace that a view cut short may have dropped the old value: no look may come before it. */
+static struct tfs_mailbag *bag_until_synced(struct tfs_core *core,
+					    const struct tfs_message *message)
+{
+	bool only_looks = message->type == TFS_MSG_WANT || message->type == TFS_MSG_LIST;
+
+	return message->flags & TFS_MF_AGAIN && !only_looks ? &core->repeated : &core->fresh;
+}
+
 static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_message *message,
 		    struct tfs_bytes encoded)
 {
@@ -154,8 +174,8 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	/* The sender will say it all again when it reaches this view. */
 	if (is_for_view && message->view < core->view)
 		return;
-	if (is_for_view && handlers[message->type].needs_sync && core->unsynced)
-		post(message->flags & TFS_MF_AGAIN ? &core->repeated : &core->fresh, from, encoded);
+	if (is_for_view && needs_sync(message) && core->unsynced)
+		post(bag_until_synced(core, message), from, encoded);
 	else
 		handlers[message->type].handle(core, from, message);
 }

@@ -24,6 +24,7 @@ struct tfs_peer {
 	bool is_given_up;  /* and no view has replaced it within the grace */
 	bool is_synced;	   /* it has announced everything, in this view */
 	bool knows_steps;
+	uint64_t last_grant; /* the latest that this node has had from it; see on_forget() */
 	struct tfs_timer grace;
 };
 
@@ -177,6 +178,7 @@ void tfs_publish_ask(struct tfs_errand *errand);
 void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 			      const struct tfs_message *message);
 void tfs_claim_ask(struct tfs_errand *errand);
+void tfs_claim_confirm(struct tfs_errand *errand);
 void tfs_claims_announce(struct tfs_core *core);
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NULL: all */
 

@@ -95,24 +95,37 @@ uint64_t tfs_value_ttl_ms(const struct tfs_value *value)
 	return tfs_max(value->expiry.due_ms, now_ms + 1) - now_ms;
 }
 
+struct tfs_holder *tfs_value_holder(const struct tfs_value *value, uint64_t node)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (value->holders[i].node == node)
+			return &value->holders[i];
+	return NULL;
+}
+
 bool tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole)
 {
-	for (uint32_t i = 0; i < value->holder_count; i++) {
-		if (value->holders[i].node == node) {
-			value->holders[i].is_whole |= is_whole;
-			return true;
-		}
+	struct tfs_holder *holder = tfs_value_holder(value, node);
+
+	if (holder) {
+		holder->is_whole |= is_whole;
+		return true;
 	}
 	value->holders =
 		tfs_realloc(value->holders, (value->holder_count + 1) * sizeof(*value->holders));
-	value->holders[value->holder_count++] = (struct tfs_holder){ node, is_whole };
+	value->holders[value->holder_count++] = (struct tfs_holder){ node, 0, is_whole };
 	return false;
 }
 
-void tfs_value_remove_holder(struct tfs_value *value, uint64_t node)
+void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant)
 {
+	struct tfs_holder *holder = tfs_value_holder(value, node);
 	uint32_t kept = 0;
 
+	if (holder && holder->grant > last_grant) {
+		holder->is_whole = false;
+		return;
+	}
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		if (value->holders[i].node != node)
 			value->holders[kept++] = value->holders[i];

@@ -11,6 +11,7 @@ struct tfs_ticket {
 
 struct tfs_holder {
 	uint64_t node;
+	uint64_t grant; /* numbers the latest answer that gave it the value */
 	bool is_whole;
 };
 
@@ -71,7 +72,10 @@ uint64_t tfs_value_ttl_ms(const struct tfs_value *value);
 
 /* Returns whether the node was a holder already. A copy that was whole stays so. */
 bool tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole);
-void tfs_value_remove_holder(struct tfs_value *value, uint64_t node);
+struct tfs_holder *tfs_value_holder(const struct tfs_value *value, uint64_t node); /* or NULL */
+
+/* Unless it has had a later grant than `last_grant`. */
+void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant);
 
 /* Whether no node holds it whole, not even one that is away. */
 bool tfs_value_is_lost(const struct tfs_value *value);

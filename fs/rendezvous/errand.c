@@ -420,6 +420,8 @@ static void on_answer(struct tfs_errand *errand, const struct tfs_message *reply
 
 	if (verb == TFS_PUBLISH)
 		tfs_copy_confirm(errand, reply);
+	if (verb == TFS_CLAIM)
+		tfs_claim_confirm(errand);
 	if (verb != TFS_STAT && !is_get(errand->request)) {
 		tfs_errand_succeed(errand);
 		return;
@@ -440,6 +442,8 @@ void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_
 	struct tfs_errand *errand = tfs_table_find_id(&core->asked, message->request);
 	int err = -(int)message->error;
 
+	if (message->other)
+		tfs_peer_find(core, from)->last_grant = message->other;
 	if (!errand) {
 		tfs_copy_decline(core, from, message);
 		return;

@@ -87,6 +87,10 @@ static void resume(struct tfs_timer *timer)
 /* The home knows best what went wrong: it names a new value, another holder or the final errno. */
 static void start_over(struct tfs_errand *errand, uint64_t pause_ms)
 {
+	if (errand->cancel_err) {
+		tfs_errand_fail(errand, errand->cancel_err, "the wait was cancelled");
+		return;
+	}
 	tfs_errand_withdraw(errand);
 	if (errand->block)
 		errand->core->io->unref(errand->block);
@@ -153,8 +157,6 @@ void tfs_get_on_commit(struct tfs_errand *errand, int err)
 		tfs_errand_succeed(errand);
 	else if (err == -EAGAIN)
 		commit(errand);
-	else if (errand->cancel_err)
-		tfs_errand_fail(errand, errand->cancel_err, "the wait was cancelled");
 	else
 		start_over(errand, 0); /* somebody else was quicker */
 }

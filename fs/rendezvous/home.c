@@ -49,6 +49,8 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 {
 	bool was_holder = tfs_value_add_holder(value, ticket.node, false);
 
+	reply->other = ++value->entry->step->core->last_sequence;
+	tfs_value_holder(value, ticket.node)->grant = reply->other;
 	if (flags & TFS_MF_LEASE)
 		value->ticket = ticket;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
@@ -210,6 +212,11 @@ static void install(struct tfs_entry *entry, struct tfs_ticket ticket,
 {
 	struct tfs_core *core = entry->step->core;
 	struct tfs_value *old = entry->is_edge ? NULL : tfs_entry_head(entry);
+
+	/* An unlinked value that is still dying could come back, so a stand-in queues behind it. */
+	if (!old && !entry->is_edge && !tfs_list_is_empty(&entry->dying))
+		old = tfs_value_create(entry, publish);
+
 	struct tfs_value *value = tfs_value_create(entry, publish);
 
 	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
@@ -248,7 +255,8 @@ static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
 	struct tfs_value *value = unlink->if_id ? tfs_value_find(&entry->values, unlink->if_id)
 						: tfs_entry_head(entry);
 
-	if (value)
+	/* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
+	if (value && (!unlink->version.view || value->version.view <= unlink->version.view))
 		tfs_value_kill(value, ticket, (struct tfs_version){ 0 });
 	else
 		refuse(entry, ticket, -ENOENT, "it has not been published");
@@ -309,15 +317,18 @@ static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
 		tfs_core_send(entry->step->core, ticket.node, &drop);
 }
 
+/* A FORGET may cross a grant. Its sender then stays a holder, since it will act on the grant. */
 static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
 		      const struct tfs_message *forget)
 {
-	struct tfs_value *value = tfs_value_find(&entry->dying, forget->id);
+	struct tfs_value *current = tfs_value_find(&entry->values, forget->id);
 
-	if (!value)
-		value = tfs_value_find(&entry->values, forget->id);
-	if (value)
-		tfs_value_remove_holder(value, ticket.node);
+	/* An outdated value dies once for each node that announces it. */
+	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+		if (value->id == forget->id)
+			tfs_value_remove_holder(value, ticket.node, forget->other);
+	if (current)
+		tfs_value_remove_holder(current, ticket.node, forget->other);
 	tfs_entry_bury(entry);
 }
 

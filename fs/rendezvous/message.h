@@ -56,7 +56,7 @@ struct tfs_message {
 	enum tfs_message_type type;
 	uint64_t view, request, flags, generation;
 	uint64_t id;	/* of a value */
-	uint64_t other; /* a claim or a node, by type */
+	uint64_t other; /* a claim, a node or a grant, by type */
 	uint64_t if_id, ttl_ms, error;
 	struct tfs_version version;
 	const char *step, *key, *why;

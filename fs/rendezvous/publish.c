@@ -8,6 +8,7 @@
 struct claim {
 	struct tfs_slot slot;
 	uint64_t id, flags;
+	bool is_granted;
 	const char *key;
 	char step[];
 };
@@ -145,6 +146,14 @@ void tfs_claim_ask(struct tfs_errand *errand)
 	tfs_errand_ask(errand, &message);
 }
 
+void tfs_claim_confirm(struct tfs_errand *errand)
+{
+	struct claim *claim = tfs_table_find_id(&errand->core->claims, errand->request->claim);
+
+	if (claim)
+		claim->is_granted = true;
+}
+
 static void tell_home(struct tfs_core *core, const struct claim *claim, enum tfs_message_type type,
 		      uint64_t flags)
 {
@@ -170,7 +179,8 @@ void tfs_core_unclaim(struct tfs_core *core, uint64_t id)
 void tfs_claims_announce(struct tfs_core *core)
 {
 	tfs_table_for_each (claim, &core->claims, struct claim)
-		tell_home(core, claim, TFS_MSG_CLAIM, claim->flags | TFS_MF_AGAIN);
+		if (claim->is_granted)
+			tell_home(core, claim, TFS_MSG_CLAIM, claim->flags | TFS_MF_AGAIN);
 }
 
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step)
