@@ -283,6 +283,17 @@ static bool is_newer(struct tfs_version a, struct tfs_version b)
 	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
 }
 
+/* A publisher that is away will announce its value on its return, unless it is told to drop it. */
+static void count_absent_owner(struct tfs_value *value)
+{
+	const struct tfs_core *core = value->entry->step->core;
+	struct tfs_meta meta;
+
+	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
+	if (tfs_peer_find(core, meta.owner) && !tfs_peer_is_live(core, meta.owner))
+		tfs_value_add_holder(value, meta.owner, true);
+}
+
 static void on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 			const struct tfs_message *message)
 {
@@ -293,7 +304,8 @@ static void on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 
 	if (holder)
 		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING));
-	if (value == head && is_newer(message->version, head->version))
+	count_absent_owner(value);
+	if (head && value == head && is_newer(message->version, head->version))
 		head->version = message->version;
 	if (head && value != head)
 		tfs_value_kill(is_newer(value->version, head->version) ? head : value,

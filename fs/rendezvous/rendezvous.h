@@ -153,7 +153,7 @@ void tfs_core_cancel(struct tfs_request *request, int err);
 void tfs_core_commit(struct tfs_request *request);
 
 uint64_t tfs_core_new_id(struct tfs_core *core);
-void tfs_core_unclaim(struct tfs_core *core, uint64_t claim);
+void tfs_core_unclaim(struct tfs_core *core, uint64_t id);
 
 /* Whether a PUBLISH of this key would be accepted here. */
 int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *key,

@@ -135,6 +135,22 @@ static void node_that_was_away_brings_no_old_value_back(void **state)
 	assert_status(sim_peek(sim, 1, "unlinked"), -ENOENT);
 }
 
+static void key_that_was_unlinked_while_its_publisher_was_away_stays_so(void **state)
+{
+	struct sim *sim = *state;
+
+	sim_put(sim, 1, "w", "abc");
+	sim_peek(sim, 2, "w");
+	sim->nodes[1].is_frozen = true;
+	sim_set_away(sim, 1, true);
+	assert_status(sim_ask(sim, 2, TFS_UNLINK, "w"), 0);
+	sim->nodes[1].is_frozen = false;
+	sim_set_away(sim, 1, false);
+	sim_settle(sim);
+	assert_status(sim_peek(sim, 3, "w"), -ENOENT);
+	assert_int_equal(sim->blocks, 0);
+}
+
 static void silent_home_fails_its_waiters_after_the_grace(void **state)
 {
 	struct sim *sim = *state;
@@ -240,6 +256,7 @@ int main(void)
 		sim_test(restarted_node_reports_a_key_that_it_both_held_and_homed),
 		sim_test(frozen_holder_is_down_and_then_comes_back_with_its_tensors),
 		sim_test(node_that_was_away_brings_no_old_value_back),
+		sim_test(key_that_was_unlinked_while_its_publisher_was_away_stays_so),
 		sim_test(silent_home_fails_its_waiters_after_the_grace),
 		sim_test(fetch_from_a_crashed_holder_moves_on_to_another),
 		sim_test(replace_that_a_view_cuts_short_never_shows_the_key_as_absent),
