@@ -301,9 +301,10 @@ static void one_of_two_exclusive_claims_wins_across_a_view_change(void **state)
 	for (size_t i = 0; i < TFS_COUNT(claims); i++)
 		claims[i] = sim_submit(sim, 2 + i,
 				       (struct tfs_request){ TFS_CLAIM, TENSORFS_EXCLUSIVE,
-							     .key = "w", .claim = 1 + i },
+							     .key = sim_key_at(sim, 1),
+							     .claim = 1 + i },
 				       NULL);
-	sim_start(sim, 4);
+	sim->view.number++;
 	sim_settle(sim);
 	assert_int_equal(claims[0]->status + claims[1]->status, -EEXIST);
 }

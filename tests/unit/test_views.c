@@ -203,6 +203,9 @@ static void replace_that_a_view_cuts_short_never_shows_the_key_as_absent(void **
 		sim, 0, (struct tfs_request){ TFS_GET, TENSORFS_NO_WAIT, .key = key }, NULL);
 
 	sim->view.number++;
+	sim_show_view(sim, 0);
+	sim_show_view(sim, 1);
+	deliver_all(sim, 0, 1);
 	sim_settle(sim);
 	assert_read(get, "new");
 }
