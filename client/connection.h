@@ -53,9 +53,12 @@ struct tfs_order {
 	struct tensorfs_batch *batch;
 	struct tensorfs_entry *entries;
 	int event_fd; /* or -1; fs->lock */
+	uint64_t
+		deadline_ms; /* when the daemon should have answered, or 0; set before submitting */
 	atomic_bool is_cancelled;
 	bool is_given_up;  /* the daemon was silent, and may yet finish it */
 	bool is_abandoned; /* fs->lock: closed after that */
+	bool is_swept;	   /* fs->lock: and what it got in the end is being given back */
 	bool was_cut_off;  /* the daemon went while it ran */
 };
 
@@ -83,11 +86,11 @@ void tfs_order_close(struct tfs_order *order);
 int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why);
 void tfs_order_cancel(struct tfs_order *order);
 
-/*
- * An error means that the daemon has gone or is frozen, and that the entries say nothing.
- * `deadline_ms` is when the daemon should have answered, or 0.
- */
-int tfs_order_await(struct tfs_order *order, uint64_t deadline_ms, struct tfs_why *why);
+/* An error means that the daemon has gone or is frozen, and that the entries say nothing. */
+int tfs_order_await(struct tfs_order *order, struct tfs_why *why);
+
+/* Every second: wakes those who poll for an overdue order, and clears up after abandoned ones. */
+void tfs_orders_tend(struct tensorfs *fs);
 void tfs_orders_notify(struct tensorfs *fs, uint64_t offset);
 void tfs_orders_cut_off(struct tensorfs *fs);
 

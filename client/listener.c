@@ -123,8 +123,12 @@ static void *listen_to_node(void *argument)
 	ssize_t size;
 	int fd;
 
-	while ((size = tfs_packet_receive(fs->socket, &note, sizeof(note), &fd)) >=
-	       (ssize_t)sizeof(note)) {
+	while ((size = tfs_packet_receive(fs->socket, &note, sizeof(note), &fd)) == -EAGAIN ||
+	       size >= (ssize_t)sizeof(note)) {
+		if (size < 0) {
+			tfs_orders_tend(fs);
+			continue;
+		}
 		fs->notes_heard++;
 		take_note(fs, &note, fd);
 		if (fd >= 0)
@@ -137,10 +141,10 @@ static void *listen_to_node(void *argument)
 /* The program's signals are not this thread's to take. */
 int tfs_listener_start(struct tensorfs *fs, struct tfs_why *why)
 {
-	const struct timeval for_ever = { 0 };
+	const struct timeval second = { .tv_sec = 1 };
 	sigset_t all, before;
 
-	setsockopt(fs->socket, SOL_SOCKET, SO_RCVTIMEO, &for_ever, sizeof(for_ever));
+	setsockopt(fs->socket, SOL_SOCKET, SO_RCVTIMEO, &second, sizeof(second));
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 

@@ -38,21 +38,21 @@ static void sweep(struct tensorfs *fs, struct tfs_order *order)
 {
 	const struct tensorfs_note submit = { .type = TENSORFS_NOTE_SUBMIT,
 					      .offset = order->offset };
-	uint32_t op = order->batch->op;
 
 	if (!order->is_abandoned || !is_done(order))
 		return;
-	if (fs->is_lost ||
-	    (op != TENSORFS_OP_ALLOC && op != TENSORFS_OP_VIEW && op != TENSORFS_OP_RECV)) {
+	if (fs->is_lost || order->is_swept) {
 		discard(order);
 		return;
 	}
+	for (size_t i = 0; i < order->batch->count; i++)
+		order->entries[i].status = 0;
 	order->batch->op = TENSORFS_OP_RELEASE;
 	order->batch->state = TENSORFS_BATCH_RUNNING;
-	if (send(fs->socket, &submit, sizeof(submit), MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
-		order->batch->op = op;
+	order->is_swept =
+		send(fs->socket, &submit, sizeof(submit), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+	if (!order->is_swept)
 		order->batch->state = TENSORFS_BATCH_DONE;
-	}
 }
 
 /* First fit, under the lock. */
@@ -164,9 +164,18 @@ static void sleep_on(struct tfs_order *order, uint64_t until_ms)
 		continue;
 }
 
+/* False if it has finished after all. */
+static bool abandon(struct tfs_order *order)
+{
+	uint32_t running = TENSORFS_BATCH_RUNNING;
+
+	return __atomic_compare_exchange_n(&order->batch->state, &running, TENSORFS_BATCH_ABANDONED,
+					   false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
 /* Silence is counted in pings, not in time, so that being stopped itself makes no caller give up.
  */
-int tfs_order_await(struct tfs_order *order, uint64_t deadline_ms, struct tfs_why *why)
+int tfs_order_await(struct tfs_order *order, struct tfs_why *why)
 {
 	const struct tensorfs_note ping = { .type = TENSORFS_NOTE_PING };
 	struct tensorfs *fs = order->fs;
@@ -176,11 +185,12 @@ int tfs_order_await(struct tfs_order *order, uint64_t deadline_ms, struct tfs_wh
 		return tfs_connection_check(fs, why);
 	for (sleep_on(order, tfs_now_ms() + PING_EVERY_MS); !is_done(order);
 	     sleep_on(order, tfs_now_ms() + PING_EVERY_MS)) {
-		bool is_late = order->is_cancelled || (deadline_ms && tfs_now_ms() >= deadline_ms);
+		bool is_late = order->is_cancelled ||
+			       (order->deadline_ms && tfs_now_ms() >= order->deadline_ms);
 
 		silent_ms = heard == fs->notes_heard ? silent_ms + PING_EVERY_MS : 0;
 		heard = fs->notes_heard;
-		if (silent_ms >= (is_late ? LATE_SILENCE_MS : SILENCE_MS)) {
+		if (silent_ms >= (is_late ? LATE_SILENCE_MS : SILENCE_MS) && abandon(order)) {
 			order->is_given_up = true;
 			tfs_order_cancel(order);
 			return tfs_fail(
@@ -205,6 +215,18 @@ void tfs_orders_notify(struct tensorfs *fs, uint64_t offset)
 	tfs_list_for_each (order, &fs->orders, struct tfs_order, link)
 		if (order->offset == offset)
 			ring(order);
+	pthread_mutex_unlock(&fs->lock);
+}
+
+void tfs_orders_tend(struct tensorfs *fs)
+{
+	pthread_mutex_lock(&fs->lock);
+	tfs_list_for_each (order, &fs->orders, struct tfs_order, link) {
+		if (order->event_fd >= 0 && order->deadline_ms &&
+		    tfs_now_ms() >= order->deadline_ms + LATE_SILENCE_MS)
+			eventfd_write(order->event_fd, 1);
+		sweep(fs, order);
+	}
 	pthread_mutex_unlock(&fs->lock);
 }
 

@@ -73,7 +73,7 @@ static int await(struct tensorfs_request *request, struct tfs_why *why)
 {
 	struct tensorfs *fs = request->fs;
 	const struct tensorfs_batch *batch = request->order->batch;
-	int err = tfs_order_await(request->order, request->deadline_ms, why);
+	int err = tfs_order_await(request->order, why);
 
 	if (err || !batch->status || request->status)
 		return err;
@@ -98,7 +98,7 @@ static void release_entries(struct tensorfs_request *request)
 		holds |= request->order->entries[i].handle;
 	}
 	if (holds && !submit(request, TENSORFS_OP_RELEASE, -1, NULL))
-		tfs_order_await(request->order, request->deadline_ms, NULL);
+		tfs_order_await(request->order, NULL);
 }
 
 static int check_own_memory(const struct tensorfs_tensor *tensor, struct tfs_why *why)
@@ -112,14 +112,12 @@ static int check_own_memory(const struct tensorfs_tensor *tensor, struct tfs_why
 
 /* Memory that the caller gives up must not have work pending on it. */
 static int fill_handover(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-			 struct tensorfs_entry *entry, struct tfs_copier *copier,
-			 struct tfs_why *why)
+			 struct tfs_copier *copier, struct tfs_why *why)
 {
 	int gpu;
 	int err = tfs_gpu_of_device(request->fs, tensor->handle ? tensor->device : TENSORFS_HOST,
 				    &gpu, why);
 
-	entry->handle = tensor->handle;
 	return err ? err : tfs_copier_wait(copier, gpu, why);
 }
 
@@ -130,11 +128,16 @@ static int fill_entry(struct tensorfs_request *request, const struct tensorfs_te
 		 own_device = tensor->device ? tensor->device : TENSORFS_HOST;
 	int err = 0;
 
+	entry->handle = request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE
+				? tensor->handle
+				: 0;
+	if (!tfs_is_zero(tensor->reserved, sizeof(tensor->reserved)))
+		return tfs_fail(why, -EINVAL, "the tensor has a reserved field set; zero it first");
 	entry->desc = tensor->desc;
 	switch (request->op) {
 	case TENSORFS_OP_PUBLISH:
 	case TENSORFS_OP_RELEASE:
-		return fill_handover(request, tensor, entry, copier, why);
+		return fill_handover(request, tensor, copier, why);
 	case TENSORFS_OP_PUT:
 		device = device ? device : own_device;
 		err = check_own_memory(tensor, why);
@@ -289,6 +292,7 @@ static int start(struct tensorfs_request *request, const char *step, struct tfs_
 	if (options->timeout_ms)
 		request->deadline_ms =
 			tfs_now_ms() + tfs_min(options->timeout_ms, TFS_TIMEOUT_MAX_MS);
+	request->order->deadline_ms = request->deadline_ms;
 	*terms = (struct tensorfs_terms){ .ttl_ms = options->ttl_ms, .flags = options->flags };
 	tfs_copy_text(terms->step, sizeof(terms->step), step ? step : "");
 	fill_entries(request);
@@ -333,6 +337,16 @@ static int fail_all(struct tensorfs_request *request, int err)
 	return err;
 }
 
+/* A frozen daemon may have taken them already, so they cannot stay the caller's. */
+static void give_up_handles(struct tensorfs_request *request)
+{
+	if (!request->order->is_given_up ||
+	    (request->op != TENSORFS_OP_PUBLISH && request->op != TENSORFS_OP_RELEASE))
+		return;
+	for (size_t i = 0; i < request->count; i++)
+		take_result(request, &request->order->entries[i], &request->items[i].tensor);
+}
+
 int tensorfs_wait(struct tensorfs_request *request)
 {
 	struct tfs_why why;
@@ -345,6 +359,7 @@ int tensorfs_wait(struct tensorfs_request *request)
 
 	if (err) {
 		request->status = tfs_fail(&request->why, fail_all(request, err), "%s", why.text);
+		give_up_handles(request);
 	} else {
 		if (request->op == TENSORFS_OP_GET)
 			copy_entries(request);
@@ -433,7 +448,7 @@ void tensorfs_request_free(struct tensorfs_request *request)
 			request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE;
 
 		tfs_order_cancel(request->order);
-		if (!tfs_order_await(request->order, 0, NULL) && !holds_own)
+		if (!tfs_order_await(request->order, NULL) && !holds_own)
 			release_entries(request);
 	}
 	if (request->order)

@@ -104,12 +104,30 @@ static int choose_secret_file(struct tfs_config *config, struct tfs_why *why)
 	return tfs_make_folders(folder, 0700, why);
 }
 
+/* A daemon that opened such a path would wait for itself. */
+static bool is_under(const char *path, const char *folder)
+{
+	size_t length = strlen(folder);
+
+	return !strncmp(path, folder, length) && (!path[length] || path[length] == '/');
+}
+
 int tfs_config_complete(struct tfs_config *config, struct tfs_why *why)
 {
 	int err = choose_name(config, why);
 
 	if (!err)
 		err = choose_state_folder(config, why);
+	if (!err && is_under(config->state_folder, config->mountpoint))
+		err = tfs_fail(
+			why, -EINVAL,
+			"the state folder %s is inside the mount; give --state one outside it",
+			config->state_folder);
+	if (!err && is_under(config->pid_file, config->mountpoint))
+		err = tfs_fail(
+			why, -EINVAL,
+			"the pid file %s is inside the mount; give --pid-file one outside it",
+			config->pid_file);
 	if (!err)
 		err = tfs_make_folders(config->state_folder, STATE_MODE, why);
 	return err ? err : choose_secret_file(config, why);

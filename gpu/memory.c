@@ -1,6 +1,7 @@
 #include "gpu/memory.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,11 +10,14 @@
 #include "common/text.h"
 #include "gpu/staging.h"
 
-static uint64_t cgroup_limit(void)
+static uint64_t limit_in(const char *root, const char *group, const char *name)
 {
-	FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
+	char path[PATH_MAX], line[32] = "";
 	uint64_t limit;
-	char line[32] = "";
+
+	snprintf(path, sizeof(path), "/sys/fs/cgroup%s%s/%s", root, group, name);
+
+	FILE *file = fopen(path, "re");
 
 	if (file) {
 		if (fgets(line, sizeof(line), file))
@@ -21,6 +25,30 @@ static uint64_t cgroup_limit(void)
 		fclose(file);
 	}
 	return tfs_parse_u64(line, &limit) ? UINT64_MAX : limit;
+}
+
+/* The least of this process's groups and their ancestors, in either version of the hierarchy. */
+static uint64_t cgroup_limit(void)
+{
+	FILE *groups = fopen("/proc/self/cgroup", "re");
+	uint64_t least = UINT64_MAX;
+	char line[PATH_MAX];
+
+	while (groups && fgets(line, sizeof(line), groups)) {
+		bool is_unified = !strncmp(line, "0::", 3);
+		char *group = is_unified || strstr(line, ":memory:") ? strchr(line, '/') : NULL;
+
+		for (char *end = group ? strchrnul(group, '\n') : NULL; end;
+		     end = strrchr(group, '/')) {
+			*end = '\0';
+			least = tfs_min(least, is_unified ? limit_in("", group, "memory.max")
+							  : limit_in("/memory", group,
+								     "memory.limit_in_bytes"));
+		}
+	}
+	if (groups)
+		fclose(groups);
+	return least;
 }
 
 static uint64_t default_host_size(void)

@@ -1,13 +1,18 @@
 #include "gpu/pool.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "gpu/staging.h"
 
 /* Each segment costs a descriptor here and two mappings in every client, so they are few. */
 #define SEGMENT_SIZE_MIN (32 * TFS_MIB)
 #define SEGMENTS_MAX 4096
+
+/* Time for an allocation that failed to try again in the segments that are there. */
+#define GRACE_MS 10
 
 struct segment_job {
 	struct tfs_job job;
@@ -81,7 +86,11 @@ static void unmap_segment(struct tfs_segment *segment)
 
 static void run_unmap(struct tfs_job *job)
 {
-	unmap_segment(tfs_container_of(job, struct segment_job, job)->segment);
+	struct tfs_segment *segment = tfs_container_of(job, struct segment_job, job)->segment;
+
+	unmap_segment(segment);
+	if (segment->pool->gpu != TFS_HOST)
+		tfs_staging_trim();
 }
 
 static void finish_unmap(struct tfs_job *job)
@@ -137,6 +146,14 @@ static void run_map(struct tfs_job *job)
 			hook->mapped(hook, segment);
 }
 
+/* The GPU is full, and what an allocation took before it failed is of more use to the job. */
+static void retire_empty_segments(struct tfs_pool *pool)
+{
+	for (size_t i = 0; i < pool->segment_count; i++)
+		if (tfs_timer_is_running(&pool->segments[i].idle))
+			tfs_loop_after(pool->loop, &pool->segments[i].idle, GRACE_MS, retire);
+}
+
 static void finish_map(struct tfs_job *job)
 {
 	struct segment_job *work = tfs_container_of(job, struct segment_job, job);
@@ -147,6 +164,8 @@ static void finish_map(struct tfs_job *job)
 	segment->pool->mapped_count += !work->err;
 	review_idleness(segment);
 	review_backings(segment->pool, work);
+	if (work->err == -ENOSPC)
+		retire_empty_segments(segment->pool);
 	free(work);
 }
 

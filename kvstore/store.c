@@ -5,6 +5,7 @@
 #include <lmdb.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -91,6 +92,31 @@ static int grow_map(MDB_env *env)
 	return result ? result : mdb_env_set_mapsize(env, 2 * info.me_mapsize);
 }
 
+/* How long the file should be, if it is shorter, and else 0. */
+static off_t missing_length(MDB_env *env, int *fd)
+{
+	MDB_envinfo info;
+	MDB_stat pages;
+	struct stat file;
+
+	if (mdb_env_info(env, &info) || mdb_env_stat(env, &pages) || mdb_env_get_fd(env, fd) ||
+	    fstat(*fd, &file))
+		return 0;
+
+	off_t length = (off_t)((info.me_last_pgno + 1) * pages.ms_psize);
+
+	return file.st_size < length ? length : 0;
+}
+
+/* LMDB leaves its last pages unwritten if they are free, which would look like a cut file. */
+static int pad(MDB_env *env)
+{
+	int fd;
+	off_t length = missing_length(env, &fd);
+
+	return length && ftruncate(fd, length) ? errno : 0;
+}
+
 static void run_commit(struct tfs_job *job)
 {
 	struct tfs_store *store = tfs_container_of(job, struct tfs_store, job);
@@ -98,6 +124,8 @@ static void run_commit(struct tfs_job *job)
 
 	while ((result = apply_group(store)) == MDB_MAP_FULL && !(result = grow_map(store->env)))
 		continue;
+	if (!result)
+		result = pad(store->env);
 	store->result =
 		!result && store->committing.needs_sync ? mdb_env_sync(store->env, 1) : result;
 }
@@ -245,7 +273,7 @@ static int open_tables(struct tfs_store *store, struct tfs_why *why)
 
 static int open_environment(struct tfs_store *store, struct tfs_why *why)
 {
-	int result = mdb_env_create(&store->env);
+	int fd, result = mdb_env_create(&store->env);
 
 	if (!result)
 		result = mdb_env_set_maxdbs(store->env, 16);
@@ -253,6 +281,9 @@ static int open_environment(struct tfs_store *store, struct tfs_why *why)
 		result = mdb_env_set_mapsize(store->env, FIRST_MAP_SIZE);
 	if (!result)
 		result = mdb_env_open(store->env, store->folder, MDB_NOSYNC | MDB_NOTLS, 0600);
+	/* LMDB itself would die of SIGBUS on reading past the end. */
+	if (!result && missing_length(store->env, &fd))
+		result = MDB_CORRUPTED;
 	return result ? fail_to_read(store, result, why) : open_tables(store, why);
 }
 

@@ -46,6 +46,10 @@ static void check_on(struct tfs_link *link)
 
 	if (is_silent)
 		tfs_outbound_hang_up(link);
+	/* The peer's own pulse may be slower than this node's patience. An empty frame asks it now.
+	 */
+	if (link->silent_pulses >= 2 && tfs_watch_is_active(&link->out.watch))
+		tfs_outbound_send(link, TFS_CHANNEL_MEMBERSHIP, (struct tfs_bytes){ 0 });
 	link->out.may_redial = true;
 	tfs_outbound_dial(link);
 	if (is_silent)

@@ -81,6 +81,7 @@ struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset, vo
 	call->terms = shared->terms;
 	call->entries = (void *)(shared + 1);
 	call->keys = (struct tfs_bytes){ shared, TFS_DESK_SIZE - offset };
+	call->state = &shared->state;
 	call->done = on_done;
 	call->status = check(call, shared, &call->why);
 	if (call->status)

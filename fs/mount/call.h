@@ -23,6 +23,7 @@ struct tfs_call {
 	size_t count;
 	struct tfs_bytes keys; /* what the entries' key offsets count from */
 	struct tfs_block *block;
+	const uint32_t *state; /* of a batch; NULL otherwise */
 	tfs_call_fn *done;
 
 	int status; /* of the first entry to fail */
@@ -40,6 +41,13 @@ struct tfs_call {
 void tfs_call_start(struct tfs_call *call);
 void tfs_call_cancel(struct tfs_call *call, int err);
 void tfs_calls_cancel_all(struct tfs_client *client);
+
+/* A CANCEL would come too late for a daemon that wakes up to find the SUBMIT in front of it. */
+static inline bool tfs_call_is_abandoned(const struct tfs_call *call)
+{
+	return call->state &&
+	       __atomic_load_n(call->state, __ATOMIC_RELAXED) == TENSORFS_BATCH_ABANDONED;
+}
 
 /* Whether the terms could be those of any call. */
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why);

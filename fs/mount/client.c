@@ -191,7 +191,8 @@ static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
 
 static int take_note(struct tfs_client *client, const struct tensorfs_note *note)
 {
-	if (client->is_welcome == (note->type == TENSORFS_NOTE_HELLO))
+	if (client->is_welcome == (note->type == TENSORFS_NOTE_HELLO) || note->reserved ||
+	    note->reserved2)
 		return -EPROTO;
 	switch (note->type) {
 	case TENSORFS_NOTE_HELLO:

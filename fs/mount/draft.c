@@ -22,6 +22,7 @@ struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_out
 	draft->typing = base ? TFS_TYPE_INHERITED : TFS_TYPE_VECTOR;
 	tfs_list_init(&draft->turns);
 	if (base) {
+		draft->base_id = base->id;
 		draft->meta = base->meta;
 		draft->size = base->block->size;
 		draft->block = tfs_block_ref(base->block);
@@ -45,32 +46,63 @@ struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path 
 		    !strcmp(draft->inode->key, path->key) &&
 		    !strcmp(draft->inode->step, path->step) &&
 		    draft->generation == tfs_core_step(mount->core, path->step)->generation &&
-		    (writer == TFS_ANY_WRITER || tfs_draft_has_writer(draft, writer)))
+		    (writer == TFS_ANY_WRITER || tfs_draft_has_opener(draft, writer)))
 			latest = draft;
 	return latest;
 }
 
-bool tfs_draft_has_writer(const struct tfs_draft *draft, pid_t process)
+static bool includes(const struct tfs_buf *processes, pid_t process)
 {
-	const pid_t *writers = (const void *)draft->writers.data;
+	const pid_t *all = (const void *)processes->data;
 
-	for (size_t i = 0; i < draft->writers.size / sizeof(*writers); i++)
-		if (writers[i] == process)
+	for (size_t i = 0; i < processes->size / sizeof(*all); i++)
+		if (all[i] == process)
 			return true;
 	return false;
 }
 
+static void include(struct tfs_buf *processes, pid_t process)
+{
+	if (!includes(processes, process))
+		tfs_buf_append(processes, &process, sizeof(process));
+}
+
+bool tfs_draft_has_opener(const struct tfs_draft *draft, pid_t process)
+{
+	return includes(&draft->openers, process);
+}
+
 /* Thread 0 is the kernel writing back a mapping, or a process that this one cannot see. */
+void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread)
+{
+	if (thread)
+		include(&draft->openers, tfs_caller_process(thread));
+}
+
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread)
 {
-	if (!thread || thread == draft->last_thread)
+	if (!thread || thread == draft->last_writer)
 		return;
 
 	pid_t process = tfs_caller_process(thread);
 
-	draft->last_thread = thread;
-	if (!tfs_draft_has_writer(draft, process))
-		tfs_buf_append(&draft->writers, &process, sizeof(process));
+	draft->last_writer = thread;
+	include(&draft->openers, process);
+	include(&draft->writers, process);
+}
+
+void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_inspectable)
+{
+	const pid_t *writers = (const void *)draft->writers.data;
+	bool was_killed = thread != TFS_ANY_WRITER &&
+			  tfs_caller_was_killed(thread, is_inspectable) &&
+			  includes(&draft->writers, tfs_caller_process(thread));
+
+	for (size_t i = 0; thread == TFS_ANY_WRITER && i < draft->writers.size / sizeof(*writers);
+	     i++)
+		was_killed |= tfs_caller_was_killed(writers[i], is_inspectable);
+	if (was_killed)
+		tfs_draft_fail(draft, -ECANCELED, "a process that was writing it was killed");
 }
 
 void tfs_draft_touch(struct tfs_draft *draft)
@@ -113,7 +145,7 @@ void tfs_draft_rename(struct tfs_draft *draft, const struct tfs_path *path, uint
 	draft->claim = claim;
 	tfs_inode_move(draft->inode, path);
 	draft->generation = tfs_core_step(draft->mount->core, path->step)->generation;
-	draft->is_dirty = true;
+	draft->base_id = 0;
 }
 
 void tfs_draft_claim(struct tfs_draft *draft, struct tfs_op *op, uint32_t flags,
@@ -173,15 +205,22 @@ static void publish(struct tfs_draft *draft)
 	struct publishing *publishing =
 		tfs_op_create(draft->mount, NULL, draft->inode, sizeof(*publishing));
 
+	/* If only its facts have changed, its bytes must not come back over a newer version's. */
+	bool only_amends = draft->is_borrowed && draft->size;
+
 	trim(draft);
+
+	struct tfs_request request = {
+		.verb = TFS_PUBLISH,
+		.block = draft->block,
+		.meta = &draft->meta,
+		.claim = draft->claim,
+		.if_id = only_amends ? draft->base_id : 0,
+	};
+
 	publishing->claim = draft->claim;
 	publishing->truncation = draft->truncation;
-	tfs_op_ask(&publishing->op,
-		   &(struct tfs_request){ .verb = TFS_PUBLISH,
-					  .block = draft->block,
-					  .meta = &draft->meta,
-					  .claim = draft->claim },
-		   on_published);
+	tfs_op_ask(&publishing->op, &request, on_published);
 }
 
 void tfs_draft_check_step(struct tfs_draft *draft)
@@ -222,6 +261,7 @@ void tfs_draft_leave(struct tfs_draft *draft)
 	}
 	tfs_list_remove(&draft->link);
 	tfs_block_unref(draft->block);
+	tfs_buf_finish(&draft->openers);
 	tfs_buf_finish(&draft->writers);
 	tfs_inode_unref(draft->inode);
 	free(draft);

@@ -25,8 +25,9 @@ struct tfs_draft {
 	struct tfs_mount *mount;
 	struct tfs_inode *inode; /* referenced; it has the name */
 	size_t users;
-	struct tfs_buf writers; /* of pid_t: the processes that opened or wrote it */
-	pid_t last_thread;
+	struct tfs_buf openers; /* of pid_t: the processes that may see it */
+	struct tfs_buf writers; /* the same: those whose being killed spoils it */
+	pid_t last_writer;	/* a thread */
 
 	/* Of a draft that exists only to truncate a key by its path: answered once it is published.
 	 */
@@ -39,7 +40,8 @@ struct tfs_draft {
 		TFS_TYPE_SHAPED
 	} typing;
 	bool is_dirty, is_unlinked;
-	int err; /* nothing is published after this */
+	int err;	  /* nothing is published after this */
+	uint64_t base_id; /* of the version that it started from, or 0 */
 	uint64_t generation, claim, pending_since_ms;
 
 	/* The bytes; growth.c has these. */
@@ -59,7 +61,11 @@ struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path 
 void tfs_draft_leave(struct tfs_draft *draft);
 
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread);
-bool tfs_draft_has_writer(const struct tfs_draft *draft, pid_t process);
+void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread);
+bool tfs_draft_has_opener(const struct tfs_draft *draft, pid_t process);
+
+/* Fails it if a writer is being killed: this thread's process, or with TFS_ANY_WRITER any. */
+void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_inspectable);
 void tfs_draft_touch(struct tfs_draft *draft);
 
 /* Keeps the first error, reports it, and returns it. */

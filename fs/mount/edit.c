@@ -17,6 +17,8 @@ struct edit {
 	struct tfs_meta meta;
 	tfs_amend_fn *amend; /* NULL for a rename */
 	bool replies_attr;
+	struct tfs_draft
+		*draft; /* that has been renamed, and is kept from being published meanwhile */
 	max_align_t change[];
 };
 
@@ -42,6 +44,9 @@ static bool vacate(struct tfs_mount *mount, const struct tfs_path *path)
 	if (inode)
 		tfs_inode_unname(inode);
 	tfs_inode_unref(inode);
+	/* Removing the head of a queue leaves alone the sends that are on their way to it. */
+	if (tfs_key_is_edge(path->key))
+		return false;
 	for (; (draft = tfs_draft_find(mount, path, TFS_ANY_WRITER)); had_draft = true)
 		tfs_draft_unlink(draft);
 	return had_draft;
@@ -56,20 +61,37 @@ static void finish_rename(struct edit *edit)
 {
 	struct tfs_op *op = &edit->op;
 	struct tfs_inode *moved = find_key(op->mount, &op->path);
+	struct tfs_draft *idle = tfs_key_is_edge(op->path.key)
+					 ? NULL
+					 : tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER);
 
 	vacate(op->mount, &edit->target);
 	if (moved)
 		tfs_inode_move(moved, &edit->target);
+	if (idle && !idle->is_dirty)
+		tfs_draft_rename(idle, &edit->target, tfs_core_new_id(op->mount->core));
 	tfs_inode_unref(moved);
 	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK, .if_id = edit->id },
 		   finish_if_gone);
+}
+
+/* The old name goes only if what it had is safe under the new one, or was not the draft's base. */
+static void finish_draft_rename(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	tfs_draft_leave(((struct edit *)op)->draft);
+	if ((outcome->status && outcome->status != -ENOENT) || tfs_key_is_edge(op->path.key))
+		tfs_op_finish(op, outcome->status == -ENOENT ? 0 : outcome->status, outcome->why);
+	else
+		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK }, finish_if_gone);
 }
 
 static void on_republished(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct edit *edit = (struct edit *)op;
 
-	if (outcome->status == -ENOENT && ++edit->tries < TRIES) {
+	if (edit->draft) {
+		finish_draft_rename(op, outcome);
+	} else if (outcome->status == -ENOENT && ++edit->tries < TRIES) {
 		look(edit);
 	} else if (!outcome->status && !edit->amend) {
 		finish_rename(edit);
@@ -96,6 +118,10 @@ static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 	struct tfs_why why = { "its holders are unreachable; see .sys/nodes" };
 	int err = outcome->holder_count ? 0 : -EHOSTDOWN;
 
+	if (edit->draft && (outcome->status || err || outcome->id != edit->id)) {
+		finish_draft_rename(op, outcome);
+		return;
+	}
 	if (outcome->status) {
 		tfs_op_finish_as(op, outcome);
 		return;
@@ -217,17 +243,22 @@ void tfs_fuse_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 static void on_draft_claimed(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct edit *edit = (struct edit *)op;
-	struct tfs_draft *draft = op->inode->draft;
 
-	if (!outcome->status) {
-		vacate(op->mount, &edit->target);
-		tfs_draft_rename(draft, &edit->target, op->request.claim);
-	}
-	tfs_draft_leave(draft);
-	if (outcome->status || tfs_key_is_edge(op->path.key))
+	if (outcome->status) {
+		tfs_draft_leave(edit->draft);
 		tfs_op_finish_as(op, outcome);
+		return;
+	}
+	edit->id = edit->draft->base_id;
+	edit->flags = 0;
+	vacate(op->mount, &edit->target);
+	tfs_draft_rename(edit->draft, &edit->target, op->request.claim);
+
+	/* The version that it started from moves too, to stand if the writer is killed. */
+	if (edit->id)
+		look(edit);
 	else
-		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK }, finish_if_gone);
+		finish_draft_rename(op, outcome);
 }
 
 /* The new name is pending from now, and is published when the file is closed. */
@@ -242,7 +273,7 @@ static void rename_draft(struct edit *edit, struct tfs_draft *draft)
 	};
 
 	draft->users++;
-	edit->op.inode = tfs_inode_ref(draft->inode);
+	edit->draft = draft;
 	tfs_op_ask(&edit->op, &claim, on_draft_claimed);
 }
 
@@ -279,7 +310,9 @@ void tfs_fuse_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_i
 	struct tfs_draft *draft = tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER);
 
 	edit->flags = flags & RENAME_NOREPLACE ? TENSORFS_EXCLUSIVE : 0;
-	if (draft)
+	if (draft && draft->err)
+		tfs_op_finish(op, draft->err, NULL);
+	else if (draft && draft->is_dirty)
 		rename_draft(edit, draft);
 	else
 		look(edit);

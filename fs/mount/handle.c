@@ -1,5 +1,7 @@
 #include "fs/mount/handle.h"
 
+#include "fs/mount/hint.h"
+
 void *tfs_handle_create(struct tfs_inode *inode, const struct tfs_handle_ops *ops, size_t size)
 {
 	struct tfs_handle *handle = tfs_alloc(size);

@@ -7,7 +7,6 @@
 #include "fs/mount/draft.h"
 
 #define NAME_MAX_SIZE (1 + sizeof(struct tfs_path))
-#define HINT_MS 1000
 
 static size_t compose(enum tfs_inode_kind kind, const char *step, const char *key,
 		      char name[NAME_MAX_SIZE])
@@ -231,36 +230,4 @@ void tfs_path_of(const struct tfs_inode *inode, struct tfs_path *path)
 {
 	tfs_copy_text(path->step, sizeof(path->step), inode->step);
 	tfs_copy_text(path->key, sizeof(path->key), inode->key);
-}
-
-static struct tfs_hint *hint_of(fuse_req_t req)
-{
-	struct tfs_mount *mount = tfs_mount_of(req);
-
-	return &mount->hints[(size_t)tfs_thread_of(req) % TFS_COUNT(mount->hints)];
-}
-
-void tfs_hint_set(fuse_req_t req, const char *step, const char *key, enum tfs_hint_kind kind)
-{
-	if (kind || hint_of(req)->thread == tfs_thread_of(req))
-		*hint_of(req) = (struct tfs_hint){ kind, tfs_thread_of(req),
-						   tfs_inode_serial(TFS_INODE_KEY, step, key),
-						   tfs_now_ms() + HINT_MS };
-}
-
-enum tfs_hint_kind tfs_hint_get(fuse_req_t req, const char *step, const char *key)
-{
-	const struct tfs_hint *hint = hint_of(req);
-	bool applies = hint->kind && hint->thread == tfs_thread_of(req) &&
-		       tfs_now_ms() < hint->until_ms &&
-		       hint->name_hash == tfs_inode_serial(TFS_INODE_KEY, step, key);
-
-	return applies ? hint->kind : TFS_HINT_NONE;
-}
-
-void tfs_inode_reply_stale(fuse_req_t req, struct tfs_inode *inode)
-{
-	tfs_inode_unname(inode);
-	tfs_hint_set(req, inode->step, inode->key, TFS_HINT_FRESH);
-	fuse_reply_err(req, ESTALE);
 }

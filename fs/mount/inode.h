@@ -17,6 +17,16 @@ enum tfs_inode_kind {
 	TFS_INODE_KEY,
 };
 
+/* How far the kernel's idea of when an entry expires may be from ours. */
+#define TFS_FLOAT_MARGIN_MS 100
+
+/* The version that an inode's readers have open. */
+struct tfs_opened {
+	struct tfs_block *block; /* referenced */
+	struct tfs_meta meta;
+	uint32_t transport;
+};
+
 struct tfs_path {
 	char step[TENSORFS_STEP_MAX + 1];
 	char key[TFS_KEY_MAX + 1];
@@ -39,7 +49,9 @@ struct tfs_inode {
 	uint64_t size, mtime_ns;
 	uint32_t mode;
 	size_t readers;
+	struct tfs_opened *opened; /* while it has readers */
 	struct tfs_draft *draft;
+	size_t guests; /* descriptors that write to the draft of another inode through this one */
 
 	/* Until then the kernel trusts its name without a lookup, so getattr must look instead. */
 	uint64_t floats_until_ms;
@@ -97,11 +109,5 @@ void tfs_path_of(const struct tfs_inode *inode, struct tfs_path *path);
 /* Puts the step, the key and the node in front of the sentence, and returns `err`. */
 int tfs_path_explain(const struct tfs_mount *mount, const struct tfs_path *path, int err,
 		     struct tfs_why *why);
-
-void tfs_hint_set(fuse_req_t req, const char *step, const char *key, enum tfs_hint_kind kind);
-enum tfs_hint_kind tfs_hint_get(fuse_req_t req, const char *step, const char *key);
-
-/* Has the kernel look the name up again, and start over with an inode that nobody else has. */
-void tfs_inode_reply_stale(fuse_req_t req, struct tfs_inode *inode);
 
 #endif

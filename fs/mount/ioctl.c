@@ -93,21 +93,21 @@ static void start_single(struct single *single, uint32_t op, struct tfs_block *b
 	tfs_op_allow_interrupt(&single->op, interrupt_single);
 }
 
-static void describe(struct single *single, const struct tfs_reading *reading, bool gives_pointer)
+static void describe(struct single *single, const struct tfs_opened *opened, bool gives_pointer)
 {
 	struct tensorfs_entry *entry = &single->argument.entry;
 
-	if (!reading) {
+	if (!opened) {
 		reply_single(single, -EBADF,
 			     "this descriptor is not a key that was opened for reading");
 		return;
 	}
-	entry->desc = reading->desc;
-	entry->space = reading->block->pool->space;
-	entry->transport = reading->transport;
+	entry->desc = opened->meta.desc;
+	entry->space = opened->block->pool->space;
+	entry->transport = opened->transport;
 	entry->handle = entry->pointer = 0;
 	if (gives_pointer)
-		start_single(single, TFS_OP_POINTER, reading->block);
+		start_single(single, TFS_OP_POINTER, opened->block);
 	else
 		reply_single(single, 0, "");
 }
@@ -119,7 +119,8 @@ static void run_single(fuse_req_t req, unsigned command, const struct tfs_handle
 
 	memcpy(&single->argument, input, sizeof(single->argument));
 	if (command == TENSORFS_IOC_DESCRIBE || command == TENSORFS_IOC_POINTER)
-		describe(single, tfs_reading_of(handle), command == TENSORFS_IOC_POINTER);
+		describe(single, tfs_handle_is_reader(handle) ? handle->inode->opened : NULL,
+			 command == TENSORFS_IOC_POINTER);
 	else
 		start_single(single, _IOC_NR(command), NULL);
 }

@@ -85,6 +85,7 @@ static void on_mapped(struct tfs_mapping *mapping, int err)
 	struct item *item = tfs_container_of(mapping, struct item, mapping);
 
 	tfs_loop_stop_timer(node_of(item)->loop, &item->timer);
+	err = !err && tfs_call_is_abandoned(item->call) ? -ECANCELED : err;
 	item->map_err = err;
 	if (item->request.errand && err)
 		tfs_core_cancel(&item->request, err);
@@ -196,9 +197,19 @@ static void on_done(struct tfs_request *request, const struct tfs_outcome *outco
 	}
 }
 
+static void cancel_abandoned(struct tfs_timer *timer)
+{
+	tfs_core_cancel(&tfs_container_of(timer, struct item, timer)->request, -ECANCELED);
+}
+
 static bool may_commit(struct tfs_request *request, struct tfs_block *block)
 {
-	return map(item_of(request), block);
+	struct item *item = item_of(request);
+
+	if (!tfs_call_is_abandoned(item->call))
+		return map(item, block);
+	tfs_loop_after(node_of(item)->loop, &item->timer, 0, cancel_abandoned);
+	return false;
 }
 
 static void submit(struct item *item, struct tfs_request request)
@@ -340,8 +351,9 @@ static bool has_key(uint32_t op)
 static int check_entry(const struct tfs_call *call, const struct tensorfs_entry *entry,
 		       struct tfs_why *why)
 {
-	if (call->cancel_err)
-		return tfs_fail(why, call->cancel_err, "it was cancelled");
+	if (call->cancel_err || tfs_call_is_abandoned(call))
+		return tfs_fail(why, call->cancel_err ? call->cancel_err : -ECANCELED,
+				"it was cancelled");
 	if (!tfs_is_zero(entry->reserved, sizeof(entry->reserved)))
 		return tfs_fail(why, -EINVAL, "a reserved field is set; zero the entry first");
 	if (entry->key_length > TENSORFS_KEY_MAX)

@@ -13,7 +13,6 @@
 #define NUMBERED_STEP_VALID_S 3600.0
 
 #define FLOAT_MS 2000
-#define FLOAT_MARGIN_MS 100
 
 struct lookup {
 	struct tfs_op op;
@@ -39,6 +38,8 @@ bool tfs_is_probe(const struct tfs_mount *mount, const char *key)
 
 static void reply(fuse_req_t req, struct tfs_inode *inode, double valid_s)
 {
+	if (inode->kind == TFS_INODE_KEY)
+		tfs_hint_note_lookup(req, inode);
 	tfs_inode_reply_entry(req, inode, valid_s, NULL);
 	tfs_inode_unref(inode);
 }
@@ -127,11 +128,11 @@ static struct tfs_inode *placeholder(const struct tfs_op *op)
  */
 static void guess_intent(struct tfs_op *op)
 {
-	enum tfs_hint_kind hint = tfs_hint_get(op->req, op->path.step, op->path.key);
+	enum tfs_hint hint = tfs_hint_get(op->req, op->path.step, op->path.key);
 	struct tfs_inode *inode =
 		tfs_inode_find(op->mount, TFS_INODE_KEY, op->path.step, op->path.key);
-	bool is_asked_again =
-		inode && inode->lookups && tfs_now_ms() + FLOAT_MARGIN_MS < inode->floats_until_ms;
+	bool is_asked_again = inode && inode->lookups &&
+			      tfs_now_ms() + TFS_FLOAT_MARGIN_MS < inode->floats_until_ms;
 
 	if (hint == TFS_HINT_ABSENT || (!hint && is_asked_again)) {
 		if (inode)
@@ -189,13 +190,24 @@ static void ask_home(struct tfs_op *op, tfs_answer_fn *on_answer)
 }
 
 /* A file that is being written shows to its writers, and to those who would not read it. */
+static struct tfs_draft *draft_for(const struct tfs_op *op)
+{
+	struct tfs_draft *own =
+		tfs_draft_find(op->mount, &op->path, tfs_caller_process(tfs_thread_of(op->req)));
+	struct tfs_draft *draft = own ? own : tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER);
+
+	if (draft && op->intent == TFS_INTENT_EDIT)
+		return draft->is_dirty ? draft : NULL;
+
+	/* Each open of an edge key is a send of its own. */
+	return (own || op->intent == TFS_INTENT_JOIN) && !tfs_key_is_edge(op->path.key) ? draft
+											: NULL;
+}
+
 static void on_draft_intent(struct tfs_op *op)
 {
-	struct tfs_draft *draft =
-		tfs_draft_find(op->mount, &op->path, tfs_caller_process(tfs_thread_of(op->req)));
+	struct tfs_draft *draft = draft_for(op);
 
-	if (!draft && (op->intent == TFS_INTENT_EDIT || op->intent == TFS_INTENT_JOIN))
-		draft = tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER);
 	if (draft)
 		finish(op, tfs_inode_ref(draft->inode), 0);
 	else

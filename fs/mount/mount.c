@@ -229,6 +229,7 @@ void tfs_mount_destroy(struct tfs_mount *mount)
 	drain(mount);
 	tfs_attach_finish(&mount->attach);
 	tfs_inodes_finish(mount);
+	tfs_hints_finish(mount);
 	if (mount->is_mounted)
 		fuse_session_unmount(mount->session);
 	if (mount->session)

@@ -3,6 +3,7 @@
 #define TFS_FS_MOUNT_OPERATIONS_H
 
 #include "fs/mount/handle.h"
+#include "fs/mount/hint.h"
 #include "fs/mount/op.h"
 
 /* operations.c */
@@ -23,15 +24,8 @@ void tfs_fuse_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t 
 void tfs_fuse_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name);
 
 /* reader.c */
-struct tfs_reading {
-	struct tfs_handle handle;
-	struct tfs_block *block;
-	struct tensorfs_desc desc;
-	uint32_t transport;
-};
-
 void tfs_reader_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
-const struct tfs_reading *tfs_reading_of(const struct tfs_handle *handle); /* or NULL */
+bool tfs_handle_is_reader(const struct tfs_handle *handle); /* its inode then has `opened` */
 
 /* writer.c */
 void tfs_writer_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);

@@ -42,7 +42,7 @@ static void finish_gpu_read(struct tfs_job *job)
 
 static void read_tensor(struct tfs_handle *handle, fuse_req_t req, size_t size, uint64_t offset)
 {
-	struct tfs_block *block = ((struct tfs_reading *)handle)->block;
+	struct tfs_block *block = handle->inode->opened->block;
 
 	if (block->pool->gpu == TFS_HOST || offset >= block->size) {
 		tfs_reply_part(req, (struct tfs_bytes){ tfs_block_data(block), block->size }, size,
@@ -63,34 +63,60 @@ static void read_tensor(struct tfs_handle *handle, fuse_req_t req, size_t size, 
 
 static void close_tensor(struct tfs_handle *handle, bool is_clean)
 {
-	handle->inode->readers--;
-	tfs_block_unref(((struct tfs_reading *)handle)->block);
+	struct tfs_inode *inode = handle->inode;
+
+	if (--inode->readers)
+		return;
+	tfs_block_unref(inode->opened->block);
+	free(inode->opened);
+	inode->opened = NULL;
 }
 
 static const struct tfs_handle_ops reading_ops = {
 	read_tensor, tfs_handle_refuse_write, tfs_handle_succeed, tfs_handle_succeed, close_tensor,
 };
 
-const struct tfs_reading *tfs_reading_of(const struct tfs_handle *handle)
+bool tfs_handle_is_reader(const struct tfs_handle *handle)
 {
-	return handle->ops == &reading_ops ? (const struct tfs_reading *)handle : NULL;
+	return handle->ops == &reading_ops;
 }
 
-static void start_reading(struct opening *opening, const struct tfs_outcome *outcome)
+static void start_reading(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info file)
 {
-	struct tfs_inode *inode = opening->op.inode;
-	struct tfs_reading *reading = tfs_handle_create(inode, &reading_ops, sizeof(*reading));
-
-	reading->block = tfs_block_ref(outcome->block);
-	reading->desc = outcome->meta.desc;
-	reading->transport = outcome->transport;
-	tfs_inode_show(inode, outcome->id, &outcome->meta);
 	inode->readers++;
-	opening->file.direct_io = inode->mount->uses_direct_io;
-	opening->file.keep_cache = inode->cached_id == outcome->id;
-	opening->file.noflush = true;
-	inode->cached_id = outcome->id;
-	tfs_handle_reply(&reading->handle, opening->op.req, &opening->file, false);
+	file.direct_io = inode->mount->uses_direct_io;
+	file.keep_cache = inode->cached_id == inode->id;
+	file.noflush = true;
+	inode->cached_id = inode->id;
+	tfs_handle_reply(tfs_handle_create(inode, &reading_ops, sizeof(struct tfs_handle)), req,
+			 &file, false);
+}
+
+/*
+ * mmap() and sendfile() go by the size that the kernel got at the lookup, before the wait. Storing
+ * a byte at the true end raises it, and the open then drops that byte with the rest of the cache.
+ * This locks a page, which is safe only because an inode without readers has no read under way.
+ */
+static void tell_size(struct tfs_inode *inode)
+{
+	struct fuse_bufvec last = FUSE_BUFVEC_INIT(1);
+
+	last.buf[0].mem = "";
+	inode->cached_id = 0;
+	fuse_lowlevel_notify_store(inode->mount->session, (uintptr_t)inode, (off_t)inode->size - 1,
+				   &last, 0);
+}
+
+static void show(struct tfs_inode *inode, const struct tfs_outcome *outcome)
+{
+	struct tfs_opened opened = { tfs_block_ref(outcome->block), outcome->meta,
+				     outcome->transport };
+	bool is_news = inode->id != outcome->id;
+
+	tfs_inode_show(inode, outcome->id, &outcome->meta);
+	inode->opened = tfs_memdup(&opened, sizeof(opened));
+	if (is_news && inode->size)
+		tell_size(inode);
 }
 
 static void on_arrival(struct tfs_op *op, const struct tfs_outcome *outcome)
@@ -99,15 +125,28 @@ static void on_arrival(struct tfs_op *op, const struct tfs_outcome *outcome)
 		tfs_op_finish_as(op, outcome);
 		return;
 	}
-	if (tfs_inode_can_show(op->inode, outcome->id))
-		start_reading((struct opening *)op, outcome);
+
+	struct tfs_inode *inode = op->inode;
+
+	if (!inode->readers && !inode->draft)
+		show(inode, outcome);
+
+	/* Its readers may have the same value, but in memory other than the step now asks for. */
+	if (inode->opened && inode->id == outcome->id &&
+	    inode->opened->block->pool == outcome->block->pool)
+		start_reading(op->req, inode, ((struct opening *)op)->file);
 	else
-		tfs_inode_reply_stale(op->req, op->inode);
+		tfs_reply_stale(op->req, inode);
 	tfs_op_destroy(op);
 }
 
 void tfs_reader_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file)
 {
+	if (tfs_hint_is_reopening(req, inode) && inode->readers) {
+		start_reading(req, inode, *file);
+		return;
+	}
+
 	struct opening *opening = tfs_op_create(inode->mount, req, inode, sizeof(*opening));
 	bool waits = !(file->flags & O_NONBLOCK) && !tfs_is_probe(inode->mount, inode->key);
 

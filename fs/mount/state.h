@@ -9,22 +9,6 @@
 #include "fs/mount/attach.h"
 #include "fs/mount/mount.h"
 
-/*
- * What a thread's next lookups should get. The kernel repeats a lookup without saying why, so the
- * reason is kept from the request before.
- */
-enum tfs_hint_kind {
-	TFS_HINT_NONE,
-	TFS_HINT_FRESH,	 /* an inode of its own: it was refused one that is in use */
-	TFS_HINT_ABSENT, /* no placeholder: it is creating the name exclusively */
-};
-
-struct tfs_hint {
-	enum tfs_hint_kind kind;
-	pid_t thread;
-	uint64_t name_hash, until_ms;
-};
-
 struct tfs_mount {
 	struct tfs_node *node;
 	struct tfs_core *core;
@@ -43,8 +27,8 @@ struct tfs_mount {
 	struct tfs_inode *root;
 	struct tfs_table names; /* inodes that the next lookup of their name may be given */
 	struct tfs_list inodes, handles, drafts;
-	size_t busy; /* requests that will yet be answered */
-	struct tfs_hint hints[251];
+	size_t busy;		  /* requests that will yet be answered */
+	struct tfs_table threads; /* hint.c's */
 
 	struct tfs_attach attach;
 };

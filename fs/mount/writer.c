@@ -99,7 +99,11 @@ static void write_draft(struct tfs_handle *handle, fuse_req_t req, struct fuse_b
 	uint64_t start = file->flags & O_APPEND && !file->writepage ? draft->size : offset;
 	struct tfs_turn turn = { .start = start, .end = start + size, .run = run_write };
 
-	tfs_draft_add_writer(draft, file->writepage ? 0 : tfs_thread_of(req));
+	/* A mapping outlives its descriptor's close, and is written back as its process dies. */
+	if (file->writepage)
+		tfs_draft_check_writers(draft, TFS_ANY_WRITER, true);
+	else
+		tfs_draft_add_writer(draft, tfs_thread_of(req));
 	if (!size) {
 		fuse_reply_write(req, 0);
 	} else if (tfs_draft_try_turn(draft, &turn)) {
@@ -116,20 +120,10 @@ static void write_draft(struct tfs_handle *handle, fuse_req_t req, struct fuse_b
 	}
 }
 
-static void check_for_kill(struct tfs_draft *draft, fuse_req_t req)
-{
-	pid_t thread = tfs_thread_of(req);
-	bool is_inspectable = !draft->mount->uid || draft->mount->uid == fuse_req_ctx(req)->uid;
-
-	if (tfs_caller_was_killed(thread, is_inspectable) &&
-	    tfs_draft_has_writer(draft, tfs_caller_process(thread)))
-		tfs_draft_fail(draft, -ECANCELED, "a process that was writing it was killed");
-}
-
 /* Whoever opened it may close it for good now, and no later call could give the error. */
 static int check_shape(const struct tfs_draft *draft, fuse_req_t req)
 {
-	const pid_t *opener = (const void *)draft->writers.data;
+	const pid_t *opener = (const void *)draft->openers.data;
 	struct tensorfs_desc desc;
 
 	if (!draft->size || !tfs_draft_describe(draft, &desc, NULL))
@@ -158,7 +152,8 @@ static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 		fuse_reply_err(req, -draft->err);
 		return;
 	}
-	check_for_kill(draft, req);
+	tfs_draft_check_writers(draft, tfs_thread_of(req),
+				!draft->mount->uid || draft->mount->uid == fuse_req_ctx(req)->uid);
 	tfs_draft_check_step(draft);
 	if (draft->err)
 		fuse_reply_err(req, -draft->err);
@@ -181,26 +176,36 @@ static void close_draft(struct tfs_handle *handle, bool is_clean)
 {
 	struct tfs_draft *draft = draft_of(handle);
 
+	if (handle->inode != draft->inode && !--handle->inode->guests)
+		handle->inode->draft = NULL;
 	if (!is_clean && draft->users == 1 && draft->is_dirty)
 		tfs_draft_fail(draft, -ECANCELED, "it was never closed");
 	tfs_draft_leave(draft);
 }
 
 /* Takes over one user of the draft. */
-static void start_writing(fuse_req_t req, struct tfs_draft *draft, struct fuse_file_info file,
-			  bool is_create)
+static void start_writing(fuse_req_t req, struct tfs_draft *draft, struct tfs_inode *inode,
+			  struct fuse_file_info file, bool is_create)
 {
 	static const struct tfs_handle_ops ops = { read_draft, write_draft, flush_draft, sync_draft,
 						   close_draft };
-	struct writing *writing = tfs_handle_create(draft->inode, &ops, sizeof(*writing));
+	struct writing *writing = tfs_handle_create(inode, &ops, sizeof(*writing));
+	int access = file.flags & O_ACCMODE;
 
 	writing->draft = draft;
-	if (is_create || (file.flags & O_ACCMODE) != O_RDONLY)
-		tfs_draft_add_writer(draft, tfs_thread_of(req));
+	if (inode != draft->inode) {
+		inode->draft = draft;
+		inode->guests++;
+	}
 
-	/* A file that is opened only to write cannot be mapped, so it never needs the page cache.
-	 */
-	file.direct_io = draft->mount->uses_direct_io || (file.flags & O_ACCMODE) == O_WRONLY;
+	/* It has emptied the file already, or may write by a mapping, which would not show who. */
+	if (is_create || file.flags & O_TRUNC || access == O_RDWR)
+		tfs_draft_add_writer(draft, tfs_thread_of(req));
+	else if (access == O_WRONLY)
+		tfs_draft_add_opener(draft, tfs_thread_of(req));
+
+	/* What is opened only to write cannot be mapped, so it never needs the page cache. */
+	file.direct_io = draft->mount->uses_direct_io || access == O_WRONLY;
 	tfs_handle_reply(&writing->handle, req, &file, is_create);
 }
 
@@ -240,26 +245,47 @@ static void run_open_truncating(struct tfs_turn *turn, struct tfs_draft *draft, 
 	struct access *access = access_of(turn);
 
 	cut(draft, 0);
-	start_writing(access->op.req, draft, access->file, false);
+	start_writing(access->op.req, draft, access->op.inode, access->file, false);
 	tfs_op_destroy(&access->op);
 }
 
-static void join_draft(fuse_req_t req, struct tfs_draft *draft, const struct fuse_file_info *file)
+static bool only_adds(const struct fuse_file_info *file)
 {
-	bool only_adds = (file->flags & O_ACCMODE) == O_WRONLY && !(file->flags & O_TRUNC);
+	return (file->flags & O_ACCMODE) == O_WRONLY && !(file->flags & (O_TRUNC | O_EXCL));
+}
 
-	if (draft->truncation ||
-	    (!only_adds && !tfs_draft_has_writer(draft, tfs_caller_process(tfs_thread_of(req))))) {
-		tfs_inode_reply_stale(req, draft->inode);
+/* Those who append to one key on one node share a draft, as they would share a file on a disk. */
+static struct tfs_draft *draft_to_share(struct tfs_mount *mount, const struct tfs_path *path,
+					const struct fuse_file_info *file)
+{
+	struct tfs_draft *draft = only_adds(file) && !tfs_key_is_edge(path->key)
+					  ? tfs_draft_find(mount, path, TFS_ANY_WRITER)
+					  : NULL;
+
+	if (draft)
+		draft->users++;
+	return draft;
+}
+
+static void join_draft(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file)
+{
+	struct tfs_draft *draft = inode->draft;
+	bool is_welcome = tfs_hint_is_reopening(req, inode) ||
+			  (!tfs_key_is_edge(inode->key) &&
+			   (only_adds(file) ||
+			    tfs_draft_has_opener(draft, tfs_caller_process(tfs_thread_of(req)))));
+
+	if (draft->truncation || !is_welcome) {
+		tfs_reply_stale(req, inode);
 		return;
 	}
 	draft->users++;
 	if (!(file->flags & O_TRUNC)) {
-		start_writing(req, draft, *file, false);
+		start_writing(req, draft, inode, *file, false);
 		return;
 	}
 
-	struct access *access = tfs_op_create(draft->mount, req, NULL, sizeof(*access));
+	struct access *access = tfs_op_create(draft->mount, req, inode, sizeof(*access));
 
 	access->turn.run = run_open_truncating;
 	access->file = *file;
@@ -275,7 +301,7 @@ static struct tfs_draft *draft_from(struct tfs_op *op, const struct tfs_outcome 
 		return NULL;
 	}
 	if (op->inode->readers || op->inode->draft) {
-		tfs_inode_reply_stale(op->req, op->inode);
+		tfs_reply_stale(op->req, op->inode);
 		return NULL;
 	}
 	return tfs_draft_create(op->inode, outcome->status ? NULL : outcome);
@@ -283,10 +309,17 @@ static struct tfs_draft *draft_from(struct tfs_op *op, const struct tfs_outcome 
 
 static void on_base(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
-	struct tfs_draft *draft = draft_from(op, outcome, true);
+	const struct fuse_file_info *file = &((struct opening *)op)->file;
+	bool is_free = !op->inode->readers && !op->inode->draft &&
+		       (!outcome->status || outcome->status == -ENOENT);
+	struct tfs_draft *draft = is_free ? draft_to_share(op->mount, &op->path, file) : NULL;
 
 	if (draft)
-		start_writing(op->req, draft, ((struct opening *)op)->file, false);
+		tfs_inode_unname(op->inode);
+	else
+		draft = draft_from(op, outcome, true);
+	if (draft)
+		start_writing(op->req, draft, op->inode, *file, false);
 	tfs_op_destroy(op);
 }
 
@@ -309,12 +342,15 @@ static bool may_write(fuse_req_t req, struct tfs_inode *inode)
 	struct tfs_why why;
 	int err = tfs_core_may_publish(inode->mount->core, inode->step, inode->key, &why);
 
+	/* Anyone may be between looking this inode up and asking for its size. */
+	bool is_shared = inode->readers || inode->is_named;
+
 	tfs_path_of(inode, &path);
 	if (err)
 		tfs_reply_failure(req, tfs_path_explain(inode->mount, &path, err, &why), why.text);
-	else if (inode->readers)
-		tfs_inode_reply_stale(req, inode);
-	return !err && !inode->readers;
+	else if (is_shared)
+		tfs_reply_stale(req, inode);
+	return !err && !is_shared;
 }
 
 void tfs_writer_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file)
@@ -322,9 +358,9 @@ void tfs_writer_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_
 	if (!inode->draft && !may_write(req, inode))
 		return;
 	if (inode->draft) {
-		join_draft(req, inode->draft, file);
+		join_draft(req, inode, file);
 	} else if (file->flags & O_TRUNC || tfs_key_is_edge(inode->key)) {
-		start_writing(req, tfs_draft_create(inode, NULL), *file, false);
+		start_writing(req, tfs_draft_create(inode, NULL), inode, *file, false);
 	} else {
 		struct opening *opening = tfs_op_create(inode->mount, req, inode, sizeof(*opening));
 
@@ -371,7 +407,7 @@ static void on_reserved(struct tfs_op *op, const struct tfs_outcome *outcome)
 		tfs_op_finish_as(op, outcome);
 		return;
 	}
-	start_writing(op->req, opening->draft, opening->file, true);
+	start_writing(op->req, opening->draft, op->inode, opening->file, true);
 	tfs_op_destroy(op);
 }
 
@@ -379,6 +415,13 @@ void tfs_writer_create(fuse_req_t req, const struct tfs_path *path, mode_t mode,
 		       const struct fuse_file_info *file)
 {
 	struct tfs_mount *mount = tfs_mount_of(req);
+	struct tfs_draft *shared = draft_to_share(mount, path, file);
+
+	if (shared) {
+		start_writing(req, shared, shared->inode, *file, true);
+		return;
+	}
+
 	struct tfs_inode *inode = tfs_inode_create(mount, TFS_INODE_KEY, path->step, path->key);
 
 	inode->mode = mode & 0777;
@@ -392,7 +435,7 @@ void tfs_writer_create(fuse_req_t req, const struct tfs_path *path, mode_t mode,
 		opening->draft = draft;
 		tfs_draft_claim(draft, &opening->op, TENSORFS_EXCLUSIVE, on_reserved);
 	} else {
-		start_writing(req, draft, *file, true);
+		start_writing(req, draft, inode, *file, true);
 	}
 	tfs_inode_unref(inode);
 }

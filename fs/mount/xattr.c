@@ -181,7 +181,8 @@ void tfs_fuse_getxattr(fuse_req_t req, fuse_ino_t number, const char *name, size
 
 	if (attribute == ATTRIBUTES) {
 		fuse_reply_err(req, ENODATA);
-	} else if (inode->kind == TFS_INODE_KEY && !inode->draft) {
+	} else if (inode->kind == TFS_INODE_KEY && !inode->draft &&
+		   (attribute > DEAD || !inode->opened)) {
 		struct query *query = tfs_op_create(inode->mount, req, inode, sizeof(*query));
 
 		query->attribute = attribute;
@@ -192,6 +193,9 @@ void tfs_fuse_getxattr(fuse_req_t req, fuse_ino_t number, const char *name, size
 	} else {
 		if (inode->draft)
 			print_draft(inode->draft, attribute, &value);
+		else if (inode->opened) /* a reader must get the type of the bytes that it has */
+			print_key(inode, attribute,
+				  &(struct tfs_outcome){ .meta = inode->opened->meta }, &value);
 		else
 			print_step(inode, attribute, &value);
 		reply_value(req, &value, size);

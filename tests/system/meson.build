@@ -15,6 +15,8 @@ system_topics = {
   'reading': ['system', 'quick'],
   'requests': ['system'],
   'restart': ['system'],
+  'sharing': ['system'],
+  'stalls': ['system'],
   'steps': ['system', 'quick'],
   'tables': ['system', 'quick'],
   'transfer': ['system'],

@@ -8,7 +8,8 @@
 #include "common/alloc.h"
 #include "transport/tcp/lane.h"
 
-#define WORKERS_MAX 64
+/* In effect one for each busy lane: a transfer that queued behind slow peers would time out. */
+#define WORKERS_MAX 4096
 #define STREAMS_MAX 8
 
 struct tfs_lane *tfs_lane_create(struct tfs_tcp *tcp, struct tfs_list *list, uint64_t peer)

@@ -63,6 +63,7 @@ struct tensorfs_call {
 
 #define TENSORFS_BATCH_RUNNING 0u
 #define TENSORFS_BATCH_DONE 1u
+#define TENSORFS_BATCH_ABANDONED 2u /* swapped in for RUNNING by a client that has given up */
 
 /* A batch lies on the client's desk, followed by its entries and then their keys. */
 struct tensorfs_batch {

@@ -23,11 +23,11 @@ struct tensorfs;
 struct tensorfs_request;
 
 struct tensorfs_tensor {
-	void *data;	    /* a host or device pointer; NULL if the tensor is empty */
-	uint32_t device;    /* TENSORFS_HOST or TENSORFS_GPU(n); as input, AUTO means the host */
-	uint32_t transport; /* enum tensorfs_transport */
-	uint64_t handle;    /* nonzero while the caller holds pool memory */
-	uint64_t reserved[5];
+	void *data;	      /* a host or device pointer; NULL if the tensor is empty */
+	uint32_t device;      /* TENSORFS_HOST or TENSORFS_GPU(n); as input, AUTO means the host */
+	uint32_t transport;   /* enum tensorfs_transport */
+	uint64_t handle;      /* nonzero while the caller holds pool memory */
+	uint64_t reserved[5]; /* zero, in the items of a batch too */
 	struct tensorfs_desc desc;
 };
 
@@ -161,7 +161,10 @@ void tensorfs_cancel(struct tensorfs_request *request);
 /* Waits for the request and fills in its items, once. Returns as tensorfs_run() does. */
 int tensorfs_wait(struct tensorfs_request *request);
 
-/* If it was not waited for, cancels it and gives back what it got, leaving the items alone. */
+/*
+ * If it was not waited for, cancels it and releases what it got, leaving the items alone. That
+ * discards what a RECV has taken: to lose nothing, cancel, wait, and look at each status.
+ */
 void tensorfs_request_free(struct tensorfs_request *request);
 
 /* "float32", "tcp" and so on, or NULL for a number that this library does not know. */

@@ -1,0 +1,30 @@
+/*
+ * What each thread did last. The kernel repeats a lookup without saying why, and opens an inode
+ * without saying whether by its name, so both are inferred from the thread's request before.
+ */
+#ifndef TFS_FS_MOUNT_HINT_H
+#define TFS_FS_MOUNT_HINT_H
+
+#include "fs/mount/inode.h"
+
+/* What the thread's next lookups of a name should get. */
+enum tfs_hint {
+	TFS_HINT_NONE,
+	TFS_HINT_FRESH,	 /* an inode of its own: it was refused one that others use */
+	TFS_HINT_ABSENT, /* no placeholder: it is creating the name exclusively */
+};
+
+void tfs_hint_set(fuse_req_t req, const char *step, const char *key, enum tfs_hint hint);
+enum tfs_hint tfs_hint_get(fuse_req_t req, const char *step, const char *key);
+
+void tfs_hint_note_lookup(fuse_req_t req, const struct tfs_inode *inode);
+
+/* For an OPEN: whether it came by /dev/fd or the like, and so means this inode and not its name. */
+bool tfs_hint_is_reopening(fuse_req_t req, const struct tfs_inode *inode);
+
+/* Has the kernel look the name up again, and start over with an inode that nobody else has. */
+void tfs_reply_stale(fuse_req_t req, struct tfs_inode *inode);
+
+void tfs_hints_finish(struct tfs_mount *mount);
+
+#endif
