@@ -7,6 +7,8 @@
 
 #include "gpu/memory.h"
 #include "kvstore/view.h"
+#include "transport/nccl/nccl.h"
+#include "transport/verbs/verbs.h"
 
 struct tfs_config {
 	char mountpoint[PATH_MAX]; /* absolute, like the other paths */
@@ -23,6 +25,8 @@ struct tfs_config {
 	struct tfs_memory_config memory;
 	uint32_t transport; /* enum tensorfs_transport; 0 is auto */
 	unsigned tcp_streams;
+	struct tfs_verbs_config verbs;
+	struct tfs_nccl_config nccl;
 	uint64_t timeout_ms, peer_timeout_ms;
 	bool uses_page_cache;
 	bool logs_at_start; /* or only once it is ready, when standard error is no longer the user's

@@ -4,7 +4,7 @@ subdir('mount')
 fs_deps = [rendezvous_dep, transport_dep, fuse]
 fs = static_library('fs',
   'cluster.c', 'config.c', 'daemon.c', 'join.c', 'landing.c', 'node.c', 'room.c', 'state.c',
-  mount_sources,
+  'transports.c', mount_sources,
   dependencies: fs_deps,
 )
 fs_dep = declare_dependency(link_with: fs, dependencies: fs_deps)

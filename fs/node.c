@@ -5,7 +5,7 @@
 #include "fs/cluster.h"
 #include "fs/landing.h"
 #include "fs/state.h"
-#include "transport/tcp/tcp.h"
+#include "fs/transports.h"
 
 #define COPY_WORKERS 8
 
@@ -122,12 +122,6 @@ static void init_exchange(struct tfs_node *node)
 	tfs_exchange_init(&node->exchange);
 }
 
-static int add_transports(struct tfs_node *node, struct tfs_why *why)
-{
-	tfs_exchange_add(&node->exchange, tfs_tcp_create(&node->gate, node->config->tcp_streams));
-	return 0;
-}
-
 int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs_config *config,
 		  struct tfs_why *why)
 {
@@ -148,7 +142,7 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 		return err;
 	create_core(node);
 	err = tfs_state_load(node, why);
-	return err ? err : add_transports(node, why);
+	return err ? err : tfs_transports_add(node, why);
 }
 
 int tfs_node_start(struct tfs_node *node, struct tfs_why *why)

@@ -81,7 +81,7 @@ static const char *parse_peer_timeout(const char *value, void *field)
 									   : NULL;
 }
 
-static const char *parse_streams(const char *value, void *field)
+static const char *parse_count(const char *value, void *field)
 {
 	uint64_t count = 0;
 	int err = tfs_parse_u64(value, &count);
@@ -103,8 +103,22 @@ static const char *parse_group(const char *value, void *field)
 
 static const char *parse_transport(const char *value, void *field)
 {
-	*(uint32_t *)field = strcmp(value, "tcp") ? 0 : TENSORFS_VIA_TCP;
-	return *(uint32_t *)field || !strcmp(value, "auto") ? NULL : "auto or tcp";
+	uint32_t *transport = field;
+
+	for (*transport = TENSORFS_VIA_NCCL; *transport >= TENSORFS_VIA_TCP; --*transport)
+		if (!strcmp(value, tfs_transport_name(*transport)))
+			return NULL;
+	*transport = 0;
+	return strcmp(value, "auto") ? "auto, tcp, rdma or nccl" : NULL;
+}
+
+static const char *parse_gid_index(const char *value, void *field)
+{
+	uint64_t index = 0;
+	int err = tfs_parse_u64(value, &index);
+
+	*(int *)field = (int)(index & UINT8_MAX);
+	return err || index > UINT8_MAX ? "a number from 0 to 255" : NULL;
 }
 
 static const struct flag {
@@ -140,10 +154,16 @@ static const struct flag {
 	  "the same, for each GPU (what it has free)" },
 	{ "gpus", "LIST|none", parse_list, FIELD(config.memory.gpus),
 	  "ordinals or UUIDs, with commas (all)" },
-	{ "transport", "auto|tcp", parse_transport, FIELD(config.transport),
-	  "what moves tensors between nodes (auto)" },
-	{ "tcp-streams", "N", parse_streams, FIELD(config.tcp_streams),
+	{ "transport", "NAME", parse_transport, FIELD(config.transport),
+	  "tcp, rdma or nccl, to use nothing else (auto)" },
+	{ "tcp-streams", "N", parse_count, FIELD(config.tcp_streams),
 	  "for one large tensor (a quarter of the cores)" },
+	{ "rdma-devices", "LIST", parse_list, FIELD(config.verbs.devices),
+	  "NAME or NAME:PORT, with commas (the nearest)" },
+	{ "rdma-gid", "INDEX", parse_gid_index, FIELD(config.verbs.gid_index),
+	  "in each port's table (RoCE v2, IPv4 first)" },
+	{ "nccl-comms", "N", parse_count, FIELD(config.nccl.communicators_max),
+	  "most communicators kept for each GPU (4)" },
 	{ "timeout", "SECONDS", parse_seconds, FIELD(config.timeout_ms),
 	  "of waiting for a key, and of joining (300)" },
 	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.peer_timeout_ms),
@@ -206,6 +226,7 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 						       .cluster_id = "default",
 						       .probe_names = ".*,<*>,*.pyc,__*.metadata",
 						       .memory.idle_ms = 30000,
+						       .verbs.gid_index = -1,
 						       .timeout_ms = 300000,
 						       .peer_timeout_ms = 3000,
 					       } };

@@ -1,0 +1,3 @@
+nccl_sources = files('left_out.c')
+nccl_deps = []
+have_nccl = false
