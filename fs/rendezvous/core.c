@@ -154,7 +154,8 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	/* The sender will say it all again when it reaches this view. */
 	if (is_for_view && message->view < core->view)
 		return;
-	if (is_for_view && handlers[message->type].needs_sync && core->unsynced)
+	if (is_for_view && handlers[message->type].needs_sync &&
+	    (core->unsynced || core->is_fenced))
 		post(message->flags & TFS_MF_AGAIN ? &core->repeated : &core->fresh, from, encoded);
 	else
 		handlers[message->type].handle(core, from, message);

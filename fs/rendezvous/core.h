@@ -47,7 +47,7 @@ struct tfs_core {
 	struct tfs_core_io *io;
 	struct tfs_core_config config;
 	uint64_t self, view, last_id, last_sequence;
-	bool is_stopped;
+	bool is_stopped, is_fenced;
 	struct tfs_timers timers;
 	struct tfs_core_counts counts;
 	struct tfs_buf scratch; /* the message being sent */

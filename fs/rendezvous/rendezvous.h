@@ -166,6 +166,12 @@ int tfs_core_receive(struct tfs_core *core, uint64_t node, struct tfs_bytes mess
 void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view);
 void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable);
 
+/*
+ * While fenced, this node answers nothing as the home of a plain key or for a listing: it cannot
+ * tell whether the others still count it as a member. What it is asked meanwhile waits.
+ */
+void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced);
+
 /* Whether every reachable member has told this core what it holds, in the present view. */
 bool tfs_core_is_synced(const struct tfs_core *core);
 
