@@ -21,6 +21,11 @@ bool tfs_node_name_is_valid(const char *name)
 	return true;
 }
 
+unsigned tfs_member_distance(const struct tfs_member *a, const struct tfs_member *b)
+{
+	return a->incarnation != b->incarnation;
+}
+
 void tfs_view_finish(struct tfs_view *view)
 {
 	free(view->members);

@@ -28,6 +28,9 @@ struct tfs_view {
 /* Names appear in paths and tables, so they are plain: letters, digits and "._-". */
 bool tfs_node_name_is_valid(const char *name);
 
+/* How far apart two nodes are: 0 on one host, and more for each level of network between them. */
+unsigned tfs_member_distance(const struct tfs_member *a, const struct tfs_member *b);
+
 void tfs_view_finish(struct tfs_view *view);
 void tfs_view_add(struct tfs_view *view, const struct tfs_member *member);
 void tfs_view_remove(struct tfs_view *view, struct tfs_member *member);

@@ -66,7 +66,7 @@ uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *
 
 static void open_if_synced(struct tfs_core *core)
 {
-	if (core->unsynced)
+	if (core->unsynced || core->is_fenced)
 		return;
 	tfs_core_redeliver(core, &core->repeated);
 	tfs_core_redeliver(core, &core->fresh);
@@ -84,6 +84,12 @@ static void mark_synced(struct tfs_peer *peer)
 void tfs_peer_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	mark_synced(tfs_peer_find(core, from));
+}
+
+void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced)
+{
+	core->is_fenced = is_fenced;
+	open_if_synced(core);
 }
 
 bool tfs_core_is_synced(const struct tfs_core *core)
