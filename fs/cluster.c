@@ -7,8 +7,6 @@
 #include "fs/join.h"
 #include "fs/state.h"
 
-#define FAREWELL_MS 1000
-
 static struct tfs_node *node_of_links(struct tfs_links *links)
 {
 	return tfs_container_of(links, struct tfs_node, links);
@@ -44,7 +42,7 @@ static void on_reachable(struct tfs_links *links, uint64_t peer, bool is_reachab
 		tfs_exchange_disconnect(&node->exchange, peer);
 	tfs_core_set_reachable(node->core, peer, is_reachable);
 	tfs_membership_set_reachable(&node->membership, peer, is_reachable);
-	tfs_join_review(node);
+	node->authority->review(node);
 }
 
 static void send_message(struct tfs_membership *membership, uint64_t peer, struct tfs_bytes message)
@@ -90,7 +88,12 @@ static void install(struct tfs_membership *membership, const struct tfs_view *ol
 				       tfs_links_reach(&node->links, member->incarnation));
 	}
 	tfs_state_save_view(node);
-	tfs_join_review(node);
+	node->authority->review(node);
+}
+
+static const struct tfs_authority_ops *choose_authority(const struct tfs_config *config)
+{
+	return &tfs_lead_authority;
 }
 
 void tfs_cluster_init(struct tfs_node *node)
@@ -106,30 +109,30 @@ void tfs_cluster_init(struct tfs_node *node)
 	node->gate.cluster_id = config->cluster_id;
 	tfs_gate_init(&node->gate);
 	tfs_links_init(&node->links, &node->gate, &links_ops, config->peer_timeout_ms);
-	tfs_join_init(node);
 
+	node->authority = choose_authority(config);
 	node->membership.ops = &membership_ops;
 	node->membership.history = &node->history;
 	self->incarnation = node->incarnation;
 	tfs_copy_text(self->name, sizeof(self->name), config->name);
 	tfs_copy_text(self->task, sizeof(self->task),
-		      *config->task || config->join ? config->task : TFS_DEFAULT_TASK);
+		      *config->task || config->join || config->discovery ? config->task
+									 : TFS_DEFAULT_TASK);
 }
 
 /* A joiner that was given no address takes any port, and stays on loopback if its lead is there. */
-static int choose_listener(const struct tfs_node *node, struct tfs_endpoint *endpoint,
-			   struct tfs_why *why)
+static int choose_listener(const struct tfs_node *node, const struct tfs_endpoint *toward,
+			   struct tfs_endpoint *endpoint, struct tfs_why *why)
 {
-	const struct tfs_endpoint *lead = &node->joining.endpoints[0];
-
 	if (node->config->listen) {
 		int count = tfs_endpoint_resolve(node->config->listen, endpoint, 1, why);
 
 		return count < 0 ? count : 0;
 	}
-	*endpoint = (struct tfs_endpoint){ .v6.sin6_family = lead->any.sa_family };
-	if (tfs_endpoint_is_loopback(lead))
-		*endpoint = *lead;
+	*endpoint =
+		(struct tfs_endpoint){ .v6.sin6_family = toward ? toward->any.sa_family : AF_INET };
+	if (toward && tfs_endpoint_is_loopback(toward))
+		*endpoint = *toward;
 	tfs_endpoint_set_port(endpoint, 0);
 	return 0;
 }
@@ -150,65 +153,65 @@ static int advertise(struct tfs_node *node, struct tfs_why *why)
 	return 0;
 }
 
-static int open_gate(struct tfs_node *node, struct tfs_why *why)
+int tfs_cluster_listen(struct tfs_node *node, const struct tfs_endpoint *toward,
+		       struct tfs_why *why)
 {
 	struct tfs_endpoint endpoint;
 	int err = tfs_secret_load(node->config->secret_file, &node->gate.secret, why);
 
-	if (!err && node->config->join)
-		err = tfs_join_resolve(node, why);
 	if (!err)
-		err = choose_listener(node, &endpoint, why);
+		err = choose_listener(node, toward, &endpoint, why);
 	if (!err)
 		err = tfs_gate_listen(&node->gate, &endpoint, why);
 	return err ? err : advertise(node, why);
 }
 
-int tfs_cluster_start(struct tfs_node *node, uint64_t last_view, struct tfs_why *why)
+/* Until this node has heard from all the others, it does not know which keys are its to keep. */
+static int await_sync(struct tfs_node *node, struct tfs_why *why)
 {
-	const struct tfs_config *config = node->config;
-	int err = config->listen || config->join ? open_gate(node, why) : 0;
+	uint64_t deadline_ms = tfs_now_ms() + 3 * node->config->peer_timeout_ms;
 
-	if (err)
-		return err;
-	tfs_history_start(&node->history, node->incarnation, config->name, true);
-	if (config->join)
-		return tfs_join(node, why);
-
-	/* Past its own last view, and the one with which it may have said farewell. */
-	tfs_membership_found(&node->membership, last_view + (last_view ? 2 : 1));
 	tfs_core_run(node->core);
+	while (!node->should_stop && !tfs_core_is_synced(node->core)) {
+		const struct tfs_member *self =
+			tfs_view_find(&node->membership.view, node->incarnation);
+
+		if (tfs_now_ms() >= deadline_ms)
+			return tfs_fail(
+				why, -EHOSTUNREACH,
+				"the other nodes cannot reach this one at %s; check the firewall, or give --advertise an address that they can reach",
+				self->address);
+		tfs_loop_turn(node->loop, deadline_ms);
+	}
 	return 0;
 }
 
-/* A lead says farewell to everyone, and a member to the lead. */
-static bool was_heard(const struct tfs_node *node)
+int tfs_cluster_start(struct tfs_node *node, struct tfs_why *why)
 {
-	const struct tfs_view *view = &node->membership.view;
+	tfs_history_start(&node->history, node->incarnation, node->config->name, true);
 
-	for (size_t i = 0; i < view->count; i++)
-		if ((node->membership.self.is_lead || view->members[i].is_lead) &&
-		    !tfs_links_is_drained(&node->links, view->members[i].incarnation))
-			return false;
-	return true;
+	int err = node->authority->start(node, why);
+
+	if (!err)
+		err = await_sync(node, why);
+	if (!err && node->should_stop)
+		err = tfs_fail(why, -EINTR, "stopped while joining the cluster");
+	return err;
 }
 
 void tfs_cluster_leave(struct tfs_node *node)
 {
-	uint64_t deadline_ms = tfs_now_ms() + FAREWELL_MS;
-
-	tfs_membership_leave(&node->membership);
-	tfs_join_review(node);
+	node->membership.has_left = true;
+	node->authority->leave(node);
 	if (node->membership.view.number)
 		tfs_state_record_leaving(node);
 	else
 		tfs_history_end(&node->history, node->incarnation);
-	while (!was_heard(node) && tfs_now_ms() < deadline_ms)
-		tfs_loop_turn(node->loop, deadline_ms);
 }
 
 void tfs_cluster_finish(struct tfs_node *node)
 {
+	node->authority->finish(node);
 	tfs_gate_close(&node->gate);
 	tfs_links_finish(&node->links);
 	tfs_membership_finish(&node->membership);

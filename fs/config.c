@@ -86,7 +86,7 @@ static int choose_secret_file(struct tfs_config *config, struct tfs_why *why)
 	const char *base = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
 	char folder[PATH_MAX];
 
-	if (*config->secret_file || (!config->listen && !config->join))
+	if (*config->secret_file || !tfs_config_has_peers(config))
 		return 0;
 	if (!home || *home != '/') {
 		const struct passwd *user = getpwuid(geteuid());

@@ -18,6 +18,9 @@ struct tfs_config {
 	char name[TFS_NAME_MAX + 1];
 	char task[TFS_TASK_MAX + 1];
 	const char *listen, *advertise, *join;
+	char cluster_file[PATH_MAX];
+	const char *discovery; /* dir:PATH, http://... or etcd://... */
+	unsigned expect;       /* nodes to wait for, this one included */
 	const char *cluster_id;
 	const char *probe_names; /* glob patterns, separated by commas */
 	bool has_group;
@@ -32,6 +35,12 @@ struct tfs_config {
 	bool logs_at_start; /* or only once it is ready, when standard error is no longer the user's
 			     */
 };
+
+/* Whether the node can have peers, and so needs a port and the secret. */
+static inline bool tfs_config_has_peers(const struct tfs_config *config)
+{
+	return config->listen || config->join || config->discovery;
+}
 
 /* Fills in the default name, state folder and secret file, and makes the folders that they need. */
 int tfs_config_complete(struct tfs_config *config, struct tfs_why *why);

@@ -175,7 +175,7 @@ static bool is_final(const struct tfs_node *node)
 	}
 }
 
-static int await_admission(struct tfs_node *node, struct tfs_why *why)
+int tfs_join(struct tfs_node *node, struct tfs_why *why)
 {
 	uint64_t timeout_ms = tfs_max(node->config->timeout_ms, JOIN_TIMEOUT_MIN_MS);
 	uint64_t deadline_ms = tfs_now_ms() + timeout_ms;
@@ -196,25 +196,4 @@ static int await_admission(struct tfs_node *node, struct tfs_why *why)
 		tfs_loop_turn(node->loop, deadline_ms);
 	}
 	return 0;
-}
-
-int tfs_join(struct tfs_node *node, struct tfs_why *why)
-{
-	int err = await_admission(node, why);
-	uint64_t deadline_ms = tfs_now_ms() + 3 * node->config->peer_timeout_ms;
-
-	while (!err && !node->should_stop && !tfs_core_is_synced(node->core)) {
-		const struct tfs_member *self =
-			tfs_view_find(&node->membership.view, node->incarnation);
-
-		if (tfs_now_ms() >= deadline_ms)
-			return tfs_fail(
-				why, -EHOSTUNREACH,
-				"the other nodes cannot reach this one at %s; check the firewall, or give --advertise an address that they can reach",
-				self->address);
-		tfs_loop_turn(node->loop, deadline_ms);
-	}
-	return !err && node->should_stop
-		       ? tfs_fail(why, -EINTR, "stopped while joining %s", node->config->join)
-		       : err;
 }

@@ -7,7 +7,7 @@
 void tfs_join_init(struct tfs_node *node);
 int tfs_join_resolve(struct tfs_node *node, struct tfs_why *why);
 
-/* Turns the loop until the node is a member and has heard from all the others. */
+/* Turns the loop until the node is a member. */
 int tfs_join(struct tfs_node *node, struct tfs_why *why);
 
 /* Keeps dialling the lead's address for as long as this node has no lead that it can reach. */

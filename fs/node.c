@@ -147,11 +147,8 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 
 int tfs_node_start(struct tfs_node *node, struct tfs_why *why)
 {
-	uint64_t last_view = 0;
-	int err = tfs_state_last_view(node, &last_view, why);
+	int err = tfs_cluster_start(node, why);
 
-	if (!err)
-		err = tfs_cluster_start(node, last_view, why);
 	if (!err)
 		tfs_state_report_losses(node);
 	return err;

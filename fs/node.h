@@ -2,6 +2,7 @@
 #ifndef TFS_FS_NODE_H
 #define TFS_FS_NODE_H
 
+#include "fs/authority.h"
 #include "fs/config.h"
 #include "fs/rendezvous/rendezvous.h"
 #include "kvstore/membership.h"
@@ -46,6 +47,8 @@ struct tfs_node {
 	struct tfs_exchange exchange;
 
 	struct tfs_membership membership;
+	const struct tfs_authority_ops *authority;
+	void *authority_state; /* its own; NULL until it starts */
 	struct tfs_door join_door;
 	struct tfs_joining joining;
 

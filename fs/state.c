@@ -90,7 +90,7 @@ int tfs_state_load(struct tfs_node *node, struct tfs_why *why)
 		return err;
 
 	/* A joiner's steps may be those of another job, and would abort or remove this one's. */
-	if (!node->config->join)
+	if (!node->config->join && !node->config->discovery)
 		return tfs_store_each(node->store, TFS_STEPS, restore_step, node, why);
 	tfs_store_clear(node->store, TFS_STEPS);
 	return 0;

@@ -154,18 +154,30 @@ int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_mem
 	return 0;
 }
 
+bool tfs_membership_install(struct tfs_membership *membership, struct tfs_view *view)
+{
+	bool takes_effect = !membership->self.is_lead && !membership->has_left &&
+			    view->number > membership->view.number &&
+			    tfs_view_find(view, membership->self.incarnation);
+
+	if (takes_effect)
+		install(membership, view);
+	else
+		tfs_view_finish(view);
+	return takes_effect;
+}
+
 int tfs_membership_adopt(struct tfs_membership *membership, struct tfs_reader *reader)
 {
 	struct tfs_view view;
 
 	tfs_view_decode(reader, &view);
-	if (!reader->failed && !membership->self.is_lead && !membership->has_left &&
-	    view.number > membership->view.number &&
-	    tfs_view_find(&view, membership->self.incarnation))
-		install(membership, &view);
-	else
+	if (reader->failed) {
 		tfs_view_finish(&view);
-	return reader->failed ? -EPROTO : 0;
+		return -EPROTO;
+	}
+	tfs_membership_install(membership, &view);
+	return 0;
 }
 
 void tfs_membership_set_reachable(struct tfs_membership *membership, uint64_t node,

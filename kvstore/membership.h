@@ -36,6 +36,12 @@ void tfs_membership_finish(struct tfs_membership *membership);
 int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_member *joiner,
 			 const struct tfs_view *known, struct tfs_why *why);
 
+/*
+ * Takes over `view`, which was numbered elsewhere, and frees it unless it takes effect. It does if
+ * it is newer and lists this node, and this node has not left.
+ */
+bool tfs_membership_install(struct tfs_membership *membership, struct tfs_view *view);
+
 /* An encoded view, which takes effect if it is newer and lists this node. */
 int tfs_membership_adopt(struct tfs_membership *membership, struct tfs_reader *reader);
 

@@ -90,6 +90,26 @@ static const char *parse_count(const char *value, void *field)
 	return err || !count || count > 32 ? "a number from 1 to 32" : NULL;
 }
 
+static const char *parse_expect(const char *value, void *field)
+{
+	uint64_t count = 0;
+	int err = tfs_parse_u64(value, &count);
+
+	*(unsigned *)field = (unsigned)count;
+	return err || !count || count > TFS_MEMBERS_MAX ? "a number from 1 to 4096" : NULL;
+}
+
+static const char *parse_discovery(const char *value, void *field)
+{
+	static const char *const schemes[] = { "dir:", "http://", "https://", "etcd://" };
+
+	*(const char **)field = value;
+	for (size_t i = 0; i < TFS_COUNT(schemes); i++)
+		if (!strncmp(value, schemes[i], strlen(schemes[i])) && value[strlen(schemes[i])])
+			return NULL;
+	return "dir:PATH, http://HOST:PORT/PATH or etcd://HOST:PORT";
+}
+
 static const char *parse_group(const char *value, void *field)
 {
 	struct tfs_config *config = field;
@@ -136,6 +156,12 @@ static const struct flag {
 	  "where others should dial, if not there" },
 	{ "join", "ADDR:PORT", parse_address, FIELD(config.join),
 	  "the lead; without it, this node is one" },
+	{ "cluster", "FILE", parse_path, FIELD(config.cluster_file),
+	  "TensorFlow's cluster JSON ($TF_CONFIG)" },
+	{ "discovery", "WHERE", parse_discovery, FIELD(config.discovery),
+	  "dir:PATH, http://HOST/PATH or etcd://HOST:PORT" },
+	{ "expect", "N", parse_expect, FIELD(config.expect),
+	  "nodes to wait for, this one included (1)" },
 	{ "task", "JOB:INDEX", parse_task, FIELD(config.task),
 	  "which task of an edge key this node is" },
 	{ "cluster-id", "ID", parse_text, FIELD(config.cluster_id),
@@ -241,7 +267,9 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 	if (argc - optind > 1)
 		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
 				argv[optind + 1]);
-	if (config->advertise && !config->listen && !config->join)
+	if (!!config->join + !!config->discovery + !!*config->cluster_file > 1)
+		return tfs_fail(why, -EINVAL, "give only one of --join, --cluster and --discovery");
+	if (config->advertise && !tfs_config_has_peers(config))
 		return tfs_fail(why, -EINVAL, "--advertise needs --listen");
 	return tfs_absolute_path(optind < argc ? argv[optind] : TFS_DEFAULT_MOUNT,
 				 config->mountpoint, why);

@@ -1,0 +1,34 @@
+/*
+ * What numbers the views: the lead, or a service outside the cluster. fs/cluster.c picks one from
+ * the configuration. Loop thread only.
+ */
+#ifndef TFS_FS_AUTHORITY_H
+#define TFS_FS_AUTHORITY_H
+
+#include "common/why.h"
+
+struct tfs_node;
+struct tfs_member;
+
+struct tfs_authority_ops {
+	/*
+	 * Calls tfs_cluster_listen(), and turns the loop until a view that lists this node is
+	 * installed, the node should stop, or --timeout has passed.
+	 */
+	int (*start)(struct tfs_node *node, struct tfs_why *why);
+
+	/* A view was installed, or a member became reachable or unreachable. */
+	void (*review)(struct tfs_node *node);
+
+	/* Sets about ending the incarnation of a member that this node cannot reach. */
+	int (*forget)(struct tfs_node *node, const struct tfs_member *member, struct tfs_why *why);
+
+	/* Both may turn the loop, for a bounded time, and run even if `start` failed or never ran.
+	 */
+	void (*leave)(struct tfs_node *node);
+	void (*finish)(struct tfs_node *node);
+};
+
+extern const struct tfs_authority_ops tfs_lead_authority;
+
+#endif
