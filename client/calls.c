@@ -4,7 +4,7 @@
 #include "client/connection.h"
 #include "common/desc.h"
 
-/* `tensor` goes in, and is written back only on success. */
+/* `tensor` goes in and comes back. */
 static int run_one(struct tensorfs *fs, enum tensorfs_op op, const char *step, const char *key,
 		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
 {
@@ -17,8 +17,7 @@ static int run_one(struct tensorfs *fs, enum tensorfs_op op, const char *step, c
 					      is_output ? (struct tensorfs_tensor){ 0 } : *tensor };
 	int err = tensorfs_run(fs, op, step, &item, 1, options);
 
-	if (!err || is_output)
-		*tensor = item.tensor;
+	*tensor = item.tensor;
 	return err;
 }
 

@@ -350,7 +350,10 @@ int tensorfs_wait(struct tensorfs_request *request)
 			copy_entries(request);
 		for (size_t i = 0; i < request->count; i++) {
 			request->items[i].status = request->order->entries[i].status;
-			if (!request->items[i].status)
+			/* A tensor whose copies failed is published all the same, and no longer the
+			 * caller's. */
+			if (!request->items[i].status || (request->op == TENSORFS_OP_PUBLISH &&
+							  !request->order->entries[i].handle))
 				take_result(request, &request->order->entries[i],
 					    &request->items[i].tensor);
 		}

@@ -30,7 +30,9 @@ struct tfs_config {
 	unsigned tcp_streams;
 	struct tfs_verbs_config verbs;
 	struct tfs_nccl_config nccl;
-	uint64_t timeout_ms, peer_timeout_ms;
+	unsigned copies;
+	uint64_t keep_steps; /* 0 keeps all */
+	uint64_t timeout_ms, peer_timeout_ms, handover_ms;
 	bool uses_page_cache;
 	bool logs_at_start; /* or only once it is ready, when standard error is no longer the user's
 			     */

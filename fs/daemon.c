@@ -10,8 +10,10 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "fs/handover.h"
 #include "fs/mount/mount.h"
 #include "fs/mount/mountpoint.h"
+#include "fs/sweeper.h"
 
 /* Stopping waits for workers, and one may be stuck in a driver. SIGALRM then ends the process. */
 #define STOP_LIMIT_S 30
@@ -19,6 +21,7 @@
 struct daemon {
 	struct tfs_node node;
 	struct tfs_mount *mount;
+	struct tfs_sweeper *sweeper;
 	struct tfs_watch signals;
 	bool has_pid_file;
 };
@@ -28,8 +31,13 @@ static void on_signal(struct tfs_watch *watch, uint32_t events)
 	struct daemon *daemon = tfs_container_of(watch, struct daemon, signals);
 	struct signalfd_siginfo info;
 
-	if (read(watch->fd, &info, sizeof(info)) == sizeof(info))
-		daemon->node.should_stop = true;
+	if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
+		return;
+
+	/* The second one does not wait for the hand-over. */
+	if (daemon->node.should_stop && daemon->node.handover)
+		tfs_handover_cancel(daemon->node.handover);
+	daemon->node.should_stop = true;
 }
 
 static int catch_signals(struct daemon *daemon, struct tfs_loop *loop, struct tfs_why *why)
@@ -99,6 +107,26 @@ static int start(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 	return err;
 }
 
+static void on_handed_over(void *context, int err, const char *summary)
+{
+	struct tfs_node *node = context;
+
+	node->has_handed_over = true;
+	if (*summary)
+		tfs_event(&node->events, err ? "unsaved" : "leaving", "%s%s", err ? "dropped " : "",
+			  summary);
+}
+
+/* One that an unmount began may end in a refusal, which a signal does not take for an answer. */
+static void hand_over(struct tfs_node *node)
+{
+	while (!node->has_handed_over) {
+		if (!node->handover)
+			tfs_handover_start(node, on_handed_over, node);
+		tfs_loop_turn(node->loop, TFS_NEVER);
+	}
+}
+
 static void stop(struct daemon *daemon)
 {
 	struct tfs_node *node = &daemon->node;
@@ -106,6 +134,7 @@ static void stop(struct daemon *daemon)
 	alarm(STOP_LIMIT_S);
 	tfs_mount_stop(daemon->mount);
 	tfs_node_stop(node);
+	tfs_sweeper_destroy(daemon->sweeper);
 	tfs_mount_destroy(daemon->mount);
 	if (daemon->has_pid_file)
 		unlink(node->config->pid_file);
@@ -120,9 +149,12 @@ static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 	if (!err) {
 		ready(context);
 		tfs_events_unmute(&daemon->node.events);
+		daemon->sweeper = tfs_sweeper_create(&daemon->node);
 	}
 	while (!err && !daemon->node.should_stop)
 		tfs_loop_turn(loop, TFS_NEVER);
+	if (!err && !daemon->node.exit_err)
+		hand_over(&daemon->node);
 	if (!err && daemon->node.exit_err)
 		err = tfs_fail(why, daemon->node.exit_err,
 			       "the node had to stop; its log says why");

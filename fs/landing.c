@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "common/alloc.h"
+#include "fs/haul.h"
 #include "fs/room.h"
 
 struct landing {
@@ -12,7 +13,7 @@ struct landing {
 	struct tfs_block *block; /* NULL until there is room */
 	struct tfs_block *source;
 	void *bytes; /* a message's, while they wait for room */
-	struct tfs_pull pull;
+	struct tfs_haul haul;
 	struct tfs_job job;
 	struct tfs_task task;
 	int err;
@@ -33,9 +34,9 @@ static void land(struct landing *landing, int err, const char *why, enum tensorf
 	free(landing);
 }
 
-static void on_pulled(struct tfs_pull *pull, int err, const char *why, enum tensorfs_transport via)
+static void on_hauled(struct tfs_haul *haul, int err, const char *why, enum tensorfs_transport via)
 {
-	land(tfs_container_of(pull, struct landing, pull), err, why, via);
+	land(tfs_container_of(haul, struct landing, haul), err, why, via);
 }
 
 static void run_copy(struct tfs_job *job)
@@ -73,10 +74,15 @@ static void fill(struct landing *landing, struct tfs_block *block, const void *b
 	if (landing->source) {
 		tfs_workers_submit(node->workers, &landing->job, run_copy, finish_copy);
 	} else if (fetch->node) {
-		landing->pull = (struct tfs_pull){
-			.peer = fetch->node, .id = fetch->id, .block = block, .done = on_pulled
+		landing->haul = (struct tfs_haul){
+			.exchange = &node->exchange,
+			.peer = fetch->node,
+			.id = fetch->id,
+			.block = block,
+			.is_piecewise = fetch->may_be_relayed,
+			.done = on_hauled,
 		};
-		tfs_exchange_pull(&node->exchange, &landing->pull);
+		tfs_haul_start(&landing->haul);
 	} else {
 		if (block->size)
 			memcpy(tfs_block_data(block), bytes, block->size);
@@ -119,11 +125,26 @@ void tfs_landing_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch)
 {
 	struct landing *landing = fetch->context;
 
-	if (landing->pull.done) {
-		tfs_exchange_cancel(&landing->pull);
+	if (landing->haul.done) {
+		tfs_haul_cancel(&landing->haul);
 	} else if (!landing->block) {
 		tfs_room_cancel(&landing->room);
 		landing->err = -ECANCELED;
 		tfs_loop_defer(landing->node->loop, &landing->task, land_soon);
 	}
+}
+
+struct tfs_found tfs_landing_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+{
+	struct tfs_core *core = tfs_container_of(exchange, struct tfs_node, exchange)->core;
+	uint32_t transport;
+	struct tfs_block *whole = tfs_core_find_copy(core, id, space, &transport);
+	const struct tfs_fetch *fetch = whole ? NULL : tfs_core_find_fetch(core, id);
+
+	if (!fetch)
+		return (struct tfs_found){ whole, whole ? whole->size : 0, false };
+
+	const struct landing *landing = fetch->context;
+
+	return (struct tfs_found){ landing->block, tfs_haul_arrived(&landing->haul), true };
 }

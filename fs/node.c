@@ -58,6 +58,11 @@ static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
 	tfs_membership_ask_for_view(&node_of(io)->membership, peer);
 }
 
+static void report(struct tfs_core_io *io, const char *kind, const char *sentence)
+{
+	tfs_event(&node_of(io)->events, kind, "%s", sentence);
+}
+
 static bool is_shared(const struct tfs_block *block)
 {
 	return block->refs > 1;
@@ -80,6 +85,7 @@ static void create_core(struct tfs_node *node)
 		.timeout_ms = node->config->timeout_ms,
 		.grace_ms = node->config->peer_timeout_ms,
 		.gpu_count = node->memory.gpu_count,
+		.copies = node->config->copies,
 	};
 
 	node->io = (struct tfs_core_io){
@@ -94,19 +100,12 @@ static void create_core(struct tfs_node *node)
 		.is_shared = is_shared,
 		.space_of = space_of,
 		.host_bytes = host_bytes,
+		.report = report,
 		.own_key = tfs_state_own_key,
 		.disown_key = tfs_state_disown_key,
 		.save_step = tfs_state_save_step,
 	};
 	node->core = tfs_core_create(&node->io, &config);
-}
-
-static struct tfs_block *find_copy(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
-{
-	uint32_t transport;
-
-	return tfs_core_find_copy(tfs_container_of(exchange, struct tfs_node, exchange)->core, id,
-				  space, &transport);
 }
 
 static void init_exchange(struct tfs_node *node)
@@ -115,7 +114,7 @@ static void init_exchange(struct tfs_node *node)
 		.loop = node->loop,
 		.links = &node->links,
 		.events = &node->events,
-		.find = find_copy,
+		.find = tfs_landing_find,
 		.inline_max = TFS_INLINE_MAX,
 		.stall_ms = STALL_FACTOR * node->config->peer_timeout_ms,
 	};

@@ -31,6 +31,8 @@ struct tfs_node {
 	const struct tfs_config *config;
 	uint64_t incarnation, started_ms;
 	bool should_stop;
+	struct tfs_handover *handover; /* under way */
+	bool has_handed_over;
 	int exit_err;
 
 	struct tfs_loop *loop;

@@ -268,6 +268,20 @@ bool tfs_block_grow_down(struct tfs_block *block, uint64_t size)
 	return true;
 }
 
+struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint64_t size)
+{
+	struct tfs_block slice = {
+		.extent.offset = block->extent.offset + offset,
+		.pool = block->pool,
+		.size = size,
+		.refs = 1,
+		.whole = tfs_block_ref(block),
+	};
+
+	assert(offset <= block->size && size <= block->size - offset);
+	return size == block->size ? block : tfs_memdup(&slice, sizeof(slice));
+}
+
 struct tfs_block *tfs_block_ref(struct tfs_block *block)
 {
 	block->refs++;
@@ -278,6 +292,11 @@ void tfs_block_unref(struct tfs_block *block)
 {
 	if (!block || --block->refs)
 		return;
+	if (block->whole) {
+		tfs_block_unref(block->whole);
+		free(block);
+		return;
+	}
 
 	struct tfs_segment_range before = tfs_block_segments(block);
 

@@ -62,6 +62,7 @@ struct tfs_block {
 	struct tfs_pool *pool;
 	uint64_t size;
 	size_t refs;
+	struct tfs_block *whole; /* of a slice; referenced */
 };
 
 struct tfs_backing;
@@ -86,6 +87,9 @@ void tfs_pool_remove_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook);
 
 /* A block with one reference and no memory under it yet, or NULL if there is no room. */
 struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size);
+
+/* A reference to part of a block, which transports can take for a block in its own right. */
+struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint64_t size);
 
 struct tfs_block *tfs_block_ref(struct tfs_block *block);
 void tfs_block_unref(struct tfs_block *block); /* takes NULL */

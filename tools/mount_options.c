@@ -110,6 +110,11 @@ static const char *parse_discovery(const char *value, void *field)
 	return "dir:PATH, http://HOST:PORT/PATH or etcd://HOST:PORT";
 }
 
+static const char *parse_positive(const char *value, void *field)
+{
+	return tfs_parse_u64(value, field) || !*(uint64_t *)field ? "a number, at least 1" : NULL;
+}
+
 static const char *parse_group(const char *value, void *field)
 {
 	struct tfs_config *config = field;
@@ -190,6 +195,12 @@ static const struct flag {
 	  "in each port's table (RoCE v2, IPv4 first)" },
 	{ "nccl-comms", "N", parse_count, FIELD(config.nccl.communicators_max),
 	  "most communicators kept for each GPU (4)" },
+	{ "copies", "N", parse_count, FIELD(config.copies),
+	  "nodes that keep each tensor, its own included (1)" },
+	{ "keep-steps", "N", parse_positive, FIELD(config.keep_steps),
+	  "remove idle numbered steps older than the newest N" },
+	{ "handover-timeout", "SECONDS", parse_seconds, FIELD(config.handover_ms),
+	  "for passing on sole copies before leaving (20)" },
 	{ "timeout", "SECONDS", parse_seconds, FIELD(config.timeout_ms),
 	  "of waiting for a key, and of joining (300)" },
 	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.peer_timeout_ms),
@@ -253,6 +264,8 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 						       .probe_names = ".*,<*>,*.pyc,__*.metadata",
 						       .memory.idle_ms = 30000,
 						       .verbs.gid_index = -1,
+						       .copies = 1,
+						       .handover_ms = 20000,
 						       .timeout_ms = 300000,
 						       .peer_timeout_ms = 3000,
 					       } };

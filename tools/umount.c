@@ -18,10 +18,12 @@
 #define EXIT_TIMEOUT_S 40
 
 static const char help[] =
-	"Usage: tensorfs umount [DIR]\n\n"
+	"Usage: tensorfs umount [DIR] [--force]\n\n"
 	"Stops the node at DIR (" TFS_DEFAULT_MOUNT
 	"), or clears away a mount that a crash left dead.\n"
-	"Keys that only this node holds are lost. Returns when the daemon has finished.\n\n"
+	"The node first has other nodes keep what only it holds. If they cannot, it stays mounted\n"
+	"and says what would be lost. The last node just says what it dropped.\n\n"
+	"  --force   stop even so\n\n"
 	"Example:\n\n"
 	"  tensorfs umount ~/a";
 
@@ -35,20 +37,22 @@ static void give_up(int signal)
 }
 
 /* Gives the state folder, whose lock is the last thing that the daemon lets go of. */
-static int ask_to_stop(const char *path, int *state_fd, struct tfs_why *why)
+static int ask_to_stop(const char *path, uint32_t flags, int *state_fd, struct tfs_why *why)
 {
-	struct tensorfs_stop stop = { .abi_version = TENSORFS_ABI_VERSION };
+	struct tensorfs_stop stop = { .abi_version = TENSORFS_ABI_VERSION, .flags = flags };
 	struct tensorfs_info info = { 0 };
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int err = 0;
+	bool has_failed = fd < 0 || ioctl(fd, TENSORFS_IOC_INFO, &info);
 
-	if (fd < 0 || ioctl(fd, TENSORFS_IOC_INFO, &info) || ioctl(fd, TENSORFS_IOC_STOP, &stop))
-		err = tfs_fail_errno(why, "cannot stop the node at %s, which only its owner may",
-				     path);
+	alarm(0); /* it answers, and bounds its hand-over itself */
+	if (has_failed || ioctl(fd, TENSORFS_IOC_STOP, &stop))
+		stop.status = tfs_fail_errno(why, "cannot stop the node at %s", path);
+	else
+		tfs_why_set(why, "%s", stop.message);
 	if (fd >= 0)
 		close(fd);
-	if (err)
-		return err;
+	if (stop.status)
+		return stop.status;
 	if (*stop.message)
 		printf("%s\n", stop.message);
 	*strrchr(info.socket, '/') = '\0';
@@ -56,7 +60,7 @@ static int ask_to_stop(const char *path, int *state_fd, struct tfs_why *why)
 	return 0;
 }
 
-static int unmount(const char *path, struct tfs_why *why)
+static int unmount(const char *path, uint32_t flags, struct tfs_why *why)
 {
 	int state_fd = -1;
 
@@ -70,7 +74,7 @@ static int unmount(const char *path, struct tfs_why *why)
 	if (state == TFS_MOUNT_DEAD)
 		return tfs_mountpoint_detach(path, why);
 
-	int err = ask_to_stop(path, &state_fd, why);
+	int err = ask_to_stop(path, flags, &state_fd, why);
 
 	alarm(EXIT_TIMEOUT_S);
 	if (state_fd >= 0) {
@@ -82,16 +86,26 @@ static int unmount(const char *path, struct tfs_why *why)
 
 int tfs_umount_main(int argc, char **argv)
 {
-	const char *folder = argc > 1 ? argv[1] : TFS_DEFAULT_MOUNT;
+	const char *folder = NULL;
+	uint32_t flags = 0;
 	char path[PATH_MAX];
 	struct tfs_why why;
 
-	if (!strcmp(folder, "--help") || !strcmp(folder, "-h")) {
-		puts(help);
-		return EXIT_SUCCESS;
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
+			puts(help);
+			return EXIT_SUCCESS;
+		}
+		if (!strcmp(argv[i], "--force"))
+			flags |= TENSORFS_STOP_FORCE;
+		else if (folder || *argv[i] == '-')
+			return tfs_command_misuse(
+				"umount", "it takes one folder and --force, not '%s'", argv[i]);
+		else
+			folder = argv[i];
 	}
-	if (argc > 2 || *folder == '-')
-		return tfs_command_misuse("umount", "it takes one folder and no options");
-	return tfs_absolute_path(folder, path, &why) || unmount(path, &why) ? tfs_command_fail(&why)
-									    : EXIT_SUCCESS;
+	if (tfs_absolute_path(folder ? folder : TFS_DEFAULT_MOUNT, path, &why) ||
+	    unmount(path, flags, &why))
+		return tfs_command_fail(&why);
+	return EXIT_SUCCESS;
 }

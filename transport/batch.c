@@ -9,6 +9,10 @@
 /* A batch completes as a whole, so a larger one would only make its first tensors late. */
 #define BATCH_BYTES (256 * TFS_MIB)
 #define WATCHDOG_CHECKS 4
+#define RETRY_MS 2
+
+/* A relay's own transfer has the watchdog, so this only ends a wait that should never be. */
+#define RELAY_PATIENCE 8
 
 enum stage {
 	ASKED,
@@ -42,6 +46,7 @@ void tfs_exchange_pull(struct tfs_exchange *exchange, struct tfs_pull *pull)
 {
 	pull->shunned = 0;
 	pull->is_cancelled = false;
+	pull->patient_until_ms = tfs_now_ms() + RELAY_PATIENCE * exchange->stall_ms;
 	enqueue(exchange, pull);
 }
 
@@ -229,6 +234,7 @@ static void ask(struct tfs_batch *batch, unsigned shunned)
 	tfs_put_u32(&body, (uint32_t)transfer->count);
 	tfs_list_for_each (pull, &batch->pulls, struct tfs_pull, link) {
 		tfs_put_u64(&body, pull->id);
+		tfs_put_u64(&body, pull->offset);
 		tfs_put_u64(&body, pull->block->size);
 	}
 
@@ -244,6 +250,8 @@ static void ask(struct tfs_batch *batch, unsigned shunned)
 
 static bool go_together(const struct tfs_pull *a, const struct tfs_pull *b)
 {
+	if (a->goes_alone || b->goes_alone)
+		return a == b;
 	return a->peer == b->peer && a->block->pool == b->block->pool && a->shunned == b->shunned &&
 	       !b->is_cancelled;
 }
@@ -320,6 +328,26 @@ static struct tfs_batch *find(struct tfs_exchange *exchange, uint64_t peer, uint
 		       : NULL;
 }
 
+static void retry_early(struct tfs_timer *timer)
+{
+	struct tfs_exchange *exchange = tfs_container_of(timer, struct tfs_exchange, retry);
+
+	tfs_list_splice(&exchange->queue, &exchange->early);
+	tfs_loop_defer(exchange->loop, &exchange->dispatch, dispatch);
+}
+
+static void wait_for_relay(struct tfs_exchange *exchange, struct tfs_pull *pull)
+{
+	if (tfs_now_ms() >= pull->patient_until_ms) {
+		pull->done(pull, -EHOSTDOWN, "the node that should relay it never got it",
+			   TENSORFS_VIA_INLINE);
+		return;
+	}
+	tfs_list_append(&exchange->early, &pull->link);
+	if (!tfs_timer_is_running(&exchange->retry))
+		tfs_loop_after(exchange->loop, &exchange->retry, RETRY_MS, retry_early);
+}
+
 static void take_item(struct tfs_batch *batch, struct tfs_pull *pull, struct tfs_reader *body)
 {
 	struct tfs_exchange *exchange = batch->transfer.exchange;
@@ -327,7 +355,7 @@ static void take_item(struct tfs_batch *batch, struct tfs_pull *pull, struct tfs
 	struct tfs_bytes bytes =
 		item == TFS_ITEM_INLINE ? tfs_get_bytes(body) : (struct tfs_bytes){ 0 };
 
-	tfs_reader_require(body, item <= TFS_ITEM_LATER);
+	tfs_reader_require(body, item <= TFS_ITEM_NOT_YET);
 	if (item == TFS_ITEM_INLINE)
 		tfs_reader_require(body, bytes.size == pull->block->size &&
 						 pull->block->pool->gpu == TFS_HOST);
@@ -338,6 +366,8 @@ static void take_item(struct tfs_batch *batch, struct tfs_pull *pull, struct tfs
 	detach(pull);
 	if (item == TFS_ITEM_LATER) {
 		enqueue(exchange, pull);
+	} else if (item == TFS_ITEM_NOT_YET) {
+		wait_for_relay(exchange, pull);
 	} else if (bytes.data) {
 		memcpy(tfs_block_data(pull->block), bytes.data, bytes.size);
 		exchange->received_bytes[TENSORFS_VIA_INLINE] += bytes.size;

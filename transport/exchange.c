@@ -7,6 +7,7 @@
 void tfs_exchange_init(struct tfs_exchange *exchange)
 {
 	tfs_list_init(&exchange->queue);
+	tfs_list_init(&exchange->early);
 }
 
 void tfs_exchange_add(struct tfs_exchange *exchange, struct tfs_transport *transport)
@@ -22,7 +23,7 @@ void tfs_exchange_finish(struct tfs_exchange *exchange)
 	tfs_batches_disconnect(exchange, 0);
 	tfs_pins_disconnect(exchange, 0);
 	while (tfs_table_count(&exchange->batches) || tfs_table_count(&exchange->pins) ||
-	       !tfs_list_is_empty(&exchange->queue))
+	       !tfs_list_is_empty(&exchange->queue) || !tfs_list_is_empty(&exchange->early))
 		tfs_loop_turn(exchange->loop, TFS_NEVER);
 	tfs_loop_stop_timer(exchange->loop, &exchange->watchdog);
 	while (exchange->transport_count) {

@@ -15,17 +15,26 @@ typedef void tfs_pull_fn(struct tfs_pull *pull, int err, const char *why,
 
 struct tfs_pull {
 	uint64_t peer, id;
-	struct tfs_block *block; /* backed, not empty, and as large as the tensor */
+	uint64_t offset;	 /* in the tensor */
+	struct tfs_block *block; /* backed and not empty; its size is how much to pull */
+	bool goes_alone; /* in a batch of its own, so that it completes as early as it can */
 	tfs_pull_fn *done;
 
 	struct tfs_list link;
 	struct tfs_batch *batch;
 	unsigned shunned; /* a bit for each transport that has failed it */
 	bool is_cancelled;
+	uint64_t patient_until_ms; /* with a relay that does not have these bytes yet */
 };
 
-/* This node's copy of a value, in the given space if it is there, or NULL. Borrowed. */
-typedef struct tfs_block *tfs_find_fn(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
+/* This node's copy of a value, in the space that was asked for if it is there. Borrowed. */
+struct tfs_found {
+	struct tfs_block *block; /* NULL if there is none, or no room for it yet */
+	uint64_t arrived;	 /* bytes from its start */
+	bool is_arriving;
+};
+
+typedef struct tfs_found tfs_find_fn(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
 
 struct tfs_exchange {
 	struct tfs_loop *loop;
@@ -42,6 +51,8 @@ struct tfs_exchange {
 	uint64_t last_id;
 	struct tfs_list queue; /* pulls that are in no batch yet */
 	struct tfs_task dispatch;
+	struct tfs_list early; /* pulls that came before their relay had the bytes */
+	struct tfs_timer retry;
 	struct tfs_table batches, pins;
 	struct tfs_timer watchdog;
 	struct tfs_why last_fallback; /* so that a lasting cause is reported once */

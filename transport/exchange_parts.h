@@ -19,8 +19,9 @@ enum tfs_exchange_message {
 enum tfs_offer_item {
 	TFS_ITEM_PINNED = 0,
 	TFS_ITEM_GONE = 1,
-	TFS_ITEM_INLINE = 2, /* the bytes follow */
-	TFS_ITEM_LATER = 3,  /* it is in another pool than the rest: ask again */
+	TFS_ITEM_INLINE = 2,  /* the bytes follow */
+	TFS_ITEM_LATER = 3,   /* it is in another pool than the rest: ask again */
+	TFS_ITEM_NOT_YET = 4, /* it is still arriving there: ask again in a moment */
 };
 
 void tfs_exchange_send(struct tfs_exchange *exchange, uint64_t peer, enum tfs_exchange_message type,

@@ -36,6 +36,7 @@ struct tfs_link {
 	char name[64];
 	struct tfs_endpoint endpoint; /* unknown while it has only called this node */
 	bool is_reachable;
+	bool is_dead; /* the last dial found nothing, or another node, at its address */
 	unsigned silent_pulses;
 	struct tfs_outbound out;
 	struct tfs_inbound in;

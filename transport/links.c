@@ -173,6 +173,13 @@ bool tfs_links_reach(const struct tfs_links *links, uint64_t node)
 	return link && link->is_reachable && !tfs_list_is_linked(&link->burial.link);
 }
 
+bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return !link || link->is_dead;
+}
+
 const char *tfs_links_name(const struct tfs_links *links, uint64_t node)
 {
 	const struct tfs_link *link = find(links, node);

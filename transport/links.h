@@ -54,6 +54,7 @@ void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel cha
 		    struct tfs_bytes message);
 
 bool tfs_links_reach(const struct tfs_links *links, uint64_t node);
+bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node); /* and not just silent */
 const char *tfs_links_name(const struct tfs_links *links, uint64_t node);
 const struct tfs_endpoint *tfs_links_endpoint(const struct tfs_links *links,
 					      uint64_t node); /* or NULL */

@@ -97,6 +97,7 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	struct tfs_outbound *out = &link->out;
 
 	out->dial = NULL;
+	link->is_dead = dialed->status == -ECONNREFUSED || dialed->status == -ESTALE;
 	if (dialed->status == -ECONNRESET && out->may_redial) {
 		reconnect(link); /* a dying process takes calls until its listener closes */
 		return;

@@ -122,25 +122,29 @@ void tfs_transfer_offered(struct tfs_transfer *transfer, int err, const char *wh
 	}
 }
 
-static void offer_item(struct pin *pin, uint64_t id, uint64_t size, uint32_t target_space)
+static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t target_space)
 {
 	struct tfs_transfer *transfer = &pin->transfer;
 	struct tfs_exchange *exchange = transfer->exchange;
-	struct tfs_block *block =
-		exchange->find(exchange, id, transfer->pool ? transfer->pool->space : target_space);
+	struct tfs_found found =
+		exchange->find(exchange, tfs_get_u64(wanted),
+			       transfer->pool ? transfer->pool->space : target_space);
+	struct tfs_block *block = found.block;
+	uint64_t offset = tfs_get_u64(wanted), size = tfs_get_u64(wanted);
 
-	if (!block || !size || block->size != size) {
-		tfs_put_u8(&pin->offer, TFS_ITEM_GONE);
-	} else if (size <= exchange->inline_max && block->pool->gpu == TFS_HOST &&
+	if (!size || offset > found.arrived || size > found.arrived - offset) {
+		tfs_put_u8(&pin->offer, found.is_arriving ? TFS_ITEM_NOT_YET : TFS_ITEM_GONE);
+	} else if (block->size <= exchange->inline_max && block->pool->gpu == TFS_HOST &&
 		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_BATCH_INLINE) {
 		tfs_put_u8(&pin->offer, TFS_ITEM_INLINE);
-		tfs_put_bytes(&pin->offer, (struct tfs_bytes){ tfs_block_data(block), size });
+		tfs_put_bytes(&pin->offer,
+			      (struct tfs_bytes){ tfs_block_data(block) + offset, size });
 		exchange->sent_bytes[TENSORFS_VIA_INLINE] += size;
 	} else if (transfer->pool && transfer->pool != block->pool) {
 		tfs_put_u8(&pin->offer, TFS_ITEM_LATER);
 	} else {
 		tfs_put_u8(&pin->offer, TFS_ITEM_PINNED);
-		tfs_transfer_add(transfer, tfs_block_ref(block));
+		tfs_transfer_add(transfer, tfs_block_slice(block, offset, size));
 	}
 }
 
@@ -148,7 +152,7 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		    struct tfs_reader *body)
 {
 	uint32_t target_space = tfs_get_u8(body);
-	uint32_t count = tfs_get_count(body, 2 * sizeof(uint64_t));
+	uint32_t count = tfs_get_count(body, 3 * sizeof(uint64_t));
 
 	if (body->failed || count > TFS_BATCH_TENSORS || find(exchange, peer, id))
 		return -EPROTO;
@@ -163,11 +167,8 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	transfer->id = id;
 	transfer->blocks = tfs_alloc(count * sizeof(struct tfs_block *));
 	tfs_table_add(&exchange->pins, &pin->slot, &pin->key, sizeof(pin->key));
-	for (uint32_t i = 0; i < count; i++) {
-		uint64_t value = tfs_get_u64(body);
-
-		offer_item(pin, value, tfs_get_u64(body), target_space);
-	}
+	for (uint32_t i = 0; i < count; i++)
+		offer_item(pin, body, target_space);
 	tfs_buf_append(&pin->proposals, body->next, body->left);
 	if (transfer->count && tfs_links_reach(exchange->links, peer)) {
 		offer_next(

@@ -29,6 +29,8 @@ struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_out
 	} else {
 		tfs_draft_touch(draft);
 	}
+	draft->meta.copies = 0;
+	tfs_core_count_writer(mount->core, inode->step, 1);
 	tfs_list_append(&mount->drafts, &draft->link);
 	tfs_inode_unname(inode);
 	inode->draft = draft;
@@ -111,6 +113,8 @@ void tfs_draft_rename(struct tfs_draft *draft, const struct tfs_path *path, uint
 {
 	unclaim(draft);
 	draft->claim = claim;
+	tfs_core_count_writer(draft->mount->core, draft->inode->step, -1);
+	tfs_core_count_writer(draft->mount->core, path->step, 1);
 	tfs_inode_move(draft->inode, path);
 	draft->generation = tfs_core_step(draft->mount->core, path->step)->generation;
 	draft->is_dirty = true;
@@ -220,6 +224,7 @@ void tfs_draft_leave(struct tfs_draft *draft)
 		if (draft->truncation)
 			tfs_op_finish_with_attr(draft->truncation, draft->err);
 	}
+	tfs_core_count_writer(draft->mount->core, draft->inode->step, -1);
 	tfs_list_remove(&draft->link);
 	tfs_block_unref(draft->block);
 	tfs_buf_finish(&draft->writers);

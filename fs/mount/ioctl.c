@@ -1,6 +1,4 @@
 /* The ioctls of <tensorfs/ioctl.h>. */
-#include <inttypes.h>
-
 #include "fs/mount/call.h"
 #include "fs/mount/operations.h"
 
@@ -158,24 +156,17 @@ static void run_batch(fuse_req_t req, const void *input)
 	tfs_op_destroy(&submission->op);
 }
 
-static void stop(fuse_req_t req)
+static void stop(fuse_req_t req, const void *input)
 {
-	struct tfs_mount *mount = tfs_mount_of(req);
-	struct tensorfs_stop answer = { .abi_version = TENSORFS_ABI_VERSION };
-	uint64_t owned = tfs_core_counts(mount->core).owned;
-	struct tfs_why dropped = { "" };
-	uid_t caller = fuse_req_ctx(req)->uid;
+	struct tensorfs_stop argument;
+	const char *why;
 
-	if (caller && caller != mount->uid) {
-		refuse(req, -EPERM, "only the mount's owner may stop it");
-		return;
-	}
-	if (owned)
-		tfs_why_set(&dropped, "node %s dropped the %" PRIu64 " key%s that it had published",
-			    mount->node->config->name, owned, owned == 1 ? "" : "s");
-	tfs_copy_text(answer.message, sizeof(answer.message), dropped.text);
-	fuse_reply_ioctl(req, 0, &answer, sizeof(answer));
-	mount->node->should_stop = true;
+	memcpy(&argument, input, sizeof(argument));
+
+	int err = tfs_stop_start(req, &argument, &why);
+
+	if (err)
+		refuse(req, err, why);
 }
 
 static bool is_single(unsigned command)
@@ -221,7 +212,7 @@ void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *a
 	} else if (command == TENSORFS_IOC_BATCH) {
 		run_batch(req, input);
 	} else if (command == TENSORFS_IOC_STOP) {
-		stop(req);
+		stop(req, input);
 	} else {
 		run_single(req, command, tfs_handle_of(file), input);
 	}

@@ -147,8 +147,9 @@ static void end_or_wait_for_room(struct item *item, int err, const char *why)
 		item->room_deadline_ms = call->deadline_ms
 						 ? call->deadline_ms
 						 : tfs_now_ms() + node_of(item)->config->timeout_ms;
-	if (err == -ENOSPC && call->terms.flags & TENSORFS_WAIT_FOR_ROOM && could_fit &&
-	    !call->cancel_err && tfs_now_ms() + ROOM_POLL_MS < item->room_deadline_ms)
+	if (err == -ENOSPC && call->op != TENSORFS_OP_PUBLISH &&
+	    call->terms.flags & TENSORFS_WAIT_FOR_ROOM && could_fit && !call->cancel_err &&
+	    tfs_now_ms() + ROOM_POLL_MS < item->room_deadline_ms)
 		tfs_loop_after(node_of(item)->loop, &item->timer, ROOM_POLL_MS, try_again);
 	else
 		end(item, err, why);
@@ -166,6 +167,18 @@ static void on_room(struct tfs_room *room, struct tfs_block *block, int err, con
 	tfs_block_unref(block);
 }
 
+static void submit(struct item *item, struct tfs_request request);
+
+/* From here on it is published, whatever the result. */
+static void secure(struct item *item, const struct tfs_outcome *published)
+{
+	if (published->meta.copies > 1 && !item->call->cancel_err)
+		submit(item, (struct tfs_request){ .verb = TFS_SECURE, .if_id = published->id });
+	else
+		end(item, published->meta.copies > 1 ? item->call->cancel_err : 0,
+		    "it is published, but the wait for its copies was cancelled");
+}
+
 static void on_done(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct item *item = item_of(request);
@@ -181,7 +194,8 @@ static void on_done(struct tfs_request *request, const struct tfs_outcome *outco
 	} else if (item->hold) {
 		tfs_client_drop(item->call->client, item->hold);
 		entry->handle = entry->pointer = 0;
-		end(item, 0, "");
+		item->hold = NULL;
+		secure(item, outcome);
 	} else if (request->verb == TFS_GET || request->verb == TFS_TAKE ||
 		   request->verb == TFS_STAT) {
 		entry->desc = outcome->meta.desc;

@@ -26,6 +26,7 @@ void tfs_fuse_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name);
 struct tfs_reading {
 	struct tfs_handle handle;
 	struct tfs_block *block;
+	uint64_t id;
 	struct tensorfs_desc desc;
 	uint32_t transport;
 };
@@ -62,6 +63,9 @@ void tfs_fuse_removexattr(fuse_req_t req, fuse_ino_t number, const char *name);
 void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file);
 void tfs_abort_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
 		    bool is_create);
+
+/* stop.c: after an error the request has not been answered. */
+int tfs_stop_start(fuse_req_t req, const struct tensorfs_stop *stop, const char **why);
 
 /* ioctl.c */
 void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *argument,

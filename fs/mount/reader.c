@@ -61,6 +61,17 @@ static void read_tensor(struct tfs_handle *handle, fuse_req_t req, size_t size, 
 			   finish_gpu_read);
 }
 
+static void sync_tensor(struct tfs_handle *handle, fuse_req_t req)
+{
+	struct tfs_op *op = tfs_op_create(handle->inode->mount, req, handle->inode, sizeof(*op));
+
+	tfs_op_ask(op,
+		   &(struct tfs_request){ .verb = TFS_SECURE,
+					  .if_id = ((struct tfs_reading *)handle)->id },
+		   tfs_op_finish_as);
+	tfs_op_allow_interrupt(op, NULL);
+}
+
 static void close_tensor(struct tfs_handle *handle, bool is_clean)
 {
 	handle->inode->readers--;
@@ -68,7 +79,7 @@ static void close_tensor(struct tfs_handle *handle, bool is_clean)
 }
 
 static const struct tfs_handle_ops reading_ops = {
-	read_tensor, tfs_handle_refuse_write, tfs_handle_succeed, tfs_handle_succeed, close_tensor,
+	read_tensor, tfs_handle_refuse_write, tfs_handle_succeed, sync_tensor, close_tensor,
 };
 
 const struct tfs_reading *tfs_reading_of(const struct tfs_handle *handle)
@@ -82,6 +93,7 @@ static void start_reading(struct opening *opening, const struct tfs_outcome *out
 	struct tfs_reading *reading = tfs_handle_create(inode, &reading_ops, sizeof(*reading));
 
 	reading->block = tfs_block_ref(outcome->block);
+	reading->id = outcome->id;
 	reading->desc = outcome->meta.desc;
 	reading->transport = outcome->transport;
 	tfs_inode_show(inode, outcome->id, &outcome->meta);

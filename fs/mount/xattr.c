@@ -140,19 +140,23 @@ static void print_draft(const struct tfs_draft *draft, enum attribute attribute,
 
 static enum tfs_setting setting_of(enum attribute attribute)
 {
-	if (attribute == DEVICE)
-		return TFS_SETTING_SPACE;
+	if (attribute == DEVICE || attribute == COPIES)
+		return attribute == DEVICE ? TFS_SETTING_SPACE : TFS_SETTING_COPIES;
 	return attribute == TTL ? TFS_SETTING_TTL_MS : TFS_SETTING_TIMEOUT_MS;
 }
 
 static void print_step(const struct tfs_inode *inode, enum attribute attribute, struct tfs_buf *out)
 {
-	uint64_t value = tfs_step_setting(
-		tfs_core_step(inode->mount->core, inode->step), setting_of(attribute),
-		attribute == TIMEOUT ? inode->mount->node->config->timeout_ms : 0);
+	const struct tfs_config *config = inode->mount->node->config;
+	const uint64_t defaults[TFS_SETTINGS] = {
+		[TFS_SETTING_TIMEOUT_MS] = config->timeout_ms, [TFS_SETTING_COPIES] = config->copies
+	};
+	enum tfs_setting setting = setting_of(attribute);
+	uint64_t value = tfs_step_setting(tfs_core_step(inode->mount->core, inode->step), setting,
+					  defaults[setting]);
 
 	if (attribute == COPIES)
-		tfs_buf_printf(out, "1");
+		tfs_buf_printf(out, "%u", (unsigned)value);
 	else if (attribute == DEVICE)
 		tfs_buf_printf(out, "%s", tfs_space_text((uint32_t)value).text);
 	else
@@ -270,9 +274,8 @@ static int parse_setting(const struct change *change, uint64_t *value, struct tf
 	uint32_t space = 0;
 
 	if (change->attribute == COPIES)
-		return strcmp(change->value, "1")
-			       ? refuse_value(change, -ENOTSUP,
-					      "1: only readers make further copies", why)
+		return tfs_parse_u64(change->value, value) || !*value || *value > TFS_COPIES_MAX
+			       ? refuse_value(change, -EINVAL, "a number from 1 to 32", why)
 			       : 0;
 	if (change->attribute != DEVICE)
 		return tfs_parse_seconds(change->value, value)
@@ -291,11 +294,8 @@ static void set_step(fuse_req_t req, struct tfs_inode *inode, enum attribute att
 				   .setting = setting_of(attribute),
 				   .value = value };
 
-	if (attribute == COPIES)
-		fuse_reply_err(req, 0);
-	else
-		tfs_op_ask(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)), &set,
-			   tfs_op_finish_as);
+	tfs_op_ask(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)), &set,
+		   tfs_op_finish_as);
 }
 
 static void set(fuse_req_t req, struct tfs_inode *inode, const struct change *change)

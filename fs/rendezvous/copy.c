@@ -22,8 +22,9 @@ struct placement {
 	struct copy *copy;
 	struct tfs_block *block;     /* once they have arrived */
 	struct tfs_arrival *arrival; /* until then */
-	struct tfs_list spare;	     /* in core->spares, unless it was published here */
+	struct tfs_list spare;	     /* in core->spares, unless it is kept */
 	uint32_t space, transport;
+	bool is_kept; /* published here, or kept for its home */
 };
 
 /* A fetch, and the errands that wait for it. They get its bytes even if the copy is dropped. */
@@ -165,6 +166,58 @@ static struct placement *find_whole(const struct copy *copy, uint32_t space)
 	return found;
 }
 
+static bool is_kept(const struct copy *copy)
+{
+	for (const struct placement *it = copy->placements; it; it = it->next)
+		if (it->is_kept)
+			return true;
+	return false;
+}
+
+bool tfs_copy_keep(struct tfs_core *core, uint64_t id)
+{
+	struct placement *placement = find_whole(find(core, id), TENSORFS_HOST);
+
+	if (placement && !is_kept(placement->copy)) {
+		placement->is_kept = true;
+		tfs_list_remove(&placement->spare);
+	}
+	return placement;
+}
+
+struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
+{
+	const struct copy *copy = find(core, id);
+
+	for (struct placement *it = copy ? copy->placements : NULL; it; it = it->next)
+		if (it->arrival)
+			return &it->arrival->fetch;
+	return NULL;
+}
+
+bool tfs_copies_are_in_use(const struct tfs_step *step)
+{
+	tfs_list_for_each (copy, &step->copies, struct copy, link)
+		for (const struct placement *it = copy->placements; it; it = it->next)
+			if (!it->block || step->core->io->is_shared(it->block))
+				return true;
+	return false;
+}
+
+/* Nobody can read an aborted step, so nothing in it is worth saving. */
+void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const struct tfs_charge *),
+			  void *context)
+{
+	tfs_table_for_each (copy, &core->copies, struct copy) {
+		struct tfs_meta meta;
+
+		if (is_kept(copy) && !copy->step->record.abort_reason &&
+		    tfs_meta_decode(meta_of(copy), &meta))
+			visit(context, &(struct tfs_charge){ copy->step->name, key_of(copy),
+							     copy->id, meta.desc.size });
+	}
+}
+
 static void give_up_placement(struct placement *placement)
 {
 	struct copy *copy = placement->copy;
@@ -208,6 +261,7 @@ void tfs_copy_own(struct tfs_errand *errand)
 
 	placement->block = io->ref(errand->block);
 	placement->transport = TENSORFS_VIA_LOCAL;
+	placement->is_kept = true;
 }
 
 void tfs_copy_confirm(struct tfs_errand *errand, const struct tfs_message *reply)
@@ -239,7 +293,7 @@ void tfs_copy_discard(struct tfs_core *core, uint64_t id)
 static void touch(struct placement *placement)
 {
 	tfs_list_remove(&placement->spare);
-	if (placement->transport != TENSORFS_VIA_LOCAL)
+	if (!placement->is_kept)
 		tfs_list_append(&placement->copy->step->core->spares[placement->space],
 				&placement->spare);
 }
@@ -309,6 +363,7 @@ void tfs_copy_bring(struct tfs_errand *errand, const struct tfs_message *found, 
 		fetch.bytes = found->data;
 	} else if (fetch.size && source) {
 		fetch.node = source;
+		fetch.may_be_relayed = found->flags & TFS_MF_RELAY;
 	} else if (fetch.size) {
 		tfs_copy_decline(core, errand->target, found);
 		tfs_get_on_arrival(errand, is_listed(errand, core->self) ? -ENOENT : -EHOSTDOWN,
@@ -382,13 +437,14 @@ void tfs_core_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, c
 	free(arrival);
 }
 
-/* With its owner gone, a fetched copy may be the last one, and is no longer spare. */
+/* Just after a node has gone, a spare may be the last copy, which its home will ask to keep. */
 static bool is_evictable(const struct placement *placement)
 {
 	const struct tfs_core *core = placement->copy->step->core;
 
 	return !core->io->is_shared(placement->block) &&
 	       (tfs_peer_is_reachable(core, placement->copy->owner) ||
+		tfs_core_now(core) >= core->unsettled_until_ms ||
 		find_whole(placement->copy, TENSORFS_AUTO) != placement);
 }
 
@@ -430,6 +486,7 @@ static void announce(const struct copy *copy)
 	message.version = copy->version;
 	message.meta = meta_of(copy);
 	message.flags |= find_whole(copy, TENSORFS_AUTO) ? 0 : TFS_MF_ARRIVING;
+	message.flags |= is_kept(copy) ? TFS_MF_KEPT : 0;
 	if (copy->expires_ms)
 		message.ttl_ms = tfs_max(copy->expires_ms, now_ms + 1) - now_ms;
 	send_home(copy, &message);
@@ -444,7 +501,7 @@ void tfs_copies_announce(struct tfs_step *step)
 		bool is_orphaned_edge = copy->is_edge && !tfs_peer_find(core, copy->owner);
 
 		/* A node that is away misses drops, so it cannot vouch for what it fetched. */
-		if (is_orphaned_edge || (is_away && copy->owner != core->self))
+		if (is_orphaned_edge || (is_away && !is_kept(copy)))
 			copy_destroy(copy);
 		else if (!is_away && !copy->is_edge && copy->version.view)
 			announce(copy);

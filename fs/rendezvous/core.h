@@ -32,6 +32,7 @@ struct tfs_step {
 	struct tfs_core *core;
 	struct tfs_step_record record;
 	uint64_t changed_by; /* if that node goes, its broadcast may be incomplete */
+	size_t writers;
 	struct tfs_table entries;
 	struct tfs_list errands, copies;
 	struct tfs_list doubt; /* in core->doubtful: it may no longer be needed */
@@ -47,7 +48,7 @@ struct tfs_core {
 	struct tfs_core_io *io;
 	struct tfs_core_config config;
 	uint64_t self, view, last_id, last_sequence;
-	bool is_stopped, is_fenced;
+	bool is_stopped, is_fenced, is_leaving;
 	struct tfs_timers timers;
 	struct tfs_core_counts counts;
 	struct tfs_buf scratch; /* the message being sent */
@@ -55,6 +56,7 @@ struct tfs_core {
 	struct tfs_table peers; /* this node included */
 	size_t unsynced;	/* live, unsuspected peers that have yet to announce */
 	uint64_t view_asked_for;
+	uint64_t unsettled_until_ms; /* homes may still be replacing the keepers that went */
 
 	struct tfs_mailbag loopback; /* from this node to itself */
 	struct tfs_mailbag ahead;    /* from a later view */
@@ -97,6 +99,7 @@ struct tfs_errand {
 	bool no_wait, is_repeated;
 	int cancel_err; /* remembered through a commit, in case that fails */
 	unsigned failed_fetches;
+	uint64_t source;   /* of the last fetch */
 	uint64_t lease_id; /* the request under which the home keeps an edge value for it */
 
 	struct tfs_arrival *arrival;
@@ -116,6 +119,12 @@ static inline uint64_t tfs_core_now(const struct tfs_core *core)
 	return core->io->now_ms(core->io);
 }
 
+static inline uint64_t tfs_mix(uint64_t bits)
+{
+	bits *= UINT64_C(0x9e3779b97f4a7c15);
+	return (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
+}
+
 /* core.c */
 void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message);
 void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int err,
@@ -133,6 +142,7 @@ struct tfs_peer *tfs_peer_find(const struct tfs_core *core, uint64_t node);
 bool tfs_peer_is_live(const struct tfs_core *core, uint64_t node); /* in the view, and not away */
 bool tfs_peer_is_reachable(const struct tfs_core *core, uint64_t node);
 const char *tfs_peer_name(const struct tfs_core *core, uint64_t node);
+unsigned tfs_peer_distance(const struct tfs_core *core, uint64_t a, uint64_t b);
 struct tfs_peer *tfs_peer_of_task(const struct tfs_core *core, const char *task);
 uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *key); /* or 0 */
 void tfs_peer_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
@@ -180,6 +190,9 @@ void tfs_claim_ask(struct tfs_errand *errand);
 void tfs_claims_announce(struct tfs_core *core);
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NULL: all */
 
+/* keeper.c */
+void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+
 /* survey.c: the errands that ask every member. */
 void tfs_survey_start(struct tfs_errand *errand);
 void tfs_survey_strike(struct tfs_errand *errand, uint64_t node);
@@ -191,6 +204,8 @@ void tfs_copy_confirm(struct tfs_errand *errand, const struct tfs_message *reply
 bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
 bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta *meta);
 void tfs_copy_discard(struct tfs_core *core, uint64_t id);
+bool tfs_copy_keep(struct tfs_core *core, uint64_t id); /* false unless it is here, whole */
+bool tfs_copies_are_in_use(const struct tfs_step *step);
 
 /* Gets the found value into `space`, from `source` if need be. Ends in tfs_get_on_arrival(). */
 void tfs_copy_bring(struct tfs_errand *errand, const struct tfs_message *found, uint32_t space,
@@ -211,6 +226,7 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_home_on_view(struct tfs_step *step);
 void tfs_home_on_reachability(struct tfs_step *step);
+void tfs_home_on_open(struct tfs_step *step); /* everyone has announced */
 void tfs_home_clear(struct tfs_step *step);
 
 #endif

@@ -51,15 +51,20 @@ static void expire(struct tfs_timer *timer)
 	struct tfs_entry *entry = value->entry;
 
 	tfs_value_kill(value, (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+	tfs_keeping_review(entry);
 	tfs_entry_release(entry);
 }
 
 struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message)
 {
 	struct tfs_value *value = tfs_alloc(sizeof(*value) + message->meta.size);
+	struct tfs_meta meta;
 
+	tfs_meta_decode(message->meta, &meta);
 	value->entry = entry;
 	value->id = message->id;
+	value->size = meta.desc.size;
+	value->copies = (uint8_t)meta.copies;
 	value->version = message->version;
 	value->meta_size = (uint16_t)message->meta.size;
 	memcpy(value->meta, message->meta.data, message->meta.size);
@@ -95,18 +100,26 @@ uint64_t tfs_value_ttl_ms(const struct tfs_value *value)
 	return tfs_max(value->expiry.due_ms, now_ms + 1) - now_ms;
 }
 
-bool tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole)
+struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node)
 {
-	for (uint32_t i = 0; i < value->holder_count; i++) {
-		if (value->holders[i].node == node) {
-			value->holders[i].is_whole |= is_whole;
-			return true;
-		}
+	for (uint32_t i = 0; node && i < value->holder_count; i++)
+		if (value->holders[i].node == node)
+			return &value->holders[i];
+	return NULL;
+}
+
+struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole)
+{
+	struct tfs_holder *holder = tfs_value_find_holder(value, node);
+
+	if (!holder) {
+		value->holders =
+			tfs_realloc(value->holders, (value->holder_count + 1) * sizeof(*holder));
+		holder = &value->holders[value->holder_count++];
+		*holder = (struct tfs_holder){ .node = node };
 	}
-	value->holders =
-		tfs_realloc(value->holders, (value->holder_count + 1) * sizeof(*value->holders));
-	value->holders[value->holder_count++] = (struct tfs_holder){ node, is_whole };
-	return false;
+	holder->is_whole |= is_whole;
+	return holder;
 }
 
 void tfs_value_remove_holder(struct tfs_value *value, uint64_t node)

@@ -11,13 +11,19 @@ struct tfs_ticket {
 
 struct tfs_holder {
 	uint64_t node;
-	bool is_whole;
+	uint64_t source;  /* that it was told to pull from */
+	uint32_t fed;	  /* how many were told to pull from it */
+	uint16_t refusal; /* the errno with which it declined to keep a copy */
+	bool is_whole : 1;
+	bool is_kept : 1;  /* it never evicts its copy */
+	bool is_asked : 1; /* to keep one, and has yet to answer */
+	bool is_leaving : 1;
 };
 
 struct tfs_value {
 	struct tfs_list link;
 	struct tfs_entry *entry;
-	uint64_t id;
+	uint64_t id, size;
 	struct tfs_version version;
 	struct tfs_timer expiry;
 
@@ -30,10 +36,11 @@ struct tfs_value {
 	struct tfs_holder *holders;
 	uint32_t holder_count;
 	uint16_t meta_size;
+	uint8_t copies;
 	uint8_t meta[];
 };
 
-/* A waiter, a listing that waits for a close to take effect, or a claim. */
+/* A waiter, a SECURE, a listing that waits for a close to take effect, or a claim. */
 struct tfs_parked {
 	struct tfs_slot slot;
 	struct tfs_ticket ticket;
@@ -42,6 +49,7 @@ struct tfs_parked {
 	enum tfs_message_type type;
 	uint64_t flags;
 	uint64_t since_ms; /* of a claim's latest close */
+	uint64_t value_id; /* of a SECURE */
 	struct tfs_timer patience;
 };
 
@@ -69,8 +77,9 @@ void tfs_value_destroy(struct tfs_value *value);
 struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id);
 uint64_t tfs_value_ttl_ms(const struct tfs_value *value);
 
-/* Returns whether the node was a holder already. A copy that was whole stays so. */
-bool tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole);
+/* Both are valid until the holders next change. A copy that was whole stays so. */
+struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node);
+struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole);
 void tfs_value_remove_holder(struct tfs_value *value, uint64_t node);
 
 /* Whether no node holds it whole, not even one that is away. */
@@ -96,8 +105,21 @@ void tfs_parked_destroy(struct tfs_parked *parked);
 uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry);
 bool tfs_entry_is_pending(const struct tfs_entry *entry);
 
+/* source.c */
+void tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
+void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader);
+bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader);
+
+/* keeping.c */
+void tfs_keeping_review(struct tfs_entry *entry);
+void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
+			   const struct tfs_message *secure);
+void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
+			 const struct tfs_message *kept);
+
 /* listing.c */
-void tfs_listing_send(struct tfs_core *core, struct tfs_ticket ticket, const struct tfs_step *step);
+void tfs_listing_send(struct tfs_core *core, struct tfs_ticket ticket, const struct tfs_step *step,
+		      uint64_t flags);
 
 /* home.c */
 void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);

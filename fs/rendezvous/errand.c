@@ -18,6 +18,12 @@ static bool is_get(const struct tfs_request *request)
 	return request->verb == TFS_GET || request->verb == TFS_TAKE;
 }
 
+/* Whether it may be parked at its home for long, and so can be cancelled. */
+static bool is_wait(const struct tfs_request *request)
+{
+	return is_get(request) || request->verb == TFS_SECURE;
+}
+
 static bool is_send(const struct tfs_request *request)
 {
 	return request->verb == TFS_PUBLISH || request->verb == TFS_CLAIM;
@@ -51,7 +57,7 @@ void tfs_errand_withdraw(struct tfs_errand *errand)
 		tfs_message_about(TFS_MSG_WITHDRAW, errand->step, errand->key, errand->edge);
 	bool is_asking = errand->state == TFS_ASKING;
 
-	if (is_get(errand->request) && (is_asking || errand->lease_id)) {
+	if (is_wait(errand->request) && (is_asking || errand->lease_id)) {
 		message.other = is_asking ? errand->request_id : errand->lease_id;
 		tfs_core_send(errand->core, errand->target, &message);
 	} else if (errand->request->verb == TFS_PUBLISH && is_asking) {
@@ -222,11 +228,18 @@ static uint64_t target_of(const struct tfs_errand *errand)
 		       : 0;
 }
 
+static void ask_about_value(struct tfs_errand *errand, enum tfs_message_type type)
+{
+	struct tfs_message message =
+		tfs_message_about(type, errand->step, errand->key, errand->edge);
+
+	message.if_id = errand->request->if_id;
+	message.flags |= errand->request->flags & TFS_LEAVING ? TFS_MF_LEAVING : 0;
+	tfs_errand_ask(errand, &message);
+}
+
 static void ask_target(struct tfs_errand *errand)
 {
-	struct tfs_message unlink =
-		tfs_message_about(TFS_MSG_UNLINK, errand->step, errand->key, errand->edge);
-
 	switch (errand->request->verb) {
 	case TFS_PUBLISH:
 	case TFS_REPUBLISH:
@@ -236,8 +249,10 @@ static void ask_target(struct tfs_errand *errand)
 		tfs_claim_ask(errand);
 		break;
 	case TFS_UNLINK:
-		unlink.if_id = errand->request->if_id;
-		tfs_errand_ask(errand, &unlink);
+		ask_about_value(errand, TFS_MSG_UNLINK);
+		break;
+	case TFS_SECURE:
+		ask_about_value(errand, TFS_MSG_SECURE);
 		break;
 	default:
 		tfs_get_ask(errand);
@@ -282,6 +297,11 @@ static void time_out(struct tfs_timer *timer)
 	if (is_moving)
 		tfs_errand_fail(errand, -ETIMEDOUT,
 				"still in transit after %s s; raise the timeout", seconds.text);
+	else if (errand->request->verb == TFS_SECURE)
+		tfs_errand_fail(
+			errand, -ETIMEDOUT,
+			"it is published, but after %s s too few nodes have a copy; see .sys/nodes, or lower `copies`",
+			seconds.text);
 	else if (errand->edge && !errand->target)
 		tfs_errand_fail(errand, -ETIMEDOUT,
 				"its source has not joined after %s s; mount a node with --task %s",
@@ -302,10 +322,10 @@ static void set_deadline(struct tfs_errand *errand)
 	const struct tfs_request *request = errand->request;
 	uint64_t timeout_ms = tfs_min(request->timeout_ms, TFS_TIMEOUT_MAX_MS);
 
-	if (!timeout_ms && is_get(request))
+	if (!timeout_ms && is_wait(request))
 		timeout_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TIMEOUT_MS,
 					      errand->core->config.timeout_ms);
-	errand->no_wait = !is_get(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
+	errand->no_wait = !is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
 	if (errand->no_wait && !request->timeout_ms)
 		timeout_ms = ANSWER_TIMEOUT_MS + 2 * errand->core->config.grace_ms;
 	tfs_core_after(errand->core, &errand->deadline, timeout_ms, time_out);
@@ -356,7 +376,8 @@ static int admit(struct tfs_errand *errand, struct tfs_why *why)
 		tfs_step_change(step, request);
 	if (!is_get(request) && !is_send(request))
 		return 0;
-	if (!step->record.is_made && !tfs_step_is_numbered(step->name)) {
+	if (!step->record.is_made && !tfs_step_is_numbered(step->name) &&
+	    !(request->flags & TFS_BYSTANDER)) {
 		tfs_step_change(step, request);
 		tfs_step_tell_all(step);
 	}
@@ -392,7 +413,7 @@ void tfs_core_cancel(struct tfs_request *request, int err)
 {
 	struct tfs_errand *errand = request->errand;
 
-	if (!errand || !is_get(request))
+	if (!errand || !is_wait(request))
 		return;
 	errand->cancel_err = err;
 	if (errand->state < TFS_COMMITTING)
@@ -468,7 +489,7 @@ void tfs_errands_on_abort(struct tfs_step *step)
 	int err = tfs_step_check_abort(&step->record, &why);
 
 	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-		if (is_get(errand->request) && errand->state != TFS_COMMITTING)
+		if (is_wait(errand->request) && errand->state != TFS_COMMITTING)
 			tfs_errand_fail(errand, err, "%s", why.text);
 }
 

@@ -44,6 +44,7 @@ void tfs_get_ask(struct tfs_errand *errand)
 			space - TENSORFS_GPU(0), errand->core->config.gpu_count);
 		return;
 	}
+	want.if_id = errand->request->if_id;
 	want.flags |= errand->no_wait ? TFS_MF_NO_WAIT : 0;
 	want.flags |= verb == TFS_STAT ? TFS_MF_STAT : 0;
 	want.flags |= verb == TFS_TAKE && errand->edge ? TFS_MF_LEASE : 0;
@@ -51,13 +52,16 @@ void tfs_get_ask(struct tfs_errand *errand)
 	tfs_errand_ask(errand, &want);
 }
 
-/* Readers spread over the holders, and each retry moves on to the next. 0 if none will do. */
-static uint64_t choose_source(const struct tfs_errand *errand)
+/* The home's choice, unless that has just failed: then the next whole copy. 0 if none will do. */
+static uint64_t choose_source(const struct tfs_errand *errand, uint64_t suggested)
 {
 	const struct tfs_core *core = errand->core;
 	const uint64_t *holders = (const void *)errand->holders.data;
 	size_t count = errand->holders.size / sizeof(*holders);
 
+	if (suggested != core->self && tfs_peer_is_reachable(core, suggested) &&
+	    (!errand->failed_fetches || suggested != errand->source))
+		return suggested;
 	for (size_t i = 0; i < count; i++) {
 		uint64_t node = holders[(core->self % count + errand->failed_fetches + i) % count];
 
@@ -76,7 +80,8 @@ void tfs_get_on_found(struct tfs_errand *errand, const struct tfs_message *found
 		errand->lease_id = errand->request_id;
 	tfs_errand_unask(errand);
 	errand->state = TFS_FETCHING;
-	tfs_copy_bring(errand, found, landing_space(errand, &meta), choose_source(errand));
+	errand->source = choose_source(errand, found->other);
+	tfs_copy_bring(errand, found, landing_space(errand, &meta), errand->source);
 }
 
 static void resume(struct tfs_timer *timer)

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <inttypes.h>
 
 #include "fs/rendezvous/entry.h"
 
@@ -47,8 +48,13 @@ static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
 static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
 		  const struct tfs_message *publish, struct tfs_message *reply)
 {
-	bool was_holder = tfs_value_add_holder(value, ticket.node, false);
+	const struct tfs_holder *known = tfs_value_find_holder(value, ticket.node);
+	bool was_holder = known && (known->is_whole || known->source);
+	struct tfs_holder *holder = tfs_value_add_holder(value, ticket.node, false);
 
+	tfs_source_assign(value, holder);
+	reply->other = holder->source;
+	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	if (flags & TFS_MF_LEASE)
 		value->ticket = ticket;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
@@ -123,7 +129,7 @@ static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 	struct tfs_entry *entry = parked->entry;
 
 	if (parked->type == TFS_MSG_LIST)
-		tfs_listing_send(entry->step->core, parked->ticket, entry->step);
+		tfs_listing_send(entry->step->core, parked->ticket, entry->step, 0);
 	else if (!try_want(entry, parked->ticket, parked->flags, publish))
 		return;
 	tfs_parked_destroy(parked);
@@ -137,7 +143,7 @@ void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish)
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
 		if (entry->is_edge && !tfs_entry_head(entry))
 			return;
-		if (parked->type != TFS_MSG_CLAIM)
+		if (parked->type == TFS_MSG_WANT || parked->type == TFS_MSG_LIST)
 			serve(parked, publish);
 	}
 }
@@ -160,7 +166,13 @@ void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_m
 static void on_want(struct tfs_entry *entry, struct tfs_ticket ticket,
 		    const struct tfs_message *want)
 {
-	if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
+	struct tfs_value *named = want->if_id ? tfs_value_find(&entry->values, want->if_id) : NULL;
+
+	if (named)
+		answer(named, ticket, want->flags, NULL);
+	else if (want->if_id)
+		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
+	else if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
 		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags);
 	else if (!try_want(entry, ticket, want->flags, NULL))
 		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags);
@@ -213,7 +225,8 @@ static void install(struct tfs_entry *entry, struct tfs_ticket ticket,
 	struct tfs_value *value = tfs_value_create(entry, publish);
 
 	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
-	tfs_value_add_holder(value, ticket.node, true);
+	core->counts.installs++;
+	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
 	if (old)
 		tfs_value_kill(old, ticket, value->version);
 	else
@@ -228,7 +241,7 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 
 	if (head && head->id == publish->id) {
 		/* An earlier home accepted it, and a reader has announced it here. */
-		tfs_value_add_holder(head, ticket.node, true);
+		tfs_value_add_holder(head, ticket.node, true)->is_kept = true;
 		tfs_home_confirm(entry->step->core, ticket, head->version);
 	} else if (publish->if_id && (!head || head->id != publish->if_id)) {
 		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
@@ -275,6 +288,32 @@ static bool is_newer(struct tfs_version a, struct tfs_version b)
 	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
 }
 
+static bool is_kept_by_live_node(const struct tfs_value *value)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (value->holders[i].is_kept &&
+		    tfs_peer_is_live(value->entry->step->core, value->holders[i].node))
+			return true;
+	return false;
+}
+
+static void keep_later(struct tfs_value *announced, struct tfs_value *head)
+{
+	struct tfs_entry *entry = head->entry;
+	struct tfs_core *core = entry->step->core;
+	struct tfs_value *loser = is_newer(announced->version, head->version) ? head : announced;
+	struct tfs_why why;
+
+	tfs_why_set(
+		&why,
+		"step %s, key '%.300s': two values were published while the nodes were apart; the one from view %" PRIu64
+		" gave way to the later",
+		entry->step->name, entry->key, loser->version.view);
+	if (is_kept_by_live_node(loser))
+		core->io->report(core->io, "conflict", why.text);
+	tfs_value_kill(loser, (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+}
+
 static void on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 			const struct tfs_message *message)
 {
@@ -284,12 +323,12 @@ static void on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 		head && head->id == message->id ? head : tfs_value_create(entry, message);
 
 	if (holder)
-		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING));
+		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING))->is_kept |=
+			!!(message->flags & TFS_MF_KEPT);
 	if (value == head && is_newer(message->version, head->version))
 		head->version = message->version;
 	if (head && value != head)
-		tfs_value_kill(is_newer(value->version, head->version) ? head : value,
-			       (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+		keep_later(value, head);
 	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
 	if (!(message->flags & TFS_MF_LOST))
 		tfs_home_review(entry, NULL);
@@ -309,21 +348,37 @@ static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
 		tfs_core_send(entry->step->core, ticket.node, &drop);
 }
 
+/* One that was asked to keep a copy stays on the books, so that its refusal can be remembered. */
+static void forget_holder(struct tfs_value *value, uint64_t node)
+{
+	struct tfs_holder *holder = tfs_value_find_holder(value, node);
+
+	if (!holder)
+		return;
+	tfs_source_release(value, holder);
+	holder->is_whole = false;
+	if (!holder->is_asked)
+		tfs_value_remove_holder(value, node);
+}
+
 static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
 		      const struct tfs_message *forget)
 {
-	struct tfs_value *value = tfs_value_find(&entry->dying, forget->id);
+	struct tfs_value *current = tfs_value_find(&entry->values, forget->id);
 
-	if (!value)
-		value = tfs_value_find(&entry->values, forget->id);
-	if (value)
-		tfs_value_remove_holder(value, ticket.node);
+	/* An outdated value dies once for each node that announces it. */
+	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+		if (value->id == forget->id)
+			tfs_value_remove_holder(value, ticket.node);
+	if (current)
+		forget_holder(current, ticket.node);
 	tfs_entry_bury(entry);
 }
 
 static bool is_stopped_by_abort(const struct tfs_message *message)
 {
 	return message->type == TFS_MSG_PUBLISH || message->type == TFS_MSG_CLAIM ||
+	       message->type == TFS_MSG_SECURE ||
 	       (message->type == TFS_MSG_WANT && !(message->flags & TFS_MF_STAT));
 }
 
@@ -359,10 +414,16 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 {
 	static void (*const handlers[])(struct tfs_entry *, struct tfs_ticket,
 					const struct tfs_message *) = {
-		[TFS_MSG_PUBLISH] = on_publish,	  [TFS_MSG_WANT] = on_want,
-		[TFS_MSG_UNLINK] = on_unlink,	  [TFS_MSG_CLAIM] = on_claim,
-		[TFS_MSG_WITHDRAW] = on_withdraw, [TFS_MSG_ANNOUNCE] = on_announce,
-		[TFS_MSG_HAVE] = on_have,	  [TFS_MSG_FORGET] = on_forget,
+		[TFS_MSG_PUBLISH] = on_publish,
+		[TFS_MSG_WANT] = on_want,
+		[TFS_MSG_UNLINK] = on_unlink,
+		[TFS_MSG_CLAIM] = on_claim,
+		[TFS_MSG_WITHDRAW] = on_withdraw,
+		[TFS_MSG_ANNOUNCE] = on_announce,
+		[TFS_MSG_HAVE] = on_have,
+		[TFS_MSG_FORGET] = on_forget,
+		[TFS_MSG_SECURE] = tfs_keeping_on_secure,
+		[TFS_MSG_KEPT] = tfs_keeping_on_kept,
 	};
 	struct tfs_step *step = tfs_step_get(core, message->step);
 	struct tfs_ticket ticket = { from, message->request };
@@ -373,6 +434,8 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	struct tfs_entry *entry = tfs_entry_get(step, message->key, message->flags & TFS_MF_EDGE);
 
 	handlers[message->type](entry, ticket, message);
+	if (message->type != TFS_MSG_WANT && message->type != TFS_MSG_WITHDRAW)
+		tfs_keeping_review(entry);
 	tfs_entry_release(entry);
 }
 
@@ -415,6 +478,7 @@ static void review_peers(struct tfs_entry *entry)
 	tfs_entry_bury(entry);
 	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
 		tfs_home_review(entry, NULL);
+	tfs_keeping_review(entry);
 	tfs_entry_release(entry);
 }
 
@@ -431,6 +495,14 @@ void tfs_home_on_view(struct tfs_step *step)
 		if (is_live && tfs_entry_head(entry))
 			hand_over_if_lost(tfs_entry_head(entry));
 		tfs_entry_destroy(entry);
+	}
+}
+
+void tfs_home_on_open(struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		tfs_keeping_review(entry);
+		tfs_entry_release(entry);
 	}
 }
 

@@ -52,22 +52,41 @@ static bool has_waiters(const struct tfs_step *step)
 	return false;
 }
 
-static void add_steps(struct listing *listing)
+static bool has_keys(const struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
+		if (tfs_entry_head(entry))
+			return true;
+	return false;
+}
+
+static bool is_listed(const struct tfs_step *step, uint64_t flags)
+{
+	if (flags & TFS_MF_FILLED)
+		return has_keys(step);
+	if (flags & TFS_MF_BUSY)
+		return step->writers || !tfs_list_is_empty(&step->errands) ||
+		       tfs_copies_are_in_use(step);
+	return step->record.is_made || step->record.abort_reason ||
+	       tfs_table_count(&step->entries) || has_waiters(step);
+}
+
+static void add_steps(struct listing *listing, uint64_t flags)
 {
 	tfs_table_for_each (step, &listing->core->steps, struct tfs_step)
-		if (step->record.is_made || step->record.abort_reason ||
-		    tfs_table_count(&step->entries) || has_waiters(step))
+		if (*step->name && is_listed(step, flags))
 			add(listing, step->name);
 }
 
-void tfs_listing_send(struct tfs_core *core, struct tfs_ticket ticket, const struct tfs_step *step)
+void tfs_listing_send(struct tfs_core *core, struct tfs_ticket ticket, const struct tfs_step *step,
+		      uint64_t flags)
 {
 	struct listing listing = { core, ticket };
 
 	if (step)
 		add_keys(&listing, step);
 	else
-		add_steps(&listing);
+		add_steps(&listing, flags);
 	flush(&listing);
 	tfs_buf_finish(&listing.names);
 	tfs_core_reply(core, ticket.node, ticket.id, 0, NULL);
@@ -95,5 +114,5 @@ void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_mes
 	if (settling)
 		tfs_home_hold(settling, ticket, TFS_MSG_LIST, 0);
 	else
-		tfs_listing_send(core, ticket, step);
+		tfs_listing_send(core, ticket, step, message->flags);
 }

@@ -1,6 +1,6 @@
 rendezvous = static_library('rendezvous',
   'copy.c', 'core.c', 'entry.c', 'errand.c', 'get.c', 'home.c', 'listing.c', 'message.c', 'peer.c',
-  'publish.c', 'record.c', 'step.c', 'survey.c',
+  'keeper.c', 'keeping.c', 'publish.c', 'source.c', 'record.c', 'step.c', 'survey.c',
   dependencies: kvstore_dep,
 )
 rendezvous_dep = declare_dependency(link_with: rendezvous, dependencies: kvstore_dep)

@@ -33,6 +33,13 @@ const char *tfs_peer_name(const struct tfs_core *core, uint64_t node)
 	return peer ? peer->member.name : "(ended)";
 }
 
+unsigned tfs_peer_distance(const struct tfs_core *core, uint64_t a, uint64_t b)
+{
+	const struct tfs_peer *one = tfs_peer_find(core, a), *other = tfs_peer_find(core, b);
+
+	return one && other ? tfs_member_distance(&one->member, &other->member) : UINT16_MAX;
+}
+
 struct tfs_peer *tfs_peer_of_task(const struct tfs_core *core, const char *task)
 {
 	tfs_table_for_each (peer, &core->peers, struct tfs_peer)
@@ -51,11 +58,8 @@ uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *
 	uint64_t home = 0, best = 0;
 
 	tfs_table_for_each (peer, &core->peers, struct tfs_peer) {
-		uint64_t score = (hash ^ peer->name_hash) * UINT64_C(0x9e3779b97f4a7c15);
+		uint64_t score = peer->member.is_lead ? 1 : tfs_mix(hash ^ peer->name_hash) | 2;
 
-		score = ((score ^ score >> 32) * UINT64_C(0xd6e8feb86659fd93)) | 2;
-		if (peer->member.is_lead)
-			score = 1;
 		if (!peer->member.is_away && score > best) {
 			best = score;
 			home = peer->member.incarnation;
@@ -70,6 +74,8 @@ static void open_if_synced(struct tfs_core *core)
 		return;
 	tfs_core_redeliver(core, &core->repeated);
 	tfs_core_redeliver(core, &core->fresh);
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_home_on_open(step);
 }
 
 static void mark_synced(struct tfs_peer *peer)
@@ -117,6 +123,7 @@ void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable
 		tfs_timers_stop(&core->timers, &peer->grace);
 	} else {
 		tfs_core_after(core, &peer->grace, core->config.grace_ms, give_up);
+		core->unsettled_until_ms = tfs_core_now(core) + 2 * core->config.grace_ms;
 		tfs_errands_on_suspicion(core, peer);
 		mark_synced(peer);
 	}
@@ -174,6 +181,7 @@ void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view)
 	if (core->is_stopped)
 		return;
 	core->view = view->number;
+	core->unsettled_until_ms = tfs_core_now(core) + 2 * core->config.grace_ms;
 	core->unsynced = 0;
 	for (size_t i = 0; i < view->count; i++)
 		update_peer(core, &view->members[i]);

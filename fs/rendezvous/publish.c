@@ -33,6 +33,11 @@ void tfs_publish_prepare(struct tfs_errand *errand)
 	}
 	if (!errand->ttl_ms)
 		errand->ttl_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TTL_MS, 0);
+	if (!meta.copies)
+		meta.copies =
+			(uint32_t)tfs_min(tfs_step_setting(&errand->step->record,
+							   TFS_SETTING_COPIES, core->config.copies),
+					  TFS_COPIES_MAX);
 	meta.owner = core->self;
 	meta.space = core->io->space_of(request->block);
 	tfs_meta_encode(&meta, &errand->meta);

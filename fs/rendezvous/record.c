@@ -14,7 +14,7 @@ void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 {
 	tfs_put_u64(buf, meta->owner);
 	tfs_put_u64(buf, meta->mtime_ns);
-	tfs_put_u32(buf, meta->mode);
+	tfs_put_u32(buf, meta->mode | (meta->copies ? meta->copies - 1 : 0) << 16);
 	tfs_put_u8(buf, (uint8_t)meta->space);
 	tfs_put_u8(buf, (uint8_t)meta->desc.dtype);
 	tfs_put_u8(buf, (uint8_t)meta->desc.flags);
@@ -30,7 +30,9 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 
 	*meta = (struct tfs_meta){ .owner = tfs_get_u64(&reader) };
 	meta->mtime_ns = tfs_get_u64(&reader);
-	meta->mode = tfs_get_u32(&reader) & 0777;
+	meta->mode = tfs_get_u32(&reader);
+	meta->copies = (uint32_t)tfs_min((meta->mode >> 16) + 1, TFS_COPIES_MAX);
+	meta->mode &= 0777;
 	meta->space = tfs_get_u8(&reader);
 	desc->dtype = tfs_get_u8(&reader);
 	desc->flags = tfs_get_u8(&reader) & TENSORFS_DEAD;

@@ -6,12 +6,15 @@
 #include "common/key.h"
 
 #define TFS_REASON_MAX TENSORFS_KEY_MAX
+#define TFS_COPIES_MAX 32
 
 struct tfs_meta {
 	struct tensorfs_desc desc;
 	uint64_t owner; /* the incarnation that published it */
 	uint32_t space; /* that it was published in, on that node */
 	uint32_t mode;
+	uint32_t copies; /* how many nodes should keep it; 0 is the step's choice, or else the
+			    node's */
 	uint64_t mtime_ns;
 	uint64_t ttl_ms; /* what is left of it, or 0; travels apart, since it keeps changing */
 };
@@ -23,6 +26,7 @@ enum tfs_setting {
 	TFS_SETTING_TIMEOUT_MS,
 	TFS_SETTING_SPACE,
 	TFS_SETTING_TTL_MS,
+	TFS_SETTING_COPIES,
 	TFS_SETTINGS,
 };
 

@@ -30,6 +30,7 @@ enum tfs_verb {
 	TFS_STAT,	 /* never waits for the key */
 	TFS_UNLINK,	 /* optionally if_id */
 	TFS_CLAIM,	 /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
+	TFS_SECURE,	 /* wait until as many nodes keep the value if_id as it asks for */
 	TFS_LIST,	 /* the keys of a step, or the steps if `step` is NULL */
 	TFS_MAKE_STEP,	 /* these four have no key */
 	TFS_REMOVE_STEP, /* and cancel its waiters */
@@ -40,6 +41,11 @@ enum tfs_verb {
 /* Beside TENSORFS_NO_WAIT, TENSORFS_EXCLUSIVE and TENSORFS_EDGE_ONLY. */
 #define TFS_PENDING 0x100u   /* of a CLAIM: readers wait for it */
 #define TFS_IMPATIENT 0x200u /* fail at once if the home is suspected, not when it is given up */
+#define TFS_LEAVING \
+	0x400u /* of a SECURE: as many as can, and at least one, not counting this node */
+#define TFS_FILLED_ONLY 0x800u /* of a LIST of steps: those that have keys */
+#define TFS_BUSY_ONLY 0x1000u  /* the same: those that have a waiter, a writer or a pin */
+#define TFS_BYSTANDER 0x2000u  /* of a GET: it is no use of the step, so it does not make it */
 
 /* A request's outcome. All of it is borrowed, until `done` returns. */
 struct tfs_outcome {
@@ -89,6 +95,7 @@ struct tfs_fetch {
 	uint64_t node;
 	struct tfs_block *local;
 	struct tfs_bytes bytes; /* valid only during the call */
+	bool may_be_relayed;	/* others are likely to pull it from here before it is whole */
 	void *context;		/* the host's */
 };
 
@@ -115,6 +122,9 @@ struct tfs_core_io {
 	uint32_t (*space_of)(const struct tfs_block *block);
 	const void *(*host_bytes)(const struct tfs_block *block);
 
+	/* Something that an operator should hear of. */
+	void (*report)(struct tfs_core_io *io, const char *kind, const char *sentence);
+
 	/* What a restart should know: the keys that this node owns, and the steps. */
 	void (*own_key)(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record);
 	void (*disown_key)(struct tfs_core_io *io, uint64_t id);
@@ -126,6 +136,7 @@ struct tfs_core_config {
 	uint64_t timeout_ms; /* of waits in steps that set none */
 	uint64_t grace_ms;   /* how long a suspected home may take to be replaced */
 	uint32_t gpu_count;
+	uint32_t copies; /* of values in steps that set no number */
 };
 
 struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_config *config);
@@ -146,8 +157,8 @@ uint64_t tfs_core_run(struct tfs_core *core);
 void tfs_core_submit(struct tfs_core *core, struct tfs_request *request);
 
 /*
- * Ends a GET or TAKE with `err`. Others, and a TAKE that is being committed, cannot be undone and
- * run to their end. Harmless on a request that is not under way.
+ * Ends a GET, TAKE or SECURE with `err`. Others, and a TAKE that is being committed, cannot be
+ * undone and run to their end. Harmless on a request that is not under way.
  */
 void tfs_core_cancel(struct tfs_request *request, int err);
 void tfs_core_commit(struct tfs_request *request);
@@ -183,6 +194,9 @@ void tfs_core_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, c
 struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
 				     uint32_t *transport);
 
+/* The fetch that is bringing a value from another node, or NULL. */
+struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id);
+
 /* Drops the spare copy in `space` that was used least recently. False if there is none. */
 bool tfs_core_evict(struct tfs_core *core, uint32_t space);
 
@@ -192,6 +206,21 @@ const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *n
 /* Take back what save_step and own_key were given. The key is then known as lost, if it matters. */
 int tfs_core_restore_step(struct tfs_core *core, const char *name, struct tfs_bytes record);
 void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_key_record *record);
+
+/* A step counts as busy while somebody here has a file of it open for writing. */
+void tfs_core_count_writer(struct tfs_core *core, const char *step, int change);
+
+/* A node that is leaving declines to keep copies for others. */
+void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving);
+
+/* A value that the cluster relies on this node for. */
+struct tfs_charge {
+	const char *step, *key;
+	uint64_t id, size;
+};
+
+void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const struct tfs_charge *),
+			  void *context);
 
 struct tfs_waiter {
 	const char *step, *key, *state;
@@ -204,7 +233,7 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 
 struct tfs_core_counts {
 	uint64_t owned, copies, homed, waiters, steps; /* now */
-	uint64_t publishes, gets, timeouts, evictions, inline_bytes_sent;
+	uint64_t publishes, gets, installs, timeouts, evictions, inline_bytes_sent;
 };
 
 struct tfs_core_counts tfs_core_counts(const struct tfs_core *core);

@@ -45,6 +45,14 @@ void tfs_step_doubt(struct tfs_step *step)
 		tfs_list_append(&step->core->doubtful, &step->doubt);
 }
 
+void tfs_core_count_writer(struct tfs_core *core, const char *name, int change)
+{
+	struct tfs_step *step = tfs_step_get(core, name);
+
+	step->writers += (size_t)change;
+	tfs_step_doubt(step);
+}
+
 static void step_destroy(struct tfs_step *step)
 {
 	tfs_list_remove(&step->doubt);
@@ -60,7 +68,8 @@ void tfs_steps_collect(struct tfs_core *core)
 
 	while ((step = tfs_list_pop(&core->doubtful, struct tfs_step, doubt)))
 		if (tfs_step_record_is_empty(&step->record) && !tfs_table_count(&step->entries) &&
-		    tfs_list_is_empty(&step->errands) && tfs_list_is_empty(&step->copies))
+		    !step->writers && tfs_list_is_empty(&step->errands) &&
+		    tfs_list_is_empty(&step->copies))
 			step_destroy(step);
 }
 

@@ -4,9 +4,12 @@
 static void ask(struct tfs_errand *errand, uint64_t node)
 {
 	struct tfs_step *step = errand->step;
+	uint32_t flags = errand->request->flags;
 	struct tfs_message list = {
 		.type = TFS_MSG_LIST,
 		.request = errand->request_id,
+		.flags = (flags & TFS_FILLED_ONLY ? TFS_MF_FILLED : 0) |
+			 (flags & TFS_BUSY_ONLY ? TFS_MF_BUSY : 0),
 		.step = *step->name ? step->name : NULL,
 	};
 

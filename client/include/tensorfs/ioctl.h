@@ -83,10 +83,14 @@ struct tensorfs_submit {
 	uint64_t offset; /* of the batch on the desk, a multiple of 8 */
 };
 
+#define TENSORFS_STOP_FORCE 0x1u /* stop even if tensors could not be handed over */
+
 struct tensorfs_stop {
 	uint32_t abi_version;
 	uint32_t reserved;
-	char message[TENSORFS_MESSAGE_MAX]; /* out: what the node drops, or empty */
+	uint32_t flags;
+	int32_t status;			    /* out: a negative errno if the node stays */
+	char message[TENSORFS_MESSAGE_MAX]; /* out: what became of its tensors, or empty */
 };
 
 #define TENSORFS_IOC_TYPE 0xd7

@@ -76,7 +76,8 @@ int tensorfs_alloc(struct tensorfs *fs, const struct tensorfs_desc *desc,
 /*
  * Publishes what tensorfs_alloc() gave, replacing a plain key or queueing on an edge key. The desc
  * may have been changed to another of the same size. Success clears `data` and `handle`; after a
- * failure the tensor is still the caller's. A named step is made if it does not exist.
+ * failure the tensor is still the caller's, unless they are cleared: it is then published, but did
+ * not get its `copies`. A named step is made if it does not exist.
  */
 int tensorfs_publish(struct tensorfs *fs, const char *step, const char *key,
 		     const struct tensorfs_options *options, struct tensorfs_tensor *tensor);

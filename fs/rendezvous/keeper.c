@@ -1,0 +1,62 @@
+/* A node that a home asks to keep a copy fetches it like any reader, and then never evicts it. */
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "fs/rendezvous/core.h"
+
+struct keeping {
+	struct tfs_request request;
+	struct tfs_core *core;
+	uint64_t generation;
+	char names[]; /* the step, then the key */
+};
+
+static void answer(struct tfs_core *core, struct tfs_message kept, int err)
+{
+	kept.type = TFS_MSG_KEPT;
+	kept.error = (uint64_t)-err;
+	tfs_core_send(core, tfs_home_of(core, kept.step, kept.key), &kept);
+}
+
+static void on_fetched(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct keeping *keeping = tfs_container_of(request, struct keeping, request);
+	struct tfs_core *core = keeping->core;
+	struct tfs_message about = { .step = request->step,
+				     .key = request->key,
+				     .generation = keeping->generation,
+				     .id = request->if_id };
+	int err = core->is_leaving ? -ESHUTDOWN : outcome->status;
+
+	answer(core, about, err || tfs_copy_keep(core, request->if_id) ? err : -ENOENT);
+	free(keeping);
+}
+
+void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	if (core->is_leaving || tfs_copy_keep(core, message->id)) {
+		answer(core, *message, core->is_leaving ? -ESHUTDOWN : 0);
+		return;
+	}
+
+	size_t step_size = strlen(message->step) + 1, key_size = strlen(message->key) + 1;
+	struct keeping *keeping = tfs_alloc(sizeof(*keeping) + step_size + key_size);
+
+	keeping->core = core;
+	keeping->generation = message->generation;
+	keeping->request = (struct tfs_request){
+		.verb = TFS_GET,
+		.flags = TENSORFS_NO_WAIT | TFS_BYSTANDER,
+		.step = memcpy(keeping->names, message->step, step_size),
+		.key = memcpy(keeping->names + step_size, message->key, key_size),
+		.space = TENSORFS_HOST, /* GPU memory is too dear for a copy that nobody reads */
+		.if_id = message->id,
+		.done = on_fetched,
+	};
+	tfs_core_submit(core, &keeping->request);
+}
+
+void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
+{
+	core->is_leaving = is_leaving;
+}

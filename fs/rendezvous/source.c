@@ -1,0 +1,83 @@
+/*
+ * Which holder a reader should pull from. Readers of a large tensor form a tree in which each node
+ * feeds two, and may do so while it is still receiving, so the owner sends at most twice its size.
+ */
+#include "fs/rendezvous/entry.h"
+
+#define FAN_OUT 2
+
+/* Below this, waiting for a relay costs more than it spares the holder. */
+#define RELAY_MIN TFS_MIB
+
+/* Whether its bytes come, at some remove, from a whole copy, and not by way of the reader. */
+static bool is_fed(const struct tfs_value *value, const struct tfs_holder *holder, uint64_t reader)
+{
+	const struct tfs_core *core = value->entry->step->core;
+
+	for (uint32_t hops = 0; holder && hops < value->holder_count; hops++) {
+		if (holder->node == reader || !tfs_peer_is_reachable(core, holder->node))
+			return false;
+		if (holder->is_whole)
+			return true;
+		holder = tfs_value_find_holder(value, holder->source);
+	}
+	return false;
+}
+
+/* Lower is better: one that has fed fewer than its share, then the nearest, then a whole one. */
+static uint64_t cost_of(const struct tfs_core *core, const struct tfs_holder *holder,
+			uint64_t reader)
+{
+	return (uint64_t)(holder->fed / FAN_OUT) << 32 |
+	       (uint64_t)tfs_peer_distance(core, holder->node, reader) << 1 | !holder->is_whole;
+}
+
+void tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader)
+{
+	const struct tfs_core *core = value->entry->step->core;
+	struct tfs_holder *best = NULL;
+	uint64_t best_cost = UINT64_MAX;
+
+	if (reader->is_whole ||
+	    is_fed(value, tfs_value_find_holder(value, reader->source), reader->node))
+		return;
+	tfs_source_release(value, reader);
+	for (struct tfs_holder *it = value->holders; it < value->holders + value->holder_count;
+	     it++) {
+		uint64_t cost = cost_of(core, it, reader->node);
+
+		if (cost < best_cost && (it->is_whole || value->size >= RELAY_MIN) &&
+		    is_fed(value, it, reader->node)) {
+			best = it;
+			best_cost = cost;
+		}
+	}
+	if (best) {
+		best->fed++;
+		reader->source = best->node;
+	}
+}
+
+void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader)
+{
+	struct tfs_holder *source = tfs_value_find_holder(value, reader->source);
+
+	if (source && source->fed && !reader->is_whole)
+		source->fed--;
+	reader->source = 0;
+}
+
+bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader)
+{
+	if (value->size < RELAY_MIN)
+		return false;
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (value->holders[i].node != reader && value->holders[i].source &&
+		    !value->holders[i].is_whole)
+			return true;
+	tfs_list_for_each (parked, &value->entry->parked, struct tfs_parked, link)
+		if (parked->type == TFS_MSG_WANT && parked->ticket.node != reader &&
+		    !value->entry->is_edge)
+			return true;
+	return false;
+}
