@@ -4,11 +4,18 @@
 
 #include "common/buf.h"
 #include "common/edge.h"
+#include "kvstore/ledger.h"
 
-#define TFS_NAME_MAX 63
 #define TFS_ADDRESS_MAX 79
 #define TFS_MEMBERS_MAX 4096
+#define TFS_NETWORK_DEPTH_MAX 8
+#define TFS_DESCRIPTION_MAX 16384
 
+/*
+ * Copy it freely, but for `description`: a member in a view owns those bytes, and any other only
+ * borrows them, from the view or the message that it came from. To keep one whole, add it to a
+ * view.
+ */
 struct tfs_member {
 	uint64_t incarnation;
 	char name[TFS_NAME_MAX + 1];
@@ -16,6 +23,11 @@ struct tfs_member {
 	char address[TFS_ADDRESS_MAX + 1]; /* numeric; empty if it does not listen */
 	bool is_lead;
 	bool is_away; /* the lead cannot reach it; it may come back with its tensors */
+
+	uint64_t host;				 /* a hash of its boot id; 0 if unknown */
+	uint32_t network[TFS_NETWORK_DEPTH_MAX]; /* hashes, outermost first; then zeros */
+	uint32_t partition, first_device;	 /* from the ledger */
+	struct tfs_bytes description;		 /* an encoded struct tfs_host, or empty */
 };
 
 /* Zeroed, it is empty. */
@@ -23,12 +35,13 @@ struct tfs_view {
 	uint64_t number;
 	size_t count;
 	struct tfs_member *members;
+	struct tfs_ledger ledger;
 };
 
 /* Names appear in paths and tables, so they are plain: letters, digits and "._-". */
 bool tfs_node_name_is_valid(const char *name);
 
-/* How far apart two nodes are: 0 on one host, and more for each level of network between them. */
+/* 0 on one host, 1 in one partition, and then the more, the less of the network they share. */
 unsigned tfs_member_distance(const struct tfs_member *a, const struct tfs_member *b);
 
 void tfs_view_finish(struct tfs_view *view);
