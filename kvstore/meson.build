@@ -1,6 +1,7 @@
 lmdb = dependency('lmdb')
+jansson = dependency('jansson')
 kvstore = static_library('kvstore',
-  'history.c', 'ledger.c', 'membership.c', 'store.c', 'view.c',
-  dependencies: [common_dep, lmdb],
+  'cluster_spec.c', 'history.c', 'ledger.c', 'membership.c', 'store.c', 'view.c',
+  dependencies: [common_dep, jansson, lmdb],
 )
-kvstore_dep = declare_dependency(link_with: kvstore, dependencies: [common_dep, lmdb])
+kvstore_dep = declare_dependency(link_with: kvstore, dependencies: [common_dep, jansson, lmdb])
