@@ -298,6 +298,18 @@ static void touch(struct placement *placement)
 				&placement->spare);
 }
 
+void tfs_copy_make_spare(struct tfs_core *core, uint64_t id)
+{
+	const struct copy *copy = find(core, id);
+
+	for (struct placement *it = copy ? copy->placements : NULL; it; it = it->next) {
+		if (it->is_kept && it->transport != TENSORFS_VIA_LOCAL) {
+			it->is_kept = false;
+			touch(it);
+		}
+	}
+}
+
 static void await(struct tfs_arrival *arrival, struct tfs_errand *errand)
 {
 	errand->arrival = arrival;

@@ -205,6 +205,7 @@ bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
 bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta *meta);
 void tfs_copy_discard(struct tfs_core *core, uint64_t id);
 bool tfs_copy_keep(struct tfs_core *core, uint64_t id); /* false unless it is here, whole */
+void tfs_copy_make_spare(struct tfs_core *core, uint64_t id);
 bool tfs_copies_are_in_use(const struct tfs_step *step);
 
 /* Gets the found value into `space`, from `source` if need be. Ends in tfs_get_on_arrival(). */

@@ -439,28 +439,34 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	tfs_entry_release(entry);
 }
 
-/* No live node will announce this value, so its old home tells the new one what became of it. */
-static void hand_over_if_lost(const struct tfs_value *value)
+/*
+ * What no live node will announce, the old home tells the new: that the value is lost, or that a
+ * node which is away holds it, and must be told to drop it should it be replaced.
+ */
+static void hand_over_unannounced(const struct tfs_value *value)
 {
 	const struct tfs_entry *entry = value->entry;
 	struct tfs_core *core = entry->step->core;
 	struct tfs_message message =
 		tfs_message_about(TFS_MSG_ANNOUNCE, entry->step, entry->key, false);
+	uint64_t home = 0;
 
-	for (uint32_t i = 0; i < value->holder_count; i++) {
-		const struct tfs_holder *holder = &value->holders[i];
-
-		if (holder->is_whole && tfs_peer_is_live(core, holder->node))
-			return;
-		if (holder->is_whole && !message.other && tfs_peer_find(core, holder->node))
-			message.other = holder->node;
-	}
 	message.flags |= TFS_MF_LOST;
 	message.id = value->id;
 	message.version = value->version;
 	message.ttl_ms = tfs_value_ttl_ms(value);
 	message.meta = (struct tfs_bytes){ value->meta, value->meta_size };
-	tfs_core_send(core, tfs_home_of(core, entry->step->name, entry->key), &message);
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_peer *peer = tfs_peer_find(core, value->holders[i].node);
+
+		if (!peer || !peer->member.is_away || !value->holders[i].is_whole)
+			continue;
+		home = home ? home : tfs_home_of(core, entry->step->name, entry->key);
+		message.other = peer->member.incarnation;
+		tfs_core_send(core, home, &message);
+	}
+	if (tfs_value_is_lost(value))
+		tfs_core_send(core, tfs_home_of(core, entry->step->name, entry->key), &message);
 }
 
 /* Ends the leases of receivers that cannot be reached, and forgets the waiters that have ended. */
@@ -493,7 +499,7 @@ void tfs_home_on_view(struct tfs_step *step)
 		}
 		/* A home that was away knows only the past. */
 		if (is_live && tfs_entry_head(entry))
-			hand_over_if_lost(tfs_entry_head(entry));
+			hand_over_unannounced(tfs_entry_head(entry));
 		tfs_entry_destroy(entry);
 	}
 }

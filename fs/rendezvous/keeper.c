@@ -34,6 +34,13 @@ static void on_fetched(struct tfs_request *request, const struct tfs_outcome *ou
 
 void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
+	/* The home of a later view counts on what this node announced to it. */
+	if (message->view != core->view)
+		return;
+	if (!(message->flags & TFS_MF_KEPT)) {
+		tfs_copy_make_spare(core, message->id);
+		return;
+	}
 	if (core->is_leaving || tfs_copy_keep(core, message->id)) {
 		answer(core, *message, core->is_leaving ? -ESHUTDOWN : 0);
 		return;

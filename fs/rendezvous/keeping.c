@@ -66,8 +66,31 @@ static bool ask_another(struct tfs_value *value)
 		return false;
 	tfs_value_add_holder(value, best, false)->is_asked = true;
 	keep.id = value->id;
+	keep.flags |= TFS_MF_KEPT;
 	tfs_core_send(entry->step->core, best, &keep);
 	return true;
+}
+
+/* A keeper that was away and has come back leaves one too many. The owner's copy always stays. */
+static void release_surplus(struct tfs_value *value, uint32_t surplus)
+{
+	struct tfs_entry *entry = value->entry;
+	struct tfs_message release =
+		tfs_message_about(TFS_MSG_KEEP, entry->step, entry->key, false);
+	struct tfs_meta meta;
+
+	release.id = value->id;
+	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
+	for (uint32_t i = value->holder_count; i-- && surplus;) {
+		struct tfs_holder *holder = &value->holders[i];
+
+		if (!holder->is_kept || holder->is_leaving || holder->node == meta.owner ||
+		    !tfs_peer_is_reachable(entry->step->core, holder->node))
+			continue;
+		holder->is_kept = false;
+		tfs_core_send(entry->step->core, holder->node, &release);
+		surplus--;
+	}
 }
 
 static int explain(struct tally tally, struct tfs_why *why)
@@ -112,6 +135,8 @@ void tfs_keeping_review(struct tfs_entry *entry)
 	while (value && tally.has_source && !entry->step->record.abort_reason &&
 	       tally.kept + tally.asked < value->copies && ask_another(value))
 		tally.asked++;
+	if (value && tally.kept > value->copies)
+		release_surplus(value, tally.kept - value->copies);
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
 		if (parked->type == TFS_MSG_SECURE && try_secure(parked, value, tally))
 			tfs_parked_destroy(parked);

@@ -49,7 +49,8 @@ enum tfs_message_flag {
 	TFS_MF_ARRIVING = 1 << 7, /* the announced copy is not whole yet */
 	TFS_MF_LOST = 1 << 8,	  /* its only holder is `other`, who is away, or 0 */
 	TFS_MF_AGAIN = 1 << 9,	  /* first sent in an earlier view, and perhaps carried out */
-	TFS_MF_KEPT = 1 << 10,	  /* the announced copy is never evicted */
+	TFS_MF_KEPT =
+		1 << 10, /* the copy is never evicted; a KEEP without it makes it spare again */
 	TFS_MF_LEAVING = 1 << 11, /* the sender's own copy does not count */
 	TFS_MF_RELAY = 1 << 12,	 /* others may pull this value from the receiver while it arrives */
 	TFS_MF_FILLED = 1 << 13, /* list only the steps that have keys */

@@ -2,8 +2,10 @@
 system_topics = {
   'attach': ['system'],
   'attributes': ['system', 'quick'],
+  'copies': ['system'],
   'edges': ['system', 'quick'],
   'editing': ['system'],
+  'fan_out': ['system'],
   'faults': ['system'],
   'handshake': ['system'],
   'ioctls': ['system', 'quick'],
