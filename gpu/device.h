@@ -16,7 +16,8 @@ struct tfs_gpu_info {
 	char name[96];
 	char pci_address[16];
 	uint64_t memory;
-	bool can_share; /* has virtual memory management, with export by descriptor */
+	uint8_t major, minor; /* its compute capability */
+	bool can_share;	      /* has virtual memory management, with export by descriptor */
 };
 
 struct tfs_address {

@@ -8,7 +8,7 @@ gpu_mapping = static_library('gpu_mapping',
 gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [base_dep, dl, threads])
 
 gpu = static_library('gpu',
-  'extents.c', 'memory.c', 'pool.c',
+  'extents.c', 'fabric.c', 'memory.c', 'pool.c',
   have_cuda ? ['cuda/staging.c'] : [],
   dependencies: [common_dep, gpu_mapping_dep, cuda_headers],
 )

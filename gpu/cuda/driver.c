@@ -196,6 +196,10 @@ int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why)
 		return -ENODEV;
 	memcpy(info->uuid, uuid.bytes, sizeof(info->uuid));
 	info->memory = memory;
+	info->major =
+		(uint8_t)tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+	info->minor =
+		(uint8_t)tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 	info->can_share =
 		tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
 		tfs_cuda_attribute(gpu,
