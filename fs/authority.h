@@ -7,6 +7,7 @@
 
 #include "common/why.h"
 
+struct tfs_config;
 struct tfs_node;
 struct tfs_member;
 
@@ -27,8 +28,14 @@ struct tfs_authority_ops {
 	 */
 	void (*leave)(struct tfs_node *node);
 	void (*finish)(struct tfs_node *node);
+
+	/* Optional. Runs before the core answers anything, and fences it if the view may be stale. */
+	void (*check)(struct tfs_node *node);
+
+	/* Optional. How long a dead home may take to be replaced, if that is not --peer-timeout. */
+	uint64_t (*grace_ms)(const struct tfs_config *config);
 };
 
-extern const struct tfs_authority_ops tfs_lead_authority;
+extern const struct tfs_authority_ops tfs_lead_authority, tfs_etcd_authority;
 
 #endif

@@ -4,7 +4,10 @@
 #include <inttypes.h>
 
 #include "common/text.h"
+#include "fs/expect.h"
+#include "fs/interface.h"
 #include "fs/join.h"
+#include "fs/position.h"
 #include "fs/state.h"
 
 static struct tfs_node *node_of_links(struct tfs_links *links)
@@ -17,14 +20,23 @@ static struct tfs_node *node_of(struct tfs_membership *membership)
 	return tfs_container_of(membership, struct tfs_node, membership);
 }
 
+static int on_membership(struct tfs_node *node, uint64_t peer, struct tfs_bytes messages)
+{
+	int err = tfs_membership_receive(&node->membership, peer, messages);
+
+	node->authority->review(node);
+	return err;
+}
+
 static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
 		       struct tfs_bytes messages)
 {
 	struct tfs_node *node = node_of_links(links);
 
+	tfs_cluster_check(node);
 	switch (channel) {
 	case TFS_CHANNEL_MEMBERSHIP:
-		return tfs_membership_receive(&node->membership, peer, messages);
+		return on_membership(node, peer, messages);
 	case TFS_CHANNEL_RENDEZVOUS:
 		return tfs_core_receive(node->core, peer, messages);
 	case TFS_CHANNEL_EXCHANGE:
@@ -38,6 +50,7 @@ static void on_reachable(struct tfs_links *links, uint64_t peer, bool is_reachab
 {
 	struct tfs_node *node = node_of_links(links);
 
+	tfs_cluster_check(node);
 	if (!is_reachable)
 		tfs_exchange_disconnect(&node->exchange, peer);
 	tfs_core_set_reachable(node->core, peer, is_reachable);
@@ -61,8 +74,8 @@ static void meet(struct tfs_membership *membership, const struct tfs_member *mem
 static void part_with(struct tfs_node *node, const struct tfs_member *member)
 {
 	tfs_event(&node->events, "ended",
-		  "node %s, incarnation %016" PRIx64 ", has left or restarted", member->name,
-		  member->incarnation);
+		  "node %s, incarnation %016" PRIx64 ", has left, restarted or been forgotten",
+		  member->name, member->incarnation);
 	tfs_exchange_disconnect(&node->exchange, member->incarnation);
 	tfs_links_remove(&node->links, member->incarnation);
 }
@@ -87,13 +100,14 @@ static void install(struct tfs_membership *membership, const struct tfs_view *ol
 		tfs_core_set_reachable(node->core, member->incarnation,
 				       tfs_links_reach(&node->links, member->incarnation));
 	}
+	tfs_position_report(node, old);
 	tfs_state_save_view(node);
 	node->authority->review(node);
 }
 
 static const struct tfs_authority_ops *choose_authority(const struct tfs_config *config)
 {
-	return &tfs_lead_authority;
+	return tfs_etcd_is_url(config->discovery) ? &tfs_etcd_authority : &tfs_lead_authority;
 }
 
 void tfs_cluster_init(struct tfs_node *node)
@@ -137,7 +151,7 @@ static int choose_listener(const struct tfs_node *node, const struct tfs_endpoin
 	return 0;
 }
 
-static int advertise(struct tfs_node *node, struct tfs_why *why)
+static int advertise(struct tfs_node *node, const struct tfs_endpoint *toward, struct tfs_why *why)
 {
 	struct tfs_member *self = &node->membership.self;
 	struct tfs_endpoint endpoint = node->gate.bound;
@@ -149,6 +163,8 @@ static int advertise(struct tfs_node *node, struct tfs_why *why)
 		return count;
 	if (!tfs_endpoint_port(&endpoint))
 		tfs_endpoint_set_port(&endpoint, tfs_endpoint_port(&node->gate.bound));
+	if (node->config->discovery && tfs_endpoint_is_wildcard(&endpoint))
+		tfs_interface_choose(toward, &endpoint);
 	tfs_copy_text(self->address, sizeof(self->address), tfs_endpoint_text(&endpoint).text);
 	return 0;
 }
@@ -163,7 +179,7 @@ int tfs_cluster_listen(struct tfs_node *node, const struct tfs_endpoint *toward,
 		err = choose_listener(node, toward, &endpoint, why);
 	if (!err)
 		err = tfs_gate_listen(&node->gate, &endpoint, why);
-	return err ? err : advertise(node, why);
+	return err ? err : advertise(node, toward, why);
 }
 
 /* Until this node has heard from all the others, it does not know which keys are its to keep. */
@@ -188,15 +204,52 @@ static int await_sync(struct tfs_node *node, struct tfs_why *why)
 
 int tfs_cluster_start(struct tfs_node *node, struct tfs_why *why)
 {
+	node->forming_since_ms = tfs_now_ms();
 	tfs_history_start(&node->history, node->incarnation, node->config->name, true);
 
 	int err = node->authority->start(node, why);
 
 	if (!err)
+		err = tfs_expect_await(node, why);
+	if (!err)
 		err = await_sync(node, why);
 	if (!err && node->should_stop)
 		err = tfs_fail(why, -EINTR, "stopped while joining the cluster");
 	return err;
+}
+
+int tfs_cluster_forget(struct tfs_node *node, const char *name, struct tfs_why *why)
+{
+	const struct tfs_view *view = &node->membership.view;
+
+	for (size_t i = 0; i < view->count; i++) {
+		struct tfs_member member = view->members[i];
+
+		if (strcmp(member.name, name) != 0)
+			continue;
+		if (tfs_cluster_is_up(node, &member))
+			return tfs_fail(why, -EBUSY, "node %s is up; unmount it instead", name);
+
+		int err = node->authority->forget(node, &member, why);
+
+		node->authority->review(node);
+		return err;
+	}
+	return tfs_fail(why, -ENOENT, "no node is named %s", name);
+}
+
+bool tfs_cluster_is_up(const struct tfs_node *node, const struct tfs_member *member)
+{
+	return member->incarnation == node->incarnation ||
+	       (!member->is_away && tfs_links_reach(&node->links, member->incarnation));
+}
+
+const char *tfs_cluster_frozen_by(const struct tfs_node *node)
+{
+	if (node->authority == &tfs_lead_authority && !node->membership.self.is_lead &&
+	    !tfs_join_has_lead(node))
+		return "no-lead";
+	return node->membership.is_frozen ? "minority" : "no";
 }
 
 void tfs_cluster_leave(struct tfs_node *node)

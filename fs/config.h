@@ -6,7 +6,8 @@
 #include <sys/types.h>
 
 #include "gpu/memory.h"
-#include "kvstore/view.h"
+#include "kvstore/cluster_spec.h"
+#include "kvstore/etcd/address.h"
 #include "transport/nccl/nccl.h"
 #include "transport/verbs/verbs.h"
 
@@ -19,9 +20,16 @@ struct tfs_config {
 	char task[TFS_TASK_MAX + 1];
 	const char *listen, *advertise, *join;
 	char cluster_file[PATH_MAX];
-	const char *discovery; /* dir:PATH, http://... or etcd://... */
-	unsigned expect;       /* nodes to wait for, this one included */
+	struct tfs_cluster_spec spec; /* from that file or TF_CONFIG */
+	char any_interface[32];	      /* what `listen` may point to */
+	const char *discovery;	      /* dir:PATH, http://... or etcd://... */
+	unsigned expect;	      /* nodes to wait for, this one included */
+	struct tfs_etcd_access etcd;
 	const char *cluster_id;
+	const char *network;		/* its position, outermost first, with commas */
+	char host_id[TFS_NAME_MAX + 1]; /* in place of the boot id */
+	bool has_partition;
+	uint32_t partition;
 	const char *probe_names; /* glob patterns, separated by commas */
 	bool has_group;
 	gid_t group;

@@ -4,6 +4,7 @@
 
 #include "fs/cluster.h"
 #include "fs/landing.h"
+#include "fs/position.h"
 #include "fs/state.h"
 #include "fs/transports.h"
 
@@ -27,6 +28,9 @@ static void on_core_timer(struct tfs_timer *timer)
 static void run_core(struct tfs_task *task)
 {
 	struct tfs_node *node = tfs_container_of(task, struct tfs_node, core_task);
+
+	tfs_cluster_check(node);
+
 	uint64_t due_ms = tfs_core_run(node->core), now_ms = tfs_now_ms();
 
 	/* The run has seen to whatever woke it meanwhile. */
@@ -83,7 +87,8 @@ static void create_core(struct tfs_node *node)
 	struct tfs_core_config config = {
 		.incarnation = node->incarnation,
 		.timeout_ms = node->config->timeout_ms,
-		.grace_ms = node->config->peer_timeout_ms,
+		.grace_ms = node->authority->grace_ms ? node->authority->grace_ms(node->config)
+						      : node->config->peer_timeout_ms,
 		.gpu_count = node->memory.gpu_count,
 		.copies = node->config->copies,
 	};
@@ -137,6 +142,8 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 
 	if (!err)
 		err = tfs_memory_init(&node->memory, loop, &config->memory, why);
+	if (!err)
+		err = tfs_position_publish(node, why);
 	if (err)
 		return err;
 	create_core(node);
@@ -172,6 +179,7 @@ void tfs_node_finish(struct tfs_node *node)
 	tfs_task_cancel(&node->core_task);
 	tfs_loop_stop_timer(node->loop, &node->core_timer);
 	tfs_core_destroy(node->core);
+	tfs_buf_finish(&node->description);
 	tfs_state_finish(node);
 	tfs_memory_finish(&node->memory);
 	tfs_store_close(node->store); /* last: umount waits for its lock */

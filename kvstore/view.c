@@ -55,6 +55,15 @@ void tfs_view_add(struct tfs_view *view, const struct tfs_member *member)
 	view->members[view->count++] = copy;
 }
 
+void tfs_view_copy(struct tfs_view *to, const struct tfs_view *from)
+{
+	tfs_view_finish(to);
+	to->number = from->number;
+	for (size_t i = 0; i < from->count; i++)
+		tfs_view_add(to, &from->members[i]);
+	tfs_ledger_copy(&to->ledger, &from->ledger);
+}
+
 void tfs_view_remove(struct tfs_view *view, struct tfs_member *member)
 {
 	size_t following = (size_t)(view->members + --view->count - member);

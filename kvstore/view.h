@@ -45,6 +45,7 @@ bool tfs_node_name_is_valid(const char *name);
 unsigned tfs_member_distance(const struct tfs_member *a, const struct tfs_member *b);
 
 void tfs_view_finish(struct tfs_view *view);
+void tfs_view_copy(struct tfs_view *to, const struct tfs_view *from); /* replaces `to` */
 void tfs_view_add(struct tfs_view *view, const struct tfs_member *member);
 void tfs_view_remove(struct tfs_view *view, struct tfs_member *member);
 struct tfs_member *tfs_view_find(const struct tfs_view *view, uint64_t incarnation);

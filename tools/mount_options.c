@@ -8,6 +8,7 @@
 
 #include "common/desc.h"
 #include "common/text.h"
+#include "kvstore/host.h"
 #include "tools/commands.h"
 #include "transport/gate.h"
 
@@ -126,6 +127,24 @@ static const char *parse_group(const char *value, void *field)
 	return config->has_group ? NULL : "the name or number of a group";
 }
 
+static const char *parse_network(const char *value, void *field)
+{
+	*(const char **)field = value;
+	return tfs_network_check(value, NULL)
+		       ? "up to 8 printable names in 255 bytes, like zone1,spine2,rack3"
+		       : NULL;
+}
+
+static const char *parse_partition(const char *value, void *field)
+{
+	struct tfs_config *config = field;
+	uint64_t index = 0;
+
+	config->has_partition = !tfs_parse_u64(value, &index) && index <= TFS_PARTITION_MAX;
+	config->partition = (uint32_t)index;
+	return config->has_partition ? NULL : "a number from 0 to 1000000";
+}
+
 static const char *parse_transport(const char *value, void *field)
 {
 	uint32_t *transport = field;
@@ -165,10 +184,24 @@ static const struct flag {
 	  "TensorFlow's cluster JSON ($TF_CONFIG)" },
 	{ "discovery", "WHERE", parse_discovery, FIELD(config.discovery),
 	  "dir:PATH, http://HOST/PATH or etcd://HOST:PORT" },
+	{ "etcd-ca", "FILE", parse_path, FIELD(config.etcd.ca_file),
+	  "that signed etcd's certificate; turns TLS on" },
+	{ "etcd-cert", "FILE", parse_path, FIELD(config.etcd.cert_file),
+	  "this node's certificate, if etcd wants one" },
+	{ "etcd-key", "FILE", parse_path, FIELD(config.etcd.key_file), "of that certificate" },
+	{ "etcd-user", "NAME", parse_text, FIELD(config.etcd.user), "if etcd has users" },
+	{ "etcd-password-file", "FILE", parse_path, FIELD(config.etcd.password_file),
+	  "whose first line is that user's password" },
 	{ "expect", "N", parse_expect, FIELD(config.expect),
 	  "nodes to wait for, this one included (1)" },
 	{ "task", "JOB:INDEX", parse_task, FIELD(config.task),
 	  "which task of an edge key this node is" },
+	{ "network", "A,B,C", parse_network, FIELD(config.network),
+	  "this host's position, outermost first (XLA's variable)" },
+	{ "partition", "N", parse_partition, FIELD(config),
+	  "on every node or none (by NVLink fabric, or host)" },
+	{ "host-id", "ID", parse_name, FIELD(config.host_id),
+	  "the same for all nodes on one host (the boot id)" },
 	{ "cluster-id", "ID", parse_text, FIELD(config.cluster_id),
 	  "nodes with another are refused (default)" },
 	{ "secret-file", "FILE", parse_path, FIELD(config.secret_file),
@@ -282,7 +315,9 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 				argv[optind + 1]);
 	if (!!config->join + !!config->discovery + !!*config->cluster_file > 1)
 		return tfs_fail(why, -EINVAL, "give only one of --join, --cluster and --discovery");
-	if (config->advertise && !tfs_config_has_peers(config))
+	if (tfs_etcd_check_options(config->discovery, &config->etcd, why))
+		return -EINVAL;
+	if (config->advertise && !tfs_config_has_peers(config) && !*config->cluster_file)
 		return tfs_fail(why, -EINVAL, "--advertise needs --listen");
 	return tfs_absolute_path(optind < argc ? argv[optind] : TFS_DEFAULT_MOUNT,
 				 config->mountpoint, why);

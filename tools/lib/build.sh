@@ -6,7 +6,7 @@ BUILD=$(realpath -m "${TENSORFS_BUILD:-build}")
 CACHE=${XDG_CACHE_HOME:-${HOME:-/var/tmp}/.cache}/tensorfs
 
 BUILD_PACKAGES=(build-essential meson pkg-config libfuse3-dev fuse3 liblmdb-dev libssl-dev
-	libxxhash-dev uthash-dev libjansson-dev libibverbs-dev)
+	libxxhash-dev uthash-dev libjansson-dev libibverbs-dev libcurl4-openssl-dev)
 CUDA_WHEEL_VERSION=12.9.79
 
 as_root() {

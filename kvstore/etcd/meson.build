@@ -1,0 +1,1 @@
+etcd_sources = files('address.c', 'client.c', 'http.c', 'json.c', 'keys.c')
