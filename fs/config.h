@@ -6,7 +6,10 @@
 #include <sys/types.h>
 
 #include "gpu/memory.h"
-#include "kvstore/view.h"
+#include "kvstore/cluster_spec.h"
+#include "kvstore/etcd/address.h"
+#include "transport/nccl/nccl.h"
+#include "transport/verbs/verbs.h"
 
 struct tfs_config {
 	char mountpoint[PATH_MAX]; /* absolute, like the other paths */
@@ -16,18 +19,38 @@ struct tfs_config {
 	char name[TFS_NAME_MAX + 1];
 	char task[TFS_TASK_MAX + 1];
 	const char *listen, *advertise, *join;
+	char cluster_file[PATH_MAX];
+	struct tfs_cluster_spec spec; /* from that file or TF_CONFIG */
+	char any_interface[32];	      /* what `listen` may point to */
+	const char *discovery;	      /* dir:PATH, http://... or etcd://... */
+	unsigned expect;	      /* nodes to wait for, this one included */
+	struct tfs_etcd_access etcd;
 	const char *cluster_id;
+	const char *network;		/* its position, outermost first, with commas */
+	char host_id[TFS_NAME_MAX + 1]; /* in place of the boot id */
+	bool has_partition;
+	uint32_t partition;
 	const char *probe_names; /* glob patterns, separated by commas */
 	bool has_group;
 	gid_t group;
 	struct tfs_memory_config memory;
 	uint32_t transport; /* enum tensorfs_transport; 0 is auto */
 	unsigned tcp_streams;
-	uint64_t timeout_ms, peer_timeout_ms;
+	struct tfs_verbs_config verbs;
+	struct tfs_nccl_config nccl;
+	unsigned copies;
+	uint64_t keep_steps; /* 0 keeps all */
+	uint64_t timeout_ms, peer_timeout_ms, handover_ms;
 	bool uses_page_cache;
 	bool logs_at_start; /* or only once it is ready, when standard error is no longer the user's
 			     */
 };
+
+/* Whether the node can have peers, and so needs a port and the secret. */
+static inline bool tfs_config_has_peers(const struct tfs_config *config)
+{
+	return config->listen || config->join || config->discovery;
+}
 
 /* Fills in the default name, state folder and secret file, and makes the folders that they need. */
 int tfs_config_complete(struct tfs_config *config, struct tfs_why *why);

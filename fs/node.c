@@ -4,8 +4,9 @@
 
 #include "fs/cluster.h"
 #include "fs/landing.h"
+#include "fs/position.h"
 #include "fs/state.h"
-#include "transport/tcp/tcp.h"
+#include "fs/transports.h"
 
 #define COPY_WORKERS 8
 
@@ -27,6 +28,9 @@ static void on_core_timer(struct tfs_timer *timer)
 static void run_core(struct tfs_task *task)
 {
 	struct tfs_node *node = tfs_container_of(task, struct tfs_node, core_task);
+
+	tfs_cluster_check(node);
+
 	uint64_t due_ms = tfs_core_run(node->core), now_ms = tfs_now_ms();
 
 	/* The run has seen to whatever woke it meanwhile. */
@@ -58,6 +62,11 @@ static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
 	tfs_membership_ask_for_view(&node_of(io)->membership, peer);
 }
 
+static void report(struct tfs_core_io *io, const char *kind, const char *sentence)
+{
+	tfs_event(&node_of(io)->events, kind, "%s", sentence);
+}
+
 static bool is_shared(const struct tfs_block *block)
 {
 	return block->refs > 1;
@@ -78,8 +87,10 @@ static void create_core(struct tfs_node *node)
 	struct tfs_core_config config = {
 		.incarnation = node->incarnation,
 		.timeout_ms = node->config->timeout_ms,
-		.grace_ms = node->config->peer_timeout_ms,
+		.grace_ms = node->authority->grace_ms ? node->authority->grace_ms(node->config)
+						      : node->config->peer_timeout_ms,
 		.gpu_count = node->memory.gpu_count,
+		.copies = node->config->copies,
 	};
 
 	node->io = (struct tfs_core_io){
@@ -94,19 +105,12 @@ static void create_core(struct tfs_node *node)
 		.is_shared = is_shared,
 		.space_of = space_of,
 		.host_bytes = host_bytes,
+		.report = report,
 		.own_key = tfs_state_own_key,
 		.disown_key = tfs_state_disown_key,
 		.save_step = tfs_state_save_step,
 	};
 	node->core = tfs_core_create(&node->io, &config);
-}
-
-static struct tfs_block *find_copy(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
-{
-	uint32_t transport;
-
-	return tfs_core_find_copy(tfs_container_of(exchange, struct tfs_node, exchange)->core, id,
-				  space, &transport);
 }
 
 static void init_exchange(struct tfs_node *node)
@@ -115,17 +119,11 @@ static void init_exchange(struct tfs_node *node)
 		.loop = node->loop,
 		.links = &node->links,
 		.events = &node->events,
-		.find = find_copy,
+		.find = tfs_landing_find,
 		.inline_max = TFS_INLINE_MAX,
 		.stall_ms = STALL_FACTOR * node->config->peer_timeout_ms,
 	};
 	tfs_exchange_init(&node->exchange);
-}
-
-static int add_transports(struct tfs_node *node, struct tfs_why *why)
-{
-	tfs_exchange_add(&node->exchange, tfs_tcp_create(&node->gate, node->config->tcp_streams));
-	return 0;
 }
 
 int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs_config *config,
@@ -144,20 +142,19 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 
 	if (!err)
 		err = tfs_memory_init(&node->memory, loop, &config->memory, why);
+	if (!err)
+		err = tfs_position_publish(node, why);
 	if (err)
 		return err;
 	create_core(node);
 	err = tfs_state_load(node, why);
-	return err ? err : add_transports(node, why);
+	return err ? err : tfs_transports_add(node, why);
 }
 
 int tfs_node_start(struct tfs_node *node, struct tfs_why *why)
 {
-	uint64_t last_view = 0;
-	int err = tfs_state_last_view(node, &last_view, why);
+	int err = tfs_cluster_start(node, why);
 
-	if (!err)
-		err = tfs_cluster_start(node, last_view, why);
 	if (!err)
 		tfs_state_report_losses(node);
 	return err;
@@ -182,6 +179,7 @@ void tfs_node_finish(struct tfs_node *node)
 	tfs_task_cancel(&node->core_task);
 	tfs_loop_stop_timer(node->loop, &node->core_timer);
 	tfs_core_destroy(node->core);
+	tfs_buf_finish(&node->description);
 	tfs_state_finish(node);
 	tfs_memory_finish(&node->memory);
 	tfs_store_close(node->store); /* last: umount waits for its lock */

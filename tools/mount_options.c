@@ -8,6 +8,7 @@
 
 #include "common/desc.h"
 #include "common/text.h"
+#include "kvstore/host.h"
 #include "tools/commands.h"
 #include "transport/gate.h"
 
@@ -81,13 +82,38 @@ static const char *parse_peer_timeout(const char *value, void *field)
 									   : NULL;
 }
 
-static const char *parse_streams(const char *value, void *field)
+static const char *parse_count(const char *value, void *field)
 {
 	uint64_t count = 0;
 	int err = tfs_parse_u64(value, &count);
 
 	*(unsigned *)field = (unsigned)count;
 	return err || !count || count > 32 ? "a number from 1 to 32" : NULL;
+}
+
+static const char *parse_expect(const char *value, void *field)
+{
+	uint64_t count = 0;
+	int err = tfs_parse_u64(value, &count);
+
+	*(unsigned *)field = (unsigned)count;
+	return err || !count || count > TFS_MEMBERS_MAX ? "a number from 1 to 4096" : NULL;
+}
+
+static const char *parse_discovery(const char *value, void *field)
+{
+	static const char *const schemes[] = { "dir:", "http://", "https://", "etcd://" };
+
+	*(const char **)field = value;
+	for (size_t i = 0; i < TFS_COUNT(schemes); i++)
+		if (!strncmp(value, schemes[i], strlen(schemes[i])) && value[strlen(schemes[i])])
+			return NULL;
+	return "dir:PATH, http://HOST:PORT/PATH or etcd://HOST:PORT";
+}
+
+static const char *parse_positive(const char *value, void *field)
+{
+	return tfs_parse_u64(value, field) || !*(uint64_t *)field ? "a number, at least 1" : NULL;
 }
 
 static const char *parse_group(const char *value, void *field)
@@ -101,10 +127,42 @@ static const char *parse_group(const char *value, void *field)
 	return config->has_group ? NULL : "the name or number of a group";
 }
 
+static const char *parse_network(const char *value, void *field)
+{
+	*(const char **)field = value;
+	return tfs_network_check(value, NULL)
+		       ? "up to 8 printable names in 255 bytes, like zone1,spine2,rack3"
+		       : NULL;
+}
+
+static const char *parse_partition(const char *value, void *field)
+{
+	struct tfs_config *config = field;
+	uint64_t index = 0;
+
+	config->has_partition = !tfs_parse_u64(value, &index) && index <= TFS_PARTITION_MAX;
+	config->partition = (uint32_t)index;
+	return config->has_partition ? NULL : "a number from 0 to 1000000";
+}
+
 static const char *parse_transport(const char *value, void *field)
 {
-	*(uint32_t *)field = strcmp(value, "tcp") ? 0 : TENSORFS_VIA_TCP;
-	return *(uint32_t *)field || !strcmp(value, "auto") ? NULL : "auto or tcp";
+	uint32_t *transport = field;
+
+	for (*transport = TENSORFS_VIA_NCCL; *transport >= TENSORFS_VIA_TCP; --*transport)
+		if (!strcmp(value, tfs_transport_name(*transport)))
+			return NULL;
+	*transport = 0;
+	return strcmp(value, "auto") ? "auto, tcp, rdma or nccl" : NULL;
+}
+
+static const char *parse_gid_index(const char *value, void *field)
+{
+	uint64_t index = 0;
+	int err = tfs_parse_u64(value, &index);
+
+	*(int *)field = (int)(index & UINT8_MAX);
+	return err || index > UINT8_MAX ? "a number from 0 to 255" : NULL;
 }
 
 static const struct flag {
@@ -122,8 +180,28 @@ static const struct flag {
 	  "where others should dial, if not there" },
 	{ "join", "ADDR:PORT", parse_address, FIELD(config.join),
 	  "the lead; without it, this node is one" },
+	{ "cluster", "FILE", parse_path, FIELD(config.cluster_file),
+	  "TensorFlow's cluster JSON ($TF_CONFIG)" },
+	{ "discovery", "WHERE", parse_discovery, FIELD(config.discovery),
+	  "dir:PATH, http://HOST/PATH or etcd://HOST:PORT" },
+	{ "etcd-ca", "FILE", parse_path, FIELD(config.etcd.ca_file),
+	  "that signed etcd's certificate; turns TLS on" },
+	{ "etcd-cert", "FILE", parse_path, FIELD(config.etcd.cert_file),
+	  "this node's certificate, if etcd wants one" },
+	{ "etcd-key", "FILE", parse_path, FIELD(config.etcd.key_file), "of that certificate" },
+	{ "etcd-user", "NAME", parse_text, FIELD(config.etcd.user), "if etcd has users" },
+	{ "etcd-password-file", "FILE", parse_path, FIELD(config.etcd.password_file),
+	  "whose first line is that user's password" },
+	{ "expect", "N", parse_expect, FIELD(config.expect),
+	  "nodes to wait for, this one included (1)" },
 	{ "task", "JOB:INDEX", parse_task, FIELD(config.task),
 	  "which task of an edge key this node is" },
+	{ "network", "A,B,C", parse_network, FIELD(config.network),
+	  "this host's position, outermost first (XLA's variable)" },
+	{ "partition", "N", parse_partition, FIELD(config),
+	  "on every node or none (by NVLink fabric, or host)" },
+	{ "host-id", "ID", parse_name, FIELD(config.host_id),
+	  "the same for all nodes on one host (the boot id)" },
 	{ "cluster-id", "ID", parse_text, FIELD(config.cluster_id),
 	  "nodes with another are refused (default)" },
 	{ "secret-file", "FILE", parse_path, FIELD(config.secret_file),
@@ -140,10 +218,22 @@ static const struct flag {
 	  "the same, for each GPU (what it has free)" },
 	{ "gpus", "LIST|none", parse_list, FIELD(config.memory.gpus),
 	  "ordinals or UUIDs, with commas (all)" },
-	{ "transport", "auto|tcp", parse_transport, FIELD(config.transport),
-	  "what moves tensors between nodes (auto)" },
-	{ "tcp-streams", "N", parse_streams, FIELD(config.tcp_streams),
+	{ "transport", "NAME", parse_transport, FIELD(config.transport),
+	  "tcp, rdma or nccl, to use nothing else (auto)" },
+	{ "tcp-streams", "N", parse_count, FIELD(config.tcp_streams),
 	  "for one large tensor (a quarter of the cores)" },
+	{ "rdma-devices", "LIST", parse_list, FIELD(config.verbs.devices),
+	  "NAME or NAME:PORT, with commas (the nearest)" },
+	{ "rdma-gid", "INDEX", parse_gid_index, FIELD(config.verbs.gid_index),
+	  "in each port's table (RoCE v2, IPv4 first)" },
+	{ "nccl-comms", "N", parse_count, FIELD(config.nccl.communicators_max),
+	  "most communicators kept for each GPU (4)" },
+	{ "copies", "N", parse_count, FIELD(config.copies),
+	  "nodes that keep each tensor, its own included (1)" },
+	{ "keep-steps", "N", parse_positive, FIELD(config.keep_steps),
+	  "remove idle numbered steps older than the newest N" },
+	{ "handover-timeout", "SECONDS", parse_seconds, FIELD(config.handover_ms),
+	  "for passing on sole copies before leaving (20)" },
 	{ "timeout", "SECONDS", parse_seconds, FIELD(config.timeout_ms),
 	  "of waiting for a key, and of joining (300)" },
 	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.peer_timeout_ms),
@@ -206,6 +296,9 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 						       .cluster_id = "default",
 						       .probe_names = ".*,<*>,*.pyc,__*.metadata",
 						       .memory.idle_ms = 30000,
+						       .verbs.gid_index = -1,
+						       .copies = 1,
+						       .handover_ms = 20000,
 						       .timeout_ms = 300000,
 						       .peer_timeout_ms = 3000,
 					       } };
@@ -220,7 +313,11 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 	if (argc - optind > 1)
 		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
 				argv[optind + 1]);
-	if (config->advertise && !config->listen && !config->join)
+	if (!!config->join + !!config->discovery + !!*config->cluster_file > 1)
+		return tfs_fail(why, -EINVAL, "give only one of --join, --cluster and --discovery");
+	if (tfs_etcd_check_options(config->discovery, &config->etcd, why))
+		return -EINVAL;
+	if (config->advertise && !tfs_config_has_peers(config) && !*config->cluster_file)
 		return tfs_fail(why, -EINVAL, "--advertise needs --listen");
 	return tfs_absolute_path(optind < argc ? argv[optind] : TFS_DEFAULT_MOUNT,
 				 config->mountpoint, why);

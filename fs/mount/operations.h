@@ -57,6 +57,9 @@ void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_in
 void tfs_abort_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
 		    bool is_create);
 
+/* stop.c: after an error the request has not been answered. */
+int tfs_stop_start(fuse_req_t req, const struct tensorfs_stop *stop, const char **why);
+
 /* ioctl.c */
 void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *argument,
 		    struct fuse_file_info *file, unsigned flags, const void *input,

@@ -61,6 +61,15 @@ static void read_tensor(struct tfs_handle *handle, fuse_req_t req, size_t size, 
 			   finish_gpu_read);
 }
 
+static void sync_tensor(struct tfs_handle *handle, fuse_req_t req)
+{
+	struct tfs_op *op = tfs_op_create(handle->inode->mount, req, handle->inode, sizeof(*op));
+
+	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_SECURE, .if_id = handle->inode->id },
+		   tfs_op_finish_as);
+	tfs_op_allow_interrupt(op, NULL);
+}
+
 static void close_tensor(struct tfs_handle *handle, bool is_clean)
 {
 	struct tfs_inode *inode = handle->inode;
@@ -73,7 +82,7 @@ static void close_tensor(struct tfs_handle *handle, bool is_clean)
 }
 
 static const struct tfs_handle_ops reading_ops = {
-	read_tensor, tfs_handle_refuse_write, tfs_handle_succeed, tfs_handle_succeed, close_tensor,
+	read_tensor, tfs_handle_refuse_write, tfs_handle_succeed, sync_tensor, close_tensor,
 };
 
 bool tfs_handle_is_reader(const struct tfs_handle *handle)

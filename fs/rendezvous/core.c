@@ -20,6 +20,9 @@ static const struct {
 	[TFS_MSG_ANNOUNCE] = { tfs_home_on_message, true, false },
 	[TFS_MSG_HAVE] = { tfs_home_on_message, true, false },
 	[TFS_MSG_FORGET] = { tfs_home_on_message, true, false },
+	[TFS_MSG_SECURE] = { tfs_home_on_message, true, true },
+	[TFS_MSG_KEPT] = { tfs_home_on_message, true, false },
+	[TFS_MSG_KEEP] = { tfs_keeper_on_keep },
 	[TFS_MSG_LIST] = { tfs_home_on_list, true, true },
 	[TFS_MSG_SYNCED] = { tfs_peer_on_synced, true, false },
 	[TFS_MSG_DROP] = { tfs_copy_on_drop },
@@ -174,7 +177,7 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	/* The sender will say it all again when it reaches this view. */
 	if (is_for_view && message->view < core->view)
 		return;
-	if (is_for_view && needs_sync(message) && core->unsynced)
+	if (is_for_view && needs_sync(message) && (core->unsynced || core->is_fenced))
 		post(bag_until_synced(core, message), from, encoded);
 	else
 		handlers[message->type].handle(core, from, message);

@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <inttypes.h>
 
 #include "common/alloc.h"
 #include "common/text.h"
@@ -7,21 +6,6 @@
 
 /* For what does not wait for a key. Silent peers are found out sooner; this is the last line. */
 #define ANSWER_TIMEOUT_MS 30000
-
-static bool is_survey(const struct tfs_request *request)
-{
-	return request->verb >= TFS_LIST;
-}
-
-static bool is_get(const struct tfs_request *request)
-{
-	return request->verb == TFS_GET || request->verb == TFS_TAKE;
-}
-
-static bool is_send(const struct tfs_request *request)
-{
-	return request->verb == TFS_PUBLISH || request->verb == TFS_CLAIM;
-}
 
 void tfs_errand_unask(struct tfs_errand *errand)
 {
@@ -51,7 +35,7 @@ void tfs_errand_withdraw(struct tfs_errand *errand)
 		tfs_message_about(TFS_MSG_WITHDRAW, errand->step, errand->key, errand->edge);
 	bool is_asking = errand->state == TFS_ASKING;
 
-	if (is_get(errand->request) && (is_asking || errand->lease_id)) {
+	if (tfs_request_is_wait(errand->request) && (is_asking || errand->lease_id)) {
 		message.other = is_asking ? errand->request_id : errand->lease_id;
 		tfs_core_send(errand->core, errand->target, &message);
 	} else if (errand->request->verb == TFS_PUBLISH && is_asking) {
@@ -77,13 +61,13 @@ static void finish(struct tfs_errand *errand, int status)
 	tfs_step_doubt(errand->step);
 	errand->state = TFS_FINISHED;
 	errand->status = status;
-	core->counts.waiters -= is_get(errand->request);
+	core->counts.waiters -= tfs_request_is_get(errand->request);
 	core->io->wake(core->io);
 }
 
 void tfs_errand_succeed(struct tfs_errand *errand)
 {
-	errand->core->counts.gets += is_get(errand->request);
+	errand->core->counts.gets += tfs_request_is_get(errand->request);
 	errand->core->counts.publishes += errand->request->verb == TFS_PUBLISH;
 	finish(errand, 0);
 }
@@ -151,122 +135,6 @@ void tfs_errands_complete(struct tfs_core *core)
 		complete(errand);
 }
 
-static void fail_for_silence(struct tfs_errand *errand)
-{
-	tfs_errand_fail(
-		errand, -EHOSTDOWN,
-		"node %s, which %s it, is unreachable; see .sys/nodes, and restart that node",
-		tfs_peer_name(errand->core, errand->target),
-		errand->request->verb == TFS_REPUBLISH ? "holds" : "is the home of");
-}
-
-/* Whether it is no use waiting for the target any longer. */
-static bool is_hopeless(const struct tfs_errand *errand)
-{
-	const struct tfs_peer *peer = tfs_peer_find(errand->core, errand->target);
-
-	if (errand->target == errand->core->self)
-		return false;
-	return !peer || peer->member.is_away || peer->is_given_up ||
-	       (peer->is_suspected && errand->request->flags & TFS_IMPATIENT);
-}
-
-static int check_edge(struct tfs_core *core, enum tfs_verb verb, const struct tfs_edge *edge,
-		      struct tfs_why *why)
-{
-	const struct tfs_peer *source = tfs_peer_of_task(core, edge->source_task);
-	const struct tfs_peer *self = tfs_peer_find(core, core->self);
-	bool sends = verb == TFS_PUBLISH || verb == TFS_CLAIM;
-	const char *own_end = sends ? edge->source_task : edge->target_task;
-
-	if ((sends || verb == TFS_TAKE) && (!self || strcmp(self->member.task, own_end) != 0))
-		return tfs_fail(
-			why, -EINVAL,
-			"this edge is %s by task %s; do it on the node that was mounted with --task %s",
-			sends ? "sent" : "received", own_end, own_end);
-	if (source && !edge->any_incarnation && edge->incarnation != source->member.incarnation)
-		return tfs_fail(why, -ESTALE,
-				"it names incarnation %016" PRIx64
-				", but task %s is now %016" PRIx64 "; use that, or *",
-				edge->incarnation, edge->source_task, source->member.incarnation);
-	return 0;
-}
-
-int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *key,
-			 struct tfs_why *why)
-{
-	struct tfs_edge edge;
-	int err = tfs_key_check(key, why);
-
-	if (!err)
-		err = tfs_step_check_abort(tfs_core_step(core, step), why);
-	if (!err && !tfs_edge_parse(key, &edge, NULL))
-		err = check_edge(core, TFS_PUBLISH, &edge, why);
-	return err;
-}
-
-/* 0 if there is nobody to ask in this view. */
-static uint64_t target_of(const struct tfs_errand *errand)
-{
-	const struct tfs_core *core = errand->core;
-
-	if (errand->request->verb == TFS_REPUBLISH)
-		return errand->request->holder;
-	if (errand->edge) {
-		const struct tfs_peer *source = tfs_peer_of_task(core, errand->edge->source_task);
-
-		return source ? source->member.incarnation : 0;
-	}
-	return tfs_peer_is_live(core, core->self)
-		       ? tfs_home_of(core, errand->step->name, errand->key)
-		       : 0;
-}
-
-static void ask_target(struct tfs_errand *errand)
-{
-	struct tfs_message unlink =
-		tfs_message_about(TFS_MSG_UNLINK, errand->step, errand->key, errand->edge);
-
-	switch (errand->request->verb) {
-	case TFS_PUBLISH:
-	case TFS_REPUBLISH:
-		tfs_publish_ask(errand);
-		break;
-	case TFS_CLAIM:
-		tfs_claim_ask(errand);
-		break;
-	case TFS_UNLINK:
-		unlink.if_id = errand->request->if_id;
-		tfs_errand_ask(errand, &unlink);
-		break;
-	default:
-		tfs_get_ask(errand);
-	}
-}
-
-void tfs_errand_route(struct tfs_errand *errand)
-{
-	struct tfs_why why;
-	int err = errand->edge ? check_edge(errand->core, errand->request->verb, errand->edge, &why)
-			       : 0;
-
-	tfs_errand_unask(errand);
-	errand->state = TFS_UNROUTED;
-	if (is_survey(errand->request)) {
-		tfs_survey_start(errand);
-		return;
-	}
-	errand->target = target_of(errand);
-	if (err)
-		tfs_errand_fail(errand, err, "%s", why.text);
-	else if (errand->target && is_hopeless(errand))
-		fail_for_silence(errand);
-	else if (errand->target)
-		ask_target(errand);
-	else if (errand->edge && errand->no_wait)
-		tfs_errand_fail(errand, -ENOENT, "no node is task %s", errand->edge->source_task);
-}
-
 static void time_out(struct tfs_timer *timer)
 {
 	struct tfs_errand *errand = tfs_container_of(timer, struct tfs_errand, deadline);
@@ -282,6 +150,11 @@ static void time_out(struct tfs_timer *timer)
 	if (is_moving)
 		tfs_errand_fail(errand, -ETIMEDOUT,
 				"still in transit after %s s; raise the timeout", seconds.text);
+	else if (errand->request->verb == TFS_SECURE)
+		tfs_errand_fail(
+			errand, -ETIMEDOUT,
+			"it is published, but after %s s too few nodes have a copy; see .sys/nodes, or lower `copies`",
+			seconds.text);
 	else if (errand->edge && !errand->target)
 		tfs_errand_fail(errand, -ETIMEDOUT,
 				"its source has not joined after %s s; mount a node with --task %s",
@@ -302,10 +175,11 @@ static void set_deadline(struct tfs_errand *errand)
 	const struct tfs_request *request = errand->request;
 	uint64_t timeout_ms = tfs_min(request->timeout_ms, TFS_TIMEOUT_MAX_MS);
 
-	if (!timeout_ms && is_get(request))
+	if (!timeout_ms && tfs_request_is_wait(request))
 		timeout_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TIMEOUT_MS,
 					      errand->core->config.timeout_ms);
-	errand->no_wait = !is_get(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
+	errand->no_wait =
+		!tfs_request_is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
 	if (errand->no_wait && !request->timeout_ms)
 		timeout_ms = ANSWER_TIMEOUT_MS + 2 * errand->core->config.grace_ms;
 	tfs_core_after(errand->core, &errand->deadline, timeout_ms, time_out);
@@ -318,7 +192,7 @@ static int check_names(const struct tfs_request *request, struct tfs_edge *edge,
 	int err = request->step ? tfs_step_name_check(request->step, why) : 0;
 
 	*is_edge = false;
-	if (err || is_survey(request))
+	if (err || tfs_request_is_survey(request))
 		return err;
 	err = tfs_key_check(request->key, why);
 	if (err)
@@ -340,7 +214,7 @@ static struct tfs_errand *errand_create(struct tfs_core *core, struct tfs_reques
 	errand->started_ms = tfs_core_now(core);
 	memcpy(errand->key, key, key_size);
 	tfs_list_append(&errand->step->errands, &errand->link);
-	core->counts.waiters += is_get(request);
+	core->counts.waiters += tfs_request_is_get(request);
 	request->errand = errand;
 	return errand;
 }
@@ -354,9 +228,10 @@ static int admit(struct tfs_errand *errand, struct tfs_why *why)
 		return tfs_fail(why, -ESHUTDOWN, "this node is being unmounted");
 	if (request->verb > TFS_LIST)
 		tfs_step_change(step, request);
-	if (!is_get(request) && !is_send(request))
+	if (!tfs_request_is_get(request) && !tfs_request_is_send(request))
 		return 0;
-	if (!step->record.is_made && !tfs_step_is_numbered(step->name)) {
+	if (!step->record.is_made && !tfs_step_is_numbered(step->name) &&
+	    !(request->flags & TFS_BYSTANDER)) {
 		tfs_step_change(step, request);
 		tfs_step_tell_all(step);
 	}
@@ -370,7 +245,7 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 	bool is_edge;
 	int err = check_names(request, &edge, &is_edge, &why);
 	const char *step = err || !request->step ? "" : request->step;
-	const char *key = err || is_survey(request) ? "" : request->key;
+	const char *key = err || tfs_request_is_survey(request) ? "" : request->key;
 	struct tfs_errand *errand =
 		errand_create(core, request, step, is_edge ? edge.canonical : key);
 
@@ -392,7 +267,7 @@ void tfs_core_cancel(struct tfs_request *request, int err)
 {
 	struct tfs_errand *errand = request->errand;
 
-	if (!errand || !is_get(request))
+	if (!errand || !tfs_request_is_wait(request))
 		return;
 	errand->cancel_err = err;
 	if (errand->state < TFS_COMMITTING)
@@ -422,7 +297,7 @@ static void on_answer(struct tfs_errand *errand, const struct tfs_message *reply
 		tfs_copy_confirm(errand, reply);
 	if (verb == TFS_CLAIM)
 		tfs_claim_confirm(errand);
-	if (verb != TFS_STAT && !is_get(errand->request)) {
+	if (verb != TFS_STAT && !tfs_request_is_get(errand->request)) {
 		tfs_errand_succeed(errand);
 		return;
 	}
@@ -448,7 +323,7 @@ void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_
 		tfs_copy_decline(core, from, message);
 		return;
 	}
-	if (is_survey(errand->request)) {
+	if (tfs_request_is_survey(errand->request)) {
 		tfs_survey_strike(errand, from);
 		return;
 	}
@@ -472,7 +347,7 @@ void tfs_errands_on_abort(struct tfs_step *step)
 	int err = tfs_step_check_abort(&step->record, &why);
 
 	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-		if (is_get(errand->request) && errand->state != TFS_COMMITTING)
+		if (tfs_request_is_wait(errand->request) && errand->state != TFS_COMMITTING)
 			tfs_errand_fail(errand, err, "%s", why.text);
 }
 
@@ -482,45 +357,9 @@ void tfs_errands_on_removal(struct tfs_step *step)
 		bool only_looks =
 			errand->request->verb == TFS_STAT || errand->request->verb == TFS_UNLINK;
 
-		if (!is_survey(errand->request))
+		if (!tfs_request_is_survey(errand->request))
 			tfs_errand_fail(errand, only_looks ? -ENOENT : -ECANCELED,
 					"the step was removed");
-	}
-}
-
-static void follow_view(struct tfs_errand *errand)
-{
-	bool has_fixed_target = errand->edge || errand->request->verb == TFS_REPUBLISH;
-
-	if (errand->state == TFS_FETCHING || tfs_timer_is_running(&errand->pause))
-		return;
-	if (errand->state != TFS_UNROUTED && has_fixed_target &&
-	    tfs_peer_find(errand->core, errand->target)) {
-		if (is_hopeless(errand))
-			fail_for_silence(errand);
-		return;
-	}
-	errand->is_repeated |= errand->state != TFS_UNROUTED;
-	if (errand->state == TFS_COMMITTING)
-		tfs_get_on_commit(errand, -EAGAIN);
-	else
-		tfs_errand_route(errand);
-}
-
-void tfs_errands_on_view(struct tfs_core *core)
-{
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-			follow_view(errand);
-}
-
-void tfs_errands_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer)
-{
-	tfs_table_for_each (errand, &core->asked, struct tfs_errand) {
-		if (is_survey(errand->request))
-			tfs_survey_strike(errand, peer->member.incarnation);
-		else if (errand->target == peer->member.incarnation && is_hopeless(errand))
-			fail_for_silence(errand);
 	}
 }
 
@@ -537,7 +376,7 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-			if (is_get(errand->request))
+			if (tfs_request_is_get(errand->request))
 				visit(context, &(struct tfs_waiter){ step->name, errand->key,
 								     states[errand->state],
 								     errand->request->pid,

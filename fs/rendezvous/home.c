@@ -47,10 +47,14 @@ static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
 static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
 		  const struct tfs_message *publish, struct tfs_message *reply)
 {
-	bool was_holder = tfs_value_add_holder(value, ticket.node, false);
+	const struct tfs_holder *known = tfs_value_find_holder(value, ticket.node);
+	bool was_holder = known && (known->is_whole || known->source);
+	struct tfs_holder *holder = tfs_value_add_holder(value, ticket.node, false);
 
-	reply->other = ++value->entry->step->core->last_sequence;
-	tfs_value_holder(value, ticket.node)->grant = reply->other;
+	holder->grant = reply->other = ++value->entry->step->core->last_sequence;
+	tfs_source_assign(value, holder);
+	reply->source = holder->source;
+	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	if (flags & TFS_MF_LEASE)
 		value->ticket = ticket;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
@@ -125,7 +129,7 @@ static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 	struct tfs_entry *entry = parked->entry;
 
 	if (parked->type == TFS_MSG_LIST)
-		tfs_listing_send(entry->step->core, parked->ticket, entry->step);
+		tfs_listing_send(entry->step->core, parked->ticket, entry->step, 0);
 	else if (!try_want(entry, parked->ticket, parked->flags, publish))
 		return;
 	tfs_parked_destroy(parked);
@@ -139,7 +143,7 @@ void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish)
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
 		if (entry->is_edge && !tfs_entry_head(entry))
 			return;
-		if (parked->type != TFS_MSG_CLAIM)
+		if (parked->type == TFS_MSG_WANT || parked->type == TFS_MSG_LIST)
 			serve(parked, publish);
 	}
 }
@@ -162,7 +166,13 @@ void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_m
 static void on_want(struct tfs_entry *entry, struct tfs_ticket ticket,
 		    const struct tfs_message *want)
 {
-	if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
+	struct tfs_value *named = want->if_id ? tfs_value_find(&entry->values, want->if_id) : NULL;
+
+	if (named)
+		answer(named, ticket, want->flags, NULL);
+	else if (want->if_id)
+		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
+	else if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
 		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags);
 	else if (!try_want(entry, ticket, want->flags, NULL))
 		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags);
@@ -220,7 +230,8 @@ static void install(struct tfs_entry *entry, struct tfs_ticket ticket,
 	struct tfs_value *value = tfs_value_create(entry, publish);
 
 	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
-	tfs_value_add_holder(value, ticket.node, true);
+	core->counts.installs++;
+	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
 	if (old)
 		tfs_value_kill(old, ticket, value->version);
 	else
@@ -235,7 +246,7 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 
 	if (head && head->id == publish->id) {
 		/* An earlier home accepted it, and a reader has announced it here. */
-		tfs_value_add_holder(head, ticket.node, true);
+		tfs_value_add_holder(head, ticket.node, true)->is_kept = true;
 		tfs_home_confirm(entry->step->core, ticket, head->version);
 	} else if (publish->if_id && (!head || head->id != publish->if_id)) {
 		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
@@ -278,43 +289,6 @@ static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
 	tfs_home_review(entry, NULL);
 }
 
-static bool is_newer(struct tfs_version a, struct tfs_version b)
-{
-	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
-}
-
-/* A publisher that is away will announce its value on its return, unless it is told to drop it. */
-static void count_absent_owner(struct tfs_value *value)
-{
-	const struct tfs_core *core = value->entry->step->core;
-	struct tfs_meta meta;
-
-	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
-	if (tfs_peer_find(core, meta.owner) && !tfs_peer_is_live(core, meta.owner))
-		tfs_value_add_holder(value, meta.owner, true);
-}
-
-static void on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
-			const struct tfs_message *message)
-{
-	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
-	struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *value =
-		head && head->id == message->id ? head : tfs_value_create(entry, message);
-
-	if (holder)
-		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING));
-	count_absent_owner(value);
-	if (head && value == head && is_newer(message->version, head->version))
-		head->version = message->version;
-	if (head && value != head)
-		tfs_value_kill(is_newer(value->version, head->version) ? head : value,
-			       (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
-	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
-	if (!(message->flags & TFS_MF_LOST))
-		tfs_home_review(entry, NULL);
-}
-
 static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
 		    const struct tfs_message *have)
 {
@@ -329,6 +303,20 @@ static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
 		tfs_core_send(entry->step->core, ticket.node, &drop);
 }
 
+/* One that was asked to keep a copy stays on the books, so that its refusal can be remembered. */
+static void forget_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant)
+{
+	struct tfs_holder *holder = tfs_value_find_holder(value, node);
+
+	if (!holder)
+		return;
+	if (holder->grant <= last_grant)
+		tfs_source_release(value, holder);
+	holder->is_whole = holder->is_kept = false;
+	if (!holder->is_asked)
+		tfs_value_remove_holder(value, node, last_grant);
+}
+
 /* A FORGET may cross a grant. Its sender then stays a holder, since it will act on the grant. */
 static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
 		      const struct tfs_message *forget)
@@ -340,13 +328,14 @@ static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
 		if (value->id == forget->id)
 			tfs_value_remove_holder(value, ticket.node, forget->other);
 	if (current)
-		tfs_value_remove_holder(current, ticket.node, forget->other);
+		forget_holder(current, ticket.node, forget->other);
 	tfs_entry_bury(entry);
 }
 
 static bool is_stopped_by_abort(const struct tfs_message *message)
 {
 	return message->type == TFS_MSG_PUBLISH || message->type == TFS_MSG_CLAIM ||
+	       message->type == TFS_MSG_SECURE ||
 	       (message->type == TFS_MSG_WANT && !(message->flags & TFS_MF_STAT));
 }
 
@@ -382,10 +371,16 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 {
 	static void (*const handlers[])(struct tfs_entry *, struct tfs_ticket,
 					const struct tfs_message *) = {
-		[TFS_MSG_PUBLISH] = on_publish,	  [TFS_MSG_WANT] = on_want,
-		[TFS_MSG_UNLINK] = on_unlink,	  [TFS_MSG_CLAIM] = on_claim,
-		[TFS_MSG_WITHDRAW] = on_withdraw, [TFS_MSG_ANNOUNCE] = on_announce,
-		[TFS_MSG_HAVE] = on_have,	  [TFS_MSG_FORGET] = on_forget,
+		[TFS_MSG_PUBLISH] = on_publish,
+		[TFS_MSG_WANT] = on_want,
+		[TFS_MSG_UNLINK] = on_unlink,
+		[TFS_MSG_CLAIM] = on_claim,
+		[TFS_MSG_WITHDRAW] = on_withdraw,
+		[TFS_MSG_ANNOUNCE] = tfs_home_on_announce,
+		[TFS_MSG_HAVE] = on_have,
+		[TFS_MSG_FORGET] = on_forget,
+		[TFS_MSG_SECURE] = tfs_keeping_on_secure,
+		[TFS_MSG_KEPT] = tfs_keeping_on_kept,
 	};
 	struct tfs_step *step = tfs_step_get(core, message->step);
 	struct tfs_ticket ticket = { from, message->request };
@@ -396,80 +391,7 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	struct tfs_entry *entry = tfs_entry_get(step, message->key, message->flags & TFS_MF_EDGE);
 
 	handlers[message->type](entry, ticket, message);
+	if (message->type != TFS_MSG_WANT && message->type != TFS_MSG_WITHDRAW)
+		tfs_keeping_review(entry);
 	tfs_entry_release(entry);
-}
-
-/* No live node will announce this value, so its old home tells the new one what became of it. */
-static void hand_over_if_lost(const struct tfs_value *value)
-{
-	const struct tfs_entry *entry = value->entry;
-	struct tfs_core *core = entry->step->core;
-	struct tfs_message message =
-		tfs_message_about(TFS_MSG_ANNOUNCE, entry->step, entry->key, false);
-
-	for (uint32_t i = 0; i < value->holder_count; i++) {
-		const struct tfs_holder *holder = &value->holders[i];
-
-		if (holder->is_whole && tfs_peer_is_live(core, holder->node))
-			return;
-		if (holder->is_whole && !message.other && tfs_peer_find(core, holder->node))
-			message.other = holder->node;
-	}
-	message.flags |= TFS_MF_LOST;
-	message.id = value->id;
-	message.version = value->version;
-	message.ttl_ms = tfs_value_ttl_ms(value);
-	message.meta = (struct tfs_bytes){ value->meta, value->meta_size };
-	tfs_core_send(core, tfs_home_of(core, entry->step->name, entry->key), &message);
-}
-
-/* Ends the leases of receivers that cannot be reached, and forgets the waiters that have ended. */
-static void review_peers(struct tfs_entry *entry)
-{
-	struct tfs_core *core = entry->step->core;
-
-	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (value->ticket.node != core->self &&
-		    !tfs_peer_is_reachable(core, value->ticket.node))
-			value->ticket = (struct tfs_ticket){ 0 };
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
-		if (!tfs_peer_find(core, parked->ticket.node))
-			tfs_parked_destroy(parked);
-	tfs_entry_bury(entry);
-	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
-		tfs_home_review(entry, NULL);
-	tfs_entry_release(entry);
-}
-
-void tfs_home_on_view(struct tfs_step *step)
-{
-	bool is_live = tfs_peer_is_live(step->core, step->core->self);
-
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
-		if (entry->is_edge) {
-			review_peers(entry);
-			continue;
-		}
-		/* A home that was away knows only the past. */
-		if (is_live && tfs_entry_head(entry))
-			hand_over_if_lost(tfs_entry_head(entry));
-		tfs_entry_destroy(entry);
-	}
-}
-
-void tfs_home_on_reachability(struct tfs_step *step)
-{
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
-		review_peers(entry);
-}
-
-/* Waiters learn of a removal from their own node. A held listing would not, so it is answered. */
-void tfs_home_clear(struct tfs_step *step)
-{
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
-		tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
-			if (parked->type == TFS_MSG_LIST)
-				refuse(entry, parked->ticket, 0, NULL);
-		tfs_entry_destroy(entry);
-	}
 }

@@ -33,6 +33,7 @@ static const struct field {
 	{ BYTES, offsetof(struct tfs_message, meta), TFS_KIB },
 	{ BYTES, offsetof(struct tfs_message, holders), TFS_MEMBERS_MAX * sizeof(uint64_t) },
 	{ BYTES, offsetof(struct tfs_message, data), TFS_MIB },
+	{ NUMBER, offsetof(struct tfs_message, source), UINT64_MAX },
 };
 
 static bool put_field(const struct field *field, const void *value, struct tfs_buf *buf)
@@ -105,6 +106,9 @@ static bool is_complete(const struct tfs_message *message)
 	case TFS_MSG_HAVE:
 	case TFS_MSG_FORGET:
 	case TFS_MSG_DROP:
+	case TFS_MSG_SECURE:
+	case TFS_MSG_KEEP:
+	case TFS_MSG_KEPT:
 		return has_sound_key(message);
 	case TFS_MSG_STEP:
 		return message->step && tfs_step_record_decode(message->data, &record);

@@ -30,6 +30,11 @@ enum tfs_message_type {
 	TFS_MSG_REPLY = 14,
 	TFS_MSG_NAMES = 15,
 
+	/* Keeping copies: to the home, from there to a node that should keep one, and back. */
+	TFS_MSG_SECURE = 16,
+	TFS_MSG_KEEP = 17,
+	TFS_MSG_KEPT = 18,
+
 	TFS_MSG_TYPES
 };
 
@@ -44,6 +49,12 @@ enum tfs_message_flag {
 	TFS_MF_ARRIVING = 1 << 7, /* the announced copy is not whole yet */
 	TFS_MF_LOST = 1 << 8,	  /* its only holder is `other`, who is away, or 0 */
 	TFS_MF_AGAIN = 1 << 9,	  /* first sent in an earlier view, and perhaps carried out */
+	TFS_MF_KEPT =
+		1 << 10, /* the copy is never evicted; a KEEP without it makes it spare again */
+	TFS_MF_LEAVING = 1 << 11, /* the sender's own copy does not count */
+	TFS_MF_RELAY = 1 << 12,	 /* others may pull this value from the receiver while it arrives */
+	TFS_MF_FILLED = 1 << 13, /* list only the steps that have keys */
+	TFS_MF_BUSY = 1 << 14,	 /* list only the steps that have a waiter, a writer or a pin */
 };
 
 /* Orders the values of a plain key. */
@@ -58,6 +69,7 @@ struct tfs_message {
 	uint64_t id;	/* of a value */
 	uint64_t other; /* a claim, a node or a grant, by type */
 	uint64_t if_id, ttl_ms, error;
+	uint64_t source; /* the node to pull from */
 	struct tfs_version version;
 	const char *step, *key, *why;
 	struct tfs_bytes meta, holders, data;

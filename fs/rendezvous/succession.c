@@ -1,0 +1,158 @@
+/* A home across views: what it passes on when one ends, and how it learns its keys in the next. */
+#include <inttypes.h>
+
+#include "fs/rendezvous/entry.h"
+
+static bool is_newer(struct tfs_version a, struct tfs_version b)
+{
+	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
+}
+
+/* A publisher that is away will announce its value on its return, unless it is told to drop it. */
+static void count_absent_owner(struct tfs_value *value)
+{
+	const struct tfs_core *core = value->entry->step->core;
+	struct tfs_meta meta;
+
+	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
+	if (tfs_peer_find(core, meta.owner) && !tfs_peer_is_live(core, meta.owner))
+		tfs_value_add_holder(value, meta.owner, true);
+}
+
+static bool is_kept_by_live_node(const struct tfs_value *value)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++)
+		if (value->holders[i].is_kept &&
+		    tfs_peer_is_live(value->entry->step->core, value->holders[i].node))
+			return true;
+	return false;
+}
+
+static void keep_later(struct tfs_value *announced, struct tfs_value *head)
+{
+	struct tfs_entry *entry = head->entry;
+	struct tfs_core *core = entry->step->core;
+	struct tfs_value *loser = is_newer(announced->version, head->version) ? head : announced;
+	struct tfs_why why;
+
+	tfs_why_set(
+		&why,
+		"step %s, key '%.300s': two values were published while the nodes were apart; the one from view %" PRIu64
+		" gave way to the later",
+		entry->step->name, entry->key, loser->version.view);
+	if (is_kept_by_live_node(loser))
+		core->io->report(core->io, "conflict", why.text);
+	tfs_value_kill(loser, (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+}
+
+void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
+			  const struct tfs_message *message)
+{
+	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
+	struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_value *value =
+		head && head->id == message->id ? head : tfs_value_create(entry, message);
+
+	if (holder)
+		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING))->is_kept |=
+			!!(message->flags & TFS_MF_KEPT);
+	count_absent_owner(value);
+	if (head && value == head && is_newer(message->version, head->version))
+		head->version = message->version;
+	if (head && value != head)
+		keep_later(value, head);
+	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
+	if (!(message->flags & TFS_MF_LOST))
+		tfs_home_review(entry, NULL);
+}
+
+/*
+ * What no live node will announce, the old home tells the new: that the value is lost, or that a
+ * node which is away holds it, and must be told to drop it should it be replaced.
+ */
+static void hand_over_unannounced(const struct tfs_value *value)
+{
+	const struct tfs_entry *entry = value->entry;
+	struct tfs_core *core = entry->step->core;
+	struct tfs_message message =
+		tfs_message_about(TFS_MSG_ANNOUNCE, entry->step, entry->key, false);
+	uint64_t home = 0;
+
+	message.flags |= TFS_MF_LOST;
+	message.id = value->id;
+	message.version = value->version;
+	message.ttl_ms = tfs_value_ttl_ms(value);
+	message.meta = (struct tfs_bytes){ value->meta, value->meta_size };
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_peer *peer = tfs_peer_find(core, value->holders[i].node);
+
+		if (!peer || !peer->member.is_away || !value->holders[i].is_whole)
+			continue;
+		home = home ? home : tfs_home_of(core, entry->step->name, entry->key);
+		message.other = peer->member.incarnation;
+		tfs_core_send(core, home, &message);
+	}
+	if (tfs_value_is_lost(value))
+		tfs_core_send(core, tfs_home_of(core, entry->step->name, entry->key), &message);
+}
+
+/* Ends the leases of receivers that cannot be reached, and forgets the waiters that have ended. */
+static void review_peers(struct tfs_entry *entry)
+{
+	struct tfs_core *core = entry->step->core;
+
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		if (value->ticket.node != core->self &&
+		    !tfs_peer_is_reachable(core, value->ticket.node))
+			value->ticket = (struct tfs_ticket){ 0 };
+	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+		if (!tfs_peer_find(core, parked->ticket.node))
+			tfs_parked_destroy(parked);
+	tfs_entry_bury(entry);
+	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
+		tfs_home_review(entry, NULL);
+	tfs_keeping_review(entry);
+	tfs_entry_release(entry);
+}
+
+void tfs_home_on_view(struct tfs_step *step)
+{
+	bool is_live = tfs_peer_is_live(step->core, step->core->self);
+
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		if (entry->is_edge) {
+			review_peers(entry);
+			continue;
+		}
+		/* A home that was away knows only the past. */
+		if (is_live && tfs_entry_head(entry))
+			hand_over_unannounced(tfs_entry_head(entry));
+		tfs_entry_destroy(entry);
+	}
+}
+
+void tfs_home_on_open(struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		tfs_keeping_review(entry);
+		tfs_entry_release(entry);
+	}
+}
+
+void tfs_home_on_reachability(struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
+		review_peers(entry);
+}
+
+/* Waiters learn of a removal from their own node. A held listing would not, so it is answered. */
+void tfs_home_clear(struct tfs_step *step)
+{
+	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+			if (parked->type == TFS_MSG_LIST)
+				tfs_core_reply(step->core, parked->ticket.node, parked->ticket.id,
+					       0, NULL);
+		tfs_entry_destroy(entry);
+	}
+}
