@@ -9,7 +9,8 @@ base_dep = declare_dependency(link_with: base, include_directories: includes)
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 cc.has_header('uthash.h', required: true)
 common = static_library('common',
-  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'loop.c', 'table.c', 'timers.c', 'workers.c',
+  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'loop.c', 'names.c', 'table.c',
+  'timers.c', 'workers.c',
   dependencies: [base_dep, threads, xxhash],
 )
 common_dep = declare_dependency(link_with: common, dependencies: [base_dep, threads, xxhash])

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/text.h"
+#include "fs/cluster_file.h"
 
 /* Others may pass through, to the attach socket, which checks who they are. */
 #define STATE_MODE 0711
@@ -106,8 +107,13 @@ static int choose_secret_file(struct tfs_config *config, struct tfs_why *why)
 
 int tfs_config_complete(struct tfs_config *config, struct tfs_why *why)
 {
-	int err = choose_name(config, why);
+	int err = tfs_cluster_file_apply(config, getenv("TF_CONFIG"), why);
 
+	if (!err && config->expect > 1 && !tfs_config_has_peers(config))
+		err = tfs_fail(why, -EINVAL,
+			       "--expect needs --listen, --join, --cluster or --discovery");
+	if (!err)
+		err = choose_name(config, why);
 	if (!err)
 		err = choose_state_folder(config, why);
 	if (!err)

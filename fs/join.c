@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include "common/text.h"
+#include "fs/expect.h"
+#include "fs/roll_call.h"
 
 #define PAUSE_MS 100
-#define JOIN_TIMEOUT_MIN_MS 1000
+#define LOOKUP_PAUSE_MS 1000
 
 static struct tfs_endpoint with_port(struct tfs_endpoint host, const struct tfs_endpoint *port)
 {
@@ -51,6 +53,10 @@ static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct 
 	struct tfs_view known;
 	int err;
 
+	if (!request.left) {
+		tfs_roll_call_answer(node, answer);
+		return 0;
+	}
 	if (!node->membership.self.is_lead)
 		return redirect(node, answer, why);
 	tfs_member_decode(&request, &joiner);
@@ -69,6 +75,7 @@ static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct 
 	if (!err)
 		tfs_view_encode(&node->membership.view, answer);
 	tfs_view_finish(&known);
+	node->authority->review(node);
 	return err;
 }
 
@@ -85,7 +92,33 @@ int tfs_join_resolve(struct tfs_node *node, struct tfs_why *why)
 					 TFS_COUNT(joining->endpoints), why);
 
 	joining->count = count < 0 ? 0 : (size_t)count;
-	return count < 0 ? count : 0;
+
+	/* A scheduler often gives the lead's host its name only when it starts that task. */
+	return count < 0 && !node->config->spec.count ? count : 0;
+}
+
+void tfs_join_aim(struct tfs_node *node, const char *address)
+{
+	struct tfs_joining *joining = &node->joining;
+	struct tfs_endpoint endpoint = { 0 };
+	size_t count = address && !tfs_endpoint_parse(address, &endpoint);
+
+	if (count == joining->count &&
+	    !strcmp(tfs_endpoint_text(&endpoint).text, tfs_endpoint_text(joining->endpoints).text))
+		return;
+	joining->count = 0;
+	tfs_join_review(node);
+	joining->endpoints[0] = endpoint;
+	joining->count = count;
+	joining->turn = 0;
+	tfs_join_review(node);
+}
+
+bool tfs_join_has_lead(const struct tfs_node *node)
+{
+	const struct tfs_member *lead = tfs_view_lead(&node->membership.view);
+
+	return lead && tfs_links_reach(&node->links, lead->incarnation);
 }
 
 static void on_refusal(struct tfs_node *node, const struct tfs_dialed *dialed)
@@ -143,9 +176,8 @@ void tfs_join_review(struct tfs_node *node)
 {
 	const struct tfs_member *lead = tfs_view_lead(&node->membership.view);
 	struct tfs_joining *joining = &node->joining;
-	bool has_lead = lead && tfs_links_reach(&node->links, lead->incarnation);
 
-	if (!joining->count || has_lead || node->membership.has_left) {
+	if (!joining->count || tfs_join_has_lead(node) || node->membership.has_left) {
 		tfs_loop_stop_timer(node->loop, &joining->pause);
 		tfs_dial_cancel(joining->dial);
 		joining->dial = NULL;
@@ -165,35 +197,64 @@ static bool is_final(const struct tfs_node *node)
 	case EPROTO:
 	case EPROTONOSUPPORT:
 	case EEXIST:
+	case EINVAL:
 	case E2BIG:
 		return true;
 	case EADDRINUSE:
 		/* By now the lead would have found a dead namesake silent. */
-		return tfs_now_ms() - node->started_ms > node->config->peer_timeout_ms * 3 / 2;
+		return tfs_now_ms() - node->forming_since_ms >
+		       node->config->peer_timeout_ms * 3 / 2;
 	default:
 		return false;
 	}
 }
 
+static void look_up_again(struct tfs_node *node, uint64_t *due_ms)
+{
+	struct tfs_joining *joining = &node->joining;
+
+	if (!node->config->join || joining->count || tfs_now_ms() < *due_ms)
+		return;
+	tfs_join_resolve(node, &joining->why);
+	*due_ms = tfs_now_ms() + LOOKUP_PAUSE_MS;
+	tfs_join_review(node);
+}
+
+static void describe_failure(const struct tfs_node *node, struct tfs_why *why)
+{
+	const struct tfs_cluster_spec *spec = &node->config->spec;
+	const struct tfs_joining *joining = &node->joining;
+
+	tfs_why_set(why, "%s%s%s: %s", spec->count ? spec->tasks[0].task : "",
+		    spec->count ? " at " : "", joining->target, joining->why.text);
+}
+
+static const char *advice(const struct tfs_node *node)
+{
+	if (node->config->discovery || node->joining.err == -EAGAIN)
+		return "";
+	return node->config->spec.count
+		       ? "; that task is the lead, so start it, or raise --timeout"
+		       : "; check that the lead runs with --listen, or raise --timeout";
+}
+
 int tfs_join(struct tfs_node *node, struct tfs_why *why)
 {
-	uint64_t timeout_ms = tfs_max(node->config->timeout_ms, JOIN_TIMEOUT_MIN_MS);
-	uint64_t deadline_ms = tfs_now_ms() + timeout_ms;
+	struct tfs_start_wait wait = { .node = node };
 	struct tfs_joining *joining = &node->joining;
+	uint64_t lookup_ms = 0;
 
 	joining->err = tfs_fail(&joining->why, -ETIMEDOUT, "it does not answer");
 	tfs_join_review(node);
-	while (!node->membership.view.number && !node->should_stop) {
+	while (!node->membership.view.number && !joining->is_elected && !node->should_stop) {
+		look_up_again(node, &lookup_ms);
+		describe_failure(node, why);
 		if (is_final(node))
-			return tfs_fail(why, joining->err, "cannot join %s: %s", node->config->join,
-					joining->why.text);
-		if (tfs_now_ms() >= deadline_ms)
-			return tfs_fail(
-				why, -ETIMEDOUT,
-				"could not join %s within %s s: %s; check that the lead runs with --listen, or raise --timeout",
-				node->config->join, tfs_seconds_text(timeout_ms).text,
-				joining->why.text);
-		tfs_loop_turn(node->loop, deadline_ms);
+			return tfs_fail(why, joining->err, "cannot join %s", why->text);
+		if (!tfs_start_wait_turn(&wait, why->text))
+			return tfs_fail(why, -ETIMEDOUT, "within %s s, could not join %s%s",
+					tfs_seconds_text(tfs_start_timeout_ms(node)).text,
+					why->text, advice(node));
 	}
 	return 0;
 }

@@ -2,52 +2,80 @@
 #include <errno.h>
 
 #include "fs/cluster.h"
+#include "fs/discovery.h"
 #include "fs/join.h"
-#include "fs/state.h"
+#include "fs/resume.h"
 
 #define FAREWELL_MS 1000
 
-static int found(struct tfs_node *node, struct tfs_why *why)
+static int find_lead(struct tfs_node *node, struct tfs_why *why)
 {
-	uint64_t last_view = 0;
-	int err = tfs_state_last_view(node, &last_view, why);
+	struct tfs_joining *joining = &node->joining;
+	int err;
 
-	if (!err && node->config->listen)
-		err = tfs_cluster_listen(node, NULL, why);
-	if (err)
-		return err;
-
-	/* Past its own last view, and the one with which it may have said farewell. */
-	tfs_membership_found(&node->membership, last_view + (last_view ? 2 : 1));
-	return 0;
+	if (node->config->discovery)
+		return tfs_discovery_start(node, why);
+	if (!node->config->join) {
+		joining->is_elected = true;
+		return node->config->listen ? tfs_cluster_listen(node, NULL, why) : 0;
+	}
+	joining->target = node->config->join;
+	err = tfs_join_resolve(node, why);
+	return err ? err : tfs_cluster_listen(node, joining->endpoints, why);
 }
 
 static int start(struct tfs_node *node, struct tfs_why *why)
 {
 	tfs_join_init(node);
-	if (!node->config->join)
-		return found(node, why);
 
-	int err = tfs_join_resolve(node, why);
+	int err = find_lead(node, why);
 
 	if (!err)
-		err = tfs_cluster_listen(node, node->joining.endpoints, why);
-	return err ? err : tfs_join(node, why);
+		err = tfs_join(node, why);
+	if (!err && node->joining.is_elected)
+		err = tfs_resume(node, tfs_discovery_survivors(node), why);
+	return err;
+}
+
+static void report_freezing(struct tfs_node *node)
+{
+	const struct tfs_membership *membership = &node->membership;
+	struct tfs_why why;
+
+	if (node->joining.was_frozen == membership->is_frozen)
+		return;
+	node->joining.was_frozen = membership->is_frozen;
+	if (membership->is_frozen) {
+		tfs_membership_explain_freeze(membership, &why);
+		tfs_event(&node->events, "frozen", "%s", why.text);
+	} else {
+		tfs_event(&node->events, "thawed", "the lead hears at least half the nodes again");
+	}
+}
+
+static void review(struct tfs_node *node)
+{
+	report_freezing(node);
+	tfs_join_review(node);
 }
 
 static int forget(struct tfs_node *node, const struct tfs_member *member, struct tfs_why *why)
 {
-	return tfs_fail(why, -EOPNOTSUPP, "a lead cannot forget node %s", member->name);
+	if (!node->membership.self.is_lead && !tfs_join_has_lead(node))
+		return tfs_fail(
+			why, -EHOSTDOWN,
+			"only the lead can forget node %s, and this node cannot reach one; start the lead again first",
+			member->name);
+	tfs_membership_forget(&node->membership, member->incarnation);
+	return 0;
 }
 
-/* A lead says farewell to everyone, and a member to the lead. */
 static bool was_heard(const struct tfs_node *node)
 {
 	const struct tfs_view *view = &node->membership.view;
 
 	for (size_t i = 0; i < view->count; i++)
-		if ((node->membership.self.is_lead || view->members[i].is_lead) &&
-		    !tfs_links_is_drained(&node->links, view->members[i].incarnation))
+		if (!tfs_links_is_drained(&node->links, view->members[i].incarnation))
 			return false;
 	return true;
 }
@@ -58,13 +86,14 @@ static void leave(struct tfs_node *node)
 
 	tfs_membership_leave(&node->membership);
 	tfs_join_review(node);
+	tfs_discovery_finish(node);
 	while (!was_heard(node) && tfs_now_ms() < deadline_ms)
 		tfs_loop_turn(node->loop, deadline_ms);
 }
 
 const struct tfs_authority_ops tfs_lead_authority = {
 	.start = start,
-	.review = tfs_join_review,
+	.review = review,
 	.forget = forget,
 	.leave = leave,
 	.finish = tfs_join_review,

@@ -18,7 +18,11 @@ struct tfs_lost_key {
 
 /* The dialling of the lead: at first, and whenever it has gone. */
 struct tfs_joining {
-	struct tfs_endpoint endpoints[8]; /* what --join resolves to, tried in turn */
+	const char *target;		  /* in messages: --join, or the board */
+	struct tfs_discovery *discovery;  /* or NULL */
+	bool is_elected;		  /* this node is the lead, or is about to be */
+	bool was_frozen;		  /* as the last event said */
+	struct tfs_endpoint endpoints[8]; /* where the lead may be, tried in turn */
 	size_t count, turn;
 	struct tfs_endpoint lead_host; /* the one that worked */
 	struct tfs_dial *dial;
@@ -29,7 +33,7 @@ struct tfs_joining {
 
 struct tfs_node {
 	const struct tfs_config *config;
-	uint64_t incarnation, started_ms;
+	uint64_t incarnation, started_ms, forming_since_ms;
 	bool should_stop;
 	struct tfs_handover *handover; /* under way */
 	bool has_handed_over;
@@ -49,6 +53,7 @@ struct tfs_node {
 	struct tfs_exchange exchange;
 
 	struct tfs_membership membership;
+	struct tfs_buf description; /* which membership.self borrows */
 	const struct tfs_authority_ops *authority;
 	void *authority_state; /* its own; NULL until it starts */
 	struct tfs_door join_door;

@@ -96,18 +96,18 @@ int tfs_state_load(struct tfs_node *node, struct tfs_why *why)
 	return 0;
 }
 
-static bool read_view_number(void *context, struct tfs_bytes key, struct tfs_bytes value)
+static bool read_view(void *context, struct tfs_bytes key, struct tfs_bytes value)
 {
 	struct tfs_reader reader = tfs_reader_of(value);
 
 	if (key.size == strlen("view") && !memcmp(key.data, "view", key.size))
-		*(uint64_t *)context = tfs_get_u64(&reader);
+		tfs_view_decode(&reader, context);
 	return !reader.failed;
 }
 
-int tfs_state_last_view(struct tfs_node *node, uint64_t *number, struct tfs_why *why)
+int tfs_state_load_view(struct tfs_node *node, struct tfs_view *view, struct tfs_why *why)
 {
-	return tfs_store_each(node->store, TFS_TOPOLOGY, read_view_number, number, why);
+	return tfs_store_each(node->store, TFS_TOPOLOGY, read_view, view, why);
 }
 
 void tfs_state_report_losses(struct tfs_node *node)

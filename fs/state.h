@@ -5,7 +5,9 @@
 #include "fs/node.h"
 
 int tfs_state_load(struct tfs_node *node, struct tfs_why *why);
-int tfs_state_last_view(struct tfs_node *node, uint64_t *number, struct tfs_why *why);
+
+/* Fills an empty view, if one is stored. Finish it either way. */
+int tfs_state_load_view(struct tfs_node *node, struct tfs_view *view, struct tfs_why *why);
 
 /* Once the node has joined: tells the homes which keys were lost, and starts the record afresh. */
 void tfs_state_report_losses(struct tfs_node *node);

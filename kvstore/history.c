@@ -141,3 +141,10 @@ bool tfs_history_saw_end(const struct tfs_history *history, uint64_t id)
 
 	return incarnation && (incarnation->ended_ns || incarnation->fate == TFS_CRASHED);
 }
+
+bool tfs_history_is_own(const struct tfs_history *history, uint64_t id)
+{
+	const struct tfs_incarnation *incarnation = tfs_table_find_id(&history->incarnations, id);
+
+	return incarnation && incarnation->is_own;
+}

@@ -36,6 +36,8 @@ void tfs_history_end(struct tfs_history *history, uint64_t id);
 /* Whether it was seen to end, and so can never be a member again. */
 bool tfs_history_saw_end(const struct tfs_history *history, uint64_t id);
 
+bool tfs_history_is_own(const struct tfs_history *history, uint64_t id);
+
 const char *tfs_fate_name(enum tfs_fate fate);
 
 #endif

@@ -1,11 +1,13 @@
 /*
  * Who is in the cluster. The lead alone numbers the views, so there is nothing to agree on; while
- * it is gone, the last view stands. This part decides, and leaves connections to its host.
+ * it is gone, or hears fewer than half the members, the last view stands. This part decides, and
+ * leaves connections to its host.
  */
 #ifndef TFS_KVSTORE_MEMBERSHIP_H
 #define TFS_KVSTORE_MEMBERSHIP_H
 
 #include "kvstore/history.h"
+#include "kvstore/quorum.h"
 
 struct tfs_membership;
 
@@ -23,15 +25,19 @@ struct tfs_membership {
 	struct tfs_member self;
 	struct tfs_view view;
 	bool has_left;
+	bool is_frozen;		  /* the lead hears fewer than half the members */
+	struct tfs_quorum quorum; /* on the lead */
+	struct tfs_view departed; /* members of `view` that said farewell, perhaps to no lead */
 };
 
-/* Makes this node the lead of a cluster of one. */
-void tfs_membership_found(struct tfs_membership *membership, uint64_t view_number);
+/* Makes this node the lead of itself and the members of `first`, which it takes over. */
+void tfs_membership_found(struct tfs_membership *membership, struct tfs_view *first);
 void tfs_membership_finish(struct tfs_membership *membership);
 
 /*
  * On the lead. `known` is the joiner's last view, from which a restarted lead learns the others.
- * -EADDRINUSE may pass, if the node that has the name or the task turns out to be dead.
+ * -EADDRINUSE may pass, if the node that has the name or the task turns out to be dead, and
+ * so may -EAGAIN: a frozen view takes restarts and returns, but no newcomers.
  */
 int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_member *joiner,
 			 const struct tfs_view *known, struct tfs_why *why);
@@ -51,5 +57,12 @@ int tfs_membership_receive(struct tfs_membership *membership, uint64_t node,
 			   struct tfs_bytes messages);
 void tfs_membership_ask_for_view(struct tfs_membership *membership, uint64_t node);
 void tfs_membership_leave(struct tfs_membership *membership);
+
+/* Asks the lead to end an incarnation, which it does unless it hears that node. */
+void tfs_membership_forget(struct tfs_membership *membership, uint64_t node);
+void tfs_membership_explain_freeze(const struct tfs_membership *membership, struct tfs_why *why);
+
+/* Whether two incarnations have one name or one task. */
+bool tfs_members_clash(const struct tfs_member *a, const struct tfs_member *b);
 
 #endif

@@ -8,7 +8,9 @@
 #define TFS_EXIT_USAGE 2
 
 int tfs_mount_main(int argc, char **argv);
+int tfs_nodes_main(int argc, char **argv);
 int tfs_umount_main(int argc, char **argv);
+int tfs_topology_main(int argc, char **argv);
 
 /* Both print a line to standard error, and return the exit status. */
 int tfs_command_fail(const struct tfs_why *why);

@@ -12,6 +12,8 @@ static const struct {
 } commands[] = {
 	{ "mount", tfs_mount_main, "start a node, and mount it" },
 	{ "umount", tfs_umount_main, "stop a node" },
+	{ "nodes", tfs_nodes_main, "list the members, or ask whether one is alive" },
+	{ "topology", tfs_topology_main, "show the partitions, nodes, GPUs and NICs" },
 	{ "bench", tfs_bench_main,
 	  "measure two nodes on this machine against plain sockets and memcpy" },
 };

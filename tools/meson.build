@@ -1,7 +1,8 @@
 subdir('bench')
 
 tensorfs_exe = executable('tensorfs',
-  'main.c', 'mount.c', 'mount_options.c', 'umount.c', bench_sources,
+  'main.c', 'mount.c', 'mount_options.c', 'nodes.c', 'umount.c', bench_sources,
+  'topology.c', 'topology_draw.c', 'topology_mock.c', 'topology_parse.c',
   dependencies: [fs_dep, libtensorfs_dep, bench_deps],
   install: true,
   install_rpath: get_option('prefix') / get_option('libdir'),

@@ -196,8 +196,8 @@ void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *a
 		    struct fuse_file_info *file, unsigned flags, const void *input,
 		    size_t input_size, size_t output_size)
 {
-	bool has_input =
-		is_single(command) || command == TENSORFS_IOC_BATCH || command == TENSORFS_IOC_STOP;
+	bool has_input = is_single(command) || command == TENSORFS_IOC_BATCH ||
+			 command == TENSORFS_IOC_STOP || command == TENSORFS_IOC_FORGET;
 	struct tensorfs_info info;
 	const char *why;
 	int err;
@@ -211,6 +211,8 @@ void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *a
 		refuse(req, err, why);
 	} else if (command == TENSORFS_IOC_BATCH) {
 		run_batch(req, input);
+	} else if (command == TENSORFS_IOC_FORGET) {
+		tfs_forget_run(req, input);
 	} else if (command == TENSORFS_IOC_STOP) {
 		stop(req, input);
 	} else {

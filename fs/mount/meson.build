@@ -4,7 +4,7 @@ fuse = declare_dependency(
 )
 mount_sources = files(
   'attach.c', 'batch.c', 'call.c', 'caller.c', 'client.c', 'draft.c', 'edit.c', 'folders.c',
-  'growth.c', 'handle.c', 'inode.c', 'ioctl.c', 'item.c', 'lookup.c', 'metrics.c', 'mount.c',
+  'forget.c', 'growth.c', 'handle.c', 'inode.c', 'ioctl.c', 'item.c', 'lookup.c', 'metrics.c', 'mount.c',
   'mountpoint.c', 'op.c', 'operations.c', 'reader.c', 'stop.c', 'sys.c', 'texts.c', 'windows.c', 'writer.c',
-  'xattr.c',
+  'sys_topology.c', 'xattr.c',
 )

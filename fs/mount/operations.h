@@ -67,6 +67,9 @@ void tfs_abort_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_in
 /* stop.c: after an error the request has not been answered. */
 int tfs_stop_start(fuse_req_t req, const struct tensorfs_stop *stop, const char **why);
 
+/* forget.c */
+void tfs_forget_run(fuse_req_t req, const void *input);
+
 /* ioctl.c */
 void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *argument,
 		    struct fuse_file_info *file, unsigned flags, const void *input,

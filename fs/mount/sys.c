@@ -5,7 +5,9 @@
 
 #include "common/columns.h"
 #include "common/desc.h"
+#include "fs/cluster.h"
 #include "fs/mount/caller.h"
+#include "fs/mount/sys_topology.h"
 
 struct tfs_word tfs_sys_space(uint32_t space)
 {
@@ -67,6 +69,7 @@ static void print_status(struct tfs_mount *mount, struct tfs_buf *out)
 	row_number(&table, "view", view->number);
 	row_text(&table, "lead", lead ? lead->name : "");
 	row_number(&table, "nodes", view->count);
+	row_text(&table, "frozen", tfs_cluster_frozen_by(node));
 	row_transports(&table, &node->exchange);
 	row_number(&table, "gpus", node->memory.gpu_count);
 	row_text(&table, "cuda", TFS_HAVE_CUDA ? "built-in" : "left-out");
@@ -212,6 +215,11 @@ static void print_lost(struct tfs_mount *mount, struct tfs_buf *out)
 	tfs_columns_print(&table, out);
 }
 
+static void print_topology(struct tfs_mount *mount, struct tfs_buf *out)
+{
+	tfs_topology_print(&mount->node->membership.view, out);
+}
+
 static void print_events(struct tfs_mount *mount, struct tfs_buf *out)
 {
 	tfs_buf_printf(out, "TIME KIND MESSAGE\n");
@@ -219,11 +227,17 @@ static void print_events(struct tfs_mount *mount, struct tfs_buf *out)
 }
 
 const struct tfs_sys_file tfs_sys_files[] = {
-	{ "events", print_events },	  { "incarnations", print_incarnations },
-	{ "lost", print_lost },		  { "memory", print_memory },
-	{ "metrics", tfs_metrics_print }, { "nodes", print_nodes },
-	{ "status", print_status },	  { "transfers", print_transfers },
-	{ "waiting", print_waiting },	  { NULL, NULL },
+	{ "events", print_events },
+	{ "incarnations", print_incarnations },
+	{ "lost", print_lost },
+	{ "memory", print_memory },
+	{ "metrics", tfs_metrics_print },
+	{ "nodes", print_nodes },
+	{ "status", print_status },
+	{ "topology", print_topology },
+	{ "transfers", print_transfers },
+	{ "waiting", print_waiting },
+	{ NULL, NULL },
 };
 
 const struct tfs_sys_file *tfs_sys_find(const char *name)

@@ -93,6 +93,15 @@ struct tensorfs_stop {
 	char message[TENSORFS_MESSAGE_MAX]; /* out: what became of its tensors, or empty */
 };
 
+struct tensorfs_forget {
+	uint32_t abi_version;
+	uint32_t reserved;
+	uint32_t flags;			    /* none yet */
+	int32_t status;			    /* out: 0 if the request was passed on */
+	char node[64];			    /* the name of a member that is unreachable */
+	char message[TENSORFS_MESSAGE_MAX]; /* out: why it was not */
+};
+
 #define TENSORFS_IOC_TYPE 0xd7
 #define TENSORFS_IOC_OP(op) _IOWR(TENSORFS_IOC_TYPE, op, struct tensorfs_call)
 
@@ -109,6 +118,7 @@ struct tensorfs_stop {
 #define TENSORFS_IOC_REMOVE TENSORFS_IOC_OP(TENSORFS_OP_REMOVE)
 #define TENSORFS_IOC_BATCH _IOW(TENSORFS_IOC_TYPE, 0x81, struct tensorfs_submit)
 #define TENSORFS_IOC_STOP _IOWR(TENSORFS_IOC_TYPE, 0x82, struct tensorfs_stop)
+#define TENSORFS_IOC_FORGET _IOWR(TENSORFS_IOC_TYPE, 0x88, struct tensorfs_forget)
 
 /*
  * On a key opened for reading; the step and key of the call are ignored. DESCRIBE fills in the
