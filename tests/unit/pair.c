@@ -28,11 +28,12 @@ static void on_reachable(struct tfs_links *links, uint64_t node, bool is_reachab
 					node);
 }
 
-static struct tfs_block *find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+static struct tfs_found find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
 	struct end *end = tfs_container_of(exchange, struct end, exchange);
+	struct tfs_block *block = id < TFS_COUNT(end->held) ? end->held[id] : NULL;
 
-	return id < TFS_COUNT(end->held) ? end->held[id] : NULL;
+	return (struct tfs_found){ block, block ? block->size : 0, false };
 }
 
 static void end_init(struct end *end, struct tfs_loop *loop, uint64_t incarnation)

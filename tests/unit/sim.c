@@ -127,6 +127,11 @@ static void record_destroy(struct tfs_table *table, struct record *record)
 	free(record);
 }
 
+static void report(struct tfs_core_io *io, const char *kind, const char *sentence)
+{
+	sim_trace("%s: %s", kind, sentence);
+}
+
 static void own_key(struct tfs_core_io *io, uint64_t id, struct tfs_bytes bytes)
 {
 	struct record *record = tfs_alloc(sizeof(*record));
@@ -173,6 +178,7 @@ static const struct tfs_core_io sim_io = {
 	.is_shared = is_shared,
 	.space_of = space_of,
 	.host_bytes = host_bytes,
+	.report = report,
 	.own_key = own_key,
 	.disown_key = disown_key,
 	.save_step = save_step,

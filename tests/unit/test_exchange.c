@@ -35,8 +35,10 @@ static void on_pulled(struct tfs_pull *pull, int err, const char *why, enum tens
 
 static void prepare(struct pair *pair, struct pulling *pulling, uint64_t id, uint64_t size)
 {
-	*pulling =
-		(struct pulling){ { 2, id, unit_block(pair->a.pool, size), on_pulled }, PULLING };
+	*pulling = (struct pulling){
+		{ .peer = 2, .id = id, .block = unit_block(pair->a.pool, size), .done = on_pulled },
+		PULLING
+	};
 }
 
 static void start(struct pair *pair, struct pulling *pulling, uint64_t id, uint64_t size)
@@ -215,7 +217,7 @@ static void lane_request_outside_the_offer_gets_no_byte(void **state)
 
 	hold(pair, 0, SIZE);
 	send_hex(&pair->a, TFS_XMSG_PULL, 100,
-		 "01 01000000 0000000000000000 0090010000000000 02 00000000");
+		 "01 01000000 0000000000000000 0000000000000000 0090010000000000 02 00000000");
 	turn_until(pair->loop, pair->b.held[0]->refs == 2);
 	for (size_t i = 0; i < TFS_COUNT(requests); i++) {
 		struct tfs_buf request = { 0 };
