@@ -127,6 +127,7 @@ void tfs_cluster_init(struct tfs_node *node)
 	node->authority = choose_authority(config);
 	node->membership.ops = &membership_ops;
 	node->membership.history = &node->history;
+	node->membership.expected = tfs_max(config->expect, config->spec.count);
 	self->incarnation = node->incarnation;
 	tfs_copy_text(self->name, sizeof(self->name), config->name);
 	tfs_copy_text(self->task, sizeof(self->task),

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "common/names.h"
+#include "kvstore/topology.h"
 
 enum message {
 	VIEW = 1,
@@ -170,6 +171,7 @@ void tfs_membership_found(struct tfs_membership *membership, struct tfs_view *fi
 {
 	membership->self.is_lead = true;
 	tfs_view_add(first, &membership->self);
+	tfs_topology_number(first, membership->expected);
 	install(membership, first);
 }
 
@@ -254,6 +256,8 @@ int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_mem
 	struct tfs_view next = successor(&membership->view);
 	int err = displace_rivals(&membership->quorum, &next, joiner, why);
 
+	if (!err && !known->number)
+		err = tfs_topology_check(&next, joiner, why);
 	if (err) {
 		tfs_view_finish(&next);
 		return err;
@@ -261,6 +265,8 @@ int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_mem
 	if (!tfs_view_find(&next, joiner->incarnation))
 		tfs_view_add(&next, joiner);
 	learn_members(membership, &next, known);
+	tfs_topology_recover(&next, known);
+	tfs_topology_number(&next, membership->expected);
 	next.number = tfs_max(next.number, known->number + 1);
 	install(membership, &next);
 	reconcile(membership, true);

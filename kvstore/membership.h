@@ -24,6 +24,7 @@ struct tfs_membership {
 	struct tfs_history *history;
 	struct tfs_member self;
 	struct tfs_view view;
+	size_t expected; /* the size that the cluster was told, or 0 */
 	bool has_left;
 	bool is_frozen;		  /* the lead hears fewer than half the members */
 	struct tfs_quorum quorum; /* on the lead */

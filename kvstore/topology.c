@@ -11,6 +11,7 @@ struct newcomer {
 	const struct tfs_member *member;
 	char network[TFS_NETWORK_MAX + 1]; /* empty where it has no say in the order */
 	struct tfs_seat seat;
+	bool has_partition; /* from a seat that it had on the same host */
 	size_t turn;
 };
 
@@ -24,7 +25,7 @@ int tfs_topology_check(const struct tfs_view *view, const struct tfs_member *joi
 		const struct tfs_member *member = &view->members[i];
 
 		tfs_member_host(member, &other);
-		if (other.has_partition != own.has_partition &&
+		if (other.has_partition != own.has_partition && !member->is_away &&
 		    strcmp(member->name, joiner->name) != 0)
 			return tfs_fail(
 				why, -EINVAL,
@@ -151,6 +152,18 @@ static void refresh(struct tfs_ledger *ledger, struct tfs_seat *seat, const stru
 	}
 }
 
+static void unseat(struct tfs_ledger *ledger, struct tfs_seat *seat, struct newcomer *newcomer)
+{
+	struct tfs_seat *asked = &newcomer->seat;
+
+	asked->renumbered = newcomer->member->incarnation;
+	if (!seat->chose_partition && !asked->chose_partition && seat->host == asked->host) {
+		asked->partition = seat->partition;
+		newcomer->has_partition = true;
+	}
+	tfs_ledger_remove(ledger, seat);
+}
+
 /* Returns how many members need a seat. Those with other GPUs than before lose the one they had. */
 static size_t find_newcomers(struct tfs_view *view, struct newcomer *newcomers)
 {
@@ -164,10 +177,8 @@ static size_t find_newcomers(struct tfs_view *view, struct newcomer *newcomers)
 			refresh(&view->ledger, seat, &newcomer.seat);
 			continue;
 		}
-		if (seat) {
-			newcomer.seat.renumbered = newcomer.member->incarnation;
-			tfs_ledger_remove(&view->ledger, seat);
-		}
+		if (seat)
+			unseat(&view->ledger, seat, &newcomer);
 		newcomers[count++] = newcomer;
 	}
 	return count;
@@ -185,7 +196,8 @@ static void seat_newcomers(struct tfs_ledger *ledger, struct newcomer *newcomers
 	bool by_fabric = every_gpu_has_a_fabric(ledger);
 
 	for (size_t i = 0; i < count; i++) {
-		place(ledger, first + i, &ledger->seats[first + i], by_fabric);
+		if (!newcomers[i].has_partition)
+			place(ledger, first + i, &ledger->seats[first + i], by_fabric);
 		newcomers[i].seat = ledger->seats[first + i];
 		newcomers[i].turn = i;
 	}

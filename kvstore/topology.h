@@ -8,7 +8,10 @@
 
 #include "kvstore/host.h"
 
-/* -EINVAL unless the joiner and the other names in the view all give --partition, or none does. */
+/*
+ * -EINVAL unless the joiner and the other names in the view all give --partition, or none does.
+ * Members that are away have no say, since they may be what is left of an earlier job.
+ */
 int tfs_topology_check(const struct tfs_view *view, const struct tfs_member *joiner,
 		       struct tfs_why *why);
 

@@ -3,3 +3,6 @@ if have_cuda
 endif
 subdir('harness')
 subdir('system')
+subdir('topology')
+subdir('unit')
+subdir('fuzz')
