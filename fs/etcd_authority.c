@@ -281,6 +281,7 @@ static int start(struct tfs_node *node, struct tfs_why *why)
 	authority->roll.membership = &node->membership;
 	authority->roll.seal =
 		(struct tfs_etcd_seal){ &node->gate.secret, node->config->cluster_id };
+	authority->roll.expected = node->config->expect;
 	authority->is_fenced = true;
 	tfs_core_set_fenced(node->core, true);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "common/alloc.h"
+#include "kvstore/topology.h"
 
 /* Dormant nodes that are kept beside those of the last run. */
 #define OLDER_DORMANT_MAX 64
@@ -149,7 +150,7 @@ static void add_as_away(struct tfs_view *view, const struct tfs_member *member)
 	view->members[view->count - 1].is_away = true;
 }
 
-/* Sets aside a view of which nobody is left. */
+/* Sets aside a view of which nobody is left. Its device ids stand only if this node had one. */
 static void put_to_sleep(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *next)
 {
 	struct tfs_view *view = &next->view, *dormant = &next->dormant;
@@ -157,6 +158,8 @@ static void put_to_sleep(const struct tfs_etcd_roll *roll, struct tfs_etcd_recor
 	for (size_t i = 0; i < view->count; i++)
 		if (may_be_running(roll, view->members[i].incarnation))
 			return;
+	if (!tfs_ledger_find(&view->ledger, roll->membership->self.name))
+		tfs_ledger_finish(&view->ledger);
 	while (dormant->count > tfs_min(OLDER_DORMANT_MAX, TFS_MEMBERS_MAX - view->count))
 		tfs_view_remove(dormant, dormant->members);
 	while (view->count) {
@@ -187,6 +190,7 @@ static int wake_up(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *nex
 		return tfs_fail(
 			why, -ESTALE,
 			"it was forgotten, or a newer node took its name, while it was away");
+	tfs_topology_number(&next->view, 0);
 	return 0;
 }
 
@@ -213,7 +217,10 @@ static int admit_self(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *
 	if (next->view.count == TFS_MEMBERS_MAX)
 		return tfs_fail(why, -E2BIG, "a cluster can have at most %d nodes",
 				TFS_MEMBERS_MAX);
+	if (tfs_topology_check(&next->view, self, why))
+		return -EINVAL;
 	tfs_view_add(&next->view, self);
+	tfs_topology_number(&next->view, roll->expected);
 	return 0;
 }
 
@@ -228,6 +235,7 @@ static void restore(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *ne
 		if (may_be_running(roll, found->members[i].incarnation) &&
 		    !tfs_history_saw_end(roll->membership->history, found->members[i].incarnation))
 			add_as_away(&next->view, &found->members[i]);
+	tfs_topology_number(&next->view, 0);
 }
 
 static bool do_chores(const struct tfs_etcd_roll *roll, bool is_lenient, struct tfs_view *view)

@@ -20,10 +20,11 @@ enum tfs_etcd_standing {
 	TFS_ETCD_SOUND,
 };
 
-/* Zeroed, with the first two set, it is ready. */
+/* Zeroed, with the first three set, it is ready. */
 struct tfs_etcd_roll {
 	const struct tfs_membership *membership;
 	struct tfs_etcd_seal seal;
+	size_t expected; /* by --expect */
 
 	enum tfs_etcd_standing standing; /* of the key `view` */
 	uint64_t revision;

@@ -51,6 +51,20 @@ install_build_packages() {
 	install_packages "${BUILD_PACKAGES[@]}" "$@"
 }
 
+# provide_server PROGRAM PACKAGE: puts it on the PATH. Installing it would start it as a service,
+# so the package is only unpacked.
+provide_server() {
+	local folder=$CACHE/$2
+	PATH=$PATH:$folder/usr/bin
+	if command -v "$1" >/dev/null || ! command -v apt-get >/dev/null; then
+		return
+	fi
+	echo "Unpacking $2 into $folder"
+	mkdir -p "$folder"
+	apt-cache show "$2" >/dev/null 2>&1 || apt_get update || true
+	(cd "$folder" && quietly apt-get download "$2" && dpkg --extract "$2"_*.deb . && rm "$2"_*.deb)
+}
+
 has_cuda_toolkit() {
 	[[ -e /usr/local/cuda/include/cuda.h || -e /opt/cuda/include/cuda.h ]] ||
 		[[ -e /usr/include/cuda.h ]]
