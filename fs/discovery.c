@@ -287,6 +287,11 @@ static int open_board(struct tfs_discovery *discovery, struct tfs_why *why)
 	const char *folder = strncmp(config->discovery, "dir:", strlen("dir:"))
 				     ? NULL
 				     : config->discovery + strlen("dir:");
+
+	if (folder && *folder == '~')
+		return tfs_fail(why, -EINVAL,
+				"the shell leaves ~ alone after dir:; write $HOME instead");
+
 	int err = folder ? tfs_make_folders(folder, 0777, why) : 0;
 
 	return err ? err

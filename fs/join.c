@@ -144,6 +144,8 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	struct tfs_reader answer = tfs_reader_of(dialed->answer);
 
 	joining->dial = NULL;
+	if (joining->err != -EADDRINUSE)
+		joining->taken_since_ms = tfs_now_ms();
 	joining->err = tfs_fail(&joining->why, dialed->status, "%s", dialed->why);
 	if (dialed->status) {
 		on_refusal(node, dialed);
@@ -202,7 +204,7 @@ static bool is_final(const struct tfs_node *node)
 		return true;
 	case EADDRINUSE:
 		/* By now the lead would have found a dead namesake silent. */
-		return tfs_now_ms() - node->forming_since_ms >
+		return tfs_now_ms() - node->joining.taken_since_ms >
 		       node->config->peer_timeout_ms * 3 / 2;
 	default:
 		return false;

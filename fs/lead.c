@@ -21,7 +21,8 @@ static int find_lead(struct tfs_node *node, struct tfs_why *why)
 	}
 	joining->target = node->config->join;
 	err = tfs_join_resolve(node, why);
-	return err ? err : tfs_cluster_listen(node, joining->endpoints, why);
+	return err ? err
+		   : tfs_cluster_listen(node, joining->count ? joining->endpoints : NULL, why);
 }
 
 static int start(struct tfs_node *node, struct tfs_why *why)

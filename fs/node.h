@@ -27,7 +27,8 @@ struct tfs_joining {
 	struct tfs_endpoint lead_host; /* the one that worked */
 	struct tfs_dial *dial;
 	struct tfs_timer pause;
-	int err; /* of the last try */
+	uint64_t taken_since_ms; /* when the lead began to say that its name is taken */
+	int err;		 /* of the last try */
 	struct tfs_why why;
 };
 

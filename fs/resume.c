@@ -22,6 +22,11 @@ static int carry_over(struct tfs_node *node, const struct tfs_roll_call *call,
 		enum tfs_standing standing = tfs_roll_call_standing(call, member.incarnation);
 		bool clashes = tfs_members_clash(&member, &node->membership.self);
 
+		if (standing == TFS_LEADING)
+			return tfs_fail(
+				why, -EAGAIN,
+				"the lead %s, which was silent, answers again; mount again to join it",
+				member.name);
 		if (clashes && tfs_standing_is_present(standing))
 			return tfs_fail(
 				why, -EEXIST,

@@ -99,10 +99,20 @@ int tfs_state_load(struct tfs_node *node, struct tfs_why *why)
 static bool read_view(void *context, struct tfs_bytes key, struct tfs_bytes value)
 {
 	struct tfs_reader reader = tfs_reader_of(value);
+	struct tfs_view *view = context;
 
-	if (key.size == strlen("view") && !memcmp(key.data, "view", key.size))
-		tfs_view_decode(&reader, context);
-	return !reader.failed;
+	if (key.size != strlen("view") || memcmp(key.data, "view", key.size) != 0)
+		return true;
+	tfs_view_decode(&reader, view);
+
+	/* Only the number is needed to start: members find a lead that does not remember them. */
+	if (reader.failed) {
+		uint64_t number = view->number;
+
+		tfs_view_finish(view);
+		view->number = number;
+	}
+	return view->number;
 }
 
 int tfs_state_load_view(struct tfs_node *node, struct tfs_view *view, struct tfs_why *why)

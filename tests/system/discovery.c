@@ -213,6 +213,7 @@ static void unusable_places_are_explained(void **state)
 	assert_null(strstr(output, "hunter2"));
 	assert_contains(refusal("http://127.0.0.1:port/", 1), "malformed URL");
 	assert_contains(refusal("dir:/dev/null/meeting", 1), "cannot make the folder");
+	assert_contains(refusal("dir:~/meeting", 1), "write $HOME");
 	assert_contains(refusal("/shared/meeting", 2), "--discovery takes dir:PATH");
 }
 
