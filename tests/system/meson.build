@@ -25,12 +25,13 @@ system_topics = {
   'restart': ['system'],
   'steps': ['system', 'quick'],
   'tables': ['system', 'quick'],
+  'topology': ['system', 'quick'],
   'transfer': ['system'],
   'users': ['system'],
   'writing': ['system', 'quick'],
 }
 if have_cuda
-  system_topics += {'gpu': ['gpu'], 'gpu_faults': ['gpu']}
+  system_topics += {'gpu': ['gpu'], 'gpu_faults': ['gpu'], 'topology_ids': ['gpu']}
 endif
 
 foreach topic, suites : system_topics

@@ -1,0 +1,132 @@
+#include "tests/harness/hosts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/harness/case.h"
+
+#define SUBNET "192.0.2"
+#define FILTER "inet faults input"
+
+enum {
+	HOSTS_MAX = 16
+};
+
+static struct host hosts[HOSTS_MAX];
+static bool is_cut[HOSTS_MAX];
+static size_t host_count;
+static int bridge_namespace = -1;
+
+static int open_namespace(void)
+{
+	return must(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
+}
+
+static void enter(int namespace)
+{
+	must(setns(namespace, CLONE_NEWNET));
+}
+
+static void run_on(const struct host *host, const char *command)
+{
+	enter(host->namespace);
+	shell("%s", command);
+	enter(bridge_namespace);
+}
+
+static void require_command(const char *command, const char *need)
+{
+	if (child_wait(child_shell("%s", command)) != 0)
+		skip_because("it needs %s", need);
+}
+
+void hosts_begin(void)
+{
+	if (unshare(CLONE_NEWNET) != 0)
+		skip_because("network namespaces cannot be made here: %s", strerror(errno));
+	bridge_namespace = open_namespace();
+	setenv("PATH", format("%s:/usr/sbin:/sbin", getenv("PATH")), 1);
+	require_command("ip link add name hub type bridge && ip link add name probe type veth",
+			"iproute2, and a kernel with bridges and veth");
+	require_command("nft add table inet probe", "nftables");
+	shell("ip link set dev lo up && ip address add " BRIDGE_IP "/24 dev hub && "
+	      "ip link set dev hub up");
+}
+
+struct host *host_create(void)
+{
+	assert_true(bridge_namespace >= 0 && host_count < HOSTS_MAX);
+	struct host *host = &hosts[host_count++];
+
+	host->ip = format(SUBNET ".%zu", host_count);
+	must(unshare(CLONE_NEWNET));
+	host->namespace = open_namespace();
+	enter(bridge_namespace);
+	shell("ip link add name port%zu up master hub type veth peer name eth0 netns /proc/%d/fd/%d",
+	      host_count, getpid(), host->namespace);
+	run_on(host, format("ip link set dev lo up && ip address add %s/24 dev eth0 && "
+			    "ip link set dev eth0 up",
+			    host->ip));
+	return host;
+}
+
+struct host *host_with_node(const struct host *lead, const char *flags)
+{
+	struct host *host = host_create();
+	const char *address = format("%s:" HOST_PORT, host->ip);
+
+	host->node =
+		node_create(lead ? lead->node : NULL, format("--listen %s %s", address, flags));
+	host->node->address = address;
+	host_start_node(host);
+	return host;
+}
+
+void host_start_node(const struct host *host)
+{
+	enter(host->namespace);
+	struct child *daemon = node_command(host->node, true);
+
+	enter(bridge_namespace);
+	node_await_start(host->node, daemon);
+}
+
+static void drop(const struct host *host, const char *match)
+{
+	is_cut[host - hosts] = true;
+	run_on(host, format("nft 'add table inet faults; "
+			    "add chain " FILTER " { type filter hook input priority 0; }; "
+			    "add rule " FILTER " %s drop'",
+			    match));
+}
+
+void host_drop_packets_from(const struct host *host, const char *ip)
+{
+	drop(host, format("ip saddr %s", ip));
+}
+
+void host_drop_calls_from(const struct host *host, const char *ip)
+{
+	drop(host, format("ip saddr %s tcp dport " HOST_PORT, ip));
+}
+
+void host_isolate(const struct host *host)
+{
+	drop(host, "iifname eth0");
+	for (const struct host *other = hosts; other < hosts + host_count; other++)
+		if (other != host)
+			host_drop_packets_from(other, host->ip);
+}
+
+void hosts_heal(void)
+{
+	for (size_t i = 0; i < host_count; i++) {
+		if (is_cut[i])
+			run_on(&hosts[i], "nft flush chain " FILTER);
+		is_cut[i] = false;
+	}
+}

@@ -1,0 +1,258 @@
+/* Nodes on hosts of their own, under a load that checks every read, while things break. */
+#include "tests/harness/harness.h"
+#include "tests/harness/hosts.h"
+#include "tests/harness/load.h"
+
+#define FLAGS QUICK_SUSPICION " --host-memory 64M"
+
+enum {
+	CONTESTED_KEYS = 24
+};
+
+/* The first is the lead, if there is one. */
+static struct host *hosts[LOAD_NODES];
+static struct node *nodes[LOAD_NODES];
+
+static bool sees_all_up(const struct node *observer)
+{
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		if (!same_text(sys_cell(observer, "nodes", "INCARNATION",
+					node_incarnation(nodes[i]), "STATE"),
+			       "up"))
+			return false;
+	return same_text(sys_status(observer, "view"), sys_status(nodes[0], "view"));
+}
+
+static bool is_whole(void)
+{
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		if (!sees_all_up(nodes[i]))
+			return false;
+	return true;
+}
+
+static void form(const char *flags)
+{
+	hosts_begin();
+	for (size_t i = 0; i < LOAD_NODES; i++) {
+		hosts[i] = host_with_node(i ? hosts[0] : NULL, flags);
+		nodes[i] = hosts[i]->node;
+	}
+}
+
+static void form_under_load(const char *flags)
+{
+	form(flags);
+	load_start(nodes);
+}
+
+static void await_suspicion(const struct node *observer, const struct node *peer)
+{
+	assert_eventually(!same_text(sys_peer_state(observer, peer), "up"));
+}
+
+static void assert_others_go_on_without(const struct node *lost)
+{
+	for (size_t i = 0; i < LOAD_NODES; i++) {
+		if (nodes[i] == lost)
+			continue;
+		await_suspicion(nodes[i], lost);
+		load_await_successes(nodes[i]);
+	}
+}
+
+static void assert_heals(void)
+{
+	hosts_heal();
+	assert_eventually(is_whole());
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		load_set_apart(nodes[i], false);
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		load_await_successes(nodes[i]);
+}
+
+static void kill_and_restart(const struct host *host)
+{
+	load_kill_node(host->node);
+	assert_others_go_on_without(host->node);
+	host_start_node(host);
+	load_resume(host->node);
+	assert_heals();
+}
+
+/* One that wakes cannot know that it was given up, until it hears so. */
+static void freeze_and_thaw(struct node *node)
+{
+	node_freeze(node);
+	load_set_apart(node, true);
+	assert_others_go_on_without(node);
+	node_thaw(node);
+	assert_heals();
+}
+
+static void isolate_and_heal(const struct host *host)
+{
+	load_set_apart(host->node, true);
+	host_isolate(host);
+	assert_others_go_on_without(host->node);
+	load_await_answers(host->node);
+	assert_heals();
+}
+
+static void members_are_killed_in_turn(void **state)
+{
+	form_under_load(FLAGS);
+	for (size_t i = 1; i < LOAD_NODES; i++)
+		kill_and_restart(hosts[i]);
+	load_finish();
+}
+
+static void member_is_frozen(void **state)
+{
+	form_under_load(FLAGS);
+	freeze_and_thaw(nodes[2]);
+	load_finish();
+}
+
+static void member_is_cut_off(void **state)
+{
+	form_under_load(FLAGS);
+	isolate_and_heal(hosts[2]);
+	load_finish();
+}
+
+static void member_is_killed_and_cut_off_with_two_copies(void **state)
+{
+	form_under_load(FLAGS " --copies 2");
+	kill_and_restart(hosts[1]);
+	isolate_and_heal(hosts[3]);
+	load_finish();
+}
+
+static void cut_one_way(size_t from, size_t to, void (*drop)(const struct host *, const char *))
+{
+	load_set_apart(nodes[from], true);
+	load_set_apart(nodes[to], true);
+	drop(hosts[to], hosts[from]->ip);
+	await_suspicion(nodes[from], nodes[to]);
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		load_await_answers(nodes[i]);
+	assert_heals();
+}
+
+static void packets_between_members_pass_only_one_way(void **state)
+{
+	form_under_load(FLAGS);
+	cut_one_way(1, 2, host_drop_packets_from);
+	load_finish();
+}
+
+static void calls_between_members_pass_only_one_way(void **state)
+{
+	form_under_load(FLAGS);
+	cut_one_way(1, 2, host_drop_calls_from);
+	load_finish();
+}
+
+static void calls_between_lead_and_member_pass_only_one_way(void **state)
+{
+	form_under_load(FLAGS);
+	cut_one_way(0, 3, host_drop_calls_from);
+	cut_one_way(3, 0, host_drop_calls_from);
+	load_finish();
+}
+
+static void lead_is_killed_and_then_frozen(void **state)
+{
+	form_under_load(FLAGS);
+	kill_and_restart(hosts[0]);
+	freeze_and_thaw(nodes[0]);
+	load_finish();
+}
+
+static void lead_is_cut_off(void **state)
+{
+	form_under_load(FLAGS);
+	isolate_and_heal(hosts[0]);
+	load_finish();
+}
+
+/* Returns how many of the keys took it. */
+static size_t publish_contested(const struct node *node, const char *text, int timeout_ms)
+{
+	struct tensorfs_item *items = items_make(CONTESTED_KEYS);
+	size_t published = 0;
+
+	for (size_t i = 0; i < CONTESTED_KEYS; i++)
+		items[i].tensor = host_bytes(text, strlen(text));
+	tensorfs_run(client_connect(node), TENSORFS_OP_PUT, "1", items, CONTESTED_KEYS,
+		     OPTIONS(.timeout_ms = timeout_ms));
+	for (size_t i = 0; i < CONTESTED_KEYS; i++)
+		published += items[i].status == 0;
+	return published;
+}
+
+static bool some_node_has_event(const char *text)
+{
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		if (sys_has_event(nodes[i], text))
+			return true;
+	return false;
+}
+
+static void later_view_wins_what_both_sides_published(void **state)
+{
+	form(FLAGS);
+	host_isolate(hosts[3]);
+	assert_eventually(publish_contested(nodes[3], "earlier", 500) > 0);
+	await_suspicion(nodes[0], nodes[3]);
+	assert_becomes(sys_status(nodes[1], "view"), sys_status(nodes[0], "view"));
+	assert_int_equal(publish_contested(nodes[1], "later", patience_ms()), CONTESTED_KEYS);
+	hosts_heal();
+	assert_eventually(is_whole());
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		for (int key = 0; key < CONTESTED_KEYS; key++)
+			assert_file_text(at(nodes[i], "1/k%d", key), "later");
+	assert_true(some_node_has_event("conflict"));
+	must(rmdir(at(nodes[3], "1")));
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		assert_settles(nodes[i], 0);
+}
+
+static void wildcard_listeners_reach_each_other(void **state)
+{
+	static const char *const listeners[LOAD_NODES] = { "--listen :" HOST_PORT,
+							   "--listen :" HOST_PORT,
+							   "--listen 0.0.0.0:0", "" };
+
+	hosts_begin();
+	for (size_t i = 0; i < LOAD_NODES; i++) {
+		const char *join = i ? format("--join %s:" HOST_PORT, hosts[0]->ip) : "";
+
+		hosts[i] = host_create();
+		nodes[i] = hosts[i]->node = node_create(NULL, format("%s %s", listeners[i], join));
+		host_start_node(hosts[i]);
+	}
+	assert_eventually(is_whole());
+	load_start(nodes);
+	load_finish();
+}
+
+int main(void)
+{
+	const struct CMUnitTest cases[] = {
+		cmocka_unit_test(members_are_killed_in_turn),
+		cmocka_unit_test(member_is_frozen),
+		cmocka_unit_test(member_is_cut_off),
+		cmocka_unit_test(member_is_killed_and_cut_off_with_two_copies),
+		cmocka_unit_test(packets_between_members_pass_only_one_way),
+		cmocka_unit_test(calls_between_members_pass_only_one_way),
+		cmocka_unit_test(calls_between_lead_and_member_pass_only_one_way),
+		cmocka_unit_test(lead_is_killed_and_then_frozen),
+		cmocka_unit_test(lead_is_cut_off),
+		cmocka_unit_test(later_view_wins_what_both_sides_published),
+		cmocka_unit_test(wildcard_listeners_reach_each_other),
+	};
+
+	return cases_run(cases, COUNT_OF(cases), 0);
+}
