@@ -1,0 +1,287 @@
+/*
+ * Any bytes as ioctls, batches and notes of a client attached to a real node. The kernel's part is
+ * played here: the linker sends the node's answers to this file, and each request must get one.
+ */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/packet.h"
+#include "common/text.h"
+#include "fs/mount/operations.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/rig.h"
+#include "tests/fuzz/samples.h"
+
+#define OTHER_COMMAND 0x80
+#define ENTRIES_MAX 16
+#define DESK_SLOT (16 * TFS_KIB)
+
+enum act {
+	IOCTL, /* which of `commands`, or else an operation; the argument */
+	BATCH, /* what lies on the desk */
+	NOTE,
+};
+
+struct fuse_req {
+	size_t output_size;
+};
+
+void *__wrap_fuse_req_userdata(fuse_req_t req);
+const struct fuse_ctx *__wrap_fuse_req_ctx(fuse_req_t req);
+void __wrap_fuse_req_interrupt_func(fuse_req_t req, fuse_interrupt_func_t function, void *data);
+int __wrap_fuse_reply_err(fuse_req_t req, int err);
+int __wrap_fuse_reply_ioctl(fuse_req_t req, int result, const void *output, size_t size);
+
+static const unsigned commands[] = { TENSORFS_IOC_INFO, TENSORFS_IOC_BATCH, TENSORFS_IOC_DESCRIBE,
+				     TENSORFS_IOC_POINTER, TENSORFS_IOC_FORGET };
+
+static struct tfs_mount *mount;
+static int client_socket;
+static uint64_t client_id, desk_used;
+static size_t unanswered;
+
+void *__wrap_fuse_req_userdata(fuse_req_t req)
+{
+	return mount;
+}
+
+const struct fuse_ctx *__wrap_fuse_req_ctx(fuse_req_t req)
+{
+	static const struct fuse_ctx caller = { .pid = 1 };
+
+	return &caller;
+}
+
+void __wrap_fuse_req_interrupt_func(fuse_req_t req, fuse_interrupt_func_t function, void *data)
+{
+}
+
+int __wrap_fuse_reply_err(fuse_req_t req, int err)
+{
+	require(err > 0);
+	return __wrap_fuse_reply_ioctl(req, 0, NULL, 0);
+}
+
+int __wrap_fuse_reply_ioctl(fuse_req_t req, int result, const void *output, size_t size)
+{
+	const struct tensorfs_call *call = output;
+
+	require(size <= req->output_size);
+	if (size == sizeof(*call)) {
+		require(call->entry.status <= 0 && (!call->entry.status || *call->message));
+		require(memchr(call->message, '\0', sizeof(call->message)));
+	}
+	unanswered--;
+	free(req);
+	return 0;
+}
+
+static void send_note(const struct tensorfs_note *note)
+{
+	tfs_packet_send(client_socket, note, sizeof(*note), -1, 0);
+}
+
+/* Says that it has mapped whatever it is asked to. Returns whether there was a note. */
+static bool answer_note(void)
+{
+	struct tensorfs_note note;
+
+	if (recv(client_socket, &note, sizeof(note), MSG_DONTWAIT) != sizeof(note))
+		return false;
+	if (note.type == TENSORFS_NOTE_WELCOME)
+		client_id = note.id;
+	if (note.type == TENSORFS_NOTE_RESERVE || note.type == TENSORFS_NOTE_MAP) {
+		note.type = note.type == TENSORFS_NOTE_MAP ? TENSORFS_NOTE_MAPPED
+							   : TENSORFS_NOTE_RESERVED;
+		send_note(&note);
+	}
+	return true;
+}
+
+static void settle(void)
+{
+	do
+		rig_settle();
+	while (answer_note());
+}
+
+/* What an input leaves out is zero. */
+static void fill(void *to, size_t size, struct tfs_reader *from)
+{
+	if (from->left)
+		tfs_get_raw(from, to, tfs_min(size, from->left));
+}
+
+static void run_ioctl(unsigned command, const void *input)
+{
+	struct tfs_handle folder = { 0 };
+	struct fuse_file_info file = { .fh = (uintptr_t)&folder };
+	fuse_req_t req = tfs_alloc(sizeof(*req));
+
+	req->output_size = _IOC_DIR(command) & _IOC_READ ? _IOC_SIZE(command) : 0;
+	unanswered++;
+	tfs_fuse_ioctl(req, FUSE_ROOT_ID, command, NULL, &file, 0, input,
+		       _IOC_DIR(command) & _IOC_WRITE ? _IOC_SIZE(command) : 0, req->output_size);
+}
+
+/* An input counts clients from the attached one. */
+static void play_ioctl(struct tfs_reader *arguments)
+{
+	uint8_t which = tfs_get_u8(arguments);
+	unsigned command = which >= OTHER_COMMAND
+				   ? commands[(which - OTHER_COMMAND) % TFS_COUNT(commands)]
+				   : (unsigned)TENSORFS_IOC_OP(which);
+	struct tensorfs_submit *start = tfs_alloc(_IOC_SIZE(command));
+
+	fill(start, _IOC_SIZE(command), arguments);
+	if (command != TENSORFS_IOC_FORGET)
+		start->client += client_id;
+	run_ioctl(command, start);
+	free(start);
+}
+
+/* A million entries are allowed, and only slow. */
+static void play_batch(struct tfs_reader *arguments)
+{
+	const struct tfs_client *client = tfs_client_find(&mount->attach, client_id);
+	struct tensorfs_submit submit = { TENSORFS_ABI_VERSION, 0, client_id, desk_used };
+
+	if (!client)
+		return;
+
+	struct tensorfs_batch *batch = (void *)(client->desk + desk_used);
+
+	fill(batch, DESK_SLOT, arguments);
+	if (batch->count <= TENSORFS_BATCH_MAX)
+		batch->count %= ENTRIES_MAX;
+	desk_used += DESK_SLOT;
+	run_ioctl(TENSORFS_IOC_BATCH, &submit);
+}
+
+static void play(uint8_t kind, struct tfs_reader *arguments)
+{
+	struct tensorfs_note note = { 0 };
+
+	if (kind == IOCTL) {
+		play_ioctl(arguments);
+	} else if (kind == BATCH) {
+		play_batch(arguments);
+	} else {
+		fill(&note, sizeof(note), arguments);
+		send_note(&note);
+	}
+	settle();
+}
+
+static void attach(struct tfs_node *node)
+{
+	struct tfs_why why;
+	int ends[2];
+
+	mount = tfs_alloc(sizeof(*mount));
+	mount->node = node;
+	mount->core = node->core;
+	mount->loop = node->loop;
+	require(!tfs_attach_init(&mount->attach, node, &why));
+	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
+	tfs_client_create(&mount->attach, ends[0], getpid());
+	client_socket = ends[1];
+	client_id = desk_used = 0;
+	send_note(
+		&(struct tensorfs_note){ .type = TENSORFS_NOTE_HELLO, .id = TENSORFS_ABI_VERSION });
+	settle();
+	require(client_id);
+}
+
+void fuzz_one(struct tfs_bytes input)
+{
+	struct tfs_node *node = rig_create();
+
+	rig_lead();
+
+	/* With its segment mapped, the pool serves without a worker, and so repeatably. */
+	struct tfs_block *anchor = rig_block(1);
+
+	attach(node);
+	script_play(input, play);
+	tfs_attach_stop(&mount->attach);
+	rig_stop();
+	while (mount->attach.calls)
+		rig_settle();
+	require(!unanswered && !mount->busy);
+	tfs_attach_finish(&mount->attach);
+	close(client_socket);
+	free(mount);
+	tfs_block_unref(anchor);
+	rig_destroy();
+}
+
+static struct tensorfs_entry sample_entry(enum tensorfs_op op, uint64_t handle)
+{
+	return (struct tensorfs_entry){
+		.space = TENSORFS_HOST,
+		.handle = op == TENSORFS_OP_PUBLISH || op == TENSORFS_OP_RELEASE ? handle : 0,
+		.desc = sample_meta(64).desc,
+	};
+}
+
+static void put_call(struct tfs_buf *seed, enum tensorfs_op op, const char *key)
+{
+	struct tensorfs_call call = { .abi_version = TENSORFS_ABI_VERSION,
+				      .terms.step = SAMPLE_STEP,
+				      .entry = sample_entry(op, 1) };
+
+	tfs_copy_text(call.key, sizeof(call.key), key);
+	script_begin_act(seed, IOCTL);
+	tfs_put_u8(seed, (uint8_t)op);
+	tfs_buf_append(seed, &call, offsetof(struct tensorfs_call, key) + strlen(key));
+}
+
+static void put_batch(struct tfs_buf *seed, enum tensorfs_op op, const char *key)
+{
+	struct tensorfs_batch batch = { .op = op, .count = 2, .terms.step = SAMPLE_STEP };
+
+	script_begin_act(seed, BATCH);
+	tfs_buf_append(seed, &batch, sizeof(batch));
+	for (uint32_t i = 0; i < batch.count; i++) {
+		struct tensorfs_entry entry = sample_entry(op, i + 1);
+
+		entry.key_offset = sizeof(batch) + batch.count * sizeof(entry);
+		entry.key_length = (uint32_t)strlen(key);
+		tfs_buf_append(seed, &entry, sizeof(entry));
+	}
+	tfs_buf_append(seed, key, strlen(key));
+}
+
+static void make_seeds_of(enum tensorfs_op op, const char *key)
+{
+	struct tensorfs_note cancel = { .type = TENSORFS_NOTE_CANCEL };
+	struct tfs_buf seed = { 0 };
+
+	put_call(&seed, TENSORFS_OP_ALLOC, "");
+	put_call(&seed, TENSORFS_OP_PUBLISH, key);
+	put_call(&seed, op, key);
+	seed_save(&seed);
+	put_call(&seed, TENSORFS_OP_ALLOC, "");
+	put_batch(&seed, op, key);
+	put_call(&seed, TENSORFS_OP_PUBLISH, key);
+	script_begin_act(&seed, NOTE);
+	tfs_buf_append(&seed, &cancel, sizeof(cancel));
+	seed_save(&seed);
+}
+
+void fuzz_make_seeds(void)
+{
+	struct tfs_buf seed = { 0 };
+
+	for (size_t i = 0; i < TFS_COUNT(commands); i++) {
+		script_begin_act(&seed, IOCTL);
+		tfs_put_u8(&seed, (uint8_t)(OTHER_COMMAND + i));
+		tfs_put_u64(&seed, TENSORFS_ABI_VERSION);
+		seed_save(&seed);
+	}
+	for (enum tensorfs_op op = TENSORFS_OP_ALLOC; op <= TENSORFS_OP_REMOVE; op++) {
+		make_seeds_of(op, "w");
+		make_seeds_of(op, "/job:worker/task:0/cpu:0;*;/job:worker/task:0/cpu:0;x;0:0");
+	}
+}

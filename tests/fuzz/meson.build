@@ -1,0 +1,31 @@
+# The targets are programs only where everything is built for libFuzzer, as `tools/check fuzz` does.
+# Any other build still compiles them, so that they keep up with the code that they test.
+dialling = ['tfs_dial', 'tfs_dial_cancel', 'tfs_random']
+replying = [
+  'fuse_reply_err', 'fuse_reply_ioctl', 'fuse_req_ctx', 'fuse_req_interrupt_func',
+  'fuse_req_userdata',
+]
+
+# Each target, and the functions that it replaces.
+fuzz_targets = {
+  'cluster_file': [],
+  'ioctl': dialling + replying,
+  'keys': [],
+  'peer': dialling,
+  'rendezvous': [],
+  'view': [],
+}
+
+fuzz_support = static_library('fuzz', 'fuzz.c', 'rig.c', 'samples.c', dependencies: fs_dep)
+foreach name, replaced : fuzz_targets
+  if '-fsanitize=fuzzer-no-link' in get_option('c_args')
+    link_args = ['-fsanitize=fuzzer']
+    foreach function : replaced
+      link_args += '-Wl,--wrap=' + function
+    endforeach
+    executable('fuzz_' + name, name + '.c',
+      dependencies: fs_dep, link_with: fuzz_support, link_args: link_args)
+  else
+    static_library('fuzz_' + name, name + '.c', dependencies: fs_dep)
+  endif
+endforeach
