@@ -17,8 +17,8 @@ static struct tally count(const struct tfs_value *value)
 	const struct tfs_core *core = value->entry->step->core;
 	struct tally tally = { 0 };
 
-	for (const struct tfs_holder *it = value->holders;
-	     it < value->holders + value->holder_count; it++) {
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_holder *it = &value->holders[i];
 		bool is_reachable = tfs_peer_is_reachable(core, it->node);
 
 		tally.kept += it->is_kept && !it->is_leaving && is_reachable;
