@@ -42,23 +42,6 @@ void tfs_state_save_view(struct tfs_node *node)
 	tfs_buf_finish(&record);
 }
 
-static void save_gpus(struct tfs_node *node)
-{
-	struct tfs_buf record = { 0 };
-
-	tfs_put_u32(&record, node->memory.gpu_count);
-	for (uint32_t i = 0; i < node->memory.gpu_count; i++) {
-		const struct tfs_gpu_info *gpu = &node->memory.gpus[i];
-
-		tfs_buf_append(&record, gpu->uuid, sizeof(gpu->uuid));
-		tfs_put_text(&record, gpu->name);
-		tfs_put_text(&record, gpu->pci_address);
-		tfs_put_u64(&record, gpu->memory);
-	}
-	tfs_store_put(node->store, TFS_TOPOLOGY, text_bytes("gpus"), tfs_buf_bytes(&record));
-	tfs_buf_finish(&record);
-}
-
 static bool load_lost_key(void *context, struct tfs_bytes key, struct tfs_bytes value)
 {
 	struct tfs_node *node = context;
@@ -131,7 +114,6 @@ void tfs_state_report_losses(struct tfs_node *node)
 			  "the last incarnation crashed and lost %zu keys; .sys/lost lists them",
 			  count);
 	tfs_store_clear(node->store, TFS_KEYS);
-	save_gpus(node);
 	tfs_store_flush(node->store);
 }
 
