@@ -112,7 +112,8 @@ static bool is_complete(const struct tfs_message *message)
 	case TFS_MSG_STEP:
 		return message->step && tfs_step_record_decode(message->data, &record);
 	case TFS_MSG_REPLY:
-		return !message->meta.size || has_sound_tensor(message);
+		return (!message->key || has_sound_key(message)) &&
+		       (!message->meta.size || has_sound_tensor(message));
 	case TFS_MSG_NAMES:
 		return message->data.size &&
 		       !((const char *)message->data.data)[message->data.size - 1];
