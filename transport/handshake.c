@@ -7,7 +7,7 @@
 #define MAGIC "tensorfs"
 #define MAGIC_SIZE 8
 #define DEADLINE_MS 5000
-#define BODY_MAX (4 * TFS_MIB)
+#define BODY_MAX (16 * TFS_MIB) /* a view of the most members, with their hosts */
 
 static int send_output(struct tfs_handshake *handshake)
 {

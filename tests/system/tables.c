@@ -22,6 +22,8 @@ static void tables_are_listed_and_have_their_headers(void **state)
 		{ "waiting", "STEP KEY PID COMMAND AGE STATE" },
 		{ "memory", "SPACE CAPACITY USED MAPPED BLOCKS DEVICE" },
 		{ "incarnations", "NAME INCARNATION STARTED ENDED STATE" },
+		{ "topology",
+		  "NODE PARTITION KIND NAME ID UUID NUMA MEMORY CAPABILITY SPEED FABRIC NETWORK MODEL" },
 		{ "lost", "STEP KEY SIZE INCARNATION" },
 		{ "events", "TIME KIND MESSAGE" },
 	};
