@@ -247,6 +247,8 @@ bool tfs_cluster_is_up(const struct tfs_node *node, const struct tfs_member *mem
 
 const char *tfs_cluster_frozen_by(const struct tfs_node *node)
 {
+	if (node->is_fenced)
+		return "no-lease";
 	if (node->authority == &tfs_lead_authority && !node->membership.self.is_lead &&
 	    !tfs_join_has_lead(node))
 		return "no-lead";

@@ -6,6 +6,7 @@
 #include "fs/cluster.h"
 #include "fs/etcd_roll.h"
 #include "fs/etcd_session.h"
+#include "fs/expect.h"
 
 /* The least that etcd grants with its default election timeout. */
 #define TTL_MIN_S 2
@@ -13,7 +14,6 @@
 /* etcd looks for lapsed leases twice a second, and adds a second to each after an election. */
 #define LAPSE_SLACK_MS 2000
 
-#define JOIN_TIMEOUT_MIN_MS 1000
 #define FAREWELL_MS 5000
 
 /* Members take up a chore in turn, so that as a rule only the first has to write. */
@@ -24,7 +24,8 @@ struct authority {
 	struct tfs_node *node;
 	struct tfs_etcd_session session;
 	struct tfs_etcd_roll roll;
-	bool is_fenced, has_served;
+	bool has_served;
+	int write_err; /* that was last told of */
 
 	uint64_t offset;	   /* of the last record */
 	uint64_t lenient_until_ms; /* before which a missing sign of life means nothing */
@@ -64,9 +65,9 @@ static void set_fenced(struct authority *authority, bool is_fenced)
 {
 	struct tfs_node *node = authority->node;
 
-	if (authority->is_fenced == is_fenced)
+	if (node->is_fenced == is_fenced)
 		return;
-	authority->is_fenced = is_fenced;
+	node->is_fenced = is_fenced;
 	if (is_fenced && !node->membership.has_left)
 		tfs_event(&node->events, "fenced", "this node stops acting as a home: %s",
 			  trouble(authority));
@@ -80,7 +81,7 @@ static void check(struct tfs_node *node)
 {
 	struct authority *authority = node->authority_state;
 
-	if (authority && !authority->is_fenced && !tfs_etcd_session_is_proven(&authority->session))
+	if (authority && !node->is_fenced && !tfs_etcd_session_is_proven(&authority->session))
 		set_fenced(authority, true);
 }
 
@@ -183,11 +184,24 @@ static void check_watch(struct authority *authority)
 	}
 }
 
+static void report_writes(struct authority *authority)
+{
+	const struct tfs_etcd_line *writer = &authority->session.writer;
+
+	if (writer->is_busy || writer->err == authority->write_err)
+		return;
+	authority->write_err = writer->err;
+	if (writer->err && writer->err != -EAGAIN)
+		tfs_event(&authority->node->events, "etcd", "cannot write a view: %s",
+			  writer->why.text);
+}
+
 static void on_review(struct tfs_etcd_session *session)
 {
 	struct authority *authority = authority_of(session);
 
 	check_watch(authority);
+	report_writes(authority);
 	act(authority, false);
 	set_fenced(authority, !may_serve(authority));
 }
@@ -247,48 +261,45 @@ static int open_session(struct authority *authority, struct tfs_why *why)
 }
 
 /* One turn of the loop while joining, unless it is no use going on. */
-static int go_on_joining(struct authority *authority, uint64_t deadline_ms, struct tfs_why *why)
+static int go_on_joining(struct authority *authority, struct tfs_start_wait *wait,
+			 struct tfs_why *why)
 {
 	const struct tfs_etcd_session *session = &authority->session;
-	uint64_t now_ms = tfs_now_ms();
+	int err = authority->obstacle ? authority->obstacle : session->err;
+	const char *reason = err ? trouble(authority) : "etcd is slow to admit this node";
 
 	/* By then the lease of a dead rival would have lapsed. */
-	bool is_lasting = now_ms - authority->obstacle_ms > session->lease.ttl_ms + LAPSE_SLACK_MS;
+	bool has_lasted =
+		tfs_now_ms() - authority->obstacle_ms > session->lease.ttl_ms + LAPSE_SLACK_MS;
 
-	if (authority->obstacle &&
-	    (authority->obstacle != -EADDRINUSE || is_lasting || now_ms >= deadline_ms))
-		return tfs_fail(why, authority->obstacle, "cannot join: %s", trouble(authority));
-	if (session->err == -EACCES || session->err == -E2BIG)
-		return tfs_fail(why, session->err, "cannot join: %s", session->why.text);
-	if (now_ms >= deadline_ms)
-		return tfs_fail(why, -ETIMEDOUT, "could not join within --timeout: %s",
-				session->err ? session->why.text : "etcd is too slow");
+	if (authority->obstacle ? err != -EADDRINUSE || has_lasted
+				: err == -EACCES || err == -E2BIG)
+		return tfs_fail(why, err, "cannot join: %s", reason);
 	if (authority->node->should_stop)
 		return tfs_fail(why, -EINTR, "stopped while joining the cluster");
-	tfs_loop_turn(session->loop, deadline_ms);
+	if (!tfs_start_wait_turn(wait, reason))
+		return tfs_fail(why, -ETIMEDOUT, "could not join within --timeout: %s", reason);
 	return 0;
 }
 
 static int start(struct tfs_node *node, struct tfs_why *why)
 {
-	uint64_t deadline_ms =
-		tfs_now_ms() + tfs_max(node->config->timeout_ms, JOIN_TIMEOUT_MIN_MS);
+	struct tfs_start_wait wait = { .node = node };
 	struct authority *authority = tfs_alloc(sizeof(*authority));
 	struct tfs_etcd_session *session = &authority->session;
 
 	node->authority_state = authority;
 	authority->node = node;
 	authority->roll.membership = &node->membership;
-	authority->roll.seal =
-		(struct tfs_etcd_seal){ &node->gate.secret, node->config->cluster_id };
+	authority->roll.seal = (struct tfs_etcd_seal){ &node->gate.secret, session->folder.path };
 	authority->roll.expected = node->config->expect;
-	authority->is_fenced = true;
+	node->is_fenced = true;
 	tfs_core_set_fenced(node->core, true);
 
 	int err = open_session(authority, why);
 
 	while (!err && !session->lease.id)
-		err = go_on_joining(authority, deadline_ms, why);
+		err = go_on_joining(authority, &wait, why);
 	if (!err)
 		err = tfs_cluster_listen(node, &session->peer, why);
 	if (err)
@@ -299,8 +310,8 @@ static int start(struct tfs_node *node, struct tfs_why *why)
 			"etcd's shortest lease is %s s; raise --peer-timeout to that, or requests may fail before a dead home is replaced",
 			tfs_seconds_text(session->lease.ttl_ms).text);
 	tfs_etcd_session_follow(session);
-	while (!err && authority->is_fenced)
-		err = go_on_joining(authority, deadline_ms, why);
+	while (!err && node->is_fenced)
+		err = go_on_joining(authority, &wait, why);
 	return err;
 }
 
@@ -346,7 +357,7 @@ static void leave(struct tfs_node *node)
 
 	act(authority, true);
 	while (is_listed(authority) && !authority->obstacle && tfs_now_ms() < deadline_ms &&
-	       (session->err != -EHOSTUNREACH || !authority->is_fenced))
+	       (session->err != -EHOSTUNREACH || !node->is_fenced))
 		tfs_loop_turn(node->loop, deadline_ms);
 	if (is_listed(authority) || !session->lease.id)
 		return;

@@ -17,7 +17,7 @@ static struct tfs_buf challenge_of(const struct tfs_etcd_seal *seal, struct tfs_
 	struct tfs_buf challenge = { 0 };
 
 	tfs_put_text(&challenge, "tensorfs etcd view");
-	tfs_put_text(&challenge, seal->cluster_id);
+	tfs_put_text(&challenge, seal->folder);
 	tfs_put_bytes(&challenge, body);
 	return challenge;
 }

@@ -26,7 +26,7 @@ struct tfs_etcd_record {
 /* What a record is signed with, and for. */
 struct tfs_etcd_seal {
 	const struct tfs_secret *secret;
-	const char *cluster_id;
+	const char *folder;
 };
 
 void tfs_etcd_record_finish(struct tfs_etcd_record *record);

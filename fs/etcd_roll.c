@@ -114,11 +114,8 @@ bool tfs_etcd_roll_counts_self(const struct tfs_etcd_roll *roll, uint64_t lease)
 /* Whoever had this node's state folder before it is dead, whatever its lease says. */
 static bool may_be_running(const struct tfs_etcd_roll *roll, uint64_t incarnation)
 {
-	const struct tfs_incarnation *known =
-		tfs_table_find_id(&roll->membership->history->incarnations, incarnation);
-
 	return tfs_etcd_roll_lease(roll, incarnation) &&
-	       !(known && known->is_own && known->fate != TFS_CURRENT);
+	       !tfs_history_is_own(roll->membership->history, incarnation);
 }
 
 static bool strangers_are_running(const struct tfs_etcd_roll *roll)

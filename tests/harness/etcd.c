@@ -7,6 +7,7 @@
 #include "tests/harness/case.h"
 #include "tests/harness/file.h"
 #include "tests/harness/network.h"
+#include "tests/harness/sys.h"
 
 #define ANSWER_MAX (64 * KIB)
 #define QUICK_ELECTIONS "--heartbeat-interval 30 --election-timeout 300"
@@ -122,4 +123,35 @@ void make_certificate(const char *name, const char *ca)
 	shell("cd '%s' && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc "
 	      "-days 2 -subj /O=%s -keyout %s.key -out %s.pem %s",
 	      case_folder(), name, name, name, issuer);
+}
+
+const char *etcd_flags(const struct etcd *etcd, const char *more)
+{
+	return format("--discovery etcd://%s --peer-timeout 2 %s", etcd->address, more);
+}
+
+bool nodes_agree(const struct node *one, const struct node *other)
+{
+	return same_text(sys_peer_state(one, other), "up") &&
+	       same_text(sys_peer_state(other, one), "up") &&
+	       same_text(sys_status(one, "view"), sys_status(other, "view"));
+}
+
+void publish_spread(const struct node *node, const char *text)
+{
+	for (int i = 0; i < SPREAD_KEYS; i++)
+		publish_text(at(node, "1/k%d", i), text);
+}
+
+void assert_spread(const struct node *node, const char *text)
+{
+	for (int i = 0; i < SPREAD_KEYS; i++)
+		assert_file_text(at(node, "1/k%d", i), text);
+}
+
+void exchange_spread(const struct node *from, const struct node *to, const char *text)
+{
+	assert_eventually(nodes_agree(from, to));
+	publish_spread(from, text);
+	assert_spread(to, text);
 }

@@ -9,6 +9,7 @@ system_topics = {
   'edges': ['system', 'quick'],
   'editing': ['system'],
   'etcd': ['system'],
+  'etcd_access': ['system'],
   'fan_out': ['system'],
   'faults': ['system'],
   'forming': ['system'],
