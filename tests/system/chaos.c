@@ -1,9 +1,11 @@
 /* Nodes on hosts of their own, under a load that checks every read, while things break. */
+#include "tests/harness/etcd.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/hosts.h"
 #include "tests/harness/load.h"
 
 #define FLAGS QUICK_SUSPICION " --host-memory 64M"
+#define ETCD_ADDRESS BRIDGE_IP ":2379"
 
 enum {
 	CONTESTED_KEYS = 24
@@ -177,6 +179,33 @@ static void lead_is_cut_off(void **state)
 	load_finish();
 }
 
+/* No node is ever excused as apart here: with leases, an old version is never read. */
+static void etcd_is_lost_and_then_a_node_loses_all(void **state)
+{
+	hosts_begin();
+	struct etcd *etcd = etcd_cluster(1, "--listen-client-urls http://" ETCD_ADDRESS);
+
+	for (size_t i = 0; i < LOAD_NODES; i++) {
+		hosts[i] =
+			host_with_node(NULL, "--peer-timeout 2 --discovery etcd://" ETCD_ADDRESS);
+		nodes[i] = hosts[i]->node;
+	}
+	assert_eventually(is_whole());
+	load_start(nodes);
+	etcd_kill(etcd);
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		assert_becomes(sys_status(nodes[i], "frozen"), "no-lease");
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		load_await_answers(nodes[i]);
+	etcd_restart(etcd);
+	assert_heals();
+	host_isolate(hosts[1]);
+	assert_others_go_on_without(nodes[1]);
+	load_await_answers(nodes[1]);
+	assert_heals();
+	load_finish();
+}
+
 /* Returns how many of the keys took it. */
 static size_t publish_contested(const struct node *node, const char *text, int timeout_ms)
 {
@@ -250,6 +279,7 @@ int main(void)
 		cmocka_unit_test(calls_between_lead_and_member_pass_only_one_way),
 		cmocka_unit_test(lead_is_killed_and_then_frozen),
 		cmocka_unit_test(lead_is_cut_off),
+		cmocka_unit_test(etcd_is_lost_and_then_a_node_loses_all),
 		cmocka_unit_test(later_view_wins_what_both_sides_published),
 		cmocka_unit_test(wildcard_listeners_reach_each_other),
 	};
