@@ -118,15 +118,6 @@ static void claim(struct tfs_discovery *discovery)
 	post(discovery);
 }
 
-static const struct tfs_member *find_standing(const struct tfs_roll_call *call,
-					      enum tfs_standing standing)
-{
-	for (size_t i = 0; i < call->view.count; i++)
-		if (call->called[i].standing == standing)
-			return &call->view.members[i];
-	return NULL;
-}
-
 /* A silent lead may yet return to its members, so only its own restart takes its place. */
 static void consider_vacancy(struct tfs_discovery *discovery, const struct tfs_roll_call *call)
 {
@@ -153,17 +144,21 @@ static void consider_vacancy(struct tfs_discovery *discovery, const struct tfs_r
 
 static void seek(struct tfs_discovery *discovery, const struct tfs_roll_call *call)
 {
-	enum tfs_standing standing = call->called[0].standing;
-	const struct tfs_member *guide = standing == TFS_SEEKING ? NULL
-					 : standing < TFS_GONE	 ? &call->view.members[0]
-							       : find_standing(call, TFS_ELSEWHERE);
-
-	if (guide)
-		follow(discovery, guide);
-	else if (standing == TFS_SEEKING)
+	if (call->called[0].standing == TFS_SEEKING) {
 		rest(discovery);
-	else
-		consider_vacancy(discovery, call);
+		return;
+	}
+
+	/* A member that follows an unposted lead sends its callers there. */
+	for (size_t i = 0; i < call->view.count; i++) {
+		enum tfs_standing standing = call->called[i].standing;
+
+		if (standing == TFS_ELSEWHERE || (!i && tfs_standing_is_present(standing))) {
+			follow(discovery, &call->view.members[i]);
+			return;
+		}
+	}
+	consider_vacancy(discovery, call);
 }
 
 static bool has_succeeded(const struct tfs_view *rival, const struct tfs_node *node)

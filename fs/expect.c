@@ -32,11 +32,15 @@ bool tfs_start_wait_turn(struct tfs_start_wait *wait, const char *reason)
 
 	if (now_ms >= deadline_ms)
 		return false;
-	if (!wait->tell_ms)
-		wait->tell_ms = now_ms + node->config->peer_timeout_ms;
-	if (!wait->has_told && now_ms >= wait->tell_ms) {
-		wait->has_told = true;
+	if (!wait->quiet_ms) {
+		wait->quiet_ms = node->config->peer_timeout_ms;
+		wait->tell_ms = now_ms + wait->quiet_ms;
+	}
+	if (now_ms >= wait->tell_ms && strcmp(reason, wait->told.text) != 0) {
 		tell(node, reason);
+		tfs_copy_text(wait->told.text, sizeof(wait->told.text), reason);
+		wait->tell_ms = now_ms + wait->quiet_ms;
+		wait->quiet_ms *= 2;
 	}
 	tfs_loop_turn(node->loop, tfs_min(deadline_ms, now_ms + TURN_MAX_MS));
 	return true;

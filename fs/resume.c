@@ -77,6 +77,38 @@ static int lead_the_living(struct tfs_node *node, const struct tfs_roll_call *ca
 	return 0;
 }
 
+static void call_roll(struct tfs_node *node, const struct tfs_view *view,
+		      struct tfs_roll_call *call)
+{
+	tfs_roll_call_start(call, node, view, NULL);
+	while (call->pending && !call->is_over && !node->should_stop)
+		tfs_loop_turn(node->loop, TFS_NEVER);
+}
+
+static bool has_left_out_anyone(const struct tfs_roll_call *call)
+{
+	for (size_t i = 0; i < call->newest.count; i++)
+		if (!tfs_view_find(&call->view, call->newest.members[i].incarnation))
+			return true;
+	return false;
+}
+
+/* A board lists only a few members, and a stored view may be behind. The answers name the rest. */
+static void call_everyone(struct tfs_node *node, const struct tfs_view *known,
+			  struct tfs_roll_call *call)
+{
+	call_roll(node, known, call);
+	if (!has_left_out_anyone(call))
+		return;
+
+	struct tfs_view all = call->newest;
+
+	call->newest = (struct tfs_view){ 0 };
+	tfs_roll_call_finish(call);
+	call_roll(node, &all, call);
+	tfs_view_finish(&all);
+}
+
 int tfs_resume(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why)
 {
 	struct tfs_view stored = { 0 }, nobody = { 0 };
@@ -88,9 +120,7 @@ int tfs_resume(struct tfs_node *node, const struct tfs_view *survivors, struct t
 										      : &nobody;
 	node->joining.lead_host = (struct tfs_endpoint){ 0 };
 	if (!err)
-		tfs_roll_call_start(&call, node, survivors, NULL);
-	while (!err && call.pending && !call.is_over && !node->should_stop)
-		tfs_loop_turn(node->loop, TFS_NEVER);
+		call_everyone(node, survivors, &call);
 	if (!err && !node->should_stop)
 		err = lead_the_living(node, &call, &stored, why);
 	tfs_roll_call_finish(&call);

@@ -15,14 +15,19 @@ enum message {
 	FORGET = 7,
 };
 
-static void send_message(struct tfs_membership *membership, uint64_t node, enum message type,
-			 const struct tfs_view *view)
+static void send_bare(struct tfs_membership *membership, uint64_t node, enum message type)
+{
+	uint8_t byte = (uint8_t)type;
+
+	membership->ops->send(membership, node, (struct tfs_bytes){ &byte, sizeof(byte) });
+}
+
+static void send_view(struct tfs_membership *membership, uint64_t node, const struct tfs_view *view)
 {
 	struct tfs_buf message = { 0 };
 
-	tfs_put_u8(&message, (uint8_t)type);
-	if (view)
-		tfs_view_encode(view, &message);
+	tfs_put_u8(&message, VIEW);
+	tfs_view_encode(view, &message);
 	membership->ops->send(membership, node, tfs_buf_bytes(&message));
 	tfs_buf_finish(&message);
 }
@@ -70,7 +75,7 @@ static void broadcast(struct tfs_membership *membership, const struct tfs_view *
 {
 	for (size_t i = 0; i < view->count; i++)
 		if (view->members[i].incarnation != membership->self.incarnation)
-			send_message(membership, view->members[i].incarnation, VIEW, view);
+			send_view(membership, view->members[i].incarnation, view);
 }
 
 static bool have_one_lead(const struct tfs_view *a, const struct tfs_view *b)
@@ -374,7 +379,7 @@ int tfs_membership_receive(struct tfs_membership *membership, uint64_t node,
 		if (type == VIEW)
 			tfs_membership_adopt(membership, &reader);
 		else if (type == ASK_FOR_VIEW)
-			send_message(membership, node, VIEW, &membership->view);
+			send_view(membership, node, &membership->view);
 		else if (type == LEAVE)
 			on_leave(membership, node);
 		else
@@ -386,7 +391,7 @@ int tfs_membership_receive(struct tfs_membership *membership, uint64_t node,
 /* A lead that dies in mid-broadcast leaves members in two views; this brings them together. */
 void tfs_membership_ask_for_view(struct tfs_membership *membership, uint64_t node)
 {
-	send_message(membership, node, ASK_FOR_VIEW, NULL);
+	send_bare(membership, node, ASK_FOR_VIEW);
 }
 
 void tfs_membership_leave(struct tfs_membership *membership)
@@ -402,5 +407,5 @@ void tfs_membership_leave(struct tfs_membership *membership)
 		return;
 	}
 	for (size_t i = 0; i < membership->view.count; i++)
-		send_message(membership, membership->view.members[i].incarnation, LEAVE, NULL);
+		send_bare(membership, membership->view.members[i].incarnation, LEAVE);
 }

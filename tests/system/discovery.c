@@ -125,6 +125,22 @@ static void newcomer_succeeds_a_lead_that_has_left(void **state)
 	assert_int_equal(sys_rows(nodes.a, "nodes"), 3);
 }
 
+static void successor_cannot_take_the_name_of_a_member_that_was_not_posted(void **state)
+{
+	struct cluster nodes = posted_pair();
+
+	nodes.c = node_alone(by_folder());
+	const char *notice = format("lead a %s %s\nmember b %s %s\n", node_incarnation(nodes.a),
+				    sys_status(nodes.a, "address"), node_incarnation(nodes.b),
+				    sys_status(nodes.b, "address"));
+
+	assert_becomes(sys_status(nodes.b, "nodes"), "3");
+	node_kill(nodes.a);
+	leave_notice(notice);
+	assert_contains(node_refusal(node_create(NULL, format("%s --name c", by_folder())), 1),
+			"the live node c at");
+}
+
 static void silent_lead_is_replaced_only_under_its_own_name(void **state)
 {
 	struct cluster nodes = posted_pair();
@@ -226,6 +242,7 @@ int main(void)
 		cmocka_unit_test(leftovers_that_are_garbage_or_name_a_stranger_are_replaced),
 		cmocka_unit_test(lead_restarts_at_another_port_without_its_state),
 		cmocka_unit_test(newcomer_succeeds_a_lead_that_has_left),
+		cmocka_unit_test(successor_cannot_take_the_name_of_a_member_that_was_not_posted),
 		cmocka_unit_test(silent_lead_is_replaced_only_under_its_own_name),
 		cmocka_unit_test(duplicate_name_is_refused_and_a_restart_is_not),
 		cmocka_unit_test(another_secret_is_refused_and_another_id_is_another_cluster),

@@ -1,6 +1,4 @@
 /* A lead that returns or is outnumbered, and `tensorfs nodes`. */
-#include <sys/ioctl.h>
-
 #include <tensorfs/ioctl.h>
 
 #include "tests/harness/harness.h"
@@ -16,11 +14,19 @@ static const char *nodes_command(const struct node *node, const char *arguments,
 	return child_output(command);
 }
 
+/* A view is committed a moment after it takes effect. */
+static void await_stored(const struct node *lead, const struct node *member)
+{
+	assert_eventually(child_wait(child_shell("grep -rqa --exclude=log %s %s", member->address,
+						 lead->state)) == 0);
+}
+
 static void returning_lead_finds_its_members_from_another_port(void **state)
 {
 	struct cluster nodes = cluster_trio("");
 
 	publish_text(at(nodes.b, "1/x"), "kept");
+	await_stored(nodes.a, nodes.c);
 	node_kill(nodes.a);
 	assert_becomes(sys_status(nodes.b, "frozen"), "no-lead");
 	nodes.a->address = "127.0.0.1:0";
@@ -39,12 +45,6 @@ static void lead_that_was_unmounted_resumes_too(void **state)
 	nodes.a->address = "127.0.0.1:0";
 	node_start(nodes.a);
 	assert_int_equal(sys_rows(nodes.a, "nodes"), 3);
-}
-
-static void await_stored(const struct node *lead, const struct node *member)
-{
-	assert_eventually(child_wait(child_shell("grep -rqa --exclude=log %s %s", member->address,
-						 lead->state)) == 0);
 }
 
 static void new_job_in_an_old_state_folder_starts_afresh(void **state)
