@@ -115,7 +115,7 @@ bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *reco
 		record->settings[i].stamp = stamp;
 		record->settings[i].value = value;
 	}
-	return !reader.failed;
+	return !reader.failed && generation <= INT64_MAX;
 }
 
 void tfs_key_record_encode(const struct tfs_key_record *record, struct tfs_buf *buf)

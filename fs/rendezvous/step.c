@@ -127,7 +127,9 @@ void tfs_step_change(struct tfs_step *step, const struct tfs_request *request)
 
 	change.is_made = request->verb == TFS_MAKE_STEP || !tfs_step_is_numbered(step->name);
 	if (request->verb == TFS_REMOVE_STEP) {
-		change = (struct tfs_step_record){ .generation = change.generation + 1 };
+		/* Past that limit, peers would refuse every message about the step. */
+		change = (struct tfs_step_record){ 0 };
+		change.generation = tfs_min(step->record.generation + 1, INT64_MAX);
 	} else if (request->verb == TFS_ABORT_STEP && !step->record.abort_reason) {
 		tfs_copy_text(reason, sizeof(reason), request->reason);
 		change.abort_reason = reason;
