@@ -43,7 +43,10 @@ void fuzz_one(struct tfs_bytes input)
 			check_member(&view, &view.members[i]);
 		check_round_trip(&view);
 		tfs_topology_apply(&view);
-		tfs_topology_number(&view, tfs_get_u8(&reader));
+
+		/* Device ids are 32 bits wide, and nothing is promised once they run out. */
+		if (view.ledger.next_device <= INT32_MAX)
+			tfs_topology_number(&view, tfs_get_u8(&reader));
 		check_round_trip(&view);
 	}
 	tfs_view_finish(&view);

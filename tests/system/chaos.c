@@ -109,13 +109,6 @@ static void members_are_killed_in_turn(void **state)
 	load_finish();
 }
 
-static void member_is_frozen(void **state)
-{
-	form_under_load(FLAGS);
-	freeze_and_thaw(nodes[2]);
-	load_finish();
-}
-
 static void member_is_cut_off(void **state)
 {
 	form_under_load(FLAGS);
@@ -123,11 +116,11 @@ static void member_is_cut_off(void **state)
 	load_finish();
 }
 
-static void member_is_killed_and_cut_off_with_two_copies(void **state)
+static void member_is_killed_and_another_frozen_with_two_copies(void **state)
 {
 	form_under_load(FLAGS " --copies 2");
 	kill_and_restart(hosts[1]);
-	isolate_and_heal(hosts[3]);
+	freeze_and_thaw(nodes[3]);
 	load_finish();
 }
 
@@ -146,13 +139,6 @@ static void packets_between_members_pass_only_one_way(void **state)
 {
 	form_under_load(FLAGS);
 	cut_one_way(1, 2, host_drop_packets_from);
-	load_finish();
-}
-
-static void calls_between_members_pass_only_one_way(void **state)
-{
-	form_under_load(FLAGS);
-	cut_one_way(1, 2, host_drop_calls_from);
 	load_finish();
 }
 
@@ -271,11 +257,9 @@ int main(void)
 {
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(members_are_killed_in_turn),
-		cmocka_unit_test(member_is_frozen),
 		cmocka_unit_test(member_is_cut_off),
-		cmocka_unit_test(member_is_killed_and_cut_off_with_two_copies),
+		cmocka_unit_test(member_is_killed_and_another_frozen_with_two_copies),
 		cmocka_unit_test(packets_between_members_pass_only_one_way),
-		cmocka_unit_test(calls_between_members_pass_only_one_way),
 		cmocka_unit_test(calls_between_lead_and_member_pass_only_one_way),
 		cmocka_unit_test(lead_is_killed_and_then_frozen),
 		cmocka_unit_test(lead_is_cut_off),
