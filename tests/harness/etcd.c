@@ -71,6 +71,9 @@ void etcd_kill(struct etcd *etcd)
 void etcd_restart(struct etcd *etcd)
 {
 	launch(etcd);
+
+	/* It is left to the runner, so that nodes that are older can still say farewell to it. */
+	defer_cancel(etcd->server);
 	assert_eventually(is_ready(etcd));
 }
 

@@ -51,7 +51,8 @@ static void nodes_that_start_together_share_the_revision_as_their_view(void **st
 	}
 	exchange_spread(nodes[0], nodes[4], "together");
 	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
-		assert_becomes(sys_status(nodes[i], "view"), stored_view(etcd, "mod_revision"));
+		assert_eventually(
+			same_text(sys_status(nodes[i], "view"), stored_view(etcd, "mod_revision")));
 		assert_true(sys_metric(nodes[i], "tensorfs_homed_keys") < SPREAD_KEYS);
 	}
 

@@ -75,6 +75,7 @@ static void credentials_are_checked_and_tokens_renewed(void **state)
 	/* The kind of token changes, so none that was given out is any good. */
 	make_certificate("jwt", NULL);
 	etcd_kill(etcd);
+	assert_becomes(sys_status(a, "frozen"), "no-lease");
 	etcd->flags = format("--auth-token jwt,priv-key=%s,sign-method=HS256", outside("jwt.key"));
 	etcd_restart(etcd);
 	exchange_spread(node_alone(flags), a, "let in again");
