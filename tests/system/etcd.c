@@ -1,4 +1,5 @@
 /* Clusters whose views etcd numbers: forming, and the failures of nodes and of etcd. */
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -53,6 +54,8 @@ static void nodes_that_start_together_share_the_revision_as_their_view(void **st
 	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
 		assert_eventually(
 			same_text(sys_status(nodes[i], "view"), stored_view(etcd, "mod_revision")));
+		assert_file_text(at(nodes[i], ".sys/topology"),
+				 read_text(at(nodes[0], ".sys/topology")));
 		assert_true(sys_metric(nodes[i], "tensorfs_homed_keys") < SPREAD_KEYS);
 	}
 
@@ -74,6 +77,32 @@ static void prefixes_and_ids_keep_clusters_apart(void **state)
 	assert_contains(node_refusal(c, 1), "only 1 of 2");
 	assert_int_equal(sys_rows(a, "nodes"), 1);
 	assert_int_equal(sys_rows(b, "nodes"), 1);
+}
+
+static const char *partition_of(const struct node *observer, const struct node *node)
+{
+	return sys_cell(observer, "topology", "NODE", node->name, "PARTITION");
+}
+
+static void partitions_outlast_every_node(void **state)
+{
+	struct etcd *etcd = etcd_cluster(1, "");
+	struct node *a = node_alone(etcd_flags(etcd, "--host-id one"));
+	struct node *b = node_alone(etcd_flags(etcd, "--host-id two"));
+
+	assert_string_equal(partition_of(b, b), "1");
+	node_stop(a);
+	node_stop(b);
+	node_start(b);
+	node_start(a);
+	assert_string_equal(partition_of(a, a), "0");
+	assert_string_equal(partition_of(a, b), "1");
+	node_stop(a);
+	node_stop(b);
+
+	struct node *next_job = node_alone(etcd_flags(etcd, "--host-id three"));
+
+	assert_string_equal(partition_of(next_job, next_job), "0");
 }
 
 static void waiters_outlive_a_killed_home(void **state)
@@ -107,29 +136,32 @@ static void frozen_node_answers_nothing_stale_and_keeps_its_tensors(void **state
 	struct etcd *etcd = etcd_cluster(1, "");
 	struct node *a = member(etcd), *b = member(etcd);
 	const char *incarnation = node_incarnation(b);
-	struct child *readers[SPREAD_KEYS];
+	struct tensorfs *fs = client_connect(b);
 
 	publish_text(at(b, "1/own"), "kept");
 	exchange_spread(a, b, "old");
 
 	const char *view = sys_status(a, "view");
 
+	/* With its watch broken, and etcd and its peer frozen, only its clock says that it is out.
+	 */
 	node_freeze(b);
+	etcd_kill(etcd);
+	etcd_restart(etcd);
 	await_view_after(a, view);
 	publish_spread(a, "new");
-
-	/* With etcd and its peer frozen too, only its own clock can tell it that it is out. */
 	child_signal(etcd->server, SIGSTOP);
 	node_freeze(a);
-	for (int i = 0; i < SPREAD_KEYS; i++)
-		readers[i] = reader_start(at(b, "1/k%d", i));
 	node_thaw(b);
-	assert_eventually(is_fenced(b));
+	for (int i = 0; i < SPREAD_KEYS; i++)
+		assert_status(try_view(fs, "1", format("k%d", i), OPTIONS(.timeout_ms = 10)),
+			      -ETIMEDOUT);
+	assert_true(is_fenced(b));
+
 	node_thaw(a);
 	child_signal(etcd->server, SIGCONT);
-	for (int i = 0; i < SPREAD_KEYS; i++)
-		assert_string_equal(reader_text(readers[i]), "new");
 	assert_eventually(nodes_agree(a, b));
+	assert_spread(b, "new");
 	assert_string_equal(node_incarnation(b), incarnation);
 	assert_file_text(at(a, "1/own"), "kept");
 }
@@ -305,6 +337,7 @@ int main(void)
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(nodes_that_start_together_share_the_revision_as_their_view),
 		cmocka_unit_test(prefixes_and_ids_keep_clusters_apart),
+		cmocka_unit_test(partitions_outlast_every_node),
 		cmocka_unit_test(waiters_outlive_a_killed_home),
 		cmocka_unit_test(frozen_node_answers_nothing_stale_and_keeps_its_tensors),
 		cmocka_unit_test(frozen_node_that_was_replaced_or_forgotten_stops),
