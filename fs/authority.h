@@ -29,7 +29,7 @@ struct tfs_authority_ops {
 	void (*leave)(struct tfs_node *node);
 	void (*finish)(struct tfs_node *node);
 
-	/* Optional. Runs before the core answers anything, and fences it if the view may be stale. */
+	/* Optional. Runs before the core answers anything, to fence it if the view is in doubt. */
 	void (*check)(struct tfs_node *node);
 
 	/* Optional. How long a dead home may take to be replaced, if that is not --peer-timeout. */

@@ -56,7 +56,7 @@ struct tfs_node {
 	struct tfs_membership membership;
 	struct tfs_buf description; /* which membership.self borrows */
 	const struct tfs_authority_ops *authority;
-	bool is_fenced; /* by the authority: it is the home of nothing for now */
+	bool is_fenced;	       /* by the authority: it is the home of nothing for now */
 	void *authority_state; /* its own; NULL until it starts */
 	struct tfs_door join_door;
 	struct tfs_joining joining;
