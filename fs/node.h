@@ -27,7 +27,8 @@ struct tfs_joining {
 	struct tfs_endpoint lead_host; /* the one that worked */
 	struct tfs_dial *dial;
 	struct tfs_timer pause;
-	int err; /* of the last try */
+	uint64_t taken_since_ms; /* when the lead began to say that its name is taken */
+	int err;		 /* of the last try */
 	struct tfs_why why;
 };
 
@@ -55,6 +56,7 @@ struct tfs_node {
 	struct tfs_membership membership;
 	struct tfs_buf description; /* which membership.self borrows */
 	const struct tfs_authority_ops *authority;
+	bool is_fenced;	       /* by the authority: it is the home of nothing for now */
 	void *authority_state; /* its own; NULL until it starts */
 	struct tfs_door join_door;
 	struct tfs_joining joining;

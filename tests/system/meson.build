@@ -9,6 +9,7 @@ system_topics = {
   'edges': ['system', 'quick'],
   'editing': ['system'],
   'etcd': ['system'],
+  'etcd_access': ['system'],
   'fan_out': ['system'],
   'faults': ['system'],
   'forming': ['system'],
@@ -27,12 +28,13 @@ system_topics = {
   'stalls': ['system'],
   'steps': ['system', 'quick'],
   'tables': ['system', 'quick'],
+  'topology': ['system', 'quick'],
   'transfer': ['system'],
   'users': ['system'],
   'writing': ['system', 'quick'],
 }
 if have_cuda
-  system_topics += {'gpu': ['gpu'], 'gpu_faults': ['gpu']}
+  system_topics += {'gpu': ['gpu'], 'gpu_faults': ['gpu'], 'topology_ids': ['gpu']}
 endif
 
 foreach topic, suites : system_topics

@@ -5,6 +5,7 @@ unit_dep = declare_dependency(link_with: unit, dependencies: [common_dep, cmocka
 # tfs_block of its own, so it is never linked with the pool.
 unit_groups = {
   'plain': [[], gpu_dep, ['abi', 'buf', 'extents', 'names', 'text', 'timers']],
+  'cluster': [[], kvstore_dep, ['cluster_spec', 'quorum']],
   'sim': [['calls.c', 'sim.c', 'trace.c'], rendezvous_dep,
     ['keys', 'messages', 'queues', 'random', 'step_records', 'views']],
   'folder': [['folder.c'], rendezvous_dep, ['membership', 'store']],
