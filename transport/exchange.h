@@ -39,6 +39,9 @@ struct tfs_exchange {
 	size_t transport_count;
 	uint64_t sent_bytes[TFS_VIAS], received_bytes[TFS_VIAS], fallbacks;
 
+	/* Work that a warm, direct transfer never needs. Transports count it, on any thread. */
+	_Atomic uint64_t registrations, staged_bytes, communicators_made;
+
 	uint64_t last_id;
 	struct tfs_list queue; /* pulls that are in no batch yet */
 	struct tfs_task dispatch;

@@ -86,6 +86,12 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 	single(out, "evictions_total", counts.evictions, "Spare copies dropped to make room.");
 	single(out, "fallbacks_total", exchange->fallbacks,
 	       "Times that a better transport could not be used.");
+	single(out, "registrations_total", exchange->registrations,
+	       "Memory regions registered with a NIC.");
+	single(out, "staged_bytes_total", exchange->staged_bytes,
+	       "GPU bytes copied through host memory on their way to or from another node.");
+	single(out, "communicators_total", exchange->communicators_made,
+	       "NCCL communicators made.");
 	single(out, "control_messages_total", node->links.frames_sent,
 	       "Frames sent on control connections.");
 	single(out, "control_bytes_total", node->links.bytes_sent,

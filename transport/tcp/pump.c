@@ -26,6 +26,8 @@ static int account(const struct pump *pump, ssize_t size)
 				"the connection broke (%s); see .sys/events on that node",
 				strerror(size ? errno : ECONNRESET));
 	pump->transfer->moved += (uint64_t)size;
+	if (pump->transfer->pool->gpu != TFS_HOST)
+		pump->transfer->exchange->staged_bytes += (uint64_t)size;
 	return 0;
 }
 
