@@ -105,11 +105,18 @@ static int count_gpus(void *unused)
 	return count;
 }
 
-void gpu_require(int count)
+int gpu_count(void)
 {
 	int found = child_wait(child_fork(count_gpus, NULL));
 
 	assert_true(found < SIGNALLED(0));
+	return found;
+}
+
+void gpu_require(int count)
+{
+	int found = gpu_count();
+
 	if (found < count)
 		skip_because("this needs %d GPUs, and the driver shows %d", count, found);
 }

@@ -25,6 +25,9 @@ enum {
 /* Call first in main. For the real driver it starts the program again without the doubles. */
 void gpu_choose_driver(char **argv);
 
+/* How many GPUs the driver shows. It does not start CUDA in this process. */
+int gpu_count(void);
+
 /* These skip the case unless it can run. Neither starts CUDA in this process. */
 void gpu_require(int count);
 void gpu_require_double(const char *purpose);

@@ -42,3 +42,33 @@ foreach topic, suites : system_topics
     priority: 'large' in suites ? 1 : 0,
   )
 endforeach
+
+# One program holds the contract, and runs once for each transport.
+contract_exe = executable('test_contract',
+  'contract.c', 'contract_ends.c', 'contract_faults.c', 'contract_moves.c',
+  dependencies: harness_dep,
+)
+contract_suites = {'tcp': have_cuda ? 'gpu' : 'system'}
+if have_nccl
+  contract_suites += {'nccl': 'gpu'}
+endif
+if have_verbs
+  contract_suites += {'rdma': 'rdma'}
+endif
+
+transport_variables = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'TENSORFS_BIN': tensorfs_exe.full_path()}
+transport_needs = [tensorfs_exe]
+if have_cuda
+  transport_variables += {'LD_LIBRARY_PATH': doubles_dir}
+  transport_needs += [cuda_double, get_variable('nccl_double', [])]
+endif
+
+foreach name, suite : contract_suites
+  test('contract_' + name, contract_exe,
+    suite: suite,
+    protocol: 'tap',
+    env: transport_variables + {'TENSORFS_TEST_TRANSPORT': name},
+    depends: transport_needs,
+    timeout: 900,
+  )
+endforeach
