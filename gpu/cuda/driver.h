@@ -49,6 +49,7 @@
 	X(cuMemcpyHtoDAsync_v2)           \
 	X(cuStreamCreate)                 \
 	X(cuStreamDestroy_v2)             \
+	X(cuStreamQuery)                  \
 	X(cuStreamSynchronize)
 
 struct tfs_cuda_api {
