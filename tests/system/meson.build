@@ -30,7 +30,7 @@ foreach topic, suites : system_topics
   needs = [tensorfs_exe]
   if 'gpu' in suites
     variables += {'LD_LIBRARY_PATH': doubles_dir}
-    needs += cuda_double
+    needs += [cuda_double, get_variable('nccl_double', [])]
   endif
   # The harness gives each case a deadline of its own; this timeout is only a last resort.
   test(topic, executable('test_' + topic, topic + '.c', dependencies: harness_dep),
@@ -72,3 +72,24 @@ foreach name, suite : contract_suites
     timeout: 900,
   )
 endforeach
+
+bench_exe = executable('test_bench', 'bench.c',
+  c_args: '-DTFS_TEST_HAVE_NCCL=@0@'.format(have_nccl.to_int()),
+  dependencies: harness_dep,
+)
+test('bench', bench_exe,
+  suite: 'system',
+  protocol: 'tap',
+  env: transport_variables,
+  depends: transport_needs,
+  timeout: 900,
+)
+if have_verbs
+  test('bench_rdma', bench_exe,
+    suite: 'rdma',
+    protocol: 'tap',
+    env: transport_variables + {'TENSORFS_TEST_FILTER': 'rdma_*'},
+    depends: transport_needs,
+    timeout: 900,
+  )
+endif

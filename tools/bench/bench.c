@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/bench/case.h"
+#include "tools/bench/paths.h"
 
 #define EXIT_USAGE 2
 
@@ -28,6 +28,8 @@ struct bench_case {
 static const struct bench_case cases[] = {
 	{ "transfer", tfs_bench_transfer,
 	  "a large tensor between nodes: alloc and publish to view" },
+	{ "paths", tfs_bench_path,
+	  "the same by each transport and kind of memory here, beside raw NCCL and RDMA" },
 	{ "latency", tfs_bench_latency,
 	  "4 KiB one way, put to get: half a round trip, fresh keys" },
 	{ "batch", tfs_bench_batch, "10,000 tensors of 4 KiB between nodes: put to view" },
@@ -68,11 +70,25 @@ static bool any_is_chosen(const struct tfs_bench_options *options)
 	return false;
 }
 
+static void run_on_nodes(struct tfs_bench *bench, const struct bench_case *chosen)
+{
+	const struct tfs_bench_cluster *cluster = bench->cluster;
+
+	/* It would lead both connections to the user's own node. */
+	unsetenv("TENSORFS_SOCKET");
+	tfs_bench_use_device(bench, bench->options->device);
+	tfs_bench_require(tensorfs_connect(cluster->producer.mount, &bench->producer), "connect");
+	tfs_bench_require(tensorfs_connect(cluster->consumer.mount, &bench->consumer), "connect");
+	chosen->run(bench);
+	tensorfs_disconnect(bench->consumer);
+	tensorfs_disconnect(bench->producer);
+}
+
+/* `cluster` is NULL for what needs no nodes. */
 static _Noreturn void be_the_child(const struct supervisor *supervisor,
 				   const struct tfs_bench_cluster *cluster,
 				   const struct bench_case *chosen)
 {
-	uint32_t device = supervisor->options.device;
 	struct tfs_bench bench = {
 		.options = &supervisor->options,
 		.cluster = cluster,
@@ -82,15 +98,10 @@ static _Noreturn void be_the_child(const struct supervisor *supervisor,
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
-	/* It would lead both connections to the user's own node. */
-	unsetenv("TENSORFS_SOCKET");
-	if (device != TENSORFS_HOST)
-		bench.memory = tfs_bench_cuda_open(device - TENSORFS_GPU(0));
-	tfs_bench_require(tensorfs_connect(cluster->producer.mount, &bench.producer), "connect");
-	tfs_bench_require(tensorfs_connect(cluster->consumer.mount, &bench.consumer), "connect");
-	chosen->run(&bench);
-	tensorfs_disconnect(bench.consumer);
-	tensorfs_disconnect(bench.producer);
+	if (cluster)
+		run_on_nodes(&bench, chosen);
+	else
+		chosen->run(&bench);
 	bench.memory->close();
 	exit(EXIT_SUCCESS);
 }
@@ -125,9 +136,14 @@ static int await_child(struct supervisor *supervisor, pid_t child)
 static int run_in_child(struct supervisor *supervisor, const struct tfs_bench_cluster *cluster,
 			const struct bench_case *chosen)
 {
-	pid_t child = fork();
+	size_t first_new = supervisor->report->count;
+	pid_t child;
 	int status;
 
+	/* Or the child would print it again. */
+	if (fflush(stdout) || is_stopped(supervisor))
+		return -EINTR;
+	child = fork();
 	if (child < 0) {
 		perror("tensorfs bench: cannot fork");
 		return -EAGAIN;
@@ -137,12 +153,17 @@ static int run_in_child(struct supervisor *supervisor, const struct tfs_bench_cl
 	status = await_child(supervisor, child);
 	if (is_stopped(supervisor))
 		return -EINTR;
-	if (status == 0)
+	if (status == 0) {
+		tfs_bench_report_withhold(supervisor->report, first_new, &supervisor->options);
+		if (!supervisor->options.json)
+			tfs_bench_report_print_rows(supervisor->report, first_new);
 		return 0;
+	}
 	fprintf(stderr, "tensorfs bench: the %s case %s%s\n", chosen->name,
 		WIFSIGNALED(status) ? "died: " : "failed",
 		WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "");
-	tfs_bench_cluster_print_logs(cluster);
+	if (cluster)
+		tfs_bench_cluster_print_logs(cluster);
 	return -EIO;
 }
 
@@ -158,27 +179,54 @@ static int run_case(struct supervisor *supervisor, const struct bench_case *chos
 	return err ? err : stop_err;
 }
 
+static int run_paths(struct supervisor *supervisor)
+{
+	const struct tfs_bench_options given = supervisor->options;
+	int err = 0;
+
+	for (const struct tfs_bench_path *path = tfs_bench_paths; path->name && !err; path++) {
+		if (!tfs_bench_path_prepare(path, supervisor->report, &given, &supervisor->options))
+			continue;
+		if (path->raw)
+			err = run_in_child(supervisor, NULL,
+					   &(struct bench_case){ path->name, path->raw });
+		if (!err)
+			err = run_case(supervisor,
+				       &(struct bench_case){ path->name, tfs_bench_path });
+	}
+	supervisor->options = given;
+	return err;
+}
+
+static void probe_host(struct tfs_bench *bench)
+{
+	const struct tfs_bench_options *options = bench->options;
+	struct tfs_bench_host *host = &bench->report->host;
+
+	tfs_bench_verbs_probe(host, options->rdma_device);
+	if (options->device == TENSORFS_HOST && options->only && strcmp(options->only, "paths"))
+		return;
+	tfs_bench_cuda_probe(host);
+	tfs_bench_nccl_probe(host);
+}
+
 static int run_cases(struct supervisor *supervisor)
 {
 	const struct tfs_bench_options *options = &supervisor->options;
+	int err = run_in_child(supervisor, NULL, &(struct bench_case){ "probe", probe_host });
 
-	if (!options->json)
+	/* Both ends are on this host, and NCCL would still choose an outside interface. */
+	setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+	if (!err && !options->json)
 		tfs_bench_report_print_heading(options);
-	for (const struct bench_case *each = cases; each->name; each++) {
-		size_t first_new = supervisor->report->count;
-		int err;
-
-		if (!is_chosen(each, options))
-			continue;
-		/* Or the child would print it again. */
-		if (fflush(stdout) || is_stopped(supervisor))
-			return -EINTR;
-		err = run_case(supervisor, each);
-		if (err)
-			return err;
-		if (!options->json)
-			tfs_bench_report_print_rows(supervisor->report, first_new);
-	}
+	for (const struct bench_case *each = cases; each->name && !err; each++)
+		if (is_chosen(each, options))
+			err = each->run == tfs_bench_path ? run_paths(supervisor)
+							  : run_case(supervisor, each);
+	if (err)
+		return err;
+	if (!options->json)
+		tfs_bench_report_print_notes(supervisor->report);
 	if (options->json && tfs_bench_report_print_json(supervisor->report, options))
 		return -EIO;
 	return fflush(stdout) ? -EIO : 0;

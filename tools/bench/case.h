@@ -17,7 +17,7 @@
 struct tfs_bench {
 	const struct tfs_bench_options *options;
 	const struct tfs_bench_cluster *cluster;
-	const struct tfs_bench_memory *memory; /* that of options->device */
+	const struct tfs_bench_memory *memory; /* that of options->device, to begin with */
 	struct tfs_bench_report *report;
 	struct tensorfs *producer;
 	struct tensorfs *consumer;
@@ -32,6 +32,12 @@ void tfs_bench_files(struct tfs_bench *bench);
 void tfs_bench_idle(struct tfs_bench *bench);
 void tfs_bench_keys(struct tfs_bench *bench);
 void tfs_bench_waiters(struct tfs_bench *bench);
+
+/* Times a large tensor from options->device on one node to options->far_device on the other. */
+struct tfs_bench_result *tfs_bench_measure_transfer(struct tfs_bench *bench, const char *name);
+
+/* Makes bench->memory that of the host or of a GPU. */
+void tfs_bench_use_device(struct tfs_bench *bench, uint32_t device);
 
 /* The baselines. Each is measured by the first case that asks for it. */
 const struct tfs_bench_result *tfs_bench_baseline_copy(struct tfs_bench *bench);

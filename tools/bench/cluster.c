@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <tensorfs/types.h>
+#include "tools/bench/paths.h"
 
 #define POOL_SLACK_BYTES (512ULL << 20)
 
@@ -94,17 +94,31 @@ static int mount_node(const struct tfs_bench_cluster *cluster, const struct tfs_
 		"--host-memory", pool,
 		"--gpu-memory", pool,
 		"--gpus", gpus,
-		lead_address ? "--join" : NULL, lead_address,
+		NULL, NULL, NULL, NULL, /* two more options */
 		NULL,
 	};
 	/* clang-format on */
+	const char **more = &argv[TFS_COUNT(argv) - 5];
+	uint32_t device = lead_address ? options->far_device : options->device;
+	int err;
 
+	if (lead_address) {
+		*more++ = "--join";
+		*more++ = lead_address;
+	}
+	if (options->rdma_device) {
+		*more++ = "--rdma-devices";
+		*more = options->rdma_device;
+	}
 	snprintf(state, sizeof(state), "%s.state", node->mount);
 	snprintf(secret, sizeof(secret), "%s/secret", cluster->folder);
 	snprintf(pool, sizeof(pool), "%lluM", (options->local_bytes + POOL_SLACK_BYTES) >> 20);
-	if (options->device != TENSORFS_HOST)
-		snprintf(gpus, sizeof(gpus), "%u", options->device - TENSORFS_GPU(0));
-	return run_tensorfs(argv);
+	if (device != TENSORFS_HOST)
+		snprintf(gpus, sizeof(gpus), "%u", device - TENSORFS_GPU(0));
+	tfs_bench_name_nccl_host(options, basename(node->mount));
+	err = run_tensorfs(argv);
+	tfs_bench_name_nccl_host(options, NULL);
+	return err;
 }
 
 static int start_node(const struct tfs_bench_cluster *cluster, const char *name,

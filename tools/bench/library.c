@@ -35,22 +35,17 @@ static double publish_in_place_s(struct tfs_bench *bench, const char *key, size_
 static double view_s(const struct tfs_bench *bench, struct tensorfs *fs, const char *key,
 		     struct tensorfs_tensor *view)
 {
-	struct tensorfs_options options = { .device = bench->options->device };
+	struct tensorfs_options options = { .device = bench->options->far_device };
 	double start = tfs_bench_now_s();
 
 	tfs_bench_require(tensorfs_view(fs, STEP, key, &options, view), "view");
 	return tfs_bench_now_s() - start;
 }
 
-void tfs_bench_transfer(struct tfs_bench *bench)
+struct tfs_bench_result *tfs_bench_measure_transfer(struct tfs_bench *bench, const char *name)
 {
-	const struct tfs_bench_result *copy = tfs_bench_baseline_copy(bench);
-	const struct tfs_bench_result *tcp = tfs_bench_baseline_tcp(bench);
-	const struct tfs_bench_result *sendfile = tfs_bench_baseline_sendfile(bench);
-	const struct tfs_bench_result *iperf = tfs_bench_baseline_iperf(bench);
 	size_t size = bench->options->bulk_bytes;
-	struct tfs_bench_result *result =
-		tfs_bench_report_add(bench->report, "transfer", "GB/s", size);
+	struct tfs_bench_result *result = tfs_bench_report_add(bench->report, name, "GB/s", size);
 
 	for (size_t run = 0; run <= bench->options->runs; run++) {
 		struct tensorfs_tensor view;
@@ -59,10 +54,23 @@ void tfs_bench_transfer(struct tfs_bench *bench)
 		seconds += view_s(bench, bench->consumer, "bulk", &view);
 		tfs_bench_result_sample(result, tfs_bench_gb_per_s(size, seconds));
 		tfs_bench_note_transport(result, &view);
+		tfs_bench_use_device(bench, bench->options->far_device);
 		tfs_bench_verify_tensor(bench->memory, &view, size, run, 0);
+		tfs_bench_use_device(bench, bench->options->device);
 		tfs_bench_require(tensorfs_release(bench->consumer, NULL, &view), "release");
 		tfs_bench_require(tensorfs_unlink(bench->producer, STEP, "bulk"), "unlink");
 	}
+	return result;
+}
+
+void tfs_bench_transfer(struct tfs_bench *bench)
+{
+	const struct tfs_bench_result *copy = tfs_bench_baseline_copy(bench);
+	const struct tfs_bench_result *tcp = tfs_bench_baseline_tcp(bench);
+	const struct tfs_bench_result *sendfile = tfs_bench_baseline_sendfile(bench);
+	const struct tfs_bench_result *iperf = tfs_bench_baseline_iperf(bench);
+	struct tfs_bench_result *result = tfs_bench_measure_transfer(bench, "transfer");
+
 	tfs_bench_report_compare(bench->report, result, iperf);
 	tfs_bench_report_compare(bench->report, result, sendfile);
 	tfs_bench_report_compare(bench->report, result, tcp);

@@ -61,6 +61,13 @@ void tfs_bench_read_all(int fd, void *data, size_t size)
 	}
 }
 
+void tfs_bench_use_device(struct tfs_bench *bench, uint32_t device)
+{
+	bench->memory = device == TENSORFS_HOST
+				? &tfs_bench_host_memory
+				: tfs_bench_cuda_open((int)(device - TENSORFS_GPU(0)));
+}
+
 double tfs_bench_now_s(void)
 {
 	return (double)tfs_clock_ns(CLOCK_MONOTONIC) / 1e9;

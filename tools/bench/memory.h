@@ -17,8 +17,14 @@ struct tfs_bench_memory {
 
 extern const struct tfs_bench_memory tfs_bench_host_memory;
 
-/* One GPU at a time in a process. */
+/* The table serves the GPU that was opened last, and its close() closes them all. */
 const struct tfs_bench_memory *tfs_bench_cuda_open(int ordinal);
+
+/* Waits for that GPU's default stream. */
+void tfs_bench_cuda_finish(void);
+
+/* A dma-buf descriptor for its memory, or -1 if the driver gives none. */
+int tfs_bench_cuda_export(void *data, size_t size);
 
 /*
  * Each seed names an endless pattern in which no aligned 8 bytes repeat, so stale or misplaced data

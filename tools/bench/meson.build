@@ -9,8 +9,19 @@ bench_sources = files(
   'measure.c',
   'memory.c',
   'options.c',
+  'paths.c',
+  'raw_nccl.c',
+  'raw_rdma.c',
   'report.c',
   'scale.c',
 )
+if have_verbs
+  bench_sources += files('nic.c')
+endif
 
-bench_deps = [dependency('jansson'), base_dep, threads, dl, cuda_headers]
+bench_features = declare_dependency(compile_args: [
+  '-DTFS_BENCH_HAVE_NCCL=@0@'.format(have_nccl.to_int()),
+  '-DTFS_BENCH_HAVE_VERBS=@0@'.format(have_verbs.to_int()),
+])
+bench_deps = [dependency('jansson'), base_dep, threads, dl, cuda_headers, bench_features,
+  nccl_deps, verbs_deps]

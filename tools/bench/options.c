@@ -16,6 +16,7 @@ static const struct option flags[] = {
 	{ "json", no_argument, NULL, 'j' },
 	{ "only", required_argument, NULL, 'o' },
 	{ "quick", no_argument, NULL, 'q' },
+	{ "rdma-device", required_argument, NULL, 'n' },
 	{ "runs", required_argument, NULL, 'r' },
 	{ "size", required_argument, NULL, 's' },
 	{ "transport", required_argument, NULL, 't' },
@@ -33,7 +34,8 @@ void tfs_bench_options_print_help(void)
 	     "  --size SIZE          of a large tensor (256M); `view` takes four times this\n"
 	     "  --runs N             warm runs after the cold one (5)\n"
 	     "  --device cpu|cuda:N  where the library's tensors live (cpu)\n"
-	     "  --transport NAME     passed to `tensorfs mount` (auto)\n"
+	     "  --transport NAME     passed to `tensorfs mount` (auto); `paths` then tries no other\n"
+	     "  --rdma-device NAME   the one NIC to use (for `paths`, the first that is active)\n"
 	     "  --quick              tiny sizes, to see that it works; the figures mean little\n"
 	     "  --json               print JSON, with every sample, instead of a table\n"
 	     "\n"
@@ -80,6 +82,9 @@ static int take_flag(struct tfs_bench_options *options, int flag, const char *wo
 		return 0;
 	case 'j':
 		options->json = true;
+		return 0;
+	case 'n':
+		options->rdma_device = optarg;
 		return 0;
 	case 'o':
 		options->only = optarg;
@@ -132,6 +137,7 @@ int tfs_bench_options_parse(int argc, char **argv, struct tfs_bench_options *opt
 	}
 	if (optind < argc)
 		return refuse(argv[optind], "an option");
+	options->far_device = options->device;
 	fill_in_sizes(options);
 	return 0;
 }

@@ -2,10 +2,13 @@
 #ifndef TFS_TOOLS_BENCH_REPORT_H
 #define TFS_TOOLS_BENCH_REPORT_H
 
+#include "common/util.h"
+#include "tools/bench/host.h"
 #include "tools/bench/options.h"
 
 #define TFS_BENCH_RESULTS_MAX 64
 #define TFS_BENCH_BASELINES_MAX 4
+#define TFS_BENCH_NOTES_MAX 16
 
 struct tfs_bench_result {
 	char name[32];
@@ -16,12 +19,25 @@ struct tfs_bench_result {
 	double samples[TFS_BENCH_RUNS_MAX + 1]; /* the first is cold, unless it is alone */
 	size_t baseline_count;
 	size_t baselines[TFS_BENCH_BASELINES_MAX]; /* indexes of other results */
+	bool has_target;			   /* against its first baseline */
+	char withheld[32]; /* what it ran on, if that makes its figures no result */
 };
 
 struct tfs_bench_report {
 	size_t count;
 	struct tfs_bench_result results[TFS_BENCH_RESULTS_MAX];
+	struct tfs_bench_host host;
+	size_t note_count;
+	char notes[TFS_BENCH_NOTES_MAX][2 * TFS_BENCH_REASON_MAX];
 };
+
+/* A sentence for the end of the report. */
+void tfs_bench_report_note(struct tfs_bench_report *report, const char *format, ...)
+	TFS_PRINTF(2, 3);
+
+/* Withholds the figures, from `first` on, that these options had a stand-in produce. */
+void tfs_bench_report_withhold(struct tfs_bench_report *report, size_t first,
+			       const struct tfs_bench_options *options);
 
 struct tfs_bench_result *tfs_bench_report_add(struct tfs_bench_report *report, const char *name,
 					      const char *unit, size_t bytes);
@@ -41,6 +57,7 @@ double tfs_bench_median(double *values, size_t count);
 
 void tfs_bench_report_print_heading(const struct tfs_bench_options *options);
 void tfs_bench_report_print_rows(const struct tfs_bench_report *report, size_t first);
+void tfs_bench_report_print_notes(const struct tfs_bench_report *report);
 int tfs_bench_report_print_json(const struct tfs_bench_report *report,
 				const struct tfs_bench_options *options);
 

@@ -1,0 +1,131 @@
+/* `tensorfs bench` runs, covers every path, and passes off no stand-in's speed as a result. */
+#include "tests/harness/gpu.h"
+#include "tests/harness/harness.h"
+
+#define ON_THE_DOUBLE "no result: it ran on the test double of CUDA"
+#define ON_SOFTWARE_RDMA "no result: it ran on a software RDMA device"
+
+static const char *bench(const char *arguments)
+{
+	setenv("TMPDIR", case_folder(), 1);
+	struct child *command = child_tensorfs("bench --quick --runs 1 --size 1M %s", arguments);
+
+	assert_exit(command, 0);
+	assert_null(strstr(listing(case_folder()), "tensorfs-bench"));
+	return format("\n%s", child_output(command));
+}
+
+/* The line that starts with this word, with one space between its words. */
+static const char *line_of(const char *output, const char *name)
+{
+	const char *start = strstr(output, format("\n%s ", name)), *joined = name;
+
+	if (!start)
+		fail_because("no line starts with %s in %s", name, output);
+	char *rest = format("%.*s", (int)strcspn(start + 1, "\n"), start + 1) + strlen(name);
+
+	for (const char *word; (word = strsep(&rest, " "));)
+		if (*word)
+			joined = format("%s %s", joined, word);
+	return joined;
+}
+
+static void assert_withheld(const char *output, const char *name, const char *via, const char *why)
+{
+	assert_string_equal(line_of(output, name),
+			    format("%s 1 MiB GB/s - - - - %s %s", name, via, why));
+}
+
+static void every_case_gives_its_figures(void **state)
+{
+	static const char *const names[] = {
+		"transfer", "tcp-host",	      "latency",  "batch-100",
+		"view",	    "dd-read-remote", "idle-cpu", "waiters-100"
+	};
+	const char *output = bench("--transport tcp");
+
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		assert_null(strstr(line_of(output, names[i]), "no result"));
+	assert_contains(line_of(output, "tcp-host"), " x sendfile");
+	assert_null(strstr(output, "nccl"));
+}
+
+static void path_that_the_host_lacks_is_named_with_the_reason(void **state)
+{
+	setenv("CUDA_VISIBLE_DEVICES", "", 1);
+	const char *output = bench("--only paths --rdma-device absent0");
+
+	assert_contains(line_of(output, "tcp-host"), " tcp ");
+	assert_contains(line_of(output, "tcp-gpu"), TFS_HAVE_CUDA ? "is unavailable: CUDA does not"
+								  : "is unavailable: this build");
+	assert_contains(line_of(output, "nccl-gpu"), "is unavailable: ");
+	assert_contains(line_of(output, "rdma-host"), "is unavailable: ");
+	assert_contains(line_of(output, "rdma-gpu"), "is unavailable: ");
+}
+
+static void rdma_is_set_beside_a_raw_read(void **state)
+{
+	const char *devices = getenv("TENSORFS_TEST_RDMA");
+
+	if (!devices || !*devices)
+		skip_because("TENSORFS_TEST_RDMA names no RDMA device; tools/check rdma has some");
+	const char *device = format("%.*s", (int)strcspn(devices, ",:"), devices);
+	const char *output =
+		bench(format("--only paths --transport rdma --rdma-device %s", device));
+
+	if (exists(format("/sys/class/infiniband/%s/parent", device))) {
+		assert_withheld(output, "raw-rdma-host", "rdma", ON_SOFTWARE_RDMA);
+		assert_withheld(output, "rdma-host", "rdma", ON_SOFTWARE_RDMA);
+	} else {
+		assert_contains(line_of(output, "rdma-host"), " x raw-rdma-host");
+	}
+}
+
+#if TFS_HAVE_CUDA
+
+static void double_gives_no_speed_in_the_table_or_in_json(void **state)
+{
+	gpu_require_double("be told from a GPU");
+	const char *output = bench("--only paths --transport tcp");
+
+	assert_withheld(output, "device-copy", "-", ON_THE_DOUBLE);
+	assert_withheld(output, "tcp-gpu", "tcp", ON_THE_DOUBLE);
+	output = bench("--only view --device cuda:0 --json");
+	assert_contains(output, "\"withheld\": \"the test double of CUDA\"");
+	assert_null(strstr(output, "median"));
+	assert_null(strstr(output, "samples"));
+}
+
+static void nccl_is_set_beside_raw_sends_on_two_gpus_and_on_one(void **state)
+{
+	gpu_require_double("hide a GPU without disturbing its users");
+	if (!TFS_TEST_HAVE_NCCL)
+		skip_because("this build left NCCL out");
+	for (int gpus = 2; gpus > 0; gpus--) {
+		setenv("CUDA_DOUBLE_DEVICES", format("%d", gpus), 1);
+		const char *output = bench("--only paths --transport nccl");
+
+		assert_withheld(output, "raw-nccl", "nccl", ON_THE_DOUBLE);
+		assert_withheld(output, "nccl-gpu", "nccl", ON_THE_DOUBLE);
+		assert_int_equal(strstr(output, "both ends on the only GPU") != NULL, gpus == 1);
+	}
+}
+
+#endif
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest cases[] = {
+		cmocka_unit_test(every_case_gives_its_figures),
+		cmocka_unit_test(path_that_the_host_lacks_is_named_with_the_reason),
+		cmocka_unit_test(rdma_is_set_beside_a_raw_read),
+#if TFS_HAVE_CUDA
+		cmocka_unit_test(double_gives_no_speed_in_the_table_or_in_json),
+		cmocka_unit_test(nccl_is_set_beside_raw_sends_on_two_gpus_and_on_one),
+#endif
+	};
+
+	/* One command mounts many clusters in turn. */
+	setenv("TENSORFS_TEST_PATIENCE", "90", 0);
+	return cases_run(cases, COUNT_OF(cases), 0);
+}
