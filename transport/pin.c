@@ -76,7 +76,7 @@ static void send_offer(struct pin *pin, int status, const char *why, struct tfs_
 	tfs_buf_finish(&pin->offer);
 }
 
-/* Tries the receiver's proposals in its order. `err` and `why` are what the last one came to. */
+/* Tries the receiver's proposals in order. `err` and `why` are what the last one came to. */
 static void offer_next(struct pin *pin, int err, const char *why)
 {
 	struct tfs_transfer *transfer = &pin->transfer;
@@ -144,6 +144,26 @@ static void offer_item(struct pin *pin, uint64_t id, uint64_t size, uint32_t tar
 	}
 }
 
+/* Appends those that their transports prefer, or the others. Only the holder knows both ends. */
+static void keep_proposals(struct pin *pin, struct tfs_reader proposals, bool preferred)
+{
+	while (proposals.left) {
+		uint8_t via = tfs_get_u8(&proposals);
+		struct tfs_bytes proposal = tfs_get_bytes(&proposals);
+		struct tfs_transport *transport =
+			tfs_exchange_transport(pin->transfer.exchange, via);
+
+		if (proposals.failed)
+			return;
+		if (preferred !=
+		    (transport && transport->ops->is_preferred &&
+		     transport->ops->is_preferred(transport, &pin->transfer, proposal)))
+			continue;
+		tfs_put_u8(&pin->proposals, via);
+		tfs_put_bytes(&pin->proposals, proposal);
+	}
+}
+
 int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		    struct tfs_reader *body)
 {
@@ -168,8 +188,9 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 
 		offer_item(pin, value, tfs_get_u64(body), target_space);
 	}
-	tfs_buf_append(&pin->proposals, body->next, body->left);
 	if (transfer->count && tfs_links_reach(exchange->links, peer)) {
+		keep_proposals(pin, *body, true);
+		keep_proposals(pin, *body, false);
 		offer_next(
 			pin, -ENOTSUP,
 			"the two nodes have no transport in common; give them the same --transport");

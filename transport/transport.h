@@ -55,6 +55,10 @@ struct tfs_transport_ops {
 	int (*propose)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
 		       struct tfs_buf *proposal, struct tfs_why *why);
 
+	/* Holder, and optional: whether to try this proposal ahead of the receiver's order. */
+	bool (*is_preferred)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
+			     struct tfs_bytes proposal);
+
 	/* Holder: ends in tfs_transfer_offered(). After an error there, it holds no state. */
 	void (*offer)(struct tfs_transport *transport, struct tfs_transfer *transfer,
 		      struct tfs_bytes proposal);
