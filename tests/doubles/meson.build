@@ -13,3 +13,15 @@ cuda_double = shared_library('cuda', cuda_double_sources,
 )
 
 subdir('cuda/tests')
+
+if have_nccl
+  subdir('nccl')
+  nvml_double = shared_library('nvidia-ml', nvml_double_sources, soversion: '1')
+  nccl_double = shared_library('nccl', nccl_double_sources,
+    soversion: '2',
+    dependencies: [nccl_headers, threads],
+    link_with: cuda_double,
+    link_args: ['-Wl,--version-script=' + nccl_double_exports, '-Wl,-z,nodelete'],
+    link_depends: nccl_double_exports,
+  )
+endif

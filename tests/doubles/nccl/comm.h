@@ -1,0 +1,40 @@
+/* A communicator of two ranks, which a Unix socket joins. Everything here needs the lock. */
+#ifndef TFS_DOUBLES_NCCL_COMM_H
+#define TFS_DOUBLES_NCCL_COMM_H
+
+#include <sys/types.h>
+
+#include "call.h"
+
+/* How often ncclCommGetAsyncError() says ncclInProgress, at the least, after a call that did. */
+#define POLLS_IN_PROGRESS 2
+
+/* What the ranks tell each other on meeting. */
+struct hello {
+	int rank, version;
+	char host[256], pci_address[16];
+};
+
+struct ncclComm {
+	struct ncclComm *next;
+	CUdevice device;
+	int listener, socket; /* -1 where there is none */
+	struct hello hello;
+	bool has_greeted, has_met;
+	ncclResult_t state;
+	int polls_left;
+	struct kernel *kernels; /* unfinished, oldest first */
+	pid_t grouping_thread;	/* that has operations for it in an open group, or 0 */
+};
+
+/* Refuses what is not a live communicator. */
+ncclResult_t comm_check(const struct ncclComm *comm);
+
+/* The rules about other communicators and other threads on the same device. */
+ncclResult_t comm_check_alone(const struct ncclComm *comm, const char *doing);
+
+/* meeting.c */
+ncclResult_t meeting_begin(struct ncclComm *comm, const ncclUniqueId *id);
+ncclResult_t meeting_advance(struct ncclComm *comm);
+
+#endif

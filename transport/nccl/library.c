@@ -1,0 +1,82 @@
+#include "transport/nccl/library.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OLDEST_VERSION NCCL_VERSION(2, 18, 0)
+
+struct tfs_nccl_api tfs_nccl_api;
+
+int tfs_nccl_check(ncclResult_t result, const char *what, struct tfs_why *why)
+{
+	if (result == ncclSuccess || result == ncclInProgress)
+		return 0;
+
+	const char *detail = tfs_nccl_api.ncclGetLastError(NULL);
+
+	return tfs_fail(why, result == ncclRemoteError ? -EHOSTDOWN : -EIO,
+			"%s failed with NCCL error %d, %s (%s)", what, (int)result,
+			tfs_nccl_api.ncclGetErrorString(result),
+			detail && *detail ? detail : "mount with NCCL_DEBUG=WARN to see more");
+}
+
+/* The library stays loaded for good: its threads can outlive its communicators. */
+static int load_symbols(struct tfs_why *why)
+{
+	static const struct {
+		const char *name;
+		void *slot;
+	} symbols[] = {
+#define SYMBOL(name) { #name, &tfs_nccl_api.name },
+		TFS_NCCL_SYMBOLS(SYMBOL)
+#undef SYMBOL
+	};
+	void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+
+	if (!library)
+		return tfs_fail(why, -ENODEV, "NCCL is not installed (%s)", dlerror());
+	for (size_t i = 0; i < TFS_COUNT(symbols); i++) {
+		void *address = dlsym(library, symbols[i].name);
+
+		if (!address)
+			return tfs_fail(why, -ELIBBAD,
+					"libnccl.so.2 lacks %s; install NCCL 2.18 or later",
+					symbols[i].name);
+		memcpy(symbols[i].slot, &address, sizeof(address));
+	}
+	return 0;
+}
+
+/* A job's launcher may have set these for the job's own communicators. */
+static int check_environment(struct tfs_why *why)
+{
+	const char *blocking = getenv("NCCL_COMM_BLOCKING");
+
+	if (blocking && *blocking && strcmp(blocking, "0"))
+		return tfs_fail(
+			why, -EINVAL,
+			"NCCL_COMM_BLOCKING would let a dead peer hang a GPU; unset it for tensorfs");
+	if (getenv("NCCL_COMM_ID"))
+		return tfs_fail(
+			why, -EINVAL,
+			"NCCL_COMM_ID would give all communicators one address; unset it for tensorfs");
+	return 0;
+}
+
+int tfs_nccl_load(uint32_t *version, struct tfs_why *why)
+{
+	int code = 0;
+	int err = load_symbols(why);
+
+	if (!err)
+		err = TFS_NCCL(why, ncclGetVersion, &code);
+	if (err)
+		return err;
+	if (code < OLDEST_VERSION)
+		return tfs_fail(why, -ELIBBAD, "NCCL %d.%d.%d is too old; install 2.18 or later",
+				TFS_NCCL_RELEASE(code));
+	*version = (uint32_t)code;
+	return check_environment(why);
+}
