@@ -1,6 +1,8 @@
 /* One contract for TCP, RDMA and NCCL: how a transport is chosen, and which cases apply to it. */
 #include "tests/system/contract.h"
 
+#include <dlfcn.h>
+
 static const struct CMUnitTest healthy[] = {
 	cmocka_unit_test(both_directions_move_at_once),
 	cmocka_unit_test(every_size_arrives_in_every_memory),
@@ -146,7 +148,11 @@ static const char *reason_to_skip(void)
 {
 	if (transport_is("rdma") && !contract.rdma_devices)
 		return "TENSORFS_TEST_RDMA names no RDMA device; tools/check rdma provides some";
-	return contract.route_count ? NULL : "NCCL needs GPUs, and this run has none";
+	if (!contract.route_count)
+		return "NCCL needs GPUs, and this run has none";
+	if (transport_is("nccl") && contract.is_real && !dlopen("libnccl.so.2", RTLD_LAZY))
+		return "this host has no libnccl.so.2; LD_LIBRARY_PATH can lead to one";
+	return NULL;
 }
 
 int main(int argc, char **argv)
@@ -158,8 +164,10 @@ int main(int argc, char **argv)
 		puts("Bail out! TENSORFS_TEST_TRANSPORT must be tcp, rdma or nccl");
 		return EXIT_FAILURE;
 	}
-	if (reason_to_skip()) {
-		printf("1..0 # SKIP %s\n", reason_to_skip());
+	const char *reason = reason_to_skip();
+
+	if (reason) {
+		printf("1..0 # SKIP %s\n", reason);
 		return EXIT_SUCCESS;
 	}
 	plan_make(&plan);
