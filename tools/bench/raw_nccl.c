@@ -19,12 +19,13 @@
 #define LIBRARY "libnccl.so.2"
 #define RUN_LIMIT_S 120 /* NCCL has no deadline of its own */
 
-#define NCCL_SYMBOLS(X)       \
-	X(ncclCommDestroy)    \
-	X(ncclCommInitRank)   \
-	X(ncclGetErrorString) \
-	X(ncclGetUniqueId)    \
-	X(ncclRecv)           \
+#define NCCL_SYMBOLS(X)           \
+	X(ncclCommAbort)          \
+	X(ncclCommGetAsyncError)  \
+	X(ncclCommInitRankConfig) \
+	X(ncclGetErrorString)     \
+	X(ncclGetUniqueId)        \
+	X(ncclRecv)               \
 	X(ncclSend)
 
 enum {
@@ -73,6 +74,13 @@ static void require(ncclResult_t result, const char *action)
 			       nccl.ncclGetErrorString(result));
 }
 
+static void settle(const struct rank *rank, ncclResult_t result, const char *action)
+{
+	while (result == ncclInProgress)
+		require(nccl.ncclCommGetAsyncError(rank->communicator, &result), action);
+	require(result, action);
+}
+
 static void meet(const struct rank *rank)
 {
 	char token = 0;
@@ -83,6 +91,7 @@ static void meet(const struct rank *rank)
 
 static void join(struct rank *rank)
 {
+	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
 	ncclUniqueId id;
 
 	if (rank->number == SENDER) {
@@ -91,16 +100,19 @@ static void join(struct rank *rank)
 	} else {
 		tfs_bench_read_all(rank->peer_fd, &id, sizeof(id));
 	}
-	require(nccl.ncclCommInitRank(&rank->communicator, RANKS, id, rank->number),
-		"make an NCCL communicator");
+	/* Blocking calls are the fastest, but the test double refuses them. */
+	config.blocking = !rank->bench->report->host.gpu_is_double;
+	settle(rank,
+	       nccl.ncclCommInitRankConfig(&rank->communicator, RANKS, id, rank->number, &config),
+	       "make an NCCL communicator");
 }
 
 static void send_once(const struct rank *rank, size_t size, size_t run)
 {
 	tfs_bench_fill(rank->bench->memory, rank->data, size, run, 0);
 	meet(rank);
-	require(nccl.ncclSend(rank->data, size, ncclUint8, RECEIVER, rank->communicator, NULL),
-		"send by NCCL");
+	settle(rank, nccl.ncclSend(rank->data, size, ncclUint8, RECEIVER, rank->communicator, NULL),
+	       "send by NCCL");
 	tfs_bench_cuda_finish();
 }
 
@@ -110,8 +122,8 @@ static double receive_once_s(const struct rank *rank, size_t size, size_t run)
 
 	meet(rank);
 	start = tfs_bench_now_s();
-	require(nccl.ncclRecv(rank->data, size, ncclUint8, SENDER, rank->communicator, NULL),
-		"receive by NCCL");
+	settle(rank, nccl.ncclRecv(rank->data, size, ncclUint8, SENDER, rank->communicator, NULL),
+	       "receive by NCCL");
 	tfs_bench_cuda_finish();
 	seconds = tfs_bench_now_s() - start;
 	tfs_bench_verify(rank->bench->memory, rank->data, size, run, 0);
@@ -142,7 +154,7 @@ static _Noreturn void be_rank(struct rank *rank, struct tfs_bench_result *result
 				result, tfs_bench_gb_per_s(size, receive_once_s(rank, size, run)));
 	}
 	meet(rank);
-	require(nccl.ncclCommDestroy(rank->communicator), "destroy an NCCL communicator");
+	require(nccl.ncclCommAbort(rank->communicator), "end an NCCL communicator");
 	bench->memory->release(rank->data);
 	bench->memory->close();
 	exit(EXIT_SUCCESS);
