@@ -215,8 +215,10 @@ int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id
 				  (struct tfs_bytes){ &was_pinned, sizeof(was_pinned) });
 	if (was_delivered && was_pinned)
 		exchange->sent_bytes[pin->transfer.transport->ops->via] += pin->transfer.size;
-	if (pin)
+	if (pin) {
+		pin->transfer.is_released = true;
 		withdraw(pin, was_delivered);
+	}
 	return body->failed ? -EPROTO : 0;
 }
 

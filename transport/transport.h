@@ -40,6 +40,7 @@ struct tfs_transfer {
 	uint64_t size;
 	_Atomic uint64_t
 		moved; /* any thread adds to it; a receiver where it stands still gives up */
+	bool is_released; /* holder: the receiver itself said that it has stopped reading */
 	struct tfs_transport *transport;
 	void *state; /* the transport's */
 };
