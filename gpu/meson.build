@@ -9,7 +9,7 @@ gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [base
 
 gpu = static_library('gpu',
   'extents.c', 'memory.c', 'pool.c',
-  have_cuda ? ['cuda/staging.c'] : [],
+  have_cuda ? ['cuda/rdma.c', 'cuda/staging.c'] : [],
   dependencies: [common_dep, gpu_mapping_dep, cuda_headers],
 )
 gpu_dep = declare_dependency(link_with: gpu, dependencies: [common_dep, gpu_mapping_dep])

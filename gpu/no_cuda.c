@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "gpu/mapping.h"
+#include "gpu/rdma.h"
 #include "gpu/staging.h"
 
 static int left_out(struct tfs_why *why)
@@ -64,6 +65,35 @@ int tfs_gpu_copy_peer(struct tfs_address to, struct tfs_address from, size_t siz
 
 void tfs_staging_trim(void)
 {
+}
+
+enum tfs_gpu_visibility tfs_gpu_visibility(int gpu)
+{
+	return TFS_VISIBLE_UNKNOWN;
+}
+
+int tfs_gpu_flush_writes(int gpu, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_export_dmabuf(struct tfs_address at, size_t size, int *fd, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_alloc_pinned(int gpu, size_t size, void **pinned, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+void tfs_gpu_free_pinned(int gpu, void *pinned)
+{
+}
+
+int tfs_gpu_copy_pinned(const struct tfs_pinned_copy *copy, struct tfs_why *why)
+{
+	return left_out(why);
 }
 
 /* Never used: nothing names a GPU before tfs_gpus_open() has succeeded. */

@@ -30,6 +30,7 @@
 	X(cuEventQuery)                   \
 	X(cuEventRecord)                  \
 	X(cuEventSynchronize)             \
+	X(cuFlushGPUDirectRDMAWrites)     \
 	X(cuGetErrorName)                 \
 	X(cuInit)                         \
 	X(cuMemAddressFree)               \
@@ -38,6 +39,7 @@
 	X(cuMemExportToShareableHandle)   \
 	X(cuMemFreeHost)                  \
 	X(cuMemGetAllocationGranularity)  \
+	X(cuMemGetHandleForAddressRange)  \
 	X(cuMemHostAlloc)                 \
 	X(cuMemImportFromShareableHandle) \
 	X(cuMemMap)                       \
