@@ -32,9 +32,9 @@ struct contract {
 
 extern struct contract contract;
 
-#define for_each_route(route)                             \
-	for (const struct route *route = contract.routes; \
-	     route < contract.routes + contract.route_count; route++)
+#define for_each_route(route)                               \
+	for (const struct route *(route) = contract.routes; \
+	     (route) < contract.routes + contract.route_count; (route)++)
 
 /* A node, and this process's connection to it. */
 struct end {
