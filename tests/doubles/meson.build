@@ -24,4 +24,5 @@ if have_nccl
     link_args: ['-Wl,--version-script=' + nccl_double_exports, '-Wl,-z,nodelete'],
     link_depends: nccl_double_exports,
   )
+  subdir('nccl/tests')
 endif

@@ -93,3 +93,13 @@ if have_verbs
     timeout: 900,
   )
 endif
+
+if have_nccl
+  test('nccl', executable('test_nccl', 'nccl.c', 'nccl_rig.c', dependencies: harness_dep),
+    suite: 'gpu',
+    protocol: 'tap',
+    env: transport_variables,
+    depends: transport_needs + nvml_double,
+    timeout: 900,
+  )
+endif

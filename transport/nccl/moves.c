@@ -60,7 +60,7 @@ static void tick(struct tfs_timer *timer)
 
 	tfs_table_for_each (move, &nccl->moves, struct tfs_nccl_move) {
 		/* A token byte, so that the exchange's watchdog leaves it to these deadlines. */
-		move->transfer->moved++;
+		move->transfer->moved += !move->key.is_sending;
 		if (move->stage < TFS_NCCL_RUNNING)
 			check_wait(move);
 		else
@@ -120,7 +120,7 @@ void tfs_nccl_move_stop(struct tfs_nccl_move *move, int err, const char *why)
 	move->err = err;
 	tfs_why_set(&move->why, "%s", why);
 	move->must_stop = true;
-	if (move->is_first && err != -EHOSTDOWN)
+	if (move->is_first)
 		tfs_nccl_setback_note(move);
 
 	/* Nobody knows how many of its operations were matched, so it can never be used again. */

@@ -1,0 +1,21 @@
+scenario_source = files('../../cuda/tests/scenario.c')
+
+test('nccl_double',
+  executable('test_nccl_double', 'test_rules.c', scenario_source,
+    link_with: [nccl_double, cuda_double],
+    dependencies: [cmocka, nccl_headers, threads],
+  ),
+  suite: 'doubles',
+  env: {'LD_LIBRARY_PATH': doubles_dir},
+)
+
+# This one tests the transport, but can run on nothing except the doubles.
+test('nccl_holder',
+  executable('test_nccl_holder', 'test_holder.c', scenario_source,
+    link_with: cuda_double,
+    dependencies: [cmocka, cuda_headers, transport_dep],
+  ),
+  suite: 'doubles',
+  env: {'LD_LIBRARY_PATH': doubles_dir},
+  depends: [nccl_double, nvml_double],
+)
