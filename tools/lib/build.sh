@@ -8,6 +8,7 @@ CACHE=${XDG_CACHE_HOME:-${HOME:-/var/tmp}/.cache}/tensorfs
 BUILD_PACKAGES=(build-essential meson pkg-config libfuse3-dev fuse3 liblmdb-dev libssl-dev
 	libxxhash-dev uthash-dev libjansson-dev libibverbs-dev)
 CUDA_WHEEL_VERSION=12.9.79
+NCCL_WHEEL_VERSION=2.28.9
 
 as_root() {
 	if ((EUID == 0)); then
@@ -56,21 +57,44 @@ has_cuda_toolkit() {
 		[[ -e /usr/include/cuda.h ]]
 }
 
-fetch_cuda_wheel() {
-	local folder=$1
-	python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip || return
-	echo "Fetching cuda.h from NVIDIA's wheel into $folder"
-	quietly python3 -m pip install --no-deps --only-binary :all: --upgrade --target "$folder" \
-		"nvidia-cuda-runtime-cu12==$CUDA_WHEEL_VERSION"
+has_nccl_header() {
+	[[ -e /usr/include/nccl.h || -e /usr/local/include/nccl.h ]] ||
+		[[ -e /usr/local/cuda/include/nccl.h || -e /opt/cuda/include/nccl.h ]]
 }
 
-# Sets CUDA_INCLUDE for build_with_cuda. It stays empty where Meson finds cuda.h by itself.
-find_cuda_headers() {
+# fetch_wheel HEADER REQUIREMENT FOLDER
+fetch_wheel() {
+	local header=$1 requirement=$2 folder=$3
+	python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip || return
+	echo "Fetching $header from NVIDIA's wheel into $folder"
+	quietly python3 -m pip install --no-deps --only-binary :all: --upgrade --target "$folder" \
+		"$requirement"
+}
+
+find_driver_header() {
 	local folder=$CACHE/cuda-$CUDA_WHEEL_VERSION
 	CUDA_INCLUDE=
 	has_cuda_toolkit && return
 	CUDA_INCLUDE=$folder/nvidia/cuda_runtime/include
-	[[ -e $CUDA_INCLUDE/cuda.h ]] || fetch_cuda_wheel "$folder"
+	[[ -e $CUDA_INCLUDE/cuda.h ]] ||
+		fetch_wheel cuda.h "nvidia-cuda-runtime-cu12==$CUDA_WHEEL_VERSION" "$folder"
+}
+
+# The wheel's library is hundreds of MiB that a build never needs.
+find_nccl_header() {
+	local folder=$CACHE/nccl-$NCCL_WHEEL_VERSION
+	NCCL_INCLUDE=
+	has_nccl_header && return
+	NCCL_INCLUDE=$folder/nvidia/nccl/include
+	[[ -e $NCCL_INCLUDE/nccl.h ]] && return
+	fetch_wheel nccl.h "nvidia-nccl-cu12==$NCCL_WHEEL_VERSION" "$folder" &&
+		rm -r "${folder:?}/nvidia/nccl/lib"
+}
+
+# Sets CUDA_INCLUDE and NCCL_INCLUDE for build_with_cuda. Each stays empty where Meson finds the
+# header by itself.
+find_cuda_headers() {
+	find_driver_header && find_nccl_header
 }
 
 # configure SUFFIX [MESON OPTION]...
@@ -87,7 +111,8 @@ build() {
 }
 
 configure_with_cuda() {
-	configure "$@" -Dcuda=enabled "-Dgpu_include=$CUDA_INCLUDE"
+	configure "$@" -Dcuda=enabled "-Dgpu_include=$CUDA_INCLUDE" \
+		"-Dcollectives_include=$NCCL_INCLUDE"
 }
 
 build_with_cuda() {
