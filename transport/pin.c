@@ -213,7 +213,7 @@ int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id
 	if (was_delivered)
 		tfs_exchange_send(exchange, peer, TFS_XMSG_RELEASED, id,
 				  (struct tfs_bytes){ &was_pinned, sizeof(was_pinned) });
-	if (was_delivered && was_pinned)
+	if (pin && was_delivered && was_pinned)
 		exchange->sent_bytes[pin->transfer.transport->ops->via] += pin->transfer.size;
 	if (pin) {
 		pin->transfer.is_released = true;
