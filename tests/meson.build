@@ -3,3 +3,4 @@ if have_cuda
 endif
 subdir('harness')
 subdir('system')
+subdir('transports')

@@ -26,3 +26,16 @@ if have_nccl
   )
   subdir('nccl/tests')
 endif
+
+if have_verbs
+  subdir('verbs')
+  # Named in full, since `soversion` would add a link libibverbs.so that hides the real one.
+  verbs_double = shared_module('ibverbs.so', verbs_double_sources,
+    name_suffix: '1',
+    include_directories: includes,
+    dependencies: [cuda_headers, dl],
+    link_with: [cuda_double, verbs_alias],
+    link_args: ['-Wl,--version-script=' + verbs_double_exports],
+    link_depends: verbs_double_exports,
+  )
+endif

@@ -60,7 +60,7 @@ transport_variables = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'TENSORFS_BIN': tensorfs_
 transport_needs = [tensorfs_exe]
 if have_cuda
   transport_variables += {'LD_LIBRARY_PATH': doubles_dir}
-  transport_needs += [cuda_double, get_variable('nccl_double', [])]
+  transport_needs += [cuda_double, get_variable('nccl_double', []), get_variable('verbs_double', [])]
 endif
 
 foreach name, suite : contract_suites
@@ -100,6 +100,16 @@ if have_nccl
     protocol: 'tap',
     env: transport_variables,
     depends: transport_needs + nvml_double,
+    timeout: 900,
+  )
+endif
+
+if have_verbs and have_cuda
+  test('rdma', executable('test_rdma', 'rdma.c', dependencies: harness_dep),
+    suite: 'rdma',
+    protocol: 'tap',
+    env: transport_variables,
+    depends: transport_needs,
     timeout: 900,
   )
 endif
