@@ -73,16 +73,11 @@ static void host_end_under_forced_nccl_names_the_cause(void **state)
 	assert_string_equal(move_one(&ends[0], &ends[1], contract.routes, MIB, 2), "nccl");
 }
 
-static const char *best_for(const struct route *route)
-{
-	return transport_is("nccl") && !(route->from_gpu && route->to_gpu) ? "tcp"
-									   : contract.transport;
-}
-
 static void auto_takes_the_best_that_both_nodes_have(void **state)
 {
 	const struct route host = { false, false };
-	const struct route *last = &contract.routes[contract.route_count - 1];
+	/* From a GPU to a GPU, NCCL may rightly come before RDMA. */
+	const struct route route = { transport_is("nccl"), contract.has_gpus };
 	struct end a, b, plain;
 
 	if (transport_is("nccl") && exists("/sys/class/infiniband") &&
@@ -90,11 +85,12 @@ static void auto_takes_the_best_that_both_nodes_have(void **state)
 		skip_because("this host has RDMA devices, which auto may prefer");
 	end_start(&a, NULL, "auto");
 	end_start(&b, &a, "auto");
-	assert_string_equal(move_one(&a, &b, last, 100 * KIB, 1), best_for(last));
-	assert_string_equal(move_one(&a, &b, &host, 100 * KIB, 2), best_for(&host));
+	assert_string_equal(move_one(&a, &b, &route, 100 * KIB, 1), contract.transport);
+	assert_string_equal(move_one(&a, &b, &host, 100 * KIB, 2),
+			    transport_is("nccl") ? "tcp" : "rdma");
 	end_start(&plain, &a, "tcp");
-	assert_string_equal(move_one(&a, &plain, last, 100 * KIB, 3), "tcp");
-	assert_string_equal(move_one(&plain, &a, last, 100 * KIB, 4), "tcp");
+	assert_string_equal(move_one(&a, &plain, &route, 100 * KIB, 3), "tcp");
+	assert_string_equal(move_one(&plain, &a, &route, 100 * KIB, 4), "tcp");
 }
 
 static void forced_transport_never_falls_back_to_tcp(void **state)
