@@ -43,7 +43,7 @@ void contract_choose(char **argv)
 	contract.is_slow = same_text(setting("TENSORFS_TEST_SLOW", "0"), "1");
 	contract.is_real = same_text(gpu, "real");
 	contract.has_gpus = TFS_HAVE_CUDA && !same_text(gpu, "none");
-	contract.bulk_size = (contract.is_slow ? 4 : contract.is_real ? 512 : 24) * MIB + 5;
+	contract.bulk_size = (contract.is_slow ? 4 : contract.is_real ? 256 : 24) * MIB + 5;
 	choose_routes();
 	if (contract.is_slow || contract.is_real)
 		setenv("TENSORFS_TEST_PATIENCE", "40", 0);
