@@ -34,8 +34,11 @@ if have_verbs
     name_suffix: '1',
     include_directories: includes,
     dependencies: [cuda_headers, dl],
-    link_with: [cuda_double, verbs_alias],
-    link_args: ['-Wl,--version-script=' + verbs_double_exports],
-    link_depends: verbs_double_exports,
+    link_with: cuda_double,
+    link_args: [
+      '-Wl,--version-script=' + verbs_double_exports,
+      '-Wl,--push-state,--no-as-needed,' + verbs_alias.full_path() + ',--pop-state',
+    ],
+    link_depends: [verbs_double_exports, verbs_alias],
   )
 endif

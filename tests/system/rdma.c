@@ -251,6 +251,37 @@ static void broken_rdma_falls_back_to_tcp_unless_forced(void **state)
 	assert_true(sys_has_event(a.node, "a READ on"));
 }
 
+static void unanswered_reads_can_be_cancelled_and_time_out(void **state)
+{
+	const char *flags = flags_for("rdma", devices[0], "");
+	struct end a = start(NULL, "", flags);
+	struct end b = start(&a, "unanswered", flags);
+
+	put(&a, TENSORFS_HOST, SMALL, 0);
+	struct pending *pending = pending_start(b.fs, TENSORFS_OP_VIEW, "1", "w", NULL);
+
+	assert_eventually(logged("post", NULL).reads);
+	tensorfs_cancel(pending->request);
+	assert_status(pending_finish(pending), -ECANCELED);
+	clear(&a, &b);
+	assert_contains(assert_cannot_move(&a, &b, TENSORFS_HOST), "ib_read_bw");
+}
+
+static void segment_that_went_back_is_registered_again(void **state)
+{
+	const char *flags = format("%s --idle-timeout 0.05", on_gpu(devices[0]));
+
+	gpu_require_double("standing in for GPUDirect");
+	struct end a = start(NULL, "", flags);
+	struct end b = start(&a, "no-dmabuf", flags);
+
+	for (uint64_t round = 1; round <= 2; round++) {
+		assert_string_equal(move(&a, &b, GPU0, SMALL), "rdma");
+		assert_int_equal(logged("dmabuf", NULL).lines, round);
+		assert_eventually(!sys_memory(a.node, "cuda:0", "MAPPED"));
+	}
+}
+
 static void low_memlock_limit_falls_back_and_names_the_mend(void **state)
 {
 	const char *flags = flags_for("auto", devices[0], "");
@@ -315,6 +346,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(reads_are_cut_to_the_limits_chained_and_merged),
 		cmocka_unit_test(tensor_is_striped_and_survives_a_failing_nic),
 		cmocka_unit_test(broken_rdma_falls_back_to_tcp_unless_forced),
+		cmocka_unit_test(unanswered_reads_can_be_cancelled_and_time_out),
+		cmocka_unit_test(segment_that_went_back_is_registered_again),
 		cmocka_unit_test(low_memlock_limit_falls_back_and_names_the_mend),
 		cmocka_unit_test(unusable_nics_are_explained),
 		cmocka_unit_test(port_that_goes_down_is_left_and_taken_up_again),

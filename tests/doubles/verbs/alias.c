@@ -1,7 +1,2 @@
-/* Never loaded. Linking to this symbol makes the interposer depend on the name "libibverbs.so". */
-#include <infiniband/verbs.h>
-
-const char *ibv_get_device_name(struct ibv_device *device)
-{
-	return NULL;
-}
+/* Empty, and never loaded: linking to it makes the interposer depend on the name libibverbs.so. */
+extern const int verbs_double_alias;

@@ -6,6 +6,8 @@
 
 #include "interposer.h"
 
+#define ABSENT_QUEUE_PAIR 0xfffff0
+
 /* All the devices of a test have one provider. */
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 
@@ -76,6 +78,16 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 		return NULL;
 	}
 	return REAL(ibv_create_qp)(pd, qp_init_attr);
+}
+
+/* Packets for a queue pair that does not exist are dropped, so READs really time out. */
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	struct ibv_qp_attr changed = *attr;
+
+	if (applies("unanswered", qp->context))
+		changed.dest_qp_num = ABSENT_QUEUE_PAIR;
+	return REAL(ibv_modify_qp)(qp, &changed, attr_mask);
 }
 
 /* Entries that a careless choice would take, at indexes where the real table has nothing. */

@@ -49,7 +49,7 @@ uint64_t number_setting(const char *name, uint64_t otherwise)
 
 bool applies(const char *name, const struct ibv_context *context)
 {
-	const char *value = setting(name), *device = ibv_get_device_name(context->device);
+	const char *value = setting(name), *device = context->device->name;
 	size_t length = value ? strcspn(value, " ") : 0;
 
 	return value && (!length || (length == strlen(device) && !strncmp(value, device, length)));
