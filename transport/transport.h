@@ -38,9 +38,8 @@ struct tfs_transfer {
 	struct tfs_block **blocks;
 	size_t count;
 	uint64_t size;
-	_Atomic uint64_t
-		moved; /* any thread adds to it; a receiver where it stands still gives up */
-	bool is_released; /* holder: the receiver itself said that it has stopped reading */
+	_Atomic uint64_t moved; /* any thread adds; a receiver gives up if it stands still */
+	bool is_released;	/* holder: the receiver itself said that it has stopped reading */
 	struct tfs_transport *transport;
 	void *state; /* the transport's */
 };

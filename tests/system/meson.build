@@ -60,7 +60,8 @@ transport_variables = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'TENSORFS_BIN': tensorfs_
 transport_needs = [tensorfs_exe]
 if have_cuda
   transport_variables += {'LD_LIBRARY_PATH': doubles_dir}
-  transport_needs += [cuda_double, get_variable('nccl_double', []), get_variable('verbs_double', [])]
+  transport_needs += [cuda_double, get_variable('nccl_double', [])]
+  transport_needs += get_variable('verbs_double', [])
 endif
 
 foreach name, suite : contract_suites
