@@ -76,7 +76,7 @@ static void send_offer(struct pin *pin, int status, const char *why, struct tfs_
 	tfs_buf_finish(&pin->offer);
 }
 
-/* Tries the receiver's proposals in its order. `err` and `why` are what the last one came to. */
+/* Tries the receiver's proposals in order. `err` and `why` are what the last one came to. */
 static void offer_next(struct pin *pin, int err, const char *why)
 {
 	struct tfs_transfer *transfer = &pin->transfer;
@@ -148,6 +148,26 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 	}
 }
 
+/* Appends those that their transports prefer, or the others. Only the holder knows both ends. */
+static void keep_proposals(struct pin *pin, struct tfs_reader proposals, bool preferred)
+{
+	while (proposals.left) {
+		uint8_t via = tfs_get_u8(&proposals);
+		struct tfs_bytes proposal = tfs_get_bytes(&proposals);
+		struct tfs_transport *transport =
+			tfs_exchange_transport(pin->transfer.exchange, via);
+
+		if (proposals.failed)
+			return;
+		if (preferred !=
+		    (transport && transport->ops->is_preferred &&
+		     transport->ops->is_preferred(transport, &pin->transfer, proposal)))
+			continue;
+		tfs_put_u8(&pin->proposals, via);
+		tfs_put_bytes(&pin->proposals, proposal);
+	}
+}
+
 int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		    struct tfs_reader *body)
 {
@@ -169,8 +189,9 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	tfs_table_add(&exchange->pins, &pin->slot, &pin->key, sizeof(pin->key));
 	for (uint32_t i = 0; i < count; i++)
 		offer_item(pin, body, target_space);
-	tfs_buf_append(&pin->proposals, body->next, body->left);
 	if (transfer->count && tfs_links_reach(exchange->links, peer)) {
+		keep_proposals(pin, *body, true);
+		keep_proposals(pin, *body, false);
 		offer_next(
 			pin, -ENOTSUP,
 			"the two nodes have no transport in common; give them the same --transport");
@@ -193,10 +214,12 @@ int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id
 	if (was_delivered)
 		tfs_exchange_send(exchange, peer, TFS_XMSG_RELEASED, id,
 				  (struct tfs_bytes){ &was_pinned, sizeof(was_pinned) });
-	if (was_delivered && was_pinned)
+	if (pin && was_delivered && was_pinned)
 		exchange->sent_bytes[pin->transfer.transport->ops->via] += pin->transfer.size;
-	if (pin)
+	if (pin) {
+		pin->transfer.is_released = true;
 		withdraw(pin, was_delivered);
+	}
 	return body->failed ? -EPROTO : 0;
 }
 

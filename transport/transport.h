@@ -38,8 +38,8 @@ struct tfs_transfer {
 	struct tfs_block **blocks;
 	size_t count;
 	uint64_t size;
-	_Atomic uint64_t
-		moved; /* any thread adds to it; a receiver where it stands still gives up */
+	_Atomic uint64_t moved; /* any thread adds; a receiver gives up if it stands still */
+	bool is_released;	/* holder: the receiver itself said that it has stopped reading */
 	struct tfs_transport *transport;
 	void *state; /* the transport's */
 };
@@ -54,6 +54,10 @@ struct tfs_transport_ops {
 	 */
 	int (*propose)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
 		       struct tfs_buf *proposal, struct tfs_why *why);
+
+	/* Holder, and optional: whether to try this proposal ahead of the receiver's order. */
+	bool (*is_preferred)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
+			     struct tfs_bytes proposal);
 
 	/* Holder: ends in tfs_transfer_offered(). After an error there, it holds no state. */
 	void (*offer)(struct tfs_transport *transport, struct tfs_transfer *transfer,

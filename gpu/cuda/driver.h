@@ -30,6 +30,7 @@
 	X(cuEventQuery)                   \
 	X(cuEventRecord)                  \
 	X(cuEventSynchronize)             \
+	X(cuFlushGPUDirectRDMAWrites)     \
 	X(cuGetErrorName)                 \
 	X(cuInit)                         \
 	X(cuMemAddressFree)               \
@@ -38,6 +39,7 @@
 	X(cuMemExportToShareableHandle)   \
 	X(cuMemFreeHost)                  \
 	X(cuMemGetAllocationGranularity)  \
+	X(cuMemGetHandleForAddressRange)  \
 	X(cuMemHostAlloc)                 \
 	X(cuMemImportFromShareableHandle) \
 	X(cuMemMap)                       \
@@ -49,6 +51,7 @@
 	X(cuMemcpyHtoDAsync_v2)           \
 	X(cuStreamCreate)                 \
 	X(cuStreamDestroy_v2)             \
+	X(cuStreamQuery)                  \
 	X(cuStreamSynchronize)
 
 struct tfs_cuda_api {

@@ -13,3 +13,32 @@ cuda_double = shared_library('cuda', cuda_double_sources,
 )
 
 subdir('cuda/tests')
+
+if have_nccl
+  subdir('nccl')
+  nvml_double = shared_library('nvidia-ml', nvml_double_sources, soversion: '1')
+  nccl_double = shared_library('nccl', nccl_double_sources,
+    soversion: '2',
+    dependencies: [nccl_headers, threads],
+    link_with: cuda_double,
+    link_args: ['-Wl,--version-script=' + nccl_double_exports, '-Wl,-z,nodelete'],
+    link_depends: nccl_double_exports,
+  )
+  subdir('nccl/tests')
+endif
+
+if have_verbs
+  subdir('verbs')
+  # Named in full, since `soversion` would add a link libibverbs.so that hides the real one.
+  verbs_double = shared_module('ibverbs.so', verbs_double_sources,
+    name_suffix: '1',
+    include_directories: includes,
+    dependencies: [cuda_headers, dl],
+    link_with: cuda_double,
+    link_args: [
+      '-Wl,--version-script=' + verbs_double_exports,
+      '-Wl,--push-state,--no-as-needed,' + verbs_alias.full_path() + ',--pop-state',
+    ],
+    link_depends: [verbs_double_exports, verbs_alias],
+  )
+endif
