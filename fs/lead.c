@@ -54,8 +54,33 @@ static void report_freezing(struct tfs_node *node)
 	}
 }
 
+static void lift_fence(struct tfs_timer *timer)
+{
+	struct tfs_node *node = tfs_container_of(timer, struct tfs_node, joining.doubt);
+
+	tfs_loop_stop_timer(node->loop, timer);
+	tfs_core_set_fenced(node->core, false);
+}
+
+/*
+ * A node that was frozen may have been replaced as a home meanwhile, so it answers nothing until
+ * the lead has told it so, or has had time to. Alone, or as the lead, it cannot have been.
+ */
+static void check(struct tfs_node *node)
+{
+	if (!tfs_links_take_stall(&node->links) || node->membership.self.is_lead ||
+	    node->membership.has_left)
+		return;
+	tfs_loop_after(node->loop, &node->joining.doubt, node->config->peer_timeout_ms, lift_fence);
+	tfs_core_set_fenced(node->core, true);
+}
+
 static void review(struct tfs_node *node)
 {
+	const struct tfs_member *self = tfs_view_find(&node->membership.view, node->incarnation);
+
+	if (self && self->is_away && tfs_timer_is_running(&node->joining.doubt))
+		lift_fence(&node->joining.doubt);
 	report_freezing(node);
 	tfs_join_review(node);
 }
@@ -92,10 +117,17 @@ static void leave(struct tfs_node *node)
 		tfs_loop_turn(node->loop, deadline_ms);
 }
 
+static void finish(struct tfs_node *node)
+{
+	tfs_loop_stop_timer(node->loop, &node->joining.doubt);
+	tfs_join_review(node);
+}
+
 const struct tfs_authority_ops tfs_lead_authority = {
 	.start = start,
 	.review = review,
 	.forget = forget,
 	.leave = leave,
-	.finish = tfs_join_review,
+	.finish = finish,
+	.check = check,
 };

@@ -25,6 +25,7 @@ struct tfs_joining {
 	struct tfs_endpoint endpoints[8]; /* where the lead may be, tried in turn */
 	size_t count, turn;
 	struct tfs_endpoint lead_host; /* the one that worked */
+	struct tfs_timer doubt; /* after this node was frozen: it may not be a home any more */
 	struct tfs_dial *dial;
 	struct tfs_timer pause;
 	uint64_t taken_since_ms; /* when the lead began to say that its name is taken */

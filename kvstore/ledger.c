@@ -96,6 +96,8 @@ void tfs_ledger_decode(struct tfs_reader *reader, struct tfs_ledger *ledger)
 	*ledger = (struct tfs_ledger){ .revision = tfs_get_u64(&fields) };
 	ledger->next_partition = tfs_get_u32(&fields);
 	ledger->next_device = tfs_get_u32(&fields);
+	tfs_reader_require(&fields,
+			   ledger->next_device <= INT32_MAX); /* so that adding cannot wrap */
 
 	uint32_t count = tfs_get_count(&fields, SEAT_SIZE_MIN);
 

@@ -196,6 +196,23 @@ static void watch_progress(struct tfs_timer *timer)
 			       watch_progress);
 }
 
+static size_t rank_transports(const struct tfs_batch *batch, unsigned shunned,
+			      struct tfs_transport *order[TFS_TRANSPORTS_MAX])
+{
+	const struct tfs_exchange *exchange = batch->transfer.exchange;
+	enum tfs_rank ranks[TFS_TRANSPORTS_MAX];
+	size_t total = exchange->transport_count, count = 0;
+
+	for (size_t i = 0; i < total; i++)
+		ranks[i] = tfs_transport_rank(exchange->transports[i], &batch->transfer);
+	for (enum tfs_rank rank = 0; rank < TFS_RANKS; rank++)
+		for (size_t i = 0; i < total; i++)
+			if (ranks[i] == rank &&
+			    !(shunned & 1U << exchange->transports[i]->ops->via))
+				order[count++] = exchange->transports[i];
+	return count;
+}
+
 /* Gives the last transport's reason if none can be used. */
 static int put_proposals(struct tfs_batch *batch, unsigned shunned, struct tfs_buf *body,
 			 struct tfs_why *why)
@@ -204,12 +221,12 @@ static int put_proposals(struct tfs_batch *batch, unsigned shunned, struct tfs_b
 	struct tfs_buf proposal = { 0 };
 	size_t before = body->size;
 	int err = -ENOTSUP;
+	struct tfs_transport *order[TFS_TRANSPORTS_MAX];
+	size_t count = rank_transports(batch, shunned, order);
 
-	for (size_t i = 0; i < exchange->transport_count; i++) {
-		struct tfs_transport *transport = exchange->transports[i];
+	for (size_t i = 0; i < count; i++) {
+		struct tfs_transport *transport = order[i];
 
-		if (shunned & 1U << transport->ops->via)
-			continue;
 		proposal.size = 0;
 		err = transport->ops->propose(transport, &batch->transfer, &proposal, why);
 		if (!err) {

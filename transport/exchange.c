@@ -41,6 +41,16 @@ struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange
 	return NULL;
 }
 
+enum tfs_rank tfs_transport_rank(struct tfs_transport *transport,
+				 const struct tfs_transfer *transfer)
+{
+	if (!transport || transport->ops->via == TENSORFS_VIA_TCP)
+		return TFS_RANK_LAST;
+	return !transport->ops->is_direct || transport->ops->is_direct(transport, transfer)
+		       ? TFS_RANK_DIRECT
+		       : TFS_RANK_STAGED;
+}
+
 void tfs_transfer_add(struct tfs_transfer *transfer, struct tfs_block *block)
 {
 	transfer->pool = block->pool;

@@ -24,6 +24,17 @@ enum tfs_offer_item {
 	TFS_ITEM_NOT_YET = 4, /* it is still arriving there: ask again in a moment */
 };
 
+/* The order in which transports are tried. Within a rank, the receiver's own order stands. */
+enum tfs_rank {
+	TFS_RANK_PREFERRED,
+	TFS_RANK_DIRECT,
+	TFS_RANK_STAGED,
+	TFS_RANK_LAST,
+	TFS_RANKS
+};
+
+enum tfs_rank tfs_transport_rank(struct tfs_transport *transport,
+				 const struct tfs_transfer *transfer);
 void tfs_exchange_send(struct tfs_exchange *exchange, uint64_t peer, enum tfs_exchange_message type,
 		       uint64_t id, struct tfs_bytes body);
 struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange, uint64_t via);

@@ -56,6 +56,25 @@ static void check_on(struct tfs_link *link)
 		tfs_link_set_reachable(link, false, "it has stopped answering");
 }
 
+static void note_stall(struct tfs_links *links)
+{
+	uint64_t now_ms = tfs_now_ms();
+
+	links->has_stalled |= tfs_table_count(&links->table) &&
+			      now_ms - links->awake_ms > links->silence_ms * 2 / 3;
+	links->awake_ms = now_ms;
+}
+
+bool tfs_links_take_stall(struct tfs_links *links)
+{
+	note_stall(links);
+
+	bool has_stalled = links->has_stalled;
+
+	links->has_stalled = false;
+	return has_stalled;
+}
+
 static void pulse(struct tfs_timer *timer);
 
 static void keep_pulsing(struct tfs_links *links)
@@ -69,6 +88,7 @@ static void pulse(struct tfs_timer *timer)
 {
 	struct tfs_links *links = tfs_container_of(timer, struct tfs_links, pulse);
 
+	note_stall(links);
 	tfs_table_for_each (link, &links->table, struct tfs_link)
 		check_on(link);
 	keep_pulsing(links);
@@ -80,6 +100,7 @@ static struct tfs_link *get(struct tfs_links *links, uint64_t node)
 
 	if (link)
 		return link;
+	note_stall(links);
 	link = tfs_alloc(sizeof(*link));
 	*link = (struct tfs_link){
 		.node = node, .links = links, .name = "(new)", .is_reachable = true

@@ -38,6 +38,8 @@ struct tfs_links {
 	struct tfs_door door;
 	struct tfs_table table;
 	struct tfs_timer pulse;
+	uint64_t awake_ms; /* when this node was last seen to run */
+	bool has_stalled;
 };
 
 void tfs_links_init(struct tfs_links *links, struct tfs_gate *gate, const struct tfs_links_ops *ops,
@@ -52,6 +54,9 @@ void tfs_links_remove(struct tfs_links *links, uint64_t node); /* its incarnatio
 /* Messages of one turn of the loop share a frame. One for a node that is unknown is dropped. */
 void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel channel,
 		    struct tfs_bytes message);
+
+/* Whether, since the last call, this node stood still for long enough to be given up. */
+bool tfs_links_take_stall(struct tfs_links *links);
 
 bool tfs_links_reach(const struct tfs_links *links, uint64_t node);
 bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node); /* and not just silent */

@@ -148,8 +148,17 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 	}
 }
 
-/* Appends those that their transports prefer, or the others. Only the holder knows both ends. */
-static void keep_proposals(struct pin *pin, struct tfs_reader proposals, bool preferred)
+static enum tfs_rank rank_of(struct pin *pin, struct tfs_transport *transport,
+			     struct tfs_bytes proposal)
+{
+	if (transport && transport->ops->is_preferred &&
+	    transport->ops->is_preferred(transport, &pin->transfer, proposal))
+		return TFS_RANK_PREFERRED;
+	return tfs_transport_rank(transport, &pin->transfer);
+}
+
+/* Appends the proposals of one rank. Only the holder knows both ends. */
+static void keep_proposals(struct pin *pin, struct tfs_reader proposals, enum tfs_rank rank)
 {
 	while (proposals.left) {
 		uint8_t via = tfs_get_u8(&proposals);
@@ -159,9 +168,7 @@ static void keep_proposals(struct pin *pin, struct tfs_reader proposals, bool pr
 
 		if (proposals.failed)
 			return;
-		if (preferred !=
-		    (transport && transport->ops->is_preferred &&
-		     transport->ops->is_preferred(transport, &pin->transfer, proposal)))
+		if (rank_of(pin, transport, proposal) != rank)
 			continue;
 		tfs_put_u8(&pin->proposals, via);
 		tfs_put_bytes(&pin->proposals, proposal);
@@ -190,8 +197,8 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	for (uint32_t i = 0; i < count; i++)
 		offer_item(pin, body, target_space);
 	if (transfer->count && tfs_links_reach(exchange->links, peer)) {
-		keep_proposals(pin, *body, true);
-		keep_proposals(pin, *body, false);
+		for (enum tfs_rank rank = 0; rank < TFS_RANKS; rank++)
+			keep_proposals(pin, *body, rank);
 		offer_next(
 			pin, -ENOTSUP,
 			"the two nodes have no transport in common; give them the same --transport");

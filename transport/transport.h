@@ -55,6 +55,10 @@ struct tfs_transport_ops {
 	int (*propose)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
 		       struct tfs_buf *proposal, struct tfs_why *why);
 
+	/* Optional: false if it would stage this end, so that a transport that need not goes first.
+	 */
+	bool (*is_direct)(struct tfs_transport *transport, const struct tfs_transfer *transfer);
+
 	/* Holder, and optional: whether to try this proposal ahead of the receiver's order. */
 	bool (*is_preferred)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
 			     struct tfs_bytes proposal);

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 /* Entries started in one turn of the loop, so that a huge batch holds up nobody else. */
-#define SLICE 512
+#define SLICE 2048
 
 #define KNOWN_FLAGS \
 	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY)

@@ -14,6 +14,9 @@
 #include "fs/rendezvous/message.h"
 #include "fs/rendezvous/rendezvous.h"
 
+/* How long a home holds back a look at a key that has just been closed. */
+#define TFS_SETTLING_MS 100
+
 struct tfs_peer {
 	struct tfs_slot slot;
 	struct tfs_core *core;

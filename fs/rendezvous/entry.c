@@ -2,8 +2,6 @@
 
 #include "common/alloc.h"
 
-#define SETTLING_MS 100
-
 struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge)
 {
 	struct tfs_entry *entry = tfs_table_find_name(&step->entries, key);
@@ -233,7 +231,7 @@ static uint64_t settled_at_ms(const struct tfs_entry *entry)
 			break;
 		if (claim->flags & TFS_MF_PENDING &&
 		    tfs_peer_is_reachable(entry->step->core, claim->ticket.node))
-			latest_ms = tfs_max(latest_ms, claim->since_ms + SETTLING_MS);
+			latest_ms = tfs_max(latest_ms, claim->since_ms + TFS_SETTLING_MS);
 	}
 	return latest_ms;
 }

@@ -181,7 +181,8 @@ static void set_deadline(struct tfs_errand *errand)
 	errand->no_wait =
 		!tfs_request_is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
 	if (errand->no_wait && !request->timeout_ms)
-		timeout_ms = ANSWER_TIMEOUT_MS + 2 * errand->core->config.grace_ms;
+		timeout_ms = (request->flags & TFS_IMPATIENT ? 0 : ANSWER_TIMEOUT_MS) +
+			     2 * errand->core->config.grace_ms + TFS_SETTLING_MS;
 	tfs_core_after(errand->core, &errand->deadline, timeout_ms, time_out);
 }
 

@@ -82,11 +82,9 @@ static void kill_and_restart(const struct host *host)
 	assert_heals();
 }
 
-/* One that wakes cannot know that it was given up, until it hears so. */
 static void freeze_and_thaw(struct node *node)
 {
 	node_freeze(node);
-	load_set_apart(node, true);
 	assert_others_go_on_without(node);
 	node_thaw(node);
 	assert_heals();

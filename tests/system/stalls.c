@@ -45,6 +45,27 @@ static void an_overdue_request_polls_readable_though_the_daemon_is_frozen(void *
 	assert_int_equal(pending_finish(view), -ETIMEDOUT);
 }
 
+static void a_node_that_wakes_gives_no_value_that_was_replaced_meanwhile(void **state)
+{
+	struct cluster nodes = cluster_trio(QUICK_SUSPICION);
+	struct tensorfs *writer = client_connect(nodes.b), *sleeper = client_connect(nodes.c);
+	struct pending *views[16];
+
+	for (size_t i = 0; i < COUNT_OF(views); i++) {
+		assert_ok(put_text(writer, "1", format("k%zu", i), "old"));
+		assert_string_equal(view_text(sleeper, "1", format("k%zu", i)), "old");
+	}
+	node_freeze(nodes.c);
+	assert_becomes(sys_peer_state(nodes.b, nodes.c), "unreachable");
+	for (size_t i = 0; i < COUNT_OF(views); i++) {
+		assert_ok(put_text(writer, "1", format("k%zu", i), "new"));
+		views[i] = pending_start(sleeper, TENSORFS_OP_VIEW, "1", format("k%zu", i), NULL);
+	}
+	node_thaw(nodes.c);
+	for (size_t i = 0; i < COUNT_OF(views); i++)
+		assert_string_equal(pending_text(views[i]), "new");
+}
+
 static void nodes_with_different_patience_stay_together(void **state)
 {
 	struct node *a = node_lead(QUICK_SUSPICION);
@@ -89,6 +110,7 @@ int main(void)
 		cmocka_unit_test(a_receive_that_gave_up_on_a_frozen_daemon_takes_nothing),
 		cmocka_unit_test(a_publish_that_gave_up_on_a_frozen_daemon_does_not_happen),
 		cmocka_unit_test(an_overdue_request_polls_readable_though_the_daemon_is_frozen),
+		cmocka_unit_test(a_node_that_wakes_gives_no_value_that_was_replaced_meanwhile),
 		cmocka_unit_test(nodes_with_different_patience_stay_together),
 		cmocka_unit_test(a_state_file_that_was_cut_short_is_refused_with_advice),
 		cmocka_unit_test(a_state_folder_inside_the_mount_is_refused),

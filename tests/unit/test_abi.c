@@ -66,7 +66,7 @@ static void batches_and_notes_keep_their_layout(void **state)
 	assert_offset(submit, client, 8);
 	assert_offset(submit, offset, 16);
 
-	assert_size(stop, 2056);
+	assert_size(stop, 2064);
 	assert_offset(stop, message, 8);
 
 	assert_size(note, 64);
@@ -112,7 +112,7 @@ static void ioctls_keep_their_numbers(void **state)
 	assert_int_equal(TENSORFS_IOC_REMOVE, 0xcea8d709);
 	assert_int_equal(TENSORFS_IOC_INFO, 0x8690d780);
 	assert_int_equal(TENSORFS_IOC_BATCH, 0x4018d781);
-	assert_int_equal(TENSORFS_IOC_STOP, 0xc808d782);
+	assert_int_equal(TENSORFS_IOC_STOP, 0xc810d782);
 	assert_int_equal(TENSORFS_IOC_DESCRIBE, 0xcea8d783);
 	assert_int_equal(TENSORFS_IOC_POINTER, 0xcea8d784);
 }

@@ -93,7 +93,7 @@ static void each_tensor_of_a_batch_has_its_own_fate(void **state)
 
 	hold(pair, 0, sizes[0]);
 	hold(pair, 1, sizes[1]);
-	hold(pair, 2, sizes[2] + 1);
+	hold(pair, 2, sizes[2] - 1);
 	for (size_t i = 0; i < TFS_COUNT(pulls); i++)
 		prepare(pair, &pulls[i], i, sizes[i]);
 	for (size_t i = 0; i < TFS_COUNT(pulls); i++)

@@ -57,7 +57,7 @@ static int setup(void **state)
 	assert_int_equal(tfs_history_load(&fixture->history, fixture->folder->store, NULL), 0);
 	fixture->membership =
 		(struct tfs_membership){ &ops, &fixture->history, member_of(LEAD, "a", "[::1]:1") };
-	tfs_membership_found(&fixture->membership, 1);
+	tfs_membership_found(&fixture->membership, &(struct tfs_view){ .number = 1 });
 	assert_int_equal(admit(fixture, 2, "b", "[::1]:2"), 0);
 	*state = fixture;
 	return 0;

@@ -22,20 +22,20 @@ static bool decode(struct tfs_bytes bytes, struct tfs_message *message)
 static struct tfs_message sample(enum tfs_message_type type, struct tfs_buf *parts)
 {
 	static const char empty_step[14] = { [9] = 1 }, holders[8] = { 1 };
-	struct tfs_message message = { type,
-				       1,
-				       2,
-				       TFS_MF_AGAIN,
-				       3,
-				       4,
-				       5,
-				       6,
-				       7,
-				       8,
-				       { 9, 10 },
-				       SIM_STEP,
-				       "w",
-				       "why",
+	struct tfs_message message = { .type = type,
+				       .view = 1,
+				       .request = 2,
+				       .flags = TFS_MF_AGAIN,
+				       .generation = 3,
+				       .id = 4,
+				       .other = 5,
+				       .if_id = 6,
+				       .ttl_ms = 7,
+				       .error = 8,
+				       .version = { 9, 10 },
+				       .step = SIM_STEP,
+				       .key = "w",
+				       .why = "why",
 				       .holders = { holders, sizeof(holders) } };
 
 	parts->size = 0;

@@ -86,6 +86,7 @@ static int mount_node(const struct tfs_bench_cluster *cluster, const struct tfs_
 	/* clang-format off */
 	const char *argv[] = {
 		"tensorfs", "mount", node->mount,
+		"--handover-timeout", "0",
 		"--name", basename(node->mount),
 		"--state", state,
 		"--secret-file", secret,
@@ -182,7 +183,7 @@ int tfs_bench_cluster_start(struct tfs_bench_cluster *cluster,
 
 static int stop_node(const struct tfs_bench_node *node)
 {
-	const char *argv[] = { "tensorfs", "umount", node->mount, NULL };
+	const char *argv[] = { "tensorfs", "umount", node->mount, "--force", NULL };
 
 	return node->mounted ? run_tensorfs(argv) : 0;
 }

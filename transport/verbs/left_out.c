@@ -9,8 +9,3 @@ int tfs_verbs_create(struct tfs_exchange *exchange, struct tfs_memory *memory,
 {
 	return tfs_fail(why, -ENODEV, "this build left RDMA out; build again with libibverbs-dev");
 }
-
-bool tfs_verbs_is_direct(struct tfs_transport *transport, const struct tfs_transfer *transfer)
-{
-	return false;
-}

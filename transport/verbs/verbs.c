@@ -22,7 +22,7 @@ void tfs_verbs_send(struct tfs_verbs *verbs, uint64_t peer, struct tfs_buf *mess
 	tfs_buf_finish(message);
 }
 
-bool tfs_verbs_is_direct(struct tfs_transport *transport, const struct tfs_transfer *transfer)
+static bool is_direct(struct tfs_transport *transport, const struct tfs_transfer *transfer)
 {
 	return tfs_registrar_reach(tfs_verbs_of(transport)->registrars[transfer->pool->space],
 				   transfer, NULL);
@@ -131,6 +131,7 @@ int tfs_verbs_create(struct tfs_exchange *exchange, struct tfs_memory *memory,
 	static const struct tfs_transport_ops ops = {
 		.via = TENSORFS_VIA_RDMA,
 		.propose = propose,
+		.is_direct = is_direct,
 		.offer = tfs_verbs_offer,
 		.withdraw = tfs_verbs_withdraw,
 		.fetch = tfs_verbs_fetch,

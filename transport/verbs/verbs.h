@@ -18,10 +18,4 @@ int tfs_verbs_create(struct tfs_exchange *exchange, struct tfs_memory *memory,
 		     const struct tfs_verbs_config *config, struct tfs_transport **out,
 		     struct tfs_why *why);
 
-/*
- * Whether the NICs reach this end of a transfer in place: false if it would be staged through the
- * host, or could not use RDMA at all. Its blocks must be backed, as they are from propose() on.
- */
-bool tfs_verbs_is_direct(struct tfs_transport *transport, const struct tfs_transfer *transfer);
-
 #endif

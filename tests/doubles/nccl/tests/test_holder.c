@@ -49,9 +49,9 @@ static void offer_rdma(struct tfs_transport *transport, struct tfs_transfer *tra
 	tfs_transfer_offered(transfer, 0, "", (struct tfs_bytes){ 0 });
 }
 
-static struct tfs_block *find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+static struct tfs_found find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
-	return &holder.block;
+	return (struct tfs_found){ &holder.block, holder.block.size, false };
 }
 
 /* Nothing is torn down, since each scenario has a process of its own. */
@@ -97,6 +97,7 @@ static struct tfs_transfer *pull(uint64_t id, size_t cut)
 	tfs_put_u8(&body, TENSORFS_GPU(0));
 	tfs_put_u32(&body, 1);
 	tfs_put_u64(&body, 1);
+	tfs_put_u64(&body, 0);
 	tfs_put_u64(&body, TENSOR_SIZE);
 	tfs_put_u8(&body, TENSORFS_VIA_RDMA);
 	tfs_put_bytes(&body, (struct tfs_bytes){ 0 });
