@@ -23,8 +23,8 @@ struct tfs_handover {
 	uint64_t deadline_ms;
 	struct tfs_task task;
 
-	/* Of this pass. Another follows if the node has published meanwhile. */
-	uint64_t publishes;
+	/* Of this pass. Another follows if the node has published, or the view changed. */
+	uint64_t publishes, view;
 	struct tfs_buf charges;
 	struct tfs_reader next;
 	size_t running;
@@ -82,7 +82,6 @@ static void conclude(struct tfs_handover *handover)
 		tfs_why_set(&summary, "node %s left %" PRIu64 " key%s (%s) with other nodes",
 			    node->config->name, count, plural,
 			    tfs_size_text(handover->saved_bytes).text);
-	tfs_core_set_leaving(node->core, false);
 	node->handover = NULL;
 	handover->done(handover->context, err, summary.text);
 	tfs_buf_finish(&handover->charges);
@@ -104,9 +103,11 @@ static void start_pass(struct tfs_task *task);
 static void end_pass(struct tfs_task *task)
 {
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
+	const struct tfs_node *node = handover->node;
+	bool has_changed = handover->publishes != tfs_core_counts(node->core).publishes ||
+			   handover->view != node->membership.view.number;
 
-	if (!handover->err &&
-	    handover->publishes != tfs_core_counts(handover->node->core).publishes)
+	if (!handover->err && has_changed)
 		start_pass(task);
 	else
 		conclude(handover);
@@ -172,6 +173,7 @@ static void start_pass(struct tfs_task *task)
 	struct tfs_core *core = handover->node->core;
 
 	handover->publishes = tfs_core_counts(core).publishes;
+	handover->view = handover->node->membership.view.number;
 	handover->saved = handover->saved_bytes = 0;
 	handover->charges.size = 0;
 	tfs_core_each_charge(core, note_charge, &handover->charges);

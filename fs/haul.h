@@ -25,6 +25,7 @@ struct tfs_haul {
 
 	uint64_t asked;		    /* bytes, from the start */
 	struct tfs_piece pieces[2]; /* one moves while the other is being asked for */
+	uint64_t carried[TFS_VIAS];
 	int err;
 	char *why;
 };

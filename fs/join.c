@@ -125,15 +125,51 @@ static void on_refusal(struct tfs_node *node, const struct tfs_dialed *dialed)
 {
 	struct tfs_joining *joining = &node->joining;
 	struct tfs_reader answer = tfs_reader_of(dialed->answer);
+	struct tfs_member lead = { 0 };
 
-	if (dialed->status == -EREMOTE &&
-	    !tfs_endpoint_parse(tfs_get_text(&answer, TFS_ADDRESS_MAX), joining->endpoints))
+	/* A lead that is on loopback to the member that names it is on that member's host. */
+	tfs_copy_text(lead.address, sizeof(lead.address), tfs_get_text(&answer, TFS_ADDRESS_MAX));
+	if (dialed->status == -EREMOTE && !tfs_endpoint_parse(lead.address, joining->endpoints)) {
+		joining->endpoints[0] = tfs_join_locate(node, &lead);
 		joining->count = 1;
+	}
 	joining->turn++;
 	if (dialed->status == -ESTALE) {
 		tfs_event(&node->events, "expelled", "this node stops: %s", dialed->why);
 		node->exit_err = dialed->status;
 		node->should_stop = true;
+	}
+}
+
+/* A node that joined over loopback listens there only, but this lead takes other hosts too. */
+static void widen_listener(struct tfs_node *node, const struct tfs_member *lead)
+{
+	struct tfs_endpoint endpoint, narrow = node->gate.bound;
+	struct tfs_why why;
+
+	if (node->config->listen || !tfs_endpoint_is_loopback(&narrow) ||
+	    tfs_endpoint_parse(lead->address, &endpoint) || !tfs_endpoint_is_wildcard(&endpoint))
+		return;
+	endpoint = with_port(endpoint, &narrow);
+	tfs_loop_close(node->loop, &node->gate.listener);
+	if (tfs_gate_listen(&node->gate, &endpoint, &why)) {
+		tfs_event(&node->events, "error", "other hosts cannot reach this node: %s",
+			  why.text);
+		tfs_gate_listen(&node->gate, &narrow, NULL);
+	}
+}
+
+/* The view may have come earlier, while another of the lead's addresses was being tried. */
+static void on_admitted(struct tfs_node *node)
+{
+	const struct tfs_view *view = &node->membership.view;
+
+	for (size_t i = 0; i < view->count; i++) {
+		if (view->members[i].incarnation == node->incarnation)
+			continue;
+		node->membership.ops->meet(&node->membership, &view->members[i]);
+		if (view->members[i].is_lead)
+			widen_listener(node, &view->members[i]);
 	}
 }
 
@@ -152,6 +188,7 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	} else {
 		close(dialed->fd);
 		joining->err = tfs_membership_adopt(&node->membership, &answer);
+		on_admitted(node);
 	}
 	tfs_join_review(node);
 }

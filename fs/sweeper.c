@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "fs/cluster.h"
 
 #define SWEEP_MS 500
 
@@ -82,6 +83,18 @@ static bool is_among(const char *step, struct tfs_bytes names)
 	return false;
 }
 
+/* A node that is only silent may be using any step, and did not answer. */
+static bool has_heard_everyone(const struct tfs_node *node)
+{
+	const struct tfs_view *view = &node->membership.view;
+
+	for (size_t i = 0; i < view->count; i++)
+		if (!tfs_cluster_is_up(node, &view->members[i]) &&
+		    !tfs_links_is_dead(&node->links, view->members[i].incarnation))
+			return false;
+	return true;
+}
+
 /* One at a time, each just after asking again, to leave a new reader the least time to slip in. */
 static void remove_idle(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
@@ -90,7 +103,8 @@ static void remove_idle(struct tfs_request *request, const struct tfs_outcome *o
 	while (sweeper->old_count) {
 		const char *step = sweeper->old[--sweeper->old_count];
 
-		if (outcome->status || is_among(step, outcome->names)) {
+		if (outcome->status || !has_heard_everyone(sweeper->node) ||
+		    is_among(step, outcome->names)) {
 			sweeper->activity = 0; /* come back for it */
 			continue;
 		}

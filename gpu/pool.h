@@ -88,7 +88,10 @@ void tfs_pool_remove_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook);
 /* A block with one reference and no memory under it yet, or NULL if there is no room. */
 struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size);
 
-/* A reference to part of a block, which transports can take for a block in its own right. */
+/*
+ * A reference to part of a block, which transports can take for a block in its own right. They pad
+ * blocks to TENSORFS_ALIGNMENT, so only a slice that ends the block may have an odd size.
+ */
 struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint64_t size);
 
 struct tfs_block *tfs_block_ref(struct tfs_block *block);

@@ -156,13 +156,18 @@ static const char *parse_transport(const char *value, void *field)
 	return strcmp(value, "auto") ? "auto, tcp, rdma or nccl" : NULL;
 }
 
-static const char *parse_gid_index(const char *value, void *field)
+static const char *parse_byte(const char *value, void *field)
 {
 	uint64_t index = 0;
 	int err = tfs_parse_u64(value, &index);
 
 	*(int *)field = (int)(index & UINT8_MAX);
 	return err || index > UINT8_MAX ? "a number from 0 to 255" : NULL;
+}
+
+static const char *parse_service_level(const char *value, void *field)
+{
+	return parse_byte(value, field) || *(int *)field > 15 ? "a number from 0 to 15" : NULL;
 }
 
 static const struct flag {
@@ -224,8 +229,12 @@ static const struct flag {
 	  "for one large tensor (a quarter of the cores)" },
 	{ "rdma-devices", "LIST", parse_list, FIELD(config.verbs.devices),
 	  "NAME or NAME:PORT, with commas (the nearest)" },
-	{ "rdma-gid", "INDEX", parse_gid_index, FIELD(config.verbs.gid_index),
+	{ "rdma-gid", "INDEX", parse_byte, FIELD(config.verbs.gid_index),
 	  "in each port's table (RoCE v2, IPv4 first)" },
+	{ "rdma-traffic-class", "N", parse_byte, FIELD(config.verbs.traffic_class),
+	  "for RoCE: four times the DSCP of the lossless queue (0)" },
+	{ "rdma-sl", "N", parse_service_level, FIELD(config.verbs.service_level),
+	  "the service level (0)" },
 	{ "nccl-comms", "N", parse_count, FIELD(config.nccl.communicators_max),
 	  "most communicators kept for each GPU (4)" },
 	{ "copies", "N", parse_count, FIELD(config.copies),

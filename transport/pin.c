@@ -132,7 +132,8 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 	struct tfs_block *block = found.block;
 	uint64_t offset = tfs_get_u64(wanted), size = tfs_get_u64(wanted);
 
-	if (!size || offset > found.arrived || size > found.arrived - offset) {
+	if (!size || offset % TENSORFS_ALIGNMENT || offset > found.arrived ||
+	    size > found.arrived - offset) {
 		tfs_put_u8(&pin->offer, found.is_arriving ? TFS_ITEM_NOT_YET : TFS_ITEM_GONE);
 	} else if (block->size <= exchange->inline_max && block->pool->gpu == TFS_HOST &&
 		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_BATCH_INLINE) {

@@ -181,6 +181,16 @@ bool tfs_copy_keep(struct tfs_core *core, uint64_t id)
 	return placement;
 }
 
+void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
+{
+	core->is_leaving = is_leaving;
+
+	/* It stays after all, so its copies count again. */
+	tfs_table_for_each (copy, &core->copies, struct copy)
+		if (!is_leaving && is_kept(copy) && !copy->is_edge && copy->version.view)
+			tell_home(copy, TFS_MSG_KEPT);
+}
+
 struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
 {
 	const struct copy *copy = find(core, id);
@@ -502,6 +512,7 @@ static void announce(const struct copy *copy)
 	message.meta = meta_of(copy);
 	message.flags |= find_whole(copy, TENSORFS_AUTO) ? 0 : TFS_MF_ARRIVING;
 	message.flags |= is_kept(copy) ? TFS_MF_KEPT : 0;
+	message.flags |= copy->step->core->is_leaving ? TFS_MF_LEAVING : 0;
 	if (copy->expires_ms)
 		message.ttl_ms = tfs_max(copy->expires_ms, now_ms + 1) - now_ms;
 	send_home(copy, &message);

@@ -77,6 +77,7 @@ struct tfs_core {
 	struct tfs_table copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
 	struct tfs_table parked;
+	struct tfs_timer forgiveness; /* of the nodes that declined to keep a copy */
 };
 
 enum tfs_errand_state {

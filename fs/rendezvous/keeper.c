@@ -62,8 +62,3 @@ void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_m
 	};
 	tfs_core_submit(core, &keeping->request);
 }
-
-void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
-{
-	core->is_leaving = is_leaving;
-}

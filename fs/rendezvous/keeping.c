@@ -112,8 +112,9 @@ static bool try_secure(struct tfs_parked *secure, const struct tfs_value *value,
 	struct tfs_why why = { "" };
 	int err = 0;
 
-	/* A value that has been replaced or removed needs no copies. */
-	if (value && value->id == secure->value_id && tally.kept < value->copies) {
+	/* If it has been replaced, its successor stands for it, and must be safe before it is done.
+	 */
+	if (value && tally.kept < value->copies && (value->id == secure->value_id || !is_leaving)) {
 		if (tally.asked || (!is_leaving && tally.has_source && tally.refusal != -ENOSPC))
 			return false;
 		if (!is_leaving || !tally.kept)
@@ -124,9 +125,25 @@ static bool try_secure(struct tfs_parked *secure, const struct tfs_value *value,
 	return true;
 }
 
+/* Whoever refused may have room by now, or a better connection. */
+static void forgive_refusals(struct tfs_timer *timer)
+{
+	struct tfs_core *core = tfs_container_of(timer, struct tfs_core, forgiveness);
+
+	tfs_table_for_each (step, &core->steps, struct tfs_step) {
+		tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+			struct tfs_value *value = tfs_entry_head(entry);
+
+			for (uint32_t i = 0; value && i < value->holder_count; i++)
+				value->holders[i].refusal = 0;
+			tfs_keeping_review(entry);
+		}
+	}
+}
+
 void tfs_keeping_review(struct tfs_entry *entry)
 {
-	const struct tfs_core *core = entry->step->core;
+	struct tfs_core *core = entry->step->core;
 	struct tfs_value *value = tfs_entry_head(entry);
 	struct tally tally = value ? count(value) : (struct tally){ 0 };
 
@@ -135,6 +152,9 @@ void tfs_keeping_review(struct tfs_entry *entry)
 	while (value && tally.has_source && !entry->step->record.abort_reason &&
 	       tally.kept + tally.asked < value->copies && ask_another(value))
 		tally.asked++;
+	if (value && tally.refusal && tally.kept + tally.asked < value->copies &&
+	    !tfs_timer_is_running(&core->forgiveness))
+		tfs_core_after(core, &core->forgiveness, core->config.grace_ms, forgive_refusals);
 	if (value && tally.kept > value->copies)
 		release_surplus(value, tally.kept - value->copies);
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
@@ -172,6 +192,7 @@ void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
 	if (!holder)
 		return;
 	holder->is_asked = false;
+	holder->is_leaving &= !!kept->error;
 	holder->is_kept |= !kept->error;
 	holder->refusal = (uint16_t)kept->error;
 }

@@ -53,9 +53,13 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 	struct tfs_value *value =
 		head && head->id == message->id ? head : tfs_value_create(entry, message);
 
-	if (holder)
-		tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING))->is_kept |=
-			!!(message->flags & TFS_MF_KEPT);
+	if (holder) {
+		struct tfs_holder *added =
+			tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING));
+
+		added->is_kept |= !!(message->flags & TFS_MF_KEPT);
+		added->is_leaving = message->flags & TFS_MF_LEAVING;
+	}
 	count_absent_owner(value);
 	if (head && value == head && is_newer(message->version, head->version))
 		head->version = message->version;

@@ -251,6 +251,23 @@ static void wildcard_listeners_reach_each_other(void **state)
 	load_finish();
 }
 
+static void a_node_that_joined_over_loopback_is_reached_from_other_hosts(void **state)
+{
+	hosts_begin();
+	struct host *near = host_create(), *far = host_create();
+	struct node *lead = near->node = node_create(NULL, "--listen :" HOST_PORT);
+
+	host_start_node(near);
+	struct node *local = near->node = node_create(NULL, "--join 127.0.0.1:" HOST_PORT);
+
+	host_start_node(near);
+	far->node = node_create(NULL, format("--join %s:" HOST_PORT, near->ip));
+	host_start_node(far);
+	publish_pattern(at(local, "1/w"), MIB, 1);
+	assert_file_pattern(at(far->node, "1/w"), MIB, 1);
+	assert_file_pattern(at(lead, "1/w"), MIB, 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -264,6 +281,7 @@ int main(void)
 		cmocka_unit_test(etcd_is_lost_and_then_a_node_loses_all),
 		cmocka_unit_test(later_view_wins_what_both_sides_published),
 		cmocka_unit_test(wildcard_listeners_reach_each_other),
+		cmocka_unit_test(a_node_that_joined_over_loopback_is_reached_from_other_hosts),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

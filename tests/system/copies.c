@@ -185,6 +185,30 @@ static void umount_refuses_to_lose_a_tensor_unless_forced(void **state)
 	assert_errno(open(at(a, "1/precious"), O_RDONLY | O_NONBLOCK), ENOENT);
 }
 
+static void a_node_whose_umount_was_refused_counts_as_a_keeper_again(void **state)
+{
+	struct node *a = node_lead("");
+	struct node *b = node_join(a, "--host-memory 2M");
+
+	publish_pattern(at(a, "1/large"), 4 * MIB, 1);
+	publish_text(at(a, "1/small"), "small");
+	unmount(a, "", 1);
+	unmount(b, "", 0);
+	assert_file_text(at(a, "1/small"), "small");
+}
+
+static void a_copy_that_had_no_room_is_made_once_there_is(void **state)
+{
+	struct node *a = node_lead(QUICK_SUSPICION " --copies 2");
+	struct node *b = node_join(a, QUICK_SUSPICION " --host-memory 2M");
+	struct tensorfs *fs = client_connect(b);
+	struct tensorfs_tensor filler = alloc_bytes(fs, 2 * MIB, TENSORFS_HOST);
+
+	assert_status(put_pattern(client_connect(a), "1", "w", MIB, 1), -ENOSPC);
+	release(fs, &filler);
+	assert_eventually(holder_count(at(a, "1/w")) == 2);
+}
+
 static void umount_refuses_while_the_only_peer_is_silent_but_not_once_it_is_dead(void **state)
 {
 	struct cluster nodes = cluster_pair(QUICK_SUSPICION);
@@ -272,6 +296,8 @@ int main(void)
 		cmocka_unit_test(umount_hands_over_and_the_last_node_says_what_it_drops),
 		cmocka_unit_test(the_lead_hands_over_too),
 		cmocka_unit_test(umount_refuses_to_lose_a_tensor_unless_forced),
+		cmocka_unit_test(a_node_whose_umount_was_refused_counts_as_a_keeper_again),
+		cmocka_unit_test(a_copy_that_had_no_room_is_made_once_there_is),
 		cmocka_unit_test(
 			umount_refuses_while_the_only_peer_is_silent_but_not_once_it_is_dead),
 		cmocka_unit_test(umount_refuses_to_lose_a_queued_edge_value),

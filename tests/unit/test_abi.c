@@ -67,7 +67,7 @@ static void batches_and_notes_keep_their_layout(void **state)
 	assert_offset(submit, offset, 16);
 
 	assert_size(stop, 2064);
-	assert_offset(stop, message, 8);
+	assert_offset(stop, message, 16);
 
 	assert_size(note, 64);
 	assert_offset(note, type, 0);

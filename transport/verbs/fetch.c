@@ -70,7 +70,8 @@ static const char *find_shunned(const struct tfs_reading *fetch, uint32_t shunne
 	return reason;
 }
 
-static void route(struct tfs_reading *fetch)
+/* `dead_end` is the error if no path is left. */
+static void route(struct tfs_reading *fetch, int dead_end)
 {
 	uint32_t shunned[TFS_NICS_MAX] = { 0 };
 	struct tfs_pair pairs[TFS_NICS_MAX];
@@ -78,15 +79,21 @@ static void route(struct tfs_reading *fetch)
 	const char *reason = find_shunned(fetch, shunned);
 
 	tfs_nics_describe(&fetch->verbs->nics, fetch->target.ports.set, &local);
-	fetch->path_count = tfs_min(tfs_ports_pair(&local, &fetch->source.ports, shunned, pairs),
-				    (fetch->target.layout.size - 1) / READ_SIZE + 1);
-	for (size_t i = 0; i < fetch->path_count; i++)
+
+	size_t pair_count = tfs_ports_pair(&local, &fetch->source.ports, shunned, pairs);
+
+	/* A transfer too small for all of them starts at its own, so that small ones spread too. */
+	fetch->path_count = tfs_min(pair_count, (fetch->target.layout.size - 1) / READ_SIZE + 1);
+	for (size_t i = 0; i < fetch->path_count; i++) {
+		struct tfs_pair pair = pairs[(i + fetch->transfer->id) % pair_count];
+
 		fetch->paths[i] = tfs_path_use(
-			fetch->verbs, (struct tfs_path_key){ fetch->transfer->peer, pairs[i].local,
-							     pairs[i].remote });
+			fetch->verbs,
+			(struct tfs_path_key){ fetch->transfer->peer, pair.local, pair.remote });
+	}
 	if (!fetch->path_count)
 		tfs_reading_fail(
-			fetch, -EIO,
+			fetch, reason ? -EIO : dead_end,
 			reason ? reason
 			       : "the RDMA ports that lead there are down; see .sys/events");
 }
@@ -95,7 +102,7 @@ void tfs_fetches_reroute(struct tfs_verbs *verbs, uint64_t peer)
 {
 	tfs_list_for_each (fetch, &verbs->fetches, struct tfs_reading, link)
 		if (fetch->transfer->peer == peer && !fetch->err)
-			route(fetch);
+			route(fetch, -EHOSTDOWN); /* a new pull may find other ports */
 	tfs_fetches_wake(verbs);
 }
 
@@ -135,7 +142,8 @@ static void advance(struct tfs_reading *fetch)
 		tfs_chunks_drop(fetch);
 	if (!tfs_list_is_empty(&fetch->chunks) || fetch->is_flushing)
 		return;
-	if (fetch->needs_flush && !fetch->err) {
+	/* After an error too, or late writes could land on the memory's next user. */
+	if (fetch->needs_flush) {
 		fetch->is_flushing = true;
 		tfs_workers_submit(fetch->verbs->nics.workers, &fetch->flush, run_flush,
 				   finish_flush);
@@ -244,6 +252,6 @@ void tfs_verbs_fetch(struct tfs_transport *transport, struct tfs_transfer *trans
 	if (err)
 		tfs_reading_fail(fetch, err, why.text);
 	else
-		route(fetch);
+		route(fetch, -EIO);
 	tfs_fetches_wake(fetch->verbs);
 }

@@ -91,9 +91,12 @@ static struct ibv_ah_attr route_of(const struct tfs_queue *queue)
 {
 	struct ibv_ah_attr route = {
 		.dlid = (uint16_t)queue->other.port.lid,
+		.sl = (uint8_t)(queue->nic->all->config->service_level & 0xf),
 		.port_num = queue->nic->port_number,
 		.is_global = queue->own.port.needs_route || queue->other.port.needs_route,
-		.grh = { .sgid_index = queue->own.gid_index, .hop_limit = HOP_LIMIT },
+		.grh = { .sgid_index = queue->own.gid_index,
+			 .hop_limit = HOP_LIMIT,
+			 .traffic_class = (uint8_t)queue->nic->all->config->traffic_class },
 	};
 
 	memcpy(route.grh.dgid.raw, queue->other.port.gid.bytes, sizeof(route.grh.dgid.raw));

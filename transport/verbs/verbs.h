@@ -8,6 +8,7 @@
 struct tfs_verbs_config {
 	const char *devices; /* NAME or NAME:PORT, separated by commas; NULL chooses */
 	int gid_index;	     /* -1 chooses */
+	int traffic_class, service_level;
 };
 
 /*
