@@ -98,7 +98,7 @@ static void placement_destroy(struct copy *copy, struct placement *placement)
 {
 	struct placement **link = &copy->placements;
 
-	while (*link != placement)
+	while (*link && *link != placement)
 		link = &(*link)->next;
 	*link = placement->next;
 	if (placement->arrival)

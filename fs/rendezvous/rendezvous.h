@@ -204,11 +204,11 @@ bool tfs_core_evict(struct tfs_core *core, uint32_t space);
 const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *name);
 
 /* Take back what save_step and own_key were given. The key is then known as lost, if it matters. */
-int tfs_core_restore_step(struct tfs_core *core, const char *name, struct tfs_bytes record);
+int tfs_core_restore_step(struct tfs_core *core, const char *name, struct tfs_bytes bytes);
 void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_key_record *record);
 
 /* A step counts as busy while somebody here has a file of it open for writing. */
-void tfs_core_count_writer(struct tfs_core *core, const char *step, int change);
+void tfs_core_count_writer(struct tfs_core *core, const char *name, int change);
 
 /* A node that is leaving declines to keep copies for others. */
 void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving);
