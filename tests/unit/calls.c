@@ -41,7 +41,9 @@ static void on_done(struct tfs_request *request, const struct tfs_outcome *outco
 {
 	struct sim_call *call = tfs_container_of(request, struct sim_call, request);
 
-	assert_status(call, SIM_WAITING);
+	if (call->status != SIM_WAITING)
+		sim_breach(call->sim, SIM_COMPLETES_ONCE, "call %" PRIu64 " ended twice",
+			   call->started);
 	call->finished = ++call->sim->ticks;
 	call->status = outcome->status;
 	call->id = outcome->id;
@@ -83,6 +85,7 @@ struct sim_call *sim_submit(struct sim *sim, size_t node, struct tfs_request req
 	*call = (struct sim_call){
 		.request = request, .sim = sim, .status = SIM_WAITING, .started = ++sim->ticks
 	};
+	call->node = node;
 	tfs_copy_text(call->step, sizeof(call->step), request.step ? request.step : "");
 	tfs_copy_text(call->key, sizeof(call->key), request.key ? request.key : "");
 	if (request.meta)
@@ -140,7 +143,7 @@ const char *sim_key_at(struct sim *sim, size_t node)
 {
 	static char key[16];
 
-	for (unsigned i = 0; i < 1000; i++) {
+	for (unsigned i = 0; i < 100000; i++) {
 		snprintf(key, sizeof(key), "key%u", i);
 		if (tfs_home_of(sim->nodes[node].core, SIM_STEP, key) ==
 		    sim->nodes[node].incarnation)

@@ -6,7 +6,7 @@
 
 struct letter {
 	struct tfs_list link;
-	size_t size;
+	size_t from, size;
 	uint8_t bytes[];
 };
 
@@ -38,10 +38,13 @@ static bool is_running(const struct sim_node *node)
 
 static struct sim_node *find_node(struct sim *sim, uint64_t incarnation)
 {
-	for (size_t i = 0; i < SIM_NODES; i++)
-		if (sim->nodes[i].is_up && sim->nodes[i].incarnation == incarnation)
-			return &sim->nodes[i];
-	return NULL;
+	return tfs_table_find_id(&sim->nodes_up, incarnation);
+}
+
+static bool can_talk(const struct sim *sim, size_t a, size_t b)
+{
+	return is_running(&sim->nodes[a]) && is_running(&sim->nodes[b]) &&
+	       !sim->is_cut[a * sim->size + b];
 }
 
 static uint64_t now_ms(struct tfs_core_io *io)
@@ -58,19 +61,40 @@ static void ask_for_view(struct tfs_core_io *io, uint64_t node)
 {
 }
 
-static void send_message(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message)
+static void post(struct sim *sim, size_t from, size_t to, struct tfs_bytes message)
 {
-	struct sim_node *from = node_of(io), *to = find_node(from->sim, node);
-
-	if (!to || !from->is_up)
-		return;
-
 	struct letter *letter = tfs_alloc(sizeof(*letter) + message.size);
 
-	sim_trace_message(from - from->sim->nodes, to - from->sim->nodes, "sent", message);
+	sim_trace_message(from, to, "sent", message);
+	sim->messages++;
+	letter->from = from;
 	letter->size = message.size;
 	memcpy(letter->bytes, message.data, message.size);
-	tfs_list_append(&to->inbox[from - from->sim->nodes], &letter->link);
+	tfs_list_append(&sim->nodes[to].inbox, &letter->link);
+}
+
+static void post_tampered(struct sim *sim, size_t from, size_t to, struct tfs_bytes bytes)
+{
+	struct tfs_reader reader = tfs_reader_of(bytes);
+	struct tfs_message message;
+	struct tfs_buf forged = { 0 };
+
+	assert_true(tfs_message_decode(&reader, &message));
+	if (!sim->tamper(&message))
+		return;
+	tfs_message_encode(&message, &forged);
+	post(sim, from, to, tfs_buf_bytes(&forged));
+	tfs_buf_finish(&forged);
+}
+
+static void send_message(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message)
+{
+	struct sim *sim = node_of(io)->sim;
+	struct sim_node *from = node_of(io), *to = find_node(sim, node);
+
+	if (to && from->is_up)
+		(sim->tamper ? post_tampered : post)(sim, from - sim->nodes, to - sim->nodes,
+						     message);
 }
 
 static struct tfs_block *fill(struct sim *sim, const struct tfs_fetch *fetch, const void *bytes)
@@ -190,33 +214,52 @@ void sim_run(struct sim *sim, size_t node)
 		tfs_core_run(sim->nodes[node].core);
 }
 
-bool sim_deliver(struct sim *sim, size_t from, size_t to)
+static bool deliver(struct sim *sim, struct letter *letter, size_t to)
 {
-	struct sim_node *sender = &sim->nodes[from], *receiver = &sim->nodes[to];
-
-	if (!is_running(sender) || !is_running(receiver))
-		return false;
-
-	struct letter *letter = tfs_list_pop(&receiver->inbox[from], struct letter, link);
-
-	if (!letter)
-		return false;
-
 	struct tfs_bytes message = { letter->bytes, letter->size };
+	uint64_t sender = sim->nodes[letter->from].incarnation;
 
-	sim_trace_message(from, to, "delivered", message);
-	assert_int_equal(tfs_core_receive(receiver->core, sender->incarnation, message), 0);
+	if (!can_talk(sim, to, letter->from))
+		return false;
+	tfs_list_remove(&letter->link);
+	sim_trace_message(letter->from, to, "delivered", message);
+	assert_int_equal(tfs_core_receive(sim->nodes[to].core, sender, message), 0);
 	free(letter);
 	return true;
 }
 
-static int pull(struct sim *sim, struct landing *landing)
+bool sim_deliver(struct sim *sim, size_t from, size_t to)
+{
+	tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link)
+		if (letter->from == from)
+			return deliver(sim, letter, to);
+	return false;
+}
+
+bool sim_deliver_any(struct sim *sim, size_t to, size_t skipped)
+{
+	tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link)
+		if (can_talk(sim, to, letter->from) && !skipped--)
+			return sim_deliver(sim, letter->from, to);
+	return false;
+}
+
+static bool deliver_all(struct sim *sim, size_t to)
+{
+	bool is_busy = false;
+
+	tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link)
+		is_busy |= deliver(sim, letter, to);
+	return is_busy;
+}
+
+static int pull(struct sim *sim, size_t node, struct landing *landing)
 {
 	const struct tfs_fetch *fetch = landing->fetch;
 	struct sim_node *holder = find_node(sim, fetch->node);
 	uint32_t transport;
 
-	if (!holder || !is_running(holder))
+	if (!holder || !can_talk(sim, node, holder - sim->nodes))
 		return -EHOSTDOWN;
 
 	struct tfs_block *source =
@@ -238,7 +281,7 @@ bool sim_land(struct sim *sim, size_t node)
 	if (!landing)
 		return false;
 	if (!landing->block)
-		err = landing->is_cancelled ? -ECANCELED : pull(sim, landing);
+		err = landing->is_cancelled ? -ECANCELED : pull(sim, node, landing);
 	tfs_core_fetched(self->core, landing->fetch, err, "the pull failed", landing->block,
 			 landing->transport);
 	free(landing);
@@ -249,11 +292,14 @@ bool sim_show_view(struct sim *sim, size_t node)
 {
 	struct sim_node *self = &sim->nodes[node];
 
-	if (!is_running(self) || self->view == sim->view.number)
+	if (!is_running(self) || self->is_cut_off || self->view == sim->view.number)
 		return false;
 	self->view = sim->view.number;
 	sim_trace("n%zu has view %" PRIu64, node, self->view);
 	tfs_core_set_view(self->core, &sim->view);
+	for (size_t other = 0; other < sim->size; other++)
+		if (sim->is_cut[node * sim->size + other])
+			tfs_core_set_reachable(self->core, sim->nodes[other].incarnation, false);
 	return true;
 }
 
@@ -261,12 +307,12 @@ void sim_talk(struct sim *sim)
 {
 	for (bool is_busy = true; is_busy;) {
 		is_busy = false;
-		for (size_t node = 0; node < SIM_NODES; node++) {
+		for (size_t node = 0; node < sim->size; node++) {
 			sim_show_view(sim, node);
 			sim_run(sim, node);
 		}
-		for (size_t pair = 0; pair < (size_t)SIM_NODES * SIM_NODES; pair++)
-			is_busy |= sim_deliver(sim, pair / SIM_NODES, pair % SIM_NODES);
+		for (size_t node = 0; node < sim->size; node++)
+			is_busy |= deliver_all(sim, node);
 	}
 }
 
@@ -275,7 +321,7 @@ void sim_settle(struct sim *sim)
 	for (bool is_busy = true; is_busy;) {
 		is_busy = false;
 		sim_talk(sim);
-		for (size_t node = 0; node < SIM_NODES; node++)
+		for (size_t node = 0; node < sim->size; node++)
 			is_busy |= sim_land(sim, node);
 	}
 }
@@ -304,7 +350,7 @@ void sim_set_away(struct sim *sim, size_t node, bool is_away)
 	sim->view.number++;
 }
 
-void sim_start(struct sim *sim, size_t node)
+static void admit(struct sim *sim, size_t node)
 {
 	struct sim_node *self = &sim->nodes[node];
 	struct tfs_member member = { .incarnation = ++sim->starts * UINT64_C(0x100000001),
@@ -323,6 +369,12 @@ void sim_start(struct sim *sim, size_t node)
 			tfs_core_restore_step(self->core, step->name, tfs_buf_bytes(&step->bytes)),
 			0);
 	self->is_up = true;
+	tfs_table_add_id(&sim->nodes_up, &self->slot, &self->incarnation);
+}
+
+void sim_start(struct sim *sim, size_t node)
+{
+	admit(sim, node);
 	sim_show_view(sim, node);
 }
 
@@ -338,12 +390,16 @@ void sim_report_lost_keys(struct sim *sim, size_t node)
 	}
 }
 
-static void drop_letters(struct tfs_list *inbox)
+static void drop_letters(struct sim *sim, size_t node)
 {
-	struct letter *letter;
-
-	while ((letter = tfs_list_pop(inbox, struct letter, link)))
-		free(letter);
+	for (size_t to = 0; to < sim->size; to++) {
+		tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link) {
+			if (to != node && letter->from != node)
+				continue;
+			tfs_list_remove(&letter->link);
+			free(letter);
+		}
+	}
 }
 
 void sim_crash(struct sim *sim, size_t node)
@@ -354,21 +410,36 @@ void sim_crash(struct sim *sim, size_t node)
 		return;
 	sim_trace("n%zu has crashed", node);
 	self->is_up = self->is_frozen = false;
+	tfs_table_remove(&sim->nodes_up, &self->slot);
+	tfs_list_for_each (call, &sim->calls, struct sim_call, link)
+		if (call->node == node && !call->crashed)
+			call->crashed = ++sim->ticks;
 	tfs_core_stop(self->core);
 	while (sim_land(sim, node))
 		continue;
 	tfs_core_run(self->core);
 	tfs_core_destroy(self->core);
 	self->core = NULL;
-	for (size_t other = 0; other < SIM_NODES; other++) {
-		drop_letters(&self->inbox[other]);
-		drop_letters(&sim->nodes[other].inbox[node]);
-	}
+	drop_letters(sim, node);
+}
+
+static void set_cut_one_way(struct sim *sim, size_t from, size_t to, bool is_cut)
+{
+	sim->is_cut[from * sim->size + to] = is_cut;
+	if (sim->nodes[from].is_up && (is_cut || sim->nodes[to].is_up))
+		tfs_core_set_reachable(sim->nodes[from].core, sim->nodes[to].incarnation, !is_cut);
+}
+
+void sim_set_cut(struct sim *sim, size_t a, size_t b, bool is_cut)
+{
+	sim_trace("n%zu and n%zu are %s", a, b, is_cut ? "cut apart" : "joined again");
+	set_cut_one_way(sim, a, b, is_cut);
+	set_cut_one_way(sim, b, a, is_cut);
 }
 
 void sim_set_reachable(struct sim *sim, size_t node, bool is_reachable)
 {
-	for (size_t other = 0; other < SIM_NODES; other++)
+	for (size_t other = 0; other < sim->size; other++)
 		if (other != node && is_running(&sim->nodes[other]))
 			tfs_core_set_reachable(sim->nodes[other].core, sim->nodes[node].incarnation,
 					       is_reachable);
@@ -378,17 +449,19 @@ struct sim *sim_create(size_t count)
 {
 	struct sim *sim = tfs_alloc(sizeof(*sim));
 
+	sim->size = count > SIM_NODES ? count : SIM_NODES;
+	sim->nodes = tfs_alloc(sim->size * sizeof(*sim->nodes));
+	sim->is_cut = tfs_alloc(sim->size * sim->size * sizeof(*sim->is_cut));
 	sim->now_ms = 1000;
 	tfs_list_init(&sim->calls);
-	for (size_t i = 0; i < SIM_NODES; i++) {
+	for (size_t i = 0; i < sim->size; i++) {
 		sim->nodes[i].io = sim_io;
 		sim->nodes[i].sim = sim;
 		tfs_list_init(&sim->nodes[i].fetches);
-		for (size_t from = 0; from < SIM_NODES; from++)
-			tfs_list_init(&sim->nodes[i].inbox[from]);
+		tfs_list_init(&sim->nodes[i].inbox);
 	}
 	for (size_t i = 0; i < count; i++)
-		sim_start(sim, i);
+		admit(sim, i);
 	sim_settle(sim);
 	return sim;
 }
@@ -397,7 +470,7 @@ void sim_destroy(struct sim *sim)
 {
 	struct sim_call *call;
 
-	for (size_t i = 0; i < SIM_NODES; i++) {
+	for (size_t i = 0; i < sim->size; i++) {
 		struct sim_node *node = &sim->nodes[i];
 
 		sim_crash(sim, i);
@@ -412,6 +485,8 @@ void sim_destroy(struct sim *sim)
 	}
 	assert_int_equal(sim->blocks, 0);
 	tfs_view_finish(&sim->view);
+	free(sim->is_cut);
+	free(sim->nodes);
 	free(sim);
 }
 

@@ -1,16 +1,25 @@
 /*
  * A cluster of rendezvous cores in one thread, on a fake clock. Nothing happens unless the test
- * makes it: messages wait in a queue for each pair of nodes, and fetches and views wait too.
+ * makes it: messages wait, in order for each pair of nodes, and fetches and views wait too.
  *
  * Nodes go by number. Node n is named "n<n>" and is task "worker:<n>"; node 0 is the lead.
  */
 #ifndef TFS_TESTS_UNIT_SIM_H
 #define TFS_TESTS_UNIT_SIM_H
 
+#include "fs/rendezvous/message.h"
 #include "fs/rendezvous/rendezvous.h"
 #include "tests/unit/unit.h"
 
-#define SIM_NODES 6
+#define SIM_NODES 6 /* every simulation has room for at least this many */
+
+/* Every core has a record of every other, which is too much memory for a sanitizer's shadow. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SIM_LARGE 250
+#else
+#define SIM_LARGE 1000
+#endif
+
 #define SIM_TIMEOUT_MS 60000
 #define SIM_GRACE_MS 1000
 #define SIM_TEXT_SIZE 256
@@ -22,6 +31,16 @@
 /* The status of a call that has not completed. */
 #define SIM_WAITING 1
 
+enum sim_promise {
+	SIM_COMPLETES_ONCE = 1 << 0,
+	SIM_READS_WHAT_WAS_PUBLISHED = 1 << 1,
+	SIM_NEVER_COMES_BACK = 1 << 2,
+	SIM_NEVER_MISSES = 1 << 3,
+	SIM_DELIVERS_ONCE = 1 << 4,
+	SIM_HAS_ONE_WINNER = 1 << 5,
+	SIM_LEAKS_NOTHING = 1 << 6,
+};
+
 /* It holds a text, padded with zeros. */
 struct tfs_block {
 	struct sim *sim;
@@ -31,13 +50,15 @@ struct tfs_block {
 };
 
 struct sim_node {
+	struct tfs_slot slot;
 	struct tfs_core_io io;
 	struct sim *sim;
 	struct tfs_core *core; /* NULL while it is down */
 	uint64_t incarnation, view;
 	bool is_up;
-	bool is_frozen;			  /* it neither runs, sends nor receives */
-	struct tfs_list inbox[SIM_NODES]; /* by sender */
+	bool is_frozen;	 /* it neither runs, sends nor receives */
+	bool is_cut_off; /* it sees no new view */
+	struct tfs_list inbox;
 	struct tfs_list fetches;
 	struct tfs_table owned_keys, saved_steps; /* these outlive a crash */
 	size_t fetches_started;
@@ -50,6 +71,9 @@ struct sim_call {
 	struct sim *sim;
 	char step[SIM_TEXT_SIZE], key[SIM_TEXT_SIZE];
 	uint64_t started, finished; /* in ticks, which order all submissions and completions */
+	uint64_t crashed;	    /* the tick at which its node did, or 0 */
+	size_t node;
+	bool overlaps_partition;
 	int status;
 	char why[SIM_TEXT_SIZE];
 	char value[SIM_TEXT_SIZE]; /* published or read; of a LIST, the names, each with a space */
@@ -60,12 +84,21 @@ struct sim_call {
 };
 
 struct sim {
-	struct sim_node nodes[SIM_NODES];
-	struct tfs_view view; /* the latest, which the nodes may not have yet */
-	uint64_t now_ms, ticks, starts;
+	struct sim_node *nodes;
+	size_t size;
+	struct tfs_table nodes_up; /* by incarnation */
+	bool *is_cut;		   /* for each pair of nodes */
+	struct tfs_view view;	   /* the latest, which the nodes may not have yet */
+	uint64_t now_ms, ticks, starts, messages;
 	struct tfs_list calls;
 	size_t blocks;
 	bool is_bulky; /* values published meanwhile are too large to ride in messages */
+
+	/* Sabotage: it may change any message between two nodes, or swallow it by returning false.
+	 */
+	bool (*tamper)(struct tfs_message *message);
+	bool expects_breaches; /* they are noted, and do not fail the test */
+	unsigned breaches;     /* of enum sim_promise */
 };
 
 /* A settled cluster of the first `count` nodes. Destroying it checks that nothing has leaked. */
@@ -79,7 +112,8 @@ int sim_teardown(void **state);
 
 /* Single events. Each returns whether there was anything to do. */
 bool sim_deliver(struct sim *sim, size_t from, size_t to);
-bool sim_land(struct sim *sim, size_t node); /* ends its oldest fetch */
+bool sim_deliver_any(struct sim *sim, size_t to, size_t skipped); /* may overtake that many */
+bool sim_land(struct sim *sim, size_t node);			  /* ends its oldest fetch */
 bool sim_show_view(struct sim *sim, size_t node);
 void sim_run(struct sim *sim, size_t node);
 
@@ -98,6 +132,20 @@ void sim_report_lost_keys(struct sim *sim, size_t node);
 
 /* Tells every other node. */
 void sim_set_reachable(struct sim *sim, size_t node, bool is_reachable);
+
+/* While it is cut, the two suspect each other, their pulls fail and their messages wait. */
+void sim_set_cut(struct sim *sim, size_t a, size_t b, bool is_cut);
+
+/* history.c */
+
+void sim_breach(struct sim *sim, enum sim_promise promise, const char *format, ...)
+	TFS_PRINTF(3, 4);
+
+/* Once every call has had time to end. Without faults, nothing that was published may be missed. */
+void sim_check_history(struct sim *sim, bool had_faults);
+
+/* Unlinks every key that was published, and expects nothing to be left. */
+void sim_check_leaks(struct sim *sim);
 
 /* calls.c */
 

@@ -1,6 +1,7 @@
 /*
- * Random requests, delivery orders, joins and crashes, checked against what users are promised.
- * TENSORFS_TEST_SEED is the first seed, and TENSORFS_TEST_SEEDS is how many to try.
+ * Random requests, delivery orders, joins, crashes, lost connections and partitions, checked
+ * against what users are promised. TENSORFS_TEST_SEED is the first seed, TENSORFS_TEST_SEEDS is how
+ * many to try, and TENSORFS_TEST_NODES is the cluster's size, which is otherwise 3 to 6.
  * TENSORFS_TEST_TRACE shows every event.
  */
 #include <inttypes.h>
@@ -9,7 +10,14 @@
 #include "tests/unit/sim.h"
 
 #define EVENTS 1500
-#define DEFAULT_SEEDS 300
+#define DEFAULT_SEEDS 400
+#define MINORITY_MAX 16
+
+/* A view costs the square of the cluster's size, so large ones get a ration of them. */
+#define LARGE_FROM 50
+#define LARGE_MEMBER_CHANGES 2
+#define LARGE_CUTS 2
+#define LARGE_SEED 3
 
 static const char *const steps[] = { SIM_STEP, "named" };
 static const char *const plain_keys[] = { "a", "b" };
@@ -17,12 +25,23 @@ static const char *const plain_keys[] = { "a", "b" };
 struct run {
 	struct sim *sim;
 	uint64_t random;
-	bool has_crashes;
-	uint64_t
-		served[SIM_NODES]; /* the incarnation that has been synced, and so takes requests */
+	bool has_crashes, has_cuts;
+	uint64_t *served; /* by node: the incarnation that has been synced, and so takes requests */
+	size_t member_changes_left, cuts_left;
+
+	/* One cut at a time: between `first` and `last`, or around them and all between. */
+	enum {
+		WHOLE,
+		PAIR_CUT,
+		MINORITY_CUT
+	} network;
+	size_t first, last;
+	uint64_t cut_since; /* the tick of the first cut that is not healed and settled yet, or 0 */
+	uint64_t settled_view; /* the last that settled in a whole network */
 };
 
-static uint64_t current_seed;
+static uint64_t current_seed, current_nodes;
+static bool is_under_way;
 
 static size_t pick(struct run *run, size_t bound)
 {
@@ -44,8 +63,10 @@ static void submit(struct run *run, size_t node)
 					       TFS_GET,	    TFS_GET,	 TFS_GET,     TFS_TAKE,
 					       TFS_UNLINK,  TFS_STAT,	 TFS_LIST };
 	struct tfs_request request = { .verb = verbs[pick(run, TFS_COUNT(verbs))] };
+	struct tfs_meta meta = { .copies = pick(run, 3) };
 	char value[32];
 
+	request.meta = &meta;
 	request.step = steps[!pick(run, 4)];
 	request.key = plain_keys[pick(run, TFS_COUNT(plain_keys))];
 	request.flags = pick(run, 2) ? TENSORFS_NO_WAIT : 0;
@@ -64,6 +85,35 @@ static void submit(struct run *run, size_t node)
 		sim_submit(run->sim, node, request, request.verb == TFS_PUBLISH ? value : NULL);
 }
 
+/* All nodes race for one key, and then for the next. */
+static void create(struct run *run, size_t node)
+{
+	char key[32], value[32];
+	struct tfs_request request = { TFS_PUBLISH, TENSORFS_EXCLUSIVE, .step = "races",
+				       .key = key };
+
+	snprintf(key, sizeof(key), "race%" PRIu64, run->sim->ticks / 50);
+	snprintf(value, sizeof(value), "v%" PRIu64, run->sim->ticks);
+	if (takes_requests(run, node))
+		sim_submit(run->sim, node, request, value);
+}
+
+static void secure_latest(struct run *run)
+{
+	const struct sim_call *latest = NULL;
+
+	tfs_list_for_each (call, &run->sim->calls, struct sim_call, link)
+		if (call->request.verb == TFS_PUBLISH && !call->status && !call->crashed &&
+		    call->meta.copies == 2)
+			latest = call;
+	if (latest)
+		sim_submit(run->sim, latest->node,
+			   (struct tfs_request){ TFS_SECURE, .step = latest->step,
+						 .key = latest->key, .if_id = latest->id,
+						 .timeout_ms = SIM_TIMEOUT_MS },
+			   NULL);
+}
+
 static void cancel_one(struct run *run)
 {
 	tfs_list_for_each (call, &run->sim->calls, struct sim_call, link) {
@@ -79,6 +129,9 @@ static void change_members(struct run *run, size_t node)
 {
 	struct sim *sim = run->sim;
 
+	if (!run->member_changes_left || sim->nodes[node].is_cut_off)
+		return;
+	run->member_changes_left--;
 	if (!node || (sim->nodes[node].is_up && !run->has_crashes))
 		sim->view.number++;
 	else if (sim->nodes[node].is_up)
@@ -91,116 +144,125 @@ static void change_members(struct run *run, size_t node)
 		sim_set_reachable(sim, node, false);
 }
 
+static void set_minority_cut(struct run *run, bool is_cut)
+{
+	struct sim *sim = run->sim;
+
+	for (size_t node = run->first; node <= run->last; node++) {
+		for (size_t other = 0; other < sim->size; other++)
+			if (other < run->first || other > run->last)
+				sim_set_cut(sim, node, other, is_cut);
+		sim->nodes[node].is_cut_off = is_cut;
+		if (!is_cut && pick(run, 2))
+			sim_show_view(sim, node);
+	}
+	for (size_t node = run->first; node <= run->last; node++)
+		if (sim->nodes[node].is_up)
+			sim_set_away(sim, node, is_cut);
+}
+
+static void cut(struct run *run)
+{
+	size_t size = run->sim->size;
+
+	if (!run->cut_since)
+		run->cut_since = ++run->sim->ticks;
+	run->network = run->cuts_left-- % 2 ? PAIR_CUT : MINORITY_CUT;
+	if (run->network == PAIR_CUT) {
+		run->first = pick(run, size);
+		run->last = (run->first + 1 + pick(run, size - 1)) % size;
+		sim_set_cut(run->sim, run->first, run->last, true);
+	} else {
+		size_t count = 1 + pick(run, tfs_min((size - 1) / 2, MINORITY_MAX));
+
+		run->first = 1 + pick(run, size - count);
+		run->last = run->first + count - 1;
+		set_minority_cut(run, true);
+	}
+}
+
+static void heal(struct run *run)
+{
+	if (run->network == PAIR_CUT)
+		sim_set_cut(run->sim, run->first, run->last, false);
+	else if (run->network == MINORITY_CUT)
+		set_minority_cut(run, false);
+	run->network = WHOLE;
+}
+
+/*
+ * A partition lasts until all that it held up has arrived. A lost connection counts as one only if
+ * the view changes around it, since a home then opens without hearing from the node it suspects.
+ */
+static void settle(struct run *run)
+{
+	struct sim *sim = run->sim;
+
+	sim_settle(sim);
+	if (run->network != WHOLE)
+		return;
+	if (run->cut_since && run->settled_view != sim->view.number)
+		tfs_list_for_each (call, &sim->calls, struct sim_call, link)
+			call->overlaps_partition |=
+				call->status == SIM_WAITING || call->finished > run->cut_since;
+	run->cut_since = 0;
+	run->settled_view = sim->view.number;
+}
+
+static void change_network(struct run *run)
+{
+	if (run->network != WHOLE)
+		heal(run);
+	else if (run->cuts_left && !run->cut_since)
+		cut(run);
+	else
+		settle(run);
+}
+
+static void step_one_node(struct run *run)
+{
+	struct sim *sim = run->sim;
+	size_t node = pick(run, sim->size), choice = pick(run, 84);
+
+	if (choice < 45)
+		for (size_t i = 0; i < 8; i++)
+			sim_deliver_any(sim, node, pick(run, 8));
+	else if (choice < 65)
+		sim_run(sim, node);
+	else if (choice < 75)
+		sim_land(sim, node);
+	else
+		sim_show_view(sim, node);
+}
+
 static void act(struct run *run)
 {
 	struct sim *sim = run->sim;
-	size_t node = pick(run, SIM_NODES), choice = pick(run, 100);
+	size_t node = pick(run, sim->size), choice = pick(run, 100);
 
-	if (choice < 45) {
-		for (size_t i = 0; i < 2 * (size_t)SIM_NODES; i++)
-			sim_deliver(sim, pick(run, SIM_NODES), node);
-	} else if (choice < 65) {
-		sim_run(sim, node);
-	} else if (choice < 75) {
-		sim_land(sim, node);
-	} else if (choice < 84) {
-		sim_show_view(sim, node);
-	} else if (choice < 94) {
+	if (choice < 80)
+		for (size_t i = 0; i < sim->size / SIM_NODES; i++)
+			step_one_node(run);
+	else if (choice < 90)
 		submit(run, node);
-	} else if (choice < 95) {
+	else if (choice < 92)
+		create(run, node);
+	else if (choice < 93)
+		secure_latest(run);
+	else if (choice < 94)
 		cancel_one(run);
-	} else if (choice < 97 && sim->nodes[node].is_up) {
+	else if (choice < 96 && sim->nodes[node].is_up)
 		tfs_core_evict(sim->nodes[node].core, TENSORFS_HOST + (uint32_t)pick(run, 2));
-	} else if (choice < 98) {
-		sim->now_ms += pick(run, 100);
-	} else if (choice < 99) {
+	else if (choice < 97)
+		sim->now_ms += pick(run, pick(run, 8) ? 100 : 2 * SIM_GRACE_MS);
+	else if (choice < 98)
 		change_members(run, node);
-	} else if (!pick(run, 2)) {
-		sim_settle(sim);
-	}
-}
-
-static bool has_same_key(const struct sim_call *a, const struct sim_call *b)
-{
-	return !strcmp(a->step, b->step) && !strcmp(a->key, b->key);
-}
-
-static bool removes(const struct sim_call *call)
-{
-	return call->request.verb == TFS_UNLINK || call->request.verb == TFS_TAKE;
-}
-
-static const struct sim_call *find_publish(const struct sim_call *read)
-{
-	tfs_list_for_each (call, &read->sim->calls, struct sim_call, link)
-		if (call->request.verb == TFS_PUBLISH && !strcmp(call->value, read->value) &&
-		    has_same_key(call, read) && call->started < read->finished)
-			return call;
-	return NULL;
-}
-
-static void check_value(const struct sim_call *read)
-{
-	const struct sim_call *publish = find_publish(read);
-	bool is_edge = !strcmp(read->key, SIM_EDGE);
-
-	if (!publish) {
-		fail_msg("%s was never published as %s", read->value, read->key);
+	else if (pick(run, 2))
 		return;
-	}
-	tfs_list_for_each (other, &read->sim->calls, struct sim_call, link) {
-		if (other == read || other->status || !has_same_key(other, read))
-			continue;
-		if (is_edge && read->request.verb == TFS_TAKE && other->request.verb == TFS_TAKE &&
-		    !strcmp(read->value, other->value))
-			fail_msg("%s was delivered twice", read->value);
-		if (!is_edge && (removes(other) || other->request.verb == TFS_PUBLISH) &&
-		    !publish->status && publish->finished < other->started &&
-		    other->finished < read->started)
-			fail_msg("call %" PRIu64 " read %s, which call %" PRIu64 " had ended",
-				 read->started, read->value, other->started);
-	}
-}
-
-static bool may_have_been_removed(const struct sim_call *publish, const struct sim_call *read)
-{
-	tfs_list_for_each (call, &read->sim->calls, struct sim_call, link) {
-		bool undoes =
-			has_same_key(call, read) &&
-			(removes(call) || (call->request.verb == TFS_PUBLISH && call->status));
-
-		if ((undoes || call->request.verb == TFS_REMOVE_STEP) &&
-		    call->finished > publish->started && call->started < read->finished)
-			return true;
-	}
-	return false;
-}
-
-static void check_absence(const struct sim_call *read)
-{
-	tfs_list_for_each (call, &read->sim->calls, struct sim_call, link)
-		if (call->request.verb == TFS_PUBLISH && !call->status &&
-		    has_same_key(call, read) && call->finished < read->started &&
-		    !may_have_been_removed(call, read))
-			fail_msg("call %" PRIu64 " missed %s: %s", read->started, call->value,
-				 read->why);
-}
-
-static void check_history(const struct run *run)
-{
-	tfs_list_for_each (call, &run->sim->calls, struct sim_call, link) {
-		enum tfs_verb verb = call->request.verb;
-
-		if (verb != TFS_GET && verb != TFS_TAKE) {
-			assert_int_not_equal(call->status, SIM_WAITING);
-			assert_int_not_equal(call->status, -ETIMEDOUT);
-		} else if (!call->status) {
-			check_value(call);
-		} else if (!run->has_crashes && verb == TFS_GET && call->status != -EINTR &&
-			   strcmp(call->key, SIM_EDGE) != 0) {
-			check_absence(call);
-		}
-	}
+	else if (choice < 99 && run->has_cuts)
+		change_network(run);
+	else
+		settle(run);
 }
 
 /* Brings every node back, and lets every request end. */
@@ -208,9 +270,11 @@ static void calm_down(struct run *run)
 {
 	struct sim *sim = run->sim;
 
-	for (size_t node = 0; node < SIM_NODES; node++)
+	heal(run);
+	for (size_t node = 0; node < sim->size; node++)
 		if (!sim->nodes[node].is_up && sim->nodes[node].incarnation)
 			sim_start(sim, node);
+	settle(run);
 	for (size_t i = 0; i < 10; i++)
 		sim_advance(sim, 200);
 	for (size_t i = 0; i < TFS_COUNT(plain_keys); i++)
@@ -218,42 +282,26 @@ static void calm_down(struct run *run)
 	sim_advance(sim, SIM_TIMEOUT_MS);
 }
 
-/* Key by key, since removing the steps would sweep a stray copy away too. */
-static void check_that_unlinking_frees_everything(struct sim *sim)
+static void try_seed(uint64_t seed, size_t nodes)
 {
-	for (size_t i = 0; i < TFS_COUNT(steps); i++) {
-		struct tfs_request unlink = { TFS_UNLINK, .step = steps[i], .key = SIM_EDGE };
+	struct run run = { .random = seed, .has_crashes = seed & 1, .has_cuts = seed & 2 };
 
-		while (!sim_do(sim, 0, unlink, NULL)->status)
-			continue;
-		for (size_t k = 0; k < TFS_COUNT(plain_keys); k++) {
-			unlink.key = plain_keys[k];
-			sim_do(sim, 0, unlink, NULL);
-		}
-	}
-	assert_int_equal(sim->blocks, 0);
-	for (size_t node = 0; node < SIM_NODES; node++) {
-		if (!sim->nodes[node].is_up)
-			continue;
-
-		struct tfs_core_counts counts = sim_counts(sim, node);
-
-		assert_int_equal(counts.owned + counts.copies + counts.waiters, 0);
-		assert_int_equal(counts.homed, 0);
-	}
-}
-
-static void try_seed(uint64_t seed)
-{
-	struct run run = { .random = seed, .has_crashes = seed % 2 };
-
-	run.sim = sim_create(3 + pick(&run, SIM_NODES - 2));
+	is_under_way = true;
+	current_seed = seed;
+	current_nodes = nodes;
+	run.member_changes_left = nodes < LARGE_FROM ? EVENTS : LARGE_MEMBER_CHANGES;
+	run.cuts_left = nodes < LARGE_FROM ? EVENTS + pick(&run, 2) : LARGE_CUTS;
+	run.sim = sim_create(nodes ? nodes : 3 + pick(&run, SIM_NODES - 2));
+	run.served = tfs_alloc(run.sim->size * sizeof(*run.served));
+	settle(&run);
 	for (size_t i = 0; i < EVENTS; i++)
 		act(&run);
 	calm_down(&run);
-	check_history(&run);
-	check_that_unlinking_frees_everything(run.sim);
+	sim_check_history(run.sim, run.has_crashes || run.has_cuts);
+	sim_check_leaks(run.sim);
 	sim_destroy(run.sim);
+	free(run.served);
+	is_under_way = false;
 }
 
 static uint64_t setting(const char *name, uint64_t value)
@@ -271,16 +319,34 @@ static void random_histories_keep_the_promises(void **state)
 	uint64_t count =
 		setting("TENSORFS_TEST_SEEDS", getenv("TENSORFS_TEST_SEED") ? 1 : DEFAULT_SEEDS);
 
-	for (current_seed = first; current_seed < first + count; current_seed++)
-		try_seed(current_seed);
+	for (uint64_t seed = first; seed < first + count; seed++)
+		try_seed(seed, setting("TENSORFS_TEST_NODES", 0));
+}
+
+static void a_large_cluster_keeps_them_too(void **state)
+{
+	if (getenv("TENSORFS_TEST_SEED") || getenv("TENSORFS_TEST_NODES"))
+		skip();
+	try_seed(LARGE_SEED, SIM_LARGE);
+}
+
+/* Only a run that has failed leaves its seed behind. */
+static int name_failed_seed(void **state)
+{
+	if (is_under_way)
+		printf("# run it again with TENSORFS_TEST_SEED=%" PRIu64
+		       " TENSORFS_TEST_NODES=%" PRIu64 "\n",
+		       current_seed, current_nodes);
+	is_under_way = false;
+	return 0;
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(random_histories_keep_the_promises) };
-	int failures = cmocka_run_group_tests(tests, NULL, NULL);
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_teardown(random_histories_keep_the_promises, name_failed_seed),
+		cmocka_unit_test_teardown(a_large_cluster_keeps_them_too, name_failed_seed),
+	};
 
-	if (failures)
-		printf("# run it again with TENSORFS_TEST_SEED=%" PRIu64 "\n", current_seed);
-	return failures;
+	return cmocka_run_group_tests(tests, NULL, NULL);
 }
