@@ -248,6 +248,12 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 		/* An earlier home accepted it, and a reader has announced it here. */
 		tfs_value_add_holder(head, ticket.node, true)->is_kept = true;
 		tfs_home_confirm(entry->step->core, ticket, head->version);
+	} else if (tfs_value_find(&entry->dying, publish->id)) {
+		/* The same, but it has ended since: its DROP would take a second one along. */
+		struct tfs_value *ended = tfs_value_create(entry, publish);
+
+		tfs_value_add_holder(ended, ticket.node, true);
+		tfs_value_kill(ended, ticket, (struct tfs_version){ 0 });
 	} else if (publish->if_id && (!head || head->id != publish->if_id)) {
 		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
 	} else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim)) {

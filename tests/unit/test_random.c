@@ -37,7 +37,8 @@ struct run {
 	} network;
 	size_t first, last;
 	uint64_t cut_since; /* the tick of the first cut that is not healed and settled yet, or 0 */
-	uint64_t settled_view; /* the last that settled in a whole network */
+	uint64_t settled_view; /* the last that settled in a whole network; 0 after a crash or the
+				  like */
 };
 
 static uint64_t current_seed, current_nodes;
@@ -132,6 +133,7 @@ static void change_members(struct run *run, size_t node)
 	if (!run->member_changes_left || sim->nodes[node].is_cut_off)
 		return;
 	run->member_changes_left--;
+	run->settled_view = 0;
 	if (!node || (sim->nodes[node].is_up && !run->has_crashes))
 		sim->view.number++;
 	else if (sim->nodes[node].is_up)
@@ -192,7 +194,8 @@ static void heal(struct run *run)
 
 /*
  * A partition lasts until all that it held up has arrived. A lost connection counts as one only if
- * the view changes around it, since a home then opens without hearing from the node it suspects.
+ * the view changes around it, since a home then opens without hearing from the node it suspects,
+ * or if a node crashes, since what that had still to say is lost.
  */
 static void settle(struct run *run)
 {
@@ -330,6 +333,14 @@ static void a_large_cluster_keeps_them_too(void **state)
 	try_seed(LARGE_SEED, SIM_LARGE);
 }
 
+/* In this seed, a new view repeats two publishes, of which one is announced by a keeper. */
+static void repeated_publish_of_a_replaced_value_loses_nothing(void **state)
+{
+	if (getenv("TENSORFS_TEST_SEED"))
+		skip();
+	try_seed(12808, 0);
+}
+
 /* Only a run that has failed leaves its seed behind. */
 static int name_failed_seed(void **state)
 {
@@ -346,6 +357,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(random_histories_keep_the_promises, name_failed_seed),
 		cmocka_unit_test_teardown(a_large_cluster_keeps_them_too, name_failed_seed),
+		cmocka_unit_test_teardown(repeated_publish_of_a_replaced_value_loses_nothing,
+					  name_failed_seed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
