@@ -35,13 +35,16 @@ long tfs_bench_require_system(long result, const char *action)
 	return result;
 }
 
+/* On a page, as dd's buffer and a framework's tensors are: some processors copy slowly otherwise.
+ */
 void *tfs_bench_allocate(size_t count, size_t size)
 {
-	void *data = calloc(count, size);
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = tfs_round_up(count * size + 1, page);
+	void *data = aligned_alloc(page, bytes);
 
 	if (!data)
 		tfs_bench_fail("out of memory; try a smaller --size");
-	return data;
+	return memset(data, 0, bytes);
 }
 
 void tfs_bench_write_all(int fd, const void *data, size_t size)

@@ -6,6 +6,7 @@ foreach topic : ['process', 'memory', 'sharing', 'streams']
       dependencies: [cmocka, cuda_headers, threads],
     ),
     suite: 'doubles',
-    env: {'LD_LIBRARY_PATH': doubles_dir},
+    protocol: 'tap',
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'LD_LIBRARY_PATH': doubles_dir},
   )
 endforeach

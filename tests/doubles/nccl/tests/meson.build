@@ -6,7 +6,8 @@ test('nccl_double',
     dependencies: [cmocka, nccl_headers, threads],
   ),
   suite: 'doubles',
-  env: {'LD_LIBRARY_PATH': doubles_dir},
+  protocol: 'tap',
+  env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'LD_LIBRARY_PATH': doubles_dir},
 )
 
 # This one tests the transport, but can run on nothing except the doubles.
@@ -16,6 +17,7 @@ test('nccl_holder',
     dependencies: [cmocka, cuda_headers, transport_dep],
   ),
   suite: 'doubles',
-  env: {'LD_LIBRARY_PATH': doubles_dir},
+  protocol: 'tap',
+  env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'LD_LIBRARY_PATH': doubles_dir},
   depends: [nccl_double, nvml_double],
 )
