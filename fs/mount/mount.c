@@ -9,6 +9,8 @@
 #define DIRECT_IO_ALLOW_MMAP (UINT32_C(1) << (36 - 32))
 
 #define GREETING_TIMEOUT_MS 10000
+#define WRITE_MAX TFS_MIB
+#define INPUT_ALIGNMENT (4 * TFS_KIB)
 
 /* libfuse's logger takes no context. */
 static struct tfs_why last_complaint;
@@ -27,8 +29,10 @@ void tfs_fuse_init(void *userdata, struct fuse_conn_info *connection)
 	/* An inode's bytes never change under a reader, so there is nothing to keep checking. */
 	connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
 
-	/* Lets a large write go from the writer's pages to the pool in one copy. */
-	connection->want |= connection->capable & FUSE_CAP_SPLICE_READ;
+	/* A pipe would spare a write one copy, but holds too little unless the daemon is
+	 * privileged. */
+	connection->want &= ~(unsigned)FUSE_CAP_SPLICE_READ;
+	connection->max_write = WRITE_MAX;
 	connection->max_background = UINT16_MAX; /* a close must never queue behind read-ahead */
 	connection->congestion_threshold = UINT16_MAX;
 	mount->is_greeted = true;
@@ -37,12 +41,6 @@ void tfs_fuse_init(void *userdata, struct fuse_conn_info *connection)
 static ssize_t device_read(int fd, void *buffer, size_t size, void *userdata)
 {
 	return read(fd, buffer, size);
-}
-
-static ssize_t device_splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t size,
-			     unsigned flags, void *userdata)
-{
-	return splice(from, from_offset, to, to_offset, size, flags);
 }
 
 static ssize_t device_write(int fd, struct iovec *parts, int count, void *userdata)
@@ -103,13 +101,11 @@ static bool is_allowed(const struct tfs_mount *mount, const struct fuse_in_heade
 
 static void process(struct tfs_mount *mount)
 {
-	/* Only a large write is left in the pipe. */
-	const struct fuse_in_header *header =
-		mount->input.flags & FUSE_BUF_IS_FD ? NULL : mount->input.mem;
+	const struct fuse_in_header *header = mount->input.mem;
 
-	if (header && header->opcode == FUSE_INIT)
+	if (header->opcode == FUSE_INIT)
 		note_greeting(mount, header);
-	if (!header || is_allowed(mount, header)) {
+	if (is_allowed(mount, header)) {
 		fuse_session_process_buf(mount->session, &mount->input);
 		return;
 	}
@@ -122,8 +118,6 @@ static void process(struct tfs_mount *mount)
 static void on_request(struct tfs_watch *watch, uint32_t events)
 {
 	struct tfs_mount *mount = tfs_container_of(watch, struct tfs_mount, watch);
-
-	mount->input.flags = 0;
 
 	int size = fuse_session_receive_buf(mount->session, &mount->input);
 
@@ -151,8 +145,7 @@ static int fail_to_mount(const struct tfs_config *config, struct tfs_why *why)
 
 static int start_session(struct tfs_mount *mount, struct tfs_why *why)
 {
-	static const struct fuse_custom_io device = { device_write, device_read, device_splice,
-						      NULL };
+	static const struct fuse_custom_io device = { .writev = device_write, .read = device_read };
 	const struct tfs_config *config = mount->node->config;
 	char *options[] = { "tensorfs", "-ofsname=tensorfs,subtype=tensorfs", "-oallow_other" };
 	struct fuse_args arguments = FUSE_ARGS_INIT(config->has_group ? 3 : 2, options);
@@ -173,6 +166,17 @@ static int start_session(struct tfs_mount *mount, struct tfs_why *why)
 	return 0;
 }
 
+/* Placed so that a write's data starts a page: some processors copy far slower otherwise. */
+static void make_input(struct tfs_mount *mount)
+{
+	size_t headers = sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in);
+
+	mount->input_room = tfs_alloc(WRITE_MAX + 3 * INPUT_ALIGNMENT);
+	mount->input.mem =
+		(void *)(tfs_round_up((uintptr_t)mount->input_room + headers, INPUT_ALIGNMENT) -
+			 headers);
+}
+
 int tfs_mount_create(struct tfs_node *node, struct tfs_mount **out, struct tfs_why *why)
 {
 	struct tfs_mount *mount = tfs_alloc(sizeof(*mount));
@@ -188,6 +192,7 @@ int tfs_mount_create(struct tfs_node *node, struct tfs_mount **out, struct tfs_w
 	tfs_list_init(&mount->handles);
 	tfs_list_init(&mount->drafts);
 	mount->root = tfs_inode_create(mount, TFS_INODE_ROOT, "", "");
+	make_input(mount);
 	*out = mount;
 
 	int err = tfs_attach_init(&mount->attach, node, why);
@@ -234,6 +239,6 @@ void tfs_mount_destroy(struct tfs_mount *mount)
 		fuse_session_unmount(mount->session);
 	if (mount->session)
 		fuse_session_destroy(mount->session);
-	free(mount->input.mem);
+	free(mount->input_room);
 	free(mount);
 }

@@ -19,6 +19,7 @@ struct tfs_mount {
 
 	struct fuse_session *session;
 	struct fuse_buf input;
+	void *input_room; /* that it lies in */
 	struct tfs_watch watch;
 	bool is_mounted, is_greeted;
 	bool uses_direct_io; /* the kernel can map such files, so no read needs the page cache */
