@@ -27,6 +27,7 @@ struct node {
 };
 
 static struct node holder, receiver;
+static bool rdma_must_stage;
 
 bool tfs_links_reach(const struct tfs_links *links, uint64_t node)
 {
@@ -49,6 +50,11 @@ static void offer_rdma(struct tfs_transport *transport, struct tfs_transfer *tra
 	tfs_transfer_offered(transfer, 0, "", (struct tfs_bytes){ 0 });
 }
 
+static bool is_rdma_direct(struct tfs_transport *transport, const struct tfs_transfer *transfer)
+{
+	return !rdma_must_stage;
+}
+
 static struct tfs_found find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
 	return (struct tfs_found){ &holder.block, holder.block.size, false };
@@ -57,7 +63,9 @@ static struct tfs_found find(struct tfs_exchange *exchange, uint64_t id, uint32_
 /* Nothing is torn down, since each scenario has a process of its own. */
 static void start(struct node *node, struct end end)
 {
-	static const struct tfs_transport_ops rdma_ops = { TENSORFS_VIA_RDMA, .offer = offer_rdma };
+	static const struct tfs_transport_ops rdma_ops = { TENSORFS_VIA_RDMA,
+							   .is_direct = is_rdma_direct,
+							   .offer = offer_rdma };
 	static struct tfs_gate gate = { .incarnation = PEER + 1 };
 	static struct tfs_links links = { .gate = &gate };
 	struct tfs_why why;
@@ -144,6 +152,12 @@ static void other_or_unready_fabrics_leave_rdma_first(void)
 	assert_false(fabrics_go_by_nccl("0 1 3 0", "0 1 3 0"));
 }
 
+static void rdma_that_must_stage_puts_nccl_first(void)
+{
+	rdma_must_stage = true;
+	assert_true(fabrics_go_by_nccl(NULL, NULL));
+}
+
 static void peers_on_one_host_put_nccl_first(void)
 {
 	const struct end first = { "0", "a" }, second = { "1", "a" };
@@ -195,6 +209,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SCENARIO(shared_fabric_puts_nccl_first),
 		SCENARIO(other_or_unready_fabrics_leave_rdma_first),
+		SCENARIO(rdma_that_must_stage_puts_nccl_first),
 		SCENARIO(peers_on_one_host_put_nccl_first),
 		SCENARIO(malformed_proposal_is_passed_over),
 		SCENARIO(malformed_or_untimely_messages_are_refused),
