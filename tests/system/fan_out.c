@@ -2,6 +2,7 @@
 #include "tests/harness/harness.h"
 
 #define READERS 8
+#define RELAY_POLLS 200
 #define SENT "tensorfs_sent_bytes_total"
 
 struct crowd {
@@ -93,25 +94,30 @@ static uint64_t sent_by_readers(const struct crowd *crowd)
 	return sent;
 }
 
-/* Stops the owner after a piece. False if by then a reader could have had the whole from it. */
+/*
+ * Stops the owner after a piece. That shows nothing if a reader had the whole by then, or if the
+ * piece was not a first one, since a relay passes on only what it has from the start.
+ */
 static bool relays_while_owner_is_stopped(struct crowd *crowd, size_t size)
 {
 	uint64_t owner_before = sys_metric(crowd->owner, SENT), before = sent_by_readers(crowd);
 	size_t finished = 0;
+	bool has_relayed = false;
 
 	crowd_read(crowd, size);
 	crowd_await_waiters(crowd);
 	assert_ok(put_pattern(client_connect(crowd->owner), "1", "w", size, 1));
 	assert_eventually(sys_metric(crowd->owner, SENT) > owner_before);
 	node_freeze(crowd->owner);
-	assert_eventually(sent_by_readers(crowd) > before);
+	for (int polls = 0; polls < RELAY_POLLS && !has_relayed; polls++, nap())
+		has_relayed = sent_by_readers(crowd) > before;
 	for (size_t i = 0; i < READERS; i++)
 		finished += !sys_metric(crowd->nodes[i], "tensorfs_waiters");
 	node_thaw(crowd->owner);
 	for (size_t i = 0; i < READERS; i++)
 		assert_exit(crowd->readers[i], 0);
 	must(rmdir(at(crowd->owner, "1")));
-	return !finished;
+	return has_relayed && !finished;
 }
 
 static void a_relay_passes_on_pieces_before_it_has_the_whole(void **state)
