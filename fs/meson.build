@@ -1,7 +1,7 @@
 subdir('rendezvous')
 subdir('mount')
 
-fs_deps = [rendezvous_dep, transport_dep, fuse]
+fs_deps = [formats_dep, rendezvous_dep, transport_dep, fuse]
 fs = static_library('fs',
   'cluster_file.c', 'discovery.c', 'expect.c', 'interface.c', 'resume.c', 'roll_call.c',
   'cluster.c', 'config.c', 'daemon.c', 'join.c', 'handover.c', 'haul.c', 'landing.c', 'sweeper.c', 'lead.c', 'node.c', 'room.c', 'state.c',

@@ -7,6 +7,15 @@
 #define TFS_DEFAULT_MOUNT "/tensorfs"
 #define TFS_EXIT_USAGE 2
 
+struct tfs_command {
+	const char *name;
+	int (*run)(int argc, char **argv);
+	const char *summary;
+};
+
+/* Each ends with a NULL name. */
+extern const struct tfs_command tfs_watch_commands[], tfs_file_commands[];
+
 int tfs_mount_main(int argc, char **argv);
 int tfs_nodes_main(int argc, char **argv);
 int tfs_umount_main(int argc, char **argv);

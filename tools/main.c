@@ -5,18 +5,18 @@
 #include "tools/bench/bench.h"
 #include "tools/commands.h"
 
-static const struct {
-	const char *name;
-	int (*run)(int argc, char **argv);
-	const char *summary;
-} commands[] = {
+static const struct tfs_command node_commands[] = {
 	{ "mount", tfs_mount_main, "start a node, and mount it" },
 	{ "umount", tfs_umount_main, "stop a node" },
 	{ "nodes", tfs_nodes_main, "list the members, or ask whether one is alive" },
 	{ "topology", tfs_topology_main, "show the partitions, nodes, GPUs and NICs" },
 	{ "bench", tfs_bench_main,
 	  "measure two nodes on this machine against plain sockets and memcpy" },
+	{ NULL },
 };
+
+static const struct tfs_command *const families[] = { node_commands, tfs_watch_commands,
+						      tfs_file_commands };
 
 int tfs_command_fail(const struct tfs_why *why)
 {
@@ -40,8 +40,9 @@ int tfs_command_misuse(const char *command, const char *format, ...)
 static void print_help(FILE *out)
 {
 	fputs("Usage: tensorfs COMMAND [OPTION...]\n\n", out);
-	for (size_t i = 0; i < TFS_COUNT(commands); i++)
-		fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+	for (size_t i = 0; i < TFS_COUNT(families); i++)
+		for (const struct tfs_command *command = families[i]; command->name; command++)
+			fprintf(out, "  %-8s %s\n", command->name, command->summary);
 	fputs("\nEach command has its own --help. For example:\n\n"
 	      "  a$ tensorfs mount --listen :7000\n"
 	      "  b$ tensorfs mount --join a:7000\n"
@@ -56,9 +57,10 @@ int main(int argc, char **argv)
 		print_help(stderr);
 		return TFS_EXIT_USAGE;
 	}
-	for (size_t i = 0; i < TFS_COUNT(commands); i++)
-		if (!strcmp(argv[1], commands[i].name))
-			return commands[i].run(argc - 1, argv + 1);
+	for (size_t i = 0; i < TFS_COUNT(families); i++)
+		for (const struct tfs_command *command = families[i]; command->name; command++)
+			if (!strcmp(argv[1], command->name))
+				return command->run(argc - 1, argv + 1);
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
 		print_help(stdout);
 	else if (!strcmp(argv[1], "--version"))

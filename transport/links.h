@@ -16,6 +16,8 @@ enum tfs_channel {
 	TFS_CHANNEL_MEMBERSHIP = 1,
 	TFS_CHANNEL_RENDEZVOUS = 2,
 	TFS_CHANNEL_EXCHANGE = 3,
+	TFS_CHANNEL_CUTS = 4,
+	TFS_CHANNEL_INQUIRY = 5,
 };
 
 struct tfs_links;

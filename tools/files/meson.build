@@ -1,0 +1,2 @@
+file_sources = files('commands.c')
+file_deps = []

@@ -1,0 +1,2 @@
+watch_sources = files('commands.c')
+watch_deps = []
