@@ -4,22 +4,41 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The length of the printable UTF-8 character at `text`, or 0. C1 controls drive terminals too. */
-static size_t printable_length(const unsigned char *text)
+/* Beside the C0 and C1 controls: what breaks a line, or turns the text after it around. */
+static bool drives_terminals(uint32_t code)
 {
-	unsigned char lead = text[0];
+	return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+	       (code >= 0x2066 && code <= 0x2069);
+}
 
-	if (lead < 0x80)
-		return lead >= 0x20 && lead != 0x7f;
-	if (lead < 0xc2 || lead > 0xf4 || (lead == 0xc2 && text[1] < 0xa0))
-		return 0;
+size_t tfs_utf8_decode(const char *text, uint32_t *code)
+{
+	static const uint32_t least[] = { 0, 0, 0x80, 0x800, 0x10000 };
+	unsigned char lead = (unsigned char)text[0];
+	size_t length = 1 + (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0);
 
-	size_t length = 2 + (lead >= 0xe0) + (lead >= 0xf0);
-
-	for (size_t i = 1; i < length; i++)
+	*code = lead;
+	if (length == 1 || lead > 0xf4)
+		return lead < 0x80;
+	*code &= 0x7fu >> length;
+	for (size_t i = 1; i < length; i++) {
 		if ((text[i] & 0xc0) != 0x80)
 			return 0;
-	return length;
+		*code = *code << 6 | (text[i] & 0x3f);
+	}
+
+	bool is_surrogate = *code >= 0xd800 && *code <= 0xdfff;
+
+	return *code < least[length] || *code > 0x10ffff || is_surrogate ? 0 : length;
+}
+
+/* The length of the printable UTF-8 character at `text`, or 0. */
+static size_t printable_length(const unsigned char *text)
+{
+	uint32_t code;
+	size_t length = tfs_utf8_decode((const char *)text, &code);
+
+	return drives_terminals(code) ? 0 : length;
 }
 
 void tfs_escape(const char *text, const char *also, char *out, size_t capacity)

@@ -23,7 +23,10 @@ void tfs_why_vset(struct tfs_why *why, const char *format, va_list arguments) TF
 /* Sets the sentence, adds what errno says, and returns -errno. */
 int tfs_fail_errno(struct tfs_why *why, const char *format, ...) TFS_PRINTF(2, 3);
 
-/* Copies text, cut to fit, writing control characters and the bytes in `also` as \xNN. */
+/* Returns the length of the character at `text`, or 0 if no valid UTF-8 starts there. */
+size_t tfs_utf8_decode(const char *text, uint32_t *code);
+
+/* Copies text, cut to fit, writing controls, invalid UTF-8 and the bytes in `also` as \xNN. */
 void tfs_escape(const char *text, const char *also, char *out, size_t capacity);
 
 #endif

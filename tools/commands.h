@@ -6,6 +6,7 @@
 
 #define TFS_DEFAULT_MOUNT "/tensorfs"
 #define TFS_EXIT_USAGE 2
+#define TFS_ANSWER_TIMEOUT_S 15
 
 struct tfs_command {
 	const char *name;
@@ -24,5 +25,14 @@ int tfs_topology_main(int argc, char **argv);
 /* Both print a line to standard error, and return the exit status. */
 int tfs_command_fail(const struct tfs_why *why);
 int tfs_command_misuse(const char *command, const char *format, ...) TFS_PRINTF(2, 3);
+
+/* For the ':' or '?' that getopt_long() gave, with ":" first in its options. Returns -EINVAL. */
+int tfs_command_bad_option(int letter, char **argv, struct tfs_why *why);
+
+/* Whether a live daemon is mounted at exactly `path`, which is absolute. */
+int tfs_command_check_mount(const char *path, struct tfs_why *why);
+
+/* Ends the process, saying that the daemon is stuck, unless called again in time. 0 is never. */
+void tfs_command_set_deadline(unsigned seconds);
 
 #endif

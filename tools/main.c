@@ -4,6 +4,7 @@
 
 #include "tools/bench/bench.h"
 #include "tools/commands.h"
+#include "tools/output.h"
 
 static const struct tfs_command node_commands[] = {
 	{ "mount", tfs_mount_main, "start a node, and mount it" },
@@ -17,25 +18,6 @@ static const struct tfs_command node_commands[] = {
 
 static const struct tfs_command *const families[] = { node_commands, tfs_watch_commands,
 						      tfs_file_commands };
-
-int tfs_command_fail(const struct tfs_why *why)
-{
-	fprintf(stderr, "tensorfs: %s\n", why->text);
-	return EXIT_FAILURE;
-}
-
-int tfs_command_misuse(const char *command, const char *format, ...)
-{
-	struct tfs_why why;
-	va_list arguments;
-
-	va_start(arguments, format);
-	tfs_why_vset(&why, format, arguments);
-	va_end(arguments);
-	fprintf(stderr, "tensorfs: %s; see tensorfs %s%s--help\n", why.text, command,
-		*command ? " " : "");
-	return TFS_EXIT_USAGE;
-}
 
 static void print_help(FILE *out)
 {
@@ -60,7 +42,7 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < TFS_COUNT(families); i++)
 		for (const struct tfs_command *command = families[i]; command->name; command++)
 			if (!strcmp(argv[1], command->name))
-				return command->run(argc - 1, argv + 1);
+				return tfs_output_finish(command->run(argc - 1, argv + 1));
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
 		print_help(stdout);
 	else if (!strcmp(argv[1], "--version"))

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <jansson.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,10 +12,9 @@
 #include "common/columns.h"
 #include "common/text.h"
 #include "fs/config.h"
-#include "fs/mount/mountpoint.h"
 #include "tools/commands.h"
+#include "tools/output.h"
 
-#define ANSWER_TIMEOUT_S 15
 #define FORGET_TIMEOUT_MS 5000
 #define POLL_US 20000
 
@@ -45,14 +43,6 @@ struct request {
 	bool forgets, wants_json, wants_help;
 };
 
-static void give_up(int signal)
-{
-	static const char message[] = "tensorfs: the node does not answer; is its daemon stuck?\n";
-
-	_exit(write(STDERR_FILENO, message, sizeof(message) - 1) < 0 ? TFS_EXIT_USAGE
-								     : EXIT_FAILURE);
-}
-
 static const char *field(const json_t *member, const char *name)
 {
 	const char *text = json_string_value(json_object_get(member, name));
@@ -69,7 +59,7 @@ static json_t *parse_row(char *line)
 		const char *cell = strtok_r(i ? NULL : line, " \n", &rest);
 
 		json_object_set_new(member, fields[i],
-				    cell && strcmp(cell, "-") != 0 ? json_string(cell)
+				    cell && strcmp(cell, "-") != 0 ? tfs_json_text(cell)
 								   : json_null());
 	}
 	return member;
@@ -129,14 +119,12 @@ static int list(const struct request *request, const json_t *members)
 {
 	const json_t *first = json_array_get(members, 0);
 
-	if (request->wants_json) {
-		json_dumpf(members, stdout, JSON_INDENT(2));
-		putchar('\n');
-	} else if (first) {
+	if (request->wants_json)
+		tfs_print_json(members);
+	else if (first)
 		print_table(members);
-	} else {
-		printf("%s is not in the cluster\n", request->node);
-	}
+	else
+		tfs_print_line(stdout, TFS_PLAIN, "%s is not in the cluster", request->node);
 	return !request->node || !strcmp(field(first, "state"), "up") ? EXIT_SUCCESS
 								      : EXIT_NOT_ALIVE;
 }
@@ -185,29 +173,17 @@ static int forget(const struct request *request, json_t *members, struct tfs_why
 	return err;
 }
 
-static int check_mount(const char *path, struct tfs_why *why)
-{
-	enum tfs_mount_state state = tfs_mountpoint_state(path);
-
-	if (state == TFS_NOT_MOUNTED)
-		return tfs_fail(why, -EINVAL, "no tensorfs is mounted at %s", path);
-	if (state == TFS_MOUNT_DEAD)
-		return tfs_fail(why, -ENOTCONN, "the daemon of %s has died; mount it again", path);
-	return 0;
-}
-
 static int run(const struct request *request)
 {
 	json_t *members = json_array();
 	struct tfs_why why;
 	int status = EXIT_SUCCESS;
 
-	signal(SIGALRM, give_up);
-	alarm(ANSWER_TIMEOUT_S);
-	if (check_mount(request->mount, &why) || read_members(request, members, &why) ||
+	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
+	if (tfs_command_check_mount(request->mount, &why) || read_members(request, members, &why) ||
 	    (request->forgets && forget(request, members, &why)))
 		status = tfs_command_fail(&why);
-	alarm(0);
+	tfs_command_set_deadline(0);
 	if (!status && !request->forgets)
 		status = list(request, members);
 	json_decref(members);
@@ -242,10 +218,8 @@ static int parse(int argc, char **argv, struct request *request, struct tfs_why 
 					       { 0 } };
 
 	for (int letter; (letter = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
-		if (letter == ':')
-			return tfs_fail(why, -EINVAL, "%s needs a value", argv[optind - 1]);
-		if (letter == '?')
-			return tfs_fail(why, -EINVAL, "there is no option %s", argv[optind - 1]);
+		if (letter == ':' || letter == '?')
+			return tfs_command_bad_option(letter, argv, why);
 		if (letter == 'f' && request->forgets)
 			return tfs_fail(why, -EINVAL, "it forgets one node at a time");
 		if (letter == 'f')
