@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The linters. Each lint_* prints only its complaints. Needs base.sh and build.sh.
+# The linters. Each lint_* prints only its complaints. Needs base.sh, build.sh and python.sh.
 
 PYTHON_LINTERS=(ruff==0.17.5 mypy==2.4.1)
 
@@ -52,8 +52,7 @@ python_files() {
 }
 
 install_python_linters() {
-	install_packages python3-venv &&
-		quietly python3 -m venv "$CACHE/linters" &&
+	quietly python3 -m venv "$CACHE/linters" &&
 		quietly "$CACHE/linters/bin/pip" install "${PYTHON_LINTERS[@]}"
 }
 
@@ -62,6 +61,8 @@ lint_ruff() {
 		python_files | for_files "$CACHE/linters/bin/ruff" format --check --quiet --no-cache
 }
 
+# Tests need no annotations.
 lint_mypy() {
-	python_files | quietly for_files "$CACHE/linters/bin/mypy" --cache-dir "$CACHE/mypy"
+	python_files | sed '/^tests\//d' | quietly for_files "$CACHE/linters/bin/mypy" --strict \
+		--cache-dir "$CACHE/mypy" --python-executable "$VENV/bin/python"
 }

@@ -1,0 +1,44 @@
+"""The CUDA driver of a GPU test: the double, or NVIDIA's if TENSORFS_TEST_GPU is "real"."""
+
+import ctypes
+import os
+
+import pytest
+
+from harness.node import TENSORFS
+
+DOUBLES = TENSORFS.parent.parent / "tests/doubles"
+
+
+class Driver:
+    """`cuda` is the initialised library, through ctypes. The daemons load the same one."""
+
+    def __init__(self, folder, monkeypatch):
+        self.is_real = os.environ.get("TENSORFS_TEST_GPU") == "real"
+        self.folder = folder
+        if not self.is_real:
+            self._choose_double(monkeypatch)
+        try:
+            self.cuda = ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            pytest.skip("this machine has no NVIDIA driver")
+        assert hasattr(self.cuda, "cuda_double_read") != self.is_real, (
+            "this process has loaded the other driver already; run the gpu tests by themselves"
+        )
+        count = ctypes.c_int()
+        if self.cuda.cuInit(0) or self.cuda.cuDeviceGetCount(ctypes.byref(count)):
+            pytest.skip("the driver shows no GPU")
+        self.gpu_count = count.value
+
+    def _choose_double(self, monkeypatch):
+        if not (DOUBLES / "libcuda.so.1").exists():
+            pytest.skip(f"the CUDA double is not built in {DOUBLES}")
+        monkeypatch.setenv("CUDA_DOUBLE_DIR", str(self.folder))
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(DOUBLES), prepend=":")
+        # This process read its search path when it started, but finds by name what is loaded.
+        ctypes.CDLL(str(DOUBLES / "libcuda.so.1"))
+
+    def violations(self):
+        """What the double has reported, from any process."""
+        report = self.folder / "report"
+        return report.read_text() if report.exists() else ""
