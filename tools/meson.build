@@ -3,7 +3,7 @@ subdir('files')
 subdir('watch')
 
 tensorfs_exe = executable('tensorfs',
-  'commands.c', 'grid.c', 'output.c',
+  'commands.c', 'grid.c', 'output.c', 'settings.c',
   'main.c', 'mount.c', 'mount_options.c', 'nodes.c', 'umount.c',
   bench_sources, file_sources, watch_sources,
   'topology.c', 'topology_draw.c', 'topology_mock.c', 'topology_parse.c',

@@ -20,10 +20,18 @@
 /* Returns NULL, or what the value should have been. */
 typedef const char *parse_fn(const char *value, void *field);
 
+/* Only in a file does a flag have a value. */
 static const char *parse_flag(const char *value, void *field)
 {
-	*(bool *)field = true;
-	return NULL;
+	static const char *const words[] = { "no", "yes", "false", "true", "off", "on", "0", "1" };
+
+	for (size_t i = 0; i < TFS_COUNT(words); i++) {
+		if (!strcasecmp(value ? value : "yes", words[i])) {
+			*(bool *)field = i % 2;
+			return NULL;
+		}
+	}
+	return "yes or no";
 }
 
 static const char *parse_text(const char *value, void *field)
@@ -178,6 +186,8 @@ static const struct flag {
 } flags[] = {
 	{ "foreground", NULL, parse_flag, FIELD(stays_in_front),
 	  "stay in front, and log to standard error (-f)" },
+	{ "config", "FILE", parse_path, FIELD(settings_file),
+	  "of `option = value` lines, and `mountpoint = DIR`" },
 	{ "name", "NAME", parse_name, FIELD(config.name), "of this node (the host's)" },
 	{ "listen", "ADDR:PORT", parse_address, FIELD(config.listen),
 	  "for other nodes; :PORT is every interface (none)" },
@@ -256,6 +266,18 @@ static const struct flag {
 	{ "help", NULL, parse_flag, FIELD(wants_help), "print this" },
 };
 
+static const struct flag mountpoint = { "mountpoint", "DIR", parse_path, FIELD(config.mountpoint) };
+
+/* Which flags one source has given. The mountpoint comes after those of the table. */
+struct given {
+	bool flags[TFS_COUNT(flags) + 1];
+};
+
+struct parsing {
+	struct tfs_mount_options *options;
+	struct given by_command, by_file;
+};
+
 void tfs_mount_options_help(void)
 {
 	puts("Usage: tensorfs mount [DIR] [OPTION...]\n\n"
@@ -274,34 +296,105 @@ void tfs_mount_options_help(void)
 	     "  tensorfs mount ~/b --name b --join 127.0.0.1:7000");
 }
 
-static int take_flag(int letter, char **argv, struct tfs_mount_options *options,
-		     struct tfs_why *why)
+static size_t index_of(const char *name)
 {
-	if (letter == 'f' || letter == 'h') {
-		*(letter == 'f' ? &options->stays_in_front : &options->wants_help) = true;
-		return 0;
-	}
-	if (letter == ':')
-		return tfs_fail(why, -EINVAL, "%s needs a value", argv[optind - 1]);
-	if (letter < FIRST_OPTION)
-		return tfs_fail(why, -EINVAL, "there is no option %s", argv[optind - 1]);
+	size_t index = 0;
 
-	const struct flag *flag = &flags[letter - FIRST_OPTION];
-	const char *expected = flag->parse(optarg, (char *)options + flag->field);
+	while (index < TFS_COUNT(flags) && strcmp(flags[index].name, name) != 0)
+		index++;
+	return index;
+}
 
+static int take_flag(int letter, char **argv, struct parsing *parsing, struct tfs_why *why)
+{
+	if (letter == ':' || letter == '?')
+		return tfs_command_bad_option(letter, argv, why);
+
+	size_t index = letter >= FIRST_OPTION ? (size_t)(letter - FIRST_OPTION)
+					      : index_of(letter == 'f' ? "foreground" : "help");
+	const struct flag *flag = &flags[index];
+	const char *expected = flag->parse(optarg, (char *)parsing->options + flag->field);
+
+	parsing->by_command.flags[index] = true;
 	return expected ? tfs_fail(why, -EINVAL, "--%s takes %s, not '%s'", flag->name, expected,
 				   optarg)
 			: 0;
 }
 
+static int read_command(int argc, char **argv, struct parsing *parsing, struct tfs_why *why)
+{
+	struct option known[TFS_COUNT(flags) + 1] = { 0 };
+	int letter, err = 0;
+
+	for (size_t i = 0; i < TFS_COUNT(flags); i++)
+		known[i] = (struct option){ flags[i].name,
+					    flags[i].value ? required_argument : no_argument, NULL,
+					    FIRST_OPTION + (int)i };
+	while (!err && (letter = getopt_long(argc, argv, ":fh", known, NULL)) != -1)
+		err = take_flag(letter, argv, parsing, why);
+	if (err || optind == argc)
+		return err;
+	if (argc - optind > 1)
+		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
+				argv[optind + 1]);
+	parsing->by_command.flags[index_of(mountpoint.name)] = true;
+	return tfs_absolute_path(argv[optind], parsing->options->config.mountpoint, why);
+}
+
+/* The ways to find a cluster exclude each other, so any of them overrules all three. */
+static bool is_overruled(const struct given *by_command, size_t index)
+{
+	size_t ways[] = { index_of("join"), index_of("cluster"), index_of("discovery") };
+	bool is_way = false, has_way = false;
+
+	for (size_t i = 0; i < TFS_COUNT(ways); i++) {
+		is_way |= ways[i] == index;
+		has_way |= by_command->flags[ways[i]];
+	}
+	return is_way ? has_way : by_command->flags[index];
+}
+
+static int take_setting(void *context, const char *name, const char *value, struct tfs_why *why)
+{
+	struct parsing *parsing = context;
+	size_t index = index_of(name);
+	const struct flag *flag = index < TFS_COUNT(flags) ? &flags[index] : &mountpoint;
+
+	if (strcmp(flag->name, name) != 0 || !strcmp(name, "config") || !strcmp(name, "help"))
+		return tfs_fail(why, -EINVAL, "there is no setting '%.80s'", name);
+	if (parsing->by_file.flags[index])
+		return tfs_fail(why, -EINVAL, "%s is set twice", name);
+	parsing->by_file.flags[index] = true;
+	if (is_overruled(&parsing->by_command, index))
+		return 0;
+
+	/* No shell expands a ~ here, and a service has no working folder worth the name. */
+	const char *expected = flag->parse == parse_path && *value != '/'
+				       ? "a path that starts with /"
+				       : flag->parse(value, (char *)parsing->options + flag->field);
+
+	return expected ? tfs_fail(why, -EINVAL, "%s takes %s, not '%s'", name, expected, value)
+			: 0;
+}
+
+static int check_combination(const struct tfs_config *config, struct tfs_why *why)
+{
+	if (!!config->join + !!config->discovery + !!*config->cluster_file > 1)
+		return tfs_fail(why, -EINVAL, "give only one of --join, --cluster and --discovery");
+	if (tfs_etcd_check_options(config->discovery, &config->etcd, why))
+		return -EINVAL;
+	if (config->advertise && !tfs_config_has_peers(config) && !*config->cluster_file)
+		return tfs_fail(why, -EINVAL, "--advertise needs --listen");
+	return 0;
+}
+
 int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *options,
 			    struct tfs_why *why)
 {
-	struct option known[TFS_COUNT(flags) + 1] = { 0 };
-	struct tfs_config *config = &options->config;
-	int letter, err = 0;
+	struct parsing parsing = { options };
 
 	*options = (struct tfs_mount_options){ .config = {
+						       .mountpoint = TFS_DEFAULT_MOUNT,
 						       .cluster_id = "default",
 						       .probe_names = ".*,<*>,*.pyc,__*.metadata",
 						       .memory.idle_ms = 30000,
@@ -311,23 +404,11 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 						       .timeout_ms = 300000,
 						       .peer_timeout_ms = 3000,
 					       } };
-	for (size_t i = 0; i < TFS_COUNT(flags); i++)
-		known[i] = (struct option){ flags[i].name,
-					    flags[i].value ? required_argument : no_argument, NULL,
-					    FIRST_OPTION + (int)i };
-	while (!err && (letter = getopt_long(argc, argv, ":fh", known, NULL)) != -1)
-		err = take_flag(letter, argv, options, why);
-	if (err)
-		return err;
-	if (argc - optind > 1)
-		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
-				argv[optind + 1]);
-	if (!!config->join + !!config->discovery + !!*config->cluster_file > 1)
-		return tfs_fail(why, -EINVAL, "give only one of --join, --cluster and --discovery");
-	if (tfs_etcd_check_options(config->discovery, &config->etcd, why))
-		return -EINVAL;
-	if (config->advertise && !tfs_config_has_peers(config) && !*config->cluster_file)
-		return tfs_fail(why, -EINVAL, "--advertise needs --listen");
-	return tfs_absolute_path(optind < argc ? argv[optind] : TFS_DEFAULT_MOUNT,
-				 config->mountpoint, why);
+
+	int err = read_command(argc, argv, &parsing, why);
+
+	if (!err && *options->settings_file && !options->wants_help)
+		err = tfs_settings_read(&options->settings, options->settings_file, take_setting,
+					&parsing, why);
+	return err ? err : check_combination(&options->config, why);
 }

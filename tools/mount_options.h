@@ -2,13 +2,16 @@
 #define TFS_TOOLS_MOUNT_OPTIONS_H
 
 #include "fs/config.h"
+#include "tools/settings.h"
 
 struct tfs_mount_options {
 	struct tfs_config config;
 	bool stays_in_front, wants_help;
+	char settings_file[PATH_MAX];
+	struct tfs_settings settings;
 };
 
-/* The configuration keeps pointers into `argv`. */
+/* The configuration keeps pointers into `argv`, and into the options themselves. */
 int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *options,
 			    struct tfs_why *why);
 void tfs_mount_options_help(void);
