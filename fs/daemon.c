@@ -13,15 +13,20 @@
 #include "fs/handover.h"
 #include "fs/mount/mount.h"
 #include "fs/mount/mountpoint.h"
+#include "fs/supervisor.h"
 #include "fs/sweeper.h"
 
 /* Stopping waits for workers, and one may be stuck in a driver. SIGALRM then ends the process. */
 #define STOP_LIMIT_S 30
 
+/* What a service manager is asked to allow, beyond the time for joining or handing over. */
+#define MARGIN_MS (UINT64_C(2000) * STOP_LIMIT_S)
+
 struct daemon {
 	struct tfs_node node;
 	struct tfs_mount *mount;
 	struct tfs_sweeper *sweeper;
+	struct tfs_supervisor supervisor;
 	struct tfs_watch signals;
 	bool has_pid_file;
 };
@@ -141,20 +146,34 @@ static void stop(struct daemon *daemon)
 	tfs_node_finish(node);
 }
 
+static void announce_readiness(struct daemon *daemon)
+{
+	int err = tfs_supervisor_ready(&daemon->supervisor, daemon->node.config->mountpoint);
+
+	if (err)
+		tfs_event(&daemon->node.events, "unannounced",
+			  "cannot tell NOTIFY_SOCKET that this node is ready: %s", strerror(-err));
+}
+
 static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_config *config,
 		 void (*ready)(void *), void *context, struct tfs_why *why)
 {
+	tfs_supervisor_starting(&daemon->supervisor, config->timeout_ms + MARGIN_MS);
+
 	int err = start(daemon, loop, config, why);
 
 	if (!err) {
 		ready(context);
 		tfs_events_unmute(&daemon->node.events);
+		announce_readiness(daemon);
 		daemon->sweeper = tfs_sweeper_create(&daemon->node);
 	}
 	while (!err && !daemon->node.should_stop)
 		tfs_loop_turn(loop, TFS_NEVER);
-	if (!err && !daemon->node.exit_err)
+	if (!err && !daemon->node.exit_err) {
+		tfs_supervisor_stopping(&daemon->supervisor, config->handover_ms + MARGIN_MS);
 		hand_over(&daemon->node);
+	}
 	if (!err && daemon->node.exit_err)
 		err = tfs_fail(why, daemon->node.exit_err,
 			       "the node had to stop; its log says why");
@@ -178,9 +197,12 @@ int tfs_daemon_run(const struct tfs_config *config, void (*ready)(void *), void 
 
 	struct daemon *daemon = tfs_alloc(sizeof(*daemon));
 
+	tfs_supervisor_init(&daemon->supervisor);
 	err = catch_signals(daemon, loop, why);
 	if (!err)
 		err = serve(daemon, loop, config, ready, context, why);
+	if (err)
+		tfs_supervisor_failed(&daemon->supervisor, why->text);
 	tfs_loop_close(loop, &daemon->signals);
 	tfs_loop_destroy(loop);
 	free(daemon);

@@ -6,7 +6,8 @@
 
 /*
  * Runs until the node is unmounted or gets SIGTERM, SIGINT or SIGHUP. Calls `ready` once the mount
- * answers and the node has joined. Call it with no other thread running.
+ * answers and the node has joined, and then tells the service manager, if there is one. Call it
+ * with no other thread running.
  */
 int tfs_daemon_run(const struct tfs_config *config, void (*ready)(void *), void *context,
 		   struct tfs_why *why);

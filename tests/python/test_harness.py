@@ -28,10 +28,12 @@ def test_a_killed_lead_starts_again_with_a_new_incarnation(cluster):
 
 
 def test_a_crash_fails_the_test_and_leaves_nothing():
-    with pytest.raises(AssertionError, match="exit statuses"), Cluster() as cluster:
-        cluster.add()
-        cluster.add().freeze()
-        cluster[0].daemon.send_signal(signal.SIGKILL)
+    cluster = Cluster()
+    cluster.add()
+    cluster.add().freeze()
+    cluster[0].daemon.send_signal(signal.SIGKILL)
+    with pytest.raises(AssertionError, match="exit statuses"):
+        cluster.close()
     assert not cluster.folder.exists()
 
 

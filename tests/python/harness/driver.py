@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from harness.node import TENSORFS
+from harness.node import BUILD
 
-DOUBLES = TENSORFS.parent.parent / "tests/doubles"
+DOUBLES = BUILD / "tests/doubles"
 
 
 class Driver:

@@ -9,6 +9,7 @@ from harness.waiting import PATIENCE_S, eventually
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 TENSORFS = Path(os.environ.get("TENSORFS_BIN", CHECKOUT / "build/tools/tensorfs")).resolve()
+BUILD = TENSORFS.parent.parent
 
 # Even if pytest is killed, the daemon unmounts and ends.
 TIED_TO_PARENT = ["setpriv", "--pdeathsig", "TERM"]
