@@ -9,5 +9,5 @@ tensorfs_exe = executable('tensorfs',
   'topology.c', 'topology_draw.c', 'topology_mock.c', 'topology_parse.c',
   dependencies: [fs_dep, libtensorfs_dep, bench_deps, file_deps, watch_deps],
   install: true,
-  install_rpath: get_option('prefix') / get_option('libdir'),
+  install_rpath: get_option('prefix') == '/usr' ? '' : get_option('prefix') / get_option('libdir'),
 )
