@@ -1,5 +1,6 @@
+formats_needs = [common_dep, dependency('jansson')]
 formats = static_library('formats',
-  'literal.c', 'npy.c', 'safetensors.c',
-  dependencies: [common_dep, dependency('jansson')],
+  'element.c', 'kind.c', 'literal.c', 'npy.c', 'reorder.c', 'safetensors.c', 'shards.c',
+  dependencies: formats_needs,
 )
-formats_dep = declare_dependency(link_with: formats, dependencies: [common_dep, dependency('jansson')])
+formats_dep = declare_dependency(link_with: formats, dependencies: formats_needs)
