@@ -11,8 +11,10 @@ fuzz_targets = {
   'cluster_file': [],
   'ioctl': dialling + replying,
   'keys': [],
+  'npy': [],
   'peer': dialling,
   'rendezvous': [],
+  'safetensors': [],
   'view': [],
 }
 

@@ -2,7 +2,10 @@
 # Building and running the libFuzzer targets of tests/fuzz. Needs base.sh, build.sh and tally.sh.
 
 # Each target, and how many inputs its short run tries.
-FUZZ_TARGETS=(cluster_file:60000 ioctl:1500 keys:60000 peer:1500 rendezvous:20000 view:30000)
+FUZZ_TARGETS=(
+	cluster_file:60000 ioctl:1500 keys:60000 npy:60000 peer:1500 rendezvous:20000
+	safetensors:30000 view:30000
+)
 
 install_fuzzer() {
 	local version
