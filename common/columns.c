@@ -1,7 +1,9 @@
 #include "common/columns.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/why.h"
@@ -62,4 +64,31 @@ void tfs_columns_print(struct tfs_columns *columns, struct tfs_buf *out)
 		column = is_last ? 0 : column + 1;
 	}
 	tfs_buf_finish(&columns->cells);
+}
+
+static char *unescape(char *cell)
+{
+	char *to = cell;
+
+	for (const char *from = cell; *from; to++) {
+		bool is_escape = from[0] == '\\' && from[1] == 'x' &&
+				 isxdigit((unsigned char)from[2]) &&
+				 isxdigit((unsigned char)from[3]);
+
+		*to = is_escape ? (char)strtol((char[]){ from[2], from[3], '\0' }, NULL, 16)
+				: *from;
+		from += is_escape ? 4 : 1;
+	}
+	*to = '\0';
+	return cell;
+}
+
+size_t tfs_columns_split(char *row, char **cells, size_t capacity)
+{
+	size_t count = 0;
+	char *rest = NULL;
+
+	for (char *cell; count < capacity && (cell = strtok_r(count ? NULL : row, " \n", &rest));)
+		cells[count++] = unescape(cell);
+	return count;
 }

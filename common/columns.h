@@ -23,4 +23,7 @@ void tfs_cell_number(struct tfs_columns *columns, uint64_t number);
 /* Also frees the table. */
 void tfs_columns_print(struct tfs_columns *columns, struct tfs_buf *out);
 
+/* Splits a row in place, and undoes the escapes. Returns how many cells it took. */
+size_t tfs_columns_split(char *row, char **cells, size_t capacity);
+
 #endif

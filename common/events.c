@@ -36,8 +36,11 @@ void tfs_event(struct tfs_events *events, const char *kind, const char *format, 
 	va_start(arguments, format);
 	tfs_why_vset(&sentence, format, arguments);
 	va_end(arguments);
-	tfs_buf_printf(&line, "%s %s %s\n", tfs_time_text(tfs_clock_ns(CLOCK_REALTIME)).text, kind,
+	events->latest_ns = tfs_clock_ns(CLOCK_REALTIME);
+	tfs_buf_printf(&line, "%s %s %s\n", tfs_time_text(events->latest_ns).text, kind,
 		       sentence.text);
+	events->start += *kept ? strlen(*kept) : 0;
+	events->end += line.size;
 	free(*kept);
 	*kept = (char *)line.data;
 	if (!events->is_muted)
@@ -53,12 +56,19 @@ void tfs_event_failure(struct tfs_events *events, int err, const char *why)
 		tfs_event(events, name ? name : "error", "%s", why);
 }
 
-void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out)
+void tfs_events_read(const struct tfs_events *events, uint64_t position, size_t size,
+		     struct tfs_buf *out)
 {
 	uint64_t first = events->total - tfs_min(events->total, TFS_EVENTS_KEPT);
+	uint64_t at = events->start;
 
-	for (uint64_t i = first; i < events->total; i++)
-		tfs_buf_printf(out, "%s", events->lines[i % TFS_EVENTS_KEPT]);
+	for (uint64_t i = first; i < events->total && at < position + size; i++) {
+		const char *line = events->lines[i % TFS_EVENTS_KEPT];
+		size_t length = strlen(line), skipped = tfs_min(tfs_max(position, at) - at, length);
+
+		tfs_buf_append(out, line + skipped, length - skipped);
+		at += length;
+	}
 }
 
 void tfs_events_unmute(struct tfs_events *events)

@@ -9,8 +9,9 @@
 /* Zeroed, it is empty. */
 struct tfs_events {
 	char *lines[TFS_EVENTS_KEPT];
-	uint64_t total;
-	bool is_muted;		     /* kept, but not logged yet */
+	uint64_t total, latest_ns;
+	uint64_t start, end; /* of the kept lines, among the bytes of all that there ever were */
+	bool is_muted;	     /* kept, but not logged yet */
 	uint64_t log_second, logged; /* the log is rate-limited, so a fault cannot fill the disk */
 };
 
@@ -20,7 +21,10 @@ void tfs_event(struct tfs_events *events, const char *kind, const char *format, 
 
 /* Records a caller's error under its errno's name, unless it is an everyday answer like ENOENT. */
 void tfs_event_failure(struct tfs_events *events, int err, const char *why);
-void tfs_events_print(const struct tfs_events *events, struct tfs_buf *out);
+
+/* Appends the text from `position`, not before `start`, until it has `size` bytes or a few more. */
+void tfs_events_read(const struct tfs_events *events, uint64_t position, size_t size,
+		     struct tfs_buf *out);
 void tfs_events_unmute(struct tfs_events *events); /* and log what has been kept */
 void tfs_events_finish(struct tfs_events *events);
 

@@ -41,6 +41,8 @@ static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
 		return tfs_core_receive(node->core, peer, messages);
 	case TFS_CHANNEL_EXCHANGE:
 		return tfs_exchange_receive(&node->exchange, peer, messages);
+	case TFS_CHANNEL_INQUIRY:
+		return tfs_inquiries_receive(&node->inquiries, peer, messages);
 	default:
 		return -EPROTO;
 	}
@@ -78,6 +80,8 @@ static void part_with(struct tfs_node *node, const struct tfs_member *member)
 		  member->name, member->incarnation);
 	tfs_exchange_disconnect(&node->exchange, member->incarnation);
 	tfs_links_remove(&node->links, member->incarnation);
+	tfs_inquiries_forget(&node->inquiries, member->incarnation);
+	tfs_meter_forget(&node->meter, member->incarnation);
 }
 
 static void install(struct tfs_membership *membership, const struct tfs_view *old)

@@ -18,7 +18,7 @@ struct tfs_config {
 	char pid_file[PATH_MAX];
 	char name[TFS_NAME_MAX + 1];
 	char task[TFS_TASK_MAX + 1];
-	const char *listen, *advertise, *join;
+	const char *listen, *advertise, *join, *metrics;
 	char cluster_file[PATH_MAX];
 	struct tfs_cluster_spec spec; /* from that file or TF_CONFIG */
 	char any_interface[32];	      /* what `listen` may point to */

@@ -52,6 +52,24 @@ static uint64_t now_ms(struct tfs_core_io *io)
 	return tfs_now_ms();
 }
 
+static uint64_t now_ns(struct tfs_core_io *io)
+{
+	return tfs_clock_ns(CLOCK_MONOTONIC);
+}
+
+static void on_request_ended(struct tfs_core_io *io, const struct tfs_ending *ending)
+{
+	tfs_meter_add_request(&node_of(io)->meter, ending);
+}
+
+static void on_transfer_ended(const struct tfs_transfer_report *report, int err)
+{
+	struct tfs_node *node =
+		tfs_container_of(report->transfer->exchange, struct tfs_node, exchange);
+
+	tfs_meter_add_transfer(&node->meter, report, err);
+}
+
 static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes message)
 {
 	tfs_links_send(&node_of(io)->links, peer, TFS_CHANNEL_RENDEZVOUS, message);
@@ -106,6 +124,8 @@ static void create_core(struct tfs_node *node)
 		.space_of = space_of,
 		.host_bytes = host_bytes,
 		.report = report,
+		.now_ns = now_ns,
+		.ended = on_request_ended,
 		.own_key = tfs_state_own_key,
 		.disown_key = tfs_state_disown_key,
 		.save_step = tfs_state_save_step,
@@ -120,6 +140,7 @@ static void init_exchange(struct tfs_node *node)
 		.links = &node->links,
 		.events = &node->events,
 		.find = tfs_landing_find,
+		.ended = on_transfer_ended,
 		.inline_max = TFS_INLINE_MAX,
 		.stall_ms = STALL_FACTOR * node->config->peer_timeout_ms,
 	};
@@ -137,9 +158,12 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 	tfs_list_init(&node->lost_keys);
 	tfs_cluster_init(node);
 	init_exchange(node);
+	node->inquiries = (struct tfs_inquiries){ loop, &node->links, &node->membership.view };
 
 	int err = tfs_store_open(loop, &node->events, config->state_folder, &node->store, why);
 
+	if (!err && config->metrics)
+		err = tfs_exporter_listen(&node->exporter, loop, config->metrics, why);
 	if (!err)
 		err = tfs_memory_init(&node->memory, loop, &config->memory, why);
 	if (!err)
@@ -171,6 +195,7 @@ void tfs_node_stop(struct tfs_node *node)
 
 void tfs_node_finish(struct tfs_node *node)
 {
+	tfs_exporter_close(&node->exporter);
 	tfs_exchange_finish(&node->exchange);
 	tfs_cluster_finish(node);
 	while (node->landings)
@@ -179,6 +204,8 @@ void tfs_node_finish(struct tfs_node *node)
 	tfs_task_cancel(&node->core_task);
 	tfs_loop_stop_timer(node->loop, &node->core_timer);
 	tfs_core_destroy(node->core);
+	tfs_inquiries_finish(&node->inquiries);
+	tfs_meter_finish(&node->meter);
 	tfs_buf_finish(&node->description);
 	tfs_state_finish(node);
 	tfs_memory_finish(&node->memory);

@@ -5,6 +5,9 @@
 #include "fs/authority.h"
 #include "fs/config.h"
 #include "fs/rendezvous/rendezvous.h"
+#include "fs/watch/exporter.h"
+#include "fs/watch/inquiry.h"
+#include "fs/watch/meter.h"
 #include "kvstore/membership.h"
 #include "transport/exchange.h"
 
@@ -67,6 +70,10 @@ struct tfs_node {
 	struct tfs_task core_task;
 	struct tfs_timer core_timer;
 	size_t landings;
+
+	struct tfs_meter meter;
+	struct tfs_inquiries inquiries;
+	struct tfs_exporter exporter;
 };
 
 /* After an error too, the node must be finished. */

@@ -227,6 +227,8 @@ static const struct flag {
 	  "on a local disk (/var/lib/tensorfs/NAME for root)" },
 	{ "pid-file", "FILE", parse_path, FIELD(config.pid_file),
 	  "to write the daemon's process id to" },
+	{ "metrics", "ADDR:PORT", parse_address, FIELD(config.metrics),
+	  "serve Prometheus at /metrics, to anyone there (none)" },
 	{ "host-memory", "SIZE", parse_size, FIELD(config.memory.host_size),
 	  "most that the host pool takes (half of RAM)" },
 	{ "gpu-memory", "SIZE", parse_size, FIELD(config.memory.gpu_size),

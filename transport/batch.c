@@ -26,7 +26,7 @@ struct tfs_batch {
 	enum stage stage;
 	struct tfs_list pulls;
 	size_t wanted; /* pulls that are not cancelled */
-	uint64_t started_ms, seen_moved;
+	uint64_t seen_moved;
 	unsigned still_checks;
 	int err; /* why it is being given up */
 	char *why;
@@ -100,6 +100,9 @@ static void end(struct tfs_task *task)
 		    batch->err ? batch->why : "");
 	if (!batch->err)
 		transfer->exchange->received_bytes[via] += transfer->size;
+	if (transfer->exchange->ended)
+		transfer->exchange->ended(&(struct tfs_transfer_report){ transfer, true },
+					  batch->err);
 	while ((pull = tfs_list_first(&batch->pulls, struct tfs_pull, link))) {
 		detach(pull);
 		if (!batch->err || !fall_back(batch, pull))
@@ -306,7 +309,7 @@ static void start_batch(struct tfs_exchange *exchange, const struct tfs_pull *fi
 	batch->transfer.exchange = exchange;
 	batch->transfer.peer = first->peer;
 	batch->transfer.id = ++exchange->last_id;
-	batch->started_ms = tfs_now_ms();
+	batch->transfer.started_ns = tfs_clock_ns(CLOCK_MONOTONIC);
 	tfs_list_init(&batch->pulls);
 	tfs_table_add_id(&exchange->batches, &batch->slot, &batch->transfer.id);
 	gather(batch, first);
@@ -458,6 +461,5 @@ void tfs_batches_each(struct tfs_exchange *exchange,
 		      void (*visit)(void *, const struct tfs_transfer_report *), void *context)
 {
 	tfs_table_for_each (batch, &exchange->batches, struct tfs_batch)
-		visit(context, &(struct tfs_transfer_report){ &batch->transfer, true,
-							      tfs_now_ms() - batch->started_ms });
+		visit(context, &(struct tfs_transfer_report){ &batch->transfer, true });
 }

@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/text.h"
 
@@ -109,6 +110,25 @@ struct tfs_endpoint tfs_endpoint_of_socket(int fd, bool far_end)
 		endpoint.v4 = v4;
 	}
 	return endpoint;
+}
+
+int tfs_endpoint_listen(const struct tfs_endpoint *endpoint, const char *option,
+			struct tfs_why *why)
+{
+	int fd = socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int on = 1;
+
+	if (fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) &&
+	    !bind(fd, &endpoint->any, tfs_endpoint_size(endpoint)) && !listen(fd, SOMAXCONN))
+		return fd;
+
+	int err = -errno;
+
+	if (fd >= 0)
+		close(fd);
+	return tfs_fail(why, err, "cannot listen on %s: %s; give %s another %s",
+			tfs_endpoint_text(endpoint).text, strerror(-err), option,
+			err == -EADDRINUSE || err == -EACCES ? "port" : "address");
 }
 
 uint16_t tfs_endpoint_port(const struct tfs_endpoint *endpoint)

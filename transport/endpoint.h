@@ -31,6 +31,10 @@ int tfs_endpoint_resolve(const char *text, struct tfs_endpoint *endpoints, size_
 struct tfs_endpoint_text tfs_endpoint_text(const struct tfs_endpoint *endpoint);
 struct tfs_endpoint tfs_endpoint_of_socket(int fd, bool far_end);
 
+/* A nonblocking socket, or an error whose sentence names the `option` to change. */
+int tfs_endpoint_listen(const struct tfs_endpoint *endpoint, const char *option,
+			struct tfs_why *why);
+
 uint16_t tfs_endpoint_port(const struct tfs_endpoint *endpoint);
 void tfs_endpoint_set_port(struct tfs_endpoint *endpoint, uint16_t port);
 bool tfs_endpoint_is_wildcard(const struct tfs_endpoint *endpoint);

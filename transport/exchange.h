@@ -36,6 +36,11 @@ struct tfs_found {
 
 typedef struct tfs_found tfs_find_fn(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
 
+struct tfs_transfer_report {
+	const struct tfs_transfer *transfer;
+	bool is_inbound;
+};
+
 struct tfs_exchange {
 	struct tfs_loop *loop;
 	struct tfs_links *links;
@@ -43,6 +48,7 @@ struct tfs_exchange {
 	tfs_find_fn *find;
 	uint64_t inline_max;
 	uint64_t stall_ms; /* how long a peer's transfers may all stand still */
+	void (*ended)(const struct tfs_transfer_report *report, int err); /* optional */
 
 	struct tfs_transport *transports[TFS_TRANSPORTS_MAX]; /* in order of preference */
 	size_t transport_count;
@@ -76,12 +82,6 @@ void tfs_exchange_cancel(struct tfs_pull *pull);
 
 int tfs_exchange_receive(struct tfs_exchange *exchange, uint64_t peer, struct tfs_bytes messages);
 void tfs_exchange_disconnect(struct tfs_exchange *exchange, uint64_t peer);
-
-struct tfs_transfer_report {
-	const struct tfs_transfer *transfer;
-	bool is_inbound;
-	uint64_t age_ms;
-};
 
 void tfs_exchange_each(struct tfs_exchange *exchange,
 		       void (*visit)(void *, const struct tfs_transfer_report *), void *context);

@@ -174,19 +174,10 @@ void tfs_gate_init(struct tfs_gate *gate)
 
 int tfs_gate_listen(struct tfs_gate *gate, const struct tfs_endpoint *endpoint, struct tfs_why *why)
 {
-	int fd = socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	int on = 1;
+	int fd = tfs_endpoint_listen(endpoint, "--listen", why);
 
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    bind(fd, &endpoint->any, tfs_endpoint_size(endpoint)) || listen(fd, SOMAXCONN)) {
-		int err = -errno;
-
-		if (fd >= 0)
-			close(fd);
-		return tfs_fail(why, err, "cannot listen on %s: %s; give --listen another %s",
-				tfs_endpoint_text(endpoint).text, strerror(-err),
-				err == -EADDRINUSE || err == -EACCES ? "port" : "address");
-	}
+	if (fd < 0)
+		return fd;
 	gate->bound = tfs_endpoint_of_socket(fd, false);
 	tfs_loop_watch(gate->loop, &gate->listener, fd, EPOLLIN, on_caller);
 	return 0;

@@ -19,8 +19,7 @@ struct pin {
 	struct pin_key key;
 	struct tfs_transfer transfer;
 	enum stage stage;
-	bool is_unwanted; /* the receiver went while the offer was being made */
-	uint64_t started_ms;
+	bool is_unwanted;	  /* the receiver went while the offer was being made */
 	struct tfs_buf offer;	  /* so far: what became of each tensor */
 	struct tfs_buf proposals; /* those not tried yet */
 	struct tfs_task ending;
@@ -59,6 +58,10 @@ static void withdraw(struct pin *pin, bool was_delivered)
 	if (pin->stage != OFFERED)
 		return;
 	pin->stage = WITHDRAWING;
+	if (pin->transfer.exchange->ended)
+		pin->transfer.exchange->ended(
+			&(struct tfs_transfer_report){ &pin->transfer, false },
+			was_delivered ? 0 : -ECANCELED);
 	pin->transfer.transport->ops->withdraw(pin->transfer.transport, &pin->transfer,
 					       was_delivered);
 }
@@ -189,7 +192,7 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	struct tfs_transfer *transfer = &pin->transfer;
 
 	pin->key = (struct pin_key){ peer, id };
-	pin->started_ms = tfs_now_ms();
+	transfer->started_ns = tfs_clock_ns(CLOCK_MONOTONIC);
 	transfer->exchange = exchange;
 	transfer->peer = peer;
 	transfer->id = id;
@@ -252,7 +255,5 @@ void tfs_pins_each(struct tfs_exchange *exchange,
 {
 	tfs_table_for_each (pin, &exchange->pins, struct pin)
 		if (pin->transfer.count)
-			visit(context,
-			      &(struct tfs_transfer_report){ &pin->transfer, false,
-							     tfs_now_ms() - pin->started_ms });
+			visit(context, &(struct tfs_transfer_report){ &pin->transfer, false });
 }

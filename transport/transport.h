@@ -37,7 +37,7 @@ struct tfs_transfer {
 	struct tfs_pool *pool;
 	struct tfs_block **blocks;
 	size_t count;
-	uint64_t size;
+	uint64_t size, started_ns;
 	_Atomic uint64_t moved; /* any thread adds; a receiver gives up if it stands still */
 	bool is_released;	/* holder: the receiver itself said that it has stopped reading */
 	struct tfs_transport *transport;

@@ -1,6 +1,7 @@
 #include "fs/mount/draft.h"
 
 #include "common/desc.h"
+#include "fs/mount/sys.h"
 
 struct publishing {
 	struct tfs_op op;
@@ -74,6 +75,13 @@ bool tfs_draft_has_opener(const struct tfs_draft *draft, pid_t process)
 	return includes(&draft->openers, process);
 }
 
+pid_t tfs_draft_author(const struct tfs_draft *draft)
+{
+	const struct tfs_buf *known = draft->writers.size ? &draft->writers : &draft->openers;
+
+	return known->size ? ((const pid_t *)known->data)[known->size / sizeof(pid_t) - 1] : 0;
+}
+
 /* Thread 0 is the kernel writing back a mapping, or a process that this one cannot see. */
 void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread)
 {
@@ -131,6 +139,7 @@ int tfs_draft_fail(struct tfs_draft *draft, int err, const char *why)
 	tfs_why_set(&sentence, "not published: %s", why);
 	draft->err = tfs_path_explain(draft->mount, &path, err, &sentence);
 	tfs_event_failure(&draft->mount->node->events, err, sentence.text);
+	tfs_sys_note_discard(draft, why);
 	unclaim(draft);
 	return err;
 }

@@ -63,6 +63,7 @@ void tfs_draft_leave(struct tfs_draft *draft);
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread);
 void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread);
 bool tfs_draft_has_opener(const struct tfs_draft *draft, pid_t process);
+pid_t tfs_draft_author(const struct tfs_draft *draft); /* a process to name for it, or 0 */
 
 /* Fails it if a writer is being killed: this thread's process, or with TFS_ANY_WRITER any. */
 void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_inspectable);

@@ -24,6 +24,7 @@ void tfs_handle_reply(struct tfs_handle *handle, fuse_req_t req, struct fuse_fil
 		      bool is_create)
 {
 	file->fh = (uintptr_t)handle;
+	handle->opener = tfs_thread_of(req);
 	tfs_hint_set(req, handle->inode->step, handle->inode->key, TFS_HINT_NONE);
 	if (is_create ? !tfs_inode_reply_entry(req, handle->inode, 0, file)
 		      : fuse_reply_open(req, file) != 0)

@@ -24,6 +24,7 @@ struct tfs_handle {
 	const struct tfs_handle_ops *ops;
 	struct tfs_list link;
 	struct tfs_inode *inode; /* referenced */
+	pid_t opener;		 /* a thread */
 };
 
 void *tfs_handle_create(struct tfs_inode *inode, const struct tfs_handle_ops *ops, size_t size);

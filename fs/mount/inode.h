@@ -43,6 +43,7 @@ struct tfs_inode {
 	bool is_named;
 	uint64_t lookups; /* the kernel's references */
 	size_t refs;
+	uint64_t origin; /* of .sys/events: where it starts, in the text of all events */
 
 	/* Of a key. With neither an id nor a draft it is a placeholder, for an open to wait on. */
 	uint64_t id, cached_id;

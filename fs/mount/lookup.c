@@ -257,7 +257,7 @@ void tfs_fuse_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	else if (folder->kind == TFS_INODE_ROOT)
 		look_up_step(req, mount, name);
 	else if (folder->kind == TFS_INODE_SYS && tfs_sys_find(name))
-		reply(req, tfs_inode_get(mount, TFS_INODE_TABLE, "", name), 0);
+		reply(req, tfs_sys_inode(mount, name), 0);
 	else if (folder->kind == TFS_INODE_SYS)
 		fuse_reply_err(req, ENOENT);
 	else if (folder->kind == TFS_INODE_STEP && tfs_name_is_reserved(name))
@@ -286,6 +286,7 @@ void tfs_fuse_getattr(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *
 {
 	struct tfs_inode *inode = tfs_inode_of(req, number);
 
+	tfs_sys_refresh(inode);
 	if (tfs_inode_floats(inode))
 		ask_home(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)),
 			 on_floating_attr);

@@ -1,15 +1,25 @@
 /* .sys/metrics, in Prometheus's text format. No label holds anything that a user wrote. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "common/desc.h"
+#include "fs/cluster.h"
 #include "fs/mount/sys.h"
 
+static bool ends_with(const char *name, const char *suffix)
+{
+	const char *last = strrchr(name, '_');
+
+	return last && !strcmp(last, suffix);
+}
+
+/* The name tells the type. */
 static void introduce(struct tfs_buf *out, const char *name, const char *help)
 {
-	const char *suffix = strrchr(name, '_');
+	const char *type = ends_with(name, "_total") ? "counter" : "gauge";
 
 	tfs_buf_printf(out, "# HELP tensorfs_%s %s\n# TYPE tensorfs_%s %s\n", name, help, name,
-		       suffix && !strcmp(suffix, "_total") ? "counter" : "gauge");
+		       ends_with(name, "_seconds") ? "histogram" : type);
 }
 
 static void single(struct tfs_buf *out, const char *name, uint64_t value, const char *help)
@@ -51,6 +61,30 @@ static void by_space(struct tfs_buf *out, const char *name, const struct tfs_mem
 			       tfs_sys_space(space).text, measure(memory->pools[space]));
 }
 
+static void print_latencies(const struct tfs_meter *meter, struct tfs_buf *out)
+{
+	introduce(out, "wait_seconds", "From asking for a tensor to having it on this node.");
+	tfs_histogram_print(&meter->waits, "tensorfs_wait_seconds", "", out);
+	introduce(out, "publish_seconds", "From publishing a tensor to its home's answer.");
+	tfs_histogram_print(&meter->publishes, "tensorfs_publish_seconds", "", out);
+	introduce(out, "transfer_seconds", "Pulling one batch of tensors from another node.");
+	for (uint32_t via = TENSORFS_VIA_TCP; via <= TENSORFS_VIA_NCCL; via++) {
+		char label[32];
+
+		snprintf(label, sizeof(label), "transport=\"%s\"", tfs_transport_name(via));
+		tfs_histogram_print(&meter->receives[via], "tensorfs_transfer_seconds", label, out);
+	}
+}
+
+static uint64_t count_unreachable(const struct tfs_node *node)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < node->membership.view.count; i++)
+		count += !tfs_cluster_is_up(node, &node->membership.view.members[i]);
+	return count;
+}
+
 void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 {
 	const struct tfs_node *node = mount->node;
@@ -70,6 +104,8 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 		 "Pool memory that has segments under it.");
 	single(out, "nodes", node->membership.view.count,
 	       "Members of the cluster, reachable or not.");
+	single(out, "unreachable_nodes", count_unreachable(node),
+	       "Members that this node or the lead does not hear.");
 	single(out, "keys", counts.owned, "Values that this node published and still holds.");
 	single(out, "copies", counts.copies, "Values that this node holds, fetched ones included.");
 	single(out, "homed_keys", counts.homed, "Keys whose home is this node.");
@@ -96,4 +132,5 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 	       "Frames sent on control connections.");
 	single(out, "control_bytes_total", node->links.bytes_sent,
 	       "Bytes sent in them, inline tensors included.");
+	print_latencies(&node->meter, out);
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "fs/mount/operations.h"
+#include "fs/mount/sys.h"
 
 /* Linux 6.6 and later offer it. libfuse 3.14 predates it, so its answer to INIT is amended. */
 #define DIRECT_IO_ALLOW_MMAP (UINT32_C(1) << (36 - 32))
@@ -205,6 +206,8 @@ int tfs_mount_create(struct tfs_node *node, struct tfs_mount **out, struct tfs_w
 					node->config->mountpoint);
 		tfs_loop_turn(mount->loop, deadline_ms);
 	}
+	if (!err)
+		tfs_sys_start(mount);
 	return err;
 }
 
@@ -232,6 +235,7 @@ void tfs_mount_destroy(struct tfs_mount *mount)
 	while ((handle = tfs_list_first(&mount->handles, struct tfs_handle, link)))
 		tfs_handle_destroy(handle, false);
 	drain(mount);
+	tfs_sys_finish(mount);
 	tfs_attach_finish(&mount->attach);
 	tfs_inodes_finish(mount);
 	tfs_hints_finish(mount);

@@ -32,6 +32,7 @@ struct tfs_mount {
 	struct tfs_table threads; /* hint.c's */
 
 	struct tfs_attach attach;
+	struct tfs_table discards, traces; /* sys_clues.c's and sys_spans.c's */
 };
 
 static inline struct tfs_mount *tfs_mount_of(fuse_req_t req)

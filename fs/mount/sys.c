@@ -1,11 +1,8 @@
 #include "fs/mount/sys.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
-#include "common/columns.h"
 #include "common/desc.h"
-#include "fs/cluster.h"
 #include "fs/mount/caller.h"
 #include "fs/mount/sys_topology.h"
 
@@ -24,68 +21,24 @@ static void cell_time(struct tfs_columns *table, uint64_t epoch_ns)
 	tfs_cell_text(table, epoch_ns ? tfs_time_text(epoch_ns).text : "");
 }
 
-static void row_text(struct tfs_columns *table, const char *name, const char *value)
+void tfs_cell_who(struct tfs_columns *table, struct tfs_who *who, pid_t thread)
 {
-	tfs_cell_text(table, name);
-	tfs_cell_text(table, value);
+	if (thread != who->thread) {
+		who->thread = thread;
+		who->process = tfs_caller_process(thread);
+		who->command = tfs_caller_command(who->process);
+	}
+	tfs_cell_number(table, (uint64_t)who->process);
+	tfs_cell_text(table, who->command.text);
 }
 
-static void row_number(struct tfs_columns *table, const char *name, uint64_t value)
+void tfs_cell_peer(struct tfs_columns *table, const struct tfs_mount *mount, uint64_t node)
 {
-	tfs_cell_text(table, name);
-	tfs_cell_number(table, value);
+	tfs_cell_text(table, node ? tfs_node_name_of(mount->node, node) : "");
 }
 
-static void row_transports(struct tfs_columns *table, const struct tfs_exchange *exchange)
+static void print_members(const struct tfs_node *node, bool only_unheard, struct tfs_buf *out)
 {
-	struct tfs_buf names = { 0 };
-
-	for (size_t i = 0; i < exchange->transport_count; i++)
-		tfs_buf_printf(&names, "%s%s", i ? "," : "",
-			       tfs_transport_name(exchange->transports[i]->ops->via));
-	row_text(table, "transports", names.size ? (const char *)names.data : "");
-	tfs_buf_finish(&names);
-}
-
-static void print_status(struct tfs_mount *mount, struct tfs_buf *out)
-{
-	const struct tfs_node *node = mount->node;
-	const struct tfs_view *view = &node->membership.view;
-	const struct tfs_member *self = tfs_view_find(view, node->incarnation),
-				*lead = tfs_view_lead(view);
-	struct tfs_core_counts counts = tfs_core_counts(mount->core);
-	struct tfs_columns table;
-
-	tfs_columns_init(&table, "NAME VALUE");
-	row_text(&table, "name", self->name);
-	tfs_cell_text(&table, "incarnation");
-	cell_incarnation(&table, node->incarnation);
-	row_number(&table, "pid", (uint64_t)getpid());
-	row_text(&table, "version", TFS_VERSION);
-	row_text(&table, "uptime", tfs_seconds_text(tfs_now_ms() - node->started_ms).text);
-	row_text(&table, "task", self->task);
-	row_text(&table, "address", self->address);
-	row_text(&table, "cluster", node->config->cluster_id);
-	row_number(&table, "view", view->number);
-	row_text(&table, "lead", lead ? lead->name : "");
-	row_number(&table, "nodes", view->count);
-	row_text(&table, "frozen", tfs_cluster_frozen_by(node));
-	row_transports(&table, &node->exchange);
-	row_number(&table, "gpus", node->memory.gpu_count);
-	row_text(&table, "cuda", TFS_HAVE_CUDA ? "built-in" : "left-out");
-	row_text(&table, "reads", mount->uses_direct_io ? "direct" : "page-cache");
-	row_text(&table, "socket", mount->attach.path);
-	row_text(&table, "state", node->config->state_folder);
-	row_text(&table, "timeout", tfs_seconds_text(node->config->timeout_ms).text);
-	row_number(&table, "keys", counts.owned);
-	row_number(&table, "waiters", counts.waiters);
-	row_number(&table, "clients", tfs_table_count(&mount->attach.clients));
-	tfs_columns_print(&table, out);
-}
-
-static void print_nodes(struct tfs_mount *mount, struct tfs_buf *out)
-{
-	const struct tfs_node *node = mount->node;
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "NAME INCARNATION ADDRESS TASK ROLE STATE");
@@ -94,6 +47,8 @@ static void print_nodes(struct tfs_mount *mount, struct tfs_buf *out)
 		bool is_heard = member->incarnation == node->incarnation ||
 				tfs_links_reach(&node->links, member->incarnation);
 
+		if (only_unheard && is_heard)
+			continue;
 		tfs_cell_text(&table, member->name);
 		cell_incarnation(&table, member->incarnation);
 		tfs_cell_text(&table, member->address);
@@ -104,35 +59,14 @@ static void print_nodes(struct tfs_mount *mount, struct tfs_buf *out)
 	tfs_columns_print(&table, out);
 }
 
-struct waiter_table {
-	struct tfs_columns table;
-	pid_t thread, process; /* of the last row: a batch has thousands alike */
-	struct tfs_word command;
-};
-
-static void add_waiter(void *context, const struct tfs_waiter *waiter)
+static void print_nodes(struct tfs_mount *mount, struct tfs_buf *out)
 {
-	struct waiter_table *waiters = context;
-
-	if (waiter->pid != waiters->thread) {
-		waiters->thread = waiter->pid;
-		waiters->process = tfs_caller_process(waiter->pid);
-		waiters->command = tfs_caller_command(waiters->process);
-	}
-	row_text(&waiters->table, waiter->step, waiter->key);
-	tfs_cell_number(&waiters->table, (uint64_t)waiters->process);
-	tfs_cell_text(&waiters->table, waiters->command.text);
-	tfs_cell_text(&waiters->table, tfs_seconds_text(waiter->age_ms).text);
-	tfs_cell_text(&waiters->table, waiter->state);
+	print_members(mount->node, false, out);
 }
 
-static void print_waiting(struct tfs_mount *mount, struct tfs_buf *out)
+void tfs_sys_print_unheard(struct tfs_mount *mount, struct tfs_buf *out)
 {
-	struct waiter_table waiters = { .thread = 0 };
-
-	tfs_columns_init(&waiters.table, "STEP KEY PID COMMAND AGE STATE");
-	tfs_core_each_waiter(mount->core, add_waiter, &waiters);
-	tfs_columns_print(&waiters.table, out);
+	print_members(mount->node, true, out);
 }
 
 static void print_memory(struct tfs_mount *mount, struct tfs_buf *out)
@@ -162,6 +96,7 @@ static void add_transfer(void *context, const struct tfs_transfer_report *report
 {
 	const struct tfs_transfer *transfer = report->transfer;
 	struct tfs_columns *table = context;
+	uint64_t age_ns = tfs_clock_ns(CLOCK_MONOTONIC) - transfer->started_ns;
 
 	tfs_cell_text(table, report->is_inbound ? "in" : "out");
 	tfs_cell_text(table, tfs_links_name(transfer->exchange->links, transfer->peer));
@@ -171,7 +106,7 @@ static void add_transfer(void *context, const struct tfs_transfer_report *report
 	tfs_cell_number(table, transfer->count);
 	tfs_cell_number(table, transfer->size);
 	tfs_cell_number(table, transfer->moved);
-	tfs_cell_text(table, tfs_seconds_text(report->age_ms).text);
+	tfs_cell_text(table, tfs_seconds_text(age_ns / 1000000).text);
 }
 
 static void print_transfers(struct tfs_mount *mount, struct tfs_buf *out)
@@ -208,7 +143,8 @@ static void print_lost(struct tfs_mount *mount, struct tfs_buf *out)
 		struct tfs_meta meta;
 
 		tfs_meta_decode(lost->record.meta, &meta);
-		row_text(&table, lost->record.step, lost->record.key);
+		tfs_cell_text(&table, lost->record.step);
+		tfs_cell_text(&table, lost->record.key);
 		tfs_cell_number(&table, meta.desc.size);
 		cell_incarnation(&table, meta.owner);
 	}
@@ -220,30 +156,113 @@ static void print_topology(struct tfs_mount *mount, struct tfs_buf *out)
 	tfs_topology_print(&mount->node->membership.view, out);
 }
 
-static void print_events(struct tfs_mount *mount, struct tfs_buf *out)
+static void add_traffic(struct tfs_columns *table, const char *peer, uint32_t via, uint64_t sent,
+			uint64_t received)
 {
-	tfs_buf_printf(out, "TIME KIND MESSAGE\n");
-	tfs_events_print(&mount->node->events, out);
+	if (!sent && !received)
+		return;
+	tfs_cell_text(table, peer);
+	tfs_cell_text(table, tfs_transport_name(via));
+	tfs_cell_number(table, sent);
+	tfs_cell_number(table, received);
+}
+
+static void print_traffic(struct tfs_mount *mount, struct tfs_buf *out)
+{
+	const struct tfs_node *node = mount->node;
+	const uint64_t *received = node->exchange.received_bytes;
+	struct tfs_columns table;
+
+	tfs_columns_init(&table, "PEER TRANSPORT SENT RECEIVED");
+	tfs_table_for_each (traffic, &node->meter.traffic, struct tfs_traffic)
+		for (uint32_t via = 0; via < TFS_VIAS; via++)
+			add_traffic(&table, tfs_node_name_of(node, traffic->peer), via,
+				    traffic->sent[via], traffic->received[via]);
+	add_traffic(&table, "", TENSORFS_VIA_INLINE,
+		    node->exchange.sent_bytes[TENSORFS_VIA_INLINE] +
+			    tfs_core_counts(node->core).inline_bytes_sent,
+		    received[TENSORFS_VIA_INLINE]);
+	add_traffic(&table, "", TENSORFS_VIA_COPY, 0, received[TENSORFS_VIA_COPY]);
+	tfs_columns_print(&table, out);
+}
+
+static void add_aborted(void *table, const struct tfs_step_report *step)
+{
+	if (!step->record->abort_reason)
+		return;
+	tfs_cell_text(table, step->name);
+	tfs_cell_text(table, step->record->abort_reason);
+}
+
+static void print_aborted(struct tfs_mount *mount, struct tfs_buf *out)
+{
+	struct tfs_columns table;
+
+	tfs_columns_init(&table, "STEP REASON");
+	tfs_core_each_step(mount->core, add_aborted, &table);
+	tfs_columns_print(&table, out);
+}
+
+/* What the daemon sees of the very process that opens it. */
+static void open_caller(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file)
+{
+	bool is_seen = tfs_caller_intent(tfs_thread_of(req)) != TFS_INTENT_UNKNOWN;
+	struct tfs_buf content = { 0 };
+	struct tfs_columns table;
+
+	tfs_columns_init(&table, "PID COMMAND SYSCALL");
+	tfs_cell_who(&table, &(struct tfs_who){ 0 }, tfs_thread_of(req));
+	tfs_cell_text(&table, is_seen ? "visible" : "hidden");
+	tfs_columns_print(&table, &content);
+	tfs_text_open(req, inode, file, content);
 }
 
 const struct tfs_sys_file tfs_sys_files[] = {
-	{ "events", print_events },
+	{ "aborted", print_aborted },
+	{ "caller", .open = open_caller },
+	{ "events", .open = tfs_sys_open_events },
 	{ "incarnations", print_incarnations },
 	{ "lost", print_lost },
 	{ "memory", print_memory },
 	{ "metrics", tfs_metrics_print },
 	{ "nodes", print_nodes },
-	{ "status", print_status },
+	{ "pins", tfs_sys_print_pins },
+	{ "status", tfs_sys_print_status },
 	{ "topology", print_topology },
+	{ "traffic", print_traffic },
 	{ "transfers", print_transfers },
-	{ "waiting", print_waiting },
-	{ NULL, NULL },
+	{ "waiting", tfs_sys_print_waiting },
+	{ NULL },
 };
 
 const struct tfs_sys_file *tfs_sys_find(const char *name)
 {
+	static const struct tfs_sys_file inquiry = { "inquiry", .open = tfs_sys_open_inquiry };
+
 	for (const struct tfs_sys_file *file = tfs_sys_files; file->name; file++)
 		if (!strcmp(file->name, name))
 			return file;
-	return NULL;
+	return strcmp(name, inquiry.name) ? NULL : &inquiry;
+}
+
+static void print_metrics(void *mount, struct tfs_buf *out)
+{
+	tfs_metrics_print(mount, out);
+}
+
+void tfs_sys_start(struct tfs_mount *mount)
+{
+	struct tfs_node *node = mount->node;
+
+	node->inquiries.answer = tfs_sys_answer;
+	node->exporter.print = print_metrics;
+	node->inquiries.context = node->exporter.context = mount;
+}
+
+void tfs_sys_finish(struct tfs_mount *mount)
+{
+	mount->node->inquiries.answer = NULL;
+	mount->node->exporter.print = NULL;
+	tfs_sys_end_traces(mount);
+	tfs_sys_forget_discards(mount);
 }

@@ -20,23 +20,35 @@ static void close_text(struct tfs_handle *handle, bool is_clean)
 	tfs_buf_finish(&((struct text *)handle)->content);
 }
 
-void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file)
+void tfs_text_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
+		   struct tfs_buf content)
 {
 	static const struct tfs_handle_ops ops = {
 		read_text,  tfs_handle_refuse_write, tfs_handle_succeed, tfs_handle_succeed,
 		close_text,
 	};
-
-	if ((file->flags & O_ACCMODE) != O_RDONLY) {
-		fuse_reply_err(req, EACCES);
-		return;
-	}
-
 	struct text *text = tfs_handle_create(inode, &ops, sizeof(*text));
 
-	tfs_sys_find(inode->key)->print(inode->mount, &text->content);
-	file->direct_io = true;
+	text->content = content;
 	tfs_handle_reply(&text->handle, req, file, false);
+}
+
+void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file)
+{
+	const struct tfs_sys_file *table = tfs_sys_find(inode->key);
+	struct tfs_buf content = { 0 };
+
+	file->direct_io = true;
+	file->noflush =
+		true; /* a process that waits in FLUSH for a stuck daemon cannot be killed */
+	if ((file->flags & O_ACCMODE) != O_RDONLY && table->open != tfs_sys_open_inquiry) {
+		fuse_reply_err(req, EACCES);
+	} else if (table->open) {
+		table->open(req, inode, file);
+	} else {
+		table->print(inode->mount, &content);
+		tfs_text_open(req, inode, file, content);
+	}
 }
 
 static void write_reason(struct tfs_handle *handle, fuse_req_t req, struct fuse_bufvec *data,

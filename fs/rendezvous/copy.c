@@ -2,6 +2,7 @@
 
 #include "common/alloc.h"
 #include "fs/rendezvous/core.h"
+#include "fs/rendezvous/inspect.h"
 
 /* A value that its home counts this node as holding. It lasts while it has a placement. */
 struct copy {
@@ -199,6 +200,17 @@ struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
 		if (it->arrival)
 			return &it->arrival->fetch;
 	return NULL;
+}
+
+void tfs_core_each_block(const struct tfs_core *core,
+			 void (*visit)(void *, const struct tfs_block *, const char *step,
+				       const char *key),
+			 void *context)
+{
+	tfs_table_for_each (copy, &core->copies, struct copy)
+		for (const struct placement *it = copy->placements; it; it = it->next)
+			if (it->block)
+				visit(context, it->block, copy->step->name, key_of(copy));
 }
 
 bool tfs_copies_are_in_use(const struct tfs_step *step)

@@ -96,7 +96,7 @@ struct tfs_errand {
 	struct tfs_step *step; /* a LIST of steps, or a bad name, has the step named "" */
 	struct tfs_list link;  /* in its step, and then in core->finished */
 	enum tfs_errand_state state;
-	uint64_t started_ms;
+	uint64_t started_ms, started_ns;
 	struct tfs_timer deadline, pause;
 	uint64_t target;
 	struct tfs_buf awaited; /* of uint64_t */
@@ -196,6 +196,10 @@ void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_
 void tfs_errands_complete(struct tfs_core *core);
 void tfs_errands_on_abort(struct tfs_step *step);
 void tfs_errands_on_removal(struct tfs_step *step);
+
+/* inspect.c */
+void tfs_errand_note_start(struct tfs_errand *errand);
+void tfs_errand_note_end(const struct tfs_errand *errand);
 
 /* route.c */
 void tfs_errand_route(struct tfs_errand *errand);

@@ -61,6 +61,7 @@ static void finish(struct tfs_errand *errand, int status)
 	tfs_step_doubt(errand->step);
 	errand->state = TFS_FINISHED;
 	errand->status = status;
+	tfs_errand_note_end(errand);
 	core->counts.waiters -= tfs_request_is_get(errand->request);
 	core->io->wake(core->io);
 }
@@ -217,6 +218,7 @@ static struct tfs_errand *errand_create(struct tfs_core *core, struct tfs_reques
 	tfs_list_append(&errand->step->errands, &errand->link);
 	core->counts.waiters += tfs_request_is_get(request);
 	request->errand = errand;
+	tfs_errand_note_start(errand);
 	return errand;
 }
 
@@ -378,8 +380,10 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
 			if (tfs_request_is_get(errand->request))
-				visit(context, &(struct tfs_waiter){ step->name, errand->key,
-								     states[errand->state],
-								     errand->request->pid,
-								     now_ms - errand->started_ms });
+				visit(context,
+				      &(struct tfs_waiter){
+					      step->name, errand->key, states[errand->state],
+					      errand->request->pid, now_ms - errand->started_ms,
+					      errand->state == TFS_FETCHING ? errand->source
+									    : errand->target });
 }

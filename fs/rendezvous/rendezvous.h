@@ -100,6 +100,7 @@ struct tfs_fetch {
 };
 
 struct tfs_core_io;
+struct tfs_ending;
 
 /* None of these may call back into the core, except that `fetch` may call tfs_core_evict(). */
 struct tfs_core_io {
@@ -124,6 +125,10 @@ struct tfs_core_io {
 
 	/* Something that an operator should hear of. */
 	void (*report)(struct tfs_core_io *io, const char *kind, const char *sentence);
+
+	/* Optional, together: for measuring requests. See inspect.h. */
+	uint64_t (*now_ns)(struct tfs_core_io *io);
+	void (*ended)(struct tfs_core_io *io, const struct tfs_ending *ending);
 
 	/* What a restart should know: the keys that this node owns, and the steps. */
 	void (*own_key)(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record);
@@ -226,6 +231,7 @@ struct tfs_waiter {
 	const char *step, *key, *state;
 	int32_t pid;
 	uint64_t age_ms;
+	uint64_t peer; /* that it asks or pulls from, or 0 */
 };
 
 void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),

@@ -19,7 +19,10 @@ static void tables_are_listed_and_have_their_headers(void **state)
 	static const char *const headers[][2] = {
 		{ "status", "NAME VALUE" },
 		{ "nodes", "NAME INCARNATION ADDRESS TASK ROLE STATE" },
-		{ "waiting", "STEP KEY PID COMMAND AGE STATE" },
+		{ "waiting", "STEP KEY PID COMMAND AGE STATE PEER" },
+		{ "pins", "KIND PID COMMAND PEER SPACE TENSORS SIZE STEP KEY" },
+		{ "traffic", "PEER TRANSPORT SENT RECEIVED" },
+		{ "aborted", "STEP REASON" },
 		{ "memory", "SPACE CAPACITY USED MAPPED BLOCKS DEVICE" },
 		{ "incarnations", "NAME INCARNATION STARTED ENDED STATE" },
 		{ "topology",

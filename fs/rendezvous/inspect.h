@@ -1,0 +1,48 @@
+/* Looking into a core, to explain it. Nothing here changes it, and all that it shows is borrowed.
+ */
+#ifndef TFS_FS_RENDEZVOUS_INSPECT_H
+#define TFS_FS_RENDEZVOUS_INSPECT_H
+
+#include "fs/rendezvous/rendezvous.h"
+
+/* A GET, TAKE or PUBLISH that has just ended. */
+struct tfs_ending {
+	bool is_wait;
+	const char *step, *key;
+	int32_t pid;
+	int status;
+	uint64_t started_ns;	       /* by the io's now_ns */
+	const struct tfs_block *block; /* or NULL */
+	uint32_t transport;
+};
+
+enum tfs_presence {
+	TFS_UNHEARD_OF, /* as is every key that has another home */
+	TFS_PRESENT,
+	TFS_LOST,
+};
+
+/* What this node knows of a key as its home. `owner` is set unless it is unheard of. */
+enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *step, const char *key,
+				    uint64_t *owner);
+
+/* The published keys of a step whose home is here, until `visit` returns false. */
+void tfs_core_each_homed(const struct tfs_core *core, const char *step,
+			 bool (*visit)(void *, const char *key), void *context);
+
+struct tfs_step_report {
+	const char *name;
+	const struct tfs_step_record *record;
+	size_t homed;
+};
+
+void tfs_core_each_step(const struct tfs_core *core,
+			void (*visit)(void *, const struct tfs_step_report *), void *context);
+
+/* The blocks that hold current values on this node. One block may have several names. */
+void tfs_core_each_block(const struct tfs_core *core,
+			 void (*visit)(void *, const struct tfs_block *, const char *step,
+				       const char *key),
+			 void *context);
+
+#endif

@@ -1,0 +1,1 @@
+watching_sources = files('exporter.c', 'histogram.c', 'inquiry.c', 'meter.c', 'nearest.c')
