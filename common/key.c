@@ -59,10 +59,24 @@ bool tfs_name_is_reserved(const char *name)
 	return false;
 }
 
-/* Escapes no more than it must, so that a file is listed under the name that it was given. */
-void tfs_key_to_name(const char *key, char *name)
+size_t tfs_key_folder_length(const char *key)
 {
-	if (tfs_name_is_reserved(key)) {
+	const char *slash = strrchr(key, '/');
+
+	return !slash || *key == '/' || !slash[1] || strstr(key, "//") ? 0 : (size_t)(slash - key);
+}
+
+const char *tfs_key_leaf(const char *key)
+{
+	size_t length = tfs_key_folder_length(key);
+
+	return length ? key + length + 1 : key;
+}
+
+/* No more than it must, so that a file is listed under the name that it was given. */
+static void escape(const char *key, bool is_reserved, char *name)
+{
+	if (is_reserved) {
 		name = stpcpy(name, "%2E");
 		key++;
 	}
@@ -77,17 +91,27 @@ void tfs_key_to_name(const char *key, char *name)
 	*name = '\0';
 }
 
+void tfs_key_to_name(const char *key, char *name)
+{
+	escape(key, tfs_name_is_reserved(key), name);
+}
+
+void tfs_leaf_to_name(const char *leaf, char *name)
+{
+	escape(leaf, !strcmp(leaf, ".") || !strcmp(leaf, ".."), name);
+}
+
 int tfs_key_append_name(char *key, size_t capacity, const char *name)
 {
 	size_t length = strlen(key);
 
 	for (; *name && length + 1 < capacity; length++) {
-		char escape = unescaped(name);
+		char letter = unescaped(name);
 
 		key[length] = *name;
-		if (escape)
-			key[length] = escape;
-		name += escape ? 3 : 1;
+		if (letter)
+			key[length] = letter;
+		name += letter ? 3 : 1;
 	}
 	key[length] = '\0';
 	return *name ? -ENAMETOOLONG : 0;

@@ -17,8 +17,19 @@ bool tfs_step_is_numbered(const char *name);
 /* File names in a step that are not keys. A key that is spelled like one escapes its dot. */
 bool tfs_name_is_reserved(const char *name);
 
-/* `name` needs room for TFS_ESCAPED_KEY_MAX + 1 bytes. */
+/*
+ * A key lies in the folder that its last slash ends. One with a leading, trailing or doubled
+ * slash, as every edge key has, lies at the top of its step, and is its own leaf.
+ */
+size_t tfs_key_folder_length(const char *key);
+const char *tfs_key_leaf(const char *key);
+
+/* The leaf of the key that keeps a folder in being while it is empty. */
+#define TFS_MARKER_LEAF "."
+
+/* For the top of a step, and for a subfolder. `name` needs TFS_ESCAPED_KEY_MAX + 1 bytes. */
 void tfs_key_to_name(const char *key, char *name);
+void tfs_leaf_to_name(const char *leaf, char *name);
 
 /* Appends to `key`, which has room for `capacity` bytes. Gives -ENAMETOOLONG otherwise. */
 int tfs_key_append_name(char *key, size_t capacity, const char *name);

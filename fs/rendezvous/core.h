@@ -11,6 +11,7 @@
 #ifndef TFS_FS_RENDEZVOUS_CORE_H
 #define TFS_FS_RENDEZVOUS_CORE_H
 
+#include "fs/rendezvous/folder.h"
 #include "fs/rendezvous/message.h"
 #include "fs/rendezvous/rendezvous.h"
 
@@ -37,7 +38,8 @@ struct tfs_step {
 	struct tfs_step_record record;
 	uint64_t changed_by; /* if that node goes, its broadcast may be incomplete */
 	size_t writers;
-	struct tfs_table entries;
+	struct tfs_table entries, folders;
+	struct tfs_folder top;
 	struct tfs_list errands, copies;
 	struct tfs_list doubt; /* in core->doubtful: it may no longer be needed */
 	char name[];
@@ -182,6 +184,7 @@ void tfs_steps_collect(struct tfs_core *core);
 void tfs_step_catch_up(struct tfs_step *step, uint64_t generation);
 void tfs_step_change(struct tfs_step *step, const struct tfs_request *request);
 void tfs_step_tell(struct tfs_step *step, uint64_t node, uint64_t request);
+void tfs_step_note_key(struct tfs_step *step, const char *key); /* that is being published */
 void tfs_step_tell_all(struct tfs_step *step);
 void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_steps_finish(struct tfs_core *core);

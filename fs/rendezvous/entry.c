@@ -18,7 +18,7 @@ struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_
 	tfs_list_init(&entry->values);
 	tfs_list_init(&entry->dying);
 	tfs_list_init(&entry->parked);
-	tfs_table_add_name(&step->entries, &entry->slot, entry->key);
+	tfs_folder_add(entry);
 	step->core->counts.homed++;
 	return entry;
 }
@@ -30,7 +30,7 @@ void tfs_entry_destroy(struct tfs_entry *entry)
 		tfs_value_destroy(value);
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
 		tfs_parked_destroy(parked);
-	tfs_table_remove(&entry->step->entries, &entry->slot);
+	tfs_folder_remove(entry);
 	tfs_step_doubt(entry->step);
 	entry->step->core->counts.homed--;
 	free(entry);

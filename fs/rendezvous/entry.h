@@ -125,8 +125,7 @@ void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
 			 const struct tfs_message *kept);
 
 /* listing.c */
-void tfs_listing_send(struct tfs_core *core, struct tfs_ticket ticket, const struct tfs_step *step,
-		      uint64_t flags);
+void tfs_listing_resume(const struct tfs_parked *held);
 
 /* home.c */
 void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);

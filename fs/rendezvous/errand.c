@@ -238,6 +238,8 @@ static int admit(struct tfs_errand *errand, struct tfs_why *why)
 		tfs_step_change(step, request);
 		tfs_step_tell_all(step);
 	}
+	if (tfs_request_is_send(request))
+		tfs_step_note_key(step, errand->key);
 	return tfs_step_check_abort(&step->record, why);
 }
 
@@ -248,7 +250,8 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 	bool is_edge;
 	int err = check_names(request, &edge, &is_edge, &why);
 	const char *step = err || !request->step ? "" : request->step;
-	const char *key = err || tfs_request_is_survey(request) ? "" : request->key;
+	bool has_key = !tfs_request_is_survey(request) || request->flags & TFS_IN_FOLDER;
+	const char *key = err || !has_key ? "" : request->key;
 	struct tfs_errand *errand =
 		errand_create(core, request, step, is_edge ? edge.canonical : key);
 

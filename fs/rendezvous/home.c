@@ -129,7 +129,7 @@ static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 	struct tfs_entry *entry = parked->entry;
 
 	if (parked->type == TFS_MSG_LIST)
-		tfs_listing_send(entry->step->core, parked->ticket, entry->step, 0);
+		tfs_listing_resume(parked);
 	else if (!try_want(entry, parked->ticket, parked->flags, publish))
 		return;
 	tfs_parked_destroy(parked);

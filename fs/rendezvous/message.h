@@ -55,6 +55,9 @@ enum tfs_message_flag {
 	TFS_MF_RELAY = 1 << 12,	 /* others may pull this value from the receiver while it arrives */
 	TFS_MF_FILLED = 1 << 13, /* list only the steps that have keys */
 	TFS_MF_BUSY = 1 << 14,	 /* list only the steps that have a waiter, a writer or a pin */
+
+	TFS_MF_FOLDER = 1 << 24, /* list only what the folder `key` holds, with types */
+	TFS_MF_ANY = 1 << 25,	 /* and of that, one name at most */
 };
 
 /* Orders the values of a plain key. */

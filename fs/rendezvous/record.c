@@ -7,14 +7,20 @@
 
 enum {
 	IS_MADE = 1,
-	IS_ABORTED = 2
+	IS_ABORTED = 2,
+	HAS_FOLDERS = 4
 };
+
+/* Of the word that starts with the mode. */
+#define TYPE_SHIFT 12
+#define COPIES_SHIFT 16
 
 void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 {
 	tfs_put_u64(buf, meta->owner);
 	tfs_put_u64(buf, meta->mtime_ns);
-	tfs_put_u32(buf, meta->mode | (meta->copies ? meta->copies - 1 : 0) << 16);
+	tfs_put_u32(buf, meta->mode | (uint32_t)meta->type << TYPE_SHIFT |
+				 (meta->copies ? meta->copies - 1 : 0) << COPIES_SHIFT);
 	tfs_put_u8(buf, (uint8_t)meta->space);
 	tfs_put_u8(buf, (uint8_t)meta->desc.dtype);
 	tfs_put_u8(buf, (uint8_t)meta->desc.flags);
@@ -31,7 +37,10 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 	*meta = (struct tfs_meta){ .owner = tfs_get_u64(&reader) };
 	meta->mtime_ns = tfs_get_u64(&reader);
 	meta->mode = tfs_get_u32(&reader);
-	meta->copies = (uint32_t)tfs_min((meta->mode >> 16) + 1, TFS_COPIES_MAX);
+	meta->copies = (uint32_t)tfs_min((meta->mode >> COPIES_SHIFT) + 1, TFS_COPIES_MAX);
+	meta->type = (uint16_t)meta->mode >> TYPE_SHIFT;
+	if (meta->type >= TFS_FILE_TYPES)
+		meta->type = TFS_FILE;
 	meta->mode &= 0777;
 	meta->space = tfs_get_u8(&reader);
 	desc->dtype = tfs_get_u8(&reader);
@@ -45,8 +54,8 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 
 bool tfs_step_record_is_empty(const struct tfs_step_record *record)
 {
-	return !record->generation && !record->is_made && !record->abort_reason &&
-	       tfs_is_zero(record->settings, sizeof(record->settings));
+	return !record->generation && !record->is_made && !record->has_folders &&
+	       !record->abort_reason && tfs_is_zero(record->settings, sizeof(record->settings));
 }
 
 void tfs_step_record_finish(struct tfs_step_record *record)
@@ -67,9 +76,10 @@ static bool merge_reason(char **into, const char *from)
 
 bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_record *from)
 {
-	bool changed = from->is_made && !into->is_made;
+	bool changed = from->is_made > into->is_made || from->has_folders > into->has_folders;
 
 	into->is_made |= from->is_made;
+	into->has_folders |= from->has_folders;
 	changed |= merge_reason(&into->abort_reason, from->abort_reason);
 	for (size_t i = 0; i < TFS_SETTINGS; i++) {
 		uint64_t ours = into->settings[i].stamp, theirs = from->settings[i].stamp;
@@ -86,7 +96,8 @@ bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_r
 void tfs_step_record_encode(const struct tfs_step_record *record, struct tfs_buf *buf)
 {
 	tfs_put_u64(buf, record->generation);
-	tfs_put_u8(buf, (record->is_made ? IS_MADE : 0) | (record->abort_reason ? IS_ABORTED : 0));
+	tfs_put_u8(buf, (record->is_made ? IS_MADE : 0) | (record->abort_reason ? IS_ABORTED : 0) |
+				(record->has_folders ? HAS_FOLDERS : 0));
 	tfs_put_text(buf, record->abort_reason);
 	tfs_put_u8(buf, TFS_SETTINGS);
 	for (size_t i = 0; i < TFS_SETTINGS; i++) {
@@ -106,6 +117,7 @@ bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *reco
 	*record = (struct tfs_step_record){
 		.generation = generation,
 		.is_made = flags & IS_MADE,
+		.has_folders = flags & HAS_FOLDERS,
 		.abort_reason = flags & IS_ABORTED ? (char *)reason : NULL,
 	};
 	for (size_t i = 0; i < tfs_min(count, TFS_SETTINGS); i++) {

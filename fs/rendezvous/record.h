@@ -8,11 +8,20 @@
 #define TFS_REASON_MAX TENSORFS_KEY_MAX
 #define TFS_COPIES_MAX 32
 
+/* What a key is to a path. To the library, each is a tensor. */
+enum tfs_file_type {
+	TFS_FILE,
+	TFS_SYMLINK, /* its bytes are the target */
+	TFS_FOLDER,  /* a marker: it is empty, and has its folder's mode and time */
+	TFS_FILE_TYPES,
+};
+
 struct tfs_meta {
 	struct tensorfs_desc desc;
 	uint64_t owner; /* the incarnation that published it */
 	uint32_t space; /* that it was published in, on that node */
 	uint32_t mode;
+	enum tfs_file_type type;
 	uint32_t copies; /* how many nodes should keep it; 0 is the step's choice, or else the
 			    node's */
 	uint64_t mtime_ns;
@@ -39,6 +48,7 @@ enum tfs_setting {
 struct tfs_step_record {
 	uint64_t generation; /* how often it was removed; a later one replaces all the rest */
 	bool is_made;
+	bool has_folders;   /* perhaps; until then, no lookup has to ask every node about one */
 	char *abort_reason; /* NULL unless aborted */
 	struct {
 		uint64_t stamp, value; /* the later stamp wins; 0 was never set */

@@ -47,6 +47,13 @@ enum tfs_verb {
 #define TFS_BUSY_ONLY 0x1000u  /* the same: those that have a waiter, a writer or a pin */
 #define TFS_BYSTANDER 0x2000u  /* of a GET: it is no use of the step, so it does not make it */
 
+/*
+ * Of a LIST of a step: only what lies directly in the folder `key`, where "" is the step's top.
+ * Each name is then a leaf, after a letter that is '0' plus its tfs_file_type, and may repeat.
+ */
+#define TFS_IN_FOLDER 0x100000u
+#define TFS_ANY_NAME 0x200000u /* with that: it is enough to know whether the folder is empty */
+
 /* A request's outcome. All of it is borrowed, until `done` returns. */
 struct tfs_outcome {
 	int status;

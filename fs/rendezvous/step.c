@@ -16,6 +16,7 @@ struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name)
 	step = tfs_alloc(sizeof(*step) + size);
 	step->core = core;
 	memcpy(step->name, name, size);
+	tfs_list_init(&step->top.children);
 	tfs_list_init(&step->errands);
 	tfs_list_init(&step->copies);
 	tfs_table_add_name(&core->steps, &step->slot, step->name);
@@ -159,6 +160,17 @@ void tfs_step_tell_all(struct tfs_step *step)
 	tfs_table_for_each (peer, &step->core->peers, struct tfs_peer)
 		if (!peer->member.is_away)
 			tfs_step_tell(step, peer->member.incarnation, 0);
+}
+
+void tfs_step_note_key(struct tfs_step *step, const char *key)
+{
+	struct tfs_step_record change = { .generation = step->record.generation,
+					  .has_folders = true };
+
+	if (step->record.has_folders || !tfs_key_folder_length(key))
+		return;
+	merge(step, &change, step->core->self);
+	tfs_step_tell_all(step);
 }
 
 void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message)

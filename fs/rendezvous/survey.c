@@ -9,8 +9,11 @@ static void ask(struct tfs_errand *errand, uint64_t node)
 		.type = TFS_MSG_LIST,
 		.request = errand->request_id,
 		.flags = (flags & TFS_FILLED_ONLY ? TFS_MF_FILLED : 0) |
-			 (flags & TFS_BUSY_ONLY ? TFS_MF_BUSY : 0),
+			 (flags & TFS_BUSY_ONLY ? TFS_MF_BUSY : 0) |
+			 (flags & TFS_IN_FOLDER ? TFS_MF_FOLDER : 0) |
+			 (flags & TFS_ANY_NAME ? TFS_MF_ANY : 0),
 		.step = *step->name ? step->name : NULL,
+		.key = *errand->key ? errand->key : NULL,
 	};
 
 	if (errand->request->verb == TFS_LIST)
@@ -52,6 +55,9 @@ void tfs_survey_on_names(struct tfs_core *core, uint64_t from, const struct tfs_
 {
 	struct tfs_errand *errand = tfs_table_find_id(&core->asked, message->request);
 
-	if (errand)
-		tfs_buf_append(&errand->names, message->data.data, message->data.size);
+	if (!errand)
+		return;
+	tfs_buf_append(&errand->names, message->data.data, message->data.size);
+	if (errand->request->flags & TFS_ANY_NAME)
+		tfs_errand_succeed(errand);
 }

@@ -41,6 +41,19 @@ static void any_key_comes_back_from_its_name(void **state)
 	}
 }
 
+static void keys_with_an_empty_part_lie_in_no_folder(void **state)
+{
+	static const char *const leaves[][2] = {
+		{ "w", "w" },		{ "a/w", "w" },		  { "a/b/..", ".." },
+		{ "/", "/" },		{ "/a/w", "/a/w" },	  { "a/w/", "a/w/" },
+		{ "a//b/w", "a//b/w" }, { CANONICAL, CANONICAL },
+	};
+
+	for (size_t i = 0; i < TFS_COUNT(leaves); i++)
+		assert_string_equal(tfs_key_leaf(leaves[i][0]), leaves[i][1]);
+	assert_int_equal(tfs_key_folder_length("ab/c/w"), 4);
+}
+
 static void limits_are_exact(void **state)
 {
 	char text[TENSORFS_KEY_MAX + 2] = "", small[4] = "a";
@@ -129,6 +142,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_escape_no_more_than_they_must),
 		cmocka_unit_test(any_key_comes_back_from_its_name),
+		cmocka_unit_test(keys_with_an_empty_part_lie_in_no_folder),
 		cmocka_unit_test(limits_are_exact),
 		cmocka_unit_test(equivalent_edge_keys_have_one_spelling),
 		cmocka_unit_test(spelled_incarnation_parses_back),
