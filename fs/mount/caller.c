@@ -19,19 +19,29 @@ struct page {
 	char text[8192];
 };
 
-static bool read_proc(pid_t thread, const char *name, struct page *page)
+struct call {
+	long number;
+	uint64_t arguments[3];
+};
+
+static bool read_proc_at(pid_t thread, const char *name, uint64_t offset, struct page *page)
 {
 	char path[64];
 
 	snprintf(path, sizeof(path), "/proc/%d/%s", thread, name);
 
 	int fd = thread > 0 ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	ssize_t size = fd < 0 ? -1 : read(fd, page->text, sizeof(page->text) - 1);
+	ssize_t size = fd < 0 ? -1 : pread(fd, page->text, sizeof(page->text) - 1, (off_t)offset);
 
 	if (fd >= 0)
 		close(fd);
 	page->text[size < 0 ? 0 : size] = '\0';
 	return size > 0;
+}
+
+static bool read_proc(pid_t thread, const char *name, struct page *page)
+{
+	return read_proc_at(thread, name, 0, page);
 }
 
 static uint64_t status_number(const struct page *status, const char *label, int base)
@@ -51,16 +61,16 @@ static enum tfs_intent intent_of_open(uint64_t flags)
 	return TFS_INTENT_WAIT;
 }
 
-static enum tfs_intent intent_of_call(long number, const uint64_t arguments[3])
+static enum tfs_intent intent_of_call(struct call call)
 {
-	switch (number) {
+	switch (call.number) {
 	case SYS_openat:
-		return intent_of_open(arguments[2]);
+		return intent_of_open(call.arguments[2]);
 	case SYS_mkdirat:
 		return TFS_INTENT_MKDIR;
 #ifdef SYS_open
 	case SYS_open:
-		return intent_of_open(arguments[1]);
+		return intent_of_open(call.arguments[1]);
 	case SYS_mkdir:
 		return TFS_INTENT_MKDIR;
 	case SYS_rename:
@@ -87,22 +97,75 @@ static enum tfs_intent intent_of_call(long number, const uint64_t arguments[3])
 	}
 }
 
+/* Anyone may read a command's name. These create exclusively, which a placeholder would fail. */
+static enum tfs_intent intent_of_command(pid_t thread)
+{
+	static const struct {
+		const char *name;
+		enum tfs_intent intent;
+	} known[] = {
+		{ "mkdir", TFS_INTENT_OTHER }, { "mv", TFS_INTENT_EDIT },
+		{ "cp", TFS_INTENT_OTHER },    { "install", TFS_INTENT_OTHER },
+		{ "ln", TFS_INTENT_OTHER },    { "mktemp", TFS_INTENT_OTHER },
+		{ "rsync", TFS_INTENT_OTHER }, { "tar", TFS_INTENT_OTHER },
+	};
+	struct tfs_word command = tfs_caller_command(thread);
+
+	for (size_t i = 0; i < TFS_COUNT(known); i++)
+		if (!strcmp(command.text, known[i].name))
+			return known[i].intent;
+	return TFS_INTENT_UNKNOWN;
+}
+
+/* rsync opens each file that it is about to make, in case it can reuse parts of an old one. */
+bool tfs_caller_only_probes(pid_t thread)
+{
+	return !strcmp(tfs_caller_command(thread).text, "rsync");
+}
+
+static struct call parse_call(const struct page *syscall)
+{
+	char *next;
+	struct call call = { strtol(syscall->text, &next, 10) };
+
+	for (size_t i = 0; i < TFS_COUNT(call.arguments); i++)
+		call.arguments[i] = strtoull(next, &next, 16);
+	return call;
+}
+
 enum tfs_intent tfs_caller_intent(pid_t thread)
 {
-	uint64_t arguments[3];
 	struct page page;
-	char *next;
 
 	if (!read_proc(thread, "syscall", &page))
-		return TFS_INTENT_UNKNOWN;
-	if (page.text[0] == 'r')
-		return TFS_INTENT_RUNNING;
+		return intent_of_command(thread);
+	return page.text[0] == 'r' ? TFS_INTENT_RUNNING : intent_of_call(parse_call(&page));
+}
 
-	long number = strtol(page.text, &next, 10);
+static bool ends_at_first(char *path, const char *name)
+{
+	char *rest = NULL, *part = strtok_r(path, "/", &rest);
 
-	for (size_t i = 0; i < TFS_COUNT(arguments); i++)
-		arguments[i] = strtoull(next, &next, 16);
-	return intent_of_call(number, arguments);
+	while (part && strcmp(part, name) != 0)
+		part = strtok_r(NULL, "/", &rest);
+	return part && !strtok_r(NULL, "/", &rest);
+}
+
+bool tfs_caller_makes(pid_t thread, const char *root, const char *name)
+{
+	size_t root_length = strlen(root);
+	struct page page;
+
+	if (!read_proc(thread, "syscall", &page))
+		return false;
+
+	struct call call = parse_call(&page);
+
+	if (intent_of_call(call) != TFS_INTENT_MKDIR ||
+	    !read_proc_at(thread, "mem", call.arguments[call.number == SYS_mkdirat], &page))
+		return false;
+	return ends_at_first(page.text + (strncmp(page.text, root, root_length) ? 0 : root_length),
+			     name);
 }
 
 pid_t tfs_caller_process(pid_t thread)

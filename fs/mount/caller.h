@@ -21,6 +21,16 @@ enum tfs_intent {
 };
 
 enum tfs_intent tfs_caller_intent(pid_t thread);
+
+/* Whether its program opens a file to learn if it is there, and so must never be made to wait. */
+bool tfs_caller_only_probes(pid_t thread);
+
+/*
+ * Whether it is making `name` in the folder `root`, and not something below that. For workers: it
+ * reads the caller's memory, whose lock another thread may hold while that waits for the loop.
+ */
+bool tfs_caller_makes(pid_t thread, const char *root, const char *name);
+
 pid_t tfs_caller_process(pid_t thread);
 struct tfs_word tfs_caller_command(pid_t thread);
 bool tfs_caller_in_group(pid_t thread, gid_t group);

@@ -40,18 +40,32 @@ struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_out
 	return draft;
 }
 
+static bool is_named_in(const struct tfs_draft *draft, const char *step)
+{
+	return !draft->is_unlinked && !draft->truncation && !strcmp(draft->inode->step, step) &&
+	       draft->generation == tfs_core_step(draft->mount->core, step)->generation;
+}
+
 struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path *path, pid_t writer)
 {
 	struct tfs_draft *latest = NULL;
 
 	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
-		if (!draft->is_unlinked && !draft->truncation &&
-		    !strcmp(draft->inode->key, path->key) &&
-		    !strcmp(draft->inode->step, path->step) &&
-		    draft->generation == tfs_core_step(mount->core, path->step)->generation &&
+		if (!strcmp(draft->inode->key, path->key) && is_named_in(draft, path->step) &&
 		    (writer == TFS_ANY_WRITER || tfs_draft_has_opener(draft, writer)))
 			latest = draft;
 	return latest;
+}
+
+bool tfs_draft_lies_in(struct tfs_mount *mount, const struct tfs_path *folder)
+{
+	size_t length = strlen(folder->key);
+
+	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
+		if (!strncmp(draft->inode->key, folder->key, length) &&
+		    draft->inode->key[length] == '/' && is_named_in(draft, folder->step))
+			return true;
+	return false;
 }
 
 static bool includes(const struct tfs_buf *processes, pid_t process)

@@ -56,6 +56,7 @@ struct tfs_draft {
 struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_outcome *base);
 struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path *path,
 				 pid_t writer);
+bool tfs_draft_lies_in(struct tfs_mount *mount, const struct tfs_path *folder); /* any draft */
 
 /* The last user publishes it. */
 void tfs_draft_leave(struct tfs_draft *draft);

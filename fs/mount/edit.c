@@ -3,6 +3,7 @@
 
 #include "fs/mount/draft.h"
 #include "fs/mount/operations.h"
+#include "fs/mount/subfolder.h"
 
 /* Each retry means that another publish came between looking at the key and changing it. */
 #define TRIES 8
@@ -122,6 +123,12 @@ static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 		finish_draft_rename(op, outcome);
 		return;
 	}
+	if (outcome->status == -ENOENT && !edit->amend &&
+	    tfs_subfolder_is_known(op->mount, &op->path)) {
+		tfs_op_finish(op, -EXDEV,
+			      NULL); /* no rename of many keys is atomic; mv copies instead */
+		return;
+	}
 	if (outcome->status) {
 		tfs_op_finish_as(op, outcome);
 		return;
@@ -173,66 +180,72 @@ void tfs_amend(fuse_req_t req, struct tfs_inode *inode, tfs_amend_fn *amend,
 	look(edit);
 }
 
-static int set_attributes(struct tfs_meta *meta, const void *change, struct tfs_why *why)
+void tfs_meta_set_attributes(struct tfs_meta *meta, const struct stat *status, int fields)
 {
-	const struct attributes *attributes = change;
-	const struct timespec *mtime = &attributes->status.st_mtim;
+	const struct timespec *mtime = &status->st_mtim;
 
-	if (attributes->fields & FUSE_SET_ATTR_MODE)
-		meta->mode = attributes->status.st_mode & 0777;
-	if (attributes->fields & FUSE_SET_ATTR_MTIME_NOW)
+	if (fields & FUSE_SET_ATTR_MODE)
+		meta->mode = status->st_mode & 0777;
+	if (fields & FUSE_SET_ATTR_MTIME_NOW)
 		meta->mtime_ns = tfs_clock_ns(CLOCK_REALTIME);
-	else if (attributes->fields & FUSE_SET_ATTR_MTIME)
+	else if (fields & FUSE_SET_ATTR_MTIME)
 		meta->mtime_ns = mtime->tv_sec < 0 ? 0
 						   : (uint64_t)mtime->tv_sec * 1000000000 +
 							     (uint64_t)mtime->tv_nsec;
+}
+
+static int set_attributes(struct tfs_meta *meta, const void *change, struct tfs_why *why)
+{
+	const struct attributes *attributes = change;
+
+	tfs_meta_set_attributes(meta, &attributes->status, attributes->fields);
 	return 0;
 }
 
-/* Everything belongs to the mount's owner, and only keys keep a mode and a time. */
+static void set_key_attributes(fuse_req_t req, struct tfs_inode *inode, const struct stat *status,
+			       int fields)
+{
+	struct attributes attributes = { *status, fields };
+
+	if (!inode->draft) {
+		tfs_amend(req, inode, set_attributes,
+			  (struct tfs_bytes){ &attributes, sizeof(attributes) }, true);
+		return;
+	}
+	tfs_meta_set_attributes(&inode->draft->meta, status, fields);
+	inode->draft->is_dirty = true;
+	tfs_inode_reply_attr(req, inode);
+}
+
+/* Everything belongs to the mount's owner, and only what is in a step keeps a mode and a time. */
 void tfs_fuse_setattr(fuse_req_t req, fuse_ino_t number, struct stat *status, int fields,
 		      struct fuse_file_info *file)
 {
 	struct tfs_inode *inode = tfs_inode_of(req, number);
-	struct attributes attributes = { *status, fields };
-	bool is_key = inode->kind == TFS_INODE_KEY;
-	bool changes_facts = is_key && fields & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_MTIME |
-						 FUSE_SET_ATTR_MTIME_NOW);
+	bool changes_facts =
+		fields & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_MTIME_NOW);
 
-	if (inode->kind == TFS_INODE_TABLE || inode->kind == TFS_INODE_SYS) {
+	if (inode->kind == TFS_INODE_TABLE || inode->kind == TFS_INODE_SYS)
 		fuse_reply_err(req, EPERM);
-	} else if (is_key && fields & FUSE_SET_ATTR_SIZE) {
+	else if (tfs_inode_is_view(inode))
+		fuse_reply_err(req, EROFS);
+	else if (inode->kind == TFS_INODE_KEY && fields & FUSE_SET_ATTR_SIZE)
 		tfs_writer_truncate(req, inode, (uint64_t)status->st_size);
-	} else if (changes_facts && !inode->draft) {
-		tfs_amend(req, inode, set_attributes,
-			  (struct tfs_bytes){ &attributes, sizeof(attributes) }, true);
-	} else {
-		if (changes_facts) {
-			set_attributes(&inode->draft->meta, &attributes, NULL);
-			inode->draft->is_dirty = true;
-		}
+	else if (inode->kind == TFS_INODE_KEY && changes_facts)
+		set_key_attributes(req, inode, status, fields);
+	else if (inode->kind == TFS_INODE_FOLDER && changes_facts)
+		tfs_subfolder_amend(req, inode, status, fields);
+	else
 		tfs_inode_reply_attr(req, inode);
-	}
-}
-
-static int find_path(fuse_req_t req, fuse_ino_t parent, const char *name, struct tfs_path *path,
-		     struct tfs_why *why)
-{
-	const struct tfs_inode *folder = tfs_inode_of(req, parent);
-
-	if (folder->kind == TFS_INODE_STEP && tfs_name_is_reserved(name))
-		return tfs_fail(why, -EPERM,
-				"an abort lasts as long as its step; remove step %s to end it",
-				folder->step);
-	return tfs_path_in(folder, name, path, why);
 }
 
 void tfs_fuse_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	struct tfs_op *op = tfs_op_create(tfs_mount_of(req), req, NULL, sizeof(*op));
 	struct tfs_why why;
-	int err = find_path(req, parent, name, &op->path, &why);
+	int err = tfs_path_to_change(tfs_inode_of(req, parent), name, &op->path, &why);
 
+	tfs_subfolder_note_removal(req, tfs_inode_of(req, parent));
 	if (err)
 		tfs_op_finish(op, err, why.text);
 	else
@@ -285,8 +298,9 @@ static int plan_rename(struct edit *edit, fuse_ino_t parent, const char *name,
 	if (tfs_inode_of(req, parent)->kind == TFS_INODE_ROOT)
 		return tfs_fail(why, -EXDEV, "step %s cannot be renamed; move its keys", name);
 
-	int err = find_path(req, parent, name, &edit->op.path, why);
+	int err = tfs_path_to_change(tfs_inode_of(req, parent), name, &edit->op.path, why);
 
+	tfs_subfolder_note_removal(req, tfs_inode_of(req, parent));
 	return err ? err
 		   : tfs_path_to_make(tfs_inode_of(req, new_parent), new_name, &edit->target, why);
 }

@@ -3,12 +3,16 @@
 /* Longer than a home may take to answer the lookup in between. */
 #define KEPT_MS 60000
 
+#define NEXT_NAME_MS 100
+#define TEMPLATE "XXXXXX"
+
 struct thread {
 	struct tfs_slot slot;
 	uint64_t id, touched_ms;
 	enum tfs_hint hint;
 	uint64_t name_hash;
 	uintptr_t looked_up; /* an inode, which may be gone */
+	uint64_t guess_shape, guessed_ms;
 };
 
 static void forget(struct tfs_mount *mount, struct thread *thread)
@@ -72,6 +76,41 @@ enum tfs_hint tfs_hint_get(fuse_req_t req, const char *step, const char *key)
 void tfs_hint_note_lookup(fuse_req_t req, const struct tfs_inode *inode)
 {
 	touch(req)->looked_up = (uintptr_t)inode;
+}
+
+/* The same for names of one length in one folder. */
+static uint64_t shape_of(const struct tfs_path *path)
+{
+	struct tfs_path folder = *path;
+
+	folder.key[tfs_key_folder_length(folder.key)] = '\0';
+	return tfs_inode_serial(TFS_INODE_FOLDER, folder.step, folder.key) + strlen(path->key);
+}
+
+void tfs_hint_note_guess(fuse_req_t req, const struct tfs_path *path)
+{
+	struct thread *thread = touch(req);
+
+	thread->guess_shape = shape_of(path);
+	thread->guessed_ms = thread->touched_ms;
+}
+
+void tfs_hint_note_request(struct tfs_mount *mount, pid_t thread)
+{
+	struct thread *known = tfs_table_find_id(&mount->threads, (uint64_t)thread);
+
+	if (known)
+		known->guessed_ms = 0;
+}
+
+/* Thread 0 may be any number of callers. */
+bool tfs_hint_is_trying_names(fuse_req_t req, const struct tfs_path *path)
+{
+	const struct thread *thread = tfs_thread_of(req) ? find(req) : NULL;
+
+	return thread && tfs_now_ms() < thread->guessed_ms + NEXT_NAME_MS &&
+	       thread->guess_shape == shape_of(path) &&
+	       strlen(tfs_key_leaf(path->key)) >= strlen(TEMPLATE);
 }
 
 bool tfs_hint_is_reopening(fuse_req_t req, const struct tfs_inode *inode)

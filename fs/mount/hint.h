@@ -19,6 +19,14 @@ enum tfs_hint tfs_hint_get(fuse_req_t req, const char *step, const char *key);
 
 void tfs_hint_note_lookup(fuse_req_t req, const struct tfs_inode *inode);
 
+/*
+ * mkstemp() takes a placeholder for somebody's file, and at once tries a name of the same length.
+ * Whoever meant to wait or to look would have asked something about the placeholder in between.
+ */
+void tfs_hint_note_guess(fuse_req_t req, const struct tfs_path *path);
+void tfs_hint_note_request(struct tfs_mount *mount, pid_t thread); /* any but a lookup */
+bool tfs_hint_is_trying_names(fuse_req_t req, const struct tfs_path *path);
+
 /* For an OPEN: whether it came by /dev/fd or the like, and so means this inode and not its name. */
 bool tfs_hint_is_reopening(fuse_req_t req, const struct tfs_inode *inode);
 

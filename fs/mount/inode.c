@@ -121,7 +121,32 @@ void tfs_inode_show(struct tfs_inode *inode, uint64_t id, const struct tfs_meta 
 	inode->id = id;
 	inode->size = meta->desc.size;
 	inode->mode = meta->mode;
+	inode->type = meta->type;
 	inode->mtime_ns = meta->mtime_ns;
+}
+
+/*
+ * mmap() and sendfile() go by the size that the kernel got at the lookup, before the wait. Storing
+ * a byte at the true end raises it, and the open then drops that byte with the rest of the cache.
+ * This locks a page, which is safe only because an inode without readers has no read under way.
+ */
+static void tell_size(struct tfs_inode *inode)
+{
+	struct fuse_bufvec last = FUSE_BUFVEC_INIT(1);
+
+	last.buf[0].mem = "";
+	inode->cached_id = 0;
+	fuse_lowlevel_notify_store(inode->mount->session, (uintptr_t)inode, (off_t)inode->size - 1,
+				   &last, 0);
+}
+
+void tfs_inode_show_opened(struct tfs_inode *inode, uint64_t id, const struct tfs_meta *meta)
+{
+	bool is_news = inode->id != id;
+
+	tfs_inode_show(inode, id, meta);
+	if (is_news && inode->size)
+		tell_size(inode);
 }
 
 uint64_t tfs_inode_serial(enum tfs_inode_kind kind, const char *step, const char *key)
@@ -135,15 +160,19 @@ uint64_t tfs_inode_serial(enum tfs_inode_kind kind, const char *step, const char
 static mode_t mode_of(const struct tfs_inode *inode)
 {
 	switch (inode->kind) {
+	case TFS_INODE_ROOT:
+	case TFS_INODE_STEP:
+		return S_IFDIR | tfs_folder_mode(inode->mount);
+	case TFS_INODE_FOLDER:
+		return S_IFDIR | inode->mode;
 	case TFS_INODE_SYS:
+	case TFS_INODE_NPY_FOLDER:
 		return S_IFDIR | 0555;
 	case TFS_INODE_TABLE:
 		return S_IFREG | 0444;
-	case TFS_INODE_ABORT:
-	case TFS_INODE_KEY:
-		return S_IFREG | (inode->draft ? inode->draft->meta.mode : inode->mode);
 	default:
-		return S_IFDIR | (inode->mount->node->config->has_group ? 0775 : 0755);
+		return (inode->type == TFS_SYMLINK ? S_IFLNK : S_IFREG) |
+		       (inode->draft ? inode->draft->meta.mode : inode->mode);
 	}
 }
 
@@ -192,28 +221,47 @@ bool tfs_inode_reply_entry(fuse_req_t req, struct tfs_inode *inode, double valid
 int tfs_path_in(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
 		struct tfs_why *why)
 {
-	if (folder->kind != TFS_INODE_STEP && folder->kind != TFS_INODE_PREFIX)
-		return tfs_fail(why, -EPERM, "'%s' is not in a step; keys live at <step>/<key>",
-				name);
 	tfs_path_of(folder, path);
-	if (folder->kind == TFS_INODE_PREFIX)
+	if (*folder->key)
 		tfs_key_append_name(path->key, sizeof(path->key), "/");
 	tfs_key_append_name(path->key, sizeof(path->key), name);
 	return tfs_key_check(path->key, why);
+}
+
+int tfs_path_to_change(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
+		       struct tfs_why *why)
+{
+	if (tfs_inode_is_view(folder))
+		return tfs_fail(why, -EROFS,
+				"step %s: .npy only shows keys; change '%s' in the step itself",
+				folder->step, name);
+	if (folder->kind == TFS_INODE_FOLDER)
+		return tfs_path_in(folder, name, path, why);
+	if (folder->kind != TFS_INODE_STEP)
+		return tfs_fail(why, -EPERM, "'%s' is not in a step; keys live at <step>/<key>",
+				name);
+	if (!strcmp(name, ".abort"))
+		return tfs_fail(why, -EPERM,
+				"an abort lasts as long as its step; remove step %s to end it",
+				folder->step);
+	if (tfs_name_is_reserved(name))
+		return tfs_fail(
+			why, -EPERM,
+			"step %s: the name %s is reserved; for a key, write its dot as %%2E",
+			folder->step, name);
+	return tfs_path_in(folder, name, path, why);
 }
 
 int tfs_path_to_make(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
 		     struct tfs_why *why)
 {
 	struct tfs_edge edge;
-	int err = tfs_path_in(folder, name, path, why);
+	int err = tfs_path_to_change(folder, name, path, why);
 
 	if (err)
 		return err;
-	if (folder->kind == TFS_INODE_PREFIX)
+	if (tfs_edge_is_prefix(folder->key) && strchr(path->key, ';'))
 		err = tfs_edge_parse(path->key, &edge, why);
-	else if (tfs_name_is_reserved(name))
-		err = tfs_fail(why, -EPERM, "the name is reserved; write its dot as %%2E");
 	if (!err)
 		err = tfs_core_may_publish(folder->mount->core, path->step, path->key, why);
 	return err ? tfs_path_explain(folder->mount, path, err, why) : 0;

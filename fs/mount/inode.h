@@ -12,9 +12,12 @@ enum tfs_inode_kind {
 	TFS_INODE_SYS,
 	TFS_INODE_TABLE, /* a file of .sys, named by its key */
 	TFS_INODE_STEP,
-	TFS_INODE_PREFIX, /* the part of an edge key up to one of its slashes */
+	TFS_INODE_FOLDER, /* the part of a key up to one of its slashes */
 	TFS_INODE_ABORT,
 	TFS_INODE_KEY,
+	TFS_INODE_NPY_FOLDER, /* .npy itself, whose key is "", or a folder seen through it */
+	TFS_INODE_NPY,
+	TFS_INODE_SAFETENSORS,
 };
 
 /* How far the kernel's idea of when an entry expires may be from ours. */
@@ -45,10 +48,14 @@ struct tfs_inode {
 	size_t refs;
 	uint64_t origin; /* of .sys/events: where it starts, in the text of all events */
 
-	/* Of a key. With neither an id nor a draft it is a placeholder, for an open to wait on. */
+	/*
+	 * Of a key, a view or a folder's marker. A file with neither an id nor a draft is a
+	 * placeholder, for an open to wait on.
+	 */
 	uint64_t id, cached_id;
 	uint64_t size, mtime_ns;
 	uint32_t mode;
+	enum tfs_file_type type;
 	size_t readers;
 	struct tfs_opened *opened; /* while it has readers */
 	struct tfs_draft *draft;
@@ -56,6 +63,10 @@ struct tfs_inode {
 
 	/* Until then the kernel trusts its name without a lookup, so getattr must look instead. */
 	uint64_t floats_until_ms;
+
+	/* Until then a folder without a marker exists for that thread, even with no key left. */
+	uint64_t lingers_until_ms;
+	pid_t emptier;
 };
 
 struct tfs_inode *tfs_inode_of(fuse_req_t req, fuse_ino_t number);
@@ -77,9 +88,23 @@ void tfs_inodes_finish(struct tfs_mount *mount);
 void tfs_inode_unname(struct tfs_inode *inode);
 void tfs_inode_move(struct tfs_inode *inode, const struct tfs_path *path);
 
-static inline bool tfs_inode_can_show(const struct tfs_inode *inode, uint64_t id)
+/* The kernel fails all use of an inode that changes its type. */
+static inline bool tfs_inode_can_show(const struct tfs_inode *inode, uint64_t id,
+				      enum tfs_file_type type)
 {
-	return !inode->draft && (!inode->readers || inode->id == id);
+	return !inode->draft && (!inode->readers || inode->id == id) &&
+	       (!inode->lookups || inode->type == type);
+}
+
+static inline bool tfs_inode_is_view(const struct tfs_inode *inode)
+{
+	return inode->kind >= TFS_INODE_NPY_FOLDER;
+}
+
+/* Of a step, and of a folder that has not been given one. */
+static inline uint32_t tfs_folder_mode(const struct tfs_mount *mount)
+{
+	return mount->node->config->has_group ? 0775 : 0755;
 }
 
 static inline bool tfs_inode_floats(const struct tfs_inode *inode)
@@ -88,6 +113,9 @@ static inline bool tfs_inode_floats(const struct tfs_inode *inode)
 }
 
 void tfs_inode_show(struct tfs_inode *inode, uint64_t id, const struct tfs_meta *meta);
+
+/* The same, for an open that is about to be answered, and may have found other than its lookup. */
+void tfs_inode_show_opened(struct tfs_inode *inode, uint64_t id, const struct tfs_meta *meta);
 
 /* The same for every version of a key, so that tools see one file. */
 uint64_t tfs_inode_serial(enum tfs_inode_kind kind, const char *step, const char *key);
@@ -98,11 +126,13 @@ void tfs_inode_reply_attr(fuse_req_t req, const struct tfs_inode *inode);
 bool tfs_inode_reply_entry(fuse_req_t req, struct tfs_inode *inode, double valid_s,
 			   const struct fuse_file_info *file);
 
-/* The key that a name stands for, in a step or under a prefix. */
+/* The key that a name stands for, in a step or any folder of it. */
 int tfs_path_in(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
 		struct tfs_why *why);
 
-/* The same, for a key that is about to be published. */
+/* The same, for any folder and a name that is to be changed or removed, or to be published. */
+int tfs_path_to_change(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
+		       struct tfs_why *why);
 int tfs_path_to_make(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
 		     struct tfs_why *why);
 void tfs_path_of(const struct tfs_inode *inode, struct tfs_path *path);

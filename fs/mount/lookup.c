@@ -7,17 +7,27 @@
 
 #include "fs/mount/draft.h"
 #include "fs/mount/operations.h"
+#include "fs/mount/subfolder.h"
 #include "fs/mount/sys.h"
+#include "fs/mount/view.h"
 
 /* A numbered step always exists, so only mkdir makes the kernel ask about one again. */
 #define NUMBERED_STEP_VALID_S 3600.0
 
 #define FLOAT_MS 2000
 
+struct step_lookup {
+	struct tfs_op op;
+	struct tfs_job job;
+	pid_t thread;
+	bool is_being_made;
+};
+
 struct lookup {
 	struct tfs_op op;
-	bool is_under_prefix;
-	int err; /* why the key was not found */
+	enum tfs_inode_kind kind; /* to give, unless it is a folder */
+	bool is_under_prefix;	  /* of an edge key */
+	int err;		  /* why the key was not found */
 	struct tfs_why why;
 };
 
@@ -29,7 +39,7 @@ bool tfs_is_probe(const struct tfs_mount *mount, const char *key)
 		size_t length = strcspn(next, ",");
 
 		tfs_copy_text(pattern, tfs_min(length + 1, sizeof(pattern)), next);
-		if (!fnmatch(pattern, key, 0))
+		if (!fnmatch(pattern, key, 0) || !fnmatch(pattern, tfs_key_leaf(key), 0))
 			return true;
 		next += length + !!next[length];
 	}
@@ -55,10 +65,33 @@ static struct tfs_inode *step_inode(const struct tfs_op *op)
 	return tfs_inode_get(op->mount, TFS_INODE_STEP, op->path.step, "");
 }
 
+static void read_mkdir(struct tfs_job *job)
+{
+	struct step_lookup *lookup = tfs_container_of(job, struct step_lookup, job);
+
+	lookup->is_being_made = tfs_caller_makes(
+		lookup->thread, lookup->op.mount->node->config->mountpoint, lookup->op.path.step);
+}
+
+static void on_mkdir_read(struct tfs_job *job)
+{
+	struct step_lookup *lookup = tfs_container_of(job, struct step_lookup, job);
+
+	if (lookup->is_being_made)
+		tfs_op_finish(&lookup->op, -ENOENT, NULL);
+	else
+		finish(&lookup->op, step_inode(&lookup->op), NUMBERED_STEP_VALID_S);
+}
+
+/* A numbered step is absent for its own mkdir, but not for that of a folder in it. */
 static void on_step_intent(struct tfs_op *op)
 {
+	struct step_lookup *lookup = (struct step_lookup *)op;
+
+	lookup->thread = tfs_thread_of(op->req);
 	if (op->intent == TFS_INTENT_MKDIR)
-		tfs_op_finish(op, -ENOENT, NULL);
+		tfs_workers_submit(op->mount->node->workers, &lookup->job, read_mkdir,
+				   on_mkdir_read);
 	else
 		finish(op, step_inode(op), NUMBERED_STEP_VALID_S);
 }
@@ -80,7 +113,7 @@ static void look_up_step(fuse_req_t req, struct tfs_mount *mount, const char *na
 		return;
 	}
 
-	struct tfs_op *op = tfs_op_create(mount, req, NULL, sizeof(*op));
+	struct tfs_op *op = tfs_op_create(mount, req, NULL, sizeof(struct step_lookup));
 	bool is_numbered = tfs_step_is_numbered(name),
 	     is_made = tfs_core_step(mount->core, name)->is_made;
 
@@ -96,30 +129,37 @@ static void look_up_step(fuse_req_t req, struct tfs_mount *mount, const char *na
 }
 
 /* An inode that is free to show this value; 0 asks for a placeholder. */
-static struct tfs_inode *key_inode(const struct tfs_op *op, uint64_t id)
+static struct tfs_inode *free_inode(const struct tfs_op *op, uint64_t id, enum tfs_file_type type)
 {
+	enum tfs_inode_kind kind = ((const struct lookup *)op)->kind;
 	const struct tfs_path *path = &op->path;
 
 	if (tfs_hint_get(op->req, path->step, path->key) == TFS_HINT_FRESH)
-		return tfs_inode_create(op->mount, TFS_INODE_KEY, path->step, path->key);
+		return tfs_inode_create(op->mount, kind, path->step, path->key);
 
-	struct tfs_inode *inode = tfs_inode_get(op->mount, TFS_INODE_KEY, path->step, path->key);
+	struct tfs_inode *inode = tfs_inode_get(op->mount, kind, path->step, path->key);
 
-	if (tfs_inode_can_show(inode, id))
+	if (tfs_inode_can_show(inode, id, type))
 		return inode;
 	tfs_inode_unname(inode);
 	tfs_inode_unref(inode);
-	return tfs_inode_get(op->mount, TFS_INODE_KEY, path->step, path->key);
+	return tfs_inode_get(op->mount, kind, path->step, path->key);
+}
+
+static struct tfs_inode *inode_showing(const struct tfs_op *op, uint64_t id,
+				       const struct tfs_meta *meta)
+{
+	struct tfs_inode *inode = free_inode(op, id, meta->type);
+
+	tfs_inode_show(inode, id, meta);
+	inode->floats_until_ms = 0;
+	return inode;
 }
 
 static struct tfs_inode *placeholder(const struct tfs_op *op)
 {
-	struct tfs_inode *inode = key_inode(op, 0);
-
-	tfs_inode_show(inode, 0,
-		       &(struct tfs_meta){ .mode = 0644, .mtime_ns = op->mount->started_ns });
-	inode->floats_until_ms = 0;
-	return inode;
+	return inode_showing(op, 0,
+			     &(struct tfs_meta){ .mode = 0644, .mtime_ns = op->mount->started_ns });
 }
 
 /*
@@ -130,11 +170,12 @@ static void guess_intent(struct tfs_op *op)
 {
 	enum tfs_hint hint = tfs_hint_get(op->req, op->path.step, op->path.key);
 	struct tfs_inode *inode =
-		tfs_inode_find(op->mount, TFS_INODE_KEY, op->path.step, op->path.key);
+		tfs_inode_find(op->mount, ((struct lookup *)op)->kind, op->path.step, op->path.key);
 	bool is_asked_again = inode && inode->lookups &&
 			      tfs_now_ms() + TFS_FLOAT_MARGIN_MS < inode->floats_until_ms;
 
-	if (hint == TFS_HINT_ABSENT || (!hint && is_asked_again)) {
+	if (hint == TFS_HINT_ABSENT ||
+	    (!hint && (is_asked_again || tfs_hint_is_trying_names(op->req, &op->path)))) {
 		if (inode)
 			tfs_inode_unname(inode);
 		tfs_inode_unref(inode);
@@ -146,6 +187,7 @@ static void guess_intent(struct tfs_op *op)
 	tfs_inode_unref(inode);
 	inode = placeholder(op);
 	inode->floats_until_ms = tfs_now_ms() + FLOAT_MS;
+	tfs_hint_note_guess(op->req, &op->path);
 	finish(op, inode, hint ? 0 : FLOAT_MS / 1000.0);
 }
 
@@ -153,7 +195,7 @@ static void on_absent_intent(struct tfs_op *op)
 {
 	struct lookup *lookup = (struct lookup *)op;
 
-	if (op->intent == TFS_INTENT_WAIT)
+	if (op->intent == TFS_INTENT_WAIT && !tfs_caller_only_probes(tfs_thread_of(op->req)))
 		finish(op, placeholder(op), 0);
 	else if (op->intent == TFS_INTENT_UNKNOWN)
 		guess_intent(op);
@@ -161,25 +203,58 @@ static void on_absent_intent(struct tfs_op *op)
 		tfs_op_finish(op, lookup->err, lookup->why.text);
 }
 
+static bool may_wait(const struct lookup *lookup)
+{
+	const struct tfs_op *op = &lookup->op;
+	const struct tfs_step_record *step = tfs_core_step(op->mount->core, op->path.step);
+
+	if (tfs_is_probe(op->mount, op->path.key))
+		return false;
+	if (lookup->is_under_prefix && !tfs_key_is_edge(op->path.key))
+		return false;
+
+	/* An aborted step gives its reason in the open. */
+	return step->abort_reason ||
+	       tfs_step_setting(step, TFS_SETTING_TIMEOUT_MS, op->mount->node->config->timeout_ms);
+}
+
+static void on_folder(struct tfs_op *op, struct tfs_inode *folder)
+{
+	struct lookup *lookup = (struct lookup *)op;
+
+	if (folder)
+		finish(op, folder, 0);
+	else if (may_wait(lookup))
+		tfs_op_find_intent(op, on_absent_intent);
+	else
+		tfs_op_finish(op, lookup->err, lookup->why.text);
+}
+
+static void look_for_folder(struct lookup *lookup)
+{
+	tfs_subfolder_find(&lookup->op,
+			   lookup->kind == TFS_INODE_NPY ? TFS_INODE_NPY_FOLDER : TFS_INODE_FOLDER,
+			   on_folder);
+}
+
+static struct tfs_meta meta_as(enum tfs_inode_kind kind, const struct tfs_meta *meta)
+{
+	return kind == TFS_INODE_NPY ? tfs_npy_meta(meta) : *meta;
+}
+
 static void on_stat(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct lookup *lookup = (struct lookup *)op;
-	const char *key = op->path.key;
 
-	if (!outcome->status) {
-		struct tfs_inode *inode = key_inode(op, outcome->id);
-
-		tfs_inode_show(inode, outcome->id, &outcome->meta);
-		inode->floats_until_ms = 0;
-		finish(op, inode, 0);
-	} else if (tfs_edge_is_prefix(key)) {
-		finish(op, tfs_inode_get(op->mount, TFS_INODE_PREFIX, op->path.step, key), 0);
-	} else if (tfs_is_probe(op->mount, key) ||
-		   (lookup->is_under_prefix && !tfs_key_is_edge(key))) {
-		tfs_op_finish_as(op, outcome);
-	} else {
+	if (outcome->status) {
 		lookup->err = tfs_fail(&lookup->why, outcome->status, "%s", outcome->why);
-		tfs_op_find_intent(op, on_absent_intent);
+		look_for_folder(lookup);
+	} else if (outcome->meta.type == TFS_FOLDER) {
+		tfs_op_finish(op, -ENOENT, NULL); /* a marker has no name of its own */
+	} else {
+		struct tfs_meta meta = meta_as(lookup->kind, &outcome->meta);
+
+		finish(op, inode_showing(op, outcome->id, &meta), 0);
 	}
 }
 
@@ -220,23 +295,45 @@ static void look_up_key(fuse_req_t req, struct tfs_inode *folder, const char *na
 	struct tfs_op *op = &lookup->op;
 	int err = tfs_path_in(folder, name, &op->path, &lookup->why);
 
-	lookup->is_under_prefix = folder->kind == TFS_INODE_PREFIX;
+	lookup->kind = tfs_inode_is_view(folder) ? TFS_INODE_NPY : TFS_INODE_KEY;
+	lookup->is_under_prefix = tfs_edge_is_prefix(folder->key);
 	if (err)
 		tfs_op_finish(op, err, lookup->why.text);
 	else if (lookup->is_under_prefix && tfs_edge_is_prefix(op->path.key))
-		finish(op, tfs_inode_get(op->mount, TFS_INODE_PREFIX, op->path.step, op->path.key),
-		       0);
-	else if (tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER))
+		look_for_folder(lookup);
+	else if (lookup->kind == TFS_INODE_KEY &&
+		 tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER))
 		tfs_op_find_intent(op, on_draft_intent);
 	else
 		ask_home(op, on_stat);
 }
 
-static void look_up_reserved(fuse_req_t req, const struct tfs_inode *step, const char *name)
+static void on_bundle(struct tfs_op *op, struct tfs_file_view *view, int err, const char *why)
+{
+	if (err) {
+		tfs_op_finish(op, err, why);
+		return;
+	}
+
+	struct tfs_meta meta = tfs_file_view_meta(view);
+
+	finish(op, inode_showing(op, view->id, &meta), 0);
+	tfs_file_view_finish(view);
+}
+
+static void look_up_safetensors(fuse_req_t req, struct tfs_inode *step)
+{
+	struct lookup *lookup = tfs_op_create(step->mount, req, step, sizeof(*lookup));
+
+	lookup->kind = TFS_INODE_SAFETENSORS;
+	tfs_bundle_gather(&lookup->op, false, on_bundle);
+}
+
+static void look_up_abort(fuse_req_t req, const struct tfs_inode *step)
 {
 	const char *reason = tfs_core_step(step->mount->core, step->step)->abort_reason;
 
-	if (!reason || strcmp(name, ".abort") != 0) {
+	if (!reason) {
 		fuse_reply_err(req, ENOENT);
 		return;
 	}
@@ -245,6 +342,18 @@ static void look_up_reserved(fuse_req_t req, const struct tfs_inode *step, const
 
 	inode->size = strlen(reason) + 1;
 	reply(req, inode, 0);
+}
+
+static void look_up_in_step(fuse_req_t req, struct tfs_inode *step, const char *name)
+{
+	if (!strcmp(name, ".abort"))
+		look_up_abort(req, step);
+	else if (!strcmp(name, ".npy"))
+		reply(req, tfs_inode_get(step->mount, TFS_INODE_NPY_FOLDER, step->step, ""), 0);
+	else if (!strcmp(name, ".safetensors"))
+		look_up_safetensors(req, step);
+	else
+		look_up_key(req, step, name);
 }
 
 void tfs_fuse_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -260,15 +369,16 @@ void tfs_fuse_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 		reply(req, tfs_sys_inode(mount, name), 0);
 	else if (folder->kind == TFS_INODE_SYS)
 		fuse_reply_err(req, ENOENT);
-	else if (folder->kind == TFS_INODE_STEP && tfs_name_is_reserved(name))
-		look_up_reserved(req, folder, name);
+	else if (folder->kind == TFS_INODE_STEP)
+		look_up_in_step(req, folder, name);
 	else
 		look_up_key(req, folder, name);
 }
 
 static bool is_placeholder(const struct tfs_inode *inode)
 {
-	return inode->kind == TFS_INODE_KEY && !inode->id && !inode->draft;
+	return (inode->kind == TFS_INODE_KEY || inode->kind == TFS_INODE_NPY) && !inode->id &&
+	       !inode->draft;
 }
 
 static void on_floating_attr(struct tfs_op *op, const struct tfs_outcome *outcome)
@@ -277,9 +387,12 @@ static void on_floating_attr(struct tfs_op *op, const struct tfs_outcome *outcom
 		tfs_op_finish_as(op, outcome);
 		return;
 	}
-	if (tfs_inode_can_show(op->inode, outcome->id))
-		tfs_inode_show(op->inode, outcome->id, &outcome->meta);
-	tfs_op_finish_with_attr(op, 0);
+
+	struct tfs_meta meta = meta_as(op->inode->kind, &outcome->meta);
+
+	if (tfs_inode_can_show(op->inode, outcome->id, meta.type))
+		tfs_inode_show(op->inode, outcome->id, &meta);
+	tfs_op_finish_with_attr(op, meta.type == op->inode->type ? 0 : -ESTALE);
 }
 
 void tfs_fuse_getattr(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file)
@@ -309,7 +422,7 @@ void tfs_fuse_access(fuse_req_t req, fuse_ino_t number, int mask)
 	else if (is_placeholder(inode))
 		fuse_reply_err(req, ENOENT);
 	else if ((mask & X_OK && !(status.st_mode & 0111)) ||
-		 (mask & W_OK && inode->kind == TFS_INODE_TABLE))
+		 (mask & W_OK && (inode->kind == TFS_INODE_TABLE || tfs_inode_is_view(inode))))
 		fuse_reply_err(req, EACCES);
 	else
 		fuse_reply_err(req, 0);

@@ -9,4 +9,5 @@ mount_sources = files(
   'sys_answer.c', 'sys_clues.c', 'sys_events.c', 'sys_inquiry.c', 'sys_pins.c', 'sys_spans.c',
   'sys_status.c', 'sys_waiters.c',
   'sys_topology.c', 'xattr.c',
+  'bundle.c', 'content.c', 'subfolder.c', 'symlink.c', 'view.c',
 )

@@ -106,6 +106,8 @@ static void process(struct tfs_mount *mount)
 
 	if (header->opcode == FUSE_INIT)
 		note_greeting(mount, header);
+	if (header->opcode != FUSE_LOOKUP)
+		tfs_hint_note_request(mount, (pid_t)header->pid);
 	if (is_allowed(mount, header)) {
 		fuse_session_process_buf(mount->session, &mount->input);
 		return;

@@ -22,6 +22,7 @@ struct tfs_op {
 	struct tfs_timer timer;
 	enum tfs_intent intent;
 	unsigned intent_tries;
+	void *context; /* of whatever carries it on for its owner */
 };
 
 /* `size` is that of the extending struct, which is zeroed. The path is the inode's. */

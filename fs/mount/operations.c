@@ -1,6 +1,8 @@
 /* The table of operations, and those that only pass a request on or turn it down. */
 #include "fs/mount/operations.h"
 
+#include "fs/mount/view.h"
+
 static void on_forget(fuse_req_t req, fuse_ino_t number, uint64_t lookups)
 {
 	tfs_inode_forget(tfs_inode_of(req, number), lookups);
@@ -15,6 +17,8 @@ static void on_open(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *fi
 		tfs_table_open(req, inode, file);
 	else if (inode->kind == TFS_INODE_ABORT)
 		tfs_abort_open(req, inode, file, false);
+	else if (tfs_inode_is_view(inode))
+		tfs_view_open(req, inode, file);
 	else if (inode->draft || (file->flags & O_ACCMODE) != O_RDONLY)
 		tfs_writer_open(req, inode, file);
 	else
@@ -125,11 +129,6 @@ static void on_link(fuse_req_t req, fuse_ino_t number, fuse_ino_t parent, const 
 	fuse_reply_err(req, EPERM);
 }
 
-static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
-{
-	fuse_reply_err(req, EPERM);
-}
-
 static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
 	fuse_reply_err(req, EPERM);
@@ -148,10 +147,13 @@ const struct fuse_lowlevel_ops tfs_operations = {
 	.opendir = tfs_fuse_opendir,
 	.readdir = on_read,
 	.releasedir = on_release,
+	.symlink = tfs_fuse_symlink,
+	.readlink = tfs_fuse_readlink,
 	.create = on_create,
 	.open = on_open,
 	.read = on_read,
 	.write_buf = on_write,
+	.fallocate = tfs_fuse_fallocate,
 	.flush = on_flush,
 	.fsync = on_fsync,
 	.release = on_release,
@@ -166,6 +168,5 @@ const struct fuse_lowlevel_ops tfs_operations = {
 	.setlk = on_setlk,
 	.flock = on_flock,
 	.link = on_link,
-	.symlink = on_symlink,
 	.mknod = on_mknod,
 };

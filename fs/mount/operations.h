@@ -27,11 +27,23 @@ void tfs_fuse_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name);
 void tfs_reader_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
 bool tfs_handle_is_reader(const struct tfs_handle *handle); /* its inode then has `opened` */
 
+/* The steps of such an open, which the views share. If nothing has arrived, the op has ended. */
+void tfs_reader_await(struct tfs_op *op, const struct fuse_file_info *file,
+		      tfs_answer_fn *on_answer);
+bool tfs_reader_has_arrived(struct tfs_op *op, const struct tfs_outcome *outcome);
+void tfs_reader_reply(struct tfs_handle *handle, fuse_req_t req, struct fuse_file_info file);
+
+/* symlink.c */
+void tfs_fuse_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name);
+void tfs_fuse_readlink(fuse_req_t req, fuse_ino_t number);
+
 /* writer.c */
 void tfs_writer_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
 void tfs_writer_create(fuse_req_t req, const struct tfs_path *path, mode_t mode,
 		       const struct fuse_file_info *file);
 void tfs_writer_truncate(fuse_req_t req, struct tfs_inode *inode, uint64_t size);
+void tfs_fuse_fallocate(fuse_req_t req, fuse_ino_t number, int mode, off_t offset, off_t length,
+			struct fuse_file_info *file);
 
 /* edit.c */
 typedef int tfs_amend_fn(struct tfs_meta *meta, const void *change, struct tfs_why *why);
@@ -39,6 +51,7 @@ typedef int tfs_amend_fn(struct tfs_meta *meta, const void *change, struct tfs_w
 /* Publishes the key's bytes again with amended facts. `change` is copied. */
 void tfs_amend(fuse_req_t req, struct tfs_inode *inode, tfs_amend_fn *amend,
 	       struct tfs_bytes change, bool replies_attr);
+void tfs_meta_set_attributes(struct tfs_meta *meta, const struct stat *status, int fields);
 void tfs_fuse_setattr(fuse_req_t req, fuse_ino_t number, struct stat *status, int fields,
 		      struct fuse_file_info *file);
 void tfs_fuse_unlink(fuse_req_t req, fuse_ino_t parent, const char *name);

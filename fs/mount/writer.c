@@ -300,7 +300,7 @@ static struct tfs_draft *draft_from(struct tfs_op *op, const struct tfs_outcome 
 		tfs_reply_failure(op->req, outcome->status, outcome->why);
 		return NULL;
 	}
-	if (op->inode->readers || op->inode->draft) {
+	if (op->inode->readers || op->inode->draft || outcome->meta.type != TFS_FILE) {
 		tfs_reply_stale(op->req, op->inode);
 		return NULL;
 	}
@@ -395,6 +395,32 @@ void tfs_writer_truncate(fuse_req_t req, struct tfs_inode *inode, uint64_t size)
 	} else {
 		fetch_base(&access->op, on_base_to_truncate);
 	}
+}
+
+static void run_allocate(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	if (!err && turn->end > draft->size)
+		cut(draft, turn->end);
+	tfs_op_finish(&access_of(turn)->op, err, NULL);
+}
+
+/* A file has no holes, so only the plain mode means anything: it makes the file that long. */
+void tfs_fuse_fallocate(fuse_req_t req, fuse_ino_t number, int mode, off_t offset, off_t length,
+			struct fuse_file_info *file)
+{
+	struct tfs_draft *draft = tfs_inode_of(req, number)->draft;
+	uint64_t end = (uint64_t)offset + (uint64_t)length;
+
+	if (mode || !draft) {
+		fuse_reply_err(req, EOPNOTSUPP);
+		return;
+	}
+
+	struct access *access = tfs_op_create(draft->mount, req, NULL, sizeof(*access));
+
+	access->turn = (struct tfs_turn){ .start = end, .end = end, .run = run_allocate };
+	tfs_draft_add_writer(draft, tfs_thread_of(req));
+	tfs_draft_queue_turn(draft, &access->turn);
 }
 
 static void on_reserved(struct tfs_op *op, const struct tfs_outcome *outcome)

@@ -40,7 +40,7 @@ struct query {
 
 static bool has(const struct tfs_inode *inode, enum attribute attribute)
 {
-	return inode->kind == TFS_INODE_KEY ? attribute <= TTL
+	return inode->kind == TFS_INODE_KEY ? inode->type == TFS_FILE && attribute <= TTL
 					    : inode->kind == TFS_INODE_STEP &&
 						      attribute >= DEVICE && attribute < ATTRIBUTES;
 }

@@ -13,6 +13,7 @@ harness_sources = files(
   'pattern.c',
   'sweep.c',
   'sys.c',
+  'user.c',
 )
 if have_cuda
   harness_sources += files('gpu.c')

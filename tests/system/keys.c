@@ -4,7 +4,8 @@
 static void any_key_is_listed_under_a_name_that_opens(void **state)
 {
 	static const char *const names[][2] = {
-		{ "layers/0/w", "layers%2F0%2Fw" },
+		{ "layers//w", "layers%2F%2Fw" },
+		{ "layers/", "layers%2F" },
 		{ "/", "%2F" },
 		{ ".hidden", ".hidden" },
 		{ ".abort", "%2Eabort" },

@@ -90,14 +90,13 @@ static void steps_keep_their_keys_apart(void **state)
 	assert_file_text(at(a, "11/x"), "eleven");
 }
 
-static void only_steps_lie_in_the_root_and_only_keys_in_a_step(void **state)
+static void only_steps_lie_in_the_root(void **state)
 {
 	struct node *a = node_alone("");
 
 	assert_int_not_equal(write_error(at(a, "loose"), 1), 0);
 	assert_false(exists(at(a, "loose")));
-	assert_false(exists(at(a, "1/folder")));
-	assert_errno(mkdir(at(a, "1/folder"), 0755), EPERM);
+	assert_errno(symlink("1", at(a, "latest")), EPERM);
 }
 
 static void rmdir_removes_a_step_everywhere_and_cancels_its_waiters(void **state)
@@ -275,7 +274,7 @@ int main(void)
 		cmocka_unit_test(named_step_is_made_by_first_use_of_the_library),
 		cmocka_unit_test(node_that_joins_later_learns_the_steps),
 		cmocka_unit_test(steps_keep_their_keys_apart),
-		cmocka_unit_test(only_steps_lie_in_the_root_and_only_keys_in_a_step),
+		cmocka_unit_test(only_steps_lie_in_the_root),
 		cmocka_unit_test(rmdir_removes_a_step_everywhere_and_cancels_its_waiters),
 		cmocka_unit_test(removed_step_can_be_used_afresh),
 		cmocka_unit_test(file_still_open_cannot_bring_a_removed_step_back),

@@ -1,18 +1,13 @@
 /* Ordinary users: as the owner of a mount, as members of its group, and as strangers. */
 #include <grp.h>
-#include <pwd.h>
-#include <sched.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/sysmacros.h>
 
 #include "tests/harness/harness.h"
+#include "tests/harness/user.h"
 
 enum {
-	USER = 65534,
-	OTHER_USER = 65533,
-	FUSE_MAJOR = 10,
-	FUSE_MINOR = 229
+	USER = ORDINARY_USER,
+	OTHER_USER = 65533
 };
 
 struct visitor {
@@ -27,43 +22,6 @@ static void require_root(void)
 	if (geteuid() != 0)
 		skip_because("acting as other users needs root");
 	must(chmod(case_folder(), 0755));
-}
-
-static void change_user(uid_t user, gid_t group, gid_t further_group)
-{
-	must(setgroups(1, &further_group));
-	must(setresgid(group, group, group));
-	must(setresuid(user, user, user));
-	must(prctl(PR_SET_DUMPABLE, 1));
-}
-
-/* Some hosts keep /dev/fuse for root. This gives the case, and nobody else, the usual mode. */
-static void use_own_fuse_device(void)
-{
-	if (unshare(CLONE_NEWNS) != 0)
-		skip_because("no mount namespace can be made: %s", strerror(errno));
-	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
-	must(mkdir(outside("dev"), 0755));
-	must(mount("tmpfs", outside("dev"), "tmpfs", 0, NULL));
-	if (mknod(outside("dev/fuse"), S_IFCHR, makedev(FUSE_MAJOR, FUSE_MINOR)) != 0)
-		skip_because("no device node can be made: %s", strerror(errno));
-	must(chmod(outside("dev/fuse"), 0666));
-	must(mount(outside("dev/fuse"), "/dev/fuse", NULL, MS_BIND, NULL));
-}
-
-static void become_ordinary_user(void)
-{
-	if (geteuid() == 0) {
-		if (!getpwuid(USER))
-			skip_because("there is no user %d", USER);
-		use_own_fuse_device();
-		must(chown(case_folder(), USER, USER));
-		change_user(USER, USER, USER);
-	}
-	if (child_wait(child_shell("test -x \"$TENSORFS_BIN\"")) != 0)
-		skip_because("an ordinary user cannot reach TENSORFS_BIN");
-	if (child_wait(child_shell("test -u \"$(command -v fusermount3)\"")) != 0)
-		skip_because("fusermount3 is missing or not set-user-id");
 }
 
 static void ordinary_user_mounts_exchanges_and_unmounts(void **state)
