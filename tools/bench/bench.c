@@ -31,7 +31,7 @@ static const struct bench_case cases[] = {
 	{ "paths", tfs_bench_path,
 	  "the same by each transport and kind of memory here, beside raw NCCL and RDMA" },
 	{ "latency", tfs_bench_latency,
-	  "4 KiB one way, put to get: half a round trip, fresh keys" },
+	  "4 KiB with fresh keys: put to a waiting get, and half a round trip" },
 	{ "batch", tfs_bench_batch, "10,000 tensors of 4 KiB between nodes: put to view" },
 	{ "view", tfs_bench_view, "a tensor that is already on the node, against copying it out" },
 	{ "files", tfs_bench_files, "1 MiB writes and reads through the mount, as dd makes them" },

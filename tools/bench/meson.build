@@ -5,6 +5,7 @@ bench_sources = files(
   'cuda.c',
   'files.c',
   'iperf.c',
+  'latency.c',
   'library.c',
   'measure.c',
   'memory.c',
