@@ -6,7 +6,7 @@
 #include "fs/cluster.h"
 #include "fs/mount/view.h"
 
-/* Enough for pulls to share batches, and few enough that a large step never holds up the loop. */
+/* Enough for pulls to share batches, without an errand for every key of a large step at once. */
 #define QUESTIONS_MAX 256
 
 struct question {

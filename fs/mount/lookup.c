@@ -381,10 +381,25 @@ static bool is_placeholder(const struct tfs_inode *inode)
 	       !inode->draft;
 }
 
+/* Only a new lookup can turn a placeholder into a folder, and ESTALE asks the kernel for one. */
+static void on_floating_folder(struct tfs_op *op, struct tfs_inode *folder)
+{
+	tfs_op_finish(op, folder ? -ESTALE : -ENOENT, NULL);
+	tfs_inode_unref(folder);
+}
+
+static void on_floating_access(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	if (outcome->status == -ENOENT)
+		tfs_subfolder_find(op, TFS_INODE_FOLDER, on_floating_folder);
+	else
+		tfs_op_finish_as(op, outcome);
+}
+
 static void on_floating_attr(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	if (outcome->status) {
-		tfs_op_finish_as(op, outcome);
+		on_floating_access(op, outcome);
 		return;
 	}
 
@@ -418,7 +433,7 @@ void tfs_fuse_access(fuse_req_t req, fuse_ino_t number, int mask)
 	tfs_inode_stat(inode, &status);
 	if (tfs_inode_floats(inode))
 		ask_home(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)),
-			 tfs_op_finish_as);
+			 on_floating_access);
 	else if (is_placeholder(inode))
 		fuse_reply_err(req, ENOENT);
 	else if ((mask & X_OK && !(status.st_mode & 0111)) ||

@@ -199,6 +199,22 @@ static void step_that_never_waits_needs_no_look_at_its_callers(void **state)
 	assert_becomes(listing(at(a, "1/d")), "x");
 }
 
+static void uninspectable_caller_sees_what_comes_to_a_name_it_found_absent(void **state)
+{
+	become_ordinary_user();
+	struct cluster nodes = cluster_pair("");
+
+	must(prctl(PR_SET_DUMPABLE, 0));
+	assert_false(exists(at(nodes.b, "1/d")));
+	assert_false(exists(at(nodes.b, "1/e")));
+	assert_false(exists(at(nodes.b, "1/link")));
+	shell("cd %s && mkdir d e && ln -s d link", at(nodes.a, "1"));
+	assert_true(exists(at(nodes.b, "1/d")));
+	must(access(at(nodes.b, "1/e"), X_OK));
+	assert_true(exists(at(nodes.b, "1/link")));
+	assert_string_equal(listing(at(nodes.b, "1/link")), "");
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -216,6 +232,7 @@ int main(void)
 		cmocka_unit_test(impossible_folders_are_refused),
 		cmocka_unit_test(folder_is_handed_over_when_its_maker_leaves),
 		cmocka_unit_test(step_that_never_waits_needs_no_look_at_its_callers),
+		cmocka_unit_test(uninspectable_caller_sees_what_comes_to_a_name_it_found_absent),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);
