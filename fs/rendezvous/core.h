@@ -54,7 +54,7 @@ struct tfs_core {
 	struct tfs_core_io *io;
 	struct tfs_core_config config;
 	uint64_t self, view, last_id, last_sequence;
-	bool is_stopped, is_fenced, is_leaving;
+	bool is_stopped, is_fenced, is_leaving, is_opening;
 	struct tfs_timers timers;
 	struct tfs_core_counts counts;
 	struct tfs_buf scratch; /* the message being sent */
@@ -145,6 +145,12 @@ static inline bool tfs_request_is_send(const struct tfs_request *request)
 static inline uint64_t tfs_core_now(const struct tfs_core *core)
 {
 	return core->io->now_ms(core->io);
+}
+
+/* Whether it knows all that there is to know as a home, and may act on it. */
+static inline bool tfs_home_is_open(const struct tfs_core *core)
+{
+	return !core->unsynced && !core->is_fenced && !core->is_opening;
 }
 
 static inline uint64_t tfs_mix(uint64_t bits)

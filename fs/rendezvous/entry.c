@@ -48,9 +48,8 @@ static void expire(struct tfs_timer *timer)
 	struct tfs_value *value = tfs_container_of(timer, struct tfs_value, expiry);
 	struct tfs_entry *entry = value->entry;
 
-	tfs_value_kill(value, (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
-	tfs_keeping_review(entry);
-	tfs_entry_release(entry);
+	tfs_value_kill(value);
+	tfs_entry_settle(entry);
 }
 
 struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message)
@@ -144,52 +143,13 @@ bool tfs_value_is_lost(const struct tfs_value *value)
 	return true;
 }
 
-void tfs_home_confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_version version)
-{
-	struct tfs_message reply = { .type = TFS_MSG_REPLY,
-				     .request = ticket.id,
-				     .version = version };
-
-	if (ticket.id)
-		tfs_core_send(core, ticket.node, &reply);
-}
-
-static bool is_still_held(const struct tfs_value *value)
+bool tfs_value_has_source(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
+		if (value->holders[i].is_whole &&
+		    tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
 			return true;
 	return false;
-}
-
-/* In order, so that once a request is answered, no earlier value of the key can come back. */
-void tfs_entry_bury(struct tfs_entry *entry)
-{
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link) {
-		/* Nobody announces an edge value, so nobody need wait for its copies to go. */
-		if (!entry->is_edge && is_still_held(value))
-			return;
-		tfs_home_confirm(entry->step->core, value->ticket, value->version);
-		tfs_value_destroy(value);
-	}
-}
-
-void tfs_value_kill(struct tfs_value *value, struct tfs_ticket ticket, struct tfs_version successor)
-{
-	struct tfs_entry *entry = value->entry;
-	struct tfs_core *core = entry->step->core;
-	struct tfs_message drop =
-		tfs_message_about(TFS_MSG_DROP, entry->step, entry->key, entry->is_edge);
-
-	drop.id = value->id;
-	for (uint32_t i = 0; i < value->holder_count; i++)
-		tfs_core_send(core, value->holders[i].node, &drop);
-	tfs_timers_stop(&core->timers, &value->expiry);
-	tfs_list_remove(&value->link);
-	tfs_list_append(&entry->dying, &value->link);
-	value->ticket = ticket;
-	value->version = successor;
-	tfs_entry_bury(entry);
 }
 
 struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticket ticket)

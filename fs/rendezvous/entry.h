@@ -28,20 +28,17 @@ struct tfs_value {
 	struct tfs_version version;
 	struct tfs_timer expiry;
 
-	/*
-	 * While it is current: the receiver that it is leased to. While it is dying: the request
-	 * that is answered when its holders have dropped it, and `version` is then that of its
-	 * successor.
-	 */
-	struct tfs_ticket ticket;
+	struct tfs_ticket lease; /* of the receiver that an edge value is kept for */
 	struct tfs_holder *holders;
 	uint32_t holder_count;
 	uint16_t meta_size;
 	uint8_t copies;
+	bool is_reprieved : 1; /* dying, but its holders are not told until its successor is safe */
+	bool is_final : 1;     /* an earlier home has seen its predecessors go */
 	uint8_t meta[];
 };
 
-/* A waiter, a SECURE, a listing that waits for a close to take effect, or a claim. */
+/* A claim, or a request that cannot be answered yet. */
 struct tfs_parked {
 	struct tfs_slot slot;
 	struct tfs_ticket ticket;
@@ -49,8 +46,9 @@ struct tfs_parked {
 	struct tfs_entry *entry;
 	enum tfs_message_type type;
 	uint64_t flags;
-	uint64_t since_ms; /* of a claim's latest close */
-	uint64_t value_id; /* of a SECURE */
+	uint64_t since_ms;	    /* of a claim's latest close */
+	uint64_t value_id;	    /* that a SECURE is about, or that a WANT has had enough of */
+	struct tfs_version version; /* no answer while a value up to this one is dying */
 	struct tfs_timer patience;
 };
 
@@ -87,14 +85,7 @@ void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t la
 
 /* Whether no node holds it whole, not even one that is away. */
 bool tfs_value_is_lost(const struct tfs_value *value);
-
-/* Tells the holders to drop it, and answers `ticket` when they have. */
-void tfs_value_kill(struct tfs_value *value, struct tfs_ticket ticket,
-		    struct tfs_version successor);
-
-/* Answers for the dying values whose holders have all dropped them or cannot be reached. */
-void tfs_entry_bury(struct tfs_entry *entry);
-void tfs_home_confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_version version);
+bool tfs_value_has_source(const struct tfs_value *value); /* whole, on a reachable node */
 
 struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
 				     enum tfs_message_type type, uint64_t flags);
@@ -107,6 +98,19 @@ void tfs_parked_destroy(struct tfs_parked *parked);
  */
 uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry);
 bool tfs_entry_is_pending(const struct tfs_entry *entry);
+
+/* burial.c. Whoever ends a value calls tfs_entry_settle() afterwards. */
+void tfs_value_kill(struct tfs_value *value);
+void tfs_value_reprieve(struct tfs_value *value);
+void tfs_entry_end_reprieves(struct tfs_entry *entry);
+bool tfs_entry_has_reprieved(const struct tfs_entry *entry);
+bool tfs_entry_revert(struct tfs_entry *entry); /* from its head to a reprieved value, if it can */
+bool tfs_entry_is_haunted(const struct tfs_entry *entry, struct tfs_version version);
+void tfs_entry_bury(struct tfs_entry *entry);
+
+/* Answers once no value up to `version` can come back. */
+void tfs_entry_confirm(struct tfs_entry *entry, struct tfs_ticket ticket,
+		       struct tfs_version version);
 
 /* succession.c */
 void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
@@ -128,6 +132,9 @@ void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
 void tfs_listing_resume(const struct tfs_parked *held);
 
 /* home.c */
+void tfs_entry_settle(struct tfs_entry *entry); /* after any change; it may destroy the entry */
+struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
+				   const struct tfs_message *publish);
 void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);
 void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_message_type type,
 		   uint64_t flags);

@@ -171,19 +171,34 @@ static void time_out(struct tfs_timer *timer)
 				seconds.text);
 }
 
+/* A replace is answered only when the new value has its copies, however large it is. */
+static bool awaits_copies(const struct tfs_errand *errand)
+{
+	struct tfs_meta meta;
+
+	return errand->meta.size && tfs_meta_decode(tfs_buf_bytes(&errand->meta), &meta) &&
+	       meta.copies > 1;
+}
+
+static uint64_t answer_timeout_ms(const struct tfs_errand *errand)
+{
+	return (errand->request->flags & TFS_IMPATIENT ? 0 : ANSWER_TIMEOUT_MS) +
+	       2 * errand->core->config.grace_ms + TFS_SETTLING_MS;
+}
+
 static void set_deadline(struct tfs_errand *errand)
 {
 	const struct tfs_request *request = errand->request;
 	uint64_t timeout_ms = tfs_min(request->timeout_ms, TFS_TIMEOUT_MAX_MS);
 
-	if (!timeout_ms && tfs_request_is_wait(request))
+	if (!timeout_ms && (tfs_request_is_wait(request) || awaits_copies(errand)))
 		timeout_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TIMEOUT_MS,
 					      errand->core->config.timeout_ms);
 	errand->no_wait =
 		!tfs_request_is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
 	if (errand->no_wait && !request->timeout_ms)
-		timeout_ms = (request->flags & TFS_IMPATIENT ? 0 : ANSWER_TIMEOUT_MS) +
-			     2 * errand->core->config.grace_ms + TFS_SETTLING_MS;
+		timeout_ms =
+			tfs_max(awaits_copies(errand) ? timeout_ms : 0, answer_timeout_ms(errand));
 	tfs_core_after(errand->core, &errand->deadline, timeout_ms, time_out);
 }
 

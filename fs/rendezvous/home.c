@@ -56,7 +56,7 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	reply->source = holder->source;
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	if (flags & TFS_MF_LEASE)
-		value->ticket = ticket;
+		value->lease = ticket;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
 		return;
 	if (publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA) {
@@ -100,8 +100,13 @@ static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags
 		return head && !tfs_value_is_lost(head) ? head : NULL;
 	if (tfs_entry_is_pending(entry))
 		return NULL;
+
+	/* Either its publisher answers again, or the next view brings the old value back. */
+	if (head && !(flags & TFS_MF_NO_WAIT) && tfs_entry_has_reprieved(entry) &&
+	    !tfs_value_has_source(head))
+		return NULL;
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (!(flags & TFS_MF_LEASE) || !value->ticket.id)
+		if (!(flags & TFS_MF_LEASE) || !value->lease.id)
 			return value;
 	return NULL;
 }
@@ -214,28 +219,31 @@ static void on_claim(struct tfs_entry *entry, struct tfs_ticket ticket,
 					  TFS_MSG_CLAIM, 0);
 	claim->flags |= message->flags;
 	claim->since_ms = tfs_core_now(entry->step->core);
-	tfs_home_confirm(entry->step->core, ticket, (struct tfs_version){ 0 });
+	tfs_core_reply(entry->step->core, ticket.node, ticket.id, 0, NULL);
 }
 
-static void install(struct tfs_entry *entry, struct tfs_ticket ticket,
-		    const struct tfs_message *publish)
+struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
+				   const struct tfs_message *publish)
 {
 	struct tfs_core *core = entry->step->core;
 	struct tfs_value *old = entry->is_edge ? NULL : tfs_entry_head(entry);
-
-	/* An unlinked value that is still dying could come back, so a stand-in queues behind it. */
-	if (!old && !entry->is_edge && !tfs_list_is_empty(&entry->dying))
-		old = tfs_value_create(entry, publish);
-
 	struct tfs_value *value = tfs_value_create(entry, publish);
 
 	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
 	core->counts.installs++;
-	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
+	tfs_value_add_holder(value, owner, true)->is_kept = true;
 	if (old)
-		tfs_value_kill(old, ticket, value->version);
-	else
-		tfs_home_confirm(core, ticket, value->version);
+		tfs_value_reprieve(old);
+	return value;
+}
+
+/* An earlier home accepted it, and a reader has announced it here. It may have ended since. */
+static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
+{
+	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
+	if (value != tfs_entry_head(value->entry) && !value->is_reprieved)
+		tfs_value_kill(value);
+	tfs_entry_confirm(value->entry, ticket, value->version);
 }
 
 static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
@@ -243,27 +251,37 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 {
 	struct tfs_parked *claim = find_parked(entry, ticket.node, publish->other);
 	struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_value *known =
+		head && head->id == publish->id ? head : tfs_value_find(&entry->dying, publish->id);
 
-	if (head && head->id == publish->id) {
-		/* An earlier home accepted it, and a reader has announced it here. */
-		tfs_value_add_holder(head, ticket.node, true)->is_kept = true;
-		tfs_home_confirm(entry->step->core, ticket, head->version);
-	} else if (tfs_value_find(&entry->dying, publish->id)) {
-		/* The same, but it has ended since: its DROP would take a second one along. */
-		struct tfs_value *ended = tfs_value_create(entry, publish);
-
-		tfs_value_add_holder(ended, ticket.node, true);
-		tfs_value_kill(ended, ticket, (struct tfs_version){ 0 });
-	} else if (publish->if_id && (!head || head->id != publish->if_id)) {
+	if (known)
+		accept_again(known, ticket);
+	else if (publish->if_id && (!head || head->id != publish->if_id))
 		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
-	} else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim)) {
+	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim))
 		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
-	} else {
-		install(entry, ticket, publish);
-	}
+	else
+		tfs_entry_confirm(entry, ticket,
+				  tfs_home_install(entry, ticket.node, publish)->version);
 	if (claim)
 		tfs_parked_destroy(claim);
 	tfs_home_review(entry, publish);
+}
+
+/* A publisher that gives up asks for no answer, and means to leave the key as it was. */
+static bool take_back(struct tfs_entry *entry, const struct tfs_message *unlink)
+{
+	const struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_value *replaced = tfs_value_find(&entry->dying, unlink->if_id);
+
+	if (unlink->request || unlink->version.view)
+		return false;
+	if (replaced && replaced->is_reprieved)
+		tfs_value_kill(replaced);
+	if (!head || head->id != unlink->if_id || !tfs_entry_revert(entry))
+		return false;
+	tfs_home_review(entry, NULL);
+	return true;
 }
 
 static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
@@ -272,11 +290,17 @@ static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
 	struct tfs_value *value = unlink->if_id ? tfs_value_find(&entry->values, unlink->if_id)
 						: tfs_entry_head(entry);
 
+	if (take_back(entry, unlink))
+		return;
+
 	/* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
-	if (value && (!unlink->version.view || value->version.view <= unlink->version.view))
-		tfs_value_kill(value, ticket, (struct tfs_version){ 0 });
-	else
+	if (!value || (unlink->version.view && value->version.view > unlink->version.view)) {
 		refuse(entry, ticket, -ENOENT, "it has not been published");
+		return;
+	}
+	tfs_value_kill(value);
+	tfs_entry_end_reprieves(entry);
+	tfs_entry_confirm(entry, ticket, value->version);
 }
 
 static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
@@ -290,8 +314,8 @@ static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
 	if (was_waiter)
 		return;
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (value->ticket.node == ticket.node && value->ticket.id == message->other)
-			value->ticket = (struct tfs_ticket){ 0 };
+		if (value->lease.node == ticket.node && value->lease.id == message->other)
+			value->lease = (struct tfs_ticket){ 0 };
 	tfs_home_review(entry, NULL);
 }
 
@@ -335,7 +359,13 @@ static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
 			tfs_value_remove_holder(value, ticket.node, forget->other);
 	if (current)
 		forget_holder(current, ticket.node, forget->other);
+}
+
+void tfs_entry_settle(struct tfs_entry *entry)
+{
+	tfs_keeping_review(entry);
 	tfs_entry_bury(entry);
+	tfs_entry_release(entry);
 }
 
 static bool is_stopped_by_abort(const struct tfs_message *message)
@@ -397,7 +427,8 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	struct tfs_entry *entry = tfs_entry_get(step, message->key, message->flags & TFS_MF_EDGE);
 
 	handlers[message->type](entry, ticket, message);
-	if (message->type != TFS_MSG_WANT && message->type != TFS_MSG_WITHDRAW)
-		tfs_keeping_review(entry);
-	tfs_entry_release(entry);
+	if (message->type == TFS_MSG_WANT || message->type == TFS_MSG_WITHDRAW)
+		tfs_entry_release(entry);
+	else
+		tfs_entry_settle(entry);
 }

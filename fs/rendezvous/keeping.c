@@ -10,6 +10,7 @@ struct tally {
 	uint32_t kept, asked;
 	int refusal; /* of some node that was asked */
 	bool has_source;
+	bool has_failures; /* to fetch, which is how a dead source first shows */
 };
 
 static struct tally count(const struct tfs_value *value)
@@ -24,6 +25,8 @@ static struct tally count(const struct tfs_value *value)
 		tally.kept += it->is_kept && !it->is_leaving && is_reachable;
 		tally.asked += it->is_asked && is_reachable;
 		tally.has_source |= it->is_whole && is_reachable;
+		tally.has_failures |=
+			it->refusal && it->refusal != ENOSPC && it->refusal != ESHUTDOWN;
 		if (it->refusal)
 			tally.refusal = -it->refusal;
 	}
@@ -112,8 +115,10 @@ static bool try_secure(struct tfs_parked *secure, const struct tfs_value *value,
 	struct tfs_why why = { "" };
 	int err = 0;
 
-	/* If it has been replaced, its successor stands for it, and must be safe before it is done.
-	 */
+	if (tfs_entry_is_haunted(secure->entry, secure->version) && !is_leaving)
+		return false;
+
+	/* If it has been replaced, its successor stands for it, and must be safe first. */
 	if (value && tally.kept < value->copies && (value->id == secure->value_id || !is_leaving)) {
 		if (tally.asked || (!is_leaving && tally.has_source && tally.refusal != -ENOSPC))
 			return false;
@@ -136,9 +141,16 @@ static void forgive_refusals(struct tfs_timer *timer)
 
 			for (uint32_t i = 0; value && i < value->holder_count; i++)
 				value->holders[i].refusal = 0;
-			tfs_keeping_review(entry);
+			tfs_entry_settle(entry);
 		}
 	}
+}
+
+/* Whether it has its copies, or all that the cluster can give it. */
+static bool is_safe(const struct tfs_value *value, struct tally tally)
+{
+	return value->copies == 1 || value->is_final || tally.kept >= value->copies ||
+	       (tally.has_source && !tally.asked && !tally.has_failures);
 }
 
 void tfs_keeping_review(struct tfs_entry *entry)
@@ -147,7 +159,7 @@ void tfs_keeping_review(struct tfs_entry *entry)
 	struct tfs_value *value = tfs_entry_head(entry);
 	struct tally tally = value ? count(value) : (struct tally){ 0 };
 
-	if (entry->is_edge || core->unsynced || core->is_fenced)
+	if (entry->is_edge || !tfs_home_is_open(core))
 		return;
 	while (value && tally.has_source && !entry->step->record.abort_reason &&
 	       tally.kept + tally.asked < value->copies && ask_another(value))
@@ -157,6 +169,9 @@ void tfs_keeping_review(struct tfs_entry *entry)
 		tfs_core_after(core, &core->forgiveness, core->config.grace_ms, forgive_refusals);
 	if (value && tally.kept > value->copies)
 		release_surplus(value, tally.kept - value->copies);
+	if (!value || is_safe(value, tally))
+		tfs_entry_end_reprieves(entry);
+	tfs_entry_bury(entry);
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
 		if (parked->type == TFS_MSG_SECURE && try_secure(parked, value, tally))
 			tfs_parked_destroy(parked);
@@ -179,7 +194,12 @@ void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
 		if (holder->node == ticket.node)
 			holder->is_leaving = secure->flags & TFS_MF_LEAVING;
 	}
-	tfs_parked_create(entry, ticket, TFS_MSG_SECURE, secure->flags)->value_id = secure->if_id;
+
+	struct tfs_parked *parked = tfs_parked_create(entry, ticket, TFS_MSG_SECURE, secure->flags);
+
+	parked->value_id = secure->if_id;
+	parked->version =
+		(struct tfs_version){ entry->step->core->view, entry->step->core->last_sequence };
 }
 
 void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,

@@ -65,6 +65,11 @@ struct tfs_version {
 	uint64_t view, sequence;
 };
 
+static inline bool tfs_version_is_newer(struct tfs_version a, struct tfs_version b)
+{
+	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
+}
+
 /* A field that is zero or NULL takes no room on the wire. Decoded, it points into the input. */
 struct tfs_message {
 	enum tfs_message_type type;

@@ -68,14 +68,17 @@ uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *
 	return home;
 }
 
+/* What is repeated may be the rest of a replace, so values are weighed only after it. */
 static void open_if_synced(struct tfs_core *core)
 {
 	if (core->unsynced || core->is_fenced)
 		return;
+	core->is_opening = true;
 	tfs_core_redeliver(core, &core->repeated);
-	tfs_core_redeliver(core, &core->fresh);
+	core->is_opening = false;
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_home_on_open(step);
+	tfs_core_redeliver(core, &core->fresh);
 }
 
 static void mark_synced(struct tfs_peer *peer)

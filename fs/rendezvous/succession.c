@@ -3,11 +3,6 @@
 
 #include "fs/rendezvous/entry.h"
 
-static bool is_newer(struct tfs_version a, struct tfs_version b)
-{
-	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
-}
-
 /* A publisher that is away will announce its value on its return, unless it is told to drop it. */
 static void count_absent_owner(struct tfs_value *value)
 {
@@ -28,11 +23,9 @@ static bool is_kept_by_live_node(const struct tfs_value *value)
 	return false;
 }
 
-static void keep_later(struct tfs_value *announced, struct tfs_value *head)
+static void report_conflict(const struct tfs_value *loser)
 {
-	struct tfs_entry *entry = head->entry;
-	struct tfs_core *core = entry->step->core;
-	struct tfs_value *loser = is_newer(announced->version, head->version) ? head : announced;
+	const struct tfs_entry *entry = loser->entry;
 	struct tfs_why why;
 
 	tfs_why_set(
@@ -40,9 +33,32 @@ static void keep_later(struct tfs_value *announced, struct tfs_value *head)
 		"step %s, key '%.300s': two values were published while the nodes were apart; the one from view %" PRIu64
 		" gave way to the later",
 		entry->step->name, entry->key, loser->version.view);
+	entry->step->core->io->report(entry->step->core->io, "conflict", why.text);
+}
+
+/* Until everyone has announced, the later value may yet turn out to be whole nowhere. */
+static void keep_later(struct tfs_value *announced, struct tfs_value *head)
+{
+	bool is_later = tfs_version_is_newer(announced->version, head->version);
+	struct tfs_value *loser = is_later ? head : announced;
+
 	if (is_kept_by_live_node(loser))
-		core->io->report(core->io, "conflict", why.text);
-	tfs_value_kill(loser, (struct tfs_ticket){ 0 }, (struct tfs_version){ 0 });
+		report_conflict(loser);
+	if (head->entry->step->core->unsynced)
+		tfs_value_reprieve(loser);
+	else
+		tfs_value_kill(loser);
+}
+
+static struct tfs_value *find_or_create(struct tfs_entry *entry, const struct tfs_message *message)
+{
+	struct tfs_value *value = tfs_value_find(&entry->values, message->id);
+
+	if (!value)
+		value = tfs_value_find(&entry->dying, message->id);
+	return value && (value->is_reprieved || value == tfs_entry_head(entry))
+		       ? value
+		       : tfs_value_create(entry, message);
 }
 
 void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
@@ -50,8 +66,7 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 {
 	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
 	struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *value =
-		head && head->id == message->id ? head : tfs_value_create(entry, message);
+	struct tfs_value *value = find_or_create(entry, message);
 
 	if (holder) {
 		struct tfs_holder *added =
@@ -61,9 +76,15 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 		added->is_leaving = message->flags & TFS_MF_LEAVING;
 	}
 	count_absent_owner(value);
-	if (head && value == head && is_newer(message->version, head->version))
-		head->version = message->version;
-	if (head && value != head)
+	value->is_final |= message->flags & TFS_MF_LOST && message->version.view;
+	if (tfs_version_is_newer(message->version, value->version))
+		value->version = message->version;
+	if (value->is_reprieved && head && tfs_version_is_newer(value->version, head->version)) {
+		value->is_reprieved = false;
+		tfs_list_remove(&value->link);
+		tfs_list_append(&entry->values, &value->link);
+	}
+	if (head && value != head && !value->is_reprieved)
 		keep_later(value, head);
 	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
 	if (!(message->flags & TFS_MF_LOST))
@@ -106,17 +127,15 @@ static void review_peers(struct tfs_entry *entry)
 	struct tfs_core *core = entry->step->core;
 
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (value->ticket.node != core->self &&
-		    !tfs_peer_is_reachable(core, value->ticket.node))
-			value->ticket = (struct tfs_ticket){ 0 };
+		if (value->lease.node != core->self &&
+		    !tfs_peer_is_reachable(core, value->lease.node))
+			value->lease = (struct tfs_ticket){ 0 };
 	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
 		if (!tfs_peer_find(core, parked->ticket.node))
 			tfs_parked_destroy(parked);
-	tfs_entry_bury(entry);
 	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
 		tfs_home_review(entry, NULL);
-	tfs_keeping_review(entry);
-	tfs_entry_release(entry);
+	tfs_entry_settle(entry);
 }
 
 void tfs_home_on_view(struct tfs_step *step)
@@ -128,8 +147,8 @@ void tfs_home_on_view(struct tfs_step *step)
 			review_peers(entry);
 			continue;
 		}
-		/* A home that was away knows only the past. */
-		if (is_live && tfs_entry_head(entry))
+		/* A home that was away knows only the past. An unfinished replace may be undone. */
+		if (is_live && tfs_entry_head(entry) && !tfs_entry_has_reprieved(entry))
 			hand_over_unannounced(tfs_entry_head(entry));
 		tfs_entry_destroy(entry);
 	}
@@ -138,8 +157,11 @@ void tfs_home_on_view(struct tfs_step *step)
 void tfs_home_on_open(struct tfs_step *step)
 {
 	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
-		tfs_keeping_review(entry);
-		tfs_entry_release(entry);
+		const struct tfs_value *head = tfs_entry_head(entry);
+
+		if (head && !head->is_final && !tfs_value_has_source(head))
+			tfs_entry_revert(entry);
+		tfs_entry_settle(entry);
 	}
 }
 
