@@ -1,4 +1,5 @@
 /* The calls for one tensor, each a batch of one. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/connection.h"
@@ -11,7 +12,8 @@ static int run_one(struct tensorfs *fs, enum tensorfs_op op, const char *step, c
 	if (!tensor)
 		return tfs_fail(tfs_last_error(), -EINVAL, "the tensor is NULL");
 
-	bool is_output = op == TENSORFS_OP_VIEW || op == TENSORFS_OP_RECV;
+	bool is_output = op == TENSORFS_OP_VIEW || op == TENSORFS_OP_RECV ||
+			 op == TENSORFS_OP_CLONE || op == TENSORFS_OP_RESERVE;
 	struct tensorfs_item item = { .key = key,
 				      .tensor =
 					      is_output ? (struct tensorfs_tensor){ 0 } : *tensor };
@@ -79,6 +81,27 @@ int tensorfs_get(struct tensorfs *fs, const char *step, const char *key,
 	return run_one(fs, TENSORFS_OP_GET, step, key, options, into);
 }
 
+int tensorfs_clone(struct tensorfs *fs, const char *step, const char *key,
+		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor)
+{
+	return run_one(fs, TENSORFS_OP_CLONE, step, key, options, tensor);
+}
+
+int tensorfs_view_part(struct tensorfs *fs, const char *step, const char *key,
+		       const struct tensorfs_index *index, const struct tensorfs_options *options,
+		       struct tensorfs_tensor *tensor)
+{
+	struct tensorfs_item item = { .key = key, .tensor.index = index };
+
+	if (!tensor)
+		return tfs_fail(tfs_last_error(), -EINVAL, "the tensor is NULL");
+
+	int err = tensorfs_run(fs, TENSORFS_OP_VIEW, step, &item, 1, options);
+
+	*tensor = item.tensor;
+	return err;
+}
+
 int tensorfs_send(struct tensorfs *fs, const char *step, const char *edge_key,
 		  const struct tensorfs_tensor *source, const struct tensorfs_options *options)
 {
@@ -95,17 +118,31 @@ int tensorfs_recv(struct tensorfs *fs, const char *step, const char *edge_key,
 	return run_one(fs, TENSORFS_OP_RECV, step, edge_key, &strict, tensor);
 }
 
+static bool release_without_node(struct tensorfs *fs, const struct tensorfs_options *options,
+				 const struct tensorfs_tensor *tensor)
+{
+	if (tensor->handle == TENSORFS_PRIVATE) {
+		free(tensor->data);
+		return true;
+	}
+	return !tensor->handle ||
+	       (options && options->flags & TENSORFS_NO_WAIT && tensor->device <= TENSORFS_HOST &&
+		!tfs_connection_check(fs, NULL) &&
+		tfs_release_later(fs, tensor->handle, tensor->desc.size));
+}
+
 /* A node that has gone holds nothing for anyone. */
 int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
 		     struct tensorfs_tensor *tensor)
 {
-	int err = tensor && !tensor->handle
-			  ? 0
-			  : run_one(fs, TENSORFS_OP_RELEASE, NULL, NULL, options, tensor);
+	if (!tensor || !release_without_node(fs, options, tensor)) {
+		int err = run_one(fs, TENSORFS_OP_RELEASE, NULL, NULL, options, tensor);
 
-	if (err != -ENOTCONN || !tensor || fs->is_inherited)
-		return err;
-	tensor->data = NULL;
+		if (err != -ENOTCONN || !tensor || fs->is_inherited)
+			return err;
+	}
+	if (tensor->handle)
+		tensor->data = NULL;
 	tensor->handle = 0;
 	return 0;
 }
@@ -124,6 +161,12 @@ int tensorfs_stat(struct tensorfs *fs, const char *step, const char *key,
 int tensorfs_unlink(struct tensorfs *fs, const char *step, const char *key)
 {
 	return run_one(fs, TENSORFS_OP_UNLINK, step, key, NULL, &(struct tensorfs_tensor){ 0 });
+}
+
+int tensorfs_reserve(struct tensorfs *fs, const char *step, const char *key,
+		     const struct tensorfs_options *options, struct tensorfs_tensor *token)
+{
+	return run_one(fs, TENSORFS_OP_RESERVE, step, key, options, token);
 }
 
 int tensorfs_abort(struct tensorfs *fs, const char *step, const char *reason)

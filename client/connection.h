@@ -14,6 +14,8 @@
 
 #define TFS_CLIENT_SPACES TENSORFS_GPU(TENSORFS_GPUS_MAX)
 
+#define TFS_UNWANTED_MAX 512
+
 /* The two windows onto one of the node's pools. The listener's alone, while it runs. */
 struct tfs_windows {
 	int gpu;
@@ -36,8 +38,11 @@ struct tensorfs {
 	char *desk;
 	uint64_t desk_size;
 	pthread_mutex_t lock;
-	struct tfs_list orders;	  /* lock; by offset */
-	struct tfs_why map_error; /* lock: the daemon learns only its errno */
+	struct tfs_list orders;		     /* lock; by offset */
+	uint64_t unwanted[TFS_UNWANTED_MAX]; /* lock: handles */
+	size_t unwanted_count;		     /* lock */
+	uint64_t unwanted_size;		     /* lock */
+	struct tfs_why map_error;	     /* lock: the daemon learns only its errno */
 
 	pthread_mutex_t gpu_lock;
 	bool has_driver;		 /* gpu_lock */
@@ -55,6 +60,9 @@ struct tfs_order {
 	int event_fd; /* or -1; fs->lock */
 	uint64_t
 		deadline_ms; /* when the daemon should have answered, or 0; set before submitting */
+	int (*poll)(void *context); /* as in the options */
+	void *context;
+	int poll_err;
 	atomic_bool is_cancelled;
 	bool is_given_up;  /* the daemon was silent, and may yet finish it */
 	bool is_abandoned; /* fs->lock: closed after that */
@@ -78,9 +86,10 @@ int tfs_gpu_of_device(struct tensorfs *fs, uint32_t device, int *gpu, struct tfs
 uint32_t tfs_device_of_space(struct tensorfs *fs, uint32_t space); /* AUTO if it is hidden here */
 
 /* order.c */
-int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t key_bytes, struct tfs_order **out,
+int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t extra_bytes, struct tfs_order **out,
 		   struct tfs_why *why);
 void tfs_order_close(struct tfs_order *order);
+void tfs_order_forget(struct tfs_order *order); /* closes a RELEASE that may still be running */
 
 /* `event_fd`, unless it is negative, is made readable when the order is done. */
 int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why);
@@ -94,16 +103,8 @@ void tfs_orders_tend(struct tensorfs *fs);
 void tfs_orders_notify(struct tensorfs *fs, uint64_t offset);
 void tfs_orders_cut_off(struct tensorfs *fs);
 
-/* copy.c: copies that are ordered against the caller's stream, and waited for together. */
-struct tfs_copier {
-	void *stream;
-	uint64_t deadline_ms;
-	uint64_t waited, queued; /* a bit for each GPU */
-};
-
-int tfs_copier_wait(struct tfs_copier *copier, int gpu, struct tfs_why *why);
-int tfs_copier_copy(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
-		    size_t size, struct tfs_why *why);
-int tfs_copier_finish(struct tfs_copier *copier, struct tfs_why *why);
+/* release.c: handles that nobody waits to see released. They go to the node in batches. */
+bool tfs_release_later(struct tensorfs *fs, uint64_t handle, uint64_t size); /* false: no room */
+void tfs_releases_flush(struct tensorfs *fs);
 
 #endif

@@ -120,15 +120,18 @@ static void *listen_to_node(void *argument)
 {
 	struct tensorfs *fs = argument;
 	struct tensorfs_note note;
+	uint64_t tended_ms = 0;
 	ssize_t size;
 	int fd;
 
 	while ((size = tfs_packet_receive(fs->socket, &note, sizeof(note), &fd)) == -EAGAIN ||
 	       size >= (ssize_t)sizeof(note)) {
-		if (size < 0) {
+		if (size < 0 || tfs_now_ms() >= tended_ms + 1000) {
 			tfs_orders_tend(fs);
-			continue;
+			tended_ms = tfs_now_ms();
 		}
+		if (size < 0)
+			continue;
 		fs->notes_heard++;
 		take_note(fs, &note, fd);
 		if (fd >= 0)

@@ -1,6 +1,19 @@
-libtensorfs = shared_library('tensorfs',
-  'calls.c', 'connection.c', 'copy.c', 'devices.c', 'listener.c', 'order.c', 'request.c',
-  dependencies: gpu_mapping_dep,
+# Only at this level does GCC 12 vectorise a loop of unknown length.
+reducers = static_library('reducers', 'group/reduce.c',
+  c_args: ['-O3', '-fno-trapping-math'],
+  dependencies: base_dep,
+  gnu_symbol_visibility: 'hidden',
+)
+
+client_sources = files(
+  'calls.c', 'connection.c', 'devices.c', 'entries.c', 'listener.c', 'order.c', 'release.c',
+  'request.c', 'shard.c', 'store.c',
+  'group/collectives.c', 'group/group.c', 'group/nccl.c', 'group/round.c',
+)
+client_deps = declare_dependency(link_with: reducers, dependencies: gpu_mapping_dep)
+
+libtensorfs = shared_library('tensorfs', client_sources,
+  dependencies: client_deps,
   gnu_symbol_visibility: 'hidden',
   version: '1.0.0',
   install: true,

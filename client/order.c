@@ -20,6 +20,8 @@
 #define LATE_SILENCE_MS 2000 /* once the caller's deadline has passed, or it has cancelled */
 #define SILENCE_MS 30000
 
+#define POLL_EVERY_MS 100
+
 static bool is_done(const struct tfs_order *order)
 {
 	return __atomic_load_n(&order->batch->state, __ATOMIC_ACQUIRE) == TENSORFS_BATCH_DONE;
@@ -77,7 +79,7 @@ static bool place(struct tensorfs *fs, struct tfs_order *new)
 	return true;
 }
 
-int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t key_bytes, struct tfs_order **out,
+int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t extra_bytes, struct tfs_order **out,
 		   struct tfs_why *why)
 {
 	struct tfs_order *order = calloc(1, sizeof(*order));
@@ -87,10 +89,10 @@ int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t key_bytes, struct
 	order->fs = fs;
 	order->event_fd = -1;
 	order->size = tfs_round_up(
-		sizeof(*order->batch) + count * sizeof(*order->entries) + key_bytes, ORDER_UNIT);
+		sizeof(*order->batch) + count * sizeof(*order->entries) + extra_bytes, ORDER_UNIT);
 	pthread_mutex_lock(&fs->lock);
 
-	bool is_placed = place(fs, order);
+	bool is_placed = order->size <= UINT32_MAX && place(fs, order);
 
 	pthread_mutex_unlock(&fs->lock);
 	if (!is_placed) {
@@ -118,6 +120,12 @@ void tfs_order_close(struct tfs_order *order)
 	else
 		order->is_abandoned = true;
 	pthread_mutex_unlock(&fs->lock);
+}
+
+void tfs_order_forget(struct tfs_order *order)
+{
+	order->is_swept = true;
+	tfs_order_close(order);
 }
 
 int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why)
@@ -153,15 +161,25 @@ void tfs_order_cancel(struct tfs_order *order)
 				    NULL);
 }
 
+static bool is_polled(const struct tfs_order *order)
+{
+	return order->poll && !order->poll_err && order->batch->op != TENSORFS_OP_RELEASE;
+}
+
 static void sleep_on(struct tfs_order *order, uint64_t until_ms)
 {
-	struct timespec until = tfs_timespec(until_ms * 1000000);
+	for (uint64_t now_ms = tfs_now_ms(); !is_done(order) && now_ms < until_ms;
+	     now_ms = tfs_now_ms()) {
+		struct timespec until = tfs_timespec(
+			(is_polled(order) ? tfs_min(until_ms, now_ms + POLL_EVERY_MS) : until_ms) *
+			1000000);
 
-	while (!is_done(order) &&
-	       (!syscall(SYS_futex, &order->batch->state, FUTEX_WAIT_BITSET, TENSORFS_BATCH_RUNNING,
-			 &until, NULL, FUTEX_BITSET_MATCH_ANY) ||
-		errno != ETIMEDOUT))
-		continue;
+		syscall(SYS_futex, &order->batch->state, FUTEX_WAIT_BITSET, TENSORFS_BATCH_RUNNING,
+			&until, NULL, FUTEX_BITSET_MATCH_ANY);
+		if (!is_done(order) && is_polled(order) &&
+		    (order->poll_err = order->poll(order->context)))
+			tfs_order_cancel(order);
+	}
 }
 
 /* False if it has finished after all. */
@@ -220,6 +238,7 @@ void tfs_orders_notify(struct tensorfs *fs, uint64_t offset)
 
 void tfs_orders_tend(struct tensorfs *fs)
 {
+	tfs_releases_flush(fs);
 	pthread_mutex_lock(&fs->lock);
 	tfs_list_for_each (order, &fs->orders, struct tfs_order, link) {
 		if (order->event_fd >= 0 && order->deadline_ms &&

@@ -1,6 +1,6 @@
 # What the client library shares with the daemon. It needs nothing but libc.
 base = static_library('base',
-  'desc.c', 'edge.c', 'key.c', 'list.c', 'packet.c', 'text.c', 'why.c',
+  'desc.c', 'edge.c', 'key.c', 'layout.c', 'list.c', 'names.c', 'packet.c', 'text.c', 'why.c',
   include_directories: includes,
   gnu_symbol_visibility: 'hidden',
 )
@@ -9,7 +9,7 @@ base_dep = declare_dependency(link_with: base, include_directories: includes)
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 cc.has_header('uthash.h', required: true)
 common = static_library('common',
-  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'loop.c', 'names.c', 'table.c',
+  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'loop.c', 'table.c',
   'timers.c', 'workers.c',
   dependencies: [base_dep, threads, xxhash],
 )

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <stdbool.h>
 #include <tensorfs/types.h>
 
 #define DIGITS "0123456789"
@@ -136,6 +137,24 @@ int tfs_parse_space(const char *text, uint32_t *space)
 	     index >= TENSORFS_GPUS_MAX))
 		return -EINVAL;
 	*space = TENSORFS_GPU(index);
+	return 0;
+}
+
+int tfs_parse_counter(const void *text, size_t size, int64_t *value)
+{
+	char digits[24] = "";
+	uint64_t magnitude;
+
+	if (!size || size >= sizeof(digits) || memchr(text, '\0', size))
+		return -EINVAL;
+	memcpy(digits, text, size - (((const char *)text)[size - 1] == '\n'));
+
+	bool is_negative = *digits == '-';
+
+	if (tfs_parse_u64(digits + is_negative, &magnitude) ||
+	    magnitude > (uint64_t)INT64_MAX + is_negative)
+		return -EINVAL;
+	*value = (int64_t)(is_negative ? 0 - magnitude : magnitude);
 	return 0;
 }
 

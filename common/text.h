@@ -19,6 +19,7 @@ int tfs_parse_u64(const char *text, uint64_t *value);
 int tfs_parse_size(const char *text, uint64_t *bytes); /* 64M, 1.5GiB: always powers of 1,024 */
 int tfs_parse_seconds(const char *text, uint64_t *ms); /* rounds up, so only 0 gives 0 */
 int tfs_parse_space(const char *text, uint32_t *space);
+int tfs_parse_counter(const void *text, size_t size, int64_t *value); /* may end in a newline */
 
 /* Copies text, cut to fit. */
 void tfs_copy_text(char *to, size_t capacity, const char *from);

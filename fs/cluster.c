@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/text.h"
+#include "fs/cut.h"
 #include "fs/expect.h"
 #include "fs/interface.h"
 #include "fs/join.h"
@@ -39,6 +40,8 @@ static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
 		return on_membership(node, peer, messages);
 	case TFS_CHANNEL_RENDEZVOUS:
 		return tfs_core_receive(node->core, peer, messages);
+	case TFS_CHANNEL_CUTS:
+		return tfs_cuts_receive(node, peer, messages);
 	case TFS_CHANNEL_EXCHANGE:
 		return tfs_exchange_receive(&node->exchange, peer, messages);
 	case TFS_CHANNEL_INQUIRY:
@@ -48,13 +51,19 @@ static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
 	}
 }
 
+static void end_transfers(struct tfs_node *node, uint64_t peer)
+{
+	tfs_exchange_disconnect(&node->exchange, peer);
+	tfs_cuts_disconnect(node, peer);
+}
+
 static void on_reachable(struct tfs_links *links, uint64_t peer, bool is_reachable)
 {
 	struct tfs_node *node = node_of_links(links);
 
 	tfs_cluster_check(node);
 	if (!is_reachable)
-		tfs_exchange_disconnect(&node->exchange, peer);
+		end_transfers(node, peer);
 	tfs_core_set_reachable(node->core, peer, is_reachable);
 	tfs_membership_set_reachable(&node->membership, peer, is_reachable);
 	node->authority->review(node);
@@ -78,7 +87,7 @@ static void part_with(struct tfs_node *node, const struct tfs_member *member)
 	tfs_event(&node->events, "ended",
 		  "node %s, incarnation %016" PRIx64 ", has left, restarted or been forgotten",
 		  member->name, member->incarnation);
-	tfs_exchange_disconnect(&node->exchange, member->incarnation);
+	end_transfers(node, member->incarnation);
 	tfs_links_remove(&node->links, member->incarnation);
 	tfs_inquiries_forget(&node->inquiries, member->incarnation);
 	tfs_meter_forget(&node->meter, member->incarnation);

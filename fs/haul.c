@@ -24,7 +24,7 @@ static void ask_for_next(struct tfs_haul *haul, struct tfs_piece *piece)
 	piece->pull = (struct tfs_pull){
 		.peer = haul->peer,
 		.id = haul->id,
-		.offset = haul->asked,
+		.offset = haul->offset + haul->asked,
 		.block = tfs_block_slice(haul->block, haul->asked, size),
 		.goes_alone = size < whole,
 		.done = on_piece,
@@ -92,6 +92,6 @@ uint64_t tfs_haul_arrived(const struct tfs_haul *haul)
 
 	for (size_t i = 0; i < TFS_COUNT(haul->pieces); i++)
 		if (haul->pieces[i].pull.block)
-			arrived = tfs_min(arrived, haul->pieces[i].pull.offset);
+			arrived = tfs_min(arrived, haul->pieces[i].pull.offset - haul->offset);
 	return arrived;
 }

@@ -19,6 +19,7 @@ struct tfs_piece {
 struct tfs_haul {
 	struct tfs_exchange *exchange;
 	uint64_t peer, id;
+	uint64_t offset; /* in the tensor, of the block's first byte */
 	struct tfs_block *block;
 	bool is_piecewise;
 	tfs_haul_fn *done;

@@ -3,8 +3,10 @@
 #include <errno.h>
 
 #include "common/alloc.h"
+#include "fs/cut.h"
 #include "fs/haul.h"
 #include "fs/room.h"
+#include "gpu/copier.h"
 
 struct landing {
 	struct tfs_node *node;
@@ -13,6 +15,8 @@ struct landing {
 	struct tfs_block *block; /* NULL until there is room */
 	struct tfs_block *source;
 	void *bytes; /* a message's, while they wait for room */
+	struct tfs_layout *part;
+	struct tfs_cut_order cut;
 	struct tfs_haul haul;
 	struct tfs_job job;
 	struct tfs_task task;
@@ -27,8 +31,10 @@ static void land(struct landing *landing, int err, const char *why, enum tensorf
 		landing->block = NULL;
 	}
 	tfs_block_unref(landing->source);
+	tfs_cut_close(&landing->cut);
 	landing->node->landings--;
-	tfs_core_fetched(landing->node->core, landing->fetch, err, why, landing->block, via);
+	landing->fetch->done(landing->node->core, landing->fetch, err, why, landing->block, via);
+	free(landing->part);
 	free(landing->bytes);
 	free(landing->why);
 	free(landing);
@@ -39,12 +45,59 @@ static void on_hauled(struct tfs_haul *haul, int err, const char *why, enum tens
 	land(tfs_container_of(haul, struct landing, haul), err, why, via);
 }
 
+static void haul(struct landing *landing, uint64_t id, uint64_t offset)
+{
+	landing->haul = (struct tfs_haul){
+		.exchange = &landing->node->exchange,
+		.peer = landing->fetch->node,
+		.id = id,
+		.offset = offset,
+		.block = landing->block,
+		.is_piecewise = landing->fetch->may_be_relayed,
+		.done = on_hauled,
+	};
+	tfs_haul_start(&landing->haul);
+}
+
+static void on_cut(struct tfs_cut_order *order, int err, const char *why)
+{
+	struct landing *landing = tfs_container_of(order, struct landing, cut);
+
+	if (err)
+		land(landing, err, why, TENSORFS_VIA_INLINE);
+	else
+		haul(landing, order->id, 0);
+}
+
+/* A part that is one aligned run can be pulled from where it lies. */
+static void pull(struct landing *landing)
+{
+	const struct tfs_layout *part = landing->part;
+
+	if (part && (part->rank || part->offset % TENSORFS_ALIGNMENT))
+		tfs_cut_order(&landing->cut, landing->node, landing->fetch, part, on_cut);
+	else
+		haul(landing, landing->fetch->id, part ? (uint64_t)part->offset : 0);
+}
+
+static int gather(const struct landing *landing, struct tfs_why *why)
+{
+	struct tfs_copier copier = { .deadline_ms =
+					     tfs_now_ms() + landing->node->exchange.stall_ms };
+	int err = tfs_copier_gather(&copier, tfs_block_address(landing->block),
+				    tfs_block_address(landing->source), landing->part, why);
+	int late = tfs_copier_finish(&copier, err ? NULL : why);
+
+	return err ? err : late;
+}
+
 static void run_copy(struct tfs_job *job)
 {
 	struct landing *landing = tfs_container_of(job, struct landing, job);
 	struct tfs_why why;
 
-	landing->err = tfs_block_copy(landing->block, landing->source, &why);
+	landing->err = landing->part ? gather(landing, &why)
+				     : tfs_block_copy(landing->block, landing->source, &why);
 	if (landing->err)
 		landing->why = tfs_strdup(why.text);
 }
@@ -74,15 +127,7 @@ static void fill(struct landing *landing, struct tfs_block *block, const void *b
 	if (landing->source) {
 		tfs_workers_submit(node->workers, &landing->job, run_copy, finish_copy);
 	} else if (fetch->node) {
-		landing->haul = (struct tfs_haul){
-			.exchange = &node->exchange,
-			.peer = fetch->node,
-			.id = fetch->id,
-			.block = block,
-			.is_piecewise = fetch->may_be_relayed,
-			.done = on_hauled,
-		};
-		tfs_haul_start(&landing->haul);
+		pull(landing);
 	} else {
 		if (block->size)
 			memcpy(tfs_block_data(block), bytes, block->size);
@@ -110,6 +155,8 @@ void tfs_landing_start(struct tfs_core_io *io, struct tfs_fetch *fetch)
 	landing->source = fetch->local ? tfs_block_ref(fetch->local) : NULL;
 	landing->node->landings++;
 	fetch->context = landing;
+	if (fetch->part)
+		landing->part = tfs_memdup(fetch->part, sizeof(*fetch->part));
 
 	struct tfs_block *block =
 		tfs_room_find(&landing->room, landing->node, fetch->space, fetch->size, on_room);
@@ -127,7 +174,8 @@ void tfs_landing_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch)
 
 	if (landing->haul.done) {
 		tfs_haul_cancel(&landing->haul);
-	} else if (!landing->block) {
+	} else if (!landing->block || landing->cut.node) {
+		tfs_cut_close(&landing->cut);
 		tfs_room_cancel(&landing->room);
 		landing->err = -ECANCELED;
 		tfs_loop_defer(landing->node->loop, &landing->task, land_soon);
@@ -136,11 +184,14 @@ void tfs_landing_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch)
 
 struct tfs_found tfs_landing_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
-	struct tfs_core *core = tfs_container_of(exchange, struct tfs_node, exchange)->core;
+	struct tfs_node *node = tfs_container_of(exchange, struct tfs_node, exchange);
+	struct tfs_core *core = node->core;
 	uint32_t transport;
 	struct tfs_block *whole = tfs_core_find_copy(core, id, space, &transport);
 	const struct tfs_fetch *fetch = whole ? NULL : tfs_core_find_fetch(core, id);
 
+	if (!whole && !fetch)
+		whole = tfs_cut_find(node, id);
 	if (!fetch)
 		return (struct tfs_found){ whole, whole ? whole->size : 0, false };
 

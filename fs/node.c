@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "fs/cluster.h"
+#include "fs/cut.h"
 #include "fs/landing.h"
 #include "fs/position.h"
 #include "fs/state.h"
@@ -197,6 +198,7 @@ void tfs_node_finish(struct tfs_node *node)
 {
 	tfs_exporter_close(&node->exporter);
 	tfs_exchange_finish(&node->exchange);
+	tfs_cuts_disconnect(node, 0);
 	tfs_cluster_finish(node);
 	while (node->landings)
 		tfs_loop_turn(node->loop, TFS_NEVER);

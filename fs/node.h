@@ -70,6 +70,7 @@ struct tfs_node {
 	struct tfs_task core_task;
 	struct tfs_timer core_timer;
 	size_t landings;
+	struct tfs_table cuts, cut_orders; /* made for peers, and asked of them */
 
 	struct tfs_meter meter;
 	struct tfs_inquiries inquiries;

@@ -35,6 +35,10 @@ void tfs_gpus_close(void);
 /* Needs no context, so it costs no GPU memory. */
 int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why);
 
+/* Makes the GPU's primary context current, and afterwards restores the caller's own. */
+int tfs_gpu_enter(int gpu, struct tfs_why *why);
+void tfs_gpu_leave(void);
+
 /* Waits for the work that `stream` holds now. Gives -ETIMEDOUT at the deadline. */
 int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why);
 

@@ -1,6 +1,6 @@
 # The mapping half serves the client library too, so it needs nothing but libc.
 gpu_mapping = static_library('gpu_mapping',
-  'host_mapping.c',
+  'copier.c', 'host_mapping.c',
   have_cuda ? ['cuda/driver.c', 'cuda/mapping.c', 'cuda/stream.c'] : ['no_cuda.c'],
   dependencies: [base_dep, cuda_headers, dl, threads],
   gnu_symbol_visibility: 'hidden',

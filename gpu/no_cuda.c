@@ -27,6 +27,15 @@ int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why)
 	return left_out(why);
 }
 
+int tfs_gpu_enter(int gpu, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+void tfs_gpu_leave(void)
+{
+}
+
 int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why)
 {
 	return left_out(why);

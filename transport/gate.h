@@ -10,7 +10,7 @@
 #include "transport/endpoint.h"
 #include "transport/secret.h"
 
-#define TFS_PROTOCOL_VERSION 1
+#define TFS_PROTOCOL_VERSION 2
 #define TFS_CLUSTER_ID_MAX 255
 
 enum tfs_purpose {

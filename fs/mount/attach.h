@@ -22,12 +22,15 @@ struct tfs_attach {
 	struct tfs_attach_hook hooks[TFS_SPACES_MAX];
 };
 
-/* Pool memory in a client's hands. */
+/* What a handle stands for: pool memory in a client's hands, or else something tied to it. */
 struct tfs_hold {
 	struct tfs_slot slot;
 	uint64_t handle;
 	struct tfs_block *block;
 	bool is_writable, is_being_published;
+	uint64_t unspared_id; /* of a value whose spare copy goes with this hold */
+	uint64_t claim;
+	struct tfs_tie *tie;
 };
 
 /* A client's two windows onto one pool, and which segments it has been sent and has mapped. */
@@ -80,7 +83,12 @@ void tfs_client_free(struct tfs_client *client);
 /* `fd` is duplicated, unless it is negative. */
 void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *note, int fd);
 
-uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable);
+/* hold.c. The first three give a handle. */
+uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable,
+			 uint64_t unspared_id);
+uint64_t tfs_client_tie_claim(struct tfs_client *client, uint64_t claim);
+uint64_t tfs_client_tie_key(struct tfs_client *client, const char *step, const char *key,
+			    uint64_t id);
 void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold);
 
 /* windows.c */

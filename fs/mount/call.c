@@ -5,17 +5,21 @@
 /* Entries started in one turn of the loop, so that a huge batch holds up nobody else. */
 #define SLICE 2048
 
-#define KNOWN_FLAGS \
-	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY)
+#define KNOWN_FLAGS                                                                            \
+	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
+	 TENSORFS_CHANGED | TENSORFS_KEEP | TENSORFS_TIED | TENSORFS_MATCH |                   \
+	 TENSORFS_NO_GPU_SPARE | TENSORFS_OWN_ON_GPU)
 
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why)
 {
-	if (op < TENSORFS_OP_ALLOC || (op > TENSORFS_OP_REMOVE && op != TFS_OP_POINTER))
+	if (op < TENSORFS_OP_ALLOC || op > TFS_OP_POINTER)
 		return tfs_fail(why, -EINVAL, "operation %u is unknown to this node", op);
 	if (terms->flags & ~KNOWN_FLAGS || !tfs_is_zero(terms->reserved, sizeof(terms->reserved)))
 		return tfs_fail(
 			why, -EINVAL,
 			"a flag is unknown, or a reserved field is set; zero the struct first");
+	if (terms->flags & TENSORFS_KEEP && terms->flags & TENSORFS_TIED)
+		return tfs_fail(why, -EINVAL, "one handle cannot be both a view and a tie");
 	if (!memchr(terms->step, '\0', sizeof(terms->step)))
 		return tfs_fail(why, -ENAMETOOLONG, "a step's name may have at most %d bytes",
 				TENSORFS_STEP_MAX);

@@ -7,8 +7,10 @@
 
 #include "fs/mount/attach.h"
 
+#define TFS_OP_LAST TENSORFS_OP_COMPARE_SET
+
 /* As VIEW, but of `block`, and leaving the client nothing to release. */
-#define TFS_OP_POINTER 0x100
+#define TFS_OP_POINTER (TFS_OP_LAST + 1)
 
 struct tfs_call;
 typedef void tfs_call_fn(struct tfs_call *call);
@@ -21,7 +23,7 @@ struct tfs_call {
 	struct tensorfs_terms terms;
 	struct tensorfs_entry *entries;
 	size_t count;
-	struct tfs_bytes keys; /* what the entries' key offsets count from */
+	struct tfs_bytes keys; /* what the entries' offsets count from; writable */
 	struct tfs_block *block;
 	const uint32_t *state; /* of a batch; NULL otherwise */
 	tfs_call_fn *done;
@@ -47,6 +49,12 @@ static inline bool tfs_call_is_abandoned(const struct tfs_call *call)
 {
 	return call->state &&
 	       __atomic_load_n(call->state, __ATOMIC_RELAXED) == TENSORFS_BATCH_ABANDONED;
+}
+
+static inline void tfs_read_once(void *to, const void *shared, size_t size)
+{
+	memcpy(to, shared, size);
+	__asm__ volatile("" ::: "memory"); /* or the compiler may read the client's memory again */
 }
 
 /* Whether the terms could be those of any call. */

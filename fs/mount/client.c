@@ -32,24 +32,6 @@ struct tfs_client *tfs_client_find(const struct tfs_attach *attach, uint64_t id)
 	return client && client->is_welcome ? client : NULL;
 }
 
-uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable)
-{
-	struct tfs_hold *hold = tfs_alloc(sizeof(*hold));
-
-	hold->handle = ++client->last_handle;
-	hold->block = tfs_block_ref(block);
-	hold->is_writable = is_writable;
-	tfs_table_add_id(&client->holds, &hold->slot, &hold->handle);
-	return hold->handle;
-}
-
-void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold)
-{
-	tfs_table_remove(&client->holds, &hold->slot);
-	tfs_block_unref(hold->block);
-	free(hold);
-}
-
 static void letter_destroy(struct tfs_client *client, struct letter *letter)
 {
 	client->outbox_length--;

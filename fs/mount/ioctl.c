@@ -51,7 +51,8 @@ static int find_client(struct single *single, struct tfs_why *why)
 {
 	struct tfs_call *call = &single->call;
 	bool involves_memory = call->op != TENSORFS_OP_STAT &&
-			       (call->op < TENSORFS_OP_UNLINK || call->op == TFS_OP_POINTER);
+			       (call->op < TENSORFS_OP_UNLINK || call->op == TENSORFS_OP_RESERVE ||
+				call->op == TFS_OP_POINTER);
 
 	call->client = tfs_client_find(call->attach, single->argument.client);
 	if (call->client || (!involves_memory && !single->argument.client))
@@ -175,8 +176,7 @@ static bool is_single(unsigned command)
 	unsigned op = _IOC_NR(command);
 
 	return command == TENSORFS_IOC_DESCRIBE || command == TENSORFS_IOC_POINTER ||
-	       (op >= TENSORFS_OP_ALLOC && op <= TENSORFS_OP_REMOVE &&
-		command == TENSORFS_IOC_OP(op));
+	       (op >= TENSORFS_OP_ALLOC && op <= TFS_OP_LAST && command == TENSORFS_IOC_OP(op));
 }
 
 /* Every struct that a caller passes in starts with its ABI version and a reserved word. */

@@ -1,365 +1,113 @@
-/* One entry of a call. */
+#include "fs/mount/item.h"
+
 #include <errno.h>
-#include <inttypes.h>
 
 #include "common/alloc.h"
 #include "common/desc.h"
-#include "common/text.h"
-#include "fs/mount/call.h"
-#include "fs/room.h"
 
 #define ROOM_POLL_MS 20
 
-/* A client's first GPU mapping makes a context, which can take seconds. */
-#define MAP_TIMEOUT_MS 60000
-
-struct item {
-	struct tfs_list link;
-	struct tfs_call *call;
-	size_t index;
-	uint32_t space;
-	uint64_t size;
-	uint64_t room_deadline_ms;
-	struct tfs_hold *hold;	 /* being published */
-	struct tfs_block *block; /* being mapped */
-	int map_err;
-	struct tfs_request request;
-	struct tfs_room room;
-	struct tfs_mapping mapping;
-	struct tfs_timer timer;
-	char key[];
+static const struct {
+	tfs_item_start_fn *start;
+	bool has_key;
+} operations[] = {
+	[TENSORFS_OP_ALLOC] = { tfs_item_alloc },
+	[TENSORFS_OP_PUBLISH] = { tfs_item_publish, true },
+	[TENSORFS_OP_VIEW] = { tfs_item_read, true },
+	[TENSORFS_OP_RECV] = { tfs_item_read, true },
+	[TENSORFS_OP_STAT] = { tfs_item_read, true },
+	[TENSORFS_OP_RELEASE] = { tfs_item_release },
+	[TENSORFS_OP_UNLINK] = { tfs_item_remove, true },
+	[TENSORFS_OP_ABORT] = { tfs_item_remove, true },
+	[TENSORFS_OP_REMOVE] = { tfs_item_remove },
+	[TENSORFS_OP_WAIT] = { tfs_item_read, true },
+	[TENSORFS_OP_RESERVE] = { tfs_item_reserve, true },
+	[TENSORFS_OP_LIST] = { tfs_item_list },
+	[TENSORFS_OP_ADD] = { tfs_item_update, true },
+	[TENSORFS_OP_APPEND] = { tfs_item_update, true },
+	[TENSORFS_OP_COMPARE_SET] = { tfs_item_update, true },
+	[TFS_OP_POINTER] = { tfs_item_point },
 };
 
-static struct tfs_node *node_of(const struct item *item)
-{
-	return item->call->attach->node;
-}
-
-static struct tensorfs_entry *entry_of(const struct item *item)
-{
-	return &item->call->entries[item->index];
-}
-
-static struct item *item_of(struct tfs_request *request)
-{
-	return tfs_container_of(request, struct item, request);
-}
-
-static void end(struct item *item, int status, const char *why)
+void tfs_item_end(struct tfs_item *item, int status, const char *why)
 {
 	tfs_list_remove(&item->link);
 	tfs_room_cancel(&item->room);
 	tfs_mapping_cancel(&item->mapping);
-	tfs_loop_stop_timer(node_of(item)->loop, &item->timer);
+	tfs_loop_stop_timer(tfs_item_node(item)->loop, &item->timer);
 	tfs_block_unref(item->block);
+	if (item->cloning)
+		item->cloning->item = NULL;
 	tfs_call_item_ended(item->call, item->index, status, why);
+	free(item->part);
 	free(item);
 }
 
-static void end_unmapped(struct item *item, int err)
-{
-	struct tfs_why why;
-
-	tfs_why_set(&why, "the calling process could not map %s memory: %s",
-		    tfs_space_text(item->block->pool->space).text,
-		    err == -ETIMEDOUT ? "it does not answer on the attach socket" : strerror(-err));
-	end(item, err, item->call->cancel_err ? "" : why.text);
-}
-
-static void hand_over(struct item *item)
-{
-	struct tfs_call *call = item->call;
-	struct tensorfs_entry *entry = entry_of(item);
-	bool is_writable = call->op == TENSORFS_OP_ALLOC;
-
-	entry->space = item->block->pool->space;
-	entry->pointer = tfs_window_pointer(call->client, item->block, is_writable);
-	if (call->op != TFS_OP_POINTER)
-		entry->handle = tfs_client_hold(call->client, item->block, is_writable);
-	end(item, 0, "");
-}
-
-/* A receive maps its value before it takes it, so that failing to loses nothing. */
-static void on_mapped(struct tfs_mapping *mapping, int err)
-{
-	struct item *item = tfs_container_of(mapping, struct item, mapping);
-
-	tfs_loop_stop_timer(node_of(item)->loop, &item->timer);
-	err = !err && tfs_call_is_abandoned(item->call) ? -ECANCELED : err;
-	item->map_err = err;
-	if (item->request.errand && err)
-		tfs_core_cancel(&item->request, err);
-	else if (item->request.errand)
-		tfs_core_commit(&item->request);
-	else if (err)
-		end_unmapped(item, err);
-	else
-		hand_over(item);
-}
-
-static void on_map_timeout(struct tfs_timer *timer)
-{
-	struct item *item = tfs_container_of(timer, struct item, timer);
-
-	tfs_mapping_cancel(&item->mapping);
-	on_mapped(&item->mapping, -ETIMEDOUT);
-}
-
-/* Returns whether it is mapped already. */
-static bool map(struct item *item, struct tfs_block *block)
-{
-	struct tfs_call *call = item->call;
-	uint64_t now_ms = tfs_now_ms();
-
-	tfs_block_ref(block);
-	tfs_block_unref(item->block);
-	item->block = block;
-	if (call->client->is_gone || tfs_window_map(call->client, block, &item->mapping, on_mapped))
-		return true;
-	tfs_loop_after(node_of(item)->loop, &item->timer,
-		       call->deadline_ms ? tfs_min(tfs_max(call->deadline_ms, now_ms) - now_ms,
-						   MAP_TIMEOUT_MS)
-					 : MAP_TIMEOUT_MS,
-		       on_map_timeout);
-	return false;
-}
-
-static void deliver(struct item *item, struct tfs_block *block)
-{
-	if (map(item, block))
-		hand_over(item);
-}
-
-static void begin(struct item *item);
-
 static void try_again(struct tfs_timer *timer)
 {
-	begin(tfs_container_of(timer, struct item, timer));
+	struct tfs_item *item = tfs_container_of(timer, struct tfs_item, timer);
+
+	item->retry(item);
 }
 
-static void end_or_wait_for_room(struct item *item, int err, const char *why)
+static bool may_wait_for_room(struct tfs_item *item)
 {
-	struct tfs_call *call = item->call;
+	const struct tfs_call *call = item->call;
+	const struct tfs_node *node = tfs_item_node(item);
 	struct tfs_pool *pool;
-	bool could_fit = tfs_memory_find(&node_of(item)->memory, item->space, &pool, NULL) ||
-			 item->size <= pool->capacity;
 
 	if (!item->room_deadline_ms)
 		item->room_deadline_ms = call->deadline_ms
 						 ? call->deadline_ms
-						 : tfs_now_ms() + node_of(item)->config->timeout_ms;
-	if (err == -ENOSPC && call->op != TENSORFS_OP_PUBLISH &&
-	    call->terms.flags & TENSORFS_WAIT_FOR_ROOM && could_fit && !call->cancel_err &&
-	    tfs_now_ms() + ROOM_POLL_MS < item->room_deadline_ms)
-		tfs_loop_after(node_of(item)->loop, &item->timer, ROOM_POLL_MS, try_again);
+						 : tfs_now_ms() + node->config->timeout_ms;
+	return item->retry && call->terms.flags & TENSORFS_WAIT_FOR_ROOM && !call->cancel_err &&
+	       (tfs_memory_find(&node->memory, item->space, &pool, NULL) ||
+		item->size <= pool->capacity) &&
+	       tfs_now_ms() + ROOM_POLL_MS < item->room_deadline_ms;
+}
+
+void tfs_item_fail(struct tfs_item *item, int err, const char *why)
+{
+	if (err == -ENOSPC && may_wait_for_room(item))
+		tfs_loop_after(tfs_item_node(item)->loop, &item->timer, ROOM_POLL_MS, try_again);
 	else
-		end(item, err, why);
+		tfs_item_end(item, err, why);
 }
 
-static void on_room(struct tfs_room *room, struct tfs_block *block, int err, const char *why)
+void tfs_item_answer(struct tfs_item *item, const struct tfs_outcome *outcome,
+		     struct tfs_bytes bytes)
 {
-	struct item *item = tfs_container_of(room, struct item, room);
-
-	if (err) {
-		end_or_wait_for_room(item, err, why);
-		return;
-	}
-	deliver(item, block);
-	tfs_block_unref(block);
+	tfs_item_entry(item)->desc = tfs_desc_of_bytes(bytes.size);
+	if (bytes.size && bytes.size <= item->body.iov_len)
+		memcpy(item->body.iov_base, bytes.data, bytes.size);
+	tfs_item_end(item, outcome->status, outcome->why);
 }
 
-static void submit(struct item *item, struct tfs_request request);
-
-/* From here on it is published, whatever the result. */
-static void secure(struct item *item, const struct tfs_outcome *published)
+void tfs_item_submit(struct tfs_item *item, struct tfs_request request)
 {
-	if (published->meta.copies > 1 && !item->call->cancel_err)
-		submit(item, (struct tfs_request){ .verb = TFS_SECURE, .if_id = published->id });
-	else
-		end(item, published->meta.copies > 1 ? item->call->cancel_err : 0,
-		    "it is published, but the wait for its copies was cancelled");
-}
-
-static void on_done(struct tfs_request *request, const struct tfs_outcome *outcome)
-{
-	struct item *item = item_of(request);
-	struct tensorfs_entry *entry = entry_of(item);
-
-	tfs_mapping_cancel(&item->mapping);
-	if (item->hold)
-		item->hold->is_being_published = false;
-	if (outcome->status && item->map_err) {
-		end_unmapped(item, item->map_err);
-	} else if (outcome->status) {
-		end_or_wait_for_room(item, outcome->status, outcome->why);
-	} else if (item->hold) {
-		tfs_client_drop(item->call->client, item->hold);
-		entry->handle = entry->pointer = 0;
-		item->hold = NULL;
-		secure(item, outcome);
-	} else if (request->verb == TFS_GET || request->verb == TFS_TAKE ||
-		   request->verb == TFS_STAT) {
-		entry->desc = outcome->meta.desc;
-		entry->space = outcome->meta.space;
-		entry->transport = outcome->transport;
-		if (outcome->block)
-			deliver(item, outcome->block);
-		else
-			end(item, 0, "");
-	} else {
-		end(item, 0, "");
-	}
-}
-
-static void cancel_abandoned(struct tfs_timer *timer)
-{
-	tfs_core_cancel(&tfs_container_of(timer, struct item, timer)->request, -ECANCELED);
-}
-
-static bool may_commit(struct tfs_request *request, struct tfs_block *block)
-{
-	struct item *item = item_of(request);
-
-	if (!tfs_call_is_abandoned(item->call))
-		return map(item, block);
-	tfs_loop_after(node_of(item)->loop, &item->timer, 0, cancel_abandoned);
-	return false;
-}
-
-static void submit(struct item *item, struct tfs_request request)
-{
+	const uint32_t for_core = TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_EDGE_ONLY;
 	const struct tfs_call *call = item->call;
-	uint64_t now_ms = tfs_now_ms();
+	uint64_t now_ms = call->deadline_ms ? tfs_now_ms() : 0;
 
 	item->request = request;
-	item->request.flags = call->terms.flags & ~TENSORFS_WAIT_FOR_ROOM;
-	item->request.step = call->terms.step;
-	item->request.key = item->request.reason = item->key;
+	item->request.flags |= call->terms.flags & for_core;
+	item->request.step =
+		*call->terms.step || request.verb != TFS_LIST ? call->terms.step : NULL;
+	item->request.key = request.verb == TFS_LIST ? NULL : item->key;
+	item->request.reason = item->key;
 	item->request.timeout_ms =
 		call->deadline_ms ? tfs_max(call->deadline_ms, now_ms + 1) - now_ms : 0;
 	item->request.space = item->space;
 	item->request.pid = call->pid;
-	item->request.done = on_done;
-	tfs_core_submit(node_of(item)->core, &item->request);
+	tfs_core_submit(tfs_item_node(item)->core, &item->request);
 }
 
-static void begin(struct item *item)
+int tfs_item_choose_space(struct tfs_item *item, uint32_t space, struct tfs_why *why)
 {
-	static const enum tfs_verb verbs[] = {
-		[TENSORFS_OP_VIEW] = TFS_GET,	      [TENSORFS_OP_RECV] = TFS_TAKE,
-		[TENSORFS_OP_STAT] = TFS_STAT,	      [TENSORFS_OP_UNLINK] = TFS_UNLINK,
-		[TENSORFS_OP_ABORT] = TFS_ABORT_STEP, [TENSORFS_OP_REMOVE] = TFS_REMOVE_STEP,
-	};
-
-	if (item->call->op != TENSORFS_OP_ALLOC) {
-		submit(item, (struct tfs_request){ .verb = verbs[item->call->op],
-						   .may_commit = may_commit });
-		return;
-	}
-
-	struct tfs_block *block =
-		tfs_room_find(&item->room, node_of(item), item->space, item->size, on_room);
-
-	if (block)
-		on_room(&item->room, block, 0, "");
-}
-
-static int find_hold(const struct item *item, uint64_t handle, struct tfs_hold **hold,
-		     struct tfs_why *why)
-{
-	*hold = tfs_table_find_id(&item->call->client->holds, handle);
-	if (!*hold)
-		return tfs_fail(
-			why, -EINVAL,
-			"handle %" PRIu64
-			" is not held: it was published or released already, or is another connection's",
-			handle);
-	return (*hold)->is_being_published
-		       ? tfs_fail(why, -EBUSY, "handle %" PRIu64 " is being published", handle)
-		       : 0;
-}
-
-static int publish(struct item *item, const struct tensorfs_entry *entry, struct tfs_why *why)
-{
-	struct tfs_meta meta = {
-		.desc = entry->desc,
-		.mode = 0644,
-		.mtime_ns = tfs_clock_ns(CLOCK_REALTIME),
-		.ttl_ms = item->call->terms.ttl_ms,
-	};
-	struct tfs_hold *hold;
-	int err = find_hold(item, entry->handle, &hold, why);
-
-	if (!err)
-		err = tfs_desc_check(&entry->desc, why);
-	if (err)
-		return err;
-	if (!hold->is_writable)
-		return tfs_fail(why, -EINVAL, "a view cannot be published; put a copy of it");
-	if (hold->block->size != entry->desc.size)
-		return tfs_fail(why, -EINVAL,
-				"%" PRIu64 " bytes were allocated, but the description has %" PRIu64
-				"; make them agree",
-				hold->block->size, entry->desc.size);
-	item->hold = hold;
-	hold->is_being_published = true;
-	submit(item,
-	       (struct tfs_request){ .verb = TFS_PUBLISH, .block = hold->block, .meta = &meta });
-	return 0;
-}
-
-static int release(struct item *item, uint64_t handle, struct tfs_why *why)
-{
-	struct tfs_hold *hold = NULL;
-	int err = handle ? find_hold(item, handle, &hold, why) : 0;
-
-	if (err)
-		return err;
-	if (hold)
-		tfs_client_drop(item->call->client, hold);
-	entry_of(item)->handle = entry_of(item)->pointer = 0;
-	end(item, 0, "");
-	return 0;
-}
-
-/* An error means that the item has not started. */
-static int dispatch(struct item *item, const struct tensorfs_entry *entry, struct tfs_why *why)
-{
-	struct tfs_call *call = item->call;
 	struct tfs_pool *pool;
-	int err = 0;
 
-	switch (call->op) {
-	case TENSORFS_OP_PUBLISH:
-		return publish(item, entry, why);
-	case TENSORFS_OP_RELEASE:
-		return release(item, entry->handle, why);
-	case TFS_OP_POINTER:
-		deliver(item, call->block);
-		return 0;
-	case TENSORFS_OP_ALLOC:
-		item->space = entry->space ? entry->space : TENSORFS_HOST;
-		item->size = entry->desc.size;
-		err = tfs_desc_check(&entry->desc, why);
-		break;
-	case TENSORFS_OP_VIEW:
-	case TENSORFS_OP_RECV:
-		item->space = entry->space;
-		break;
-	default:
-		break;
-	}
-	if (!err && item->space)
-		err = tfs_memory_find(&node_of(item)->memory, item->space, &pool, why);
-	if (!err)
-		begin(item);
-	return err;
-}
-
-static bool has_key(uint32_t op)
-{
-	return op != TENSORFS_OP_ALLOC && op != TENSORFS_OP_RELEASE && op != TENSORFS_OP_REMOVE &&
-	       op != TFS_OP_POINTER;
+	item->space = space;
+	return space ? tfs_memory_find(&tfs_item_node(item)->memory, space, &pool, why) : 0;
 }
 
 static int check_entry(const struct tfs_call *call, const struct tensorfs_entry *entry,
@@ -375,6 +123,9 @@ static int check_entry(const struct tfs_call *call, const struct tensorfs_entry 
 				TENSORFS_KEY_MAX);
 	if ((uint64_t)entry->key_offset + entry->key_length > call->keys.size)
 		return tfs_fail(why, -EINVAL, "a key lies outside the desk");
+	if ((uint64_t)entry->data_offset + entry->data_length > call->keys.size ||
+	    entry->head_length > entry->data_length)
+		return tfs_fail(why, -EINVAL, "an entry's data lies outside the desk");
 	return 0;
 }
 
@@ -383,11 +134,10 @@ void tfs_item_start(struct tfs_call *call, size_t index)
 	struct tensorfs_entry entry;
 	struct tfs_why why;
 
-	memcpy(&entry, &call->entries[index], sizeof(entry));
-	__asm__ volatile("" ::: "memory"); /* or the compiler may read the client's memory again */
+	tfs_read_once(&entry, &call->entries[index], sizeof(entry));
 	if (entry.status)
 		return;
-	if (!has_key(call->op))
+	if (!operations[call->op].has_key)
 		entry.key_offset = entry.key_length = 0;
 
 	int err = check_entry(call, &entry, &why);
@@ -397,27 +147,31 @@ void tfs_item_start(struct tfs_call *call, size_t index)
 		return;
 	}
 
-	struct item *item = tfs_alloc(sizeof(*item) + entry.key_length + 1);
+	char *data = (char *)call->keys.data + entry.data_offset;
+	struct tfs_item *item = tfs_alloc(sizeof(*item) + entry.key_length + 1);
 
 	item->call = call;
 	item->index = index;
+	item->head = (struct tfs_bytes){ data, entry.head_length };
+	item->body =
+		(struct iovec){ data + entry.head_length, entry.data_length - entry.head_length };
 	memcpy(item->key, (const char *)call->keys.data + entry.key_offset, entry.key_length);
 	tfs_list_append(&call->items, &item->link);
 	if (strlen(item->key) != entry.key_length)
 		err = tfs_fail(&why, -EINVAL, "key '%s...' has a NUL byte in it; keys are text",
 			       item->key);
 	else
-		err = dispatch(item, &entry, &why);
+		err = operations[call->op].start(item, &entry, &why);
 	if (err)
-		end(item, err, why.text);
+		tfs_item_end(item, err, why.text);
 }
 
 void tfs_items_cancel(struct tfs_call *call)
 {
-	tfs_list_for_each (item, &call->items, struct item, link) {
+	tfs_list_for_each (item, &call->items, struct tfs_item, link) {
 		if (item->request.errand)
 			tfs_core_cancel(&item->request, call->cancel_err);
 		else
-			end(item, call->cancel_err, "it was cancelled");
+			tfs_item_end(item, call->cancel_err, "it was cancelled");
 	}
 }

@@ -11,3 +11,5 @@ mount_sources = files(
   'sys_topology.c', 'xattr.c',
   'bundle.c', 'content.c', 'subfolder.c', 'symlink.c', 'view.c',
 )
+
+mount_sources += files('hold.c', 'item_read.c', 'item_write.c')

@@ -93,8 +93,9 @@ static void add_files(struct census *census, struct tfs_mount *mount)
 static void add_client(struct census *census, const struct tfs_client *client)
 {
 	tfs_table_for_each (hold, &client->holds, struct tfs_hold)
-		add(census, (struct pin){ hold->is_writable ? "buffer" : "view", client->pid,
-					  .block = hold->block });
+		if (hold->block)
+			add(census, (struct pin){ hold->is_writable ? "buffer" : "view",
+						  client->pid, .block = hold->block });
 }
 
 static void add_transfer(void *context, const struct tfs_transfer_report *report)

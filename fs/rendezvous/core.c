@@ -22,6 +22,7 @@ static const struct {
 	[TFS_MSG_FORGET] = { tfs_home_on_message, true, false },
 	[TFS_MSG_SECURE] = { tfs_home_on_message, true, true },
 	[TFS_MSG_KEPT] = { tfs_home_on_message, true, false },
+	[TFS_MSG_UPDATE] = { tfs_update_on_message },
 	[TFS_MSG_KEEP] = { tfs_keeper_on_keep },
 	[TFS_MSG_LIST] = { tfs_home_on_list, true, true },
 	[TFS_MSG_SYNCED] = { tfs_peer_on_synced, true, false },

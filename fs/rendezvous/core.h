@@ -15,6 +15,9 @@
 #include "fs/rendezvous/message.h"
 #include "fs/rendezvous/rendezvous.h"
 
+/* Between tries of an UPDATE whose home is about to change. */
+#define TFS_UPDATE_PAUSE_MS 10
+
 /* How long a home holds back a look at a key that has just been closed. */
 #define TFS_SETTLING_MS 100
 
@@ -79,6 +82,7 @@ struct tfs_core {
 	struct tfs_table copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
 	struct tfs_table parked;
+	struct tfs_table updaters;
 	struct tfs_timer forgiveness; /* of the nodes that declined to keep a copy */
 };
 
@@ -117,7 +121,7 @@ struct tfs_errand {
 	uint64_t id, ttl_ms;
 	struct tfs_block *block;
 	uint32_t transport;
-	struct tfs_buf meta, holders, names;
+	struct tfs_buf meta, holders, names, data;
 	char key[];
 };
 
@@ -139,7 +143,8 @@ static inline bool tfs_request_is_wait(const struct tfs_request *request)
 
 static inline bool tfs_request_is_send(const struct tfs_request *request)
 {
-	return request->verb == TFS_PUBLISH || request->verb == TFS_CLAIM;
+	return request->verb == TFS_PUBLISH || request->verb == TFS_CLAIM ||
+	       request->verb == TFS_UPDATE;
 }
 
 static inline uint64_t tfs_core_now(const struct tfs_core *core)
@@ -212,6 +217,7 @@ void tfs_errand_note_end(const struct tfs_errand *errand);
 
 /* route.c */
 void tfs_errand_route(struct tfs_errand *errand);
+void tfs_errand_route_later(struct tfs_errand *errand, uint64_t pause_ms);
 void tfs_errands_on_view(struct tfs_core *core);
 void tfs_errands_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer);
 
@@ -222,9 +228,10 @@ void tfs_get_on_arrival(struct tfs_errand *errand, int err, const char *why,
 			struct tfs_block *block, uint32_t transport);
 void tfs_get_on_commit(struct tfs_errand *errand, int err);
 
-/* publish.c: PUBLISH, REPUBLISH and CLAIM. */
+/* publish.c: PUBLISH, REPUBLISH, UPDATE and CLAIM. */
 void tfs_publish_prepare(struct tfs_errand *errand);
 void tfs_publish_ask(struct tfs_errand *errand);
+void tfs_update_ask(struct tfs_errand *errand);
 void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 			      const struct tfs_message *message);
 void tfs_claim_ask(struct tfs_errand *errand);
@@ -240,9 +247,12 @@ void tfs_survey_start(struct tfs_errand *errand);
 void tfs_survey_strike(struct tfs_errand *errand, uint64_t node);
 void tfs_survey_on_names(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
-/* copy.c */
-void tfs_copy_own(struct tfs_errand *errand);
-void tfs_copy_confirm(struct tfs_errand *errand, const struct tfs_message *reply);
+/* update.c */
+void tfs_update_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+
+/* copy.c and arrival.c */
+void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block);
+void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version version);
 bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
 bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta *meta);
 void tfs_copy_discard(struct tfs_core *core, uint64_t id);

@@ -136,7 +136,7 @@ void tfs_entry_settle(struct tfs_entry *entry); /* after any change; it may dest
 struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
 				   const struct tfs_message *publish);
 void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);
-void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_message_type type,
-		   uint64_t flags);
+struct tfs_parked *tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket,
+				 enum tfs_message_type type, uint64_t flags);
 
 #endif

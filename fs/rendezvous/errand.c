@@ -109,6 +109,7 @@ static void complete(struct tfs_errand *errand)
 		.holders = (const void *)errand->holders.data,
 		.holder_count = errand->holders.size / sizeof(uint64_t),
 		.names = tfs_buf_bytes(&errand->names),
+		.data = tfs_buf_bytes(&errand->data),
 	};
 
 	if (errand->meta.size)
@@ -123,6 +124,7 @@ static void complete(struct tfs_errand *errand)
 	tfs_buf_finish(&errand->meta);
 	tfs_buf_finish(&errand->holders);
 	tfs_buf_finish(&errand->names);
+	tfs_buf_finish(&errand->data);
 	free(errand->why);
 	free(errand->edge);
 	free(errand);
@@ -278,7 +280,8 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 		tfs_errand_fail(errand, err, "%s", why.text);
 		return;
 	}
-	if (request->verb == TFS_PUBLISH || request->verb == TFS_REPUBLISH)
+	if (request->verb == TFS_PUBLISH || request->verb == TFS_REPUBLISH ||
+	    request->verb == TFS_UPDATE)
 		tfs_publish_prepare(errand);
 	set_deadline(errand);
 	tfs_errand_route(errand);
@@ -315,7 +318,7 @@ static void on_answer(struct tfs_errand *errand, const struct tfs_message *reply
 	enum tfs_verb verb = errand->request->verb;
 
 	if (verb == TFS_PUBLISH)
-		tfs_copy_confirm(errand, reply);
+		tfs_copy_confirm(errand->core, errand->id, reply->version);
 	if (verb == TFS_CLAIM)
 		tfs_claim_confirm(errand);
 	if (verb != TFS_STAT && !tfs_request_is_get(errand->request)) {
@@ -351,7 +354,11 @@ void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_
 	/* An UNLINK that was sent twice may well find its own work done. */
 	if (errand->request->verb == TFS_UNLINK && errand->is_repeated && err == -ENOENT)
 		err = 0;
-	if (errand->state == TFS_COMMITTING) {
+	if (errand->request->verb == TFS_UPDATE)
+		tfs_buf_append(&errand->data, message->data.data, message->data.size);
+	if (errand->request->verb == TFS_UPDATE && err == -EAGAIN) {
+		tfs_errand_route_later(errand, TFS_UPDATE_PAUSE_MS);
+	} else if (errand->state == TFS_COMMITTING) {
 		tfs_get_on_commit(errand, err);
 	} else if (err) {
 		errand->state = TFS_UNROUTED;

@@ -36,15 +36,20 @@ void tfs_get_ask(struct tfs_errand *errand)
 		tfs_message_about(TFS_MSG_WANT, errand->step, errand->key, errand->edge);
 	enum tfs_verb verb = errand->request->verb;
 	uint32_t space = space_asked_for(errand);
+	bool keeps_copy = !(errand->request->flags & (TFS_LOOK_ONLY | TFS_PARTIAL));
 
-	if (verb != TFS_STAT && space >= TENSORFS_GPU(errand->core->config.gpu_count)) {
+	if (verb != TFS_STAT && !(errand->request->flags & TFS_LOOK_ONLY) &&
+	    space >= TENSORFS_GPU(errand->core->config.gpu_count)) {
 		tfs_errand_fail(
 			errand, -ENODEV,
 			"it should land on cuda:%u, but this node has %u GPUs; see .sys/status",
 			space - TENSORFS_GPU(0), errand->core->config.gpu_count);
 		return;
 	}
-	want.if_id = errand->request->if_id;
+	want.if_id =
+		errand->request->unless_id ? errand->request->unless_id : errand->request->if_id;
+	want.flags |= errand->request->unless_id ? TFS_MF_OTHER : 0;
+	want.flags |= keeps_copy ? 0 : TFS_MF_NO_COPY;
 	want.flags |= errand->no_wait ? TFS_MF_NO_WAIT : 0;
 	want.flags |= verb == TFS_STAT ? TFS_MF_STAT : 0;
 	want.flags |= verb == TFS_TAKE && errand->edge ? TFS_MF_LEASE : 0;
@@ -73,20 +78,27 @@ static uint64_t choose_source(const struct tfs_errand *errand, uint64_t suggeste
 
 void tfs_get_on_found(struct tfs_errand *errand, const struct tfs_message *found)
 {
+	struct tfs_request *request = errand->request;
 	struct tfs_meta meta;
+	struct tfs_why why;
 
 	tfs_meta_decode(found->meta, &meta);
-	if (errand->edge && errand->request->verb == TFS_TAKE)
+	if (errand->edge && request->verb == TFS_TAKE)
 		errand->lease_id = errand->request_id;
 	tfs_errand_unask(errand);
 	errand->state = TFS_FETCHING;
 	errand->source = choose_source(errand, found->source);
-	tfs_copy_bring(errand, found, landing_space(errand, &meta), errand->source);
-}
 
-static void resume(struct tfs_timer *timer)
-{
-	tfs_errand_route(tfs_container_of(timer, struct tfs_errand, pause));
+	int err = request->vet ? request->vet(request, &meta, &why) : 0;
+
+	if (err) {
+		tfs_copy_decline(errand->core, errand->target, found);
+		tfs_errand_fail(errand, err, "%s", why.text);
+	} else if (request->flags & TFS_LOOK_ONLY) {
+		tfs_errand_succeed(errand);
+	} else {
+		tfs_copy_bring(errand, found, landing_space(errand, &meta), errand->source);
+	}
 }
 
 /* The home knows best what went wrong: it names a new value, another holder or the final errno. */
@@ -100,7 +112,7 @@ static void start_over(struct tfs_errand *errand, uint64_t pause_ms)
 	if (errand->block)
 		errand->core->io->unref(errand->block);
 	errand->block = NULL;
-	tfs_core_after(errand->core, &errand->pause, pause_ms, resume);
+	tfs_errand_route_later(errand, pause_ms);
 }
 
 static void commit(struct tfs_errand *errand)

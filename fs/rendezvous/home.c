@@ -55,8 +55,6 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	tfs_source_assign(value, holder);
 	reply->source = holder->source;
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
-	if (flags & TFS_MF_LEASE)
-		value->lease = ticket;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
 		return;
 	if (publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA) {
@@ -86,7 +84,9 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	reply.ttl_ms = tfs_value_ttl_ms(value);
 	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
 	reply.holders = tfs_buf_bytes(&holders);
-	if (!(flags & TFS_MF_STAT))
+	if (flags & TFS_MF_LEASE)
+		value->lease = ticket;
+	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
 		grant(value, ticket, flags, publish, &reply);
 	tfs_core_send(entry->step->core, ticket.node, &reply);
 	tfs_buf_finish(&holders);
@@ -113,9 +113,12 @@ static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags
 
 /* Returns false if the WANT has to go on waiting. */
 static bool try_want(struct tfs_entry *entry, struct tfs_ticket ticket, uint64_t flags,
-		     const struct tfs_message *publish)
+		     uint64_t unless_id, const struct tfs_message *publish)
 {
 	struct tfs_value *value = value_for(entry, flags);
+
+	if (value && value->id == unless_id)
+		value = NULL;
 
 	/* A lease to a receiver that cannot be reached would keep the value from the others. */
 	if (flags & TFS_MF_LEASE && !(flags & TFS_MF_NO_WAIT) &&
@@ -135,7 +138,7 @@ static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 
 	if (parked->type == TFS_MSG_LIST)
 		tfs_listing_resume(parked);
-	else if (!try_want(entry, parked->ticket, parked->flags, publish))
+	else if (!try_want(entry, parked->ticket, parked->flags, parked->value_id, publish))
 		return;
 	tfs_parked_destroy(parked);
 }
@@ -159,28 +162,31 @@ static void lose_patience(struct tfs_timer *timer)
 }
 
 /* For what must not wait for a key, but should see a file that has just been closed. */
-void tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket, enum tfs_message_type type,
-		   uint64_t flags)
+struct tfs_parked *tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket,
+				 enum tfs_message_type type, uint64_t flags)
 {
 	struct tfs_parked *parked = tfs_parked_create(entry, ticket, type, flags);
 
 	tfs_core_after(entry->step->core, &parked->patience, tfs_entry_settling_ms(entry),
 		       lose_patience);
+	return parked;
 }
 
 static void on_want(struct tfs_entry *entry, struct tfs_ticket ticket,
 		    const struct tfs_message *want)
 {
-	struct tfs_value *named = want->if_id ? tfs_value_find(&entry->values, want->if_id) : NULL;
+	uint64_t unless_id = want->flags & TFS_MF_OTHER ? want->if_id : 0;
+	uint64_t if_id = unless_id ? 0 : want->if_id;
+	struct tfs_value *named = if_id ? tfs_value_find(&entry->values, if_id) : NULL;
 
 	if (named)
 		answer(named, ticket, want->flags, NULL);
-	else if (want->if_id)
+	else if (if_id)
 		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
 	else if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
-		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags);
-	else if (!try_want(entry, ticket, want->flags, NULL))
-		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags);
+		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+	else if (!try_want(entry, ticket, want->flags, unless_id, NULL))
+		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
 }
 
 static struct tfs_parked *find_parked(const struct tfs_entry *entry, uint64_t node, uint64_t id)

@@ -32,8 +32,9 @@ static const struct field {
 	{ TEXT, offsetof(struct tfs_message, why), TENSORFS_MESSAGE_MAX },
 	{ BYTES, offsetof(struct tfs_message, meta), TFS_KIB },
 	{ BYTES, offsetof(struct tfs_message, holders), TFS_MEMBERS_MAX * sizeof(uint64_t) },
-	{ BYTES, offsetof(struct tfs_message, data), TFS_MIB },
+	{ BYTES, offsetof(struct tfs_message, data), TENSORFS_UPDATE_MAX },
 	{ NUMBER, offsetof(struct tfs_message, source), UINT64_MAX },
+	{ BYTES, offsetof(struct tfs_message, expected), TENSORFS_UPDATE_MAX },
 };
 
 static bool put_field(const struct field *field, const void *value, struct tfs_buf *buf)
@@ -110,11 +111,14 @@ static bool is_complete(const struct tfs_message *message)
 	case TFS_MSG_KEEP:
 	case TFS_MSG_KEPT:
 		return has_sound_key(message);
+	case TFS_MSG_UPDATE:
+		return has_sound_key(message) && !(message->flags & TFS_MF_EDGE) &&
+		       has_sound_tensor(message) && message->other < TFS_UPDATE_KINDS;
 	case TFS_MSG_STEP:
 		return message->step && tfs_step_record_decode(message->data, &record);
 	case TFS_MSG_REPLY:
 		return (!message->key || has_sound_key(message)) &&
-		       (!message->meta.size || has_sound_tensor(message));
+		       (!message->meta.size || (message->key && has_sound_tensor(message)));
 	case TFS_MSG_NAMES:
 		return message->data.size &&
 		       !((const char *)message->data.data)[message->data.size - 1];

@@ -35,6 +35,9 @@ enum tfs_message_type {
 	TFS_MSG_KEEP = 17,
 	TFS_MSG_KEPT = 18,
 
+	/* To a key's home, which carries it out at most once. */
+	TFS_MSG_UPDATE = 19,
+
 	TFS_MSG_TYPES
 };
 
@@ -55,6 +58,8 @@ enum tfs_message_flag {
 	TFS_MF_RELAY = 1 << 12,	 /* others may pull this value from the receiver while it arrives */
 	TFS_MF_FILLED = 1 << 13, /* list only the steps that have keys */
 	TFS_MF_BUSY = 1 << 14,	 /* list only the steps that have a waiter, a writer or a pin */
+	TFS_MF_NO_COPY = 1 << 15, /* the sender waits, but will keep no copy */
+	TFS_MF_OTHER = 1 << 16,	  /* the sender wants any value but `if_id` */
 
 	TFS_MF_FOLDER = 1 << 24, /* list only what the folder `key` holds, with types */
 	TFS_MF_ANY = 1 << 25,	 /* and of that, one name at most */
@@ -80,7 +85,7 @@ struct tfs_message {
 	uint64_t source; /* the node to pull from */
 	struct tfs_version version;
 	const char *step, *key, *why;
-	struct tfs_bytes meta, holders, data;
+	struct tfs_bytes meta, holders, data, expected;
 };
 
 void tfs_message_encode(const struct tfs_message *message, struct tfs_buf *buf);

@@ -20,6 +20,17 @@ struct proxy {
 	uint64_t asker, request_id;
 };
 
+static struct tfs_message describe(const struct tfs_errand *errand, enum tfs_message_type type)
+{
+	struct tfs_message message =
+		tfs_message_about(type, errand->step, errand->key, errand->edge);
+
+	message.id = errand->id;
+	message.ttl_ms = errand->ttl_ms;
+	message.meta = tfs_buf_bytes(&errand->meta);
+	return message;
+}
+
 void tfs_publish_prepare(struct tfs_errand *errand)
 {
 	const struct tfs_request *request = errand->request;
@@ -40,34 +51,55 @@ void tfs_publish_prepare(struct tfs_errand *errand)
 							   TFS_SETTING_COPIES, core->config.copies),
 					  TFS_COPIES_MAX);
 	meta.owner = core->self;
-	meta.space = core->io->space_of(request->block);
+	meta.space = request->block ? core->io->space_of(request->block) : TENSORFS_HOST;
 	tfs_meta_encode(&meta, &errand->meta);
 	errand->id = tfs_core_new_id(core);
+	if (request->verb == TFS_UPDATE)
+		return;
+
+	struct tfs_message value = describe(errand, TFS_MSG_PUBLISH);
+
 	errand->block = core->io->ref(request->block);
-	tfs_copy_own(errand);
+	tfs_copy_own(errand->step, &value, errand->block);
 }
 
 void tfs_publish_ask(struct tfs_errand *errand)
 {
 	const struct tfs_request *request = errand->request;
 	bool is_own = request->verb == TFS_PUBLISH;
-	struct tfs_message message = tfs_message_about(is_own ? TFS_MSG_PUBLISH : TFS_MSG_REPUBLISH,
-						       errand->step, errand->key, errand->edge);
+	struct tfs_message message = describe(errand, is_own ? TFS_MSG_PUBLISH : TFS_MSG_REPUBLISH);
 
 	/* Only a home that had accepted it can have had it dropped, so it was published. */
 	if (is_own && !tfs_copy_exists(errand->core, errand->id)) {
 		tfs_errand_succeed(errand);
 		return;
 	}
-	message.id = errand->id;
 	message.if_id = request->if_id;
 	message.other = request->claim;
-	message.ttl_ms = errand->ttl_ms;
-	message.meta = tfs_buf_bytes(&errand->meta);
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
 	if (is_own && errand->target != errand->core->self)
 		tfs_copy_attach(errand->core, &message);
 	tfs_errand_ask(errand, &message);
+}
+
+/* Once sent it cannot be repeated, so it is not sent to a home that may be dead already. */
+void tfs_update_ask(struct tfs_errand *errand)
+{
+	struct tfs_message message = describe(errand, TFS_MSG_UPDATE);
+
+	message.other = errand->request->update;
+	message.data = errand->request->operand;
+	message.expected = errand->request->expected;
+	if (errand->edge)
+		tfs_errand_fail(errand, -EINVAL,
+				"an edge key is a queue; only a plain key can be updated");
+	else if (tfs_max(message.data.size, message.expected.size) > TENSORFS_UPDATE_MAX)
+		tfs_errand_fail(errand, -E2BIG, "an atomic operation takes at most %d bytes",
+				TENSORFS_UPDATE_MAX);
+	else if (tfs_peer_is_reachable(errand->core, errand->target))
+		tfs_errand_ask(errand, &message);
+	else
+		tfs_errand_route_later(errand, TFS_UPDATE_PAUSE_MS);
 }
 
 static void proxy_done(struct tfs_request *request, const struct tfs_outcome *outcome)

@@ -31,6 +31,14 @@ struct tfs_meta {
 void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf);
 bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta);
 
+/* The atomic operations. A counter is decimal text, as PyTorch's stores have it. */
+enum tfs_update_kind {
+	TFS_UPDATE_ADD,
+	TFS_UPDATE_APPEND,
+	TFS_UPDATE_COMPARE_SET,
+	TFS_UPDATE_KINDS,
+};
+
 enum tfs_setting {
 	TFS_SETTING_TIMEOUT_MS,
 	TFS_SETTING_SPACE,

@@ -9,6 +9,7 @@
 #ifndef TFS_FS_RENDEZVOUS_H
 #define TFS_FS_RENDEZVOUS_H
 
+#include "common/layout.h"
 #include "common/list.h"
 #include "common/table.h"
 #include "common/timers.h"
@@ -31,6 +32,7 @@ enum tfs_verb {
 	TFS_UNLINK,	 /* optionally if_id */
 	TFS_CLAIM,	 /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
 	TFS_SECURE,	 /* wait until as many nodes keep the value if_id as it asks for */
+	TFS_UPDATE,	 /* update, operand, expected; meta but for its desc */
 	TFS_LIST,	 /* the keys of a step, or the steps if `step` is NULL */
 	TFS_MAKE_STEP,	 /* these four have no key */
 	TFS_REMOVE_STEP, /* and cancel its waiters */
@@ -46,6 +48,8 @@ enum tfs_verb {
 #define TFS_FILLED_ONLY 0x800u /* of a LIST of steps: those that have keys */
 #define TFS_BUSY_ONLY 0x1000u  /* the same: those that have a waiter, a writer or a pin */
 #define TFS_BYSTANDER 0x2000u  /* of a GET: it is no use of the step, so it does not make it */
+#define TFS_LOOK_ONLY 0x4000u  /* of a GET: it ends when the key is found, and brings nothing */
+#define TFS_PARTIAL 0x8000u    /* of a GET or TAKE: `vet` will set `part` */
 
 /*
  * Of a LIST of a step: only what lies directly in the folder `key`, where "" is the step's top.
@@ -65,6 +69,8 @@ struct tfs_outcome {
 	const uint64_t *holders;
 	size_t holder_count;
 	struct tfs_bytes names; /* of a LIST: each ends in a NUL; steps may repeat */
+	struct tfs_bytes
+		data; /* of an UPDATE, failed or not: the sum, or the value compared with */
 };
 
 typedef void tfs_request_fn(struct tfs_request *request, const struct tfs_outcome *outcome);
@@ -79,12 +85,19 @@ struct tfs_request {
 	struct tfs_block *block;
 	const struct tfs_meta *meta;
 	uint64_t id, holder;
-	uint64_t if_id; /* -ENOENT unless the key still has this value */
-	uint64_t claim; /* from tfs_core_new_id() */
+	uint64_t if_id;	    /* -ENOENT unless the key still has this value */
+	uint64_t unless_id; /* of a GET: wait while the key has this value */
+	uint64_t claim;	    /* from tfs_core_new_id() */
 	const char *reason;
 	enum tfs_setting setting;
 	uint64_t value;
+	enum tfs_update_kind update;
+	struct tfs_bytes operand, expected; /* these two are borrowed until `done` */
+	const struct tfs_layout *part;	    /* bring only these bytes, and keep no copy */
 	tfs_request_fn *done;
+
+	/* Optional, for a GET or TAKE: the value is found, and an error leaves it where it is. */
+	int (*vet)(struct tfs_request *request, const struct tfs_meta *meta, struct tfs_why *why);
 
 	/*
 	 * Optional, for a TAKE: the bytes are here, and the value is not taken yet. Returning false
@@ -103,7 +116,12 @@ struct tfs_fetch {
 	struct tfs_block *local;
 	struct tfs_bytes bytes; /* valid only during the call */
 	bool may_be_relayed;	/* others are likely to pull it from here before it is whole */
-	void *context;		/* the host's */
+	const struct tfs_layout *part; /* of node or local; valid only during the call */
+	void *context;		       /* the host's */
+
+	/* For the host to call. It takes over the reference to `block`, NULL after an error. */
+	void (*done)(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
+		     struct tfs_block *block, uint32_t transport);
 };
 
 struct tfs_core_io;
@@ -120,7 +138,7 @@ struct tfs_core_io {
 	/* That node has a newer view. Its messages are held until this core has it too. */
 	void (*ask_for_view)(struct tfs_core_io *io, uint64_t node);
 
-	/* Every fetch ends in tfs_core_fetched(), cancelled or not. */
+	/* Every fetch ends in its `done`, cancelled or not. */
 	void (*fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);
 	void (*cancel_fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);
 
@@ -198,10 +216,6 @@ void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced);
 /* Whether every reachable member has told this core what it holds, in the present view. */
 bool tfs_core_is_synced(const struct tfs_core *core);
 
-/* Takes over the reference to `block`, which is NULL after an error. */
-void tfs_core_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
-		      struct tfs_block *block, uint32_t transport);
-
 /* This node's copy of a value, in `space` if it is there, or NULL. Borrowed. */
 struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
 				     uint32_t *transport);
@@ -211,6 +225,7 @@ struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id);
 
 /* Drops the spare copy in `space` that was used least recently. False if there is none. */
 bool tfs_core_evict(struct tfs_core *core, uint32_t space);
+void tfs_core_drop_spare(struct tfs_core *core, uint64_t id, uint32_t space); /* if it is one */
 
 /* Never NULL: a step that nobody has touched has an empty record. Valid until the next call. */
 const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *name);

@@ -6,11 +6,14 @@
 
 static void fail_for_silence(struct tfs_errand *errand)
 {
+	bool is_in_doubt = errand->request->verb == TFS_UPDATE && errand->state == TFS_ASKING;
+
 	tfs_errand_fail(
 		errand, -EHOSTDOWN,
-		"node %s, which %s it, is unreachable; see .sys/nodes, and restart that node",
+		"node %s, which %s it, is unreachable%s; see .sys/nodes, and restart that node",
 		tfs_peer_name(errand->core, errand->target),
-		errand->request->verb == TFS_REPUBLISH ? "holds" : "is the home of");
+		errand->request->verb == TFS_REPUBLISH ? "holds" : "is the home of",
+		is_in_doubt ? ", and may or may not have made this change" : "");
 }
 
 /* Whether it is no use waiting for the target any longer. */
@@ -92,6 +95,9 @@ static void ask_target(struct tfs_errand *errand)
 	case TFS_REPUBLISH:
 		tfs_publish_ask(errand);
 		break;
+	case TFS_UPDATE:
+		tfs_update_ask(errand);
+		break;
 	case TFS_CLAIM:
 		tfs_claim_ask(errand);
 		break;
@@ -129,14 +135,28 @@ void tfs_errand_route(struct tfs_errand *errand)
 		tfs_errand_fail(errand, -ENOENT, "no node is task %s", errand->edge->source_task);
 }
 
+static void resume(struct tfs_timer *timer)
+{
+	tfs_errand_route(tfs_container_of(timer, struct tfs_errand, pause));
+}
+
+void tfs_errand_route_later(struct tfs_errand *errand, uint64_t pause_ms)
+{
+	tfs_errand_unask(errand);
+	errand->state = TFS_UNROUTED;
+	tfs_core_after(errand->core, &errand->pause, pause_ms, resume);
+}
+
 static void follow_view(struct tfs_errand *errand)
 {
 	bool has_fixed_target = errand->edge || errand->request->verb == TFS_REPUBLISH;
+	bool is_unrepeatable = errand->request->verb == TFS_UPDATE;
 
 	if (errand->state == TFS_FETCHING || tfs_timer_is_running(&errand->pause))
 		return;
-	if (errand->state != TFS_UNROUTED && has_fixed_target &&
-	    tfs_peer_find(errand->core, errand->target)) {
+	if (errand->state != TFS_UNROUTED &&
+	    (is_unrepeatable ||
+	     (has_fixed_target && tfs_peer_find(errand->core, errand->target)))) {
 		if (is_hopeless(errand))
 			fail_for_silence(errand);
 		return;

@@ -42,7 +42,7 @@ static void keep_later(struct tfs_value *announced, struct tfs_value *head)
 	bool is_later = tfs_version_is_newer(announced->version, head->version);
 	struct tfs_value *loser = is_later ? head : announced;
 
-	if (is_kept_by_live_node(loser))
+	if (announced->version.view != head->version.view && is_kept_by_live_node(loser))
 		report_conflict(loser);
 	if (head->entry->step->core->unsynced)
 		tfs_value_reprieve(loser);

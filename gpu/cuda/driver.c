@@ -151,7 +151,7 @@ static int retain_context(int gpu, struct tfs_why *why)
 	return err;
 }
 
-int tfs_cuda_enter(int gpu, struct tfs_why *why)
+int tfs_gpu_enter(int gpu, struct tfs_why *why)
 {
 	pthread_mutex_lock(&driver.lock);
 
@@ -162,7 +162,7 @@ int tfs_cuda_enter(int gpu, struct tfs_why *why)
 	return err ? err : TFS_CUDA(why, cuCtxPushCurrent_v2, context);
 }
 
-void tfs_cuda_leave(void)
+void tfs_gpu_leave(void)
 {
 	CUcontext context;
 

@@ -69,10 +69,6 @@ int tfs_cuda_check(CUresult result, const char *call, struct tfs_why *why);
 /* Calls the driver, and has the value 0 or a negative errno. */
 #define TFS_CUDA(why, call, ...) tfs_cuda_check(tfs_cuda.call(__VA_ARGS__), #call, why)
 
-/* Makes the GPU's primary context current, and afterwards restores the caller's own. */
-int tfs_cuda_enter(int gpu, struct tfs_why *why);
-void tfs_cuda_leave(void);
-
 /* 0 for an attribute that the driver does not know. */
 int tfs_cuda_attribute(int gpu, CUdevice_attribute attribute);
 

@@ -11,23 +11,23 @@
 static int reserve(int gpu, size_t size, void **base, struct tfs_why *why)
 {
 	CUdeviceptr start;
-	int err = tfs_cuda_enter(gpu, why);
+	int err = tfs_gpu_enter(gpu, why);
 
 	if (err)
 		return err;
 	err = TFS_CUDA(why, cuMemAddressReserve, &start, size, TFS_SEGMENT_UNIT, 0, 0);
 	if (!err)
 		*base = (void *)(uintptr_t)start;
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 static void unreserve(struct tfs_address base, size_t size)
 {
-	if (tfs_cuda_enter(base.gpu, NULL))
+	if (tfs_gpu_enter(base.gpu, NULL))
 		return;
 	tfs_cuda.cuMemAddressFree(tfs_cuda_pointer(base.data), size);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }
 
 int tfs_cuda_grant(int gpu, void *at, size_t size, bool writable, struct tfs_why *why)
@@ -104,19 +104,19 @@ static int create_in_context(struct tfs_address at, size_t size, int *fd, struct
 
 static int create(struct tfs_address at, size_t size, int *fd, struct tfs_why *why)
 {
-	int err = tfs_cuda_enter(at.gpu, why);
+	int err = tfs_gpu_enter(at.gpu, why);
 
 	if (err)
 		return err;
 	err = create_in_context(at, size, fd, why);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 static int import(struct tfs_address at, size_t size, int fd, bool writable, struct tfs_why *why)
 {
 	CUmemGenericAllocationHandle handle;
-	int err = tfs_cuda_enter(at.gpu, why);
+	int err = tfs_gpu_enter(at.gpu, why);
 
 	if (err)
 		return err;
@@ -124,17 +124,17 @@ static int import(struct tfs_address at, size_t size, int fd, bool writable, str
 		       BY_DESCRIPTOR);
 	if (!err)
 		err = map_handle(at, size, handle, writable, why);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 /* This does not wait for GPU work. Whoever gives up a tensor has waited for the work on it. */
 static void unmap(struct tfs_address at, size_t size)
 {
-	if (tfs_cuda_enter(at.gpu, NULL))
+	if (tfs_gpu_enter(at.gpu, NULL))
 		return;
 	tfs_cuda.cuMemUnmap(tfs_cuda_pointer(at.data), size);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }
 
 const struct tfs_mapping_ops tfs_gpu_mapping = { reserve, unreserve, create, import, unmap };

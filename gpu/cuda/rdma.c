@@ -19,14 +19,14 @@ enum tfs_gpu_visibility tfs_gpu_visibility(int gpu)
 
 int tfs_gpu_flush_writes(int gpu, struct tfs_why *why)
 {
-	int err = tfs_cuda_enter(gpu, why);
+	int err = tfs_gpu_enter(gpu, why);
 
 	if (err)
 		return err;
 	err = TFS_CUDA(why, cuFlushGPUDirectRDMAWrites,
 		       CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
 		       CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
@@ -35,33 +35,33 @@ int tfs_gpu_export_dmabuf(struct tfs_address at, size_t size, int *fd, struct tf
 	if (!tfs_cuda_attribute(at.gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
 		return tfs_fail(why, -ENOTSUP, "the NVIDIA driver does not export it");
 
-	int err = tfs_cuda_enter(at.gpu, why);
+	int err = tfs_gpu_enter(at.gpu, why);
 
 	if (err)
 		return err;
 	err = TFS_CUDA(why, cuMemGetHandleForAddressRange, fd, tfs_cuda_pointer(at.data), size,
 		       CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 int tfs_gpu_alloc_pinned(int gpu, size_t size, void **pinned, struct tfs_why *why)
 {
-	int err = tfs_cuda_enter(gpu, why);
+	int err = tfs_gpu_enter(gpu, why);
 
 	if (err)
 		return err;
 	err = TFS_CUDA(why, cuMemHostAlloc, pinned, size, CU_MEMHOSTALLOC_PORTABLE);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 void tfs_gpu_free_pinned(int gpu, void *pinned)
 {
-	if (!pinned || tfs_cuda_enter(gpu, NULL))
+	if (!pinned || tfs_gpu_enter(gpu, NULL))
 		return;
 	tfs_cuda.cuMemFreeHost(pinned);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }
 
 static int queue_copies(const struct tfs_pinned_copy *copy, struct tfs_why *why)
@@ -86,7 +86,7 @@ static int queue_copies(const struct tfs_pinned_copy *copy, struct tfs_why *why)
 
 int tfs_gpu_copy_pinned(const struct tfs_pinned_copy *copy, struct tfs_why *why)
 {
-	int err = tfs_cuda_enter(copy->gpu, why);
+	int err = tfs_gpu_enter(copy->gpu, why);
 
 	if (err)
 		return err;
@@ -94,6 +94,6 @@ int tfs_gpu_copy_pinned(const struct tfs_pinned_copy *copy, struct tfs_why *why)
 
 	int late = TFS_CUDA(err ? NULL : why, cuStreamSynchronize, CU_STREAM_PER_THREAD);
 
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err ? err : late;
 }

@@ -72,14 +72,14 @@ static struct stage *take_idle(int gpu)
 /* Enters the GPU's context, until stage_end(). */
 static int stage_begin(int gpu, struct stage **stage, struct tfs_why *why)
 {
-	int err = tfs_cuda_enter(gpu, why);
+	int err = tfs_gpu_enter(gpu, why);
 
 	if (err)
 		return err;
 	*stage = take_idle(gpu);
 	err = *stage ? 0 : stage_create(gpu, stage, why);
 	if (err)
-		tfs_cuda_leave();
+		tfs_gpu_leave();
 	return err;
 }
 
@@ -88,7 +88,7 @@ static int stage_end(struct stage *stage, int err, struct tfs_why *why)
 {
 	int late = TFS_CUDA(err ? NULL : why, cuStreamSynchronize, stage->stream);
 
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	pthread_mutex_lock(&idle_lock);
 	tfs_list_append(&idle_stages, &stage->link);
 	pthread_mutex_unlock(&idle_lock);
@@ -101,11 +101,11 @@ void tfs_staging_trim(void)
 
 	pthread_mutex_lock(&idle_lock);
 	while ((stage = tfs_list_pop(&idle_stages, struct stage, link))) {
-		int err = tfs_cuda_enter(stage->gpu, NULL);
+		int err = tfs_gpu_enter(stage->gpu, NULL);
 
 		stage_destroy(stage);
 		if (!err)
-			tfs_cuda_leave();
+			tfs_gpu_leave();
 	}
 	pthread_mutex_unlock(&idle_lock);
 }

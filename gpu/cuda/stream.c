@@ -28,7 +28,7 @@ static int await_event(CUevent event, uint64_t deadline_ms, struct tfs_why *why)
 int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why)
 {
 	CUevent event;
-	int err = tfs_cuda_enter(gpu, why);
+	int err = tfs_gpu_enter(gpu, why);
 
 	if (err)
 		return err;
@@ -40,7 +40,7 @@ int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *wh
 		err = await_event(event, deadline_ms, why);
 	tfs_cuda.cuEventDestroy_v2(event);
 leave:
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
@@ -48,7 +48,7 @@ int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t si
 		       struct tfs_why *why)
 {
 	CUdeviceptr target = tfs_cuda_pointer(to.data), source = tfs_cuda_pointer(from.data);
-	int err = tfs_cuda_enter(to.gpu == TFS_HOST ? from.gpu : to.gpu, why);
+	int err = tfs_gpu_enter(to.gpu == TFS_HOST ? from.gpu : to.gpu, why);
 
 	if (err)
 		return err;
@@ -58,25 +58,25 @@ int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t si
 		err = TFS_CUDA(why, cuMemcpyHtoDAsync_v2, target, from.data, size, stream);
 	else
 		err = TFS_CUDA(why, cuMemcpyDtoDAsync_v2, target, source, size, stream);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
 {
-	int err = tfs_cuda_enter(gpu, why);
+	int err = tfs_gpu_enter(gpu, why);
 
 	if (err)
 		return err;
 	err = TFS_CUDA(why, cuStreamSynchronize, stream);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 	return err;
 }
 
 void tfs_gpu_quiesce(int gpu)
 {
-	if (tfs_cuda_enter(gpu, NULL))
+	if (tfs_gpu_enter(gpu, NULL))
 		return;
 	tfs_cuda.cuCtxSynchronize();
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }

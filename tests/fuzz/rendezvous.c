@@ -193,8 +193,8 @@ static void land(bool fails)
 {
 	struct tfs_fetch *fetch = world.fetches[--world.fetch_count];
 
-	tfs_core_fetched(world.core, fetch, fails ? -EHOSTDOWN : 0, fails ? "it broke" : "",
-			 fails ? NULL : block_create(fetch->size, fetch->space), TENSORFS_VIA_TCP);
+	fetch->done(world.core, fetch, fails ? -EHOSTDOWN : 0, fails ? "it broke" : "",
+		    fails ? NULL : block_create(fetch->size, fetch->space), TENSORFS_VIA_TCP);
 }
 
 static uint64_t take_peer(struct tfs_reader *arguments)

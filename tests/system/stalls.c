@@ -99,7 +99,7 @@ static void reserved_words_of_a_tensor_must_be_zero(void **state)
 {
 	struct tensorfs_tensor tensor = host_bytes("abc", 3);
 
-	tensor.reserved[2] = 1;
+	tensor.reserved[0] = 1;
 	assert_status(tensorfs_put(client_connect(node_alone("")), "1", "w", &tensor, NULL),
 		      -EINVAL);
 }

@@ -46,13 +46,14 @@ static void on_done(struct tfs_request *request, const struct tfs_outcome *outco
 			   call->started);
 	call->finished = ++call->sim->ticks;
 	call->status = outcome->status;
+	call->last_era = call->sim->era;
 	call->id = outcome->id;
 	call->meta = outcome->meta;
 	call->transport = outcome->transport;
 	call->holder_count = outcome->holder_count;
 	call->first_holder = outcome->holder_count ? outcome->holders[0] : 0;
 	tfs_copy_text(call->why, sizeof(call->why), outcome->why);
-	note_names(call, outcome->names);
+	note_names(call, request->verb == TFS_UPDATE ? outcome->data : outcome->names);
 	if (outcome->block) {
 		assert_int_equal(outcome->block->size, outcome->meta.desc.size);
 		call->space = outcome->block->space;
@@ -86,6 +87,7 @@ struct sim_call *sim_submit(struct sim *sim, size_t node, struct tfs_request req
 		.request = request, .sim = sim, .status = SIM_WAITING, .started = ++sim->ticks
 	};
 	call->node = node;
+	call->first_era = sim->era;
 	tfs_copy_text(call->step, sizeof(call->step), request.step ? request.step : "");
 	tfs_copy_text(call->key, sizeof(call->key), request.key ? request.key : "");
 	if (request.meta)
@@ -125,6 +127,16 @@ struct sim_call *sim_peek(struct sim *sim, size_t node, const char *key)
 struct sim_call *sim_put(struct sim *sim, size_t node, const char *key, const char *value)
 {
 	return sim_do(sim, node, (struct tfs_request){ TFS_PUBLISH, .key = key }, value);
+}
+
+/* It does not settle. */
+struct sim_call *sim_add_one(struct sim *sim, size_t node, const char *key, uint32_t copies)
+{
+	return sim_submit(sim, node,
+			  (struct tfs_request){ TFS_UPDATE, .step = SIM_COUNTERS, .key = key,
+						.meta = &(struct tfs_meta){ .copies = copies },
+						.update = TFS_UPDATE_ADD, .operand = { "1", 1 } },
+			  NULL);
 }
 
 void sim_cancel(struct sim_call *call)

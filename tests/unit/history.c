@@ -109,17 +109,51 @@ static void check_winner(const struct sim_call *winner)
 				   earlier->started, winner->started, winner->key);
 }
 
+static bool is_in_era(const struct sim_call *call, uint64_t era)
+{
+	return call->first_era == era && call->last_era == era && !call->overlaps_partition;
+}
+
+/* Every add is of one, so no sum comes twice, none goes back, and none outruns the adds. */
+static void check_sum(const struct sim_call *add)
+{
+	long sum = strtol(add->value, NULL, 10), tries = 0;
+
+	tfs_list_for_each (other, &add->sim->calls, struct sim_call, link) {
+		if (other->request.verb != TFS_UPDATE || !has_same_key(other, add))
+			continue;
+		tries += other->started < add->finished;
+		if (other == add || other->status || !is_in_era(add, other->first_era) ||
+		    !is_in_era(other, add->first_era))
+			continue;
+
+		long its_sum = strtol(other->value, NULL, 10);
+
+		if (its_sum == sum || (other->finished < add->started && its_sum > sum))
+			sim_breach(add->sim, SIM_COUNTS_ONCE,
+				   "call %" PRIu64 " counted to %ld, and call %" PRIu64 " to %ld",
+				   other->started, its_sum, add->started, sum);
+	}
+	if (sum < 1 || sum > tries)
+		sim_breach(add->sim, SIM_COUNTS_ONCE, "%ld adds counted to %ld", tries, sum);
+}
+
 static void check_call(const struct sim_call *call, bool had_faults)
 {
 	enum tfs_verb verb = call->request.verb;
 	bool reads = verb == TFS_GET || verb == TFS_TAKE;
-	bool may_time_out = reads || (verb == TFS_SECURE && had_faults);
+	bool may_time_out = reads || ((verb == TFS_SECURE || verb == TFS_UPDATE) && had_faults);
 
 	if (call->status == SIM_WAITING || (call->status == -ETIMEDOUT && !may_time_out))
 		sim_breach(call->sim, SIM_COMPLETES_ONCE, "call %" PRIu64 " was never answered",
 			   call->started);
 	else if (reads && !call->status)
 		check_value(call);
+	else if (verb == TFS_UPDATE && !call->status)
+		check_sum(call);
+	else if (verb == TFS_UPDATE && !had_faults)
+		sim_breach(call->sim, SIM_NEVER_MISSES, "call %" PRIu64 " failed: %s",
+			   call->started, call->why);
 	else if (has_created(call))
 		check_winner(call);
 	else if (!had_faults && verb == TFS_GET && call->status != -EINTR &&
@@ -137,7 +171,7 @@ void sim_check_history(struct sim *sim, bool had_faults)
 void sim_check_leaks(struct sim *sim)
 {
 	tfs_list_for_each (call, &sim->calls, struct sim_call, link)
-		if (call->request.verb == TFS_PUBLISH)
+		if (call->request.verb == TFS_PUBLISH || call->request.verb == TFS_UPDATE)
 			sim_do(sim, 0,
 			       (struct tfs_request){ TFS_UNLINK, .step = call->step,
 						     .key = call->key },

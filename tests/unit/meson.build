@@ -7,7 +7,7 @@ unit_groups = {
   'plain': [[], gpu_dep, ['abi', 'buf', 'extents', 'names', 'text', 'timers']],
   'cluster': [[], kvstore_dep, ['cluster_spec', 'quorum']],
   'sim': [['calls.c', 'history.c', 'sim.c', 'trace.c'], rendezvous_dep,
-    ['folders', 'keys', 'messages', 'queues', 'random', 'sabotage', 'scale', 'step_records', 'views']],
+    ['folders', 'keys', 'messages', 'queues', 'random', 'replacing', 'sabotage', 'scale', 'step_records', 'views']],
   'folder': [['folder.c'], rendezvous_dep, ['membership', 'store']],
   'pair': [['blocks.c', 'pair.c'], transport_dep, ['exchange', 'links', 'segments']],
 }

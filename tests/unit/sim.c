@@ -282,8 +282,8 @@ bool sim_land(struct sim *sim, size_t node)
 		return false;
 	if (!landing->block)
 		err = landing->is_cancelled ? -ECANCELED : pull(sim, node, landing);
-	tfs_core_fetched(self->core, landing->fetch, err, "the pull failed", landing->block,
-			 landing->transport);
+	landing->fetch->done(self->core, landing->fetch, err, "the pull failed", landing->block,
+			     landing->transport);
 	free(landing);
 	return true;
 }

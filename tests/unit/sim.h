@@ -24,6 +24,7 @@
 #define SIM_GRACE_MS 1000
 #define SIM_TEXT_SIZE 256
 #define SIM_STEP "7"
+#define SIM_COUNTERS "8"
 
 /* From node 1 to node 2. */
 #define SIM_EDGE "/job:worker/task:1/cpu:0;*;/job:worker/task:2/cpu:0;grad;0:0"
@@ -39,6 +40,7 @@ enum sim_promise {
 	SIM_DELIVERS_ONCE = 1 << 4,
 	SIM_HAS_ONE_WINNER = 1 << 5,
 	SIM_LEAKS_NOTHING = 1 << 6,
+	SIM_COUNTS_ONCE = 1 << 7,
 };
 
 /* It holds a text, padded with zeros. */
@@ -74,6 +76,7 @@ struct sim_call {
 	uint64_t crashed;	    /* the tick at which its node did, or 0 */
 	size_t node;
 	bool overlaps_partition;
+	uint64_t first_era, last_era;
 	int status;
 	char why[SIM_TEXT_SIZE];
 	char value[SIM_TEXT_SIZE]; /* published or read; of a LIST, the names, each with a space */
@@ -92,6 +95,7 @@ struct sim {
 	uint64_t now_ms, ticks, starts, messages;
 	struct tfs_list calls;
 	size_t blocks;
+	uint64_t era;  /* ends with whatever may cost a counter all its copies */
 	bool is_bulky; /* values published meanwhile are too large to ride in messages */
 
 	/* Sabotage: it may change any message between two nodes, or swallow it by returning false.
@@ -159,6 +163,7 @@ struct sim_call *sim_do(struct sim *sim, size_t node, struct tfs_request request
 struct sim_call *sim_ask(struct sim *sim, size_t node, enum tfs_verb verb, const char *key);
 struct sim_call *sim_peek(struct sim *sim, size_t node, const char *key); /* a GET without wait */
 struct sim_call *sim_put(struct sim *sim, size_t node, const char *key, const char *value);
+struct sim_call *sim_add_one(struct sim *sim, size_t node, const char *key, uint32_t copies);
 void sim_cancel(struct sim_call *call);
 
 /* A plain key of SIM_STEP that lives on that node. Valid until the next call. */

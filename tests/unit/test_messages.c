@@ -28,7 +28,7 @@ static struct tfs_message sample(enum tfs_message_type type, struct tfs_buf *par
 				       .flags = TFS_MF_AGAIN,
 				       .generation = 3,
 				       .id = 4,
-				       .other = 5,
+				       .other = 2,
 				       .if_id = 6,
 				       .ttl_ms = 7,
 				       .error = 8,

@@ -17,7 +17,7 @@
 #define LARGE_FROM 50
 #define LARGE_MEMBER_CHANGES 2
 #define LARGE_CUTS 2
-#define LARGE_SEED 3
+#define LARGE_SEED 7
 
 static const char *const steps[] = { SIM_STEP, "named" };
 static const char *const plain_keys[] = { "a", "b" };
@@ -25,7 +25,8 @@ static const char *const plain_keys[] = { "a", "b" };
 struct run {
 	struct sim *sim;
 	uint64_t random;
-	bool has_crashes, has_cuts;
+	bool has_crashes, has_cuts, has_counters;
+	bool is_mending;  /* since a crash, its copies may not have been made again */
 	uint64_t *served; /* by node: the incarnation that has been synced, and so takes requests */
 	size_t member_changes_left, cuts_left;
 
@@ -99,6 +100,12 @@ static void create(struct run *run, size_t node)
 		sim_submit(run->sim, node, request, value);
 }
 
+static void count(struct run *run, size_t node)
+{
+	if (takes_requests(run, node))
+		sim_add_one(run->sim, node, "count", 2);
+}
+
 static void secure_latest(struct run *run)
 {
 	const struct sim_call *latest = NULL;
@@ -125,6 +132,29 @@ static void cancel_one(struct run *run)
 	}
 }
 
+/* Two copies are promised to outlive one crash at a time. */
+static void crash(struct run *run, size_t node)
+{
+	run->sim->era += run->is_mending || run->cut_since;
+	run->is_mending = true;
+	sim_crash(run->sim, node);
+}
+
+static bool is_mended(const struct sim *sim)
+{
+	size_t live = 0;
+
+	for (size_t node = 0; node < sim->size; node++) {
+		const struct tfs_member *member =
+			tfs_view_find(&sim->view, sim->nodes[node].incarnation);
+
+		if (member && !member->is_away && !sim->nodes[node].is_up)
+			return false;
+		live += sim->nodes[node].is_up;
+	}
+	return live > 1;
+}
+
 /* The lead stays up, since it stands for whoever makes the views. */
 static void change_members(struct run *run, size_t node)
 {
@@ -137,7 +167,7 @@ static void change_members(struct run *run, size_t node)
 	if (!node || (sim->nodes[node].is_up && !run->has_crashes))
 		sim->view.number++;
 	else if (sim->nodes[node].is_up)
-		sim_crash(sim, node);
+		crash(run, node);
 	else if (pick(run, 2))
 		sim_start(sim, node);
 	else if (pick(run, 2))
@@ -204,6 +234,8 @@ static void settle(struct run *run)
 	sim_settle(sim);
 	if (run->network != WHOLE)
 		return;
+	run->is_mending &= !is_mended(sim);
+	sim->era += run->cut_since && run->settled_view != sim->view.number;
 	if (run->cut_since && run->settled_view != sim->view.number)
 		tfs_list_for_each (call, &sim->calls, struct sim_call, link)
 			call->overlaps_partition |=
@@ -246,8 +278,10 @@ static void act(struct run *run)
 	if (choice < 80)
 		for (size_t i = 0; i < sim->size / SIM_NODES; i++)
 			step_one_node(run);
-	else if (choice < 90)
+	else if (choice < (run->has_counters ? 87 : 90))
 		submit(run, node);
+	else if (choice < 90)
+		count(run, node);
 	else if (choice < 92)
 		create(run, node);
 	else if (choice < 93)
@@ -289,6 +323,7 @@ static void try_seed(uint64_t seed, size_t nodes)
 {
 	struct run run = { .random = seed, .has_crashes = seed & 1, .has_cuts = seed & 2 };
 
+	run.has_counters = seed % 5 != 3;
 	is_under_way = true;
 	current_seed = seed;
 	current_nodes = nodes;
@@ -359,6 +394,7 @@ int main(void)
 		cmocka_unit_test_teardown(a_large_cluster_keeps_them_too, name_failed_seed),
 		cmocka_unit_test_teardown(repeated_publish_of_a_replaced_value_loses_nothing,
 					  name_failed_seed),
+
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,6 +41,13 @@ static void race_to_create(struct sim *sim)
 	sim_do(sim, 2, create, "two");
 }
 
+static void count_to_two(struct sim *sim)
+{
+	sim_add_one(sim, 0, "count", 1);
+	sim_add_one(sim, 0, "count", 1);
+	sim_settle(sim);
+}
+
 static bool swallow_replies(struct tfs_message *message)
 {
 	return message->type != TFS_MSG_REPLY;
@@ -70,6 +77,22 @@ static bool ask_for_another_key(struct tfs_message *message)
 static bool forget_exclusiveness(struct tfs_message *message)
 {
 	message->flags &= ~(uint64_t)TFS_MF_EXCLUSIVE;
+	return true;
+}
+
+static bool add_nothing(struct tfs_message *message)
+{
+	static bool is_second;
+
+	if (message->type == TFS_MSG_UPDATE && !(is_second = !is_second))
+		message->data = unit_bytes("0");
+	return true;
+}
+
+static bool add_twice(struct tfs_message *message)
+{
+	if (message->type == TFS_MSG_UPDATE)
+		message->data = unit_bytes("2");
 	return true;
 }
 
@@ -142,6 +165,16 @@ static void a_second_winner_is_caught(void **state)
 	expect_breach(race_to_create, forget_exclusiveness, SIM_HAS_ONE_WINNER);
 }
 
+static void a_lost_add_is_caught(void **state)
+{
+	expect_breach(count_to_two, add_nothing, SIM_COUNTS_ONCE);
+}
+
+static void a_repeated_add_is_caught(void **state)
+{
+	expect_breach(count_to_two, add_twice, SIM_COUNTS_ONCE);
+}
+
 static void a_stray_copy_is_caught(void **state)
 {
 	expect_breach(race_to_create, swallow_drops, SIM_LEAKS_NOTHING);
@@ -168,6 +201,8 @@ int main(void)
 		cmocka_unit_test(a_missed_value_is_caught),
 		cmocka_unit_test(a_second_delivery_is_caught),
 		cmocka_unit_test(a_second_winner_is_caught),
+		cmocka_unit_test(a_lost_add_is_caught),
+		cmocka_unit_test(a_repeated_add_is_caught),
 		cmocka_unit_test(a_stray_copy_is_caught),
 		sim_test(a_stray_reference_is_caught),
 	};

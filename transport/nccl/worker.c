@@ -132,7 +132,7 @@ void tfs_nccl_job_run(struct tfs_job *job)
 {
 	struct tfs_nccl_move *move = tfs_nccl_move_of(job);
 
-	move->job_err = tfs_cuda_enter(move->device->ordinal, &move->job_why);
+	move->job_err = tfs_gpu_enter(move->device->ordinal, &move->job_why);
 	if (move->job_err)
 		return;
 	move->job_err = run(move);
@@ -143,18 +143,18 @@ void tfs_nccl_job_run(struct tfs_job *job)
 		if (move->device->stream)
 			tfs_cuda.cuStreamSynchronize(move->device->stream);
 	}
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }
 
 void tfs_nccl_job_make_id(struct tfs_job *job)
 {
 	struct tfs_nccl_move *move = tfs_nccl_move_of(job);
 
-	move->job_err = tfs_cuda_enter(move->device->ordinal, &move->job_why);
+	move->job_err = tfs_gpu_enter(move->device->ordinal, &move->job_why);
 	if (move->job_err)
 		return;
 	move->job_err = TFS_NCCL(&move->job_why, ncclGetUniqueId, &move->unique_id);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }
 
 void tfs_nccl_job_close_communicator(struct tfs_job *job)
@@ -166,19 +166,19 @@ void tfs_nccl_job_close_communicator(struct tfs_job *job)
 		return;
 
 	/* Even a GPU that has failed leaves threads and sockets to end. */
-	int err = tfs_cuda_enter(communicator->device->ordinal, NULL);
+	int err = tfs_gpu_enter(communicator->device->ordinal, NULL);
 
 	abort_communicator(communicator);
 	if (!err)
-		tfs_cuda_leave();
+		tfs_gpu_leave();
 }
 
 void tfs_nccl_job_close_device(struct tfs_job *job)
 {
 	struct tfs_nccl_device *device = tfs_container_of(job, struct tfs_nccl_device, closing);
 
-	if (!device->stream || tfs_cuda_enter(device->ordinal, NULL))
+	if (!device->stream || tfs_gpu_enter(device->ordinal, NULL))
 		return;
 	tfs_cuda.cuStreamDestroy_v2(device->stream);
-	tfs_cuda_leave();
+	tfs_gpu_leave();
 }

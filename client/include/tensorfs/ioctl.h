@@ -14,6 +14,12 @@
 
 #define TENSORFS_ABI_VERSION 1
 
+/* Flags of VIEW and RECV that the library sets by itself. */
+#define TENSORFS_MATCH \
+	0x100u /* EINVAL, and nothing moves, unless it has the entry's dtype and shape */
+#define TENSORFS_NO_GPU_SPARE 0x200u /* a GPU does not keep its copy once that is released */
+#define TENSORFS_OWN_ON_GPU 0x400u   /* what lands on a GPU is copied, and the copy is writable */
+
 struct tensorfs_uuid {
 	uint8_t bytes[16];
 };
@@ -38,7 +44,15 @@ struct tensorfs_entry {
 	uint32_t key_offset; /* batches only: from the start of the batch, without a NUL */
 	uint32_t key_length;
 	uint32_t transport; /* out: enum tensorfs_transport */
-	uint32_t reserved[7];
+
+	/*
+	 * Bytes that travel with the entry, placed as its key is. The head is an index, or what
+	 * COMPARE_SET expects. The rest holds an operand, or a tensor that needs no handle;
+	 * desc.size says how much of it, going in and coming back.
+	 */
+	uint32_t data_offset, data_length, head_length;
+	uint64_t id; /* out: names the value that was found; in, with TENSORFS_CHANGED */
+	uint32_t reserved[2];
 	struct tensorfs_desc desc; /* into ALLOC and PUBLISH; out of VIEW, RECV and STAT */
 };
 
@@ -117,6 +131,12 @@ struct tensorfs_forget {
 #define TENSORFS_IOC_UNLINK TENSORFS_IOC_OP(TENSORFS_OP_UNLINK)
 #define TENSORFS_IOC_ABORT TENSORFS_IOC_OP(TENSORFS_OP_ABORT)
 #define TENSORFS_IOC_REMOVE TENSORFS_IOC_OP(TENSORFS_OP_REMOVE)
+#define TENSORFS_IOC_WAIT TENSORFS_IOC_OP(TENSORFS_OP_WAIT)
+#define TENSORFS_IOC_RESERVE TENSORFS_IOC_OP(TENSORFS_OP_RESERVE)
+#define TENSORFS_IOC_LIST TENSORFS_IOC_OP(TENSORFS_OP_LIST)
+#define TENSORFS_IOC_ADD TENSORFS_IOC_OP(TENSORFS_OP_ADD)
+#define TENSORFS_IOC_APPEND TENSORFS_IOC_OP(TENSORFS_OP_APPEND)
+#define TENSORFS_IOC_COMPARE_SET TENSORFS_IOC_OP(TENSORFS_OP_COMPARE_SET)
 #define TENSORFS_IOC_BATCH _IOW(TENSORFS_IOC_TYPE, 0x81, struct tensorfs_submit)
 #define TENSORFS_IOC_STOP _IOWR(TENSORFS_IOC_TYPE, 0x82, struct tensorfs_stop)
 #define TENSORFS_IOC_FORGET _IOWR(TENSORFS_IOC_TYPE, 0x88, struct tensorfs_forget)

@@ -3,14 +3,15 @@
  *
  * Functions that return int give 0 or a negative errno, and tensorfs_error() then has a sentence.
  * Any thread may use a connection at any time. A forked child must make its own: its parent's
- * gives -ENOTCONN there. Signals do not end a wait; tensorfs_cancel() does. The library touches
- * the caller's memory only during a call, and loads CUDA only when a GPU is first involved.
+ * gives -ENOTCONN there. Signals do not end a wait; tensorfs_cancel() and `poll` do. The library
+ * touches the caller's memory only during a call, and loads CUDA only when a GPU is first involved.
  */
 #ifndef TENSORFS_TENSORFS_H
 #define TENSORFS_TENSORFS_H
 
 #include <stddef.h>
 
+#include <sys/uio.h>
 #include <tensorfs/types.h>
 
 #ifdef __cplusplus
@@ -22,12 +23,31 @@ extern "C" {
 struct tensorfs;
 struct tensorfs_request;
 
+struct tensorfs_index {
+	const struct tensorfs_range *ranges;
+	size_t count;
+};
+
+/* Some positions along one dimension, such as the pages of a KV cache. */
+struct tensorfs_blocks {
+	size_t axis;
+	const int64_t *ids;
+	size_t count;
+};
+
 struct tensorfs_tensor {
-	void *data;	      /* a host or device pointer; NULL if the tensor is empty */
-	uint32_t device;      /* TENSORFS_HOST or TENSORFS_GPU(n); as input, AUTO means the host */
-	uint32_t transport;   /* enum tensorfs_transport */
-	uint64_t handle;      /* nonzero while the caller holds pool memory */
-	uint64_t reserved[5]; /* zero, in the items of a batch too */
+	void *data;	    /* a host or device pointer; NULL if the tensor is empty */
+	uint32_t device;    /* TENSORFS_HOST or TENSORFS_GPU(n); as input, AUTO means the host */
+	uint32_t transport; /* enum tensorfs_transport */
+	uint64_t handle;    /* nonzero while the caller holds pool memory */
+	uint64_t id;	    /* out: names the value that was found; in, with TENSORFS_CHANGED */
+
+	/* Optional, and to be kept alive until the call or request has ended. */
+	const struct tensorfs_index *index; /* of a read: only this part of the key moves */
+	const int64_t *strides; /* of the caller's own memory, in bytes, if it is not dense */
+	const struct tensorfs_blocks *blocks; /* of the same: PUT gathers these, and GET scatters */
+
+	uint64_t reserved[1]; /* zero, in the items of a batch too */
 	struct tensorfs_desc desc;
 };
 
@@ -44,7 +64,14 @@ struct tensorfs_options {
 	 * and copies queue behind that work. What a call returns is complete for every stream.
 	 */
 	void *stream;
-	uint64_t reserved[8];
+
+	/*
+	 * Optional. A call that waits runs this every 100 ms and after a signal. A negative errno
+	 * cancels the call, and is the status of what it leaves unfinished.
+	 */
+	int (*poll)(void *context);
+	void *context;
+	uint64_t reserved[6];
 };
 
 /*
@@ -103,6 +130,19 @@ int tensorfs_view(struct tensorfs *fs, const char *step, const char *key,
 int tensorfs_get(struct tensorfs *fs, const char *step, const char *key,
 		 const struct tensorfs_options *options, struct tensorfs_tensor *into);
 
+/*
+ * Waits for a key and gives a copy that is the caller's to change, and to release. On the host it
+ * is ordinary memory, outside the pool, whose handle is TENSORFS_PRIVATE.
+ */
+#define TENSORFS_PRIVATE UINT64_MAX
+int tensorfs_clone(struct tensorfs *fs, const char *step, const char *key,
+		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
+
+/* tensorfs_view() of a part. Only its bytes move, and the node keeps no copy of them. */
+int tensorfs_view_part(struct tensorfs *fs, const char *step, const char *key,
+		       const struct tensorfs_index *index, const struct tensorfs_options *options,
+		       struct tensorfs_tensor *tensor);
+
 /* tensorfs_put() for edge keys only, on the node of the source device. */
 int tensorfs_send(struct tensorfs *fs, const char *step, const char *edge_key,
 		  const struct tensorfs_tensor *source, const struct tensorfs_options *options);
@@ -111,7 +151,10 @@ int tensorfs_send(struct tensorfs *fs, const char *step, const char *edge_key,
 int tensorfs_recv(struct tensorfs *fs, const char *step, const char *edge_key,
 		  const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
 
-/* Gives back a view or an allocation, and clears `data` and `handle`. Harmless if already done. */
+/*
+ * Gives back a view or an allocation, and clears `data` and `handle`. Harmless if already done.
+ * With TENSORFS_NO_WAIT it does not wait for the node, which hears of it within a second.
+ */
 int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
 		     struct tensorfs_tensor *tensor);
 
@@ -127,6 +170,55 @@ int tensorfs_abort(struct tensorfs *fs, const char *step, const char *reason);
 /* Removes the step and its keys everywhere, and cancels its present waiters. */
 int tensorfs_remove(struct tensorfs *fs, const char *step);
 
+/*
+ * The keys of a step, or with NULL the steps, sorted and followed by a NULL. One free() of *names
+ * frees them all.
+ */
+int tensorfs_list(struct tensorfs *fs, const char *step, char ***names, size_t *count);
+
+/*
+ * Atomic operations, on a key's bytes, of which there may be TENSORFS_UPDATE_MAX. Each is carried
+ * out at most once: after -EHOSTDOWN or -ETIMEDOUT it may or may not have been.
+ *
+ * A counter is decimal text, and an absent one is 0. `sum` may be NULL.
+ */
+int tensorfs_add(struct tensorfs *fs, const char *step, const char *key, int64_t amount,
+		 const struct tensorfs_options *options, int64_t *sum);
+int tensorfs_append(struct tensorfs *fs, const char *step, const char *key, struct iovec bytes,
+		    const struct tensorfs_options *options);
+
+/*
+ * Stores `desired` if the key holds `expected`, or is absent and that is empty. Otherwise gives
+ * -ENOENT, or -EEXIST with the key's bytes in `found`, if that is not NULL, for the caller to
+ * free().
+ */
+int tensorfs_compare_set(struct tensorfs *fs, const char *step, const char *key,
+			 struct iovec expected, struct iovec desired,
+			 const struct tensorfs_options *options, struct iovec *found);
+
+/*
+ * Reserves a key's name across the cluster, until `token` is released or this process dies. -EEXIST
+ * if it is reserved or published already, which tells one process whether another still lives.
+ */
+int tensorfs_reserve(struct tensorfs *fs, const char *step, const char *key,
+		     const struct tensorfs_options *options, struct tensorfs_tensor *token);
+
+/* Where one rank's shard lies in a global tensor. Both arrays have a number for each dimension. */
+struct tensorfs_shard {
+	uint32_t rank, size; /* of the publishers */
+	const uint64_t *shape, *offsets;
+};
+
+/* Shards may be replicas of each other, but must not overlap otherwise. */
+int tensorfs_put_shard(struct tensorfs *fs, const char *step, const char *key,
+		       const struct tensorfs_shard *shard, const struct tensorfs_tensor *source,
+		       const struct tensorfs_options *options);
+
+/* Waits for all the shards, and fills `into` with the part that starts at `offsets`. */
+int tensorfs_get_shard(struct tensorfs *fs, const char *step, const char *key,
+		       const uint64_t *offsets, const struct tensorfs_options *options,
+		       struct tensorfs_tensor *into);
+
 /* One key of a batch. `tensor` is the argument that the single call would take. */
 struct tensorfs_item {
 	const char *key;
@@ -136,7 +228,8 @@ struct tensorfs_item {
 
 /*
  * Does `op` for every item at once, under one deadline. Items succeed or fail on their own; the
- * result is that of the first to fail. ALLOC and RELEASE need no step and no keys.
+ * result is that of the first to fail. ALLOC and RELEASE need no step and no keys. LIST and the
+ * atomic operations have only their own calls.
  */
 int tensorfs_run(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		 struct tensorfs_item *items, size_t count, const struct tensorfs_options *options);

@@ -7,13 +7,15 @@
 
 #include <stdint.h>
 
-#define TENSORFS_STEP_MAX 255	   /* bytes in a step's name */
-#define TENSORFS_KEY_MAX 1024	   /* bytes in a key */
-#define TENSORFS_RANK_MAX 32	   /* dimensions in a shape */
-#define TENSORFS_BATCH_MAX 1048576 /* keys in a batch */
-#define TENSORFS_GPUS_MAX 32	   /* GPUs on a node */
-#define TENSORFS_MESSAGE_MAX 2048  /* bytes in an error's sentence, with its NUL */
-#define TENSORFS_ALIGNMENT 256	   /* of every tensor's first byte */
+#define TENSORFS_STEP_MAX 255	    /* bytes in a step's name */
+#define TENSORFS_KEY_MAX 1024	    /* bytes in a key */
+#define TENSORFS_RANK_MAX 32	    /* dimensions in a shape */
+#define TENSORFS_BATCH_MAX 1048576  /* keys in a batch */
+#define TENSORFS_GPUS_MAX 32	    /* GPUs on a node */
+#define TENSORFS_MESSAGE_MAX 2048   /* bytes in an error's sentence, with its NUL */
+#define TENSORFS_ALIGNMENT 256	    /* of every tensor's first byte */
+#define TENSORFS_UPDATE_MAX 1048576 /* bytes in a value or operand of an atomic operation */
+#define TENSORFS_INDEX_MAX 65	    /* ranges in an index */
 
 enum tensorfs_dtype {
 	TENSORFS_UINT8 = 0,
@@ -55,6 +57,20 @@ struct tensorfs_desc {
 	uint64_t shape[TENSORFS_RANK_MAX];
 };
 
+enum tensorfs_range_kind {
+	TENSORFS_SLICE = 0,    /* start:stop:step; a bound past either end stands for that end */
+	TENSORFS_POSITION = 1, /* start alone, and the dimension goes */
+	TENSORFS_ELLIPSIS = 2, /* as many whole dimensions as the other ranges leave */
+	TENSORFS_NEW_AXIS = 3,
+};
+
+/* One part of an index, as NumPy reads it. Negative positions count from the end. */
+struct tensorfs_range {
+	int64_t start, stop, step;
+	uint32_t kind; /* enum tensorfs_range_kind */
+	uint32_t reserved;
+};
+
 /*
  * Memory spaces. In the library n is the caller's own CUDA ordinal; in the ioctls it is an index
  * into tensorfs_info.gpus. The two are matched by UUID.
@@ -74,24 +90,41 @@ enum tensorfs_transport {
 };
 
 enum tensorfs_op {
-	TENSORFS_OP_ALLOC = 1,	 /* memory to fill in place */
-	TENSORFS_OP_PUBLISH = 2, /* hand over what ALLOC gave; on an edge key, a send */
-	TENSORFS_OP_VIEW = 3,	 /* wait for a key and map it read-only; never consumes */
-	TENSORFS_OP_RECV = 4,	 /* the same, and take it: no other receive gets this value */
-	TENSORFS_OP_STAT = 5,	 /* describe a key, without waiting for it or moving it */
-	TENSORFS_OP_RELEASE = 6, /* give back what ALLOC, VIEW or RECV gave */
-	TENSORFS_OP_UNLINK = 7,	 /* remove a key everywhere, or take the head of an edge key */
-	TENSORFS_OP_ABORT = 8,	 /* fail the step's sends and waits; the key is the reason */
-	TENSORFS_OP_REMOVE = 9,	 /* remove the step everywhere; there is no key */
+	TENSORFS_OP_ALLOC = 1,	  /* memory to fill in place */
+	TENSORFS_OP_PUBLISH = 2,  /* hand over what ALLOC gave; on an edge key, a send */
+	TENSORFS_OP_VIEW = 3,	  /* wait for a key and map it read-only; never consumes */
+	TENSORFS_OP_RECV = 4,	  /* the same, and take it: no other receive gets this value */
+	TENSORFS_OP_STAT = 5,	  /* describe a key, without waiting for it or moving it */
+	TENSORFS_OP_RELEASE = 6,  /* give back what ALLOC, VIEW or RECV gave */
+	TENSORFS_OP_UNLINK = 7,	  /* remove a key everywhere, or take the head of an edge key */
+	TENSORFS_OP_ABORT = 8,	  /* fail the step's sends and waits; the key is the reason */
+	TENSORFS_OP_REMOVE = 9,	  /* remove the step everywhere; there is no key */
+	TENSORFS_OP_WAIT = 10,	  /* wait for a key and describe it, without moving it */
+	TENSORFS_OP_RESERVE = 11, /* keep others from reserving a key or creating it exclusively */
+	TENSORFS_OP_LIST = 12,	  /* the keys of a step, or the steps */
+	TENSORFS_OP_ADD = 13,	  /* these three are atomic at the key's home */
+	TENSORFS_OP_APPEND = 14,
+	TENSORFS_OP_COMPARE_SET = 15,
 
 	/* The library builds these from the ones above. The ioctls do not take them. */
-	TENSORFS_OP_PUT = 64, /* ALLOC, copy in, PUBLISH */
-	TENSORFS_OP_GET = 65, /* VIEW, copy out, RELEASE */
+	TENSORFS_OP_PUT = 64,	/* ALLOC, copy in, PUBLISH */
+	TENSORFS_OP_GET = 65,	/* VIEW, copy out, RELEASE */
+	TENSORFS_OP_CLONE = 66, /* the same, into new memory that is the caller's alone */
 };
 
 #define TENSORFS_NO_WAIT 0x1u	    /* an absent key is ENOENT at once */
 #define TENSORFS_EXCLUSIVE 0x2u	    /* publishing a key that exists is EEXIST */
 #define TENSORFS_WAIT_FOR_ROOM 0x4u /* a full pool is waited out until the deadline */
 #define TENSORFS_EDGE_ONLY 0x8u	    /* a key that is not a well-formed edge key is EINVAL */
+#define TENSORFS_CHANGED                                                                       \
+	0x10u		    /* wait until the key has another value than the one named by `id` \
+			     */
+#define TENSORFS_TIED 0x20u /* a published key goes when its `handle` is released */
+#define TENSORFS_KEEP 0x40u /* PUBLISH leaves the caller its memory, as a view to release */
+
+/* The library's alone. */
+#define TENSORFS_CONSUME 0x10000u     /* GET and CLONE take the value, as RECV does */
+#define TENSORFS_ALL_OR_NONE 0x20000u /* GET writes nothing unless every item has arrived */
+#define TENSORFS_ALL_STREAMS 0x40000u /* RELEASE waits for the whole GPU, not for one stream */
 
 #endif

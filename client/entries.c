@@ -1,0 +1,381 @@
+/* From the caller's items to the daemon's entries, and back. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "client/request.h"
+#include "common/desc.h"
+#include "common/key.h"
+
+/* Beyond these, a second copy costs more than the round trip that it saves. */
+#define CARRIED_MAX (32 * TFS_KIB)
+#define CARRIED_COUNT_MAX 16
+
+#define HUGE_PAGE (2 * TFS_MIB)
+
+static bool takes_key(enum tensorfs_op op)
+{
+	return op != TENSORFS_OP_ALLOC && op != TENSORFS_OP_RELEASE && op != TENSORFS_OP_REMOVE;
+}
+
+static bool reads(enum tensorfs_op op)
+{
+	return op == TENSORFS_OP_VIEW || op == TENSORFS_OP_RECV || op == TENSORFS_OP_GET ||
+	       op == TENSORFS_OP_CLONE;
+}
+
+static void fail_entry(struct tensorfs_request *request, size_t index, int err, struct tfs_why *why)
+{
+	const char *key = request->items[index].key;
+
+	request->order->entries[index].status = err;
+	if (request->status)
+		return;
+	if (takes_key(request->op) && key)
+		tfs_why_set(why, "step %s, key '%.300s': %s", request->order->batch->terms.step,
+			    key, why->text);
+	request->status = tfs_fail(&request->why, err, "%s", why->text);
+}
+
+static size_t key_length(enum tensorfs_op op, const char *key)
+{
+	return takes_key(op) && key ? strnlen(key, TENSORFS_KEY_MAX) : 0;
+}
+
+static size_t head_length(const struct tensorfs_request *request,
+			  const struct tensorfs_tensor *tensor)
+{
+	return reads(request->op) && tensor->index
+		       ? tfs_min(tensor->index->count, TENSORFS_INDEX_MAX) *
+				 sizeof(struct tensorfs_range)
+		       : 0;
+}
+
+static size_t body_length(const struct tensorfs_request *request,
+			  const struct tensorfs_tensor *tensor)
+{
+	if (!request->carries)
+		return 0;
+	return request->op == TENSORFS_OP_CLONE || tensor->blocks
+		       ? CARRIED_MAX
+		       : tfs_round_up(tfs_min(tensor->desc.size, CARRIED_MAX - 1) + 1, 64);
+}
+
+static bool can_carry(const struct tensorfs_request *request)
+{
+	if (request->op < TENSORFS_OP_PUT || request->count > CARRIED_COUNT_MAX ||
+	    request->options.device > TENSORFS_HOST)
+		return false;
+	for (size_t i = 0; i < request->count && request->op == TENSORFS_OP_PUT; i++) {
+		const struct tensorfs_tensor *tensor = &request->items[i].tensor;
+
+		if (tensor->device > TENSORFS_HOST || tensor->desc.size > CARRIED_MAX ||
+		    tensor->blocks)
+			return false;
+	}
+	return true;
+}
+
+uint64_t tfs_entries_plan(struct tensorfs_request *request)
+{
+	uint64_t size = 0;
+
+	request->carries = can_carry(request);
+	for (size_t i = 0; i < request->count; i++) {
+		const struct tensorfs_item *item = &request->items[i];
+
+		size += key_length(request->op, item->key) + head_length(request, &item->tensor) +
+			body_length(request, &item->tensor);
+	}
+	return size;
+}
+
+static int check_blocks(const struct tensorfs_tensor *tensor, struct tfs_why *why)
+{
+	const struct tensorfs_blocks *blocks = tensor->blocks;
+
+	if (blocks->axis >= tensor->desc.rank || (blocks->count && !blocks->ids))
+		return tfs_fail(why, -EINVAL,
+				"shape (%s) has no dimension %zu to take blocks along",
+				tfs_shape_text(&tensor->desc).text, blocks->axis);
+	for (size_t i = 0; i < blocks->count; i++)
+		if ((uint64_t)blocks->ids[i] >= tensor->desc.shape[blocks->axis])
+			return tfs_fail(why, -EINVAL,
+					"block %" PRId64 " is outside dimension %zu of shape (%s)",
+					blocks->ids[i], blocks->axis,
+					tfs_shape_text(&tensor->desc).text);
+	return 0;
+}
+
+/* Checks the caller's own memory, and describes the tensor that goes from it or to it. */
+static int describe_own(const struct tensorfs_tensor *tensor, struct tensorfs_desc *desc,
+			struct tfs_why *why)
+{
+	int err = tfs_desc_check(&tensor->desc, why);
+
+	if (!err && tensor->desc.size && !tensor->data)
+		return tfs_fail(why, -EINVAL, "the tensor's data is NULL");
+	if (err || !tensor->blocks || (err = check_blocks(tensor, why)))
+		return err;
+	desc->shape[tensor->blocks->axis] = tensor->blocks->count;
+	return tfs_desc_measure(desc, &desc->size, why);
+}
+
+/* Memory that the caller gives up must not have work pending on it. */
+static int hand_over(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
+		     struct tfs_copier *copier, struct tfs_why *why)
+{
+	int gpu;
+	int err = tfs_gpu_of_device(request->fs, tensor->handle ? tensor->device : TENSORFS_HOST,
+				    &gpu, why);
+
+	if (err || gpu == TFS_HOST || !(request->options.flags & TENSORFS_ALL_STREAMS))
+		return err ? err : tfs_copier_wait(copier, gpu, why);
+	tfs_gpu_quiesce(gpu);
+	return 0;
+}
+
+static int fill_entry(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
+		      struct tensorfs_entry *entry, struct tfs_copier *copier, struct tfs_why *why)
+{
+	uint32_t device = request->options.device;
+	int err = 0;
+
+	if (!tfs_is_zero(tensor->reserved, sizeof(tensor->reserved)))
+		return tfs_fail(why, -EINVAL, "the tensor has a reserved field set; zero it first");
+	if (reads(request->op) && tensor->index && tensor->index->count > TENSORFS_INDEX_MAX)
+		return tfs_fail(why, -E2BIG, "an index may have at most %d ranges",
+				TENSORFS_INDEX_MAX);
+	entry->desc = tensor->desc;
+	entry->id = tensor->id;
+	if (request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE)
+		return hand_over(request, tensor, copier, why);
+	if (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_GET) {
+		device = device ? device : (uint32_t)tfs_max(tensor->device, TENSORFS_HOST);
+		err = describe_own(tensor, &entry->desc, why);
+	}
+	return err ? err : tfs_space_of_device(request->fs, device, &entry->space, why);
+}
+
+static int check_key(enum tensorfs_op op, const char *key, struct tfs_why *why)
+{
+	if (!key)
+		return tfs_fail(why, -EINVAL, "the key is NULL");
+	return op == TENSORFS_OP_ABORT ? 0 : tfs_key_check(key, why);
+}
+
+/* Lays out an entry's key and data at `offset`, and returns where the next one's go. */
+static uint32_t place(const struct tensorfs_request *request, const struct tensorfs_item *item,
+		      struct tensorfs_entry *entry, uint32_t offset)
+{
+	char *desk = (char *)request->order->batch;
+	uint32_t key_size = (uint32_t)key_length(request->op, item->key);
+	uint32_t head_size = (uint32_t)head_length(request, &item->tensor);
+
+	*entry = (struct tensorfs_entry){
+		.key_offset = offset,
+		.key_length = key_size,
+		.data_offset = offset + key_size,
+		.data_length = head_size + (uint32_t)body_length(request, &item->tensor),
+		.head_length = head_size,
+	};
+	if (request->op == TENSORFS_OP_PUBLISH ||
+	    (request->op == TENSORFS_OP_RELEASE && item->tensor.handle != TENSORFS_PRIVATE))
+		entry->handle = item->tensor.handle;
+	if (key_size)
+		memcpy(desk + offset, item->key, key_size);
+	if (head_size)
+		memcpy(desk + entry->data_offset, item->tensor.index->ranges, head_size);
+	return entry->data_offset + entry->data_length;
+}
+
+void tfs_entries_fill(struct tensorfs_request *request)
+{
+	struct tfs_order *order = request->order;
+	struct tfs_copier copier = tfs_request_copier(request);
+	uint32_t offset =
+		(uint32_t)((char *)(order->entries + request->count) - (char *)order->batch);
+	struct tfs_why why;
+
+	for (size_t i = 0; i < request->count; i++) {
+		const struct tensorfs_item *item = &request->items[i];
+		int err = takes_key(request->op) ? check_key(request->op, item->key, &why) : 0;
+
+		offset = place(request, item, &order->entries[i], offset);
+		if (!err)
+			err = fill_entry(request, &item->tensor, &order->entries[i], &copier, &why);
+		if (err)
+			fail_entry(request, i, err, &why);
+	}
+}
+
+/* Where an entry's bytes are: in the pool, or else on the desk. */
+static int locate(const struct tensorfs_request *request, const struct tensorfs_entry *entry,
+		  struct tfs_address *address, struct tfs_why *why)
+{
+	if (!entry->handle) {
+		*address = (struct tfs_address){ (char *)request->order->batch +
+							 entry->data_offset + entry->head_length,
+						 TFS_HOST };
+		return 0;
+	}
+	address->data = (void *)(uintptr_t)entry->pointer;
+	return tfs_gpu_of_space(request->fs, entry->space, &address->gpu, why);
+}
+
+static void lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout)
+{
+	tfs_layout_init(layout, &tensor->desc, tensor->strides);
+	if (tensor->blocks) {
+		layout->axes[tensor->blocks->axis].picks = tensor->blocks->ids;
+		layout->axes[tensor->blocks->axis].count = tensor->blocks->count;
+	}
+	tfs_layout_simplify(layout);
+}
+
+static int copy_own(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
+		    struct tfs_address dense, struct tfs_copier *copier, struct tfs_why *why)
+{
+	struct tfs_address own = { tensor->data };
+	struct tfs_layout layout;
+	int err = tfs_gpu_of_device(request->fs, tensor->device, &own.gpu, why);
+
+	if (err)
+		return err;
+	lay_out(tensor, &layout);
+	return request->op == TENSORFS_OP_PUT
+		       ? tfs_copier_gather(copier, dense, own, &layout, why)
+		       : tfs_copier_scatter(copier, own, dense, &layout, why);
+}
+
+/* Faulting in small pages would take several times as long as the copy. */
+static int make_private(struct tensorfs_tensor *tensor, const void *bytes, uint64_t size,
+			struct tfs_why *why)
+{
+	size_t alignment = size >= 2 * HUGE_PAGE ? HUGE_PAGE : TENSORFS_ALIGNMENT;
+
+	tensor->data = size ? aligned_alloc(alignment, tfs_round_up(size, alignment)) : NULL;
+	if (!size)
+		return 0;
+	if (!tensor->data)
+		return tfs_fail(why, -ENOMEM, "out of memory");
+	if (alignment == HUGE_PAGE)
+		madvise(tensor->data, size, MADV_HUGEPAGE);
+	memcpy(tensor->data, bytes, size);
+	return 0;
+}
+
+static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs_copier *copier,
+		      struct tfs_why *why)
+{
+	const struct tensorfs_entry *entry = &request->order->entries[index];
+	struct tensorfs_tensor *tensor = &request->items[index].tensor;
+	struct tfs_address dense;
+	int err = locate(request, entry, &dense, why);
+
+	if (err)
+		return err;
+	if (request->op != TENSORFS_OP_CLONE)
+		return copy_own(request, tensor, dense, copier, why);
+	return dense.gpu == TFS_HOST ? make_private(tensor, dense.data, entry->desc.size, why) : 0;
+}
+
+void tfs_entries_copy(struct tensorfs_request *request)
+{
+	const struct tensorfs_entry *entries = request->order->entries;
+	struct tfs_copier copier = tfs_request_copier(request);
+	struct tfs_why why;
+	int err;
+
+	for (size_t i = 0; i < request->count; i++)
+		if (!entries[i].status && (err = copy_entry(request, i, &copier, &why)))
+			fail_entry(request, i, err, &why);
+	err = tfs_copier_finish(&copier, &why);
+	for (size_t i = 0; i < request->count && err; i++)
+		if (!entries[i].status)
+			fail_entry(request, i, err, &why);
+}
+
+void tfs_entries_withhold(struct tensorfs_request *request)
+{
+	for (size_t i = 0; i < request->count && request->status; i++)
+		if (!request->order->entries[i].status)
+			request->order->entries[i].status = -ECANCELED;
+}
+
+/* The handle becomes the caller's. */
+static void take_memory(struct tensorfs_request *request, struct tensorfs_entry *entry,
+			struct tensorfs_tensor *tensor)
+{
+	bool is_private = request->op == TENSORFS_OP_CLONE && entry->space == TENSORFS_HOST;
+
+	*tensor = (struct tensorfs_tensor){
+		.data = is_private ? tensor->data : (void *)(uintptr_t)entry->pointer,
+		.device = tfs_device_of_space(request->fs, entry->space),
+		.transport = entry->transport,
+		.handle = is_private ? TENSORFS_PRIVATE : entry->handle,
+		.id = request->op == TENSORFS_OP_ALLOC ? 0 : entry->id,
+		.desc = entry->desc,
+	};
+	if (!is_private)
+		entry->handle = 0;
+}
+
+static void take_description(const struct tensorfs_entry *entry, struct tensorfs_tensor *tensor)
+{
+	tensor->transport = entry->transport;
+	tensor->id = entry->id;
+	if (tensor->blocks)
+		tensor->desc.flags = entry->desc.flags;
+	else
+		tensor->desc = entry->desc;
+}
+
+static void take_tie(struct tensorfs_entry *entry, struct tensorfs_tensor *tensor)
+{
+	tensor->handle = entry->handle;
+	entry->handle = 0;
+}
+
+void tfs_entry_report(struct tensorfs_request *request, size_t index)
+{
+	struct tensorfs_entry *entry = &request->order->entries[index];
+	struct tensorfs_tensor *tensor = &request->items[index].tensor;
+
+	/* A tensor whose copies failed is published all the same, and no longer the caller's. */
+	if (entry->status && (request->op != TENSORFS_OP_PUBLISH || entry->handle))
+		return;
+	switch (request->op) {
+	case TENSORFS_OP_ALLOC:
+	case TENSORFS_OP_VIEW:
+	case TENSORFS_OP_RECV:
+	case TENSORFS_OP_CLONE:
+		take_memory(request, entry, tensor);
+		break;
+	case TENSORFS_OP_STAT:
+	case TENSORFS_OP_WAIT:
+		tensor->device = entry->space;
+		take_description(entry, tensor);
+		break;
+	case TENSORFS_OP_GET:
+		take_description(entry, tensor);
+		break;
+	case TENSORFS_OP_RELEASE:
+		if (tensor->handle == TENSORFS_PRIVATE)
+			free(tensor->data);
+		/* fall through */
+	case TENSORFS_OP_PUBLISH:
+	case TENSORFS_OP_RESERVE:
+		if (!entry->handle || !(request->options.flags & TENSORFS_KEEP))
+			tensor->data = NULL;
+		take_tie(entry, tensor);
+		break;
+	case TENSORFS_OP_PUT:
+		if (request->options.flags & TENSORFS_TIED)
+			take_tie(entry, tensor);
+		break;
+	default:
+		break;
+	}
+}

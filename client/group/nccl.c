@@ -1,0 +1,256 @@
+/*
+ * Collectives on GPU tensors, by NCCL in the caller's process. NCCL hangs on a missing rank, and an
+ * aborted one looks finished, so each call lies between two barriers, which know better.
+ */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/group/parts.h"
+#include "common/desc.h"
+
+#define DEFAULT_TIMEOUT_MS 300000
+#define POLL_EVERY_MS 100
+#define NAP_US 100
+
+/* As much of NCCL's ABI as this needs, so that the library builds without its header. */
+enum {
+	NCCL_IN_PROGRESS = 7,
+	NCCL_BYTES = 1, /* uint8 */
+	NCCL_FIRST_NONBLOCKING = 21400,
+};
+
+struct nccl_id {
+	char bytes[128];
+};
+
+struct nccl_config {
+	size_t size;
+	unsigned magic, version;
+	int blocking;
+};
+
+static struct {
+	int (*get_id)(struct nccl_id *id);
+	int (*init)(void **comm, int size, struct nccl_id id, int rank, struct nccl_config *config);
+	int (*get_state)(void *comm, int *state);
+	int (*abort)(void *comm);
+	const char *(*describe)(int result);
+	int (*broadcast)(const void *from, void *to, size_t count, int type, int root, void *comm,
+			 void *stream);
+	int (*all_gather)(const void *from, void *to, size_t count, int type, void *comm,
+			  void *stream);
+	int (*all_reduce)(const void *from, void *to, size_t count, int type, int op, void *comm,
+			  void *stream);
+	struct tfs_why trouble;
+} nccl;
+
+struct tfs_communicator {
+	void *comm;
+	int gpu;
+};
+
+static void load(void)
+{
+	const struct {
+		const char *name;
+		void *slot;
+	} symbols[] = {
+		{ "ncclGetUniqueId", &nccl.get_id },
+		{ "ncclCommInitRankConfig", &nccl.init },
+		{ "ncclCommGetAsyncError", &nccl.get_state },
+		{ "ncclCommAbort", &nccl.abort },
+		{ "ncclGetErrorString", &nccl.describe },
+		{ "ncclBroadcast", &nccl.broadcast },
+		{ "ncclAllGather", &nccl.all_gather },
+		{ "ncclAllReduce", &nccl.all_reduce },
+	};
+	void *library = dlopen("libnccl.so.2", RTLD_NOW);
+
+	for (size_t i = 0; library && i < TFS_COUNT(symbols); i++)
+		if (!(*(void **)symbols[i].slot = dlsym(library, symbols[i].name)))
+			library = NULL;
+	if (!library)
+		tfs_why_set(&nccl.trouble, "collectives on a GPU need NCCL 2.14 or later: %s",
+			    dlerror());
+}
+
+/* NCCL's number for it, or -1. */
+static int type_of(uint32_t dtype)
+{
+	static const uint32_t in_order[] = {
+		TENSORFS_INT8,	  TENSORFS_UINT8,    TENSORFS_INT32,   TENSORFS_UINT32,
+		TENSORFS_INT64,	  TENSORFS_UINT64,   TENSORFS_FLOAT16, TENSORFS_FLOAT32,
+		TENSORFS_FLOAT64, TENSORFS_BFLOAT16,
+	};
+
+	for (size_t i = 0; i < TFS_COUNT(in_order); i++)
+		if (in_order[i] == dtype)
+			return (int)i;
+	return -1;
+}
+
+bool tfs_nccl_reduces(uint32_t dtype)
+{
+	return type_of(dtype) >= 0;
+}
+
+static int check(int result)
+{
+	if (!result || result == NCCL_IN_PROGRESS)
+		return 0;
+	return tfs_fail(tfs_last_error(), -EIO, "NCCL failed: %s; NCCL_DEBUG=WARN says more",
+			nccl.describe(result));
+}
+
+/* Between the barriers, no rank has any business leaving. */
+static int check_patience(struct tensorfs_group *group)
+{
+	uint64_t timeout_ms =
+		group->options.timeout_ms ? group->options.timeout_ms : DEFAULT_TIMEOUT_MS;
+	int err = tfs_group_poll(group);
+
+	if (!err && tfs_now_ms() - group->started_ms >= timeout_ms)
+		return tfs_fail(tfs_last_error(), -ETIMEDOUT, "NCCL did not finish in time");
+	return err ? tfs_fail(tfs_last_error(), err, "the wait was cancelled") : 0;
+}
+
+static int await_launch(struct tensorfs_group *group, int result)
+{
+	int err = check(result), state = result;
+
+	while (!err && state == NCCL_IN_PROGRESS) {
+		usleep(NAP_US);
+		err = check(nccl.get_state(group->communicator->comm, &state));
+		if (!err)
+			err = state == NCCL_IN_PROGRESS ? check_patience(group) : check(state);
+	}
+	return err;
+}
+
+static int await_stream(struct tensorfs_group *group)
+{
+	int err, state;
+
+	while ((err = tfs_gpu_wait(group->communicator->gpu, group->options.stream,
+				   tfs_now_ms() + POLL_EVERY_MS, tfs_last_error())) == -ETIMEDOUT)
+		if ((err = check(nccl.get_state(group->communicator->comm, &state))) ||
+		    (err = check(state)) || (err = check_patience(group)))
+			return err;
+	if (!err)
+		err = check(nccl.get_state(group->communicator->comm, &state));
+	return err ? err : check(state);
+}
+
+static int connect_ranks(struct tensorfs_group *group, int gpu)
+{
+	struct nccl_config config = { sizeof(config), 0xcafebeef, NCCL_FIRST_NONBLOCKING };
+	struct nccl_id id = { 0 };
+	const struct tensorfs_tensor whole = { &id, .desc = tfs_desc_of_bytes(sizeof(id)) };
+	const struct tensorfs_tensor nothing = { .desc = tfs_desc_of_bytes(0) };
+	int err = group->rank ? 0 : check(nccl.get_id(&id));
+
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		group->others[i].incoming = group->others[i].rank ? nothing : whole;
+	if (err || (err = tfs_round_share(group, "nccl_id", group->rank ? &nothing : &whole, 0)))
+		return err;
+	group->communicator = calloc(1, sizeof(*group->communicator));
+	if (!group->communicator)
+		return tfs_fail(tfs_last_error(), -ENOMEM, "out of memory");
+	group->communicator->gpu = gpu;
+	err = check(nccl.init(&group->communicator->comm, (int)group->size, id, (int)group->rank,
+			      &config));
+	return err ? err : await_launch(group, NCCL_IN_PROGRESS);
+}
+
+static int launch(const struct tensorfs_group *group, const struct tfs_collective *call)
+{
+	static const int operations[] = {
+		[TENSORFS_SUM] = 0, [TENSORFS_MAX] = 2, [TENSORFS_MIN] = 3
+	};
+	const struct tensorfs_desc *desc = &call->from->desc;
+	void *comm = group->communicator->comm, *stream = group->options.stream;
+
+	if (call->kind == TFS_BROADCAST)
+		return nccl.broadcast(call->to, call->to, desc->size, NCCL_BYTES, (int)call->root,
+				      comm, stream);
+	if (call->kind == TFS_ALL_GATHER)
+		return nccl.all_gather(call->from->data, call->to, desc->size, NCCL_BYTES, comm,
+				       stream);
+	return nccl.all_reduce(call->to, call->to, desc->size / tfs_dtype_size(desc->dtype),
+			       type_of(desc->dtype), operations[call->reduction], comm, stream);
+}
+
+/* NCCL does not notice ranks that disagree, and may hang or corrupt memory. */
+static int agree(struct tensorfs_group *group, const struct tfs_collective *call)
+{
+	uint64_t own[] = { call->from->desc.size, call->from->desc.dtype, call->root };
+	const struct tensorfs_tensor terms = { own, .desc = tfs_desc_of_bytes(sizeof(own)) };
+
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		group->others[i].outgoing = terms;
+
+	int err = tfs_round_map(group, call->name, &terms.desc);
+
+	for (uint32_t i = 0; i + 1 < group->size && !err; i++)
+		if (memcmp(group->others[i].incoming.data, own, sizeof(own)) != 0)
+			err = tfs_fail(tfs_last_error(), -EINVAL,
+				       "rank %u has another dtype, size or root",
+				       group->others[i].rank);
+	tfs_round_unmap(group);
+	return err;
+}
+
+static int run(struct tensorfs_group *group, const struct tfs_collective *call, int gpu)
+{
+	int err = agree(group, call);
+
+	if (err)
+		return err;
+	if (!group->communicator)
+		err = connect_ranks(group, gpu);
+	if (!err)
+		err = await_launch(group, launch(group, call));
+	if (!err)
+		err = await_stream(group);
+	return err ? tfs_group_blame_departures(group, err) : tfs_round_barrier(group, call->name);
+}
+
+int tfs_nccl_run(struct tensorfs_group *group, const struct tfs_collective *collective)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct tfs_why *why = tfs_last_error();
+	int gpu;
+	int err = tfs_gpu_of_device(group->fs, collective->from->device, &gpu, why);
+
+	if (err)
+		return err;
+	pthread_once(&once, load);
+	if (*nccl.trouble.text)
+		return tfs_fail(why, -ENOTSUP, "%s", nccl.trouble.text);
+	if (group->communicator && group->communicator->gpu != gpu)
+		return tfs_fail(why, -EINVAL,
+				"a rank keeps to one GPU, and this one has used cuda:%d",
+				group->communicator->gpu);
+	err = tfs_gpu_enter(gpu, why);
+	if (err)
+		return err;
+	err = run(group, collective, gpu);
+	tfs_gpu_leave();
+	return err;
+}
+
+/* Aborting needs no other rank, and returns when its kernels have ended. */
+void tfs_nccl_close(struct tensorfs_group *group)
+{
+	struct tfs_communicator *communicator = group->communicator;
+
+	if (communicator && communicator->comm && !group->fs->is_inherited &&
+	    !tfs_gpu_enter(communicator->gpu, NULL)) {
+		nccl.abort(communicator->comm);
+		tfs_gpu_leave();
+	}
+	free(communicator);
+	group->communicator = NULL;
+}

@@ -1,0 +1,215 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "client/group/parts.h"
+#include "common/desc.h"
+
+/* Below this, a copy for each rank costs less than the extra round that sharing one needs. */
+#define SHARED_MIN (32 * TFS_KIB)
+#define CLEARING_TIMEOUT_MS 5000
+
+/* As in "all_reduce.<session>.<round>.0-1", so that `ls` and .sys/waiting tell who waits for whom.
+ */
+static const char *name_message(const struct tensorfs_group *group, struct tfs_round round,
+				uint32_t from, uint32_t to, struct tfs_partner *owner)
+{
+	int length =
+		snprintf(owner->key, sizeof(owner->key), "%s.%" PRIx64 ".%" PRIu64 ".%u-",
+			 round.name, round.number > 1 ? group->session : 0, round.number, from);
+
+	snprintf(owner->key + length, sizeof(owner->key) - (size_t)length,
+		 to == TFS_ALL_RANKS ? "all" : "%u", to);
+	return owner->key;
+}
+
+static void start_round(struct tensorfs_group *group, const char *name)
+{
+	group->last_round = group->round;
+	group->round = (struct tfs_round){ name, group->round.number + 1 };
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		group->others[i].is_heard = false;
+}
+
+static int send_to_each(struct tensorfs_group *group, uint32_t flags)
+{
+	const struct tensorfs_options options = tfs_group_options(group, flags);
+	struct tensorfs_item *items =
+		flags & TENSORFS_TIED ? group->ties + group->tie_count : group->items;
+	uint32_t count = group->size - 1;
+
+	for (uint32_t i = 0; i < count; i++) {
+		struct tfs_partner *other = &group->others[i];
+
+		items[i] = (struct tensorfs_item){ name_message(group, group->round, group->rank,
+								other->rank, other),
+						   .tensor = other->outgoing };
+	}
+
+	int err = tensorfs_run(group->fs, TENSORFS_OP_PUT, group->step, items, count, &options);
+
+	group->tie_count += flags & TENSORFS_TIED ? count : 0;
+	return err;
+}
+
+/* Asks those not heard yet that are gone, or else those that are not. */
+static int listen_to(struct tensorfs_group *group, enum tensorfs_op op, uint32_t to, bool is_gone)
+{
+	const struct tensorfs_options options = tfs_group_options(
+		group,
+		(is_gone ? TENSORFS_NO_WAIT : 0) |
+			(op == TENSORFS_OP_GET && to != TFS_ALL_RANKS ? TENSORFS_CONSUME : 0));
+	struct tensorfs_item *item = group->items;
+
+	for (uint32_t i = 0; i + 1 < group->size; i++) {
+		struct tfs_partner *other = &group->others[i];
+
+		other->is_asked = !other->is_heard && other->is_gone == is_gone;
+		if (other->is_asked)
+			*item++ = (struct tensorfs_item){ name_message(group, group->round,
+								       other->rank, to, other),
+							  .tensor = other->incoming };
+	}
+	if (item == group->items)
+		return 0;
+
+	int err = tensorfs_run(group->fs, op, group->step, group->items,
+			       (size_t)(item - group->items), &options);
+
+	item = group->items;
+	for (uint32_t i = 0; i + 1 < group->size; i++) {
+		struct tfs_partner *other = &group->others[i];
+
+		if (!other->is_asked)
+			continue;
+		other->is_heard = !item->status;
+		other->incoming = item++->tensor;
+	}
+	return err;
+}
+
+/* A rank that has gone may have done its part first, and that is no fault. */
+static int hear_all(struct tensorfs_group *group, enum tensorfs_op op, uint32_t to)
+{
+	int err;
+
+	while (!(err = listen_to(group, op, to, true)) &&
+	       (err = listen_to(group, op, to, false)) == -ECONNRESET)
+		continue;
+	return err ? tfs_group_blame(group, err) : 0;
+}
+
+int tfs_round_copy(struct tensorfs_group *group, const char *name, uint32_t flags)
+{
+	start_round(group, name);
+
+	int err = send_to_each(group, flags);
+
+	return err ? err : hear_all(group, TENSORFS_OP_GET, group->rank);
+}
+
+static int check_mapped(const struct tfs_partner *other, const struct tensorfs_desc *expected)
+{
+	if (tfs_desc_same_type(&other->incoming.desc, expected))
+		return 0;
+	return tfs_fail(tfs_last_error(), -EINVAL, "rank %u has a tensor of another dtype or size",
+			other->rank);
+}
+
+int tfs_round_map(struct tensorfs_group *group, const char *name,
+		  const struct tensorfs_desc *expected)
+{
+	start_round(group, name);
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		group->others[i].incoming = (struct tensorfs_tensor){ 0 };
+
+	int err = send_to_each(group, 0);
+
+	if (!err)
+		err = hear_all(group, TENSORFS_OP_RECV, group->rank);
+	for (uint32_t i = 0; i + 1 < group->size && !err; i++)
+		err = check_mapped(&group->others[i], expected);
+	return err;
+}
+
+void tfs_round_unmap(struct tensorfs_group *group)
+{
+	const struct tensorfs_options later = { .flags = TENSORFS_NO_WAIT };
+
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		tensorfs_release(group->fs, &later, &group->others[i].incoming);
+}
+
+int tfs_round_barrier(struct tensorfs_group *group, const char *name)
+{
+	const struct tensorfs_tensor nothing = { .desc = tfs_desc_of_bytes(0) };
+
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		group->others[i].outgoing = group->others[i].incoming = nothing;
+	return tfs_round_copy(group, name, 0);
+}
+
+/* One key for all readers, so that nodes relay it. The barrier says when it can go. */
+static int share_one_copy(struct tensorfs_group *group, const char *name,
+			  const struct tensorfs_tensor *own)
+{
+	const struct tensorfs_options options = tfs_group_options(group, TENSORFS_TIED);
+	struct tfs_partner self;
+	struct tfs_why why;
+
+	start_round(group, name);
+
+	struct tensorfs_item item = {
+		name_message(group, group->round, group->rank, TFS_ALL_RANKS, &self), .tensor = *own
+	};
+	int err = tensorfs_run(group->fs, TENSORFS_OP_PUT, group->step, &item, 1, &options);
+
+	if (err)
+		return err;
+	err = hear_all(group, TENSORFS_OP_GET, TFS_ALL_RANKS);
+	if (!err)
+		err = tfs_round_barrier(group, name);
+	why = *tfs_last_error();
+	tensorfs_unlink(group->fs, group->step, item.key);
+	tensorfs_release(group->fs, NULL, &item.tensor);
+	*tfs_last_error() = why;
+	return err;
+}
+
+int tfs_round_share(struct tensorfs_group *group, const char *name,
+		    const struct tensorfs_tensor *own, uint64_t largest)
+{
+	if (group->size > 2 && largest >= SHARED_MIN)
+		return share_one_copy(group, name, own);
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		group->others[i].outgoing = *own;
+	return tfs_round_copy(group, name, 0);
+}
+
+/* What was sent to this rank, or else what it sent to ranks that will never take it. */
+static void clear_round(struct tensorfs_group *group, struct tfs_round round, bool is_inbound)
+{
+	const struct tensorfs_options briefly = { .timeout_ms = CLEARING_TIMEOUT_MS };
+	size_t count = 0;
+
+	for (uint32_t i = 0; i + 1 < group->size && round.name; i++) {
+		struct tfs_partner *other = &group->others[i];
+
+		if (is_inbound || other->is_gone || !group->session)
+			group->items[count++] = (struct tensorfs_item){ name_message(
+				group, round, is_inbound ? other->rank : group->rank,
+				is_inbound ? group->rank : other->rank, other) };
+	}
+	if (count)
+		tensorfs_run(group->fs, TENSORFS_OP_UNLINK, group->step, group->items, count,
+			     &briefly);
+}
+
+/* Greetings that have come meanwhile may be meant for this rank's next try. */
+void tfs_rounds_clear(struct tensorfs_group *group)
+{
+	if (group->session)
+		clear_round(group, group->round, true);
+	clear_round(group, group->round, false);
+	if (group->last_round.number > 1)
+		clear_round(group, group->last_round, false);
+}

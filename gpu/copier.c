@@ -1,0 +1,175 @@
+#include "gpu/copier.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BOUNCE_SIZE (4 * TFS_MIB)
+
+/* About as many bytes as could cross to the host in the time that queueing one copy takes. */
+#define CALL_COST (32 * TFS_KIB)
+
+static uint64_t bit_of(int gpu)
+{
+	return UINT64_C(1) << gpu;
+}
+
+/* Before anything is queued, because a copy behind a stuck kernel could not be taken back. */
+int tfs_copier_wait(struct tfs_copier *copier, int gpu, struct tfs_why *why)
+{
+	if (gpu == TFS_HOST || copier->waited & bit_of(gpu))
+		return 0;
+
+	int err = tfs_gpu_wait(gpu, copier->stream, copier->deadline_ms, why);
+
+	copier->waited |= err ? 0 : bit_of(gpu);
+	return err;
+}
+
+static int copy_now(struct tfs_address to, struct tfs_address from, size_t size, void *stream,
+		    struct tfs_why *why)
+{
+	int err = tfs_gpu_queue_copy(to, from, size, stream, why);
+
+	return err ? err : tfs_gpu_drain(to.gpu == TFS_HOST ? from.gpu : to.gpu, stream, why);
+}
+
+/* This process's windows are not open to peer GPUs, and a stream belongs to one of the two. */
+static int bounce(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+		  size_t size, struct tfs_why *why)
+{
+	struct tfs_address host = { malloc(tfs_min(size, BOUNCE_SIZE)), TFS_HOST };
+	int err = host.data ? 0 : tfs_fail(why, -ENOMEM, "out of memory");
+
+	for (size_t done = 0; done < size && !err; done += BOUNCE_SIZE) {
+		size_t piece = tfs_min(size - done, BOUNCE_SIZE);
+
+		err = copy_now(host, (struct tfs_address){ (char *)from.data + done, from.gpu },
+			       piece, copier->stream, why);
+		if (!err)
+			err = copy_now((struct tfs_address){ (char *)to.data + done, to.gpu }, host,
+				       piece, NULL, why);
+	}
+	free(host.data);
+	return err;
+}
+
+int tfs_copier_copy(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+		    size_t size, struct tfs_why *why)
+{
+	int gpu = from.gpu == TFS_HOST ? to.gpu : from.gpu;
+	int err = size ? tfs_copier_wait(copier, gpu, why) : 0;
+
+	if (err || !size)
+		return err;
+	if (gpu == TFS_HOST) {
+		memcpy(to.data, from.data, size);
+		return 0;
+	}
+	if (to.gpu != TFS_HOST && to.gpu != gpu)
+		return bounce(copier, to, from, size, why);
+	copier->queued |= bit_of(gpu);
+	return tfs_gpu_queue_copy(to, from, size, copier->stream, why);
+}
+
+static struct tfs_address beyond(struct tfs_address address, int64_t offset)
+{
+	return (struct tfs_address){ (char *)address.data + offset, address.gpu };
+}
+
+static int copy_runs(struct tfs_copier *copier, struct tfs_address spread, struct tfs_address dense,
+		     const struct tfs_layout *layout, bool gathers, struct tfs_why *why)
+{
+	uint64_t size = tfs_layout_size(layout);
+	int err = 0;
+
+	for (uint64_t done = 0; done < size && !err; done += layout->run) {
+		struct tfs_address run =
+			beyond(spread, tfs_layout_locate(layout, done / layout->run));
+		struct tfs_address place = beyond(dense, (int64_t)done);
+
+		err = tfs_copier_copy(copier, gathers ? place : run, gathers ? run : place,
+				      layout->run, why);
+	}
+	return err;
+}
+
+static int copy_and_wait(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+			 size_t size, struct tfs_why *why)
+{
+	int err = tfs_copier_copy(copier, to, from, size, why);
+	int late = tfs_copier_finish(copier, err ? NULL : why);
+
+	return err ? err : late;
+}
+
+/* For many short runs: all that they span comes to the host, and is gathered there. */
+static int gather_on_host(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+			  const struct tfs_layout *layout, struct tfs_why *why)
+{
+	uint64_t size = tfs_layout_size(layout);
+	int64_t start, end;
+
+	tfs_layout_span(layout, &start, &end);
+
+	size_t span = from.gpu == TFS_HOST ? 0 : (size_t)(end - start);
+	struct tfs_address host = { malloc(size + span), TFS_HOST };
+	struct tfs_layout moved = *layout;
+
+	if (!host.data)
+		return copy_runs(copier, from, to, layout, true, why);
+
+	struct tfs_address spread = span ? beyond(host, (int64_t)size) : from;
+	int err = copy_and_wait(copier, spread, beyond(from, start), span, why);
+
+	moved.offset -= span ? start : 0;
+	if (!err) {
+		tfs_layout_gather(&moved, spread.data, host.data);
+		err = copy_and_wait(copier, to, host, size, why);
+	}
+	free(host.data);
+	return err;
+}
+
+static bool has_short_runs(const struct tfs_layout *layout)
+{
+	int64_t start, end;
+
+	return layout->rank && tfs_layout_span(layout, &start, &end) &&
+	       tfs_layout_size(layout) / layout->run > (uint64_t)(end - start) / CALL_COST;
+}
+
+int tfs_copier_gather(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+		      const struct tfs_layout *layout, struct tfs_why *why)
+{
+	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST) {
+		tfs_layout_gather(layout, from.data, to.data);
+		return 0;
+	}
+	return has_short_runs(layout) ? gather_on_host(copier, to, from, layout, why)
+				      : copy_runs(copier, from, to, layout, true, why);
+}
+
+/* Never by way of the host: writing back all that the runs span would undo others' writes. */
+int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+		       const struct tfs_layout *layout, struct tfs_why *why)
+{
+	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST) {
+		tfs_layout_scatter(layout, to.data, from.data);
+		return 0;
+	}
+	return copy_runs(copier, to, from, layout, false, why);
+}
+
+int tfs_copier_finish(struct tfs_copier *copier, struct tfs_why *why)
+{
+	int first = 0;
+
+	for (; copier->queued; copier->queued &= copier->queued - 1) {
+		int err = tfs_gpu_drain(__builtin_ctzll(copier->queued), copier->stream,
+					first ? NULL : why);
+
+		first = first ? first : err;
+	}
+	return first;
+}
