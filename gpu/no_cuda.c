@@ -86,6 +86,11 @@ int tfs_gpu_flush_writes(int gpu, struct tfs_why *why)
 	return left_out(why);
 }
 
+bool tfs_gpu_has_dmabuf(int gpu)
+{
+	return false;
+}
+
 int tfs_gpu_export_dmabuf(struct tfs_address at, size_t size, int *fd, struct tfs_why *why)
 {
 	return left_out(why);

@@ -16,6 +16,8 @@ enum tfs_gpu_visibility {
 enum tfs_gpu_visibility tfs_gpu_visibility(int gpu);
 int tfs_gpu_flush_writes(int gpu, struct tfs_why *why);
 
+bool tfs_gpu_has_dmabuf(int gpu); /* needs no context */
+
 /* A dma-buf of mapped, page-aligned memory. The caller closes it. */
 int tfs_gpu_export_dmabuf(struct tfs_address at, size_t size, int *fd, struct tfs_why *why);
 

@@ -51,7 +51,7 @@ int tfs_command_check_mount(const char *path, struct tfs_why *why)
 	return 0;
 }
 
-static void give_up(int signal)
+static void give_up(union sigval unused)
 {
 	static const char message[] = "tensorfs: the node does not answer; is its daemon stuck?\n";
 
@@ -59,8 +59,16 @@ static void give_up(int signal)
 								     : EXIT_FAILURE);
 }
 
+/* On a thread: a signal's handler would not run while this one waits in a stuck mount. */
 void tfs_command_set_deadline(unsigned seconds)
 {
-	signal(SIGALRM, give_up);
-	alarm(seconds);
+	static timer_t timer;
+	static bool has_timer;
+	struct sigevent event = { .sigev_notify = SIGEV_THREAD, .sigev_notify_function = give_up };
+
+	has_timer = has_timer || !timer_create(CLOCK_MONOTONIC, &event, &timer);
+	if (has_timer)
+		timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_sec = seconds }, NULL);
+	else
+		alarm(seconds);
 }

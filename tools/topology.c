@@ -5,14 +5,12 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "tools/commands.h"
 
-#define ANSWER_TIMEOUT_S 15
 #define READ_SIZE (64 * TFS_KIB)
 #define TABLE_MAX (256 * TFS_MIB)
 
@@ -81,15 +79,6 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 	return 0;
 }
 
-static void give_up(int signal)
-{
-	static const char message[] =
-		"tensorfs: the node does not answer; see whether its daemon is stopped or stuck\n";
-
-	_exit(write(STDERR_FILENO, message, sizeof(message) - 1) < 0 ? TFS_EXIT_USAGE
-								     : EXIT_FAILURE);
-}
-
 static int read_to_end(int fd, struct tfs_buf *table)
 {
 	while (table->size < TABLE_MAX) {
@@ -107,15 +96,14 @@ static int read_table(const char *folder, struct tfs_buf *table, struct tfs_why 
 	char path[PATH_MAX + 16];
 
 	snprintf(path, sizeof(path), "%s/.sys/topology", folder);
-	signal(SIGALRM, give_up);
-	alarm(ANSWER_TIMEOUT_S);
+	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 
 	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	int err = fd < 0 ? -errno : read_to_end(fd, table);
 
 	if (fd >= 0)
 		close(fd);
-	alarm(0);
+	tfs_command_set_deadline(0);
 	if (err == -ENOENT || err == -ENOTDIR || err == -ENOTCONN)
 		return tfs_fail(
 			why, err,

@@ -30,9 +30,14 @@ int tfs_gpu_flush_writes(int gpu, struct tfs_why *why)
 	return err;
 }
 
+bool tfs_gpu_has_dmabuf(int gpu)
+{
+	return tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
+}
+
 int tfs_gpu_export_dmabuf(struct tfs_address at, size_t size, int *fd, struct tfs_why *why)
 {
-	if (!tfs_cuda_attribute(at.gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+	if (!tfs_gpu_has_dmabuf(at.gpu))
 		return tfs_fail(why, -ENOTSUP, "the NVIDIA driver does not export it");
 
 	int err = tfs_gpu_enter(at.gpu, why);
