@@ -8,9 +8,7 @@ VENV=${TENSORFS_VENV:-$CACHE/venv}
 fill_venv() {
 	! cmp --silent "$2" "$1/filled-from" || return 0
 	# Compiling every module takes longer than the download, and few of them are ever imported.
-	quietly python3 -m venv "$1" &&
-		quietly "$1/bin/pip" install --no-compile --requirement "$2" &&
-		cp "$2" "$1/filled-from"
+	quietly "$1/bin/pip" install --no-compile --requirement "$2" && cp "$2" "$1/filled-from"
 }
 
 # Makes the interpreter, which is all that a build needs.

@@ -67,8 +67,9 @@ tally_list() {
 	sed -n "s/^$1\t/$1: /p" "$TALLY/outcomes"
 }
 
+# tally_finish [EXIT_STATUS]
 tally_finish() {
-	local status=$? failed
+	local status=${1:-$?} failed
 	if ((status != 0 && $(tally_count failed) == 0)); then
 		tally failed "${0##*/} stopped early, with exit status $status"
 	fi
