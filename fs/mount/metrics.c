@@ -63,7 +63,7 @@ static void by_space(struct tfs_buf *out, const char *name, const struct tfs_mem
 
 static void print_latencies(const struct tfs_meter *meter, struct tfs_buf *out)
 {
-	introduce(out, "wait_seconds", "From asking for a tensor to having it on this node.");
+	introduce(out, "wait_seconds", "From asking for a tensor to getting it.");
 	tfs_histogram_print(&meter->waits, "tensorfs_wait_seconds", "", out);
 	introduce(out, "publish_seconds", "From publishing a tensor to its home's answer.");
 	tfs_histogram_print(&meter->publishes, "tensorfs_publish_seconds", "", out);

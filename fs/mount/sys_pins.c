@@ -2,6 +2,7 @@
 #include "fs/mount/draft.h"
 #include "fs/mount/operations.h"
 #include "fs/mount/sys.h"
+#include "fs/mount/view.h"
 
 #define HEADER "KIND PID COMMAND PEER SPACE TENSORS SIZE STEP KEY"
 #define PINNERS_MAX 256
@@ -78,12 +79,21 @@ static void add_file(struct census *census, const char *kind, pid_t thread,
 	    (struct pin){ kind, thread, .block = block, .step = inode->step, .key = inode->key });
 }
 
+static void add_handle(struct census *census, const struct tfs_handle *handle)
+{
+	struct tfs_content view = tfs_view_content(handle);
+
+	if (tfs_handle_is_reader(handle))
+		add_file(census, "open", handle->opener, handle->inode->opened->block,
+			 handle->inode);
+	for (size_t i = 0; i < view.part_count; i++)
+		add(census, (struct pin){ "open", handle->opener, .block = view.parts[i].block });
+}
+
 static void add_files(struct census *census, struct tfs_mount *mount)
 {
 	tfs_list_for_each (handle, &mount->handles, struct tfs_handle, link)
-		if (tfs_handle_is_reader(handle))
-			add_file(census, "open", handle->opener, handle->inode->opened->block,
-				 handle->inode);
+		add_handle(census, handle);
 	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
 		if (draft->block)
 			add_file(census, "writing", tfs_draft_author(draft), draft->block,

@@ -73,6 +73,12 @@ static void read_view(struct tfs_handle *handle, fuse_req_t req, size_t size, ui
 	tfs_content_read(&content, req, handle->inode, size, offset);
 }
 
+struct tfs_content tfs_view_content(const struct tfs_handle *handle)
+{
+	return handle->ops->read == read_view ? content_of(&((const struct viewing *)handle)->view)
+					      : (struct tfs_content){ 0 };
+}
+
 static void close_view(struct tfs_handle *handle, bool is_clean)
 {
 	handle->inode->readers--;

@@ -3,6 +3,7 @@
 #define TFS_FS_MOUNT_VIEW_H
 
 #include "fs/mount/content.h"
+#include "fs/mount/handle.h"
 #include "fs/mount/op.h"
 
 /* Zeroed, it is empty. */
@@ -21,6 +22,7 @@ struct tfs_meta tfs_file_view_meta(const struct tfs_file_view *view);
 struct tfs_meta tfs_npy_meta(const struct tfs_meta *tensor);
 
 void tfs_view_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
+struct tfs_content tfs_view_content(const struct tfs_handle *handle); /* empty if it is no view */
 
 /* bundle.c: all the tensors of a step, as a safetensors file. */
 

@@ -391,15 +391,16 @@ void tfs_errands_on_removal(struct tfs_step *step)
 	}
 }
 
+static const char *state_of(const struct tfs_errand *errand)
+{
+	if (errand->state == TFS_ASKING)
+		return errand->request->unless_id ? "waiting-for-newer" : "waiting";
+	return errand->state == TFS_UNROUTED ? "no-home" : "in-transit";
+}
+
 void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),
 			  void *context)
 {
-	static const char *const states[] = {
-		[TFS_UNROUTED] = "no-home",
-		[TFS_ASKING] = "waiting",
-		[TFS_FETCHING] = "in-transit",
-		[TFS_COMMITTING] = "in-transit",
-	};
 	uint64_t now_ms = tfs_core_now(core);
 
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
@@ -407,7 +408,7 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 			if (tfs_request_is_get(errand->request))
 				visit(context,
 				      &(struct tfs_waiter){
-					      step->name, errand->key, states[errand->state],
+					      step->name, errand->key, state_of(errand),
 					      errand->request->pid, now_ms - errand->started_ms,
 					      errand->state == TFS_FETCHING ? errand->source
 									    : errand->target });

@@ -111,6 +111,24 @@ static void an_edge_names_the_task_that_is_missing(void **state)
 	tensorfs_request_free(receive->request);
 }
 
+static void a_wait_for_a_newer_value_blames_no_home(void **state)
+{
+	struct node *a = node_alone("");
+	struct tensorfs *fs = client_connect(a);
+	struct tensorfs_item item = { .key = "w" };
+	struct tensorfs_request *request;
+
+	assert_ok(put_text(fs, "1", "w", "old"));
+	assert_ok(tensorfs_start(fs, TENSORFS_OP_WAIT, "1", &item, 1, NULL, &request));
+	assert_ok(tensorfs_wait(request));
+	tensorfs_request_free(request);
+	assert_ok(tensorfs_start(fs, TENSORFS_OP_WAIT, "1", &item, 1,
+				 OPTIONS(.flags = TENSORFS_CHANGED), &request));
+	await_waiters(a, 1);
+	assert_contains(text_in(waiter_for(a, "w"), "why"), "it wants a newer value");
+	tensorfs_request_free(request);
+}
+
 /* The lead is the home of no key, and nobody ever gives a node up here. */
 static void a_frozen_home_is_named_and_holds_nothing_up(void **state)
 {
@@ -257,6 +275,7 @@ int main(void)
 		cmocka_unit_test(a_write_that_failed_gives_its_cause_until_the_step_is_removed),
 		cmocka_unit_test(a_transfer_that_is_held_up_shows_at_both_ends),
 		cmocka_unit_test(an_edge_names_the_task_that_is_missing),
+		cmocka_unit_test(a_wait_for_a_newer_value_blames_no_home),
 		cmocka_unit_test(a_frozen_home_is_named_and_holds_nothing_up),
 		cmocka_unit_test(a_dead_node_is_suspected_and_then_known_to_have_lost_the_key),
 		cmocka_unit_test(pins_are_summed_by_process_and_outlive_their_key),

@@ -83,6 +83,20 @@ static void pins_name_each_kind_of_holder_until_it_lets_go(void **state)
 	assert_eventually(!sys_rows(a, "pins"));
 }
 
+static void a_whole_step_as_one_file_pins_each_of_its_tensors(void **state)
+{
+	struct node *a = node_alone("");
+
+	publish_pattern(at(a, "1/bias"), KIB, 1);
+	publish_pattern(at(a, "1/weight"), MIB, 1);
+
+	int fd = open_to_read(at(a, "1/.safetensors"));
+
+	assert_string_equal(sys_cell(a, "pins", "KEY", "bias", "KIND"), "open");
+	assert_string_equal(sys_cell(a, "pins", "KEY", "weight", "PID"), format("%d", getpid()));
+	must(close(fd));
+}
+
 static void traffic_is_counted_by_peer_at_both_ends(void **state)
 {
 	struct cluster nodes = cluster_pair("");
@@ -141,6 +155,7 @@ int main(void)
 		cmocka_unit_test(tail_follows_events_though_old_ones_go),
 		cmocka_unit_test(a_reader_that_falls_behind_goes_on_at_the_oldest_event),
 		cmocka_unit_test(pins_name_each_kind_of_holder_until_it_lets_go),
+		cmocka_unit_test(a_whole_step_as_one_file_pins_each_of_its_tensors),
 		cmocka_unit_test(traffic_is_counted_by_peer_at_both_ends),
 		cmocka_unit_test(a_shell_can_ask_every_node_for_a_table),
 		cmocka_unit_test(a_malformed_or_oversized_question_does_no_harm),

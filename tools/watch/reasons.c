@@ -83,6 +83,11 @@ static bool is_down(const struct inquest *inquest, const char *name)
 	return node && !tfs_row_is(node, "state", "up");
 }
 
+static bool is_published(const struct inquest *inquest)
+{
+	return tfs_rows_find(inquest->clues, "CLUE", "published");
+}
+
 static void say_who(struct inquest *inquest, const json_t *clue)
 {
 	if (tfs_row_is(clue, "COMMAND", "-"))
@@ -160,7 +165,7 @@ static const char *try_home(struct inquest *inquest)
 			       edge.source_task);
 	else if (has_none)
 		tfs_buf_printf(&inquest->sentence, "its node has no home to ask for the moment");
-	else if (tfs_rows_find(inquest->clues, "CLUE", "published"))
+	else if (is_published(inquest) && tfs_row_is(inquest->waiter, "STATE", "waiting"))
 		tfs_buf_printf(&inquest->sentence,
 			       "published, but its home, node %s, has yet to say so", home);
 	return inquest->sentence.size ? "no-home" : NULL;
@@ -232,6 +237,15 @@ static void say_suspects(struct inquest *inquest)
 			       tfs_names_text(&down));
 }
 
+static const char *try_sameness(struct inquest *inquest)
+{
+	if (!is_published(inquest))
+		return NULL;
+	tfs_buf_printf(&inquest->sentence, "it wants a newer value, and nobody has published one");
+	say_suspects(inquest);
+	return "unpublished";
+}
+
 static const char *try_absence(struct inquest *inquest)
 {
 	tfs_buf_printf(&inquest->sentence, "nobody has published it");
@@ -243,7 +257,7 @@ static const char *try_absence(struct inquest *inquest)
 static json_t *explain(struct inquest *inquest)
 {
 	static const char *(*const causes[])(struct inquest *) = {
-		try_transit, try_writer, try_home, try_discard, try_loss, try_absence,
+		try_transit, try_writer, try_home, try_discard, try_loss, try_sameness, try_absence,
 	};
 	const json_t *row = inquest->waiter;
 	const char *reason = NULL;
