@@ -1,5 +1,6 @@
 #include "formats/kind.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
@@ -50,6 +51,14 @@ static bool is_json(struct tfs_bytes start)
 	       (tfs_literal_accept(&reader, "\"") || tfs_literal_accept(&reader, "}"));
 }
 
+static bool starts_as_text(const uint8_t start[sizeof(uint64_t)])
+{
+	for (size_t i = 0; i < sizeof(uint64_t); i++)
+		if (!isprint(start[i]) && !isspace(start[i]))
+			return false;
+	return true;
+}
+
 static int tell_by_elimination(struct tfs_bytes start, enum tfs_kind *kind, struct tfs_why *why)
 {
 	for (size_t i = 0; i < TFS_COUNT(strangers); i++)
@@ -57,6 +66,8 @@ static int tell_by_elimination(struct tfs_bytes start, enum tfs_kind *kind, stru
 			return tfs_fail(why, -EINVAL, "it is %s", strangers[i].description);
 	if (start.size < sizeof(uint64_t))
 		return tfs_fail(why, -EINVAL, "it is %s", start.size ? "truncated" : "empty");
+	if (starts_as_text(start.data))
+		return tfs_fail(why, -EINVAL, "it is text, and not the JSON of an index of shards");
 	if (!safetensors_signs(start))
 		return tfs_fail(why, -EINVAL,
 				"it does not start as a safetensors or .npy file does");

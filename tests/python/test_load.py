@@ -201,7 +201,8 @@ BAD_FILES = {
     "Unzip an .npz": npz_bytes(),
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\n",
     "no index of shards": b'{"n_layer": 12}',
-    "does not start as": b"1.0,2.0,3.0\n",
+    "is text": b"```json\n{}\n```",
+    "does not start as": np.ones(4).tobytes(),
     "good.npy too": safetensors.numpy.save({"good": np.zeros(1)}),
     "limit is 1024": safetensors.numpy.save({"k" * 1025: np.zeros(1)}),
     "key is empty": safetensors.numpy.save({"": np.zeros(1)}),
@@ -234,6 +235,15 @@ def test_a_model_that_does_not_fit_publishes_nothing(cluster, tmp_path):
     safetensors.numpy.save_file({k: np.zeros(7 << 20, "u1") for k in "abc"}, tmp_path / "m")
     assert "cannot load 21 MiB" in run("load", tmp_path / "m", a / 1, status=1).stderr
     assert not os.listdir(a / 1)
+
+
+def test_a_batch_that_fails_in_part_is_withdrawn(cluster, tmp_path):
+    nodes = cluster(1, "--copies", "2")
+    nodes.add("--host-memory", "4M")  # which has no room for a copy of the large one
+    tensors = {"small": np.zeros(1), "large": np.zeros(1 << 20)}
+    safetensors.numpy.save_file(tensors, tmp_path / "m")
+    assert "were removed again" in run("load", tmp_path / "m", nodes[0] / 1, status=1).stderr
+    assert not os.listdir(nodes[0] / 1)
 
 
 def test_an_aborted_step_gives_its_reason(pair, step, model):
@@ -285,12 +295,12 @@ def test_progress_shows_only_on_a_terminal(pair, step, model):
 
 def test_a_step_must_be_a_path_in_a_mount(pair, model):
     a, _ = pair
-    assert "not in a mounted tensorfs" in run("load", model, model / "7", status=1).stderr
+    assert "no tensorfs is mounted" in run("load", model, model / "7", status=1).stderr
     assert "names no step" in run("load", model, a.mount, status=1).stderr
     assert "cannot name a step" in run("load", model, a / ".sys", status=1).stderr
 
 
-@pytest.mark.parametrize("command", ["load", "show"])
+@pytest.mark.parametrize("command", ["load", "save", "ls", "show", "wait", "barrier"])
 def test_help_and_misuse(command):
     assert f"\n  tensorfs {command} " in run(command, "--help").stdout
     assert "no option --nope" in run(command, "--nope", status=2).stderr

@@ -48,12 +48,6 @@ static int take_size(struct tfs_arguments *arguments, const char *value)
 	return tfs_parse_u64(value, &arguments->size);
 }
 
-static int take_name(struct tfs_arguments *arguments, const char *value)
-{
-	arguments->name = value;
-	return *value ? 0 : -EINVAL;
-}
-
 static const struct {
 	const char *name;
 	int (*take)(struct tfs_arguments *arguments, const char *value);
@@ -66,7 +60,6 @@ static const struct {
 	{ "dtype", take_dtype, "a name such as bfloat16" },
 	{ "rank", take_rank, "a whole number" },
 	{ "size", take_size, "a whole number" },
-	{ "name", take_name, "some text" },
 };
 
 /* getopt_long() gives options[i] as FIRST_OPTION + i, clear of every letter. */

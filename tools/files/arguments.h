@@ -16,7 +16,6 @@ struct tfs_arguments {
 	bool has_timeout, has_dtype, has_rank, has_size;
 	uint64_t timeout_ms, ttl_ms, rank, size;
 	uint32_t device, dtype;
-	const char *name;
 };
 
 struct tfs_syntax {

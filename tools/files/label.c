@@ -5,7 +5,6 @@
 #include <sys/xattr.h>
 
 #include "common/alloc.h"
-#include "common/buf.h"
 #include "common/desc.h"
 #include "tools/commands.h"
 #include "tools/output.h"
@@ -24,17 +23,14 @@ static char *read_attribute(const char *path, const char *name)
 void tfs_label_init(struct tfs_label *label, const struct tfs_place *step, const char *key,
 		    const struct tensorfs_desc *desc)
 {
-	char name[TFS_ESCAPED_KEY_MAX + 1];
-	struct tfs_buf path = { 0 };
+	char *path = tfs_place_path(step, key);
 
 	*label = (struct tfs_label){ step->step, key, desc };
-	tfs_key_to_name(key, name);
-	tfs_buf_printf(&path, "%s/%s/%s", step->mount, step->step, name);
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-	label->device = read_attribute((const char *)path.data, "user.tensorfs.device");
-	label->holders = read_attribute((const char *)path.data, "user.tensorfs.holders");
+	label->device = read_attribute(path, "user.tensorfs.device");
+	label->holders = read_attribute(path, "user.tensorfs.holders");
 	tfs_command_set_deadline(0);
-	tfs_buf_finish(&path);
+	free(path);
 }
 
 void tfs_label_finish(struct tfs_label *label)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/buf.h"
 #include "common/text.h"
 #include "fs/config.h"
 #include "fs/mount/mountpoint.h"
@@ -80,8 +81,7 @@ static int split(const char *path, struct tfs_place *place, struct tfs_why *why)
 	if (!*place->mount)
 		return tfs_fail(
 			why, -EINVAL,
-			"%s is not in a mounted tensorfs; steps and keys are paths, such as " TFS_DEFAULT_MOUNT
-			"/7/w",
+			"no tensorfs is mounted at or above %s; give a path in a mount, as in MOUNT/STEP/KEY",
 			path);
 	err = check_root(place->mount, why);
 	for (char *name = strtok_r(resolved + strlen(place->mount), "/", &rest); name && !err;
@@ -108,6 +108,16 @@ int tfs_place_find(const char *path, enum tfs_depth least, struct tfs_place *pla
 		return tfs_fail(why, -EINVAL, "%s names no step; give a path such as %s/7", path,
 				place->mount);
 	return 0;
+}
+
+char *tfs_place_path(const struct tfs_place *place, const char *key)
+{
+	char name[TFS_ESCAPED_KEY_MAX + 1];
+	struct tfs_buf path = { 0 };
+
+	tfs_key_to_name(key, name);
+	tfs_buf_printf(&path, "%s/%s/%s", place->mount, place->step, name);
+	return (char *)path.data;
 }
 
 int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struct tfs_why *why)

@@ -24,6 +24,9 @@ struct tfs_place {
 int tfs_place_find(const char *path, enum tfs_depth least, struct tfs_place *place,
 		   struct tfs_why *why);
 
+/* A path for any key of the place's step, which the caller frees. */
+char *tfs_place_path(const struct tfs_place *place, const char *key);
+
 int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struct tfs_why *why);
 
 /* Passes on what a call of the library returned, with its sentence. */
