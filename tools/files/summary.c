@@ -2,14 +2,19 @@
 
 #include <math.h>
 
+#include "common/alloc.h"
 #include "common/desc.h"
 #include "formats/element.h"
 
 #define BLOCK_ELEMENTS 1024
+#define PATTERNS (UINT16_MAX + 1)
 
 struct pass {
 	struct tfs_summary *summary;
-	void (*take)(struct pass *pass, const long double *values, size_t count);
+	const uint64_t *tally; /* of each bit pattern, if the dtype has few */
+
+	/* Each of the values occurs `times` times. */
+	void (*take)(struct pass *pass, const long double *values, size_t count, uint64_t times);
 	long double sum;
 };
 
@@ -24,7 +29,7 @@ static long double magnitude(long double real, long double imaginary)
 	return sqrtl(real * real + imaginary * imaginary);
 }
 
-static void scan_piece(struct pass *pass, const char *bytes, size_t size)
+static void scan_bytes(struct pass *pass, const char *bytes, size_t size, uint64_t times)
 {
 	uint32_t dtype = pass->summary->desc.dtype;
 	size_t width = tfs_dtype_size(dtype), elements = size / width;
@@ -37,13 +42,16 @@ static void scan_piece(struct pass *pass, const char *bytes, size_t size)
 		if (tfs_dtype_is_complex(dtype))
 			for (size_t i = 0; i < count; i++)
 				values[i] = magnitude(values[2 * i], values[2 * i + 1]);
-		pass->take(pass, values, count * values_per_element(dtype));
+		pass->take(pass, values, count * values_per_element(dtype), times);
 	}
 }
 
-static int scan(struct pass *pass, const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
-		struct tfs_why *why)
+/* Counting bit patterns is many times faster than decoding each element, and reads them once. */
+static int count_patterns(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+			  uint64_t tally[PATTERNS], struct tfs_why *why)
 {
+	size_t width = tfs_dtype_size(tensor->desc.dtype);
+
 	for (struct tfs_piece piece = tfs_piece_first(tensor); piece.size;
 	     piece = tfs_piece_after(piece)) {
 		const void *bytes;
@@ -51,12 +59,47 @@ static int scan(struct pass *pass, const struct tensorfs_tensor *tensor, struct 
 
 		if (err)
 			return err;
-		scan_piece(pass, bytes, piece.size);
+		for (size_t i = 0; i < piece.size / width; i++)
+			tally[width == 1 ? ((const uint8_t *)bytes)[i]
+					 : ((const uint16_t *)bytes)[i]]++;
 	}
 	return 0;
 }
 
-static void take_range(struct pass *pass, const long double *values, size_t count)
+static void scan_tally(struct pass *pass)
+{
+	size_t width = tfs_dtype_size(pass->summary->desc.dtype);
+
+	for (size_t pattern = 0; pattern < PATTERNS; pattern++) {
+		uint16_t wide = (uint16_t)pattern;
+		uint8_t narrow = (uint8_t)pattern;
+
+		if (pass->tally[pattern])
+			scan_bytes(pass, width == 1 ? (const char *)&narrow : (const char *)&wide,
+				   width, pass->tally[pattern]);
+	}
+}
+
+static int scan(struct pass *pass, const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+		struct tfs_why *why)
+{
+	if (pass->tally) {
+		scan_tally(pass);
+		return 0;
+	}
+	for (struct tfs_piece piece = tfs_piece_first(tensor); piece.size;
+	     piece = tfs_piece_after(piece)) {
+		const void *bytes;
+		int err = tfs_porter_read(porter, piece, &bytes, why);
+
+		if (err)
+			return err;
+		scan_bytes(pass, bytes, piece.size, 1);
+	}
+	return 0;
+}
+
+static void take_range(struct pass *pass, const long double *values, size_t count, uint64_t times)
 {
 	struct tfs_summary *summary = pass->summary;
 	long double min = summary->min, max = summary->max, sum = 0;
@@ -65,12 +108,12 @@ static void take_range(struct pass *pass, const long double *values, size_t coun
 		long double value = values[i];
 
 		if (isnan(value)) {
-			summary->nans++;
+			summary->nans += times;
 		} else if (isinf(value)) {
-			summary->infinities++;
+			summary->infinities += times;
 		} else {
-			summary->finite++;
-			summary->zeros += value == 0;
+			summary->finite += times;
+			summary->zeros += value == 0 ? times : 0;
 			min = value < min ? value : min;
 			max = value > max ? value : max;
 			sum += value;
@@ -78,7 +121,7 @@ static void take_range(struct pass *pass, const long double *values, size_t coun
 	}
 	summary->min = min;
 	summary->max = max;
-	pass->sum += sum;
+	pass->sum += sum * times;
 }
 
 /* `scale` is bins per unit. Its rounding can miss, so the edges have the last word. */
@@ -94,7 +137,7 @@ static size_t find_bin(const struct tfs_summary *summary, long double value, lon
 	return bin;
 }
 
-static void take_spread(struct pass *pass, const long double *values, size_t count)
+static void take_spread(struct pass *pass, const long double *values, size_t count, uint64_t times)
 {
 	struct tfs_summary *summary = pass->summary;
 	long double width = summary->bins[1].low - summary->min, squares = 0;
@@ -105,10 +148,10 @@ static void take_spread(struct pass *pass, const long double *values, size_t cou
 
 		if (!isfinite(value))
 			continue;
-		summary->bins[find_bin(summary, value, scale)].count++;
+		summary->bins[find_bin(summary, value, scale)].count += times;
 		squares += (value - summary->mean) * (value - summary->mean);
 	}
-	pass->sum += squares;
+	pass->sum += squares * times;
 }
 
 /* Bins of integers have whole widths, or some would seem fuller only for spanning more. */
@@ -178,22 +221,40 @@ static int read_corners(const struct tensorfs_tensor *tensor, struct tfs_porter 
 	return err;
 }
 
-int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
-		  struct tfs_summary *summary, struct tfs_why *why)
+static int measure(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+		   const uint64_t *tally, struct tfs_summary *summary, struct tfs_why *why)
 {
-	struct pass range = { summary, take_range }, spread = { summary, take_spread };
-	int err;
+	struct pass range = { summary, tally, take_range },
+		    spread = { summary, tally, take_spread };
+	int err = scan(&range, tensor, porter, why);
 
-	*summary = (struct tfs_summary){ .desc = tensor->desc, .min = INFINITY, .max = -INFINITY };
-	if (!tensor->desc.size)
-		return 0;
-	if ((err = read_corners(tensor, porter, &summary->corners, why)) ||
-	    (err = scan(&range, tensor, porter, why)) || !summary->finite)
+	if (err || !summary->finite)
 		return err;
 	summary->mean = range.sum / summary->finite;
 	lay_out_bins(summary);
 	err = scan(&spread, tensor, porter, why);
 	summary->deviation = sqrtl(spread.sum / summary->finite);
+	return err;
+}
+
+int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+		  struct tfs_summary *summary, struct tfs_why *why)
+{
+	uint64_t *tally = NULL;
+
+	*summary = (struct tfs_summary){ .desc = tensor->desc, .min = INFINITY, .max = -INFINITY };
+	if (!tensor->desc.size)
+		return 0;
+
+	int err = read_corners(tensor, porter, &summary->corners, why);
+
+	if (!err && tfs_dtype_size(tensor->desc.dtype) <= sizeof(uint16_t)) {
+		tally = tfs_alloc(PATTERNS * sizeof(*tally));
+		err = count_patterns(tensor, porter, tally, why);
+	}
+	if (!err)
+		err = measure(tensor, porter, tally, summary, why);
+	free(tally);
 	return err;
 }
 
