@@ -10,6 +10,7 @@
 
 /* One long key should not push every other row off the screen. */
 #define ALIGNED_MAX 48
+#define GAP 2
 
 void tfs_cell_text(struct tfs_columns *columns, const char *text)
 {
@@ -58,9 +59,15 @@ void tfs_columns_print(struct tfs_columns *columns, struct tfs_buf *out)
 
 	for (size_t at = 0, column = 0; at < columns->cells.size; at += strlen(cells + at) + 1) {
 		bool is_last = column + 1 == columns->count;
+		size_t length = strlen(cells + at);
+		size_t width =
+			is_last ? length + 1 : tfs_max(length, columns->widths[column]) + GAP;
+		uint8_t *cell = tfs_buf_reserve(out, width + 1);
 
-		tfs_buf_printf(out, "%-*s%s", is_last ? 0 : (int)columns->widths[column],
-			       cells + at, is_last ? "\n" : "  ");
+		/* Not printf: a table can have a million cells, and the loop waits for it. */
+		memset(mempcpy(cell, cells + at, length), is_last ? '\n' : ' ', width - length);
+		cell[width] = '\0';
+		out->size += width;
 		column = is_last ? 0 : column + 1;
 	}
 	tfs_buf_finish(&columns->cells);

@@ -6,6 +6,9 @@
 #include "common/text.h"
 #include "fs/mount/state.h"
 
+/* Past this many rows a table abridges, since printing it would hold up the loop. */
+#define TFS_SYS_ROWS_MAX 32768
+
 struct tfs_draft;
 
 /* A table is printed when it is opened. Other files open themselves. */

@@ -18,7 +18,7 @@ struct pin {
 
 struct census {
 	struct tfs_buf pins;
-	bool sums; /* what one holder has in one space is one pin */
+	size_t singles_max; /* after so many, what one holder has in one space is one pin */
 	struct tfs_table groups;
 };
 
@@ -56,7 +56,7 @@ static struct pin *sum_for(struct census *census, const struct pin *pin)
 
 static void add(struct census *census, struct pin pin)
 {
-	struct pin *sum = census->sums ? sum_for(census, &pin) : NULL;
+	struct pin *sum = count_of(census) >= census->singles_max ? sum_for(census, &pin) : NULL;
 
 	pin.count = 1;
 	pin.size = pin.block->size;
@@ -169,9 +169,9 @@ static void take_census(struct census *census, struct tfs_mount *mount)
 	qsort(pins_of(census), count_of(census), sizeof(struct pin), by_size);
 }
 
-static void print(struct tfs_mount *mount, bool sums, size_t rows_max, struct tfs_buf *out)
+static void print(struct tfs_mount *mount, size_t singles_max, size_t rows_max, struct tfs_buf *out)
 {
-	struct census census = { .sums = sums };
+	struct census census = { .singles_max = singles_max };
 	struct tfs_columns table;
 	struct tfs_who who = { 0 };
 
@@ -195,10 +195,10 @@ static void print(struct tfs_mount *mount, bool sums, size_t rows_max, struct tf
 
 void tfs_sys_print_pins(struct tfs_mount *mount, struct tfs_buf *out)
 {
-	print(mount, false, SIZE_MAX, out);
+	print(mount, TFS_SYS_ROWS_MAX, SIZE_MAX, out);
 }
 
 void tfs_sys_print_pinners(struct tfs_mount *mount, struct tfs_buf *out)
 {
-	print(mount, true, PINNERS_MAX, out);
+	print(mount, 0, PINNERS_MAX, out);
 }

@@ -5,17 +5,25 @@
 #define OLDEST_MAX 512
 #define SHOWN_OF_BATCH 16
 
+/* Waiters in a row that have one step, caller and state. */
+struct run {
+	struct tfs_waiter last;
+	size_t length;
+};
+
 struct waiter_table {
 	struct tfs_mount *mount;
 	struct tfs_columns table;
 	struct tfs_who who;
+	size_t rows;
+	struct run run;
 };
 
-static void add_row(void *context, const struct tfs_waiter *waiter)
+static void add_row(struct waiter_table *waiters, const struct tfs_waiter *waiter)
 {
-	struct waiter_table *waiters = context;
 	struct tfs_columns *table = &waiters->table;
 
+	waiters->rows++;
 	tfs_cell_text(table, waiter->step);
 	tfs_cell_text(table, waiter->key);
 	tfs_cell_who(table, &waiters->who, waiter->pid);
@@ -24,40 +32,47 @@ static void add_row(void *context, const struct tfs_waiter *waiter)
 	tfs_cell_peer(table, waiters->mount, waiter->peer);
 }
 
+/* One large batch must not crowd out the other processes. */
+static bool is_one_too_many(struct run *run, const struct tfs_waiter *waiter)
+{
+	const struct tfs_waiter *last = &run->last;
+	bool is_alike = waiter->step == last->step && waiter->pid == last->pid &&
+			waiter->state == last->state;
+
+	run->length = is_alike ? run->length + 1 : 1;
+	run->last = *waiter;
+	return run->length > SHOWN_OF_BATCH;
+}
+
+static void add_if_room(void *context, const struct tfs_waiter *waiter)
+{
+	struct waiter_table *waiters = context;
+
+	if (!is_one_too_many(&waiters->run, waiter) || waiters->rows < TFS_SYS_ROWS_MAX)
+		add_row(waiters, waiter);
+}
+
 void tfs_sys_print_waiting(struct tfs_mount *mount, struct tfs_buf *out)
 {
 	struct waiter_table waiters = { mount };
 
 	tfs_columns_init(&waiters.table, HEADER);
-	tfs_core_each_waiter(mount->core, add_row, &waiters);
+	tfs_core_each_waiter(mount->core, add_if_room, &waiters);
 	tfs_columns_print(&waiters.table, out);
 }
 
 struct selection {
 	struct tfs_waiter oldest[OLDEST_MAX]; /* in order of age */
 	size_t count;
-	struct tfs_waiter last;
-	size_t alike; /* how many in a row had its step, caller and state */
+	struct run run;
 };
-
-/* One large batch must not crowd out the other processes. */
-static bool is_one_too_many(struct selection *selection, const struct tfs_waiter *waiter)
-{
-	const struct tfs_waiter *last = &selection->last;
-	bool is_alike = waiter->step == last->step && waiter->pid == last->pid &&
-			waiter->state == last->state;
-
-	selection->alike = is_alike ? selection->alike + 1 : 1;
-	selection->last = *waiter;
-	return selection->alike > SHOWN_OF_BATCH;
-}
 
 static void consider(void *context, const struct tfs_waiter *waiter)
 {
 	struct selection *selection = context;
 	size_t at = selection->count;
 
-	if (is_one_too_many(selection, waiter))
+	if (is_one_too_many(&selection->run, waiter))
 		return;
 	for (; at && selection->oldest[at - 1].age_ms < waiter->age_ms; at--)
 		if (at < OLDEST_MAX)

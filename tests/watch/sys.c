@@ -4,6 +4,7 @@
 #include "tests/watch/rig.h"
 
 #define EVENTS_KEPT 1024
+#define ROWS_MAX 32768
 
 /* Each refusal is an event that names the key. */
 static void cause_events(const struct node *node, const char *key, size_t count)
@@ -97,6 +98,34 @@ static void a_whole_step_as_one_file_pins_each_of_its_tensors(void **state)
 	must(close(fd));
 }
 
+static void a_huge_batch_is_abridged_but_hides_nobody(void **state)
+{
+	const size_t count = ROWS_MAX + 1000;
+	struct node *a = node_alone("");
+	struct tensorfs *fs = client_connect(a);
+	struct tensorfs_item *items = items_make(count);
+	struct tensorfs_request *batch;
+
+	assert_ok(tensorfs_start(fs, TENSORFS_OP_VIEW, "1", items, count, NULL, &batch));
+	await_waiters(a, count);
+	struct child *lone = waiter_start(a, "2/lone");
+
+	assert_string_equal(shell("wc -l <%s", at(a, ".sys/waiting")),
+			    format("%d\n", ROWS_MAX + 2));
+	assert_contains(shell("tail -n 1 %s", at(a, ".sys/waiting")), format(" %d ", lone->pid));
+	tensorfs_request_free(batch);
+
+	assert_ok(put_text(fs, "1", "w", "x"));
+	for (size_t i = 0; i < count; i++)
+		items[i] = (struct tensorfs_item){ .key = "w" };
+	assert_ok(tensorfs_start(fs, TENSORFS_OP_VIEW, "1", items, count, NULL, &batch));
+	assert_ok(tensorfs_wait(batch));
+	assert_string_equal(
+		shell("awk 'NR > 1 { n += $6 } END { print NR, n }' %s", at(a, ".sys/pins")),
+		format("%d %zu\n", ROWS_MAX + 2, count));
+	tensorfs_request_free(batch);
+}
+
 static void traffic_is_counted_by_peer_at_both_ends(void **state)
 {
 	struct cluster nodes = cluster_pair("");
@@ -156,6 +185,7 @@ int main(void)
 		cmocka_unit_test(a_reader_that_falls_behind_goes_on_at_the_oldest_event),
 		cmocka_unit_test(pins_name_each_kind_of_holder_until_it_lets_go),
 		cmocka_unit_test(a_whole_step_as_one_file_pins_each_of_its_tensors),
+		cmocka_unit_test(a_huge_batch_is_abridged_but_hides_nobody),
 		cmocka_unit_test(traffic_is_counted_by_peer_at_both_ends),
 		cmocka_unit_test(a_shell_can_ask_every_node_for_a_table),
 		cmocka_unit_test(a_malformed_or_oversized_question_does_no_harm),
