@@ -1,4 +1,5 @@
 /* tensorfs doctor */
+#include "tests/harness/user.h"
 #include "tests/watch/rig.h"
 
 /* `prefix` is shell that comes before the command. The driver is the double, if there is one. */
@@ -104,6 +105,17 @@ static void a_daemon_in_its_own_pid_namespace_cannot_see_its_callers(void **stat
 	child_kill(daemon);
 }
 
+static void an_ordinary_user_needs_fusermount3_to_mount(void **state)
+{
+	become_ordinary_user();
+
+	struct node *a = node_alone("");
+
+	assert_finding(findings_of("", a->mount, 0), "fuse", "ok", "fusermount3", "");
+	assert_finding(findings_of("PATH=/absent", case_folder(), 1), "fuse", "failure",
+		       "fusermount3", "fuse3");
+}
+
 static void the_driver_decides_what_is_found_of_gpus(void **state)
 {
 	if (!getenv("TENSORFS_TEST_DOUBLES"))
@@ -133,6 +145,7 @@ int main(void)
 		cmocka_unit_test(a_missing_lead_and_a_dead_mount_have_their_mends),
 		cmocka_unit_test(the_limit_is_the_daemons_and_without_one_the_users),
 		cmocka_unit_test(a_daemon_in_its_own_pid_namespace_cannot_see_its_callers),
+		cmocka_unit_test(an_ordinary_user_needs_fusermount3_to_mount),
 		cmocka_unit_test(the_driver_decides_what_is_found_of_gpus),
 	};
 
