@@ -4,10 +4,12 @@
 # One that $TENSORFS_VENV names is used as it is.
 VENV=${TENSORFS_VENV:-$CACHE/venv}
 
+# Compiling every module takes longer than the download, so each is compiled when first imported.
+unset PYTHONDONTWRITEBYTECODE
+
 # fill_venv FOLDER REQUIREMENTS_FILE: does nothing if it was last filled from the same file.
 fill_venv() {
 	! cmp --silent "$2" "$1/filled-from" || return 0
-	# Compiling every module takes longer than the download, and few of them are ever imported.
 	quietly "$1/bin/pip" install --no-compile --requirement "$2" && cp "$2" "$1/filled-from"
 }
 
