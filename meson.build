@@ -29,10 +29,22 @@ includes = include_directories('.', 'client/include')
 threads = dependency('threads')
 dl = dependency('dl')
 
+is_wheel = get_option('wheel')
+has_python = is_wheel or get_option('python') != ''
+if has_python
+  python = import('python').find_installation(get_option('python'), pure: false)
+endif
+
 # Only CUDA's headers are needed to build: the driver is loaded at run time.
 cuda_args = []
 cuda_folders = get_option('gpu_include') != '' ? [get_option('gpu_include')] : [
   '/usr/local/cuda/include', '/opt/cuda/include']
+if is_wheel
+  # pip has fetched NVIDIA's wheel, for a host that has a GPU and no toolkit.
+  cuda_folders += run_command(python, '-c',
+    'import nvidia.cuda_runtime as wheel; print(*wheel.__path__, sep=chr(10))',
+    check: false).stdout().split('\n')[0] / 'include'
+endif
 foreach folder : cuda_folders
   if cuda_args.length() == 0 and filesystem.exists(folder / 'cuda.h')
     cuda_args = ['-isystem', folder]
@@ -43,12 +55,15 @@ cuda_headers = declare_dependency(compile_args: cuda_args)
 add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
 
 subdir('common')
-subdir('formats')
 subdir('gpu')
+subdir('client')
+if is_wheel
+  subdir_done()
+endif
+subdir('formats')
 subdir('transport')
 subdir('kvstore')
 subdir('fs')
-subdir('client')
 subdir('tools')
 subdir('packaging')
 

@@ -16,8 +16,15 @@ libtensorfs = shared_library('tensorfs', client_sources,
   dependencies: client_deps,
   gnu_symbol_visibility: 'hidden',
   version: '1.0.0',
-  install: true,
+  install: not is_wheel,
 )
+if has_python
+  subdir('python')
+endif
+if is_wheel
+  subdir_done()
+endif
+
 libtensorfs_dep = declare_dependency(
   link_with: libtensorfs,
   include_directories: include_directories('include'),

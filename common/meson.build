@@ -5,6 +5,9 @@ base = static_library('base',
   gnu_symbol_visibility: 'hidden',
 )
 base_dep = declare_dependency(link_with: base, include_directories: includes)
+if is_wheel
+  subdir_done()
+endif
 
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 cc.has_header('uthash.h', required: true)

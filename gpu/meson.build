@@ -6,6 +6,9 @@ gpu_mapping = static_library('gpu_mapping',
   gnu_symbol_visibility: 'hidden',
 )
 gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [base_dep, dl, threads])
+if is_wheel
+  subdir_done()
+endif
 
 gpu = static_library('gpu',
   'extents.c', 'fabric.c', 'memory.c', 'pool.c',

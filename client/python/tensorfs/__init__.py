@@ -1,0 +1,41 @@
+"""Exchange tensors between hosts through a tensorfs mount.
+
+fs = tensorfs.connect("/tensorfs")
+fs.put(7, "w", x)             # on one host
+w = fs.get(7, "w").torch()    # on another, before or after
+"""
+
+from tensorfs import _aio, _core, _errors
+from tensorfs._connection import Connection, connect
+from tensorfs._errors import (
+    AbortedError,
+    HostDownError,
+    InvalidError,
+    NoDeviceError,
+    NotMountedError,
+    PoolFullError,
+    StaleError,
+    UnsupportedError,
+)
+from tensorfs._group import Group
+from tensorfs._tensor import Buffer, Info, Tensor
+
+__all__ = [
+    "AbortedError",
+    "Buffer",
+    "Connection",
+    "Group",
+    "HostDownError",
+    "Info",
+    "InvalidError",
+    "NoDeviceError",
+    "NotMountedError",
+    "PoolFullError",
+    "StaleError",
+    "Tensor",
+    "UnsupportedError",
+    "connect",
+]
+__version__ = _core.VERSION
+
+_core.configure(Tensor, Buffer, _errors.make, _aio.check_cancelled)

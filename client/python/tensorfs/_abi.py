@@ -1,0 +1,41 @@
+"""The numbers of <tensorfs/types.h>, all of which are permanent."""
+
+from tensorfs._core import DTYPES
+
+# Operations.
+ALLOC = 1
+VIEW = 3
+RECV = 4
+STAT = 5
+UNLINK = 7
+ABORT = 8
+REMOVE = 9
+WAIT = 10
+RESERVE = 11
+PUT = 64
+GET = 65
+CLONE = 66
+
+# Flags.
+NO_WAIT = 0x1
+EXCLUSIVE = 0x2
+WAIT_FOR_ROOM = 0x4
+EDGE_ONLY = 0x8
+CHANGED = 0x10
+TIED = 0x20
+CONSUME = 0x10000
+ALL_OR_NONE = 0x20000
+PUT_AS_DEAD = 0x80000000  # the extension's own
+
+# Devices.
+AUTO = 0
+HOST = 1
+FIRST_GPU = 2
+
+# The kinds of range in an index.
+SLICE = 0
+POSITION = 1
+ELLIPSIS = 2
+NEW_AXIS = 3
+
+DTYPE_NUMBERS = {name: number for number, (name, _) in enumerate(DTYPES)}

@@ -1,0 +1,422 @@
+"""A connection to the node on this host, and all that can be done with keys."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, SupportsIndex
+
+from tensorfs import _abi, _core, _errors, _forks
+from tensorfs._aio import Plan, awaitable, blocking, threaded
+from tensorfs._arguments import (
+    Blocks,
+    Device,
+    Step,
+    Stream,
+    dtype_number,
+    options,
+    pack_blocks,
+    pack_index,
+    pack_sizes,
+    step_name,
+)
+from tensorfs._batches import as_bytes, for_each_key, plan_read, publish
+from tensorfs._group import Group
+from tensorfs._lending import Lender
+from tensorfs._tensor import Buffer, Info, Tensor, describe
+
+_first = operator.itemgetter(0)
+
+
+def connect(mount: str | os.PathLike[str] = "/tensorfs") -> Connection:
+    """Attaches to the node mounted there, or to the socket that $TENSORFS_SOCKET names."""
+    return Connection(mount)
+
+
+def _listed(keys: str | Iterable[str]) -> list[str]:
+    return [keys] if isinstance(keys, (str, bytes)) else list(keys)
+
+
+class Connection:
+    """Any thread may use it, and a forked child reconnects by itself.
+
+    A `timeout` is in seconds: None is the step's or the node's, and 0 does not wait. Each call
+    that waits has an asyncio form, whose name starts with an "a".
+    """
+
+    def __init__(self, mount: str | os.PathLike[str]) -> None:
+        self.mount = os.path.abspath(mount)
+        self._is_closed = False
+        self._link: _core.Link | None = None
+        self._attach()
+        _forks.watched.add(self)
+
+    def _attach(self) -> _core.Link:
+        if self._is_closed:
+            raise _errors.make(errno.ENOTCONN, f"the connection to {self.mount} is closed")
+        link = self._link = self._link or _core.Link(os.fsencode(self.mount))
+        return link
+
+    def _forget_parent(self) -> None:
+        self._link = None
+
+    def close(self) -> None:
+        """Tensors and groups that came through it stay usable."""
+        self._is_closed, self._link = True, None
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return connect, (self.mount,)
+
+    def __repr__(self) -> str:
+        return f"<tensorfs connection to {self.mount}>"
+
+    @property
+    def incarnation(self) -> int:
+        """The node's, for the second field of the edge keys that it sends."""
+        return self._attach().incarnation()
+
+    def put(
+        self,
+        step: Step,
+        key: str,
+        tensor: object,
+        *,
+        device: Device = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        blocks: Blocks | None = None,
+        exclusive: bool = False,
+        wait_for_room: bool = False,
+        dead: bool = False,
+        stream: Stream = None,
+    ) -> None:
+        """Publishes a copy of any DLPack or buffer object, or of the `blocks` of it."""
+        flags = (
+            exclusive * _abi.EXCLUSIVE
+            | wait_for_room * _abi.WAIT_FOR_ROOM
+            | dead * _abi.PUT_AS_DEAD
+        )
+        pages = None if blocks is None else [pack_blocks(blocks)]
+        link = self._link or self._attach()
+        publish(link, step, [key], [tensor], pages, timeout, ttl, device, flags, stream)
+
+    def put_many(
+        self,
+        step: Step,
+        tensors: Mapping[str, object],
+        *,
+        device: Device = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        blocks: Blocks | Mapping[str, Blocks] | None = None,
+        exclusive: bool = False,
+        wait_for_room: bool = False,
+        stream: Stream = None,
+    ) -> None:
+        """As put(), in one batch. `blocks` is for all the keys, or a mapping with each one's."""
+        keys, sources = list(tensors), list(tensors.values())
+        flags = exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
+        pages = for_each_key(keys, blocks, pack_blocks)
+        publish(self._attach(), step, keys, sources, pages, timeout, ttl, device, flags, stream)
+
+    def send(
+        self,
+        step: Step,
+        edge_key: str,
+        tensor: object,
+        *,
+        device: Device = None,
+        timeout: float | None = None,
+        dead: bool = False,
+        stream: Stream = None,
+    ) -> None:
+        """Queues a copy on an edge key, on the node of its source device."""
+        flags = _abi.EDGE_ONLY | dead * _abi.PUT_AS_DEAD
+        publish(
+            self._attach(), step, [edge_key], [tensor], None, timeout, None, device, flags, stream
+        )
+
+    def empty(
+        self,
+        step: Step,
+        key: str,
+        shape: Iterable[SupportsIndex] | SupportsIndex,
+        dtype: object,
+        *,
+        device: Device = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        wait_for_room: bool = False,
+    ) -> Buffer:
+        """Memory to fill in place, whose publish() then copies nothing."""
+        name, terms = (
+            step_name(step),
+            options(timeout, None, device, wait_for_room * _abi.WAIT_FOR_ROOM),
+        )
+        link = self._attach()
+        try:
+            wanted = (dtype_number(dtype), pack_sizes(shape))
+            buffer: Buffer = link.run(_abi.ALLOC, None, [None], [wanted], None, None, terms)[0]
+        except OSError as error:
+            raise _errors.about(name, key, error) from None
+        buffer._step, buffer._key, buffer._ttl = name, key, ttl
+        return buffer
+
+    def _get(
+        self,
+        step: Step,
+        key: str,
+        *,
+        out: Any = None,
+        device: Device = None,
+        timeout: float | None = None,
+        index: object = None,
+        blocks: Blocks | None = None,
+        consume: bool = False,
+        stream: Stream = None,
+    ) -> Plan[Any]:
+        """Waits for a key, and gives a Tensor that is yours to change, or fills and returns `out`.
+
+        Only what `index` selects is moved. `blocks` scatters it over those positions of `out`.
+        `consume` removes the key, and no other consumer gets this value.
+        """
+        batch = plan_read(
+            step,
+            [key],
+            None if out is None else [out],
+            None if index is None else [pack_index(index)],
+            None if blocks is None else [pack_blocks(blocks)],
+            (timeout, device, consume * _abi.CONSUME, stream),
+        )
+        return self._link or self._attach(), batch, _first if out is None else lambda _: out
+
+    def _get_many(
+        self,
+        step: Step,
+        keys: Iterable[str] | None = None,
+        *,
+        out: Mapping[str, Any] | Sequence[Any] | None = None,
+        device: Device = None,
+        timeout: float | None = None,
+        index: object = None,
+        blocks: Blocks | Mapping[str, Blocks] | None = None,
+        consume: bool = False,
+        stream: Stream = None,
+    ) -> Plan[dict[str, Any]]:
+        """As get(), in one batch. `index` and `blocks` are for all the keys, or mappings.
+
+        Unless it consumes, nothing is written until every key has arrived. If it does and then
+        fails, the error's `taken` has what it took.
+        """
+        if keys is None and not isinstance(out, Mapping):
+            raise _errors.invalid("give the keys, or out= as a mapping from keys to tensors")
+        names = _listed(keys if keys is not None else out or ())
+        into = (
+            None
+            if out is None
+            else [out[k] for k in names]
+            if isinstance(out, Mapping)
+            else list(out)
+        )
+        batch = plan_read(
+            step,
+            names,
+            into,
+            for_each_key(names, index, pack_index),
+            for_each_key(names, blocks, pack_blocks),
+            (timeout, device, _abi.CONSUME if consume else _abi.ALL_OR_NONE, stream),
+        )
+        return self._attach(), batch, lambda got: dict(zip(names, into or got, strict=True))
+
+    def _view(
+        self,
+        step: Step,
+        key: str,
+        *,
+        device: Device = None,
+        timeout: float | None = None,
+        index: object = None,
+        consume: bool = False,
+    ) -> Plan[Tensor]:
+        """Waits for a key and maps it: no copy, shared and read-only."""
+        indexes = None if index is None else [pack_index(index)]
+        op, terms = _abi.RECV if consume else _abi.VIEW, options(timeout, None, device)
+        batch = (op, step_name(step), [key], None, indexes, None, terms)
+        return self._link or self._attach(), batch, _first
+
+    def _view_many(
+        self,
+        step: Step,
+        keys: Iterable[str],
+        *,
+        device: Device = None,
+        timeout: float | None = None,
+        index: object = None,
+        consume: bool = False,
+    ) -> Plan[dict[str, Tensor]]:
+        """As view(), in one batch."""
+        names = _listed(keys)
+        indexes = for_each_key(names, index, pack_index)
+        op, terms = _abi.RECV if consume else _abi.VIEW, options(timeout, None, device)
+        batch = (op, step_name(step), names, None, indexes, None, terms)
+        return self._attach(), batch, lambda got: dict(zip(names, got, strict=True))
+
+    def _recv(
+        self,
+        step: Step,
+        edge_key: str,
+        *,
+        out: Any = None,
+        device: Device = None,
+        timeout: float | None = None,
+        stream: Stream = None,
+    ) -> Plan[Any]:
+        """Takes an edge key's next value, as get() gives one, on the node of its destination."""
+        into, flags = None if out is None else [out], _abi.EDGE_ONLY | _abi.CONSUME
+        terms = (timeout, device, flags, stream)
+        batch = plan_read(step, [edge_key], into, None, None, terms)
+        return self._attach(), batch, _first if out is None else lambda _: out
+
+    def _wait_for(
+        self, step: Step, keys: str | Iterable[str], *, timeout: float | None = None
+    ) -> Plan[None]:
+        """Waits until the keys are published, without moving them."""
+        batch = (_abi.WAIT, step_name(step), _listed(keys), None, None, None, options(timeout))
+        return self._attach(), batch, lambda _: None
+
+    def put_shard(
+        self,
+        step: Step,
+        key: str,
+        shard: object,
+        *,
+        shape: Iterable[SupportsIndex],
+        offsets: Iterable[SupportsIndex],
+        rank: int,
+        size: int,
+        device: Device = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        stream: Stream = None,
+    ) -> None:
+        """Publishes the part at `offsets` of a tensor of `shape`, as one of `size` ranks."""
+        name, lender = step_name(step), Lender(False, stream)
+        [lent] = lender.lend_all(name, [key], [shard])
+        terms = options(timeout, ttl, device, 0, lender.stream())
+        self._attach().put_shard(
+            name, key, terms, lent, pack_sizes(offsets), pack_sizes(shape), rank, size
+        )
+
+    def get_shard(
+        self,
+        step: Step,
+        key: str,
+        *,
+        out: Any,
+        offsets: Iterable[SupportsIndex],
+        timeout: float | None = None,
+        stream: Stream = None,
+    ) -> Any:
+        """Fills `out` with the part at `offsets` of a tensor that was published in shards."""
+        name, lender = step_name(step), Lender(True, stream)
+        [lent] = lender.lend_all(name, [key], [out])
+        terms = options(timeout, stream=lender.stream())
+        self._attach().get_shard(name, key, terms, lent, pack_sizes(offsets))
+        return out
+
+    def add(
+        self,
+        step: Step,
+        key: str,
+        amount: int = 1,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Adds to a counter, which is decimal text or absent, atomically. Returns the sum."""
+        return self._attach().add(step_name(step), key, options(timeout, ttl), amount)
+
+    def append(
+        self,
+        step: Step,
+        key: str,
+        data: bytes | str,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Appends to a key's bytes atomically, up to 1 MiB in all."""
+        self._attach().append(step_name(step), key, options(timeout, ttl), as_bytes(data))
+
+    def compare_set(
+        self,
+        step: Step,
+        key: str,
+        expected: bytes | str,
+        desired: bytes | str,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+    ) -> tuple[bool, bytes | None]:
+        """Stores `desired` if the key holds `expected`, or is absent and that is empty.
+
+        Returns whether it did, and what the key holds now.
+        """
+        return self._attach().compare_set(
+            step_name(step), key, options(timeout, ttl), as_bytes(expected), as_bytes(desired)
+        )
+
+    def _ask(self, op: int, step: Step, keys: builtins.list[Any]) -> builtins.list[Any]:
+        return self._attach().run(op, step_name(step), keys, None, None, None, options())
+
+    def list(self, step: Step | None = None) -> builtins.list[str]:
+        """The keys of a step, or else the steps, sorted."""
+        return self._attach().list(None if step is None else step_name(step))
+
+    def stat(self, step: Step, key: str) -> Info:
+        """Describes a key without waiting or moving it. FileNotFoundError if it is absent."""
+        return describe(self._ask(_abi.STAT, step, [key])[0])
+
+    def unlink(self, step: Step, keys: str | Iterable[str]) -> int:
+        """Removes keys everywhere, and returns how many of them there were."""
+        try:
+            return len(self._ask(_abi.UNLINK, step, _listed(keys)))
+        except FileNotFoundError as error:
+            outcomes = _errors.take_results(error)
+        for number in set(outcomes) - {None, errno.ENOENT}:
+            raise _errors.make(number, f"step {step}: {os.strerror(number)}; some keys remain")
+        return outcomes.count(None)
+
+    def abort(self, step: Step, reason: str) -> None:
+        """Fails every present and later send and wait in the step, until it is removed."""
+        self._ask(_abi.ABORT, step, [reason or "no reason was given"])
+
+    def remove(self, step: Step) -> None:
+        """Removes the step and its keys everywhere, and cancels its present waiters."""
+        self._ask(_abi.REMOVE, step, [None])
+
+    def group(self, name: Step, rank: int, size: int, *, timeout: float | None = None) -> Group:
+        """One rank of the group that meets in the step `name`, at its first collective."""
+        return Group(self._attach(), step_name(name), rank, size, timeout)
+
+    get, aget = blocking(_get), awaitable(_get)
+    get_many, aget_many = blocking(_get_many), awaitable(_get_many)
+    view, aview = blocking(_view), awaitable(_view)
+    view_many, aview_many = blocking(_view_many), awaitable(_view_many)
+    recv, arecv = blocking(_recv), awaitable(_recv)
+    wait_for, await_for = blocking(_wait_for), awaitable(_wait_for)
+    aput, aput_many, asend = threaded(put), threaded(put_many), threaded(send)
+    aempty, aput_shard, aget_shard = threaded(empty), threaded(put_shard), threaded(get_shard)
+    aadd, aappend, acompare_set = threaded(add), threaded(append), threaded(compare_set)
+
+
+Connection.__module__ = "tensorfs"

@@ -1,0 +1,145 @@
+"""Turns a framework's tensor into a buffer or a DLPack capsule, without importing the framework."""
+
+import errno
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorfs import _abi, _errors
+from tensorfs._arguments import Stream, stream_handle
+
+_DLPACK_CUDA = 2
+_LEGACY_STREAM = 1
+_USER_DEFINED = 2  # of a NumPy dtype, as are those of ml_dtypes
+
+
+def current_stream(gpu: int) -> int:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return 0
+    return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+
+def _unsupported(message: str) -> OSError:
+    return _errors.make(errno.ENOTSUP, message)
+
+
+class Lender:
+    """Lends the tensors of one call, and finds the one stream that orders them all."""
+
+    __slots__ = ("_gpus", "_stream", "is_written")
+
+    def __init__(self, is_written: bool, stream: Stream) -> None:
+        self.is_written = is_written
+        self._stream = None if stream is None else stream_handle(stream)
+        self._gpus: set[int] = set()
+
+    def lend(self, tensor: object) -> object:
+        kind = type(tensor)
+        method = _methods.get(kind) or _methods.setdefault(kind, _method_for(kind))
+        return method(self, tensor)
+
+    def lend_all(
+        self, step: str, keys: Sequence[object], tensors: Sequence[object]
+    ) -> list[object]:
+        lent: list[object] = []
+        try:
+            for tensor in tensors:
+                lent.append(self.lend(tensor))
+        except OSError as error:
+            raise _errors.about(step, keys[len(lent)], error) from None
+        return lent
+
+    def stream(self) -> int:
+        """A stream belongs to one GPU, so PyTorch's work on several is waited for here."""
+        if self._stream is not None or not self._gpus:
+            return self._stream or 0
+        if len(self._gpus) == 1:
+            return current_stream(*self._gpus)
+        for gpu in self._gpus:
+            sys.modules["torch"].cuda.current_stream(gpu).synchronize()
+        return 0
+
+    def _lend_itself(self, tensor: object) -> object:
+        return tensor
+
+    def _refuse(self, tensor: object) -> object:
+        raise _unsupported(
+            f"a {type(tensor).__name__} is not a tensor; make an array or bytes of it"
+        )
+
+    def _lend_numpy(self, array: Any) -> object:
+        dtype = array.dtype
+        if dtype.isbuiltin != _USER_DEFINED:
+            return array
+        if dtype.name not in _abi.DTYPE_NUMBERS:
+            raise _unsupported(f"tensors have no dtype {dtype.name}")
+        return array.view(f"u{dtype.itemsize}"), _abi.DTYPE_NUMBERS[dtype.name]
+
+    def _lend_numpy_scalar(self, scalar: Any) -> object:
+        return scalar if self.is_written else self._lend_numpy(scalar.__array__())
+
+    def _lend_torch(self, tensor: Any) -> object:
+        torch = sys.modules["torch"]
+        if tensor.is_conj() or tensor.is_neg():
+            if self.is_written:
+                raise _errors.invalid("the destination is a lazily conjugated or negated view")
+            tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.requires_grad and self.is_written:
+            torch.autograd.graph.increment_version(tensor)
+        if tensor.is_cuda:
+            self._gpus.add(tensor.device.index)
+        try:
+            return torch.utils.dlpack.to_dlpack(tensor)
+        except (BufferError, RuntimeError) as error:
+            return self._lend_torch_as_bytes(tensor, error)
+
+    def _lend_torch_as_bytes(self, tensor: Any, error: Exception) -> object:
+        """Older releases of PyTorch have 8-bit floats, and no DLPack code for them."""
+        torch = sys.modules["torch"]
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        if not dtype.startswith(("float8", "float4")) or dtype not in _abi.DTYPE_NUMBERS:
+            raise _unsupported(f"it is not a dense tensor in memory: {error}") from None
+        return self._lend_torch(tensor.detach().view(torch.uint8)), _abi.DTYPE_NUMBERS[dtype]
+
+    def _refuse_wrapper(self, tensor: object) -> object:
+        raise _unsupported(
+            f"a {type(tensor).__name__} has no memory of its own; give its local tensor,"
+            " or use tensorfs.torch.put_state_dict"
+        )
+
+    def _lend_jax(self, array: Any) -> object:
+        if self.is_written:
+            raise _errors.invalid("a JAX array cannot be written to; use the result's .jax()")
+        return self._lend_dlpack(array)
+
+    def _lend_dlpack(self, tensor: Any) -> object:
+        try:
+            is_on_gpu = tensor.__dlpack_device__()[0] == _DLPACK_CUDA
+            order = {"stream": self._stream or _LEGACY_STREAM} if is_on_gpu else {}
+            try:
+                return tensor.__dlpack__(max_version=(1, 1), **order)
+            except TypeError:
+                return tensor.__dlpack__(**order)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise _unsupported(f"it cannot be had by DLPack: {error}") from None
+
+
+_Method = Callable[[Lender, Any], object]
+_methods: dict[type, _Method] = {}
+
+
+def _method_for(kind: type) -> _Method:
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if numpy and issubclass(kind, numpy.ndarray):
+        return Lender._lend_numpy
+    if issubclass(kind, (str, tuple, list, type(None))):
+        return Lender._refuse
+    if numpy and issubclass(kind, numpy.generic):
+        return Lender._lend_numpy_scalar
+    if torch and issubclass(kind, torch.Tensor):
+        is_plain = getattr(kind, "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
+        return Lender._lend_torch if is_plain else Lender._refuse_wrapper
+    if kind.__module__.startswith("jax"):
+        return Lender._lend_jax
+    return Lender._lend_dlpack if hasattr(kind, "__dlpack__") else Lender._lend_itself

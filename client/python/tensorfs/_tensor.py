@@ -1,0 +1,167 @@
+"""What reads and allocations give."""
+
+from __future__ import annotations
+
+import errno
+import importlib
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tensorfs import _abi, _core, _errors
+from tensorfs._arguments import Stream, device_name, options, stream_handle
+from tensorfs._lending import current_stream
+
+if TYPE_CHECKING:
+    import jax
+    import numpy.typing
+    import torch
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_DEAD = 0x1
+_Self = TypeVar("_Self", bound="Tensor")
+
+
+class Info(NamedTuple):
+    """A key as it was published. `id` differs for every value that the key has had."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    device: str
+    dead: bool
+    id: int
+
+
+def describe(facts: _core._Facts) -> Info:
+    dtype, shape, size, device, flags, _, value = facts
+    return Info(
+        _core.DTYPES[dtype][0], shape, size, device_name(device), bool(flags & _DEAD), value
+    )
+
+
+def _is_exotic(dtype: str) -> bool:
+    return dtype.startswith(("bfloat", "float8", "float4", "complex32"))
+
+
+class Tensor(_core.Tensor):
+    """A dense tensor on the host or a GPU.
+
+    The arrays made from it share its memory, which lasts as long as any of them does. Writing to
+    the memory of a view crashes the process, since PyTorch has no read-only tensors.
+    """
+
+    __slots__ = ()
+
+    @property
+    def info(self) -> Info:
+        return describe(self._facts)
+
+    @property
+    def dtype(self) -> str:
+        return self.info.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._facts[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self._facts[2]
+
+    @property
+    def device(self) -> str:
+        return self.info.device
+
+    @property
+    def dead(self) -> bool:
+        """Whether it marks a branch that was not taken."""
+        return self.info.dead
+
+    @property
+    def transport(self) -> str:
+        """What brought it to this node: "tcp", "rdma", "nccl", "inline", "copy" or "local"."""
+        return self._facts[5]
+
+    def torch(self) -> torch.Tensor:
+        import torch
+        from torch.utils.dlpack import from_dlpack
+
+        dtype = self.dtype
+        if not hasattr(torch, dtype):
+            raise _errors.make(errno.ENOTSUP, f"this PyTorch has no dtype {dtype}")
+        if not dtype.startswith(("float8", "float4")):
+            return from_dlpack(self._capsule(False, False))
+        return from_dlpack(self._capsule(False, True)).view(getattr(torch, dtype))
+
+    def numpy(self) -> numpy.typing.NDArray[Any]:
+        """Of a tensor on the host. bfloat16 and the 8-bit floats need the package ml_dtypes."""
+        import numpy
+
+        array = numpy.asarray(memoryview(self))
+        dtype = self.dtype
+        if not _is_exotic(dtype):
+            return array
+        try:
+            return array.view(getattr(importlib.import_module("ml_dtypes"), dtype))
+        except (ImportError, AttributeError):
+            message = f"NumPy has no dtype {dtype}; install ml_dtypes, or use .torch()"
+            raise _errors.make(errno.ENOTSUP, message) from None
+
+    def jax(self) -> jax.Array:
+        import jax.dlpack
+
+        array: jax.Array = jax.dlpack.from_dlpack(self)
+        return array
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        gpu = self._facts[3] - _abi.FIRST_GPU
+        return (_DLPACK_CUDA, gpu) if gpu >= 0 else (_DLPACK_CPU, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """No stream has to wait, since a tensor is complete before it is handed out."""
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a tensor is only lent where it lies; copy the array afterwards")
+        return self._capsule(max_version is not None and max_version[0] >= 1, False)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        kind = "view" if self.readonly else "tensor"
+        return f"<tensorfs {kind} {self.dtype}{list(self.shape)} on {self.device}>"
+
+
+class Buffer(Tensor):
+    """Uninitialised pool memory, to fill in place and then publish without a copy."""
+
+    __slots__ = ("_key", "_step", "_ttl")
+    _step: str
+    _key: str
+    _ttl: float | None
+
+    def publish(
+        self,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        exclusive: bool = False,
+        stream: Stream = None,
+    ) -> None:
+        """Waits for the work on `stream`, by default PyTorch's current one. Write no more after."""
+        gpu = self._facts[3] - _abi.FIRST_GPU
+        handle = 0 if gpu < 0 else current_stream(gpu) if stream is None else stream_handle(stream)
+        flags = _abi.EXCLUSIVE if exclusive else 0
+        ttl = self._ttl if ttl is None else ttl
+        self._publish(self._step, self._key, options(timeout, ttl, None, flags, handle))
+
+
+Tensor.__module__ = Buffer.__module__ = Info.__module__ = "tensorfs"

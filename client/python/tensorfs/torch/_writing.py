@@ -1,0 +1,220 @@
+"""Publishing a state dict, from one rank or many."""
+
+import contextlib
+import errno
+import json
+import secrets
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import torch
+
+from tensorfs import Connection, Tensor, _abi, _core, _errors
+from tensorfs._arguments import Device, Step, step_name
+from tensorfs.torch import _pieces, _versions
+from tensorfs.torch._versions import Entry, Manifest
+
+
+class Part(TypedDict):
+    writer: str
+    call: int
+    size: int
+    tensors: dict[str, Entry]
+    values: dict[str, Any]
+
+
+@dataclass
+class Writer:
+    """One rank's run of calls on one step."""
+
+    link: _core.Link
+    nonce: str = field(default_factory=lambda: secrets.token_hex(4))
+    calls: int = 0
+    last_version: int = 0
+    seat: Tensor | None = None  # reserved for as long as this process lives
+
+
+_writers: weakref.WeakKeyDictionary[Connection, dict[tuple[str, int], Writer]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _writer_for(fs: Connection, step: str, rank: int) -> Writer:
+    writers, link = _writers.setdefault(fs, {}), fs._attach()
+    if (step, rank) not in writers or writers[step, rank].link is not link:
+        writers[step, rank] = Writer(link)
+    return writers[step, rank]
+
+
+def _part_key(version: int, rank: int) -> str:
+    return f"v{version}/part.{rank}"
+
+
+def _exists(fs: Connection, step: str, keys: list[str]) -> bool:
+    try:
+        fs._ask(_abi.STAT, step, keys)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _next_version(fs: Connection, step: str, rank: int, writer: Writer, asked: int | None) -> int:
+    """A rank does not wait for the others, so its last version may not be whole yet."""
+    try:
+        manifest = _versions.current(fs, step)
+        newest = manifest["version"] if manifest else 0
+    except (_errors.StaleError, _errors.HostDownError):
+        newest = writer.last_version
+    if writer.last_version > newest and _exists(fs, step, [_part_key(writer.last_version, rank)]):
+        newest = writer.last_version
+    if asked is not None and asked <= newest:
+        raise _errors.invalid(f"step {step}: version {asked} is not after version {newest}")
+    return asked or newest + 1
+
+
+def _check_value(step: str, name: str, value: object) -> None:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        message = (
+            f"this {type(value).__name__} is neither a tensor nor JSON; flatten the state dict"
+        )
+        raise _errors.about(step, name, OSError(errno.ENOTSUP, message)) from None
+
+
+def _lay_out(
+    step: str, state: Mapping[str, Any], folder: str, part: Part
+) -> dict[str, torch.Tensor]:
+    """Fills in the part, and returns what to publish."""
+    keys: dict[object, str] = {}
+    sources: dict[str, torch.Tensor] = {}
+    for name, value in state.items():
+        if not isinstance(value, torch.Tensor):
+            _check_value(step, name, value)
+            part["values"][name] = value
+            continue
+        entry = Entry(dtype=_pieces.dtype_name(value), shape=list(value.shape), pieces=[])
+        part["tensors"][name] = entry
+        pieces = _pieces.local_pieces(name, value) if _pieces.is_first_replica(value) else []
+        for number, (box, piece) in enumerate(pieces):
+            if box.elements:
+                fresh = f"{folder}.{number}/{name}" if number else f"{folder}/{name}"
+                key = keys.setdefault(_pieces.identity(piece), fresh)
+                sources.setdefault(key, piece)
+                entry["pieces"].append((key, list(box.offsets), list(box.sizes)))
+    return sources
+
+
+def _merge(step: str, name: str, entries: list[Entry]) -> Entry:
+    """Of pieces that several ranks have, the first rank's counts."""
+    dtype, shape = entries[0]["dtype"], entries[0]["shape"]
+    boxes: dict[_pieces.Box, str] = {}
+    for entry in entries:
+        if (entry["dtype"], entry["shape"]) != (dtype, shape):
+            raise _errors.invalid(f"step {step}, key {name!r}: the ranks disagree on its type")
+        for key, offsets, sizes in entry["pieces"]:
+            boxes.setdefault(_pieces.Box(tuple(offsets), tuple(sizes)), key)
+    if sum(box.elements for box in boxes) != _pieces.whole(shape).elements:
+        raise _errors.invalid(
+            f"step {step}, key {name!r}: the ranks' shards do not make up its shape {shape};"
+            " check rank= and size="
+        )
+    pieces = [(key, list(box.offsets), list(box.sizes)) for box, key in boxes.items()]
+    return Entry(dtype=dtype, shape=shape, pieces=pieces)
+
+
+def _complete(fs: Connection, step: str, version: int, parts: list[Part]) -> None:
+    entries: dict[str, list[Entry]] = {}
+    for part in parts:
+        for name, entry in part["tensors"].items():
+            entries.setdefault(name, []).append(entry)
+    manifest = Manifest(
+        format=_versions.FORMAT,
+        version=version,
+        tensors={name: _merge(step, name, each) for name, each in entries.items()},
+        values={name: value for part in reversed(parts) for name, value in part["values"].items()},
+    )
+    fs.put(step, _versions.MANIFEST, json.dumps(manifest).encode(), device="cpu")
+
+
+def _reserve(fs: Connection, step: str, writer: str) -> Tensor | None:
+    try:
+        seat: Tensor = fs._ask(_abi.RESERVE, step, [f"writer.{writer}"])[0]
+    except FileExistsError:
+        return None
+    return seat
+
+
+def _is_left_over(fs: Connection, step: str, part: Part, own: Part) -> bool:
+    """Whether an earlier run of the job published it, and died before the version was whole."""
+    if part["call"] == own["call"] and part["size"] == own["size"]:
+        return False
+    seat = _reserve(fs, step, part["writer"])
+    if seat is not None:
+        seat.release()
+    return seat is not None or part["size"] != own["size"]
+
+
+def _gather_parts(fs: Connection, step: str, version: int, own: Part) -> list[Part] | None:
+    keys = [_part_key(version, rank) for rank in range(own["size"])]
+    if not _exists(fs, step, keys):
+        return None
+    try:
+        parts = [json.loads(bytes(got)) for got in fs.get_many(step, keys, timeout=0).values()]
+    except (FileNotFoundError, _errors.StaleError, _errors.HostDownError):
+        return None
+    return None if any(_is_left_over(fs, step, part, own) for part in parts) else parts
+
+
+def _share(fs: Connection, step: str, version: int, rank: int, writer: Writer, own: Part) -> bool:
+    """Returns whether this rank has made the version whole."""
+    parts: list[Part] | None = [own]
+    if own["size"] > 1:
+        writer.seat = writer.seat or _reserve(fs, step, writer.nonce)
+        fs.put(step, _part_key(version, rank), json.dumps(own).encode(), device="cpu")
+        parts = _gather_parts(fs, step, version, own)
+    if parts:
+        _complete(fs, step, version, parts)
+    return bool(parts)
+
+
+def put_state_dict(
+    fs: Connection,
+    step: Step,
+    state: Mapping[str, Any],
+    rank: int = 0,
+    size: int = 1,
+    *,
+    version: int | None = None,
+    device: Device = None,
+    timeout: float | None = None,
+) -> int:
+    """Publishes this rank's part of the next version, and returns that version's number.
+
+    Readers see the version once the last of `size` ranks has done so; no rank waits for another.
+    With DTensors, `rank` and `size` default to those of torch.distributed.
+    """
+    step = step_name(step)
+    if size == 1 and any(
+        _pieces.is_distributed(v) and v.device_mesh.size() > 1 for v in state.values()
+    ):
+        rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if not 0 <= rank < size:
+        raise _errors.invalid(f"step {step}: rank {rank} is not within a size of {size}")
+    writer = _writer_for(fs, step, rank)
+    version = _next_version(fs, step, rank, writer, version)
+    part = Part(writer=writer.nonce, call=writer.calls + 1, size=size, tensors={}, values={})
+    sources = _lay_out(step, state, f"v{version}/{rank}-{writer.nonce}", part)
+    try:
+        fs.put_many(step, sources, device=device, timeout=timeout)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            fs.unlink(step, sources)
+        raise
+    is_whole = _share(fs, step, version, rank, writer, part)
+    writer.calls, writer.last_version = part["call"], version
+    if is_whole:
+        _versions.free_older(fs, step, version)
+    return version
