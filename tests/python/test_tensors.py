@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from harness import eventually
 
 import tensorfs
-from harness import eventually
 from tensorfs._abi import DTYPE_NUMBERS
 
 TORCH_DTYPES = [name for name in DTYPE_NUMBERS if hasattr(torch, name)]
