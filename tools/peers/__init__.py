@@ -1,0 +1,1 @@
+"""Measures tensorfs beside what people would use instead. tools/compare runs it."""

@@ -1,0 +1,43 @@
+"""Two fresh tensorfs nodes on loopback, with TCP forced."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from peers.programs import serving
+from peers.trial import LOOPBACK, Trial, free_port
+
+
+def mount_of(trial: Trial, rank: int) -> Path:
+    return trial.folder / "ab"[rank]
+
+
+def _node(trial: Trial, rank: int, lead: str) -> contextlib.AbstractContextManager[int]:
+    mount = mount_of(trial, rank)
+    options = {
+        "name": mount.name,
+        "state": f"{mount}.state",
+        "secret-file": trial.folder / "secret",
+        "transport": "tcp",
+        "gpus": "none",
+        "handover-timeout": 0,
+        **({"join": lead, "listen": f"{LOOPBACK}:0"} if rank else {"listen": lead}),
+    }
+    command = [str(trial.program), "mount", str(mount), "--foreground"]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    return serving(command, lambda: os.path.exists(mount / ".sys/status"))
+
+
+@contextlib.contextmanager
+def two_nodes(trial: Trial) -> Iterator[list[int]]:
+    """Gives the daemons' process ids."""
+    lead = f"{LOOPBACK}:{free_port()}"
+    with _node(trial, 0, lead) as a, _node(trial, 1, lead) as b:
+        yield [a, b]
+
+
+def resident_bytes(pid: int) -> int:
+    """Without the pool, which is shared memory."""
+    rows = map(str.split, Path(f"/proc/{pid}/status").read_text().splitlines())
+    return 1024 * sum(int(row[1]) for row in rows if row[0] in ("RssAnon:", "RssFile:"))

@@ -1,0 +1,134 @@
+"""tensorfs, through its Python package, with a fresh key for every tensor."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from time import monotonic
+
+import torch
+
+import tensorfs
+import tensorfs.torch
+from peers.handoff import Link, Reducer, Side, time_all_reduces, time_handoffs
+from peers.nodes import mount_of, two_nodes
+from peers.programs import output_of
+from peers.tensors import Array
+from peers.trial import Times, Trial
+
+STEP = 1
+
+
+class Connected(Link):
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self.fs = tensorfs.connect(self.mount())
+
+    def mount(self) -> Path:
+        return mount_of(self.side.trial, self.side.rank)
+
+    def discard(self, turn: int) -> None:
+        self.fs.unlink(STEP, [str(turn)])
+
+
+class PutToGet(Connected):
+    def send(self, turn: int) -> None:
+        self.fs.put(STEP, str(turn), self.tensors.arrays[0])
+
+    def receive(self, turn: int) -> Sequence[Array]:
+        self.fs.get(STEP, str(turn), out=self.tensors.arrays[0])
+        return self.tensors.arrays
+
+
+class PublishToView(Connected):
+    """The time of `empty` counts, and that of filling it does not."""
+
+    def stage(self, turn: int) -> float:
+        start = monotonic()
+        self.buffer = self.fs.empty(STEP, str(turn), self.tensors.arrays[0].shape, "float32")
+        array = self.buffer.numpy()
+        seconds = monotonic() - start
+        self.tensors.fill([array])
+        return seconds
+
+    def send(self, turn: int) -> None:
+        self.buffer.publish()
+
+    def receive(self, turn: int) -> Sequence[Array]:
+        return [self.fs.view(STEP, str(turn)).numpy()]
+
+    def discard(self, turn: int) -> None:
+        del self.buffer
+        super().discard(turn)
+
+
+class OnOneNode(PublishToView):
+    def mount(self) -> Path:
+        return mount_of(self.side.trial, 0)
+
+
+class Many(Connected):
+    """Each turn has a step of its own."""
+
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self.named = dict(zip(self.tensors.names, self.tensors.arrays, strict=True))
+
+    def send(self, turn: int) -> None:
+        self.fs.put_many(turn, self.named)
+
+    def receive(self, turn: int) -> Sequence[Array]:
+        return [view.numpy() for view in self.fs.view_many(turn, self.tensors.names).values()]
+
+    def discard(self, turn: int) -> None:
+        self.fs.remove(turn)
+
+
+class StateDict(Many):
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self.state = {name: torch.from_numpy(array) for name, array in self.named.items()}
+
+    def send(self, turn: int) -> None:
+        tensorfs.torch.put_state_dict(self.fs, turn, self.state)
+
+    def receive(self, turn: int) -> Sequence[Array]:
+        state = tensorfs.torch.view_state_dict(self.fs, turn)
+        return [state[name].numpy() for name in self.tensors.names]
+
+
+class Paged(Connected):
+    def send(self, turn: int) -> None:
+        self.fs.put(STEP, str(turn), self.tensors.arena, blocks=(0, self.tensors.block_ids))
+
+    def receive(self, turn: int) -> Sequence[Array]:
+        self.fs.get(STEP, str(turn), out=self.tensors.arena, blocks=(0, self.tensors.block_ids))
+        return self.tensors.arrays
+
+
+class Group(Reducer):
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self.fs = tensorfs.connect(mount_of(side.trial, side.rank))
+        self.group = self.fs.group("compare", side.rank, 2)
+
+    def add_up(self, array: Array) -> None:
+        self.group.all_reduce(array)
+
+
+def time_link(kind: type[Link], trial: Trial) -> Times:
+    with two_nodes(trial):
+        return time_handoffs(kind, trial)
+
+
+def time_group(trial: Trial) -> Times:
+    with two_nodes(trial):
+        return time_all_reduces(Group, trial)
+
+
+def time_c_library(case: str, trial: Trial) -> Times:
+    """`tensorfs bench` mounts nodes of its own, and checks the bytes."""
+    command = [str(trial.program), "bench", "--only=latency", "--transport=tcp", "--json"]
+    command += [f"--runs={trial.runs}", *["--quick"] * trial.is_quick]
+    results = {result["name"]: result for result in json.loads(output_of(command))["results"]}
+    cold, *warm = (sample_us / 1e6 for sample_us in results[case]["samples"])
+    return Times(cold, warm)
