@@ -12,7 +12,7 @@ endif
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 cc.has_header('uthash.h', required: true)
 common = static_library('common',
-  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'loop.c', 'table.c',
+  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'table.c',
   'timers.c', 'workers.c',
   dependencies: [base_dep, threads, xxhash],
 )

@@ -44,23 +44,3 @@ void *tfs_table_next(const void *item)
 {
 	return item ? ((const struct tfs_slot *)item)->hh.next : NULL;
 }
-
-void *tfs_table_previous(const void *item)
-{
-	return ((const struct tfs_slot *)item)->hh.prev;
-}
-
-void tfs_table_place_newest(struct tfs_table *table, struct tfs_slot *before)
-{
-	UT_hash_table *whole = table->head->hh.tbl;
-	struct tfs_slot *newest = tfs_container_of(whole->tail, struct tfs_slot, hh);
-	struct tfs_slot *last = newest->hh.prev, *after = before->hh.next;
-
-	if (after == newest)
-		return;
-	last->hh.next = NULL;
-	whole->tail = &last->hh;
-	newest->hh.prev = before;
-	newest->hh.next = after;
-	before->hh.next = after->hh.prev = newest;
-}

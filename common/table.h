@@ -23,10 +23,6 @@ void tfs_table_remove(struct tfs_table *table, struct tfs_slot *slot);
 size_t tfs_table_count(const struct tfs_table *table);
 void *tfs_table_first(const struct tfs_table *table);
 void *tfs_table_next(const void *item); /* NULL gives NULL */
-void *tfs_table_previous(const void *item);
-
-/* Moves the slot that was added last, so that iteration comes to it just after `before`. */
-void tfs_table_place_newest(struct tfs_table *table, struct tfs_slot *before);
 
 static inline void tfs_table_add_id(struct tfs_table *table, struct tfs_slot *slot,
 				    const uint64_t *id)

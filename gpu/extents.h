@@ -6,8 +6,8 @@
 
 struct tfs_extent {
 	struct tfs_list link; /* in order of offset */
-	uint64_t offset, size;
-	bool is_free;
+	uint64_t offset;
+	uint64_t size : 63, is_free : 1;
 };
 
 struct tfs_extents {

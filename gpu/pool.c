@@ -22,6 +22,11 @@ struct segment_job {
 	struct tfs_why why;
 };
 
+struct slice {
+	struct tfs_block block;
+	struct tfs_block *whole; /* referenced */
+};
+
 static void review_backings(struct tfs_pool *pool, const struct segment_job *finished);
 
 struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu, uint64_t capacity,
@@ -289,16 +294,22 @@ bool tfs_block_grow_down(struct tfs_block *block, uint64_t size)
 
 struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint64_t size)
 {
-	struct tfs_block slice = {
-		.extent.offset = block->extent.offset + offset,
-		.pool = block->pool,
-		.size = size,
-		.refs = 1,
+	struct slice slice = {
+		.block = { .extent.offset = block->extent.offset + offset,
+			   .pool = block->pool,
+			   .size = size,
+			   .refs = 1,
+			   .is_slice = true },
 		.whole = tfs_block_ref(block),
 	};
 
 	assert(offset <= block->size && size <= block->size - offset);
 	return size == block->size ? block : tfs_memdup(&slice, sizeof(slice));
+}
+
+const struct tfs_block *tfs_block_whole(const struct tfs_block *block)
+{
+	return block->is_slice ? ((const struct slice *)block)->whole : block;
 }
 
 struct tfs_block *tfs_block_ref(struct tfs_block *block)
@@ -311,8 +322,8 @@ void tfs_block_unref(struct tfs_block *block)
 {
 	if (!block || --block->refs)
 		return;
-	if (block->whole) {
-		tfs_block_unref(block->whole);
+	if (block->is_slice) {
+		tfs_block_unref(((struct slice *)block)->whole);
 		free(block);
 		return;
 	}

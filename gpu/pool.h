@@ -61,8 +61,8 @@ struct tfs_block {
 	struct tfs_extent extent; /* in no list while the block is empty */
 	struct tfs_pool *pool;
 	uint64_t size;
-	size_t refs;
-	struct tfs_block *whole; /* of a slice; referenced */
+	uint32_t refs;
+	bool is_slice;
 };
 
 struct tfs_backing;
@@ -94,6 +94,7 @@ struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size);
  */
 struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint64_t size);
 
+const struct tfs_block *tfs_block_whole(const struct tfs_block *block); /* itself, if no slice */
 struct tfs_block *tfs_block_ref(struct tfs_block *block);
 void tfs_block_unref(struct tfs_block *block); /* takes NULL */
 

@@ -60,8 +60,7 @@ static void add(struct census *census, struct pin pin)
 
 	pin.count = 1;
 	pin.size = pin.block->size;
-	if (pin.block->whole)
-		pin.block = pin.block->whole;
+	pin.block = tfs_block_whole(pin.block);
 	if (!sum) {
 		tfs_buf_append(&census->pins, &pin, sizeof(pin));
 		return;

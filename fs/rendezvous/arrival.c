@@ -9,16 +9,16 @@ struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
 	const struct tfs_copy *copy = tfs_copy_find(core, id);
 
 	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
-		if (it->arrival)
+		if (!it->block)
 			return &it->arrival->fetch;
 	return NULL;
 }
 
 static void settle(struct tfs_placement *placement, struct tfs_block *block, uint32_t transport)
 {
-	placement->arrival = NULL;
+	placement->spare = (struct tfs_list){ 0 };
 	placement->block = placement->copy->step->core->io->ref(block);
-	placement->transport = transport;
+	placement->transport = (uint8_t)transport;
 	tfs_placement_touch(placement);
 
 	/* A HAVE would overtake a PUBLISH that the home holds back, and be answered with a DROP. */

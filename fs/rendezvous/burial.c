@@ -25,28 +25,29 @@ void tfs_value_kill(struct tfs_value *value)
 	drop.id = value->id;
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		tfs_core_send(core, value->holders[i].node, &drop);
-	tfs_timers_stop(&core->timers, &value->expiry);
+	if (value->tenure)
+		tfs_timers_stop(&core->timers, &value->tenure->expiry);
 	if (!value->is_reprieved)
-		move(value, &entry->dying);
+		move(value, &tfs_entry_affairs(entry)->dying);
 	value->is_reprieved = false;
 }
 
 void tfs_value_reprieve(struct tfs_value *value)
 {
-	move(value, &value->entry->dying);
+	move(value, &tfs_entry_affairs(value->entry)->dying);
 	value->is_reprieved = true;
 }
 
 void tfs_entry_end_reprieves(struct tfs_entry *entry)
 {
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
 		if (value->is_reprieved)
 			tfs_value_kill(value);
 }
 
 bool tfs_entry_has_reprieved(const struct tfs_entry *entry)
 {
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
 		if (value->is_reprieved)
 			return true;
 	return false;
@@ -54,7 +55,7 @@ bool tfs_entry_has_reprieved(const struct tfs_entry *entry)
 
 static void refuse_later_than(struct tfs_entry *entry, struct tfs_version version)
 {
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
 		if (parked->type != TFS_MSG_PUBLISH ||
 		    !tfs_version_is_newer(parked->version, version))
 			continue;
@@ -69,7 +70,7 @@ bool tfs_entry_revert(struct tfs_entry *entry)
 {
 	struct tfs_value *heir = NULL;
 
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
 		if (value->is_reprieved && (value->is_final || tfs_value_has_source(value)) &&
 		    (!heir || tfs_version_is_newer(value->version, heir->version)))
 			heir = value;
@@ -86,7 +87,7 @@ bool tfs_entry_revert(struct tfs_entry *entry)
 
 bool tfs_entry_is_haunted(const struct tfs_entry *entry, struct tfs_version version)
 {
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
 		if (!tfs_version_is_newer(value->version, version))
 			return true;
 	return false;
@@ -123,12 +124,12 @@ static bool is_still_held(const struct tfs_value *value)
 
 void tfs_entry_bury(struct tfs_entry *entry)
 {
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
 		if (!value->is_reprieved && (entry->is_edge || !is_still_held(value)))
 			tfs_value_destroy(value);
 	if (entry->is_edge)
 		return;
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
 		if (parked->type != TFS_MSG_PUBLISH || tfs_entry_is_haunted(entry, parked->version))
 			continue;
 		confirm(entry->step->core, parked->ticket, parked->version);

@@ -13,9 +13,32 @@ static const char *key_of(const struct tfs_copy *copy)
 	return copy->text + copy->meta_size;
 }
 
+static uint64_t owner_of(const struct tfs_copy *copy)
+{
+	struct tfs_meta meta;
+
+	tfs_meta_decode(tfs_copy_meta(copy), &meta);
+	return meta.owner;
+}
+
+/* Ids may go up in even steps. The low bits are kept, so that neighbours share a cache line. */
+static uint64_t hash_id(uint64_t id)
+{
+	return id + (tfs_mix(id >> 5) >> 32);
+}
+
+static uint64_t hash_of(const void *copy)
+{
+	return hash_id(((const struct tfs_copy *)copy)->id);
+}
+
 struct tfs_copy *tfs_copy_find(const struct tfs_core *core, uint64_t id)
 {
-	return tfs_table_find_id(&core->copies, id);
+	struct tfs_copy *copy = tfs_index_first(&core->copies, hash_id(id));
+
+	while (copy && copy->id != id)
+		copy = tfs_index_next(copy);
+	return copy;
 }
 
 bool tfs_copy_exists(const struct tfs_core *core, uint64_t id)
@@ -33,32 +56,31 @@ bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta
 struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message *value)
 {
 	size_t key_size = strlen(value->key) + 1;
-	struct tfs_copy *copy = tfs_alloc(sizeof(*copy) + value->meta.size + key_size);
-	struct tfs_meta meta;
+	struct tfs_copy *copy =
+		tfs_alloc(offsetof(struct tfs_copy, text) + value->meta.size + key_size);
 
-	tfs_meta_decode(value->meta, &meta);
 	copy->step = step;
 	copy->id = value->id;
-	copy->owner = meta.owner;
 	copy->expires_ms = value->ttl_ms ? tfs_core_now(step->core) + value->ttl_ms : 0;
 	copy->is_edge = value->flags & TFS_MF_EDGE;
 	copy->meta_size = (uint16_t)value->meta.size;
 	memcpy(mempcpy(copy->text, value->meta.data, value->meta.size), value->key, key_size);
-	tfs_table_add_id(&step->core->copies, &copy->slot, &copy->id);
+	tfs_index_add(&step->core->copies, copy, hash_of);
 	tfs_list_append(&step->copies, &copy->link);
 	return copy;
 }
 
 struct tfs_placement *tfs_placement_create(struct tfs_copy *copy, uint32_t space)
 {
-	struct tfs_placement *placement = tfs_alloc(sizeof(*placement));
+	struct tfs_placement *placement =
+		copy->room.copy ? tfs_alloc(sizeof(*placement)) : &copy->room;
 	struct tfs_placement **end = &copy->placements;
 
 	while (*end)
 		end = &(*end)->next;
 	*end = placement;
 	placement->copy = copy;
-	placement->space = space;
+	placement->space = (uint8_t)space;
 	return placement;
 }
 
@@ -69,12 +91,16 @@ static void placement_destroy(struct tfs_copy *copy, struct tfs_placement *place
 	while (*link && *link != placement)
 		link = &(*link)->next;
 	*link = placement->next;
-	if (placement->arrival)
-		placement->arrival->placement = NULL;
-	if (placement->block)
+	if (placement->block) {
 		copy->step->core->io->unref(placement->block);
-	tfs_list_remove(&placement->spare);
-	free(placement);
+		tfs_list_remove(&placement->spare);
+	} else {
+		placement->arrival->placement = NULL;
+	}
+	if (placement == &copy->room)
+		*placement = (struct tfs_placement){ 0 };
+	else
+		free(placement);
 }
 
 static void copy_destroy(struct tfs_copy *copy)
@@ -87,7 +113,7 @@ static void copy_destroy(struct tfs_copy *copy)
 		core->counts.owned--;
 		core->io->disown_key(core->io, copy->id);
 	}
-	tfs_table_remove(&core->copies, &copy->slot);
+	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
 	tfs_step_doubt(copy->step);
 	free(copy);
@@ -107,7 +133,7 @@ static void send_home(const struct tfs_copy *copy, struct tfs_message *message)
 	struct tfs_core *core = copy->step->core;
 
 	tfs_core_send(core,
-		      copy->is_edge ? copy->owner
+		      copy->is_edge ? owner_of(copy)
 				    : tfs_home_of(core, copy->step->name, key_of(copy)),
 		      message);
 }
@@ -155,9 +181,10 @@ void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
 	core->is_leaving = is_leaving;
 
 	/* It stays after all, so its copies count again. */
-	tfs_table_for_each (copy, &core->copies, struct tfs_copy)
-		if (!is_leaving && is_kept(copy) && !copy->is_edge && copy->version.view)
-			tfs_copy_tell_home(copy, TFS_MSG_KEPT);
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+			if (!is_leaving && is_kept(copy) && !copy->is_edge && copy->version.view)
+				tfs_copy_tell_home(copy, TFS_MSG_KEPT);
 }
 
 void tfs_core_each_block(const struct tfs_core *core,
@@ -165,10 +192,11 @@ void tfs_core_each_block(const struct tfs_core *core,
 				       const char *key),
 			 void *context)
 {
-	tfs_table_for_each (copy, &core->copies, struct tfs_copy)
-		for (const struct tfs_placement *it = copy->placements; it; it = it->next)
-			if (it->block)
-				visit(context, it->block, copy->step->name, key_of(copy));
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+			for (const struct tfs_placement *it = copy->placements; it; it = it->next)
+				if (it->block)
+					visit(context, it->block, copy->step->name, key_of(copy));
 }
 
 bool tfs_copies_are_in_use(const struct tfs_step *step)
@@ -184,14 +212,15 @@ bool tfs_copies_are_in_use(const struct tfs_step *step)
 void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const struct tfs_charge *),
 			  void *context)
 {
-	tfs_table_for_each (copy, &core->copies, struct tfs_copy) {
-		struct tfs_meta meta;
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
+			struct tfs_meta meta;
 
-		if (is_kept(copy) && !copy->step->record.abort_reason &&
-		    tfs_meta_decode(tfs_copy_meta(copy), &meta))
-			visit(context, &(struct tfs_charge){ copy->step->name, key_of(copy),
-							     copy->id, meta.desc.size });
-	}
+			if (is_kept(copy) && !copy->step->record.abort_reason &&
+			    tfs_meta_decode(tfs_copy_meta(copy), &meta))
+				visit(context, &(struct tfs_charge){ copy->step->name, key_of(copy),
+								     copy->id, meta.desc.size });
+		}
 }
 
 void tfs_placement_give_up(struct tfs_placement *placement)
@@ -309,7 +338,7 @@ static bool is_evictable(const struct tfs_placement *placement)
 	const struct tfs_core *core = placement->copy->step->core;
 
 	return !core->io->is_shared(placement->block) &&
-	       (tfs_peer_is_reachable(core, placement->copy->owner) ||
+	       (tfs_peer_is_reachable(core, owner_of(placement->copy)) ||
 		tfs_core_now(core) >= core->unsettled_until_ms ||
 		tfs_copy_find_whole(placement->copy, TENSORFS_AUTO) != placement);
 }
@@ -378,7 +407,7 @@ void tfs_copies_announce(struct tfs_step *step)
 	bool is_away = !tfs_peer_is_live(core, core->self);
 
 	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
-		bool is_orphaned_edge = copy->is_edge && !tfs_peer_find(core, copy->owner);
+		bool is_orphaned_edge = copy->is_edge && !tfs_peer_find(core, owner_of(copy));
 
 		/* A node that is away misses drops, so it cannot vouch for what it fetched. */
 		if (is_orphaned_edge || (is_away && !is_kept(copy)))

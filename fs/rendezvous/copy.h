@@ -4,29 +4,32 @@
 
 #include "fs/rendezvous/core.h"
 
+/* A value's bytes in one memory space. */
+struct tfs_placement {
+	struct tfs_placement *next;
+	struct tfs_copy *copy;
+	struct tfs_block *block; /* once they have arrived */
+	union {
+		struct tfs_arrival *arrival; /* until then */
+		struct tfs_list spare;	     /* from then on: in core->spares, unless it is kept */
+	};
+	uint8_t space, transport;
+	bool is_kept; /* published here, or kept for its home */
+};
+
 /* A value that its home counts this node as holding. It lasts while it has a placement. */
 struct tfs_copy {
-	struct tfs_slot slot;
+	struct tfs_index_link slot;
 	struct tfs_list link; /* in its step */
 	struct tfs_step *step;
 	struct tfs_placement *placements;
-	uint64_t id, owner, expires_ms;
+	struct tfs_placement room; /* for one of those: most values have no more */
+	uint64_t id, expires_ms;
 	struct tfs_version version; /* zero until its own PUBLISH is answered */
 	uint16_t meta_size;
 	bool is_edge;
 	bool is_owned; /* published here, and so in the store */
 	char text[];   /* the encoded meta, then the key */
-};
-
-/* The value's bytes in one memory space. */
-struct tfs_placement {
-	struct tfs_placement *next;
-	struct tfs_copy *copy;
-	struct tfs_block *block;     /* once they have arrived */
-	struct tfs_arrival *arrival; /* until then */
-	struct tfs_list spare;	     /* in core->spares, unless it is kept */
-	uint32_t space, transport;
-	bool is_kept; /* published here, or kept for its home */
 };
 
 /* A fetch, and the errands that wait for it. They get its bytes even if the copy is dropped. */

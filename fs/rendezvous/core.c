@@ -43,6 +43,8 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	core->last_id = config->incarnation;
 	tfs_list_init(&core->doubtful);
 	tfs_list_init(&core->finished);
+	tfs_list_init(&core->no_affairs.dying);
+	tfs_list_init(&core->no_affairs.parked);
 	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)
 		tfs_list_init(&core->spares[i]);
 	return core;
@@ -230,7 +232,7 @@ struct tfs_core_counts tfs_core_counts(const struct tfs_core *core)
 {
 	struct tfs_core_counts counts = core->counts;
 
-	counts.copies = tfs_table_count(&core->copies);
+	counts.copies = core->copies.count;
 	counts.steps = tfs_table_count(&core->steps);
 	return counts;
 }

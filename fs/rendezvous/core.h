@@ -11,6 +11,7 @@
 #ifndef TFS_FS_RENDEZVOUS_CORE_H
 #define TFS_FS_RENDEZVOUS_CORE_H
 
+#include "common/index.h"
 #include "fs/rendezvous/folder.h"
 #include "fs/rendezvous/message.h"
 #include "fs/rendezvous/rendezvous.h"
@@ -41,7 +42,9 @@ struct tfs_step {
 	struct tfs_step_record record;
 	uint64_t changed_by; /* if that node goes, its broadcast may be incomplete */
 	size_t writers;
-	struct tfs_table entries, folders;
+	struct tfs_index entry_index;
+	struct tfs_list entries; /* those of one folder are neighbours */
+	struct tfs_table folders;
 	struct tfs_folder top;
 	struct tfs_list errands, copies;
 	struct tfs_list doubt; /* in core->doubtful: it may no longer be needed */
@@ -51,6 +54,12 @@ struct tfs_step {
 /* Messages that wait their turn: each is a u64 sender, then the message as counted bytes. */
 struct tfs_mailbag {
 	struct tfs_buf letters;
+};
+
+/* What is under way for a key at its home. */
+struct tfs_affairs {
+	struct tfs_list dying;
+	struct tfs_list parked; /* claims first, then the rest in order of arrival */
 };
 
 struct tfs_core {
@@ -79,9 +88,10 @@ struct tfs_core {
 	struct tfs_table claims;
 	struct tfs_list finished;
 
-	struct tfs_table copies;
+	struct tfs_index copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
 	struct tfs_table parked;
+	struct tfs_affairs no_affairs;
 	struct tfs_table updaters;
 	struct tfs_timer forgiveness; /* of the nodes that declined to keep a copy */
 };

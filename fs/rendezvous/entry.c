@@ -1,35 +1,74 @@
 #include "fs/rendezvous/entry.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "common/alloc.h"
+
+static uint64_t hash_of(const void *entry)
+{
+	const char *key = ((const struct tfs_entry *)entry)->key;
+
+	return XXH3_64bits(key, strlen(key));
+}
+
+struct tfs_entry *tfs_entry_find(const struct tfs_step *step, const char *key)
+{
+	struct tfs_entry *entry =
+		tfs_index_first(&step->entry_index, XXH3_64bits(key, strlen(key)));
+
+	while (entry && strcmp(entry->key, key) != 0)
+		entry = tfs_index_next(entry);
+	return entry;
+}
 
 struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge)
 {
-	struct tfs_entry *entry = tfs_table_find_name(&step->entries, key);
+	struct tfs_entry *entry = tfs_entry_find(step, key);
 
 	if (entry)
 		return entry;
 
 	size_t size = strlen(key) + 1;
 
-	entry = tfs_alloc(sizeof(*entry) + size);
+	entry = tfs_alloc(tfs_max(offsetof(struct tfs_entry, key) + size, sizeof(*entry)));
 	entry->step = step;
 	entry->is_edge = is_edge;
 	memcpy(entry->key, key, size);
 	tfs_list_init(&entry->values);
-	tfs_list_init(&entry->dying);
-	tfs_list_init(&entry->parked);
+	entry->affairs = &step->core->no_affairs;
+	tfs_index_add(&step->entry_index, entry, hash_of);
 	tfs_folder_add(entry);
 	step->core->counts.homed++;
 	return entry;
 }
 
+struct tfs_affairs *tfs_entry_affairs(struct tfs_entry *entry)
+{
+	if (entry->affairs == &entry->step->core->no_affairs) {
+		entry->affairs = tfs_alloc(sizeof(*entry->affairs));
+		tfs_list_init(&entry->affairs->dying);
+		tfs_list_init(&entry->affairs->parked);
+	}
+	return entry->affairs;
+}
+
+static void end_affairs(struct tfs_entry *entry)
+{
+	if (entry->affairs != &entry->step->core->no_affairs)
+		free(entry->affairs);
+	entry->affairs = &entry->step->core->no_affairs;
+}
+
 void tfs_entry_destroy(struct tfs_entry *entry)
 {
-	tfs_list_splice(&entry->values, &entry->dying);
+	tfs_list_splice(&entry->values, &entry->affairs->dying);
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
 		tfs_value_destroy(value);
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
 		tfs_parked_destroy(parked);
+	end_affairs(entry);
+	tfs_index_remove(&entry->step->entry_index, entry, hash_of);
 	tfs_folder_remove(entry);
 	tfs_step_doubt(entry->step);
 	entry->step->core->counts.homed--;
@@ -38,14 +77,17 @@ void tfs_entry_destroy(struct tfs_entry *entry)
 
 void tfs_entry_release(struct tfs_entry *entry)
 {
-	if (tfs_list_is_empty(&entry->values) && tfs_list_is_empty(&entry->dying) &&
-	    tfs_list_is_empty(&entry->parked))
+	if (!tfs_list_is_empty(&entry->affairs->dying) ||
+	    !tfs_list_is_empty(&entry->affairs->parked))
+		return;
+	end_affairs(entry);
+	if (tfs_list_is_empty(&entry->values))
 		tfs_entry_destroy(entry);
 }
 
 static void expire(struct tfs_timer *timer)
 {
-	struct tfs_value *value = tfs_container_of(timer, struct tfs_value, expiry);
+	struct tfs_value *value = tfs_container_of(timer, struct tfs_tenure, expiry)->value;
 	struct tfs_entry *entry = value->entry;
 
 	tfs_value_kill(value);
@@ -60,22 +102,28 @@ struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_mes
 	tfs_meta_decode(message->meta, &meta);
 	value->entry = entry;
 	value->id = message->id;
-	value->size = meta.desc.size;
+	value->holders = value->first_holders;
+	value->is_relayable = meta.desc.size >= TFS_RELAY_MIN;
 	value->copies = (uint8_t)meta.copies;
 	value->version = message->version;
 	value->meta_size = (uint16_t)message->meta.size;
 	memcpy(value->meta, message->meta.data, message->meta.size);
 	tfs_list_append(&entry->values, &value->link);
+	if (message->ttl_ms || entry->is_edge)
+		value->tenure = tfs_memdup(&(struct tfs_tenure){ value }, sizeof(*value->tenure));
 	if (message->ttl_ms)
-		tfs_core_after(entry->step->core, &value->expiry, message->ttl_ms, expire);
+		tfs_core_after(entry->step->core, &value->tenure->expiry, message->ttl_ms, expire);
 	return value;
 }
 
 void tfs_value_destroy(struct tfs_value *value)
 {
-	tfs_timers_stop(&value->entry->step->core->timers, &value->expiry);
+	if (value->tenure)
+		tfs_timers_stop(&value->entry->step->core->timers, &value->tenure->expiry);
 	tfs_list_remove(&value->link);
-	free(value->holders);
+	if (value->holders != value->first_holders)
+		free(value->holders);
+	free(value->tenure);
 	free(value);
 }
 
@@ -89,12 +137,12 @@ struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id)
 
 uint64_t tfs_value_ttl_ms(const struct tfs_value *value)
 {
-	if (!tfs_timer_is_running(&value->expiry))
+	if (!value->tenure || !tfs_timer_is_running(&value->tenure->expiry))
 		return 0;
 
 	uint64_t now_ms = tfs_core_now(value->entry->step->core);
 
-	return tfs_max(value->expiry.due_ms, now_ms + 1) - now_ms;
+	return tfs_max(value->tenure->expiry.due_ms, now_ms + 1) - now_ms;
 }
 
 struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node)
@@ -105,13 +153,23 @@ struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t
 	return NULL;
 }
 
+static void make_room_for_holder(struct tfs_value *value)
+{
+	size_t size = (value->holder_count + 1) * sizeof(*value->holders);
+
+	if (value->holders != value->first_holders)
+		value->holders = tfs_realloc(value->holders, size);
+	else if (size > sizeof(value->first_holders))
+		value->holders =
+			memcpy(tfs_alloc(size), value->holders, sizeof(value->first_holders));
+}
+
 struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole)
 {
 	struct tfs_holder *holder = tfs_value_find_holder(value, node);
 
 	if (!holder) {
-		value->holders =
-			tfs_realloc(value->holders, (value->holder_count + 1) * sizeof(*holder));
+		make_room_for_holder(value);
 		holder = &value->holders[value->holder_count++];
 		*holder = (struct tfs_holder){ .node = node };
 	}
@@ -122,16 +180,20 @@ struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, 
 void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant)
 {
 	struct tfs_holder *holder = tfs_value_find_holder(value, node);
-	uint32_t kept = 0;
 
-	if (holder && holder->grant > last_grant) {
-		holder->is_whole = false;
+	if (!holder)
 		return;
-	}
-	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (value->holders[i].node != node)
-			value->holders[kept++] = value->holders[i];
-	value->holder_count = kept;
+	holder->is_whole = false;
+	if (holder->grant > last_grant)
+		return;
+
+	uint32_t place = (uint32_t)(holder - value->holders) + 1;
+
+	memmove(holder, holder + 1, (value->holder_count-- - place) * sizeof(*holder));
+	for (holder = value->holders; holder < value->holders + value->holder_count; holder++)
+		if (holder->source >= place && holder->source != TFS_FORMER_SOURCE)
+			holder->source =
+				holder->source == place ? TFS_FORMER_SOURCE : holder->source - 1;
 }
 
 bool tfs_value_is_lost(const struct tfs_value *value)
@@ -161,13 +223,13 @@ struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket 
 				     enum tfs_message_type type, uint64_t flags)
 {
 	struct tfs_parked *parked = tfs_alloc(sizeof(*parked));
+	struct tfs_list *queue = &tfs_entry_affairs(entry)->parked;
 
 	*parked = (struct tfs_parked){
 		.ticket = ticket, .entry = entry, .type = type, .flags = flags
 	};
 	tfs_table_add(&entry->step->core->parked, &parked->slot, &parked->ticket, sizeof(ticket));
-	tfs_list_insert_after(type == TFS_MSG_CLAIM ? &entry->parked : entry->parked.prev,
-			      &parked->link);
+	tfs_list_insert_after(type == TFS_MSG_CLAIM ? queue : queue->prev, &parked->link);
 	return parked;
 }
 
@@ -186,7 +248,7 @@ static uint64_t settled_at_ms(const struct tfs_entry *entry)
 {
 	uint64_t latest_ms = 0;
 
-	tfs_list_for_each (claim, &entry->parked, struct tfs_parked, link) {
+	tfs_list_for_each (claim, &entry->affairs->parked, struct tfs_parked, link) {
 		if (claim->type != TFS_MSG_CLAIM)
 			break;
 		if (claim->flags & TFS_MF_PENDING &&

@@ -9,11 +9,14 @@ struct tfs_ticket {
 	uint64_t node, id;
 };
 
+/* Of a holder whose source has gone. */
+#define TFS_FORMER_SOURCE UINT16_MAX
+
 struct tfs_holder {
 	uint64_t node;
 	uint64_t grant;	  /* numbers the latest answer that gave it the value */
-	uint64_t source;  /* that it was told to pull from */
-	uint32_t fed;	  /* how many were told to pull from it */
+	uint16_t source;  /* whom it was told to pull from: a place among the holders, from 1 */
+	uint16_t fed;	  /* how many were told to pull from it */
 	uint16_t refusal; /* the errno with which it declined to keep a copy */
 	bool is_whole : 1;
 	bool is_kept : 1;  /* it never evicts its copy */
@@ -21,18 +24,26 @@ struct tfs_holder {
 	bool is_leaving : 1;
 };
 
+/* What only an edge value or one with a ttl needs. */
+struct tfs_tenure {
+	struct tfs_value *value;
+	struct tfs_timer expiry;
+	struct tfs_ticket lease; /* of the receiver that it is kept for */
+};
+
+/* A home may have millions of these and of entries, so both keep what is rare elsewhere. */
 struct tfs_value {
 	struct tfs_list link;
 	struct tfs_entry *entry;
-	uint64_t id, size;
+	uint64_t id;
 	struct tfs_version version;
-	struct tfs_timer expiry;
-
-	struct tfs_ticket lease; /* of the receiver that an edge value is kept for */
-	struct tfs_holder *holders;
+	struct tfs_tenure *tenure;  /* or NULL */
+	struct tfs_holder *holders; /* `first_holders`, while those are enough */
+	struct tfs_holder first_holders[2];
 	uint32_t holder_count;
 	uint16_t meta_size;
 	uint8_t copies;
+	bool is_relayable : 1; /* large enough for its readers to feed each other */
 	bool is_reprieved : 1; /* dying, but its holders are not told until its successor is safe */
 	bool is_final : 1;     /* an earlier home has seen its predecessors go */
 	uint8_t meta[];
@@ -53,16 +64,18 @@ struct tfs_parked {
 };
 
 struct tfs_entry {
-	struct tfs_slot slot;
+	struct tfs_index_link slot;
+	struct tfs_list link;
 	struct tfs_step *step;
-	struct tfs_list values; /* a queue, for an edge key; else at most one */
-	struct tfs_list dying;
-	struct tfs_list parked; /* claims first, then the rest in order of arrival */
+	struct tfs_list values;	     /* a queue, for an edge key; else at most one */
+	struct tfs_affairs *affairs; /* its core's empty ones, until tfs_entry_affairs() */
 	bool is_edge;
 	char key[];
 };
 
 struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge);
+struct tfs_entry *tfs_entry_find(const struct tfs_step *step, const char *key);
+struct tfs_affairs *tfs_entry_affairs(struct tfs_entry *entry); /* to add to */
 void tfs_entry_destroy(struct tfs_entry *entry);
 void tfs_entry_release(struct tfs_entry *entry); /* destroys it if it is empty */
 
@@ -117,7 +130,8 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 			  const struct tfs_message *message);
 
 /* source.c */
-void tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
+#define TFS_RELAY_MIN TFS_MIB /* below this, waiting for a relay costs more than it spares */
+uint64_t tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
 void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader);
 bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader);
 

@@ -15,7 +15,8 @@ struct tfs_folder *tfs_folder_of(const struct tfs_entry *entry)
 
 struct tfs_entry *tfs_folder_next(const struct tfs_folder *folder, const struct tfs_entry *entry)
 {
-	return entry == folder->last ? NULL : tfs_table_next(entry);
+	return entry == folder->last ? NULL
+				     : tfs_container_of(entry->link.next, struct tfs_entry, link);
 }
 
 static struct tfs_folder *get(struct tfs_step *step, const char *key, size_t length)
@@ -39,10 +40,9 @@ void tfs_folder_add(struct tfs_entry *entry)
 	struct tfs_step *step = entry->step;
 	struct tfs_folder *folder = get(step, entry->key, tfs_key_folder_length(entry->key));
 
-	tfs_table_add_name(&step->entries, &entry->slot, entry->key);
-	if (folder->last)
-		tfs_table_place_newest(&step->entries, &folder->last->slot);
-	else
+	tfs_list_insert_after(folder->last ? &folder->last->link : step->entries.prev,
+			      &entry->link);
+	if (!folder->last)
 		folder->first = entry;
 	folder->last = entry;
 }
@@ -66,7 +66,9 @@ void tfs_folder_remove(struct tfs_entry *entry)
 	if (folder->first == entry)
 		folder->first = tfs_folder_next(folder, entry);
 	if (folder->last == entry)
-		folder->last = folder->first ? tfs_table_previous(entry) : NULL;
-	tfs_table_remove(&entry->step->entries, &entry->slot);
+		folder->last = folder->first
+				       ? tfs_container_of(entry->link.prev, struct tfs_entry, link)
+				       : NULL;
+	tfs_list_remove(&entry->link);
 	prune(entry->step, folder);
 }

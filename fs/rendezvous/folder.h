@@ -1,6 +1,6 @@
 /*
  * The folders that the slashes of a step's keys imply, at one home. They cost a key nothing: the
- * entries of one folder are neighbours in the step's table, and the folder knows the two ends.
+ * entries of one folder are neighbours in the step's list, and the folder knows the two ends.
  */
 #ifndef TFS_FS_RENDEZVOUS_FOLDER_H
 #define TFS_FS_RENDEZVOUS_FOLDER_H
@@ -20,7 +20,7 @@ struct tfs_folder {
 	const char *path, *name; /* NULL for the step's top */
 };
 
-/* These put the entry into its step's table, and take it out. */
+/* These put the entry into its step's list, and take it out. */
 void tfs_folder_add(struct tfs_entry *entry);
 void tfs_folder_remove(struct tfs_entry *entry);
 

@@ -52,8 +52,7 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	struct tfs_holder *holder = tfs_value_add_holder(value, ticket.node, false);
 
 	holder->grant = reply->other = ++value->entry->step->core->last_sequence;
-	tfs_source_assign(value, holder);
-	reply->source = holder->source;
+	reply->source = tfs_source_assign(value, holder);
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
 		return;
@@ -84,8 +83,8 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	reply.ttl_ms = tfs_value_ttl_ms(value);
 	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
 	reply.holders = tfs_buf_bytes(&holders);
-	if (flags & TFS_MF_LEASE)
-		value->lease = ticket;
+	if (flags & TFS_MF_LEASE && entry->is_edge)
+		value->tenure->lease = ticket;
 	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
 		grant(value, ticket, flags, publish, &reply);
 	tfs_core_send(entry->step->core, ticket.node, &reply);
@@ -106,7 +105,7 @@ static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags
 	    !tfs_value_has_source(head))
 		return NULL;
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (!(flags & TFS_MF_LEASE) || !value->lease.id)
+		if (!(flags & TFS_MF_LEASE) || !entry->is_edge || !value->tenure->lease.id)
 			return value;
 	return NULL;
 }
@@ -148,7 +147,7 @@ void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish)
 {
 	if (tfs_entry_is_pending(entry))
 		return;
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
 		if (entry->is_edge && !tfs_entry_head(entry))
 			return;
 		if (parked->type == TFS_MSG_WANT || parked->type == TFS_MSG_LIST)
@@ -202,7 +201,7 @@ static bool is_taken(const struct tfs_entry *entry, const struct tfs_parked *own
 {
 	const struct tfs_value *head = tfs_entry_head(entry);
 
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link) {
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
 		if (parked->type != TFS_MSG_CLAIM)
 			break;
 		if (parked != own_claim)
@@ -257,8 +256,9 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 {
 	struct tfs_parked *claim = find_parked(entry, ticket.node, publish->other);
 	struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *known =
-		head && head->id == publish->id ? head : tfs_value_find(&entry->dying, publish->id);
+	struct tfs_value *known = head && head->id == publish->id
+					  ? head
+					  : tfs_value_find(&entry->affairs->dying, publish->id);
 
 	if (known)
 		accept_again(known, ticket);
@@ -278,7 +278,7 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 static bool take_back(struct tfs_entry *entry, const struct tfs_message *unlink)
 {
 	const struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *replaced = tfs_value_find(&entry->dying, unlink->if_id);
+	struct tfs_value *replaced = tfs_value_find(&entry->affairs->dying, unlink->if_id);
 
 	if (unlink->request || unlink->version.view)
 		return false;
@@ -320,8 +320,9 @@ static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
 	if (was_waiter)
 		return;
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (value->lease.node == ticket.node && value->lease.id == message->other)
-			value->lease = (struct tfs_ticket){ 0 };
+		if (entry->is_edge && value->tenure->lease.node == ticket.node &&
+		    value->tenure->lease.id == message->other)
+			value->tenure->lease = (struct tfs_ticket){ 0 };
 	tfs_home_review(entry, NULL);
 }
 
@@ -360,7 +361,7 @@ static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
 	struct tfs_value *current = tfs_value_find(&entry->values, forget->id);
 
 	/* An outdated value dies once for each node that announces it. */
-	tfs_list_for_each (value, &entry->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
 		if (value->id == forget->id)
 			tfs_value_remove_holder(value, ticket.node, forget->other);
 	if (current)

@@ -37,7 +37,7 @@ enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *ste
 				    uint64_t *owner)
 {
 	const struct tfs_step *known = tfs_table_find_name(&core->steps, step);
-	const struct tfs_entry *entry = known ? tfs_table_find_name(&known->entries, key) : NULL;
+	const struct tfs_entry *entry = known ? tfs_entry_find(known, key) : NULL;
 	const struct tfs_value *head = entry ? tfs_entry_head(entry) : NULL;
 	struct tfs_meta meta;
 
@@ -55,7 +55,7 @@ void tfs_core_each_homed(const struct tfs_core *core, const char *step,
 
 	if (!known)
 		return;
-	tfs_table_for_each (entry, &known->entries, struct tfs_entry) {
+	tfs_list_for_each (entry, &known->entries, struct tfs_entry, link) {
 		const struct tfs_value *head = tfs_entry_head(entry);
 
 		if (head && !tfs_value_is_lost(head) && !visit(context, entry->key))
@@ -68,7 +68,6 @@ void tfs_core_each_step(const struct tfs_core *core,
 {
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		if (*step->name)
-			visit(context,
-			      &(struct tfs_step_report){ step->name, &step->record,
-							 tfs_table_count(&step->entries) });
+			visit(context, &(struct tfs_step_report){ step->name, &step->record,
+								  step->entry_index.count });
 }

@@ -136,7 +136,7 @@ static void forgive_refusals(struct tfs_timer *timer)
 	struct tfs_core *core = tfs_container_of(timer, struct tfs_core, forgiveness);
 
 	tfs_table_for_each (step, &core->steps, struct tfs_step) {
-		tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+		tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
 			struct tfs_value *value = tfs_entry_head(entry);
 
 			for (uint32_t i = 0; value && i < value->holder_count; i++)
@@ -172,7 +172,7 @@ void tfs_keeping_review(struct tfs_entry *entry)
 	if (!value || is_safe(value, tally))
 		tfs_entry_end_reprieves(entry);
 	tfs_entry_bury(entry);
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
 		if (parked->type == TFS_MSG_SECURE && try_secure(parked, value, tally))
 			tfs_parked_destroy(parked);
 }

@@ -69,7 +69,7 @@ static void add_keys(struct listing *listing, const struct tfs_step *step)
 {
 	char spelled[TFS_KEY_MAX + 1];
 
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
 		if (is_present(entry) && type_of(entry) != TFS_FOLDER)
 			add(listing, spell(entry, spelled));
 }
@@ -124,7 +124,7 @@ static bool has_waiters(const struct tfs_step *step)
 
 static bool has_keys(const struct tfs_step *step)
 {
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
 		if (tfs_entry_head(entry))
 			return true;
 	return false;
@@ -137,8 +137,8 @@ static bool is_listed(const struct tfs_step *step, uint64_t flags)
 	if (flags & TFS_MF_BUSY)
 		return step->writers || !tfs_list_is_empty(&step->errands) ||
 		       tfs_copies_are_in_use(step);
-	return step->record.is_made || step->record.abort_reason ||
-	       tfs_table_count(&step->entries) || has_waiters(step);
+	return step->record.is_made || step->record.abort_reason || step->entry_index.count ||
+	       has_waiters(step);
 }
 
 static void add_steps(struct listing *listing, uint64_t flags)

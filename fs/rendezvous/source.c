@@ -6,8 +6,12 @@
 
 #define FAN_OUT 2
 
-/* Below this, waiting for a relay costs more than it spares the holder. */
-#define RELAY_MIN TFS_MIB
+static struct tfs_holder *source_of(const struct tfs_value *value, const struct tfs_holder *holder)
+{
+	return holder->source && holder->source <= value->holder_count
+		       ? &value->holders[holder->source - 1]
+		       : NULL;
+}
 
 /* Whether its bytes come, at some remove, from a whole copy, and not by way of the reader. */
 static bool is_fed(const struct tfs_value *value, const struct tfs_holder *holder, uint64_t reader)
@@ -19,7 +23,7 @@ static bool is_fed(const struct tfs_value *value, const struct tfs_holder *holde
 			return false;
 		if (holder->is_whole)
 			return true;
-		holder = tfs_value_find_holder(value, holder->source);
+		holder = source_of(value, holder);
 	}
 	return false;
 }
@@ -32,35 +36,40 @@ static uint64_t cost_of(const struct tfs_core *core, const struct tfs_holder *ho
 	       (uint64_t)tfs_peer_distance(core, holder->node, reader) << 1 | !holder->is_whole;
 }
 
-void tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader)
+static void assign(struct tfs_value *value, struct tfs_holder *reader)
 {
 	const struct tfs_core *core = value->entry->step->core;
 	struct tfs_holder *best = NULL;
 	uint64_t best_cost = UINT64_MAX;
 
-	if (reader->is_whole ||
-	    is_fed(value, tfs_value_find_holder(value, reader->source), reader->node))
+	if (reader->is_whole || is_fed(value, source_of(value, reader), reader->node))
 		return;
 	tfs_source_release(value, reader);
 	for (struct tfs_holder *it = value->holders; it < value->holders + value->holder_count;
 	     it++) {
 		uint64_t cost = cost_of(core, it, reader->node);
 
-		if (cost < best_cost && (it->is_whole || value->size >= RELAY_MIN) &&
+		if (cost < best_cost && (it->is_whole || value->is_relayable) &&
 		    is_fed(value, it, reader->node)) {
 			best = it;
 			best_cost = cost;
 		}
 	}
 	if (best) {
-		best->fed++;
-		reader->source = best->node;
+		best->fed += best->fed < UINT16_MAX;
+		reader->source = (uint16_t)(best - value->holders + 1);
 	}
+}
+
+uint64_t tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader)
+{
+	assign(value, reader);
+	return source_of(value, reader) ? source_of(value, reader)->node : 0;
 }
 
 void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader)
 {
-	struct tfs_holder *source = tfs_value_find_holder(value, reader->source);
+	struct tfs_holder *source = source_of(value, reader);
 
 	if (source && source->fed && !reader->is_whole)
 		source->fed--;
@@ -69,13 +78,13 @@ void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader)
 
 bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader)
 {
-	if (value->size < RELAY_MIN)
+	if (!value->is_relayable)
 		return false;
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		if (value->holders[i].node != reader && value->holders[i].source &&
 		    !value->holders[i].is_whole)
 			return true;
-	tfs_list_for_each (parked, &value->entry->parked, struct tfs_parked, link)
+	tfs_list_for_each (parked, &value->entry->affairs->parked, struct tfs_parked, link)
 		if (parked->type == TFS_MSG_WANT && parked->ticket.node != reader &&
 		    !value->entry->is_edge)
 			return true;

@@ -17,6 +17,7 @@ struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name)
 	step->core = core;
 	memcpy(step->name, name, size);
 	tfs_list_init(&step->top.children);
+	tfs_list_init(&step->entries);
 	tfs_list_init(&step->errands);
 	tfs_list_init(&step->copies);
 	tfs_table_add_name(&core->steps, &step->slot, step->name);
@@ -68,7 +69,7 @@ void tfs_steps_collect(struct tfs_core *core)
 	struct tfs_step *step;
 
 	while ((step = tfs_list_pop(&core->doubtful, struct tfs_step, doubt)))
-		if (tfs_step_record_is_empty(&step->record) && !tfs_table_count(&step->entries) &&
+		if (tfs_step_record_is_empty(&step->record) && !step->entry_index.count &&
 		    !step->writers && tfs_list_is_empty(&step->errands) &&
 		    tfs_list_is_empty(&step->copies))
 			step_destroy(step);

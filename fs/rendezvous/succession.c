@@ -55,7 +55,7 @@ static struct tfs_value *find_or_create(struct tfs_entry *entry, const struct tf
 	struct tfs_value *value = tfs_value_find(&entry->values, message->id);
 
 	if (!value)
-		value = tfs_value_find(&entry->dying, message->id);
+		value = tfs_value_find(&entry->affairs->dying, message->id);
 	return value && (value->is_reprieved || value == tfs_entry_head(entry))
 		       ? value
 		       : tfs_value_create(entry, message);
@@ -127,10 +127,10 @@ static void review_peers(struct tfs_entry *entry)
 	struct tfs_core *core = entry->step->core;
 
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (value->lease.node != core->self &&
-		    !tfs_peer_is_reachable(core, value->lease.node))
-			value->lease = (struct tfs_ticket){ 0 };
-	tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+		if (entry->is_edge && value->tenure->lease.node != core->self &&
+		    !tfs_peer_is_reachable(core, value->tenure->lease.node))
+			value->tenure->lease = (struct tfs_ticket){ 0 };
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
 		if (!tfs_peer_find(core, parked->ticket.node))
 			tfs_parked_destroy(parked);
 	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
@@ -142,7 +142,7 @@ void tfs_home_on_view(struct tfs_step *step)
 {
 	bool is_live = tfs_peer_is_live(step->core, step->core->self);
 
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
 		if (entry->is_edge) {
 			review_peers(entry);
 			continue;
@@ -156,7 +156,7 @@ void tfs_home_on_view(struct tfs_step *step)
 
 void tfs_home_on_open(struct tfs_step *step)
 {
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
 		const struct tfs_value *head = tfs_entry_head(entry);
 
 		if (head && !head->is_final && !tfs_value_has_source(head))
@@ -167,15 +167,15 @@ void tfs_home_on_open(struct tfs_step *step)
 
 void tfs_home_on_reachability(struct tfs_step *step)
 {
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry)
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
 		review_peers(entry);
 }
 
 /* Waiters learn of a removal from their own node. A held listing would not, so it is answered. */
 void tfs_home_clear(struct tfs_step *step)
 {
-	tfs_table_for_each (entry, &step->entries, struct tfs_entry) {
-		tfs_list_for_each (parked, &entry->parked, struct tfs_parked, link)
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
+		tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
 			if (parked->type == TFS_MSG_LIST)
 				tfs_core_reply(step->core, parked->ticket.node, parked->ticket.id,
 					       0, NULL);

@@ -88,7 +88,7 @@ static bool is_home(const struct updater *updater)
 
 static bool may_install(const struct updater *updater, const struct tfs_step *step)
 {
-	const struct tfs_entry *entry = tfs_table_find_name(&step->entries, updater->key);
+	const struct tfs_entry *entry = tfs_entry_find(step, updater->key);
 	const struct tfs_value *head = entry ? tfs_entry_head(entry) : NULL;
 
 	return is_home(updater) && tfs_home_is_open(updater->core) &&

@@ -122,7 +122,7 @@ static void walking_a_folder_meets_its_entries_and_no_others(void **state)
 
 		if (unit_random(&random, 2))
 			tfs_entry_destroy(entry);
-		assert_int_equal(count_own_entries(&step->top), tfs_table_count(&step->entries));
+		assert_int_equal(count_own_entries(&step->top), step->entry_index.count);
 	}
 	tfs_home_clear(step);
 	assert_int_equal(tfs_table_count(&step->folders), 0);
