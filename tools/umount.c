@@ -1,7 +1,6 @@
 /* tensorfs umount: asks the node to stop, and waits until it has. */
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +13,6 @@
 #include "fs/mount/mountpoint.h"
 #include "tools/commands.h"
 
-#define ANSWER_TIMEOUT_S 15
 #define EXIT_TIMEOUT_S 40
 
 static const char help[] =
@@ -27,15 +25,6 @@ static const char help[] =
 	"Example:\n\n"
 	"  tensorfs umount ~/a";
 
-static void give_up(int signal)
-{
-	static const char message[] =
-		"tensorfs: the node does not answer; if its daemon is stuck, kill it and run this again\n";
-
-	_exit(write(STDERR_FILENO, message, sizeof(message) - 1) < 0 ? TFS_EXIT_USAGE
-								     : EXIT_FAILURE);
-}
-
 /* Gives the state folder, whose lock is the last thing that the daemon lets go of. */
 static int ask_to_stop(const char *path, uint32_t flags, int *state_fd, struct tfs_why *why)
 {
@@ -44,7 +33,7 @@ static int ask_to_stop(const char *path, uint32_t flags, int *state_fd, struct t
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	bool has_failed = fd < 0 || ioctl(fd, TENSORFS_IOC_INFO, &info);
 
-	alarm(0); /* it answers, and bounds its hand-over itself */
+	tfs_command_set_deadline(0); /* it answers, and bounds its hand-over itself */
 	if (has_failed || ioctl(fd, TENSORFS_IOC_STOP, &stop))
 		stop.status = tfs_fail_errno(why, "cannot stop the node at %s", path);
 	else
@@ -64,8 +53,7 @@ static int unmount(const char *path, uint32_t flags, struct tfs_why *why)
 {
 	int state_fd = -1;
 
-	signal(SIGALRM, give_up);
-	alarm(ANSWER_TIMEOUT_S);
+	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 
 	enum tfs_mount_state state = tfs_mountpoint_state(path);
 
@@ -76,7 +64,7 @@ static int unmount(const char *path, uint32_t flags, struct tfs_why *why)
 
 	int err = ask_to_stop(path, flags, &state_fd, why);
 
-	alarm(EXIT_TIMEOUT_S);
+	tfs_command_set_deadline(EXIT_TIMEOUT_S);
 	if (state_fd >= 0) {
 		flock(state_fd, LOCK_SH);
 		close(state_fd);

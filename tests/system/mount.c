@@ -72,6 +72,23 @@ static void umount_of_a_plain_folder_fails(void **state)
 	assert_contains(child_output(command), a->mount);
 }
 
+static void umount_gives_up_on_a_frozen_daemon(void **state)
+{
+	struct node *a = node_alone("");
+
+	node_freeze(a);
+	struct child *command =
+		child_shell("exec timeout -s KILL 60 \"$TENSORFS_BIN\" umount %s", a->mount);
+
+	/* The command waits for as long as an assertion would. */
+	while (child_running(command))
+		usleep(100000);
+	node_thaw(a);
+	assert_exit(command, 1);
+	assert_contains(child_output(command), "does not answer");
+	assert_serves(a);
+}
+
 static void stopping_ends_every_wait(void **state)
 {
 	struct node *a = node_alone("");
@@ -208,6 +225,7 @@ int main(void)
 		cmocka_unit_test(mount_can_be_run_in_a_pipeline),
 		cmocka_unit_test(umount_stops_the_daemon_cleanly),
 		cmocka_unit_test(umount_of_a_plain_folder_fails),
+		cmocka_unit_test(umount_gives_up_on_a_frozen_daemon),
 		cmocka_unit_test(stopping_ends_every_wait),
 		cmocka_unit_test(dead_mount_is_recovered_by_the_next_mount),
 		cmocka_unit_test(dead_mount_is_cleared_by_umount),
