@@ -1,10 +1,13 @@
 /* The authority that needs no server: one of the nodes numbers the views. */
 #include <errno.h>
+#include <string.h>
 
+#include "common/text.h"
 #include "fs/cluster.h"
 #include "fs/discovery.h"
 #include "fs/join.h"
 #include "fs/resume.h"
+#include "fs/roll_call.h"
 
 #define FAREWELL_MS 1000
 
@@ -25,6 +28,50 @@ static int find_lead(struct tfs_node *node, struct tfs_why *why)
 		   : tfs_cluster_listen(node, joining->count ? joining->endpoints : NULL, why);
 }
 
+static bool starts_a_job(const struct tfs_spec_task *task)
+{
+	return strncmp(task->task, task[-1].task, strcspn(task->task, ":") + 1) != 0;
+}
+
+/* Those that would lead if their cluster file had the jobs in another order. */
+static void list_rivals(const struct tfs_cluster_spec *spec, struct tfs_view *rivals)
+{
+	for (size_t i = 1; i < spec->count; i++) {
+		const struct tfs_spec_task *task = &spec->tasks[i];
+		struct tfs_member rival = { 0 };
+		struct tfs_endpoint endpoint;
+
+		if (!starts_a_job(task) ||
+		    tfs_endpoint_resolve(task->address, &endpoint, 1, NULL) <= 0)
+			continue;
+		tfs_copy_text(rival.task, sizeof(rival.task), task->task);
+		tfs_copy_text(rival.address, sizeof(rival.address),
+			      tfs_endpoint_text(&endpoint).text);
+		tfs_view_add(rivals, &rival);
+	}
+}
+
+/* Each listens before it asks, so of two that start together at least one finds the other. */
+static int refuse_second_lead(struct tfs_node *node, struct tfs_why *why)
+{
+	struct tfs_view rivals = { 0 };
+	struct tfs_roll_call call;
+	int err = 0;
+
+	list_rivals(&node->config->spec, &rivals);
+	tfs_roll_call_take(&call, node, &rivals);
+	for (size_t i = 0; i < rivals.count && !err; i++)
+		if (call.called[i].standing == TFS_LEADING)
+			err = tfs_fail(
+				why, -EEXIST,
+				"task %s at %s leads already, but this node's cluster starts with %s; give every node the jobs in the same order",
+				rivals.members[i].task, rivals.members[i].address,
+				node->config->task);
+	tfs_roll_call_finish(&call);
+	tfs_view_finish(&rivals);
+	return err;
+}
+
 static int start(struct tfs_node *node, struct tfs_why *why)
 {
 	tfs_join_init(node);
@@ -33,6 +80,8 @@ static int start(struct tfs_node *node, struct tfs_why *why)
 
 	if (!err)
 		err = tfs_join(node, why);
+	if (!err && node->joining.is_elected)
+		err = refuse_second_lead(node, why);
 	if (!err && node->joining.is_elected)
 		err = tfs_resume(node, tfs_discovery_survivors(node), why);
 	return err;

@@ -77,14 +77,6 @@ static int lead_the_living(struct tfs_node *node, const struct tfs_roll_call *ca
 	return 0;
 }
 
-static void call_roll(struct tfs_node *node, const struct tfs_view *view,
-		      struct tfs_roll_call *call)
-{
-	tfs_roll_call_start(call, node, view, NULL);
-	while (call->pending && !call->is_over && !node->should_stop)
-		tfs_loop_turn(node->loop, TFS_NEVER);
-}
-
 static bool has_left_out_anyone(const struct tfs_roll_call *call)
 {
 	for (size_t i = 0; i < call->newest.count; i++)
@@ -97,7 +89,7 @@ static bool has_left_out_anyone(const struct tfs_roll_call *call)
 static void call_everyone(struct tfs_node *node, const struct tfs_view *known,
 			  struct tfs_roll_call *call)
 {
-	call_roll(node, known, call);
+	tfs_roll_call_take(call, node, known);
 	if (!has_left_out_anyone(call))
 		return;
 
@@ -105,7 +97,7 @@ static void call_everyone(struct tfs_node *node, const struct tfs_view *known,
 
 	call->newest = (struct tfs_view){ 0 };
 	tfs_roll_call_finish(call);
-	call_roll(node, &all, call);
+	tfs_roll_call_take(call, node, &all);
 	tfs_view_finish(&all);
 }
 

@@ -102,6 +102,14 @@ void tfs_roll_call_start(struct tfs_roll_call *call, struct tfs_node *node,
 		       call->pending ? node->config->peer_timeout_ms : 0, conclude);
 }
 
+void tfs_roll_call_take(struct tfs_roll_call *call, struct tfs_node *node,
+			const struct tfs_view *view)
+{
+	tfs_roll_call_start(call, node, view, NULL);
+	while (call->pending && !call->is_over && !node->should_stop)
+		tfs_loop_turn(node->loop, TFS_NEVER);
+}
+
 void tfs_roll_call_finish(struct tfs_roll_call *call)
 {
 	if (!call->node)

@@ -47,6 +47,10 @@ struct tfs_roll_call {
  */
 void tfs_roll_call_start(struct tfs_roll_call *call, struct tfs_node *node,
 			 const struct tfs_view *view, tfs_roll_call_fn *done);
+
+/* The same, but turns the loop until the call is over or the node should stop. */
+void tfs_roll_call_take(struct tfs_roll_call *call, struct tfs_node *node,
+			const struct tfs_view *view);
 void tfs_roll_call_finish(struct tfs_roll_call *call);
 
 enum tfs_standing tfs_roll_call_standing(const struct tfs_roll_call *call, uint64_t incarnation);

@@ -135,6 +135,34 @@ static void task_restarts_but_cannot_run_twice(void **state)
 			    node_incarnation(b));
 }
 
+static struct node *task_of_jobs(const char *name, const char *first, const char *second)
+{
+	write_text(outside(name), format("{%s, %s}", first, second));
+	return node_create(NULL, format("--cluster %s --task %s:0", outside(name), name));
+}
+
+static void jobs_in_another_order_do_not_make_a_second_cluster(void **state)
+{
+	const char *taken = loopback_free_address(), *other = taken;
+
+	while (same_text(other, taken))
+		other = loopback_free_address();
+	const char *ps = format("\"ps\": [\"%s\"]", taken);
+	const char *worker = format("\"worker\": [\"%s\"]", other);
+	struct node *lead = task_of_jobs("ps", ps, worker);
+
+	node_start(lead);
+	assert_contains(node_refusal(task_of_jobs("worker", worker, ps), 1),
+			format("task ps:0 at %s leads already", taken));
+
+	struct node *member = task_of_jobs("worker", ps, worker);
+
+	node_start(member);
+	node_kill(lead);
+	node_start(lead);
+	assert_becomes(sys_status(lead, "nodes"), "2");
+}
+
 static const char *refusal(const char *flags, int status)
 {
 	return node_refusal(node_create(NULL, flags), status);
@@ -168,6 +196,7 @@ int main(void)
 		cmocka_unit_test(timeout_without_a_file_says_who_came),
 		cmocka_unit_test(long_wait_says_why_and_can_be_interrupted),
 		cmocka_unit_test(task_restarts_but_cannot_run_twice),
+		cmocka_unit_test(jobs_in_another_order_do_not_make_a_second_cluster),
 		cmocka_unit_test(mistakes_are_explained),
 	};
 
