@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "fs/cluster.h"
 
 /* Enough to keep the network busy with small tensors. */
 #define AT_ONCE 256
@@ -62,6 +64,20 @@ static bool is_last(const struct tfs_node *node)
 	return true;
 }
 
+/* Only a new view moves a key's home, so without one a node takes its keys out of reach. */
+static const char *warning_about_homes(const struct tfs_node *node)
+{
+	const char *frozen_by = tfs_cluster_frozen_by(node);
+
+	if (is_last(node))
+		return NULL;
+	if (!strcmp(frozen_by, "no-lead"))
+		return "the lead is away, so keys whose home has left give EHOSTDOWN until the lead is mounted again";
+	if (node->membership.self.is_lead && node->membership.view.count > 2)
+		return "without this lead, keys whose home leaves give EHOSTDOWN until it is mounted again";
+	return NULL;
+}
+
 static void conclude(struct tfs_handover *handover)
 {
 	struct tfs_node *node = handover->node;
@@ -69,6 +85,7 @@ static void conclude(struct tfs_handover *handover)
 	int err = is_last(node) ? 0 : handover->err;
 	uint64_t count = handover->unsaved ? handover->unsaved : handover->saved;
 	const char *plural = count == 1 ? "" : "s";
+	const char *warning = warning_about_homes(node);
 
 	if (err)
 		tfs_why_set(&summary, "%" PRIu64 " key%s (%s) that only node %s holds: %s. %s",
@@ -82,6 +99,8 @@ static void conclude(struct tfs_handover *handover)
 		tfs_why_set(&summary, "node %s left %" PRIu64 " key%s (%s) with other nodes",
 			    node->config->name, count, plural,
 			    tfs_size_text(handover->saved_bytes).text);
+	if (warning)
+		tfs_why_set(&summary, "%s%s%s", summary.text, *summary.text ? "; " : "", warning);
 	node->handover = NULL;
 	handover->done(handover->context, err, summary.text);
 	tfs_buf_finish(&handover->charges);

@@ -8,7 +8,8 @@ struct tfs_handover;
 
 /*
  * `err` says that some tensors could not be handed over, and `summary` which, and why. Without an
- * error the summary may still say what was handed over, or what the last node drops.
+ * error the summary may still say what was handed over, or what the last node drops. Either way it
+ * warns of keys that will be out of reach for want of a lead.
  */
 typedef void tfs_handover_fn(void *context, int err, const char *summary);
 

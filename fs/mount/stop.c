@@ -23,11 +23,6 @@ static void on_handed_over(void *context, int err, const char *summary)
 			    summary);
 	else
 		tfs_why_set(&message, "dropped %s", summary);
-	if (!stays && node->membership.self.is_lead && node->membership.view.count > 2)
-		tfs_why_set(
-			&message,
-			"%s%sthis was the lead: until it is mounted again, a node that leaves takes its share of the keys' homes with it",
-			message.text, *message.text ? "; " : "");
 	if (*message.text)
 		tfs_event(&node->events, err ? "unsaved" : "leaving", "%s", message.text);
 	answer.status = stays ? (stopping->is_interrupted ? -EINTR : err) : 0;

@@ -169,6 +169,30 @@ static void the_lead_hands_over_too(void **state)
 	assert_contains(unmount(nodes.b, "", 0), "was the last");
 }
 
+static void leaving_without_a_lead_says_so_and_loses_nothing(void **state)
+{
+	struct cluster nodes = cluster_trio(QUICK_SUSPICION);
+	struct node *d = node_join(nodes.a, QUICK_SUSPICION);
+	struct tensorfs *fs = client_connect(nodes.b);
+	struct child *lead = nodes.a->daemon;
+
+	for (int i = 0; i < 100; i++)
+		assert_ok(put_text(fs, "1", format("k%d", i), "small"));
+	node_stop(nodes.a);
+	assert_contains(child_output(lead), "without this lead");
+	assert_becomes(sys_status(nodes.b, "frozen"), "no-lead");
+	assert_becomes(sys_status(nodes.c, "frozen"), "no-lead");
+	assert_contains(unmount(nodes.b, "", 0), "until the lead is mounted again");
+
+	/* It keeps some of those keys now, and their home has gone. */
+	assert_contains(unmount(nodes.c, "", 1), "until the lead is mounted again");
+	node_start(nodes.a);
+	assert_becomes(sys_status(nodes.c, "frozen"), "no");
+	assert_null(strstr(unmount(nodes.c, "", 0), "EHOSTDOWN"));
+	for (int i = 0; i < 100; i++)
+		assert_file_text(at(d, "1/k%d", i), "small");
+}
+
 static void umount_refuses_to_lose_a_tensor_unless_forced(void **state)
 {
 	struct node *a = node_lead("--host-memory 2M");
@@ -295,6 +319,7 @@ int main(void)
 		cmocka_unit_test(kept_copies_stay_and_spare_ones_go_least_recently_used_first),
 		cmocka_unit_test(umount_hands_over_and_the_last_node_says_what_it_drops),
 		cmocka_unit_test(the_lead_hands_over_too),
+		cmocka_unit_test(leaving_without_a_lead_says_so_and_loses_nothing),
 		cmocka_unit_test(umount_refuses_to_lose_a_tensor_unless_forced),
 		cmocka_unit_test(a_node_whose_umount_was_refused_counts_as_a_keeper_again),
 		cmocka_unit_test(a_copy_that_had_no_room_is_made_once_there_is),
