@@ -25,8 +25,8 @@ struct tfs_handover {
 	uint64_t deadline_ms;
 	struct tfs_task task;
 
-	/* Of this pass. Another follows if the node has published, or the view changed. */
-	uint64_t publishes, view;
+	/* Of this pass. Another follows if the charges or the view have changed. */
+	uint64_t view;
 	struct tfs_buf charges;
 	struct tfs_reader next;
 	size_t running;
@@ -119,12 +119,25 @@ static void note_charge(void *context, const struct tfs_charge *charge)
 
 static void start_pass(struct tfs_task *task);
 
+/* A publish counts before it is answered: by then it may have replaced what was handed over. */
+static bool has_other_charges(const struct tfs_handover *handover)
+{
+	struct tfs_buf now = { 0 };
+
+	tfs_core_each_charge(handover->node->core, note_charge, &now);
+
+	bool differs = now.size && (now.size != handover->charges.size ||
+				    memcmp(now.data, handover->charges.data, now.size) != 0);
+
+	tfs_buf_finish(&now);
+	return differs;
+}
+
 static void end_pass(struct tfs_task *task)
 {
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
-	const struct tfs_node *node = handover->node;
-	bool has_changed = handover->publishes != tfs_core_counts(node->core).publishes ||
-			   handover->view != node->membership.view.number;
+	bool has_changed = handover->view != handover->node->membership.view.number ||
+			   has_other_charges(handover);
 
 	if (!handover->err && has_changed)
 		start_pass(task);
@@ -191,7 +204,6 @@ static void start_pass(struct tfs_task *task)
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
 	struct tfs_core *core = handover->node->core;
 
-	handover->publishes = tfs_core_counts(core).publishes;
 	handover->view = handover->node->membership.view.number;
 	handover->saved = handover->saved_bytes = 0;
 	handover->charges.size = 0;

@@ -169,6 +169,31 @@ static void the_lead_hands_over_too(void **state)
 	assert_contains(unmount(nodes.b, "", 0), "was the last");
 }
 
+static int replace_until_refused(void *node)
+{
+	struct tensorfs *fs = client_connect(node);
+
+	while (!put_text(fs, "1", "w", "again"))
+		usleep(200);
+	return 0;
+}
+
+static void umount_during_a_replace_leaves_a_value(void **state)
+{
+	struct cluster nodes = cluster_pair("");
+
+	for (int round = 0; round < 8; round++) {
+		struct child *writer = child_fork(replace_until_refused, nodes.a);
+
+		assert_file_text(at(nodes.b, "1/w"), "again");
+		unmount(nodes.a, "", 0);
+		assert_exit(writer, 0);
+		close(must(open(at(nodes.b, "1/w"), O_RDONLY | O_NONBLOCK)));
+		must(unlink(at(nodes.b, "1/w")));
+		node_start(nodes.a);
+	}
+}
+
 static void leaving_without_a_lead_says_so_and_loses_nothing(void **state)
 {
 	struct cluster nodes = cluster_trio(QUICK_SUSPICION);
@@ -319,6 +344,7 @@ int main(void)
 		cmocka_unit_test(kept_copies_stay_and_spare_ones_go_least_recently_used_first),
 		cmocka_unit_test(umount_hands_over_and_the_last_node_says_what_it_drops),
 		cmocka_unit_test(the_lead_hands_over_too),
+		cmocka_unit_test(umount_during_a_replace_leaves_a_value),
 		cmocka_unit_test(leaving_without_a_lead_says_so_and_loses_nothing),
 		cmocka_unit_test(umount_refuses_to_lose_a_tensor_unless_forced),
 		cmocka_unit_test(a_node_whose_umount_was_refused_counts_as_a_keeper_again),
