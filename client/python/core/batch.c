@@ -202,7 +202,14 @@ static PyObject *conclude(struct batch *batch, int err)
 
 	PyErr_Fetch(&type, &value, &traceback);
 	if (type) {
-		Py_XDECREF(collect(batch));
+		PyErr_NormalizeException(&type, &value, &traceback);
+
+		/* Ctrl-C must not lose what has been consumed. */
+		PyObject *results = collect(batch);
+
+		if (results)
+			PyObject_SetAttrString(value, "_results", results);
+		Py_XDECREF(results);
 		PyErr_Restore(type, value, traceback);
 		return NULL;
 	}

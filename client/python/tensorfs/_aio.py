@@ -90,6 +90,16 @@ def threaded(function: Callable[_P, _R]) -> Callable[_P, Coroutine[Any, Any, _R]
     return _name_after(call, function, "a")
 
 
+def _consumes(batch: tuple[Any, ...]) -> bool:
+    return bool(batch[0] == _abi.RECV or batch[-1][3] & _abi.CONSUME)
+
+
+def _has_taken(batch: tuple[Any, ...], error: BaseException | None) -> bool:
+    """Then it ends as if it had not been cancelled, since a cancelled task has no result."""
+    results = vars(error).get("_results", ()) if error else [None]
+    return _consumes(batch) and any(not isinstance(got, int) for got in results)
+
+
 async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
     import asyncio
 
@@ -102,26 +112,27 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
             ready.set_result(None)
 
     loop.add_reader(request.fileno(), stop_watching)
+    was_cancelled = False
     try:
         await ready
     except asyncio.CancelledError:
+        was_cancelled = True
         request.cancel()
     finally:
         stop_watching()
 
     # Finishing copies the tensors out, which takes long enough to hold up other tasks.
     finished = loop.run_in_executor(None, request.finish)
-    was_cancelled = await _outlast(finished, request.cancel) or ready.cancelled()
-    has_taken = batch[0] == _abi.RECV or batch[-1][3] & _abi.CONSUME
-    if was_cancelled and (finished.exception() or not has_taken):
+    was_cancelled |= await _outlast(finished, request.cancel)
+    if was_cancelled and not _has_taken(batch, finished.exception()):
         _raise_cancelled(finished)
     return finished.result()
 
 
-def _explain(error: OSError, batch: tuple[Any, ...]) -> None:
+def _explain(error: BaseException, batch: tuple[Any, ...]) -> None:
     """A batch that consumes keeps what it did take, as the error's `taken`."""
     results = _errors.take_results(error)
-    if batch[0] == _abi.RECV or batch[-1][3] & _abi.CONSUME:
+    if _consumes(batch):
         outcomes = zip(batch[2], results, strict=False)
         vars(error)["taken"] = {key: got for key, got in outcomes if not isinstance(got, int)}
 
@@ -131,7 +142,7 @@ def blocking(planner: Callable[_P, Plan[_R]]) -> Callable[_P, _R]:
         link, batch, conclude = planner(*args, **kwargs)
         try:
             return conclude(link.run(*batch))
-        except OSError as error:
+        except BaseException as error:
             _explain(error, batch)
             raise
 

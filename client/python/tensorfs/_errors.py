@@ -68,6 +68,6 @@ def about(step: object, key: object, error: OSError) -> OSError:
     return make(error.errno or errno.EINVAL, f"step {step}, key {key!r}: {error.strerror}")
 
 
-def take_results(error: OSError) -> list[Any]:
+def take_results(error: BaseException) -> list[Any]:
     """What each item of a batch that raised came to: its errno if it failed."""
     return list(vars(error).pop("_results", ()))
