@@ -183,6 +183,29 @@ bool tfs_layout_span(const struct tfs_layout *layout, int64_t *start, int64_t *e
 	return is_sound;
 }
 
+static const struct tfs_axis *find_axis(const struct tfs_layout *layout, uint64_t stride)
+{
+	for (const struct tfs_axis *axis = layout->axes; axis < layout->axes + layout->rank; axis++)
+		if (!axis->picks &&
+		    ((uint64_t)axis->stride == stride || (uint64_t)axis->stride == 0 - stride))
+			return axis;
+	return NULL;
+}
+
+bool tfs_layout_is_gapless(const struct tfs_layout *layout)
+{
+	uint64_t filled = layout->run;
+
+	for (size_t i = 0; i < layout->rank; i++) {
+		const struct tfs_axis *next = find_axis(layout, filled);
+
+		if (!next)
+			return false;
+		filled *= next->count;
+	}
+	return true;
+}
+
 int64_t tfs_layout_locate(const struct tfs_layout *layout, uint64_t number)
 {
 	int64_t offset = layout->offset;

@@ -43,6 +43,9 @@ uint64_t tfs_layout_size(const struct tfs_layout *layout);
 /* The first byte and the end of all the runs. False if either overflows, or there are none. */
 bool tfs_layout_span(const struct tfs_layout *layout, int64_t *start, int64_t *end);
 
+/* Whether the runs of a simplified layout fill their span, each byte once, as a transpose's do. */
+bool tfs_layout_is_gapless(const struct tfs_layout *layout);
+
 /* Where the run with that number starts. */
 int64_t tfs_layout_locate(const struct tfs_layout *layout, uint64_t number);
 

@@ -34,9 +34,10 @@ static int copy_now(struct tfs_address to, struct tfs_address from, size_t size,
 	return err ? err : tfs_gpu_drain(to.gpu == TFS_HOST ? from.gpu : to.gpu, stream, why);
 }
 
-/* This process's windows are not open to peer GPUs, and a stream belongs to one of the two. */
+/* This process's windows are not open to peer GPUs, and the stream belongs to only one of the two.
+ */
 static int bounce(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
-		  size_t size, struct tfs_why *why)
+		  size_t size, int stream_gpu, struct tfs_why *why)
 {
 	struct tfs_address host = { malloc(tfs_min(size, BOUNCE_SIZE)), TFS_HOST };
 	int err = host.data ? 0 : tfs_fail(why, -ENOMEM, "out of memory");
@@ -45,19 +46,19 @@ static int bounce(struct tfs_copier *copier, struct tfs_address to, struct tfs_a
 		size_t piece = tfs_min(size - done, BOUNCE_SIZE);
 
 		err = copy_now(host, (struct tfs_address){ (char *)from.data + done, from.gpu },
-			       piece, copier->stream, why);
+			       piece, from.gpu == stream_gpu ? copier->stream : NULL, why);
 		if (!err)
 			err = copy_now((struct tfs_address){ (char *)to.data + done, to.gpu }, host,
-				       piece, NULL, why);
+				       piece, to.gpu == stream_gpu ? copier->stream : NULL, why);
 	}
 	free(host.data);
 	return err;
 }
 
-int tfs_copier_copy(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
-		    size_t size, struct tfs_why *why)
+/* `gpu` is the one that the stream belongs to. */
+static int copy_on(struct tfs_copier *copier, int gpu, struct tfs_address to,
+		   struct tfs_address from, size_t size, struct tfs_why *why)
 {
-	int gpu = from.gpu == TFS_HOST ? to.gpu : from.gpu;
 	int err = size ? tfs_copier_wait(copier, gpu, why) : 0;
 
 	if (err || !size)
@@ -66,10 +67,16 @@ int tfs_copier_copy(struct tfs_copier *copier, struct tfs_address to, struct tfs
 		memcpy(to.data, from.data, size);
 		return 0;
 	}
-	if (to.gpu != TFS_HOST && to.gpu != gpu)
-		return bounce(copier, to, from, size, why);
+	if (to.gpu != TFS_HOST && from.gpu != TFS_HOST && to.gpu != from.gpu)
+		return bounce(copier, to, from, size, gpu, why);
 	copier->queued |= bit_of(gpu);
 	return tfs_gpu_queue_copy(to, from, size, copier->stream, why);
+}
+
+int tfs_copier_copy(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
+		    size_t size, struct tfs_why *why)
+{
+	return copy_on(copier, from.gpu == TFS_HOST ? to.gpu : from.gpu, to, from, size, why);
 }
 
 static struct tfs_address beyond(struct tfs_address address, int64_t offset)
@@ -81,15 +88,15 @@ static int copy_runs(struct tfs_copier *copier, struct tfs_address spread, struc
 		     const struct tfs_layout *layout, bool gathers, struct tfs_why *why)
 {
 	uint64_t size = tfs_layout_size(layout);
-	int err = 0;
+	int gpu = spread.gpu == TFS_HOST ? dense.gpu : spread.gpu, err = 0;
 
 	for (uint64_t done = 0; done < size && !err; done += layout->run) {
 		struct tfs_address run =
 			beyond(spread, tfs_layout_locate(layout, done / layout->run));
 		struct tfs_address place = beyond(dense, (int64_t)done);
 
-		err = tfs_copier_copy(copier, gathers ? place : run, gathers ? run : place,
-				      layout->run, why);
+		err = copy_on(copier, gpu, gathers ? place : run, gathers ? run : place,
+			      layout->run, why);
 	}
 	return err;
 }
@@ -101,6 +108,17 @@ static int copy_and_wait(struct tfs_copier *copier, struct tfs_address to, struc
 	int late = tfs_copier_finish(copier, err ? NULL : why);
 
 	return err ? err : late;
+}
+
+/* Between the host and the dense side, whose GPU may be another than the stream's. */
+static int copy_dense(struct tfs_copier *copier, int spread_gpu, struct tfs_address to,
+		      struct tfs_address from, size_t size, struct tfs_why *why)
+{
+	int gpu = from.gpu == TFS_HOST ? to.gpu : from.gpu;
+
+	return gpu == TFS_HOST || spread_gpu == TFS_HOST || gpu == spread_gpu
+		       ? copy_and_wait(copier, to, from, size, why)
+		       : copy_now(to, from, size, NULL, why);
 }
 
 /* For many short runs: all that they span comes to the host, and is gathered there. */
@@ -125,7 +143,7 @@ static int gather_on_host(struct tfs_copier *copier, struct tfs_address to, stru
 	moved.offset -= span ? start : 0;
 	if (!err) {
 		tfs_layout_gather(&moved, spread.data, host.data);
-		err = copy_and_wait(copier, to, host, size, why);
+		err = copy_dense(copier, from.gpu, to, host, size, why);
 	}
 	free(host.data);
 	return err;
@@ -150,7 +168,37 @@ int tfs_copier_gather(struct tfs_copier *copier, struct tfs_address to, struct t
 				      : copy_runs(copier, from, to, layout, true, why);
 }
 
-/* Never by way of the host: writing back all that the runs span would undo others' writes. */
+/* For many short runs that lie on the host, or that leave no gap: they are scattered on the host.
+ */
+static int scatter_on_host(struct tfs_copier *copier, struct tfs_address to,
+			   struct tfs_address from, const struct tfs_layout *layout,
+			   struct tfs_why *why)
+{
+	uint64_t size = tfs_layout_size(layout);
+	int64_t start, end;
+
+	tfs_layout_span(layout, &start, &end);
+
+	size_t span = to.gpu == TFS_HOST ? 0 : size;
+	struct tfs_address host = { malloc(size + span), TFS_HOST };
+	struct tfs_layout moved = *layout;
+
+	if (!host.data)
+		return copy_runs(copier, to, from, layout, false, why);
+
+	struct tfs_address spread = span ? beyond(host, (int64_t)size) : to;
+	int err = copy_dense(copier, to.gpu, host, from, size, why);
+
+	moved.offset -= span ? start : 0;
+	if (!err) {
+		tfs_layout_scatter(&moved, spread.data, host.data);
+		err = copy_and_wait(copier, beyond(to, start), spread, span, why);
+	}
+	free(host.data);
+	return err;
+}
+
+/* A GPU's gaps rule out the host: writing back all that the runs span would undo others' writes. */
 int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		       const struct tfs_layout *layout, struct tfs_why *why)
 {
@@ -158,6 +206,8 @@ int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct 
 		tfs_layout_scatter(layout, to.data, from.data);
 		return 0;
 	}
+	if (has_short_runs(layout) && (to.gpu == TFS_HOST || tfs_layout_is_gapless(layout)))
+		return scatter_on_host(copier, to, from, layout, why);
 	return copy_runs(copier, to, from, layout, false, why);
 }
 

@@ -1,0 +1,151 @@
+"""GPU tensors by DLPack. On the double, work lands only when something waits for it."""
+
+import asyncio
+import gc
+
+import numpy as np
+import pytest
+from harness import eventually
+from harness.cuda import Gpu
+
+import tensorfs
+
+X = np.arange(6 * 96 * 128, dtype=np.int32).reshape(6, 96, 128)
+VIEWS = {
+    "dense": lambda x: x,
+    "transposed": lambda x: x.T,
+    "reversed": lambda x: x[::-1].swapaxes(1, 2),
+    "long runs": lambda x: x[1::2],
+    "short runs": lambda x: x[:2, ::20, 3:9],
+    "scalar": lambda x: x[2, 3, 4, ...],
+}
+
+
+@pytest.fixture
+def gpu(driver):
+    with Gpu() as gpu:
+        yield gpu
+    gc.collect()
+
+
+def connect(nodes):
+    return [tensorfs.connect(node) for node in nodes]
+
+
+def gpu_bytes(node):
+    return node.metric('tensorfs_pool_used_bytes{space="cuda:0"}')
+
+
+def test_tensors_go_in_and_come_out_behind_the_callers_stream(gpu, gpu_cluster):
+    a, b = connect(gpu_cluster(2))
+    for stream in None, gpu.stream.value:
+        a.put(1, "x", gpu.array(X), stream=stream)
+        assert b.stat(1, "x").device == "cuda:0"
+        assert np.array_equal(gpu.values_of(b.view(1, "x", device="cuda:0")), X)
+        assert np.array_equal(b.get(1, "x", device="cpu").numpy(), X)
+        for read in b.get, lambda *args, **kwargs: asyncio.run(b.aget(*args, **kwargs)):
+            out = gpu.array(-X)
+            read(1, "x", out=out, stream=stream)
+            at_once = out.numpy()
+            gpu.call("cuCtxSynchronize")
+            assert np.array_equal(at_once, X) and np.array_equal(out.numpy(), X)
+
+    with a.empty(1, "filled", X.shape, X.dtype, device="cuda:0") as buffer:
+        gpu.queue_write(gpu.pointer_of(buffer), X + 1)
+        buffer.publish(stream=gpu.stream.value)
+    a.put(1, "again", a.view(1, "filled"), device="cpu")
+    assert np.array_equal(b.get(1, "again").numpy(), X + 1)
+
+
+def test_a_get_is_private_and_leaves_no_spare_copy_on_the_gpu(gpu, gpu_cluster):
+    nodes = gpu_cluster(2)
+    a, b = connect(nodes)
+    a.put(1, "x", X, device="cuda:0")
+    b.get(1, "x", out=gpu.array(-X))
+    eventually(lambda: gpu_bytes(nodes[1]) == 0, "the copy to go")
+    for fs, node, published in (a, nodes[0], X.nbytes), (b, nodes[1], 0):
+        with fs.get(1, "x", device="cuda:0") as own:
+            assert np.array_equal(gpu.values_of(own), X) and not own.readonly
+            gpu.queue_write(gpu.pointer_of(own), -X)
+            gpu.call("cuCtxSynchronize")
+            assert np.array_equal(fs.get(1, "x", device="cpu").numpy(), X)
+        eventually(lambda node=node, left=published: gpu_bytes(node) == left, "the copy to go")
+
+
+def test_strided_memory_on_either_side_with_the_pool_on_any_device(driver, gpu, gpu_cluster):
+    [fs] = connect(gpu_cluster(1))
+    for device in ["cpu", "cuda:0", "cuda:1"][: 1 + driver.gpu_count]:
+        terms = {"device": device, "stream": gpu.stream.value}
+        for name, view in VIEWS.items():
+            fs.put(1, name, gpu.array(X).viewed(view), **terms)
+            cache, host, expected = gpu.array(-X), -X, -X
+            view(expected)[...] = view(X)
+            fs.get(1, name, out=cache.viewed(view), **terms)
+            fs.get(1, name, out=view(host), device=device)
+            assert np.array_equal(cache.numpy(), expected), (name, device)
+            assert np.array_equal(host, expected), (name, device)
+
+
+def test_pages_slices_and_shards_between_gpus_of_two_nodes(gpu, gpu_cluster):
+    nodes = gpu_cluster(2)
+    a, b = connect(nodes)
+    a.put(1, "x", gpu.array(X))
+    for index in np.s_[1:3], np.s_[:, ::2, 5:69], np.s_[::-2, :, ::-1]:
+        before = nodes[1].metric("tensorfs_received_bytes_total")
+        assert np.array_equal(gpu.values_of(b.get(1, "x", index=index, device="cuda")), X[index])
+        assert nodes[1].metric("tensorfs_received_bytes_total") - before == X[index].nbytes
+        assert np.array_equal(a.view(1, "x", index=index, device="cpu").numpy(), X[index])
+
+    caches, expected = {"k": gpu.array(-X), "v": gpu.array(-X)}, -X
+    expected[:, [7, 2, 50]] = X[:, [95, 0, 3]]
+    a.put_many(1, {"k": gpu.array(X), "v": gpu.array(X)}, blocks=(1, [95, 0, 3]))
+    b.get_many(1, out=caches, blocks=(1, [7, 2, 50]), consume=True)
+    assert all(np.array_equal(cache.numpy(), expected) for cache in caches.values())
+
+    for rank, fs in enumerate([a, b]):
+        shard = gpu.array(X[3 * rank : 3 * rank + 3])
+        fs.put_shard(1, "w", shard, shape=X.shape, offsets=(3 * rank, 0, 0), rank=rank, size=2)
+    part = b.get_shard(1, "w", out=gpu.array(-X[:, 48:]), offsets=(0, 48, 0))
+    assert np.array_equal(part.numpy(), X[:, 48:])
+    a.remove(1)
+    eventually(lambda: not any(map(gpu_bytes, nodes)), "the GPUs to empty")
+
+
+def test_a_device_that_the_daemon_lacks_is_named_and_the_host_serves(gpu, cluster):
+    [fs], out = connect(cluster(1)), gpu.array(-X)
+    fs.put(1, "x", gpu.array(X), device="cpu")
+    for call in (
+        lambda: fs.put(1, "x", out),
+        lambda: fs.get(1, "x", out=out),
+        lambda: fs.view(1, "x", device="cuda:0"),
+        lambda: fs.empty(1, "x", 4, "uint8", device="cuda:0"),
+    ):
+        with pytest.raises(tensorfs.NoDeviceError, match=r"step 1, key 'x'.*node a.*cuda:0"):
+            call()
+    assert np.array_equal(fs.get(1, "x", out=out, device="cpu").numpy(), X)
+
+
+def test_pytorch_on_a_real_gpu(driver, gpu_cluster):
+    if not driver.is_real:
+        pytest.skip("PyTorch needs kernels, which the double lacks")
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch is built without CUDA")
+    a, b = connect(gpu_cluster(2))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for dtype in torch.float32, torch.bfloat16, torch.bool:
+            torch.cuda._sleep(10**8)  # so that what follows is still queued
+            x = torch.randn(8, 64, 256, device="cuda").relu().to(dtype)
+            a.put(1, "x", x.mT)
+            assert torch.equal(b.get(1, "x", device="cuda").torch(), x.mT)
+            assert torch.equal(b.view(1, "x", device="cuda").torch(), x.mT)
+            torch.cuda._sleep(10**8)
+            assert torch.equal(b.get(1, "x", out=torch.zeros_like(x).mT), x.mT)
+            a.put(1, "kv", x, blocks=(0, torch.tensor([5, 1], device="cuda")))
+            cache = b.get(1, "kv", out=torch.zeros_like(x), blocks=(0, [0, 7]), consume=True)
+            assert torch.equal(cache[[0, 7]], x[[5, 1]]) and not cache[1:7].any()
+        buffer = a.empty(1, "filled", 1000, torch.float32, device="cuda")
+        torch.cuda._sleep(10**8)
+        buffer.torch().fill_(3)
+        buffer.publish()
+    assert (b.get(1, "filled", device="cpu").numpy() == 3).all()
