@@ -7,33 +7,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/group/nccl_abi.h"
 #include "client/group/parts.h"
 #include "common/desc.h"
 
 #define DEFAULT_TIMEOUT_MS 300000
 #define POLL_EVERY_MS 100
+#define ABORT_TIMEOUT_MS 30000
 #define NAP_US 100
 
-/* As much of NCCL's ABI as this needs, so that the library builds without its header. */
-enum {
-	NCCL_IN_PROGRESS = 7,
-	NCCL_BYTES = 1, /* uint8 */
-	NCCL_FIRST_NONBLOCKING = 21400,
-};
-
-struct nccl_id {
-	char bytes[128];
-};
-
-struct nccl_config {
-	size_t size;
-	unsigned magic, version;
-	int blocking;
-};
-
 static struct {
-	int (*get_id)(struct nccl_id *id);
-	int (*init)(void **comm, int size, struct nccl_id id, int rank, struct nccl_config *config);
+	int (*get_id)(struct tfs_nccl_id *id);
+	int (*init)(void **comm, int size, struct tfs_nccl_id id, int rank,
+		    struct tfs_nccl_config *config);
 	int (*get_state)(void *comm, int *state);
 	int (*abort)(void *comm);
 	const char *(*describe)(int result);
@@ -80,9 +66,11 @@ static void load(void)
 static int type_of(uint32_t dtype)
 {
 	static const uint32_t in_order[] = {
-		TENSORFS_INT8,	  TENSORFS_UINT8,    TENSORFS_INT32,   TENSORFS_UINT32,
-		TENSORFS_INT64,	  TENSORFS_UINT64,   TENSORFS_FLOAT16, TENSORFS_FLOAT32,
-		TENSORFS_FLOAT64, TENSORFS_BFLOAT16,
+		[TFS_NCCL_INT8] = TENSORFS_INT8,       [TFS_NCCL_UINT8] = TENSORFS_UINT8,
+		[TFS_NCCL_INT32] = TENSORFS_INT32,     [TFS_NCCL_UINT32] = TENSORFS_UINT32,
+		[TFS_NCCL_INT64] = TENSORFS_INT64,     [TFS_NCCL_UINT64] = TENSORFS_UINT64,
+		[TFS_NCCL_FLOAT16] = TENSORFS_FLOAT16, [TFS_NCCL_FLOAT32] = TENSORFS_FLOAT32,
+		[TFS_NCCL_FLOAT64] = TENSORFS_FLOAT64, [TFS_NCCL_BFLOAT16] = TENSORFS_BFLOAT16,
 	};
 
 	for (size_t i = 0; i < TFS_COUNT(in_order); i++)
@@ -98,7 +86,7 @@ bool tfs_nccl_reduces(uint32_t dtype)
 
 static int check(int result)
 {
-	if (!result || result == NCCL_IN_PROGRESS)
+	if (!result || result == TFS_NCCL_IN_PROGRESS)
 		return 0;
 	return tfs_fail(tfs_last_error(), -EIO, "NCCL failed: %s; NCCL_DEBUG=WARN says more",
 			nccl.describe(result));
@@ -120,11 +108,11 @@ static int await_launch(struct tensorfs_group *group, int result)
 {
 	int err = check(result), state = result;
 
-	while (!err && state == NCCL_IN_PROGRESS) {
+	while (!err && state == TFS_NCCL_IN_PROGRESS) {
 		usleep(NAP_US);
 		err = check(nccl.get_state(group->communicator->comm, &state));
 		if (!err)
-			err = state == NCCL_IN_PROGRESS ? check_patience(group) : check(state);
+			err = state == TFS_NCCL_IN_PROGRESS ? check_patience(group) : check(state);
 	}
 	return err;
 }
@@ -145,8 +133,9 @@ static int await_stream(struct tensorfs_group *group)
 
 static int connect_ranks(struct tensorfs_group *group, int gpu)
 {
-	struct nccl_config config = { sizeof(config), 0xcafebeef, NCCL_FIRST_NONBLOCKING };
-	struct nccl_id id = { 0 };
+	struct tfs_nccl_config config = { sizeof(config), TFS_NCCL_CONFIG_MAGIC,
+					  TFS_NCCL_CONFIG_VERSION };
+	struct tfs_nccl_id id = { 0 };
 	const struct tensorfs_tensor whole = { &id, .desc = tfs_desc_of_bytes(sizeof(id)) };
 	const struct tensorfs_tensor nothing = { .desc = tfs_desc_of_bytes(0) };
 	int err = group->rank ? 0 : check(nccl.get_id(&id));
@@ -161,22 +150,22 @@ static int connect_ranks(struct tensorfs_group *group, int gpu)
 	group->communicator->gpu = gpu;
 	err = check(nccl.init(&group->communicator->comm, (int)group->size, id, (int)group->rank,
 			      &config));
-	return err ? err : await_launch(group, NCCL_IN_PROGRESS);
+	return err ? err : await_launch(group, TFS_NCCL_IN_PROGRESS);
 }
 
 static int launch(const struct tensorfs_group *group, const struct tfs_collective *call)
 {
-	static const int operations[] = {
-		[TENSORFS_SUM] = 0, [TENSORFS_MAX] = 2, [TENSORFS_MIN] = 3
-	};
+	static const int operations[] = { [TENSORFS_SUM] = TFS_NCCL_SUM,
+					  [TENSORFS_MAX] = TFS_NCCL_MAX,
+					  [TENSORFS_MIN] = TFS_NCCL_MIN };
 	const struct tensorfs_desc *desc = &call->from->desc;
 	void *comm = group->communicator->comm, *stream = group->options.stream;
 
 	if (call->kind == TFS_BROADCAST)
-		return nccl.broadcast(call->to, call->to, desc->size, NCCL_BYTES, (int)call->root,
-				      comm, stream);
+		return nccl.broadcast(call->to, call->to, desc->size, TFS_NCCL_UINT8,
+				      (int)call->root, comm, stream);
 	if (call->kind == TFS_ALL_GATHER)
-		return nccl.all_gather(call->from->data, call->to, desc->size, NCCL_BYTES, comm,
+		return nccl.all_gather(call->from->data, call->to, desc->size, TFS_NCCL_UINT8, comm,
 				       stream);
 	return nccl.all_reduce(call->to, call->to, desc->size / tfs_dtype_size(desc->dtype),
 			       type_of(desc->dtype), operations[call->reduction], comm, stream);
@@ -202,6 +191,15 @@ static int agree(struct tensorfs_group *group, const struct tfs_collective *call
 	return err;
 }
 
+/* Until an aborted kernel has ended, it can still write to the caller's memory. */
+static int give_up(struct tensorfs_group *group, int gpu, int err)
+{
+	err = tfs_group_blame_departures(group, err);
+	tfs_nccl_close(group);
+	tfs_gpu_wait(gpu, group->options.stream, tfs_now_ms() + ABORT_TIMEOUT_MS, NULL);
+	return err;
+}
+
 static int run(struct tensorfs_group *group, const struct tfs_collective *call, int gpu)
 {
 	int err = agree(group, call);
@@ -214,7 +212,7 @@ static int run(struct tensorfs_group *group, const struct tfs_collective *call, 
 		err = await_launch(group, launch(group, call));
 	if (!err)
 		err = await_stream(group);
-	return err ? tfs_group_blame_departures(group, err) : tfs_round_barrier(group, call->name);
+	return err ? give_up(group, gpu, err) : tfs_round_barrier(group, call->name);
 }
 
 int tfs_nccl_run(struct tensorfs_group *group, const struct tfs_collective *collective)
@@ -241,7 +239,7 @@ int tfs_nccl_run(struct tensorfs_group *group, const struct tfs_collective *coll
 	return err;
 }
 
-/* Aborting needs no other rank, and returns when its kernels have ended. */
+/* Unlike destroying, aborting needs no other rank. */
 void tfs_nccl_close(struct tensorfs_group *group)
 {
 	struct tfs_communicator *communicator = group->communicator;

@@ -1,5 +1,6 @@
 #include "comm.h"
 
+#include <stddef.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -46,12 +47,22 @@ ncclResult_t comm_check_alone(const struct ncclComm *comm, const char *doing)
 	return ncclSuccess;
 }
 
+/* A program that was built against 2.14 to 2.16 has no field after `blocking`. */
+static bool has_its_versions_size(const ncclConfig_t *config)
+{
+	if (config->version >= NCCL_VERSION(2, 17, 0))
+		return config->size == sizeof(*config);
+	return config->version >= NCCL_VERSION(2, 14, 0) &&
+	       config->size >= offsetof(ncclConfig_t, blocking) + sizeof(config->blocking);
+}
+
 static ncclResult_t check_init(int ranks, int rank, const ncclConfig_t *config)
 {
-	if (ranks != 2 || rank < 0 || rank >= ranks)
-		return violation(ncclInvalidArgument, "rank %d of %d: the double has two ranks",
-				 rank, ranks);
-	if (!config || config->magic != CONFIG_MAGIC || config->size != sizeof(*config))
+	if (ranks > RANKS_MAX || rank < 0 || rank >= ranks)
+		return violation(ncclInvalidArgument,
+				 "rank %d of %d: the double has up to %d ranks", rank, ranks,
+				 RANKS_MAX);
+	if (!config || config->magic != CONFIG_MAGIC || !has_its_versions_size(config))
 		return violation(ncclInvalidArgument,
 				 "the configuration is not from NCCL_CONFIG_INITIALIZER");
 	if (setting("NCCL_COMM_BLOCKING", config->blocking))
@@ -61,13 +72,12 @@ static ncclResult_t check_init(int ranks, int rank, const ncclConfig_t *config)
 	return ncclSuccess;
 }
 
-static ncclResult_t init(ncclComm_t *out, const ncclUniqueId *id, int rank)
+static ncclResult_t init(ncclComm_t *out, const ncclUniqueId *id, int rank, int size)
 {
 	struct ncclComm comm = {
 		.next = comms,
 		.listener = -1,
-		.socket = -1,
-		.hello.rank = rank,
+		.hello = { rank, size },
 		.state = ncclInProgress,
 		.polls_left = POLLS_IN_PROGRESS,
 	};
@@ -105,7 +115,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 	*comm = NULL;
 	if (!result)
 		result = check_init(nranks, rank, config);
-	return call_end(result ? result : init(comm, &commId, rank));
+	return call_end(result ? result : init(comm, &commId, rank, nranks));
 }
 
 /* Nothing happens in the background, so a caller that does not poll gets nothing. */
@@ -144,8 +154,8 @@ static void destroy(struct ncclComm *comm)
 	kernels_abort(comm);
 	if (comm->listener >= 0)
 		close(comm->listener);
-	if (comm->socket >= 0)
-		close(comm->socket);
+	for (int i = 0; i < comm->link_count; i++)
+		close(comm->sockets[i]);
 	free(comm);
 	publish_live_count(count_comms(-1));
 }

@@ -1,4 +1,4 @@
-/* A communicator of two ranks, which a Unix socket joins. Everything here needs the lock. */
+/* A communicator. Unix sockets join its hub, which made the id, to the rest. All needs the lock. */
 #ifndef TFS_DOUBLES_NCCL_COMM_H
 #define TFS_DOUBLES_NCCL_COMM_H
 
@@ -9,18 +9,22 @@
 /* How often ncclCommGetAsyncError() says ncclInProgress, at the least, after a call that did. */
 #define POLLS_IN_PROGRESS 2
 
+#define RANKS_MAX 8
+
 /* What the ranks tell each other on meeting. */
 struct hello {
-	int rank, version;
+	int rank, size, version;
 	char host[256], pci_address[16];
 };
 
 struct ncclComm {
 	struct ncclComm *next;
 	CUdevice device;
-	int listener, socket; /* -1 where there is none */
-	struct hello hello;
-	bool has_greeted, has_met;
+	int listener; /* -1 once there is none */
+	int sockets[RANKS_MAX - 1];
+	struct hello hello, peers[RANKS_MAX - 1];
+	int link_count, greeted_count, heard_count;
+	bool is_hub, has_met;
 	ncclResult_t state;
 	int polls_left;
 	struct kernel *kernels; /* unfinished, oldest first */

@@ -1,4 +1,4 @@
-/* Sends and receives gather in their thread's group, which launches at its outermost end. */
+/* Sends and receives launch when their thread's outermost group ends, and a collective alone. */
 #include <unistd.h>
 
 #include "kernel.h"
@@ -20,19 +20,7 @@ bool group_is_open(void)
 	return group.depth;
 }
 
-/* 0 for a type that the double does not know. */
-static size_t size_of(ncclDataType_t type)
-{
-	static const size_t sizes[] = {
-		[ncclInt8] = 1,	   [ncclUint8] = 1,   [ncclInt32] = 4,
-		[ncclUint32] = 4,  [ncclInt64] = 8,   [ncclUint64] = 8,
-		[ncclFloat16] = 2, [ncclFloat32] = 4, [ncclFloat64] = 8,
-	};
-
-	return (unsigned)type <= ncclFloat64 ? sizes[type] : 0;
-}
-
-static ncclResult_t check_usable(struct ncclComm *comm, int peer, CUstream stream)
+static ncclResult_t check_usable(struct ncclComm *comm, ncclDataType_t type, CUstream stream)
 {
 	CUdevice device;
 
@@ -41,8 +29,8 @@ static ncclResult_t check_usable(struct ncclComm *comm, int peer, CUstream strea
 					       "the communicator's last call is still in progress");
 	if (comm->state)
 		return violation(comm->state, "the communicator has failed, and must be aborted");
-	if (peer != !comm->hello.rank)
-		return violation(ncclInvalidArgument, "%d is not the other rank", peer);
+	if (!type_size(type))
+		return violation(ncclInvalidArgument, "%d is not a known type", (int)type);
 	if (cuCtxGetDevice(&device) || device != comm->device)
 		return violation(ncclInvalidUsage, "the communicator's device is not current");
 	if (group.kernel && (group.kernel->comm != comm || group.kernel->stream != stream))
@@ -80,15 +68,15 @@ static ncclResult_t post(const char *name, enum direction direction, const void 
 	if (!result)
 		result = comm_check(comm);
 	if (!result)
-		result = check_usable(comm, peer, stream);
-	if (!result && !size_of(type))
-		result = violation(ncclInvalidArgument, "%d is not a known type", (int)type);
+		result = check_usable(comm, type, stream);
+	if (!result && (comm->hello.size != 2 || peer != !comm->hello.rank))
+		result = violation(ncclInvalidArgument, "%d is not the other rank of two", peer);
 	if (!result) {
 		if (!group.kernel)
 			group.kernel = kernel_create(comm, stream);
 		comm->grouping_thread = gettid();
 		kernel_add(group.kernel, direction,
-			   (struct operation){ (uintptr_t)buffer, count * size_of(type) }, type);
+			   (struct operation){ (uintptr_t)buffer, count * type_size(type) }, type);
 	}
 	if (!group.error)
 		group.error = result;
@@ -105,6 +93,72 @@ ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int
 		      ncclComm_t comm, cudaStream_t stream)
 {
 	return post(__func__, RECEIVES, recvbuff, count, datatype, peer, comm, stream);
+}
+
+static ncclResult_t check_collective(const struct ncclComm *comm,
+				     const struct collective_call *call)
+{
+	if (group.depth)
+		return violation(ncclInvalidUsage, "the double takes no collective inside a group");
+	if (call->kind == BROADCAST && (call->choice < 0 || call->choice >= comm->hello.size))
+		return violation(ncclInvalidArgument, "the root, %d, is not a rank", call->choice);
+	if (call->kind == ALL_REDUCE && call->choice != ncclSum && call->choice != ncclMin &&
+	    call->choice != ncclMax)
+		return violation(ncclInvalidArgument, "%d is not a known reduction", call->choice);
+	return ncclSuccess;
+}
+
+static ncclResult_t collect(const char *name, struct collective_call call, ncclComm_t comm,
+			    CUstream stream)
+{
+	ncclResult_t result = call_begin(name);
+
+	if (!result)
+		result = comm_check(comm);
+	if (!result)
+		result = check_usable(comm, call.type, stream);
+	if (!result)
+		result = check_collective(comm, &call);
+	if (result)
+		return call_end(result);
+
+	struct kernel *kernel = kernel_create(comm, stream);
+	size_t count = call.count * (call.kind == ALL_GATHER ? (size_t)comm->hello.size : 1);
+
+	kernel->collective = collective_create(comm, &call);
+	kernel_add(kernel, RECEIVES,
+		   (struct operation){ (uintptr_t)call.to, count * type_size(call.type) },
+		   call.type);
+	kernel_submit(kernel);
+	return call_end(ncclInProgress);
+}
+
+ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
+			   ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
+{
+	return collect(
+		__func__,
+		(struct collective_call){ BROADCAST, sendbuff, recvbuff, count, datatype, root },
+		comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+			   ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
+{
+	return collect(
+		__func__,
+		(struct collective_call){ ALL_GATHER, sendbuff, recvbuff, sendcount, datatype },
+		comm, stream);
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+			   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+			   cudaStream_t stream)
+{
+	return collect(__func__,
+		       (struct collective_call){ ALL_REDUCE, sendbuff, recvbuff, count, datatype,
+						 (int)op },
+		       comm, stream);
 }
 
 ncclResult_t ncclGroupStart(void)

@@ -49,6 +49,7 @@ void kernel_destroy(struct kernel *kernel)
 		return;
 	free(kernel->flows[SENDS].operations);
 	free(kernel->flows[RECEIVES].operations);
+	free(kernel->collective);
 	free(kernel);
 }
 
@@ -71,7 +72,7 @@ static struct operation next_piece(struct flow *flow)
 	return (struct operation){ operation->buffer + flow->offset, left < PIECE ? left : PIECE };
 }
 
-static bool went_through(struct kernel *kernel, ssize_t size)
+bool kernel_went_through(struct kernel *kernel, ssize_t size)
 {
 	if (!size || (size < 0 && errno != EAGAIN))
 		kernel->has_lost_peer = true;
@@ -89,12 +90,12 @@ static bool move_piece(struct kernel *kernel, enum direction direction)
 	ssize_t size;
 
 	if (direction == RECEIVES)
-		size = recv(kernel->comm->socket, piece, next.size, 0);
+		size = recv(kernel->comm->sockets[0], piece, next.size, 0);
 	else if (!cuda_double_read(kernel->device, piece, next.buffer, next.size))
-		size = send(kernel->comm->socket, piece, next.size, MSG_NOSIGNAL);
+		size = send(kernel->comm->sockets[0], piece, next.size, MSG_NOSIGNAL);
 	else
 		return false;
-	if (!went_through(kernel, size) ||
+	if (!kernel_went_through(kernel, size) ||
 	    (direction == RECEIVES &&
 	     cuda_double_write(kernel->device, next.buffer, piece, (size_t)size)))
 		return false;
@@ -122,10 +123,10 @@ static void match(struct kernel *kernel)
 	struct ncclComm *comm = kernel->comm;
 
 	if (!kernel->has_announced)
-		kernel->has_announced =
-			went_through(kernel, send(comm->socket, own, sizeof(own), MSG_NOSIGNAL));
+		kernel->has_announced = kernel_went_through(
+			kernel, send(comm->sockets[0], own, sizeof(own), MSG_NOSIGNAL));
 	if (!kernel->has_announced ||
-	    !went_through(kernel, recv(comm->socket, other, sizeof(other), 0)))
+	    !kernel_went_through(kernel, recv(comm->sockets[0], other, sizeof(other), 0)))
 		return;
 
 	ncclResult_t result = compare(&own[SENDS], &other[RECEIVES]);
@@ -175,6 +176,8 @@ static bool step(struct kernel *kernel)
 		return false;
 	if (kernel->has_lost_peer)
 		return face_loss(kernel);
+	if (kernel->collective)
+		return collective_step(kernel);
 	if (!kernel->has_matched)
 		match(kernel);
 	if (!kernel->has_matched)

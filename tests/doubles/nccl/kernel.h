@@ -34,6 +34,7 @@ struct kernel {
 	CUdevice device;
 	CUstream stream;
 	struct flow flows[2];
+	struct collective *collective; /* or NULL; its output is then the one receive */
 	bool is_launched, has_announced, has_matched, has_lost_peer;
 };
 
@@ -42,10 +43,35 @@ void kernel_add(struct kernel *kernel, enum direction direction, struct operatio
 		ncclDataType_t type);
 void kernel_destroy(struct kernel *kernel);
 
+/* Takes what send() or recv() gave, and notes a lost peer. */
+bool kernel_went_through(struct kernel *kernel, ssize_t size);
+
 /* Hands it to its communicator, which puts it on the stream only at kernel_launch(). */
 void kernel_submit(struct kernel *kernel);
 ncclResult_t kernel_launch(struct ncclComm *comm);
 void kernels_abort(struct ncclComm *comm);
+
+/* collective.c */
+struct collective_call {
+	enum {
+		BROADCAST,
+		ALL_GATHER,
+		ALL_REDUCE
+	} kind;
+	const void *from;
+	void *to;
+	size_t count;
+	ncclDataType_t type;
+	int choice; /* the root, or the reduction */
+};
+
+struct collective *collective_create(const struct ncclComm *comm,
+				     const struct collective_call *call);
+bool collective_step(struct kernel *kernel); /* returns whether it has ended */
+
+/* reduce.c */
+size_t type_size(ncclDataType_t type); /* 0 for one that the double does not know */
+void reduce(void *into, const void *from, size_t count, ncclDataType_t type, ncclRedOp_t op);
 
 /* group.c: for the calling thread */
 bool group_is_open(void);

@@ -1,4 +1,4 @@
-/* How two ranks find each other. An id names a socket on which its maker listens. */
+/* How ranks find each other. An id names a socket on which its maker listens. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +60,7 @@ static ncclResult_t make_id(ncclUniqueId *out)
 	if (fd < 0)
 		return ncclSystemError;
 	if (bind(fd, address, sizeof(sa_family_t)) || getsockname(fd, address, &id.length) ||
-	    listen(fd, 1)) {
+	    listen(fd, RANKS_MAX)) {
 		close(fd);
 		return ncclSystemError;
 	}
@@ -109,14 +109,16 @@ ncclResult_t meeting_begin(struct ncclComm *comm, const ncclUniqueId *unique_id)
 	introduce(comm);
 	comm->listener = known->listener;
 	known->listener = -1;
-	if (comm->listener >= 0)
+	comm->is_hub = comm->listener >= 0;
+	if (comm->is_hub)
 		return ncclSuccess;
 
 	/* If the maker has gone, the socket stays unconnected, and that shows as a lost peer. */
-	comm->socket = open_socket();
-	if (comm->socket < 0)
+	comm->sockets[0] = open_socket();
+	if (comm->sockets[0] < 0)
 		return ncclSystemError;
-	(void)!connect(comm->socket, (struct sockaddr *)&id.address, id.length);
+	comm->link_count = 1;
+	(void)!connect(comm->sockets[0], (struct sockaddr *)&id.address, id.length);
 	return ncclSuccess;
 }
 
@@ -124,6 +126,9 @@ static ncclResult_t compare(const struct hello *own, const struct hello *other)
 {
 	if (own->rank == other->rank)
 		return violation(ncclInvalidUsage, "both ends are rank %d", own->rank);
+	if (own->size != other->size)
+		return violation(ncclInvalidUsage, "the ranks count %d and %d ranks", own->size,
+				 other->size);
 	if (own->version != other->version)
 		return violation(ncclInvalidUsage, "the ranks have versions %d and %d",
 				 own->version, other->version);
@@ -133,33 +138,51 @@ static ncclResult_t compare(const struct hello *own, const struct hello *other)
 	return ncclSuccess;
 }
 
-static bool accept_peer(struct ncclComm *comm)
+/* Returns whether all have called. */
+static bool accept_peers(struct ncclComm *comm)
 {
-	comm->socket = accept4(comm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	if (comm->socket < 0)
-		return false;
+	while (comm->link_count + 1 < comm->hello.size) {
+		int socket = accept4(comm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+		if (socket < 0)
+			return false;
+		comm->sockets[comm->link_count++] = socket;
+	}
 	close(comm->listener);
 	comm->listener = -1;
 	return true;
 }
 
 /* A hello is small enough to be sent, and so received, in one piece. */
-ncclResult_t meeting_advance(struct ncclComm *comm)
+static ncclResult_t hear_next(struct ncclComm *comm)
 {
-	struct hello other;
-
-	if (is_held_at("init") || (comm->socket < 0 && !accept_peer(comm)))
-		return ncclInProgress;
-	if (!comm->has_greeted)
-		send(comm->socket, &comm->hello, sizeof(comm->hello), MSG_NOSIGNAL);
-	comm->has_greeted = true;
-
-	ssize_t size = recv(comm->socket, &other, sizeof(other), 0);
+	struct hello *other = &comm->peers[comm->heard_count];
+	ssize_t size = recv(comm->sockets[comm->heard_count], other, sizeof(*other), 0);
 
 	if (size < 0 && errno == EAGAIN)
 		return ncclInProgress;
-	if (size != sizeof(other))
+	if (size != sizeof(*other))
 		return ordered_loss() == LOSS_HANGS ? ncclInProgress : ncclRemoteError;
-	comm->has_met = true;
-	return compare(&comm->hello, &other);
+
+	ncclResult_t result = compare(&comm->hello, other);
+
+	for (int i = 0; i < comm->heard_count && !result; i++)
+		result = compare(&comm->peers[i], other);
+	comm->heard_count++;
+	return result;
+}
+
+ncclResult_t meeting_advance(struct ncclComm *comm)
+{
+	ncclResult_t result = ncclSuccess;
+
+	if (is_held_at("init") || (comm->listener >= 0 && !accept_peers(comm)))
+		return ncclInProgress;
+	while (comm->greeted_count < comm->link_count)
+		send(comm->sockets[comm->greeted_count++], &comm->hello, sizeof(comm->hello),
+		     MSG_NOSIGNAL);
+	while (comm->heard_count < comm->link_count && !result)
+		result = hear_next(comm);
+	comm->has_met = comm->heard_count == comm->link_count;
+	return result;
 }

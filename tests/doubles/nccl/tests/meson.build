@@ -21,3 +21,10 @@ test('nccl_holder',
   env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'LD_LIBRARY_PATH': doubles_dir},
   depends: [nccl_double, nvml_double],
 )
+
+test('nccl_abi',
+  executable('test_nccl_abi', 'test_abi.c', dependencies: [base_dep, cmocka, nccl_headers]),
+  suite: ['doubles', 'quick'],
+  protocol: 'tap',
+  env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+)

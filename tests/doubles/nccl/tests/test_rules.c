@@ -250,7 +250,7 @@ static void init_checks_its_arguments(void)
 			 "NCCL_CONFIG_INITIALIZER");
 	assert_violation(ncclCommInitRankConfig(&comm, 2, id, 0, &blocking), ncclInvalidUsage,
 			 "blocking");
-	assert_violation(init(&comm, id, 2), ncclInvalidArgument, "two ranks");
+	assert_violation(init(&comm, id, 2), ncclInvalidArgument, "rank 2 of 2");
 	assert_violation(init(&comm, forged, 0), ncclInvalidArgument, "ncclGetUniqueId");
 	assert_int_equal(init(&comm, id, 0), ncclInProgress);
 	assert_violation(init(&comm, id, 0), ncclInvalidUsage, "used before");
