@@ -5,6 +5,7 @@ struct group {
 	PyObject ob_base;
 	struct tfs_py_link *link;
 	struct tensorfs_group *group;
+	char name[TENSORFS_STEP_MAX + 1];
 };
 
 enum collective {
@@ -31,8 +32,10 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 		Py_DECREF(self);
 		return tfs_py_raise(err, tensorfs_error());
 	}
-	if (self)
-		self->link = (void *)Py_NewRef(link);
+	if (!self)
+		return NULL;
+	self->link = (void *)Py_NewRef(link);
+	snprintf(self->name, sizeof(self->name), "%s", step);
 	return (PyObject *)self;
 }
 
@@ -89,7 +92,9 @@ static PyObject *run(struct group *self, PyObject *args)
 	for (int i = 0; i < 2 && !err; i++)
 		if (objects[i] != Py_None)
 			err = tfs_py_borrow(objects[i], i, &loans[i], &tensors[i], &why);
-	if (!err) {
+	if (err) {
+		tfs_why_set(&why, "group %s: %s", self->name, why.text);
+	} else {
 		PyThreadState *thread = tfs_py_begin_wait(&options);
 
 		err = collect(self->group, kind, choice, tensors, &options);

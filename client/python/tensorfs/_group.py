@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import threading
 from typing import Any, Literal, TypeVar
 
@@ -52,9 +53,13 @@ class Group:
         stream: Stream,
     ) -> None:
         lender = Lender(False, stream)
-        read = None if read is None else lender.lend(read)
-        lender.is_written = True
-        written = None if written is None else lender.lend(written)
+        try:
+            read = None if read is None else lender.lend(read)
+            lender.is_written = True
+            written = None if written is None else lender.lend(written)
+        except OSError as error:
+            message = f"group {self.name}: {error.strerror}"
+            raise _errors.make(error.errno or errno.EINVAL, message) from None
         terms = options(self.timeout if timeout is None else timeout, stream=lender.stream())
         self._take_turn()
         try:
@@ -72,6 +77,8 @@ class Group:
         self, tensor: _T, root: int = 0, *, timeout: float | None = None, stream: Stream = None
     ) -> _T:
         """Fills `tensor` with the root's, and returns it."""
+        if not 0 <= root < self.size:
+            raise _errors.invalid(f"group {self.name}: the root, {root}, is not one of its ranks")
         read, written = (tensor, None) if root == self.rank else (None, tensor)
         self._run((_BROADCAST, root), read, written, timeout, stream)
         return tensor
