@@ -40,6 +40,7 @@ struct reading {
 	struct tensorfs *fs;
 	const char *step, *key;
 	struct tensorfs_options options;
+	uint64_t deadline_ms; /* 0 if the caller gave no timeout */
 	struct tensorfs_tensor *into;
 	int64_t strides[TENSORFS_RANK_MAX];
 	struct box box;
@@ -72,7 +73,8 @@ static bool make_box(struct box *box, const uint64_t *offsets, const struct tens
 		     const uint64_t *shape)
 {
 	for (size_t i = 0; i < desc->rank; i++) {
-		if (offsets[i] > shape[i] || desc->shape[i] > shape[i] - offsets[i])
+		if (!offsets || !shape || offsets[i] > shape[i] ||
+		    desc->shape[i] > shape[i] - offsets[i])
 			return false;
 		box->start[i] = offsets[i];
 		box->end[i] = offsets[i] + desc->shape[i];
@@ -163,6 +165,17 @@ static void ask_for_piece(struct reading *reading, size_t rank, struct tensorfs_
 	tfs_desc_measure(&tensor->desc, &tensor->desc.size, NULL);
 }
 
+/* The batches of one call share its timeout. */
+static int get_items(const struct reading *reading, size_t count, struct tensorfs_options options)
+{
+	uint64_t now_ms = tfs_now_ms();
+
+	if (reading->deadline_ms)
+		options.timeout_ms = tfs_max(reading->deadline_ms, now_ms + 1) - now_ms;
+	return tensorfs_run(reading->fs, TENSORFS_OP_GET, reading->step, reading->items, count,
+			    &options);
+}
+
 static int read_pieces(struct reading *reading, const struct place *first)
 {
 	const struct tensorfs_desc *desc = &reading->into->desc;
@@ -186,8 +199,7 @@ static int read_pieces(struct reading *reading, const struct place *first)
 		return refuse(reading->step, reading->key,
 			      "its shards overlap, or leave a gap in the part that was asked for");
 	reading->options.flags |= TENSORFS_ALL_OR_NONE;
-	return tensorfs_run(reading->fs, TENSORFS_OP_GET, reading->step, reading->items, count,
-			    &reading->options);
+	return get_items(reading, count, reading->options);
 }
 
 static int read_places(struct reading *reading, size_t count)
@@ -205,8 +217,7 @@ static int read_places(struct reading *reading, size_t count)
 		reading->items[i].tensor = tensor_of(&reading->pieces[i].place);
 	}
 	on_host.device = TENSORFS_HOST;
-	return tensorfs_run(reading->fs, TENSORFS_OP_GET, reading->step, reading->items, count,
-			    &on_host);
+	return get_items(reading, count, on_host);
 }
 
 static int read_shards(struct reading *reading, const uint64_t *offsets)
@@ -241,6 +252,9 @@ int tensorfs_get_shard(struct tensorfs *fs, const char *step, const char *key,
 		reading.options = *options;
 	if (reading.options.flags & TENSORFS_CONSUME)
 		return refuse(step, key, "shards have many readers, and cannot be consumed");
+	if (reading.options.timeout_ms)
+		reading.deadline_ms =
+			tfs_now_ms() + tfs_min(reading.options.timeout_ms, TFS_TIMEOUT_MAX_MS);
 	tfs_layout_init(&layout, &into->desc, into->strides);
 	for (size_t i = 0; i < layout.rank; i++)
 		reading.strides[i] = layout.axes[i].stride;

@@ -31,6 +31,10 @@ static int check(struct tensorfs *fs, const struct question *question,
 		return err;
 	if (!question->step || !question->key)
 		return tfs_fail(why, -EINVAL, "the step or the key is NULL");
+	if ((question->head.iov_len && !question->head.iov_base) ||
+	    (question->body.iov_len && !question->body.iov_base))
+		return tfs_fail(why, -EINVAL, "step %s, key '%.300s': the operand is NULL",
+				question->step, question->key);
 	if (tfs_max(question->head.iov_len, question->body.iov_len) > TENSORFS_UPDATE_MAX)
 		return tfs_fail(why, -E2BIG,
 				"step %s, key '%.300s': an atomic operation takes at most %d bytes",
@@ -81,6 +85,13 @@ static int copy_answer(const struct tfs_order *order, uint64_t room, struct iove
 	return 0;
 }
 
+/* What the caller's poll has cancelled fails as the poll said. */
+static int status_of(const struct tfs_order *order)
+{
+	return order->batch->status == -ECANCELED && order->poll_err ? order->poll_err
+								     : order->batch->status;
+}
+
 static int ask(struct tensorfs *fs, const struct question *question,
 	       const struct tensorfs_options *options, struct iovec *answer)
 {
@@ -99,7 +110,7 @@ static int ask(struct tensorfs *fs, const struct question *question,
 	if (!err && (!order->batch->status || order->batch->status == -EEXIST))
 		err = copy_answer(order, question->room, answer);
 	if (!err && order->batch->status)
-		err = tfs_fail(why, order->batch->status, "%s", order->batch->message);
+		err = tfs_fail(why, status_of(order), "%s", order->batch->message);
 	tfs_order_close(order);
 	return err;
 }

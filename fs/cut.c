@@ -64,7 +64,6 @@ static void time_out(struct tfs_timer *timer)
 void tfs_cut_order(struct tfs_cut_order *order, struct tfs_node *node,
 		   const struct tfs_fetch *fetch, const struct tfs_layout *layout, tfs_cut_fn *done)
 {
-
 	struct tfs_buf body = { 0 };
 
 	*order = (struct tfs_cut_order){

@@ -13,6 +13,7 @@ system_topics = {
   'fan_out': ['system'],
   'faults': ['system'],
   'forming': ['system'],
+  'frameworks': ['system'],
   'handshake': ['system'],
   'ioctls': ['system', 'quick'],
   'keys': ['system'],
