@@ -22,11 +22,6 @@ install_frameworks() {
 	[[ -n ${TENSORFS_VENV:-} ]] || fill_venv "$VENV" tests/python/requirements.txt
 }
 
-# The Meson option that builds the Python package.
-python_option() {
-	! grep -q "^option('python'" meson_options.txt || echo "-Dpython=$VENV/bin/python"
-}
-
 # run_pytest BUILD_FOLDER [PYTEST OPTION]...
 run_pytest() {
 	TENSORFS_BIN=$1/tools/tensorfs PYTHONPATH=$1/python \
