@@ -9,6 +9,7 @@ import pytest
 from harness import PATIENCE_S, Cluster
 from harness.deadline import deadline
 from harness.driver import Driver
+from harness.forks import Fork
 from harness.tap import TapReport
 
 DEADLINE_S = 8 * PATIENCE_S
@@ -83,6 +84,20 @@ def pair():
 def step():
     """A step number that no other test uses."""
     return next(_steps)
+
+
+@pytest.fixture
+def fork():
+    """Starts processes that end with the test: `fork(function, *arguments).result()`."""
+    started = []
+
+    def start(function, *arguments):
+        started.append(Fork(function, *arguments))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
 
 
 @pytest.fixture

@@ -70,5 +70,7 @@ def local_pieces(name: str, tensor: Any) -> list[tuple[Box, torch.Tensor]]:
 
 def identity(tensor: torch.Tensor) -> tuple[object, ...]:
     """Equal for tensors that are tied."""
+    if tensor.layout != torch.strided:
+        return (id(tensor),)  # it has no address, and is refused by name later
     lazy = tensor.is_conj(), tensor.is_neg()
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), lazy

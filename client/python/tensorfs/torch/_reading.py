@@ -77,6 +77,16 @@ def _fill(
                 raise
 
 
+def _allocate(entries: Mapping[str, Entry], device: Device) -> dict[str, torch.Tensor]:
+    """Names with the same pieces get the same tensor."""
+    distinct = {repr(entry): entry for entry in entries.values()}
+    tensors = {
+        text: torch.empty(entry["shape"], dtype=getattr(torch, entry["dtype"]), device=device)
+        for text, entry in distinct.items()
+    }
+    return {name: tensors[repr(entry)] for name, entry in entries.items()}
+
+
 def _fetch(
     fs: Connection,
     step: str,
@@ -91,11 +101,7 @@ def _fetch(
     read = fs.view_many if may_view else fs.get_many
     got = read(step, dict.fromkeys(keys.values()), device=device, timeout=deadline.left())
     tensors = {key: tensor.torch() for key, tensor in got.items()}
-    joined = {
-        name: torch.empty(entry["shape"], dtype=getattr(torch, entry["dtype"]), device=device)
-        for name, entry in entries.items()
-        if name not in keys
-    }
+    joined = _allocate({name: e for name, e in entries.items() if name not in keys}, device)
     if joined:
         _fill(fs, step, manifest, joined, deadline)
     return {name: tensors[keys[name]] if name in keys else joined[name] for name in entries}

@@ -4,6 +4,7 @@
     v<N>/<writer>/<name>      a piece
     v<N>/part.<rank>          what one of several ranks has published
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
+    writer.<nonce>            tied to the process of one of several ranks
 
 A reader puts its key and then looks at the manifest; whoever frees changes the manifest and then
 looks for readers. So one of the two always sees the other.
@@ -23,7 +24,8 @@ from tensorfs._batches import publish
 
 FORMAT = 1
 MANIFEST = "manifest"
-_VERSION_KEY = re.compile(r"v(\d+)/(reader\.[0-9a-f]+$)?")
+GONE = (FileNotFoundError, _errors.HostDownError, _errors.StaleError)
+_VERSION_KEY = re.compile(r"v(?P<version>\d+)/((?P<reader>reader\.)|(?P<part>part\.))?")
 
 
 class Entry(TypedDict):
@@ -86,19 +88,33 @@ def _await_newer(fs: Connection, step: str, after: int, deadline: Deadline) -> t
             return manifest, seen
 
 
-def _is_alive(fs: Connection, step: str, reader: str) -> bool:
+def tie(fs: Connection, step: str, key: str) -> Tensor:
+    """Publishes an empty key that lasts until the result is released, or this process ends."""
+    link = fs._attach()
+    tied: Tensor = publish(link, step, [key], [b""], None, None, None, "cpu", _abi.TIED, None)[0]
+    return tied
+
+
+def exist(fs: Connection, step: str, keys: list[str]) -> bool:
     try:
-        fs.wait_for(step, reader, timeout=0)
-    except (FileNotFoundError, _errors.HostDownError, _errors.StaleError):
+        fs.wait_for(step, keys, timeout=0)
+    except GONE:
         return False
     return True
 
 
-def free_older(fs: Connection, step: str, version: int) -> None:
-    matches = filter(None, map(_VERSION_KEY.match, fs.list(step)))
-    older = [match for match in matches if int(match[1]) < version]
-    read = {match[1] for match in older if match[2] and _is_alive(fs, step, match.string)}
-    fs.unlink(step, [match.string for match in older if match[1] not in read])
+def free_unneeded(fs: Connection, step: str, newest: Manifest) -> None:
+    """Frees the older versions that nobody reads, and the pieces that the newest does not use."""
+    keys = [key for key in map(_VERSION_KEY.match, fs.list(step)) if key]
+    older = [key for key in keys if int(key["version"]) < newest["version"]]
+    read = {key["version"] for key in older if key["reader"] and exist(fs, step, [key.string])}
+    used = {piece[0] for entry in newest["tensors"].values() for piece in entry["pieces"]}
+    pieces = {
+        key.string
+        for key in keys
+        if int(key["version"]) == newest["version"] and not key["reader"] and not key["part"]
+    }
+    fs.unlink(step, [*(key.string for key in older if key["version"] not in read), *pieces - used])
 
 
 def _has_changed(fs: Connection, step: str, seen: int) -> bool:
@@ -109,11 +125,11 @@ def _has_changed(fs: Connection, step: str, seen: int) -> bool:
 
 
 def _unpin(fs: Connection, step: str, pin: Tensor, seen: int) -> None:
-    pin.release()
     # The next publisher frees what this cannot.
     with contextlib.suppress(OSError):
+        pin.release()
         if _has_changed(fs, step, seen) and (newest := current(fs, step)):
-            free_older(fs, step, newest["version"])
+            free_unneeded(fs, step, newest)
 
 
 @contextlib.contextmanager
@@ -121,8 +137,7 @@ def pinned(fs: Connection, step: str, after: int | None, deadline: Deadline) -> 
     """Waits for a version after that one, and keeps all its keys until the block ends."""
     while True:
         manifest, seen = _await_newer(fs, step, after or 0, deadline)
-        key = f"v{manifest['version']}/reader.{secrets.token_hex(8)}"
-        [pin] = publish(fs._attach(), step, [key], [b""], None, None, None, "cpu", _abi.TIED, None)
+        pin = tie(fs, step, f"v{manifest['version']}/reader.{secrets.token_hex(8)}")
         try:
             if not _has_changed(fs, step, seen):
                 yield manifest

@@ -3,61 +3,26 @@
 import contextlib
 import errno
 import json
-import secrets
-import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 import torch
 
-from tensorfs import Connection, Tensor, _abi, _core, _errors
+from tensorfs import Connection, _errors
 from tensorfs._arguments import Device, Step, step_name
-from tensorfs.torch import _pieces, _versions
+from tensorfs.torch import _pieces, _versions, _writers
 from tensorfs.torch._versions import Entry, Manifest
+from tensorfs.torch._writers import Signature, Writer
 
 
 class Part(TypedDict):
-    writer: str
-    call: int
-    size: int
+    by: Signature
     tensors: dict[str, Entry]
     values: dict[str, Any]
 
 
-@dataclass
-class Writer:
-    """One rank's run of calls on one step."""
-
-    link: _core.Link
-    nonce: str = field(default_factory=lambda: secrets.token_hex(4))
-    calls: int = 0
-    last_version: int = 0
-    seat: Tensor | None = None  # reserved for as long as this process lives
-
-
-_writers: weakref.WeakKeyDictionary[Connection, dict[tuple[str, int], Writer]] = (
-    weakref.WeakKeyDictionary()
-)
-
-
-def _writer_for(fs: Connection, step: str, rank: int) -> Writer:
-    writers, link = _writers.setdefault(fs, {}), fs._attach()
-    if (step, rank) not in writers or writers[step, rank].link is not link:
-        writers[step, rank] = Writer(link)
-    return writers[step, rank]
-
-
 def _part_key(version: int, rank: int) -> str:
     return f"v{version}/part.{rank}"
-
-
-def _exists(fs: Connection, step: str, keys: list[str]) -> bool:
-    try:
-        fs._ask(_abi.STAT, step, keys)
-    except FileNotFoundError:
-        return False
-    return True
 
 
 def _next_version(fs: Connection, step: str, rank: int, writer: Writer, asked: int | None) -> int:
@@ -67,7 +32,8 @@ def _next_version(fs: Connection, step: str, rank: int, writer: Writer, asked: i
         newest = manifest["version"] if manifest else 0
     except (_errors.StaleError, _errors.HostDownError):
         newest = writer.last_version
-    if writer.last_version > newest and _exists(fs, step, [_part_key(writer.last_version, rank)]):
+    last_part = _part_key(writer.last_version, rank)
+    if writer.last_version > newest and _versions.exist(fs, step, [last_part]):
         newest = writer.last_version
     if asked is not None and asked <= newest:
         raise _errors.invalid(f"step {step}: version {asked} is not after version {newest}")
@@ -137,47 +103,34 @@ def _complete(fs: Connection, step: str, version: int, parts: list[Part]) -> Non
         values={name: value for part in reversed(parts) for name, value in part["values"].items()},
     )
     fs.put(step, _versions.MANIFEST, json.dumps(manifest).encode(), device="cpu")
+    # The version is out, whatever happens here, and the next one frees what this cannot.
+    with contextlib.suppress(OSError):
+        _versions.free_unneeded(fs, step, manifest)
 
 
-def _reserve(fs: Connection, step: str, writer: str) -> Tensor | None:
-    try:
-        seat: Tensor = fs._ask(_abi.RESERVE, step, [f"writer.{writer}"])[0]
-    except FileExistsError:
-        return None
-    return seat
-
-
-def _is_left_over(fs: Connection, step: str, part: Part, own: Part) -> bool:
-    """Whether an earlier run of the job published it, and died before the version was whole."""
-    if part["call"] == own["call"] and part["size"] == own["size"]:
-        return False
-    seat = _reserve(fs, step, part["writer"])
-    if seat is not None:
-        seat.release()
-    return seat is not None or part["size"] != own["size"]
-
-
-def _gather_parts(fs: Connection, step: str, version: int, own: Part) -> list[Part] | None:
+def _gather_parts(fs: Connection, step: str, version: int, own: Signature) -> list[Part] | None:
+    """Every rank's, if they are all there."""
     keys = [_part_key(version, rank) for rank in range(own["size"])]
-    if not _exists(fs, step, keys):
+    if not _versions.exist(fs, step, keys):
         return None
     try:
-        parts = [json.loads(bytes(got)) for got in fs.get_many(step, keys, timeout=0).values()]
-    except (FileNotFoundError, _errors.StaleError, _errors.HostDownError):
+        found = fs.get_many(step, keys, device="cpu", timeout=0)
+    except _versions.GONE:
         return None
-    return None if any(_is_left_over(fs, step, part, own) for part in parts) else parts
+    parts: list[Part] = [json.loads(bytes(each)) for each in found.values()]
+    is_mixed = any(_writers.is_left_over(fs, step, part["by"], own) for part in parts)
+    return None if is_mixed else parts
 
 
-def _share(fs: Connection, step: str, version: int, rank: int, writer: Writer, own: Part) -> bool:
-    """Returns whether this rank has made the version whole."""
-    parts: list[Part] | None = [own]
-    if own["size"] > 1:
-        writer.seat = writer.seat or _reserve(fs, step, writer.nonce)
-        fs.put(step, _part_key(version, rank), json.dumps(own).encode(), device="cpu")
-        parts = _gather_parts(fs, step, version, own)
-    if parts:
-        _complete(fs, step, version, parts)
-    return bool(parts)
+def _share(fs: Connection, step: str, version: int, rank: int, own: Part) -> list[Part] | None:
+    if own["by"]["size"] == 1:
+        return [own]
+    fs.put(step, _part_key(version, rank), json.dumps(own).encode(), device="cpu")
+    return _gather_parts(fs, step, version, own["by"])
+
+
+def _is_spread(state: Mapping[str, Any]) -> bool:
+    return any(_pieces.is_distributed(v) and v.device_mesh.size() > 1 for v in state.values())
 
 
 def put_state_dict(
@@ -188,6 +141,7 @@ def put_state_dict(
     size: int = 1,
     *,
     version: int | None = None,
+    run: str | None = None,
     device: Device = None,
     timeout: float | None = None,
 ) -> int:
@@ -195,17 +149,18 @@ def put_state_dict(
 
     Readers see the version once the last of `size` ranks has done so; no rank waits for another.
     With DTensors, `rank` and `size` default to those of torch.distributed.
+
+    Parts with different `run`s never join. Ranks that are the default process group agree on one
+    by themselves; others should give one that is new at each start of the job.
     """
     step = step_name(step)
-    if size == 1 and any(
-        _pieces.is_distributed(v) and v.device_mesh.size() > 1 for v in state.values()
-    ):
+    if size == 1 and _is_spread(state):
         rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
     if not 0 <= rank < size:
         raise _errors.invalid(f"step {step}: rank {rank} is not within a size of {size}")
-    writer = _writer_for(fs, step, rank)
+    writer = _writers.find(fs, step, rank, size, run)
     version = _next_version(fs, step, rank, writer, version)
-    part = Part(writer=writer.nonce, call=writer.calls + 1, size=size, tensors={}, values={})
+    part = Part(by=writer.sign(fs, step, size), tensors={}, values={})
     sources = _lay_out(step, state, f"v{version}/{rank}-{writer.nonce}", part)
     try:
         fs.put_many(step, sources, device=device, timeout=timeout)
@@ -213,8 +168,7 @@ def put_state_dict(
         with contextlib.suppress(OSError):
             fs.unlink(step, sources)
         raise
-    is_whole = _share(fs, step, version, rank, writer, part)
-    writer.calls, writer.last_version = part["call"], version
-    if is_whole:
-        _versions.free_older(fs, step, version)
+    if parts := _share(fs, step, version, rank, part):
+        _complete(fs, step, version, parts)
+    writer.calls, writer.last_version = writer.calls + 1, version
     return version
