@@ -18,10 +18,14 @@ from torch.distributed.rendezvous import register_rendezvous_handler
 from tensorfs import Connection, _abi, _errors, connect
 from tensorfs._arguments import Step, options, step_name
 from tensorfs._batches import as_bytes
+from tensorfs._tensor import describe
 from tensorfs.torch._versions import Deadline
 
 _LENGTH = struct.Struct("<I")
 _RUN_PREFIX = "run."
+
+# Removing a queue with its last item could lose a push, so this is left in its place.
+_DRAINED = b"\xff\xff\xff\xff a drained queue of tensorfs.torch.Store\n"
 
 # PyTorch keeps only the C++ half of a store alive, and that calls into this half.
 _stores: list["Store"] = []
@@ -44,11 +48,15 @@ def _seconds(timeout: timedelta) -> float:
 
 
 def _split(queue: bytes) -> Iterator[bytes]:
-    start = 0
+    start = len(_DRAINED) if queue.startswith(_DRAINED) else 0
     while start < len(queue):
         end = start + _LENGTH.size + _LENGTH.unpack_from(queue, start)[0]
         yield queue[start + _LENGTH.size : end]
         start = end
+
+
+def _without(queue: bytes, head: bytes) -> bytes:
+    return queue.removeprefix(_DRAINED)[_LENGTH.size + len(head) :] or _DRAINED
 
 
 class Store(TorchStore):
@@ -90,14 +98,28 @@ class Store(TorchStore):
             got = self._fs.get_many(self._step, keys, device="cpu", timeout=self._timeout)
         return [bytes(got[key]) for key in keys]
 
+    def _await_keys(self, keys: Sequence[str], deadline: Deadline) -> None:
+        """As in a TCPStore, a queue counts only while it has items."""
+        batch = (self._step, list(keys), None, None, None, options(deadline.left()))
+        for key, facts in zip(keys, self._fs._attach().run(_abi.WAIT, *batch), strict=True):
+            is_drained, seen = describe(facts).nbytes == len(_DRAINED), 0
+            while is_drained:
+                value, seen = self._read_changed(key, seen, deadline)
+                is_drained = value == _DRAINED
+
+    def _read_changed(self, key: str, seen: int, deadline: Deadline) -> tuple[bytes, int]:
+        terms = options(deadline.left(), None, "cpu", _abi.CHANGED)
+        [got] = self._fs._attach().run(_abi.CLONE, self._step, [key], [seen], None, None, terms)
+        return bytes(got), got.info.id
+
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
         seconds = self._timeout if timeout is None else _seconds(timeout)
         with _timing_out_as_a_store():
-            self._fs.wait_for(self._step, keys, timeout=seconds)
+            self._await_keys(keys, Deadline(seconds))
 
     def check(self, keys: Sequence[str]) -> bool:
         try:
-            self._fs.wait_for(self._step, keys, timeout=0)
+            self._await_keys(keys, Deadline(0))
         except FileNotFoundError:
             return False
         return True
@@ -139,30 +161,30 @@ class Store(TorchStore):
         data = as_bytes(value)
         self.append(key, _LENGTH.pack(len(data)) + data)
 
-    def _read_queue(self, key: str, seen: int, timeout: float | None) -> tuple[bytes, int]:
-        terms = options(timeout, None, "cpu", _abi.CHANGED)
-        try:
-            [got] = self._fs._attach().run(_abi.CLONE, self._step, [key], [seen], None, None, terms)
-        except FileNotFoundError:
-            return b"", 0
-        return bytes(got), got.info.id
-
     def queue_len(self, key: str) -> int:
-        return sum(1 for _ in _split(self._read_queue(key, 0, 0)[0]))
+        try:
+            return sum(1 for _ in _split(self._read_changed(key, 0, Deadline(0))[0]))
+        except FileNotFoundError:
+            return 0
+
+    def _pop(self, key: str, deadline: Deadline) -> bytes:
+        seen = 0
+        while True:
+            queue, seen = self._read_changed(key, seen, deadline)
+            head = next(_split(queue), None)
+            if head is None:
+                continue
+            rest = _without(queue, head)
+            if self._fs.compare_set(self._step, key, queue, rest, timeout=self._timeout)[0]:
+                return head
 
     def queue_pop(self, key: str, block: bool = True) -> bytes:
-        deadline, seen = Deadline(self._timeout if block else 0), 0
-        with _timing_out_as_a_store():
-            while True:
-                queue, seen = self._read_queue(key, seen, deadline.left())
-                head = next(_split(queue), None)
-                if head is None and not block:
-                    raise dist.QueueEmptyError(
-                        f"step {self._step}, key {key!r}: the queue is empty"
-                    )
-                rest = queue[_LENGTH.size + len(head or b"") :]
-                if head is not None and self._fs.compare_set(self._step, key, queue, rest)[0]:
-                    return head
+        try:
+            with _timing_out_as_a_store():
+                return self._pop(key, Deadline(self._timeout if block else 0))
+        except FileNotFoundError:
+            message = f"step {self._step}, key {key!r}: the queue is empty"
+            raise dist.QueueEmptyError(message) from None
 
     # The names by which PyTorch's C++ calls them.
     deleteKey = delete_key
