@@ -51,7 +51,7 @@ def in_one_process(name, updates, trains_embeddings=True):
     model.get_input_embeddings().requires_grad_(trains_embeddings)
     tokenizer = AutoTokenizer.from_pretrained(name)
     prompt = torch.tensor([tokenizer.encode(PROMPT)])
-    optimiser, losses = torch.optim.SGD(model.parameters(), lr=1e-3), []
+    optimiser, losses = torch.optim.SGD(model.parameters(), lr=1e-4), []
     for _ in range(updates):
         optimiser.zero_grad()
         loss = model(prompt, labels=prompt).loss

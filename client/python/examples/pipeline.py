@@ -32,7 +32,7 @@ class Stage:
         self._layers = next(m for m in net.modules() if isinstance(m, torch.nn.ModuleList))
         half = len(self._layers) // 2
         del self._layers[slice(half, None) if is_first else slice(half)]
-        self._optimiser = torch.optim.SGD(net.parameters(), lr=1e-3)
+        self._optimiser = torch.optim.SGD(net.parameters(), lr=1e-4)
 
     def start(self, tokens: torch.Tensor) -> torch.Tensor:
         """Returns what leaves the last layer."""

@@ -18,7 +18,7 @@ from tensorfs.torch import get_state_dict, put_state_dict
 def trainer(fs: tensorfs.Connection, args: Namespace) -> None:
     model = Model(args.model)
     tokens = model.encode(args.prompt)
-    optimiser = torch.optim.SGD(model.net.parameters(), lr=1e-3)
+    optimiser = torch.optim.SGD(model.net.parameters(), lr=1e-4)
     for _ in range(args.versions):
         optimiser.zero_grad()
         model.net(tokens, labels=tokens).loss.backward()
