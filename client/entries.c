@@ -250,8 +250,7 @@ static int copy_own(struct tensorfs_request *request, const struct tensorfs_tens
 }
 
 /* Faulting in small pages would take several times as long as the copy. */
-static int make_private(struct tensorfs_tensor *tensor, const void *bytes, uint64_t size,
-			struct tfs_why *why)
+static int make_private(struct tensorfs_tensor *tensor, uint64_t size, struct tfs_why *why)
 {
 	size_t alignment = size >= 2 * HUGE_PAGE ? HUGE_PAGE : TENSORFS_ALIGNMENT;
 
@@ -262,7 +261,6 @@ static int make_private(struct tensorfs_tensor *tensor, const void *bytes, uint6
 		return tfs_fail(why, -ENOMEM, "out of memory");
 	if (alignment == HUGE_PAGE)
 		madvise(tensor->data, size, MADV_HUGEPAGE);
-	memcpy(tensor->data, bytes, size);
 	return 0;
 }
 
@@ -278,7 +276,10 @@ static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs
 		return err;
 	if (request->op != TENSORFS_OP_CLONE)
 		return copy_own(request, tensor, dense, copier, why);
-	return dense.gpu == TFS_HOST ? make_private(tensor, dense.data, entry->desc.size, why) : 0;
+	if (dense.gpu != TFS_HOST || (err = make_private(tensor, entry->desc.size, why)))
+		return err;
+	return tfs_copier_copy(copier, (struct tfs_address){ tensor->data, TFS_HOST }, dense,
+			       entry->desc.size, why);
 }
 
 void tfs_entries_copy(struct tensorfs_request *request)

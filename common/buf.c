@@ -32,13 +32,6 @@ void tfs_buf_drop_front(struct tfs_buf *buf, size_t size)
 		memmove(buf->data, buf->data + size, buf->size);
 }
 
-void tfs_buf_append(struct tfs_buf *buf, const void *data, size_t size)
-{
-	if (size)
-		memcpy(tfs_buf_reserve(buf, size), data, size);
-	buf->size += size;
-}
-
 void tfs_buf_printf(struct tfs_buf *buf, const char *format, ...)
 {
 	va_list arguments;
@@ -51,23 +44,6 @@ void tfs_buf_printf(struct tfs_buf *buf, const char *format, ...)
 	vsnprintf((char *)tfs_buf_reserve(buf, length + 1), length + 1, format, arguments);
 	va_end(arguments);
 	buf->size += length;
-}
-
-void tfs_put_u8(struct tfs_buf *buf, uint8_t value)
-{
-	tfs_buf_append(buf, &value, sizeof(value));
-}
-
-void tfs_put_u32(struct tfs_buf *buf, uint32_t value)
-{
-	value = htole32(value);
-	tfs_buf_append(buf, &value, sizeof(value));
-}
-
-void tfs_put_u64(struct tfs_buf *buf, uint64_t value)
-{
-	value = htole64(value);
-	tfs_buf_append(buf, &value, sizeof(value));
 }
 
 void tfs_put_bytes(struct tfs_buf *buf, struct tfs_bytes bytes)
@@ -91,63 +67,6 @@ void tfs_patch_u32(struct tfs_buf *buf, size_t offset, uint32_t value)
 {
 	value = htole32(value);
 	memcpy(buf->data + offset, &value, sizeof(value));
-}
-
-void tfs_reader_require(struct tfs_reader *reader, bool condition)
-{
-	if (!condition)
-		*reader = (struct tfs_reader){ .failed = true };
-}
-
-static struct tfs_bytes take(struct tfs_reader *reader, size_t size)
-{
-	struct tfs_bytes bytes = { reader->next, size };
-
-	tfs_reader_require(reader, size <= reader->left);
-	if (reader->failed || !size)
-		return (struct tfs_bytes){ 0 };
-	reader->next += size;
-	reader->left -= size;
-	return bytes;
-}
-
-void tfs_get_raw(struct tfs_reader *reader, void *out, size_t size)
-{
-	struct tfs_bytes bytes = take(reader, size);
-
-	if (bytes.data)
-		memcpy(out, bytes.data, size);
-	else
-		memset(out, 0, size);
-}
-
-uint8_t tfs_get_u8(struct tfs_reader *reader)
-{
-	uint8_t value;
-
-	tfs_get_raw(reader, &value, sizeof(value));
-	return value;
-}
-
-uint32_t tfs_get_u32(struct tfs_reader *reader)
-{
-	uint32_t value;
-
-	tfs_get_raw(reader, &value, sizeof(value));
-	return le32toh(value);
-}
-
-uint64_t tfs_get_u64(struct tfs_reader *reader)
-{
-	uint64_t value;
-
-	tfs_get_raw(reader, &value, sizeof(value));
-	return le64toh(value);
-}
-
-struct tfs_bytes tfs_get_bytes(struct tfs_reader *reader)
-{
-	return take(reader, tfs_get_u32(reader));
 }
 
 const char *tfs_get_text(struct tfs_reader *reader, size_t max_length)

@@ -4,7 +4,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/crew.h"
 #include "common/desc.h"
+
+#define STREAMED_RUN_MIN TFS_KIB
 
 void tfs_layout_init(struct tfs_layout *layout, const struct tensorfs_desc *desc,
 		     const int64_t *strides)
@@ -219,42 +222,68 @@ int64_t tfs_layout_locate(const struct tfs_layout *layout, uint64_t number)
 	return offset;
 }
 
-/* Inlined once for each small size, where a call of memcpy() would cost more than the bytes. */
-static inline __attribute__((always_inline)) void
-move_row(const struct tfs_axis *axis, char *spread, char *dense, size_t run, bool gathers)
-{
-	for (uint64_t i = 0; i < axis->count; i++, dense += run) {
-		char *at = spread + position_of(axis, i) * axis->stride;
+struct move {
+	const struct tfs_layout *layout;
+	char *spread, *dense;
+	bool gathers, streams;
+};
 
-		memcpy(gathers ? dense : at, gathers ? at : dense, run);
+/* Inlined once for each small size, where a call of memcpy() would cost more than the bytes. */
+static inline __attribute__((always_inline)) void move_runs(const struct move *move,
+							    const struct tfs_axis *row,
+							    uint64_t number, uint64_t count,
+							    size_t run)
+{
+	uint64_t first = number % row->count;
+	char *dense = move->dense + number * run;
+	int64_t start =
+		tfs_layout_locate(move->layout, number) - position_of(row, first) * row->stride;
+
+	for (uint64_t i = first; i < first + count; i++, dense += run) {
+		char *at = move->spread + (start + position_of(row, i) * row->stride);
+
+		if (run >= STREAMED_RUN_MIN && move->streams)
+			tfs_stream_copy(move->gathers ? dense : at, move->gathers ? at : dense,
+					run);
+		else
+			memcpy(move->gathers ? dense : at, move->gathers ? at : dense, run);
 	}
 }
 
-static void move(const struct tfs_layout *layout, char *spread, char *dense, bool gathers)
+static void move_share(void *context, uint64_t start, uint64_t end)
 {
+	const struct move move = *(struct move *)context;
+	const struct tfs_layout *layout = move.layout;
 	struct tfs_axis row =
 		layout->rank ? layout->axes[layout->rank - 1] : (struct tfs_axis){ 1 };
-	uint64_t size = tfs_layout_size(layout), run = layout->run;
+	uint64_t run = layout->run;
 
-	for (uint64_t done = 0; done < size; done += row.count * run) {
-		char *at = spread + (tfs_layout_locate(layout, done / run) -
-				     position_of(&row, 0) * row.stride);
-
+	for (uint64_t number = start / run, count; number < end / run; number += count) {
+		count = tfs_min(row.count - number % row.count, end / run - number);
 		if (run == 2)
-			move_row(&row, at, dense + done, 2, gathers);
+			move_runs(&move, &row, number, count, 2);
 		else if (run == 4)
-			move_row(&row, at, dense + done, 4, gathers);
+			move_runs(&move, &row, number, count, 4);
 		else
-			move_row(&row, at, dense + done, run, gathers);
+			move_runs(&move, &row, number, count, run);
 	}
+}
+
+static void move_all(struct move move)
+{
+	uint64_t size = tfs_layout_size(move.layout);
+
+	move.streams = size >= TFS_STREAMED_MIN;
+	if (size)
+		tfs_crew_run(size, move.layout->run, move_share, &move);
 }
 
 void tfs_layout_gather(const struct tfs_layout *layout, const void *spread, void *dense)
 {
-	move(layout, (char *)spread, dense, true);
+	move_all((struct move){ layout, (char *)spread, dense, true });
 }
 
 void tfs_layout_scatter(const struct tfs_layout *layout, void *spread, const void *dense)
 {
-	move(layout, spread, (char *)dense, false);
+	move_all((struct move){ layout, spread, (char *)dense, false });
 }

@@ -1,10 +1,11 @@
 # What the client library shares with the daemon. It needs nothing but libc.
 base = static_library('base',
-  'desc.c', 'edge.c', 'key.c', 'layout.c', 'list.c', 'names.c', 'packet.c', 'text.c', 'why.c',
+  'crew.c', 'desc.c', 'edge.c', 'key.c', 'layout.c', 'list.c', 'names.c', 'packet.c', 'text.c', 'why.c',
   include_directories: includes,
+  dependencies: threads,
   gnu_symbol_visibility: 'hidden',
 )
-base_dep = declare_dependency(link_with: base, include_directories: includes)
+base_dep = declare_dependency(link_with: base, include_directories: includes, dependencies: threads)
 if is_wheel
   subdir_done()
 endif

@@ -13,6 +13,12 @@
 void tfs_table_add(struct tfs_table *table, struct tfs_slot *slot, const void *key, size_t size)
 {
 	HASH_ADD_KEYPTR(hh, table->head, key, size, slot);
+
+	/* Left to itself, it waits for a chain of ten, and each link is a cache miss. */
+	UT_hash_table *whole = slot->hh.tbl;
+
+	if (whole->num_items > whole->num_buckets)
+		HASH_EXPAND_BUCKETS(hh, whole, unused);
 }
 
 void *tfs_table_find(const struct tfs_table *table, const void *key, size_t size)

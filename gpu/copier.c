@@ -4,10 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/crew.h"
+
 #define BOUNCE_SIZE (4 * TFS_MIB)
 
 /* About as many bytes as could cross to the host in the time that queueing one copy takes. */
 #define CALL_COST (32 * TFS_KIB)
+
+struct tfs_host_copy {
+	char *to;
+	const char *from;
+	uint64_t end; /* with all of them laid end to end */
+};
 
 static uint64_t bit_of(int gpu)
 {
@@ -55,6 +63,67 @@ static int bounce(struct tfs_copier *copier, struct tfs_address to, struct tfs_a
 	return err;
 }
 
+static bool make_room(struct tfs_copier *copier)
+{
+	size_t capacity = 2 * copier->host_capacity + 16;
+	struct tfs_host_copy *copies =
+		reallocarray(copier->host_copies, capacity, sizeof(*copier->host_copies));
+
+	if (copies) {
+		copier->host_copies = copies;
+		copier->host_capacity = capacity;
+	}
+	return copies;
+}
+
+static void copy_on_host(struct tfs_copier *copier, void *to, const void *from, size_t size)
+{
+	if (copier->host_count < copier->host_capacity || make_room(copier))
+		copier->host_copies[copier->host_count++] =
+			(struct tfs_host_copy){ to, from, copier->host_size += size };
+	else
+		memcpy(to, from, size);
+}
+
+static const struct tfs_host_copy *find_copy_at(const struct tfs_copier *copier, uint64_t offset)
+{
+	size_t low = 0, high = copier->host_count - 1;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (copier->host_copies[middle].end > offset)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return &copier->host_copies[low];
+}
+
+static void copy_share(void *context, uint64_t start, uint64_t end)
+{
+	const struct tfs_copier *copier = context;
+
+	for (const struct tfs_host_copy *copy = find_copy_at(copier, start); start < end; copy++) {
+		uint64_t skipped = start - (copy == copier->host_copies ? 0 : copy[-1].end);
+		uint64_t size = tfs_min(copy->end, end) - start;
+
+		if (copier->host_size >= TFS_STREAMED_MIN)
+			tfs_stream_copy(copy->to + skipped, copy->from + skipped, size);
+		else
+			memcpy(copy->to + skipped, copy->from + skipped, size);
+		start += size;
+	}
+}
+
+static void finish_on_host(struct tfs_copier *copier)
+{
+	tfs_crew_run(copier->host_size, 1, copy_share, copier);
+	free(copier->host_copies);
+	copier->host_copies = NULL;
+	copier->host_size = copier->host_count = copier->host_capacity = 0;
+}
+
 /* `gpu` is the one that the stream belongs to. */
 static int copy_on(struct tfs_copier *copier, int gpu, struct tfs_address to,
 		   struct tfs_address from, size_t size, struct tfs_why *why)
@@ -64,7 +133,7 @@ static int copy_on(struct tfs_copier *copier, int gpu, struct tfs_address to,
 	if (err || !size)
 		return err;
 	if (gpu == TFS_HOST) {
-		memcpy(to.data, from.data, size);
+		copy_on_host(copier, to.data, from.data, size);
 		return 0;
 	}
 	if (to.gpu != TFS_HOST && from.gpu != TFS_HOST && to.gpu != from.gpu)
@@ -160,7 +229,7 @@ static bool has_short_runs(const struct tfs_layout *layout)
 int tfs_copier_gather(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		      const struct tfs_layout *layout, struct tfs_why *why)
 {
-	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST) {
+	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST && layout->rank) {
 		tfs_layout_gather(layout, from.data, to.data);
 		return 0;
 	}
@@ -202,7 +271,7 @@ static int scatter_on_host(struct tfs_copier *copier, struct tfs_address to,
 int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		       const struct tfs_layout *layout, struct tfs_why *why)
 {
-	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST) {
+	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST && layout->rank) {
 		tfs_layout_scatter(layout, to.data, from.data);
 		return 0;
 	}
@@ -215,6 +284,7 @@ int tfs_copier_finish(struct tfs_copier *copier, struct tfs_why *why)
 {
 	int first = 0;
 
+	finish_on_host(copier);
 	for (; copier->queued; copier->queued &= copier->queued - 1) {
 		int err = tfs_gpu_drain(__builtin_ctzll(copier->queued), copier->stream,
 					first ? NULL : why);

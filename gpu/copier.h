@@ -9,6 +9,12 @@ struct tfs_copier {
 	void *stream;
 	uint64_t deadline_ms;	 /* for the work that the stream holds already */
 	uint64_t waited, queued; /* a bit for each GPU */
+
+	/* Copies within the host wait for tfs_copier_finish(), which shares them among the cores.
+	 */
+	struct tfs_host_copy *host_copies;
+	size_t host_count, host_capacity;
+	uint64_t host_size;
 };
 
 int tfs_copier_wait(struct tfs_copier *copier, int gpu, struct tfs_why *why);

@@ -37,7 +37,8 @@ struct tfs_link {
 	struct tfs_endpoint endpoint; /* unknown while it has only called this node */
 	bool is_reachable;
 	bool is_dead; /* the last dial found nothing, or another node, at its address */
-	unsigned silent_pulses;
+	unsigned silent_pulses, quiet_pulses;
+	uint64_t carried; /* both ways, as of the last pulse */
 	struct tfs_outbound out;
 	struct tfs_inbound in;
 	struct tfs_task burial;

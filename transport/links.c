@@ -33,11 +33,23 @@ static void trim(struct tfs_buf *buf)
 		tfs_buf_finish(buf);
 }
 
+/* Growing them again costs a page fault for every 4 KiB, so only a lull is worth it. */
+static void trim_if_quiet(struct tfs_link *link)
+{
+	uint64_t carried = link->in.consumed + link->out.sent;
+
+	link->quiet_pulses = carried - link->carried < TFS_BUFFER_KEPT ? link->quiet_pulses + 1 : 0;
+	link->carried = carried;
+	if (link->quiet_pulses < PULSES_PER_SILENCE)
+		return;
+	trim(&link->in.unread);
+	trim(&link->out.stream);
+}
+
 static void check_on(struct tfs_link *link)
 {
 	tfs_inbound_acknowledge(link);
-	trim(&link->in.unread);
-	trim(&link->out.stream);
+	trim_if_quiet(link);
 	if (!link->endpoint.any.sa_family)
 		return;
 

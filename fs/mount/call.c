@@ -5,6 +5,9 @@
 /* Entries started in one turn of the loop, so that a huge batch holds up nobody else. */
 #define SLICE 2048
 
+/* Or as many as send this much: it is still in the cache when it reaches the socket. */
+#define SLICE_SENT (256 * TFS_KIB)
+
 #define KNOWN_FLAGS                                                                            \
 	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
 	 TENSORFS_CHANGED | TENSORFS_KEEP | TENSORFS_TIED | TENSORFS_MATCH |                   \
@@ -40,8 +43,10 @@ static void advance(struct tfs_task *task)
 {
 	struct tfs_call *call = tfs_container_of(task, struct tfs_call, task);
 	size_t end = tfs_min(call->count, call->started + SLICE);
+	const struct tfs_links *links = &call->attach->node->links;
+	uint64_t sent_before = links->bytes_sent;
 
-	while (call->started < end)
+	while (call->started < end && links->bytes_sent - sent_before < SLICE_SENT)
 		tfs_item_start(call, call->started++);
 	tfs_task_cancel(task);
 	if (call->started < call->count)

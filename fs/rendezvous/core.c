@@ -5,6 +5,8 @@
 
 #include "common/alloc.h"
 
+#define SPARE_MAX TFS_MIB
+
 typedef void handler_fn(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
 static const struct {
@@ -68,10 +70,10 @@ void tfs_core_destroy(struct tfs_core *core)
 	tfs_peers_finish(core);
 	tfs_timers_finish(&core->timers);
 	tfs_buf_finish(&core->scratch);
-	tfs_buf_finish(&core->loopback.letters);
-	tfs_buf_finish(&core->ahead.letters);
-	tfs_buf_finish(&core->repeated.letters);
-	tfs_buf_finish(&core->fresh.letters);
+	tfs_mailbag_finish(&core->loopback);
+	tfs_mailbag_finish(&core->ahead);
+	tfs_mailbag_finish(&core->repeated);
+	tfs_mailbag_finish(&core->fresh);
 	free(core);
 }
 
@@ -106,6 +108,19 @@ static void post(struct tfs_mailbag *bag, uint64_t from, struct tfs_bytes encode
 	tfs_put_bytes(&bag->letters, encoded);
 }
 
+static void post_to_self(struct tfs_core *core, const struct tfs_message *message)
+{
+	struct tfs_buf *letters = &core->loopback.letters;
+
+	post(&core->loopback, core->self, (struct tfs_bytes){ 0 });
+
+	size_t start = letters->size;
+
+	tfs_message_encode(message, letters);
+	tfs_patch_u32(letters, start - sizeof(uint32_t), (uint32_t)(letters->size - start));
+	core->io->wake(core->io);
+}
+
 void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message)
 {
 	const struct tfs_peer *peer = tfs_peer_find(core, node);
@@ -115,13 +130,12 @@ void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *mes
 	message->view = core->view;
 	if (message->type == TFS_MSG_FORGET)
 		message->other = peer->last_grant;
-	core->scratch.size = 0;
-	tfs_message_encode(message, &core->scratch);
 	if (node == core->self) {
-		post(&core->loopback, node, tfs_buf_bytes(&core->scratch));
-		core->io->wake(core->io);
+		post_to_self(core, message);
 		return;
 	}
+	core->scratch.size = 0;
+	tfs_message_encode(message, &core->scratch);
 	if (message->flags & TFS_MF_HAS_DATA)
 		core->counts.inline_bytes_sent += message->data.size;
 	core->io->send(core->io, node, tfs_buf_bytes(&core->scratch));
@@ -208,13 +222,24 @@ void tfs_core_redeliver(struct tfs_core *core, struct tfs_mailbag *bag)
 	struct tfs_buf letters = bag->letters;
 	struct tfs_reader reader = tfs_reader_of(tfs_buf_bytes(&letters));
 
-	bag->letters = (struct tfs_buf){ 0 };
+	bag->letters = bag->spare;
+	bag->spare = (struct tfs_buf){ 0 };
 	while (reader.left) {
 		uint64_t from = tfs_get_u64(&reader);
 
 		tfs_core_receive(core, from, tfs_get_bytes(&reader));
 	}
-	tfs_buf_finish(&letters);
+	letters.size = 0;
+	if (letters.capacity <= SPARE_MAX && !bag->spare.data)
+		bag->spare = letters;
+	else
+		tfs_buf_finish(&letters);
+}
+
+void tfs_mailbag_finish(struct tfs_mailbag *bag)
+{
+	tfs_buf_finish(&bag->letters);
+	tfs_buf_finish(&bag->spare);
 }
 
 uint64_t tfs_core_run(struct tfs_core *core)

@@ -54,6 +54,7 @@ struct tfs_step {
 /* Messages that wait their turn: each is a u64 sender, then the message as counted bytes. */
 struct tfs_mailbag {
 	struct tfs_buf letters;
+	struct tfs_buf spare; /* takes the new ones while those are being delivered */
 };
 
 /* What is under way for a key at its home. */
@@ -181,6 +182,7 @@ void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int 
 void tfs_core_after(struct tfs_core *core, struct tfs_timer *timer, uint64_t delay_ms,
 		    tfs_timer_fn *fire);
 void tfs_core_redeliver(struct tfs_core *core, struct tfs_mailbag *bag);
+void tfs_mailbag_finish(struct tfs_mailbag *bag);
 
 /* A message about a key, with its step, generation and kind filled in. */
 struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tfs_step *step,

@@ -191,8 +191,8 @@ void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view)
 	tfs_table_for_each (peer, &core->peers, struct tfs_peer)
 		if (peer->view != core->view)
 			peer_destroy(peer);
-	tfs_buf_finish(&core->repeated.letters);
-	tfs_buf_finish(&core->fresh.letters);
+	tfs_mailbag_finish(&core->repeated);
+	tfs_mailbag_finish(&core->fresh);
 
 	share_steps(core);
 	tfs_table_for_each (step, &core->steps, struct tfs_step) {

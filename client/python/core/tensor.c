@@ -143,9 +143,8 @@ static PyObject *publish(struct tfs_py_tensor *self, PyObject *args)
 	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor)
+static PyObject *shape_of(const struct tensorfs_desc *desc)
 {
-	const struct tensorfs_desc *desc = &tensor->desc;
 	PyObject *shape = PyTuple_New(desc->rank);
 
 	for (Py_ssize_t i = 0; shape && i < desc->rank; i++) {
@@ -156,7 +155,14 @@ PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor)
 		else
 			Py_CLEAR(shape);
 	}
-	return Py_BuildValue("INKIIsK", desc->dtype, shape, (unsigned long long)desc->size,
+	return shape;
+}
+
+PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor)
+{
+	const struct tensorfs_desc *desc = &tensor->desc;
+
+	return Py_BuildValue("INKIIsK", desc->dtype, shape_of(desc), (unsigned long long)desc->size,
 			     tensor->device, (unsigned)desc->flags,
 			     tfs_transport_name(tensor->transport), (unsigned long long)tensor->id);
 }
@@ -164,6 +170,11 @@ PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor)
 static PyObject *get_facts(struct tfs_py_tensor *self, void *unused)
 {
 	return tfs_py_describe(&self->tensor);
+}
+
+static PyObject *get_type(struct tfs_py_tensor *self, void *unused)
+{
+	return Py_BuildValue("IN", self->tensor.desc.dtype, shape_of(&self->tensor.desc));
 }
 
 static PyObject *get_pointer(struct tfs_py_tensor *self, void *unused)
@@ -186,6 +197,7 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef attributes[] = {
 	{ "_facts", (getter)get_facts },
+	{ "_type", (getter)get_type },
 	{ "pointer", (getter)get_pointer, NULL, "The address of its first byte, on its device." },
 	{ "readonly", (getter)get_readonly, NULL, "Whether it is a shared view." },
 	{ NULL },

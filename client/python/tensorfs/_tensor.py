@@ -38,8 +38,21 @@ def describe(facts: _core._Facts) -> Info:
     )
 
 
-def _is_exotic(dtype: str) -> bool:
-    return dtype.startswith(("bfloat", "float8", "float4", "complex32"))
+_numpy_types: dict[int, tuple[Any, Any]] = {}
+
+
+def _find_numpy_type(number: int) -> tuple[Any, Any]:
+    """Remembers NumPy's function too: even a repeated import costs more than making the array."""
+    import numpy
+
+    name = _core.DTYPES[number][0]
+    is_exotic = name.startswith(("bfloat", "float8", "float4", "complex32"))
+    try:
+        dtype = numpy.dtype(getattr(importlib.import_module("ml_dtypes"), name) if is_exotic else name)
+    except (ImportError, AttributeError):
+        message = f"NumPy has no dtype {name}; install ml_dtypes, or use .torch()"
+        raise _errors.make(errno.ENOTSUP, message) from None
+    return _numpy_types.setdefault(number, (numpy.frombuffer, dtype))
 
 
 class Tensor(_core.Tensor):
@@ -57,11 +70,11 @@ class Tensor(_core.Tensor):
 
     @property
     def dtype(self) -> str:
-        return self.info.dtype
+        return _core.DTYPES[self._type[0]][0]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._facts[1]
+        return self._type[1]
 
     @property
     def nbytes(self) -> int:
@@ -94,17 +107,10 @@ class Tensor(_core.Tensor):
 
     def numpy(self) -> numpy.typing.NDArray[Any]:
         """Of a tensor on the host. bfloat16 and the 8-bit floats need the package ml_dtypes."""
-        import numpy
-
-        array = numpy.asarray(memoryview(self))
-        dtype = self.dtype
-        if not _is_exotic(dtype):
-            return array
-        try:
-            return array.view(getattr(importlib.import_module("ml_dtypes"), dtype))
-        except (ImportError, AttributeError):
-            message = f"NumPy has no dtype {dtype}; install ml_dtypes, or use .torch()"
-            raise _errors.make(errno.ENOTSUP, message) from None
+        number, shape = self._type
+        frombuffer, dtype = _numpy_types.get(number) or _find_numpy_type(number)
+        array: numpy.typing.NDArray[Any] = frombuffer(self, dtype)
+        return array if len(shape) == 1 else array.reshape(shape)
 
     def jax(self) -> jax.Array:
         import jax.dlpack
