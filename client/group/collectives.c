@@ -53,20 +53,22 @@ int tensorfs_barrier(struct tensorfs_group *group, const struct tensorfs_options
 	if (err)
 		return err;
 	err = tfs_group_begin(group, options);
-	return tfs_group_end(group, err ? err : tfs_round_barrier(group, "barrier"));
+	return tfs_group_end(
+		group, err ? err : tfs_round_barrier(group, tfs_round_names[TFS_ROUND_BARRIER]));
 }
 
 static int broadcast(struct tensorfs_group *group, uint32_t root, struct tensorfs_tensor *tensor)
 {
+	const char *name = tfs_round_names[TFS_ROUND_BROADCAST];
 	const struct tensorfs_tensor whole = like(tensor, tensor->data);
 	const struct tensorfs_tensor nothing = { .desc = tfs_desc_of_bytes(0) };
 
 	if (is_on_gpu(tensor))
-		return tfs_nccl_run(group, &(struct tfs_collective){ TFS_BROADCAST, "broadcast",
-								     tensor, tensor->data, root });
+		return tfs_nccl_run(group, &(struct tfs_collective){ TFS_BROADCAST, name, tensor,
+								     tensor->data, root });
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		group->others[i].incoming = group->others[i].rank == root ? whole : nothing;
-	return tfs_round_share(group, "broadcast", group->rank == root ? &whole : &nothing,
+	return tfs_round_share(group, name, group->rank == root ? &whole : &nothing,
 			       tensor->desc.size);
 }
 
@@ -117,7 +119,9 @@ int tensorfs_all_gather(struct tensorfs_group *group, const struct tensorfs_tens
 			group,
 			"the output needs the input's dtype and device, and room for one input from each rank");
 	err = tfs_group_begin(group, options);
-	return tfs_group_end(group, err ? err : all_gather(group, "all_gather", own, all->data));
+	return tfs_group_end(group, err ? err
+					: all_gather(group, tfs_round_names[TFS_ROUND_ALL_GATHER],
+						     own, all->data));
 }
 
 /* The elements that a rank reduces for everyone. */
@@ -185,16 +189,16 @@ static int reduce_whole(struct tensorfs_group *group, const char *name, tfs_redu
 static int all_reduce(struct tensorfs_group *group, enum tensorfs_reduction reduction,
 		      struct tensorfs_tensor *tensor)
 {
-	static const char *const names[] = { "all_reduce_sum", "all_reduce_min", "all_reduce_max" };
+	const char *name = tfs_round_names[TFS_ROUND_ALL_REDUCE + reduction];
 	tfs_reduce_fn *reduce = tfs_reducer(tensor->desc.dtype, reduction);
 
 	if (is_on_gpu(tensor))
-		return tfs_nccl_run(
-			group, &(struct tfs_collective){ TFS_ALL_REDUCE, names[reduction], tensor,
-							 tensor->data, .reduction = reduction });
+		return tfs_nccl_run(group, &(struct tfs_collective){ TFS_ALL_REDUCE, name, tensor,
+								     tensor->data,
+								     .reduction = reduction });
 	if (tensor->desc.size * (group->size - 1) <= REDUCED_WHOLE_MAX)
-		return reduce_whole(group, names[reduction], reduce, tensor);
-	return reduce_in_shares(group, names[reduction], reduce, tensor);
+		return reduce_whole(group, name, reduce, tensor);
+	return reduce_in_shares(group, name, reduce, tensor);
 }
 
 int tensorfs_all_reduce(struct tensorfs_group *group, enum tensorfs_reduction reduction,

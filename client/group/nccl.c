@@ -142,7 +142,8 @@ static int connect_ranks(struct tensorfs_group *group, int gpu)
 
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		group->others[i].incoming = group->others[i].rank ? nothing : whole;
-	if (err || (err = tfs_round_share(group, "nccl_id", group->rank ? &nothing : &whole, 0)))
+	if (err || (err = tfs_round_share(group, tfs_round_names[TFS_ROUND_NCCL_ID],
+					  group->rank ? &nothing : &whole, 0)))
 		return err;
 	group->communicator = calloc(1, sizeof(*group->communicator));
 	if (!group->communicator)

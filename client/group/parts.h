@@ -11,6 +11,18 @@
 
 #define TFS_ALL_RANKS UINT32_MAX
 
+/* Of the rounds after the greeting. */
+enum tfs_round_kind {
+	TFS_ROUND_BARRIER,
+	TFS_ROUND_BROADCAST,
+	TFS_ROUND_ALL_GATHER,
+	TFS_ROUND_NCCL_ID,
+	TFS_ROUND_ALL_REDUCE, /* plus the reduction */
+	TFS_ROUND_KINDS = TFS_ROUND_ALL_REDUCE + TENSORFS_MAX + 1
+};
+
+extern const char *const tfs_round_names[TFS_ROUND_KINDS];
+
 struct tfs_round {
 	const char *name; /* NULL before the first */
 	uint64_t number;

@@ -8,8 +8,17 @@
 #define SHARED_MIN (32 * TFS_KIB)
 #define CLEARING_TIMEOUT_MS 5000
 
-/* As in "all_reduce.<session>.<round>.0-1", so that `ls` and .sys/waiting tell who waits for whom.
- */
+const char *const tfs_round_names[TFS_ROUND_KINDS] = {
+	[TFS_ROUND_BARRIER] = "barrier",
+	[TFS_ROUND_BROADCAST] = "broadcast",
+	[TFS_ROUND_ALL_GATHER] = "all_gather",
+	[TFS_ROUND_NCCL_ID] = "nccl_id",
+	[TFS_ROUND_ALL_REDUCE + TENSORFS_SUM] = "all_reduce_sum",
+	[TFS_ROUND_ALL_REDUCE + TENSORFS_MIN] = "all_reduce_min",
+	[TFS_ROUND_ALL_REDUCE + TENSORFS_MAX] = "all_reduce_max",
+};
+
+/* As in "barrier.<session>.<round>.0-1", so that `ls` and .sys/waiting tell who waits for whom. */
 static const char *name_message(const struct tensorfs_group *group, struct tfs_round round,
 				uint32_t from, uint32_t to, struct tfs_partner *owner)
 {
@@ -186,9 +195,12 @@ int tfs_round_share(struct tensorfs_group *group, const char *name,
 }
 
 /* What was sent to this rank, or else what it sent to ranks that will never take it. */
-static void clear_round(struct tensorfs_group *group, struct tfs_round round, bool is_inbound)
+static void clear_round(struct tensorfs_group *group, struct tfs_round round, bool is_inbound,
+			uint64_t deadline_ms)
 {
-	const struct tensorfs_options briefly = { .timeout_ms = CLEARING_TIMEOUT_MS };
+	uint64_t now_ms = tfs_now_ms();
+	const struct tensorfs_options briefly = { .timeout_ms = tfs_max(deadline_ms, now_ms + 1) -
+								now_ms };
 	size_t count = 0;
 
 	for (uint32_t i = 0; i + 1 < group->size && round.name; i++) {
@@ -204,12 +216,25 @@ static void clear_round(struct tensorfs_group *group, struct tfs_round round, bo
 			     &briefly);
 }
 
+/* Another rank may be a round ahead, and may have called another collective. */
+static void clear_strays(struct tensorfs_group *group, uint64_t deadline_ms)
+{
+	for (uint64_t number = group->round.number; number <= group->round.number + 1; number++)
+		for (size_t i = 0; i < TFS_ROUND_KINDS; i++)
+			clear_round(group, (struct tfs_round){ tfs_round_names[i], number }, true,
+				    deadline_ms);
+}
+
 /* Greetings that have come meanwhile may be meant for this rank's next try. */
 void tfs_rounds_clear(struct tensorfs_group *group)
 {
+	uint64_t deadline_ms = tfs_now_ms() + CLEARING_TIMEOUT_MS;
+
 	if (group->session)
-		clear_round(group, group->round, true);
-	clear_round(group, group->round, false);
+		clear_round(group, group->round, true, deadline_ms);
+	clear_round(group, group->round, false, deadline_ms);
 	if (group->last_round.number > 1)
-		clear_round(group, group->last_round, false);
+		clear_round(group, group->last_round, false, deadline_ms);
+	if (group->session)
+		clear_strays(group, deadline_ms);
 }

@@ -160,6 +160,34 @@ def test_a_killed_rank_fails_the_others_by_name(pair, ranks, step, collective, c
         assert isinstance(error, ConnectionResetError) and "rank 3 died" in str(error)
 
 
+def test_a_rank_whose_node_dies_fails_the_others_by_name(cluster):
+    nodes = cluster(3, "--peer-timeout", "2")
+
+    def work(rank):
+        with tensorfs.connect(nodes[rank]).group("g", rank, 3, timeout=PATIENCE_S) as group:
+            group.barrier()
+            if rank == 2:
+                return nodes[2].kill()
+            return str(failure_of(lambda: [group.barrier() for _ in range(2)]))
+
+    assert all("2 died" in why for why in together(work, 3)[:2])
+
+
+def test_a_rank_that_fails_a_round_behind_clears_what_was_sent_ahead(ends, step):
+    fs = ends[0]
+    ahead, behind, third = groups = [fs.group(step, rank, 3) for rank in range(3)]
+    together(lambda rank: groups[rank].barrier(), 3)
+    passing = [in_background(group.barrier) for group in (ahead, third)]
+    eventually(lambda: fs.unlink(step, [key for key in fs.list(step) if key.endswith("2-1")]))
+    stuck = in_background(behind.barrier)
+    for barrier in passing:
+        barrier.result(PATIENCE_S)
+    assert isinstance(failure_of(ahead.all_reduce, np.ones(1), timeout=0.05), TimeoutError)
+    assert isinstance(failure_of(third.barrier), ConnectionResetError)
+    assert "rank 2 died" in str(stuck.exception(PATIENCE_S))
+    assert fs.list(step) == []
+
+
 @pytest.mark.parametrize("counts", [(3, 4), (3, 40_000), (40_000, 40_002)])
 def test_ranks_that_disagree_on_the_size_all_fail(ranks, counts):
     for error in ranks(2, lambda group: failure_of(group.all_reduce, np.ones(counts[group.rank]))):
