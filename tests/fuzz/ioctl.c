@@ -253,6 +253,48 @@ static void put_batch(struct tfs_buf *seed, enum tensorfs_op op, const char *key
 	tfs_buf_append(seed, key, strlen(key));
 }
 
+/* One entry, followed by its key, its head and a body that starts with a counter. */
+static void put_data_batch(struct tfs_buf *seed, enum tensorfs_op op, const char *key,
+			   uint32_t flags, struct tfs_bytes head)
+{
+	static const char body[64] = "1";
+	struct tensorfs_batch batch = { .op = op,
+					.count = 1,
+					.terms = { .flags = flags, .step = SAMPLE_STEP } };
+	struct tensorfs_entry entry = {
+		.space = TENSORFS_HOST,
+		.key_offset = sizeof(batch) + sizeof(entry),
+		.key_length = (uint32_t)strlen(key),
+		.data_length = (uint32_t)(head.size + sizeof(body)),
+		.head_length = (uint32_t)head.size,
+		.desc = sample_meta(1).desc,
+	};
+
+	entry.data_offset = entry.key_offset + entry.key_length;
+	script_begin_act(seed, BATCH);
+	tfs_buf_append(seed, &batch, sizeof(batch));
+	tfs_buf_append(seed, &entry, sizeof(entry));
+	tfs_buf_append(seed, key, entry.key_length);
+	tfs_buf_append(seed, head.data, head.size);
+	tfs_buf_append(seed, body, sizeof(body));
+}
+
+static void make_data_seed(enum tensorfs_op op, const char *key)
+{
+	static const struct tensorfs_range index[] = { { .kind = TENSORFS_ELLIPSIS },
+						       { -1, INT64_MIN, -2, TENSORFS_SLICE } };
+	const struct tfs_bytes none = { "", 0 },
+			       head = op == TENSORFS_OP_COMPARE_SET
+					      ? (struct tfs_bytes){ "1", 1 }
+					      : (struct tfs_bytes){ index, sizeof(index) };
+	struct tfs_buf seed = { 0 };
+
+	put_data_batch(&seed, TENSORFS_OP_PUBLISH, key, TENSORFS_TIED, none);
+	put_data_batch(&seed, op, key, TENSORFS_MATCH, head);
+	put_data_batch(&seed, op, key, TENSORFS_CHANGED, none);
+	seed_save(&seed);
+}
+
 static void make_seeds_of(enum tensorfs_op op, const char *key)
 {
 	struct tensorfs_note cancel = { .type = TENSORFS_NOTE_CANCEL };
@@ -268,6 +310,7 @@ static void make_seeds_of(enum tensorfs_op op, const char *key)
 	script_begin_act(&seed, NOTE);
 	tfs_buf_append(&seed, &cancel, sizeof(cancel));
 	seed_save(&seed);
+	make_data_seed(op, key);
 }
 
 void fuzz_make_seeds(void)
@@ -280,7 +323,7 @@ void fuzz_make_seeds(void)
 		tfs_put_u64(&seed, TENSORFS_ABI_VERSION);
 		seed_save(&seed);
 	}
-	for (enum tensorfs_op op = TENSORFS_OP_ALLOC; op <= TENSORFS_OP_REMOVE; op++) {
+	for (enum tensorfs_op op = TENSORFS_OP_ALLOC; op <= TENSORFS_OP_COMPARE_SET; op++) {
 		make_seeds_of(op, "w");
 		make_seeds_of(op, "/job:worker/task:0/cpu:0;*;/job:worker/task:0/cpu:0;x;0:0");
 	}

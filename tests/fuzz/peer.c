@@ -2,6 +2,7 @@
  * Any bytes as frames and requests to join, from peers that know the secret, to a real node that
  * holds one tensor and is pulling another. The first byte says whether that node is the lead.
  */
+#include "fs/cut.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rig.h"
 #include "tests/fuzz/samples.h"
@@ -10,16 +11,21 @@
 #define TENSOR_SIZE 16
 #define HELD_ID 7
 #define MEMBERSHIP_TYPES 6
+#define CUT_TYPES 3
+#define FIRST_IDS 3 /* of the node; one of them is its key's, or its order's */
 
 /* The other acts are the channels, with a node and its messages. */
 enum act {
 	JOIN = 0, /* node, request */
-	SUSPECT = TFS_CHANNEL_EXCHANGE + 1
+	SUSPECT = TFS_CHANNEL_INQUIRY + 1,
+	PUBLISH, /* so that there is something to cut from */
+	ORDER,	 /* the node asks for a cut */
 };
 
 static struct tfs_node *node;
 static struct tfs_block *held;
 static unsigned pull_endings;
+static struct tfs_cut_order order;
 
 static struct tfs_found find_held(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
@@ -75,6 +81,38 @@ static void become_member(void)
 	require(tfs_membership_install(&node->membership, &view));
 }
 
+static void on_published(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	free(request);
+}
+
+static void publish(void)
+{
+	struct tfs_request *request = tfs_alloc(sizeof(*request));
+	struct tfs_meta meta = sample_meta(TENSOR_SIZE);
+
+	*request = (struct tfs_request){ .verb = TFS_PUBLISH,
+					 .step = SAMPLE_STEP,
+					 .key = sample_key(0),
+					 .block = held,
+					 .meta = &meta,
+					 .done = on_published };
+	tfs_core_submit(node->core, request);
+}
+
+static void on_cut(struct tfs_cut_order *ended, int err, const char *why)
+{
+	require(ended == &order && err <= 0);
+	tfs_cut_close(ended);
+}
+
+static void order_cut(uint64_t peer)
+{
+	tfs_cut_close(&order);
+	tfs_cut_order(&order, node, &(struct tfs_fetch){ .id = 1, .node = peer },
+		      &(struct tfs_layout){ .run = 1 }, on_cut);
+}
+
 static void play(uint8_t kind, struct tfs_reader *arguments)
 {
 	uint64_t peer = sample_incarnation(tfs_get_u8(arguments) == SAMPLE_LEAD ? SAMPLE_LEAD
@@ -82,6 +120,10 @@ static void play(uint8_t kind, struct tfs_reader *arguments)
 
 	if (kind == JOIN && node->gate.doors[TFS_FOR_JOIN])
 		join(peer, take_rest(arguments));
+	else if (kind == PUBLISH)
+		publish();
+	else if (kind == ORDER)
+		order_cut(peer);
 	else if (kind == SUSPECT)
 		node->links.ops->reachable(&node->links, peer, tfs_get_u8(arguments));
 	else
@@ -108,6 +150,7 @@ void fuzz_one(struct tfs_bytes input)
 	tfs_exchange_pull(&node->exchange, &pull);
 	rig_settle();
 	script_play(take_rest(&reader), play);
+	tfs_cut_close(&order);
 	if (!pull_endings)
 		tfs_exchange_cancel(&pull);
 	for (unsigned peer = SAMPLE_LEAD; peer <= SAMPLE_PEER; peer++)
@@ -184,6 +227,32 @@ static void seed_offer(enum tfs_offer_item item)
 	save_for_both_roles(&script);
 }
 
+/* A cut of every other byte, backwards; then that it is ready, and that it can go. */
+static void seed_cut(uint64_t id)
+{
+	struct tfs_buf script = { 0 }, bodies[CUT_TYPES] = { 0 };
+
+	tfs_put_u64(&bodies[0], id);
+	tfs_put_u8(&bodies[0], TENSORFS_HOST);
+	tfs_put_u64(&bodies[0], TENSOR_SIZE - 1);
+	tfs_put_u64(&bodies[0], 1);
+	tfs_put_u8(&bodies[0], 1);
+	tfs_put_u64(&bodies[0], TENSOR_SIZE / 2);
+	tfs_put_u64(&bodies[0], (uint64_t)-2);
+	tfs_put_status(&bodies[1], 0);
+	tfs_put_text(&bodies[1], "");
+	begin(&script, PUBLISH, SAMPLE_PEER);
+	begin(&script, ORDER, SAMPLE_PEER);
+	for (uint8_t i = 0; i < CUT_TYPES; i++) {
+		begin(&script, TFS_CHANNEL_CUTS, SAMPLE_PEER);
+		tfs_put_u8(&script, i + 1);
+		tfs_put_u64(&script, id);
+		tfs_put_bytes(&script, tfs_buf_bytes(&bodies[i]));
+		tfs_buf_finish(&bodies[i]);
+	}
+	save_for_both_roles(&script);
+}
+
 /* Each type with a view, a node or nothing after it: one of those is what it takes. */
 static void seed_membership(uint8_t type, const struct tfs_view *view)
 {
@@ -210,6 +279,8 @@ void fuzz_make_seeds(void)
 		seed_offer(item);
 	for (uint8_t type = 1; type <= MEMBERSHIP_TYPES; type++)
 		seed_membership(type, &view);
+	for (uint64_t i = 1; i <= FIRST_IDS; i++)
+		seed_cut(sample_incarnation(SAMPLE_SELF) + i);
 	begin(&script, JOIN, SAMPLE_LEAD);
 	put_join_request(SAMPLE_LEAD, &view, &script);
 	save_for_both_roles(&script);

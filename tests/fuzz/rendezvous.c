@@ -11,7 +11,7 @@
 
 enum act {
 	HEAR,	   /* node, messages */
-	ASK,	   /* verb, key, flags, whether it is large */
+	ASK,	   /* verb, key, flags, whether it is large, the kind of update */
 	NEXT_VIEW, /* a bit for each node that is away, then for each that is gone */
 	REACH,	   /* node, whether it is reachable */
 	WAIT,	   /* tenths of a second */
@@ -148,9 +148,9 @@ static void on_done(struct tfs_request *request, const struct tfs_outcome *outco
 
 static void ask(struct tfs_reader *arguments)
 {
-	static const enum tfs_verb verbs[] = { TFS_PUBLISH,	TFS_GET,       TFS_TAKE,
-					       TFS_STAT,	TFS_UNLINK,    TFS_LIST,
-					       TFS_REMOVE_STEP, TFS_ABORT_STEP };
+	static const enum tfs_verb verbs[] = { TFS_PUBLISH, TFS_GET,	     TFS_TAKE,
+					       TFS_STAT,    TFS_UNLINK,	     TFS_UPDATE,
+					       TFS_LIST,    TFS_REMOVE_STEP, TFS_ABORT_STEP };
 	struct tfs_request *request = tfs_alloc(sizeof(*request));
 
 	request->verb = verbs[tfs_get_u8(arguments) % TFS_COUNT(verbs)];
@@ -166,6 +166,11 @@ static void ask(struct tfs_reader *arguments)
 
 	if (request->verb == TFS_PUBLISH) {
 		request->block = block;
+		request->meta = &meta;
+	}
+	if (request->verb == TFS_UPDATE) {
+		request->update = tfs_get_u8(arguments) % TFS_UPDATE_KINDS;
+		request->operand = request->expected = (struct tfs_bytes){ "1", 1 };
 		request->meta = &meta;
 	}
 	if (request->verb >= TFS_LIST)
@@ -281,6 +286,7 @@ static void make_seed(enum tfs_message_type type, unsigned key, bool is_large)
 	}
 	put_act(&seed, LAND, 0);
 	put_act(&seed, ASK, type | key << 8);
+	tfs_put_u8(&seed, (uint8_t)key);
 	put_act(&seed, NEXT_VIEW + (type + key) % (ACTS - NEXT_VIEW), 1 << SAMPLE_PEER);
 	seed_save(&seed);
 }
