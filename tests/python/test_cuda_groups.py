@@ -1,6 +1,7 @@
 """Collectives on GPU tensors. Each rank is a process with a GPU of its own."""
 
 import contextlib
+import ctypes.util
 import os
 import subprocess
 import sys
@@ -18,6 +19,8 @@ RANK = CHECKOUT / "tests/python/harness/gpu_rank.py"
 def start_ranks(driver, cluster):
     if not driver.is_real and not (DOUBLES / "libnccl.so.2").exists():
         pytest.skip("the NCCL double is not built, for want of nccl.h")
+    if driver.is_real and not ctypes.util.find_library("nccl"):
+        pytest.skip("this machine has no NCCL")
     nodes, stack = cluster(2), contextlib.ExitStack()
 
     def start(size, role):

@@ -69,7 +69,7 @@ extern PyBufferProcs tfs_py_tensor_buffer;
 
 /* batch.c */
 PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args);
-PyObject *tfs_py_link_start(struct tfs_py_link *self, PyObject *args);
+PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args);
 
 #define TFS_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
