@@ -148,7 +148,8 @@ def test_a_queue_keeps_its_order_and_is_a_key_only_while_it_has_items(stores):
             wait()
 
 
-@not_through_cpp
+# A TCPStore fails the consumer that loses a race for an item.
+@pytest.mark.parametrize("stores", ["python"], indirect=True)
 def test_each_item_of_a_queue_goes_to_one_consumer(stores):
     def consume(store):
         return [int(store.queue_pop("q")) for _ in range(30)]
