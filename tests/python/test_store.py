@@ -18,14 +18,31 @@ PATIENCE = timedelta(seconds=PATIENCE_S)
 MOMENT = timedelta(milliseconds=50)
 
 
+def acknowledged(write):
+    def call(store, *arguments):
+        write(store, *arguments)
+        store.num_keys()
+
+    return call
+
+
+class TCPStore(dist.TCPStore):
+    """Its writes would return before the server has them, and race with another client's reads."""
+
+    set = acknowledged(dist.TCPStore.set)
+    multi_set = acknowledged(dist.TCPStore.multi_set)
+    append = acknowledged(dist.TCPStore.append)
+    queue_push = acknowledged(dist.TCPStore.queue_push)
+
+
 def tcp_stores():
     # Left to itself, it would listen on every interface.
     listener = socket.create_server(("127.0.0.1", 0))
     host, port = listener.getsockname()
-    server = dist.TCPStore(
+    server = TCPStore(
         host, port, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach()
     )
-    return server, dist.TCPStore(host, port, timeout=PATIENCE)
+    return server, TCPStore(host, port, timeout=PATIENCE)
 
 
 @pytest.fixture(params=["tcp", "python", "c++"])
