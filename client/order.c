@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/connection.h"
+#include "common/spin.h"
 
 #define ORDER_UNIT (64 * TFS_KIB) /* a multiple of every page size */
 
@@ -193,14 +194,12 @@ static bool abandon(struct tfs_order *order)
 
 /* Silence is counted in pings, not in time, so that being stopped itself makes no caller give up.
  */
-int tfs_order_await(struct tfs_order *order, struct tfs_why *why)
+static int sleep_until_done(struct tfs_order *order, struct tfs_why *why)
 {
 	const struct tensorfs_note ping = { .type = TENSORFS_NOTE_PING };
 	struct tensorfs *fs = order->fs;
 	uint64_t heard = fs->notes_heard, silent_ms = 0;
 
-	if (fs->is_inherited)
-		return tfs_connection_check(fs, why);
 	for (sleep_on(order, tfs_now_ms() + PING_EVERY_MS); !is_done(order);
 	     sleep_on(order, tfs_now_ms() + PING_EVERY_MS)) {
 		bool is_late = order->is_cancelled ||
@@ -218,7 +217,25 @@ int tfs_order_await(struct tfs_order *order, struct tfs_why *why)
 		}
 		send(fs->socket, &ping, sizeof(ping), MSG_DONTWAIT | MSG_NOSIGNAL);
 	}
-	return order->was_cut_off ? tfs_connection_check(fs, why) : 0;
+	return 0;
+}
+
+int tfs_order_await(struct tfs_order *order, struct tfs_why *why)
+{
+	static _Thread_local struct tfs_spin spin;
+	struct tensorfs *fs = order->fs;
+
+	if (fs->is_inherited)
+		return tfs_connection_check(fs, why);
+	spin.limit_ns = tfs_min(fs->info.spin_us, TFS_SPIN_MAX_US) * 1000;
+	tfs_spin_begin(&spin);
+	while (!is_done(order) && tfs_spin_again(&spin))
+		continue;
+
+	int err = is_done(order) ? 0 : sleep_until_done(order, why);
+
+	tfs_spin_end(&spin);
+	return !err && order->was_cut_off ? tfs_connection_check(fs, why) : err;
 }
 
 static void ring(const struct tfs_order *order)

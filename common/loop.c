@@ -7,11 +7,13 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/spin.h"
 
 struct tfs_loop {
 	int epoll_fd;
 	struct epoll_event events[64]; /* of this turn */
 	int event_count;
+	struct tfs_spin spin;
 	struct tfs_timers timers;
 	struct tfs_list deferred, yielded;
 
@@ -81,13 +83,37 @@ static int patience_ms(const struct tfs_loop *loop, uint64_t deadline_ms)
 	return due_ms <= now_ms ? 0 : (int)tfs_min(due_ms - now_ms, INT_MAX);
 }
 
+void tfs_loop_set_spin(struct tfs_loop *loop, uint64_t limit_us)
+{
+	loop->spin.limit_ns = limit_us * 1000;
+}
+
+static int poll_events(struct tfs_loop *loop, int timeout_ms)
+{
+	return epoll_wait(loop->epoll_fd, loop->events, TFS_COUNT(loop->events), timeout_ms);
+}
+
+static int await_events(struct tfs_loop *loop, uint64_t deadline_ms)
+{
+	int count = 0;
+
+	if (!patience_ms(loop, deadline_ms))
+		return poll_events(loop, 0);
+	tfs_spin_begin(&loop->spin);
+	while (!count && tfs_spin_again(&loop->spin))
+		count = poll_events(loop, 0);
+	if (!count)
+		count = poll_events(loop, patience_ms(loop, deadline_ms));
+	tfs_spin_end(&loop->spin);
+	return count;
+}
+
 void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms)
 {
 	struct tfs_task *task;
 
 	tfs_list_splice(&loop->deferred, &loop->yielded);
-	loop->event_count = epoll_wait(loop->epoll_fd, loop->events, TFS_COUNT(loop->events),
-				       patience_ms(loop, deadline_ms));
+	loop->event_count = await_events(loop, deadline_ms);
 	for (int i = 0; i < loop->event_count; i++) {
 		struct tfs_watch *watch = loop->events[i].data.ptr;
 

@@ -29,6 +29,9 @@ struct tfs_task {
 int tfs_loop_create(struct tfs_loop **out);
 void tfs_loop_destroy(struct tfs_loop *loop);
 
+/* For how long a busy loop may look for more work before it sleeps. At first, it never does. */
+void tfs_loop_set_spin(struct tfs_loop *loop, uint64_t limit_us);
+
 /* Waits for something to do, until `deadline_ms` at the latest, and does it. */
 void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms);
 

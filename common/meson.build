@@ -1,6 +1,6 @@
 # What the client library shares with the daemon. It needs nothing but libc.
 base = static_library('base',
-  'crew.c', 'desc.c', 'edge.c', 'key.c', 'layout.c', 'list.c', 'names.c', 'packet.c', 'text.c', 'why.c',
+  'crew.c', 'desc.c', 'edge.c', 'key.c', 'layout.c', 'list.c', 'names.c', 'packet.c', 'spin.c', 'text.c', 'why.c',
   include_directories: includes,
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',

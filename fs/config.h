@@ -41,6 +41,7 @@ struct tfs_config {
 	unsigned copies;
 	uint64_t keep_steps; /* 0 keeps all */
 	uint64_t timeout_ms, peer_timeout_ms, handover_ms;
+	uint64_t spin_us;
 	bool uses_page_cache;
 	bool logs_at_start; /* or only once it is ready, when standard error is no longer the user's
 			     */

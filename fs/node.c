@@ -155,6 +155,7 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 	node->events.is_muted = !config->logs_at_start;
 	while (!node->incarnation)
 		tfs_random(&node->incarnation, sizeof(node->incarnation));
+	tfs_loop_set_spin(loop, config->spin_us);
 	node->workers = tfs_workers_create(loop, COPY_WORKERS);
 	tfs_list_init(&node->lost_keys);
 	tfs_cluster_init(node);

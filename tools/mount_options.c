@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/desc.h"
+#include "common/spin.h"
 #include "common/text.h"
 #include "kvstore/host.h"
 #include "tools/commands.h"
@@ -88,6 +89,13 @@ static const char *parse_peer_timeout(const char *value, void *field)
 {
 	return tfs_parse_seconds(value, field) || *(uint64_t *)field < 100 ? "seconds, at least 0.1"
 									   : NULL;
+}
+
+static const char *parse_spin(const char *value, void *field)
+{
+	return tfs_parse_u64(value, field) || *(uint64_t *)field > TFS_SPIN_MAX_US
+		       ? "microseconds, from 0 to 1000000"
+		       : NULL;
 }
 
 static const char *parse_count(const char *value, void *field)
@@ -261,6 +269,8 @@ static const struct flag {
 	  "before a silent node is unreachable (3)" },
 	{ "idle-timeout", "SECONDS", parse_seconds, FIELD(config.memory.idle_ms),
 	  "before free pool memory goes back (30)" },
+	{ "spin", "MICROSECONDS", parse_spin, FIELD(config.spin_us),
+	  "for which a busy node and its clients poll before they sleep (500)" },
 	{ "probe-names", "GLOBS", parse_list, FIELD(config.probe_names),
 	  "that never wait (.*,<*>,*.pyc,__*.metadata)" },
 	{ "page-cache", NULL, parse_flag, FIELD(config.uses_page_cache),
@@ -405,6 +415,7 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 						       .handover_ms = 20000,
 						       .timeout_ms = 300000,
 						       .peer_timeout_ms = 3000,
+						       .spin_us = TFS_SPIN_DEFAULT_US,
 					       } };
 
 	int err = read_command(argc, argv, &parsing, why);

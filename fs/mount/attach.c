@@ -148,6 +148,7 @@ void tfs_attach_describe(const struct tfs_attach *attach, struct tensorfs_info *
 		.pid = (uint32_t)getpid(),
 		.incarnation = node->incarnation,
 		.gpu_count = node->memory.gpu_count,
+		.spin_us = (uint32_t)node->config->spin_us,
 	};
 	tfs_copy_text(info->node, sizeof(info->node), node->config->name);
 	tfs_copy_text(info->socket, sizeof(info->socket), attach->path);

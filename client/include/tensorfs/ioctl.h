@@ -31,7 +31,8 @@ struct tensorfs_info {
 	char node[64];
 	char socket[1024]; /* the path to attach to */
 	uint32_t gpu_count;
-	uint32_t reserved[15];
+	uint32_t spin_us; /* for which a client may poll a batch before it sleeps */
+	uint32_t reserved[14];
 	struct tensorfs_uuid gpus[TENSORFS_GPUS_MAX];
 };
 
