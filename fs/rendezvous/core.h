@@ -75,6 +75,7 @@ struct tfs_core {
 	struct tfs_table peers; /* this node included */
 	size_t unsynced;	/* live, unsuspected peers that have yet to announce */
 	uint64_t view_asked_for;
+	uint64_t absences; /* goes up whenever others may have taken this node's place as a home */
 	uint64_t unsettled_until_ms; /* homes may still be replacing the keepers that went */
 
 	struct tfs_mailbag loopback; /* from this node to itself */

@@ -205,10 +205,10 @@ bool tfs_value_is_lost(const struct tfs_value *value)
 	return true;
 }
 
-bool tfs_value_has_source(const struct tfs_value *value)
+bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (value->holders[i].is_whole &&
+		if (value->holders[i].is_whole && value->holders[i].node != node &&
 		    tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
 			return true;
 	return false;

@@ -98,7 +98,13 @@ void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t la
 
 /* Whether no node holds it whole, not even one that is away. */
 bool tfs_value_is_lost(const struct tfs_value *value);
-bool tfs_value_has_source(const struct tfs_value *value); /* whole, on a reachable node */
+
+/* Whether a reachable node holds it whole. */
+bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node);
+static inline bool tfs_value_has_source(const struct tfs_value *value)
+{
+	return tfs_value_has_source_but(value, 0);
+}
 
 struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
 				     enum tfs_message_type type, uint64_t flags);

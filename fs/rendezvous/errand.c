@@ -169,8 +169,11 @@ static void time_out(struct tfs_timer *timer)
 			seconds.text);
 	else
 		tfs_errand_fail(errand, -ETIMEDOUT,
-				"no answer from the cluster after %s s; see .sys/nodes",
-				seconds.text);
+				"no answer from the cluster after %s s%s; see .sys/nodes",
+				seconds.text,
+				errand->request->verb == TFS_UPDATE
+					? ", which may or may not have made this change"
+					: "");
 }
 
 /* A replace is answered only when the new value has its copies, however large it is. */

@@ -274,20 +274,29 @@ static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
 	tfs_home_review(entry, publish);
 }
 
-/* A publisher that gives up asks for no answer, and means to leave the key as it was. */
-static bool take_back(struct tfs_entry *entry, const struct tfs_message *unlink)
+/*
+ * An UNLINK that asks for no answer is about one value, and not the key: a publisher gives up, or a
+ * holder passes on the DROP of an earlier home. Returns whether the key is left with a value.
+ */
+static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_message *unlink)
 {
-	const struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *replaced = tfs_value_find(&entry->affairs->dying, unlink->if_id);
+	bool is_publisher = !unlink->version.view;
 
-	if (unlink->request || unlink->version.view)
+	/* Once another node has it, it stands: the old value may have gone already. */
+	if (is_publisher && tfs_value_has_source_but(head, sender)) {
+		tfs_value_remove_holder(head, sender, UINT64_MAX);
+		return true;
+	}
+	if (!tfs_entry_revert(head->entry))
 		return false;
-	if (replaced && replaced->is_reprieved)
-		tfs_value_kill(replaced);
-	if (!head || head->id != unlink->if_id || !tfs_entry_revert(entry))
-		return false;
-	tfs_home_review(entry, NULL);
+	tfs_home_review(head->entry, NULL);
 	return true;
+}
+
+/* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
+static bool is_meant(const struct tfs_value *value, const struct tfs_message *unlink)
+{
+	return value && (!unlink->version.view || value->version.view <= unlink->version.view);
 }
 
 static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
@@ -295,18 +304,17 @@ static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
 {
 	struct tfs_value *value = unlink->if_id ? tfs_value_find(&entry->values, unlink->if_id)
 						: tfs_entry_head(entry);
+	struct tfs_value *replaced = tfs_value_find(&entry->affairs->dying, unlink->if_id);
 
-	if (take_back(entry, unlink))
-		return;
-
-	/* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
-	if (!value || (unlink->version.view && value->version.view > unlink->version.view)) {
+	if (!ticket.id && is_meant(replaced, unlink) && replaced->is_reprieved)
+		tfs_value_kill(replaced);
+	if (!is_meant(value, unlink)) {
 		refuse(entry, ticket, -ENOENT, "it has not been published");
-		return;
+	} else if (ticket.id || entry->is_edge || !take_back(value, ticket.node, unlink)) {
+		tfs_value_kill(value);
+		tfs_entry_end_reprieves(entry);
+		tfs_entry_confirm(entry, ticket, value->version);
 	}
-	tfs_value_kill(value);
-	tfs_entry_end_reprieves(entry);
-	tfs_entry_confirm(entry, ticket, value->version);
 }
 
 static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,

@@ -97,6 +97,7 @@ void tfs_peer_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_m
 
 void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced)
 {
+	core->absences += is_fenced;
 	core->is_fenced = is_fenced;
 	open_if_synced(core);
 }
@@ -111,6 +112,11 @@ static void give_up(struct tfs_timer *timer)
 	struct tfs_peer *peer = tfs_container_of(timer, struct tfs_peer, grace);
 
 	peer->is_given_up = true;
+
+	/* No view has come to undo a replace that it left unfinished, as when it was the lead. */
+	if (tfs_home_is_open(peer->core))
+		tfs_table_for_each (step, &peer->core->steps, struct tfs_step)
+			tfs_home_on_open(step);
 	tfs_errands_on_suspicion(peer->core, peer);
 }
 
@@ -194,6 +200,7 @@ void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view)
 	tfs_mailbag_finish(&core->repeated);
 	tfs_mailbag_finish(&core->fresh);
 
+	core->absences += !tfs_peer_is_live(core, core->self);
 	share_steps(core);
 	tfs_table_for_each (step, &core->steps, struct tfs_step) {
 		tfs_home_on_view(step);

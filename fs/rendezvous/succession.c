@@ -159,8 +159,9 @@ void tfs_home_on_open(struct tfs_step *step)
 	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
 		const struct tfs_value *head = tfs_entry_head(entry);
 
-		if (head && !head->is_final && !tfs_value_has_source(head))
-			tfs_entry_revert(entry);
+		if (head && !head->is_final && !tfs_value_has_source(head) &&
+		    tfs_entry_revert(entry))
+			tfs_home_review(entry, NULL);
 		tfs_entry_settle(entry);
 	}
 }

@@ -32,7 +32,7 @@ struct updater {
 	struct tfs_list queue, round;
 	struct tfs_request request; /* the round's GET, and then its SECURE */
 	struct tfs_fetch fetch;	    /* of memory for the result */
-	uint64_t base_id, generation;
+	uint64_t base_id, generation, absences;
 	struct tfs_meta meta; /* of the result */
 	const char *key;
 	char step[];
@@ -65,8 +65,17 @@ static void end_round(struct updater *updater, int err, const char *why)
 
 static void on_secured(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	end_round(tfs_container_of(request, struct updater, request),
-		  outcome->status == -ESHUTDOWN ? -EHOSTDOWN : outcome->status, outcome->why);
+	struct updater *updater = tfs_container_of(request, struct updater, request);
+	struct tfs_why why;
+
+	if (updater->absences != updater->core->absences || outcome->status == -ESHUTDOWN) {
+		end_round(
+			updater, -EHOSTDOWN,
+			"its home was cut off or stopped, and may or may not have made this change");
+		return;
+	}
+	tfs_why_set(&why, "the change is made, but could yet be lost (%s)", outcome->why);
+	end_round(updater, outcome->status, why.text);
 }
 
 static void ask(struct updater *updater, struct tfs_request request)
@@ -109,6 +118,7 @@ static uint64_t install(struct updater *updater, struct tfs_step *step, struct t
 	publish.meta = tfs_buf_bytes(&meta);
 	tfs_copy_own(step, &publish, block);
 	tfs_copy_confirm(core, publish.id, tfs_home_install(entry, core->self, &publish)->version);
+	updater->absences = core->absences;
 	tfs_buf_finish(&meta);
 	tfs_home_review(entry, NULL);
 	tfs_entry_settle(entry);

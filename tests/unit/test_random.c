@@ -10,7 +10,7 @@
 #include "tests/unit/sim.h"
 
 #define EVENTS 1500
-#define DEFAULT_SEEDS 400
+#define DEFAULT_SEEDS 1000
 #define MINORITY_MAX 16
 
 /* A view costs the square of the cluster's size, so large ones get a ration of them. */

@@ -127,12 +127,101 @@ static void a_counter_with_copies_outlives_any_one_crash(void **state)
 	}
 }
 
+static void a_publisher_that_stops_leaves_a_value(void **state)
+{
+	for (size_t moment = 0; moment <= MOMENTS; moment++) {
+		for (size_t delay = 0; delay < 8; delay++) {
+			struct sim_call *replace;
+			char key[16];
+			struct sim *sim = start_replacing(key, &replace);
+
+			take_steps(sim, moment);
+			tfs_core_stop(sim->nodes[PUBLISHER].core);
+			take_steps(sim, delay);
+			sim_crash(sim, PUBLISHER);
+			sim_remove(sim, PUBLISHER);
+			for (size_t i = 0; i < 10; i++)
+				sim_advance(sim, 100);
+			assert_status(sim_peek(sim, READER, key), 0);
+			sim_destroy(sim);
+		}
+	}
+}
+
+static void readers_do_not_wait_for_a_dead_lead_to_finish_its_replace(void **state)
+{
+	for (size_t moment = 0; moment <= MOMENTS; moment++) {
+		struct sim_call *replace;
+		char key[16];
+		struct sim *sim = start_replacing(key, &replace);
+
+		sim_settle(sim);
+		put_twice_over(sim, 0, key, "newest");
+		take_steps(sim, moment);
+		sim_crash(sim, 0);
+		sim_set_reachable(sim, 0, false);
+
+		struct sim_call *read = sim_ask(sim, 2, TFS_GET, key);
+
+		for (size_t i = 0; i < 3; i++)
+			sim_advance(sim, SIM_GRACE_MS);
+		assert_memory_equal(sim_read(read), "new", 3);
+		sim_destroy(sim);
+	}
+}
+
+/* Either order is right: 1 + 1 and then 10, or 10 and then 10 + 1. */
+static void an_add_does_not_undo_a_put_that_races_it(void **state)
+{
+	for (size_t moment = 0; moment <= MOMENTS; moment++) {
+		struct sim *sim = sim_create(5);
+		struct tfs_request put = { TFS_PUBLISH, .step = SIM_COUNTERS, .key = "count" };
+		struct tfs_request get = { TFS_GET, .step = SIM_COUNTERS, .key = "count" };
+
+		sim_do(sim, READER, put, "1");
+
+		struct sim_call *add = sim_add_one(sim, READER, "count", 1);
+
+		take_steps(sim, moment);
+		sim_submit(sim, READER, put, "10");
+		sim_talk(sim);
+		sim_advance(sim, 100);
+		sim_advance(sim, 100);
+		assert_read(sim_do(sim, 2, get, NULL), strcmp(sim_read(add), "2") ? "11" : "10");
+		sim_destroy(sim);
+	}
+}
+
+static void a_home_that_was_fenced_midway_does_not_vouch_for_an_add(void **state)
+{
+	size_t doubts = 0;
+
+	for (size_t moment = 0; moment <= MOMENTS; moment++) {
+		struct sim *sim = sim_create(5);
+		struct sim_call *add = sim_add_one(sim, READER, "count", 2);
+
+		take_steps(sim, moment);
+		for (size_t node = 0; node < 5; node++) {
+			tfs_core_set_fenced(sim->nodes[node].core, true);
+			tfs_core_set_fenced(sim->nodes[node].core, false);
+		}
+		sim_advance(sim, 100);
+		doubts += add->status == -EHOSTDOWN && strstr(add->why, "may or may not");
+		sim_destroy(sim);
+	}
+	assert_in_range(doubts, 1, MOMENTS - 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(any_one_crash_during_a_replace_leaves_a_value),
 		cmocka_unit_test(a_new_view_during_a_replace_loses_nothing),
 		cmocka_unit_test(a_counter_with_copies_outlives_any_one_crash),
+		cmocka_unit_test(a_publisher_that_stops_leaves_a_value),
+		cmocka_unit_test(readers_do_not_wait_for_a_dead_lead_to_finish_its_replace),
+		cmocka_unit_test(an_add_does_not_undo_a_put_that_races_it),
+		cmocka_unit_test(a_home_that_was_fenced_midway_does_not_vouch_for_an_add),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
