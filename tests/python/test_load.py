@@ -1,60 +1,20 @@
-"""`tensorfs load`, on files that NumPy and safetensors wrote. Its helpers serve the other commands."""
+"""`tensorfs load`, on files that NumPy and safetensors wrote."""
 
 import io
 import json
 import os
 import pickle
-import pty
 import resource
 import struct
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from harness import PATIENCE_S, TENSORFS
+from harness.command import run, run_json, run_on_terminal
 
 NUMPY_DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 ODD_NAMES = ["layers/0/w", "a//b/", "50%2F", ".abort", "..", "two words", "é\n\x1b[31m\x9b", "层"]
-
-
-def run(*words, status=0, **options):
-    done = subprocess.run(
-        [TENSORFS, *map(str, words)],
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-        check=False,
-        **options,
-    )
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def run_json(*words, **options):
-    return json.loads(run(*words, "--json", **options).stdout)
-
-
-def run_on_terminal(*words):
-    """All that the command wrote, which must fit in a terminal's buffer."""
-    ours, theirs = pty.openpty()
-    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
-        environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
-        command = [TENSORFS, *map(str, words)]
-        subprocess.run(
-            command,
-            stdout=terminal,
-            stderr=terminal,
-            env=environment,
-            timeout=PATIENCE_S,
-            check=True,
-        )
-        os.write(theirs, b"\0")
-        output = b""
-        while not output.endswith(b"\0"):
-            output += screen.read(4096)
-    return output[:-1].decode()
 
 
 def escaped(key):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from harness import PATIENCE_S, TENSORFS, eventually
+from harness.command import run, run_json, run_on_terminal
 from test_load import (
     NUMPY_DTYPES,
     ODD_NAMES,
@@ -19,9 +20,6 @@ from test_load import (
     escaped,
     publish,
     publish_array,
-    run,
-    run_json,
-    run_on_terminal,
     sample,
 )
 

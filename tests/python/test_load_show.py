@@ -5,13 +5,11 @@ import os
 import ml_dtypes
 import numpy as np
 import pytest
+from harness.command import run, run_json, run_on_terminal
 from test_load import (
     NUMPY_DTYPES,
     publish,
     publish_array,
-    run,
-    run_json,
-    run_on_terminal,
     sample,
 )
 

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import PATIENCE_S, TENSORFS, eventually
-from test_load import ODD_NAMES, escaped, publish_array, run, run_json, run_on_terminal, sample
+from harness.command import run, run_json, run_on_terminal
+from test_load import ODD_NAMES, escaped, publish_array, sample
 
 EDGE = "/job:localhost/replica:0/task:0/device:CPU:0;*;/job:localhost/task:0/device:CPU:0;x;0:0"
 
