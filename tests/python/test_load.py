@@ -206,6 +206,30 @@ def test_a_batch_that_fails_in_part_is_withdrawn(cluster, tmp_path):
     assert not os.listdir(nodes[0] / 1)
 
 
+def test_a_whole_load_that_lacks_copies_stays_if_it_replaced_keys(cluster, tmp_path):
+    nodes = cluster(1, "--copies", "2")
+    nodes.add("--host-memory", "4M")
+    (nodes[0] / "1/small").write_text("old")
+    tensors = {"small": np.zeros(1), "large": np.zeros(1 << 20)}
+    safetensors.numpy.save_file(tensors, tmp_path / "m")
+    assert "all are published" in run("load", tmp_path / "m", nodes[0] / 1, status=1).stderr
+    for name, array in tensors.items():
+        assert_holds(nodes[0] / 1 / name, array)
+
+
+def test_a_silent_home_stops_a_load_before_it_replaces_anything(cluster, tmp_path):
+    a, b = cluster(2)
+    tensors = {f"w{i}": np.zeros(1) for i in range(64)}
+    safetensors.numpy.save_file(tensors, tmp_path / "m")
+    for name in tensors:
+        (a / 1 / name).write_text("old")
+    b.freeze()
+    done = run("load", tmp_path / "m", a / 1, "--timeout", 0.2, status=3)
+    b.thaw()
+    assert "nothing was published" in done.stderr
+    assert {(a / 1 / name).read_text() for name in tensors} == {"old"}
+
+
 def test_an_aborted_step_gives_its_reason(pair, step, model):
     a, _ = pair
     (a / step / ".abort").write_text("out of budget")

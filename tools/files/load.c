@@ -33,6 +33,7 @@ struct load {
 	struct tensorfs *fs;
 	struct tensorfs_item *items; /* in the manifest's order */
 	size_t count;
+	bool replaces_keys;
 	struct tfs_porter porter;
 	struct tfs_progress progress;
 };
@@ -116,6 +117,29 @@ static int allocate(struct load *load, const struct tfs_arguments *arguments, st
 		   : 0;
 }
 
+/* A home that is down is found here, while the values that the load would replace still exist. */
+static int look_before_publishing(struct load *load, const struct tfs_arguments *arguments,
+				  struct tfs_why *why)
+{
+	const struct tensorfs_options options = { .timeout_ms = arguments->timeout_ms };
+	struct tensorfs_item *olds = tfs_alloc(load->count * sizeof(*olds));
+	int err = 0;
+
+	for (size_t i = 0; i < load->count; i++)
+		olds[i].key = load->items[i].key;
+	tensorfs_run(load->fs, TENSORFS_OP_STAT, load->place.step, olds, load->count, &options);
+	for (size_t i = 0; i < load->count && !err; i++) {
+		load->replaces_keys |= !olds[i].status;
+		if (olds[i].status == -EHOSTDOWN || olds[i].status == -ETIMEDOUT)
+			err = tfs_fail(
+				why, olds[i].status,
+				"the home of '%.300s' does not answer, so nothing was published; see tensorfs status",
+				olds[i].key);
+	}
+	free(olds);
+	return err;
+}
+
 /* Readers must not find half a model. What was published is no longer this process's to hold. */
 static void withdraw(struct load *load, struct tfs_why *why)
 {
@@ -126,6 +150,11 @@ static void withdraw(struct load *load, struct tfs_why *why)
 			load->items[count++] = (struct tensorfs_item){ .key = load->items[i].key };
 	if (!count)
 		return;
+	if (count == load->count && load->replaces_keys) {
+		tfs_why_set(why, "%s; all are published, and stay, since they replaced keys",
+			    why->text);
+		return;
+	}
 
 	int err = tensorfs_run(load->fs, TENSORFS_OP_UNLINK, load->place.step, load->items, count,
 			       NULL);
@@ -181,6 +210,7 @@ static int run(const struct tfs_arguments *arguments)
 	    !(err = tfs_place_connect(&load.place, &load.fs, &why)) &&
 	    !(err = read_headers(&load, arguments, &why)) &&
 	    !(err = allocate(&load, arguments, &why)) && !(err = fill(&load, &why)) &&
+	    !(err = look_before_publishing(&load, arguments, &why)) &&
 	    !(err = publish(&load, arguments, &why)))
 		tfs_print_receipt(arguments, "loaded", load.count, load.manifest.size);
 	tensorfs_disconnect(load.fs);

@@ -18,6 +18,8 @@ static const char help[] =
 	"Example:\n\n"
 	"  tensorfs wait /tensorfs/7/shard-{0..3} --timeout 60 && ./evaluate";
 
+#define CONFIRMATION_MS 2000
+
 /* Neighbouring paths in one step, which share a request. */
 struct batch {
 	char step[TENSORFS_STEP_MAX + 1];
@@ -81,6 +83,28 @@ static bool is_absence(int status)
 	return status == -ETIMEDOUT || status == -ENOENT;
 }
 
+/* Time also runs out when this node or a key's home is stuck, and the key may well be there. */
+static int confirm_absence(struct wait *wait, const struct batch *batch, struct tfs_why *why)
+{
+	const struct tensorfs_options options = { .timeout_ms = CONFIRMATION_MS };
+	struct tensorfs_item *looks = tfs_alloc(batch->count * sizeof(*looks));
+	size_t count = 0;
+	int err = 0;
+
+	for (size_t i = batch->first; i < batch->first + batch->count; i++)
+		if (wait->items[i].status)
+			looks[count++].key = wait->items[i].key;
+	tensorfs_run(wait->fs, TENSORFS_OP_STAT, batch->step, looks, count, &options);
+	for (size_t i = 0; i < count && !err; i++)
+		if (looks[i].status == -ETIMEDOUT || looks[i].status == -EHOSTDOWN)
+			err = tfs_fail(
+				why, -EHOSTDOWN,
+				"step %s, key '%.300s': this node or the key's home does not answer; see tensorfs status",
+				batch->step, looks[i].key);
+	free(looks);
+	return err;
+}
+
 static int await_batches(struct wait *wait, struct tfs_why *why)
 {
 	struct tfs_names missing = { 0 };
@@ -90,6 +114,8 @@ static int await_batches(struct wait *wait, struct tfs_why *why)
 
 		if (err && !is_absence(err))
 			return tfs_library_result(err, why);
+		if (err && (err = confirm_absence(wait, &wait->batches[i], why)))
+			return err;
 	}
 	for (size_t i = 0; i < wait->arguments->count; i++)
 		if (wait->items[i].status)
