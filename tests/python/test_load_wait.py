@@ -71,6 +71,15 @@ def test_ls_keeps_names_as_text(pair, step):
     assert r"é\x0a\x1b[31m\xc2\x9b" in run_on_terminal("ls", a / step)
 
 
+def test_ls_gives_each_of_many_keys_its_own_holders(pair, step):
+    a, b = pair
+    for i in range(200):
+        ((a, b)[i % 2] / step / f"k{i}").write_text("x")
+        (a / step / f"link{i}").symlink_to(f"k{i}")
+    expected = [(f"k{i}", ["ab"[i % 2]]) for i in range(200)]
+    assert [(label["key"], label["holders"]) for label in run_json("ls", b / step)] == expected
+
+
 def test_ls_tells_empty_from_absent(pair, step):
     a, _ = pair
     assert run_json("ls", a / step) == []
@@ -99,6 +108,23 @@ def test_wait_names_what_did_not_come(pair, step, timeout):
     (a / step / "here").write_text("x")
     done = run("wait", "x", "here", "y", "--timeout", timeout, status=3, cwd=a / step)
     assert done.stderr.endswith(": x, y\n")
+
+
+def test_wait_takes_an_open_file_for_missing(pair, step):
+    a, b = pair
+    with (a / step / "x").open("w") as file:
+        os.close(os.dup(file.fileno()))  # which makes it pending
+        done = run("wait", b / step / "x", "--timeout", 0.2, status=3)
+    assert "not published in time" in done.stderr
+
+
+def test_wait_blames_a_frozen_node_and_not_the_key(cluster, start):
+    (a,) = cluster(1)
+    waiter = start("wait", a / "1/x", "--timeout", 3)
+    await_waiters(a, 1)
+    a.freeze()
+    assert waiter.wait(PATIENCE_S) == 1
+    assert "does not answer" in waiter.stderr.read()
 
 
 def test_wait_takes_an_edge_key_as_it_is_printed_and_leaves_it(pair, step):

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/alloc.h"
-#include "tools/commands.h"
+#include "tools/files/overlap.h"
 
 static int by_natural_order(const void *one, const void *other)
 {
@@ -45,24 +45,28 @@ static int list_folder(struct tfs_catalog *catalog, struct tensorfs *fs,
 	return 0;
 }
 
+struct sifting {
+	const struct tfs_place *place;
+	struct tensorfs_item *items;
+};
+
 /* To the library, a symlink is the text of its target. Only the mount tells the two apart. */
-static bool is_symlink(const struct tfs_place *place, const struct tensorfs_item *item)
+static void strike_symlink(void *context, size_t index)
 {
+	const struct sifting *sifting = context;
+	struct tensorfs_item *item = &sifting->items[index];
 	const struct tensorfs_desc *desc = &item->tensor.desc;
 	struct stat status;
 
-	if (desc->dtype != TENSORFS_UINT8 || desc->rank != 1 || desc->size >= PATH_MAX)
-		return false;
+	if (item->status || desc->dtype != TENSORFS_UINT8 || desc->rank != 1 ||
+	    desc->size >= PATH_MAX)
+		return;
 
-	char *path = tfs_place_path(place, item->key);
+	char *path = tfs_place_path(sifting->place, item->key);
 
-	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-
-	bool is_link = !lstat(path, &status) && S_ISLNK(status.st_mode);
-
-	tfs_command_set_deadline(0);
+	if (!lstat(path, &status) && S_ISLNK(status.st_mode))
+		item->status = -ENOENT;
 	free(path);
-	return is_link;
 }
 
 /* A key that has gone since it was listed is left out. Any other failure is the whole's. */
@@ -75,6 +79,7 @@ static int describe(struct tfs_catalog *catalog, struct tensorfs *fs, const stru
 	for (size_t done = 0; done < count; done += TENSORFS_BATCH_MAX)
 		tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items + done,
 			     tfs_min(count - done, TENSORFS_BATCH_MAX), NULL);
+	tfs_overlap(count, strike_symlink, &(struct sifting){ place, items });
 	catalog->count = 0;
 	for (size_t i = 0; i < count; i++) {
 		int err = items[i].status;
@@ -82,7 +87,7 @@ static int describe(struct tfs_catalog *catalog, struct tensorfs *fs, const stru
 		if (err && err != -ENOENT)
 			return tfs_fail(why, err, "step %s, key '%s': %s", place->step,
 					items[i].key, strerror(-err));
-		if (!err && !is_symlink(place, &items[i]))
+		if (!err)
 			items[catalog->count++] = items[i];
 	}
 	return 0;

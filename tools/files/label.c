@@ -1,42 +1,59 @@
 #include "tools/files/label.h"
 
+#include <errno.h>
 #include <linux/limits.h>
 #include <string.h>
 #include <sys/xattr.h>
 
 #include "common/alloc.h"
 #include "common/desc.h"
-#include "tools/commands.h"
+#include "tools/files/overlap.h"
 #include "tools/output.h"
 
-static char *read_attribute(const char *path, const char *name)
+#define HOLDERS "user.tensorfs.holders"
+#define USUAL_HOLDERS_SIZE 1024
+
+struct labelling {
+	const struct tfs_place *step;
+	struct tfs_label *labels;
+};
+
+static void ask_for_holders(void *context, size_t index)
 {
-	static char value[XATTR_SIZE_MAX + 1];
-	ssize_t length = lgetxattr(path, name, value, XATTR_SIZE_MAX);
+	const struct labelling *labelling = context;
+	struct tfs_label *label = &labelling->labels[index];
+	char *path = tfs_place_path(labelling->step, label->key);
+	char names[XATTR_SIZE_MAX + 1];
 
-	if (length < 0)
-		return NULL;
-	value[length] = '\0';
-	return tfs_strdup(value);
-}
+	/* The kernel clears as much memory as it is offered, so most keys are offered little. */
+	ssize_t length = lgetxattr(path, HOLDERS, names, USUAL_HOLDERS_SIZE);
 
-void tfs_label_init(struct tfs_label *label, const struct tfs_place *step, const char *key,
-		    const struct tensorfs_desc *desc)
-{
-	char *path = tfs_place_path(step, key);
-
-	*label = (struct tfs_label){ step->step, key, desc };
-	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-	label->device = read_attribute(path, "user.tensorfs.device");
-	label->holders = read_attribute(path, "user.tensorfs.holders");
-	tfs_command_set_deadline(0);
+	if (length < 0 && errno == ERANGE)
+		length = lgetxattr(path, HOLDERS, names, XATTR_SIZE_MAX);
+	if (length >= 0) {
+		names[length] = '\0';
+		label->holders = tfs_strdup(names);
+	}
 	free(path);
 }
 
-void tfs_label_finish(struct tfs_label *label)
+struct tfs_label *tfs_labels_create(const struct tfs_place *step, const struct tensorfs_item *items,
+				    size_t count)
 {
-	free(label->device);
-	free(label->holders);
+	struct tfs_label *labels = tfs_alloc(count * sizeof(*labels));
+
+	for (size_t i = 0; i < count; i++)
+		labels[i] = (struct tfs_label){ step->step, items[i].key, &items[i].tensor.desc,
+						tfs_space_text(items[i].tensor.device) };
+	tfs_overlap(count, ask_for_holders, &(struct labelling){ step, labels });
+	return labels;
+}
+
+void tfs_labels_destroy(struct tfs_label *labels, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		free(labels[i].holders);
+	free(labels);
 }
 
 static json_t *shape_json(const struct tensorfs_desc *desc)
@@ -63,9 +80,9 @@ json_t *tfs_label_json(const struct tfs_label *label)
 {
 	const struct tensorfs_desc *desc = label->desc;
 
-	return json_pack("{s:o, s:o, s:s, s:o, s:I, s:b, s:s?, s:o}", "step",
+	return json_pack("{s:o, s:o, s:s, s:o, s:I, s:b, s:s, s:o}", "step",
 			 tfs_json_text(label->step), "key", tfs_json_text(label->key), "dtype",
 			 tfs_dtype_name(desc->dtype), "shape", shape_json(desc), "size",
 			 (json_int_t)desc->size, "dead", !!(desc->flags & TENSORFS_DEAD), "device",
-			 label->device, "holders", holders_json(label->holders));
+			 label->device.text, "holders", holders_json(label->holders));
 }

@@ -4,18 +4,20 @@
 
 #include <jansson.h>
 
+#include "common/text.h"
 #include "tools/files/place.h"
 
 struct tfs_label {
 	const char *step, *key;
 	const struct tensorfs_desc *desc;
-	char *device, *holders; /* NULL if the mount cannot say */
+	struct tfs_word device; /* where it was published */
+	char *holders;		/* NULL if the mount cannot say */
 };
 
-/* The step, key and desc must outlive the label. */
-void tfs_label_init(struct tfs_label *label, const struct tfs_place *step, const char *key,
-		    const struct tensorfs_desc *desc);
-void tfs_label_finish(struct tfs_label *label);
+/* One for each item, which TENSORFS_OP_STAT has described. The step and items must outlive them. */
+struct tfs_label *tfs_labels_create(const struct tfs_place *step, const struct tensorfs_item *items,
+				    size_t count);
+void tfs_labels_destroy(struct tfs_label *labels, size_t count);
 
 json_t *tfs_label_json(const struct tfs_label *label);
 

@@ -38,25 +38,20 @@ static void add_row(struct tfs_grid *grid, const struct tfs_label *label)
 		      is_dead ? " (dead)" : "");
 	tfs_grid_cell(grid, TFS_PLAIN, "[%s]", tfs_shape_text(desc).text);
 	tfs_grid_text(grid, tfs_size_text(desc->size).text);
-	tfs_grid_text(grid, label->device ? label->device : "");
+	tfs_grid_text(grid, label->device.text);
 	tfs_grid_text(grid, label->holders ? label->holders : "");
 }
 
-static void add_key(struct listing *listing, const struct tfs_place *place,
-		    const struct tensorfs_item *item)
+static void add_key(struct listing *listing, const struct tfs_label *label)
 {
-	struct tfs_label label;
-
-	tfs_label_init(&label, place, item->key, &item->tensor.desc);
 	if (!listing->array && !listing->count)
 		tfs_grid_init(&listing->grid, "STEP KEY DTYPE SHAPE >SIZE DEVICE HOLDERS");
 	if (listing->array)
-		json_array_append_new(listing->array, tfs_label_json(&label));
+		json_array_append_new(listing->array, tfs_label_json(label));
 	else
-		add_row(&listing->grid, &label);
+		add_row(&listing->grid, label);
 	listing->count++;
-	listing->size += item->tensor.desc.size;
-	tfs_label_finish(&label);
+	listing->size += label->desc->size;
 }
 
 static int list_step(struct listing *listing, struct tensorfs *fs, const struct tfs_place *place,
@@ -64,9 +59,11 @@ static int list_step(struct listing *listing, struct tensorfs *fs, const struct 
 {
 	struct tfs_catalog catalog;
 	int err = tfs_catalog_init(&catalog, fs, place, why);
+	struct tfs_label *labels = tfs_labels_create(place, catalog.items, catalog.count);
 
 	for (size_t i = 0; i < catalog.count; i++)
-		add_key(listing, place, &catalog.items[i]);
+		add_key(listing, &labels[i]);
+	tfs_labels_destroy(labels, catalog.count);
 	tfs_catalog_finish(&catalog);
 	return err;
 }

@@ -32,37 +32,47 @@ static void print_heading(const char *path, const struct tfs_label *label)
 	const struct tensorfs_desc *desc = label->desc;
 
 	tfs_print(stdout, TFS_BOLD, "%s", path);
-	tfs_print(stdout, TFS_PLAIN, "  %s [%s]  %s", tfs_dtype_name(desc->dtype),
-		  tfs_shape_text(desc).text, tfs_size_text(desc->size).text);
-	if (label->device)
-		tfs_print(stdout, TFS_PLAIN, " on %s", label->device);
+	tfs_print(stdout, TFS_PLAIN, "  %s [%s]  %s on %s", tfs_dtype_name(desc->dtype),
+		  tfs_shape_text(desc).text, tfs_size_text(desc->size).text, label->device.text);
 	if (desc->flags & TENSORFS_DEAD)
 		tfs_print(stdout, TFS_WARNING, "  dead");
 	putchar('\n');
 }
 
 static void report(struct show *show, const char *path, const struct tfs_place *place,
-		   const struct tfs_summary *summary)
+		   const struct tfs_summary *summary, uint32_t device)
 {
-	struct tfs_label label;
+	const struct tensorfs_item item = { .key = place->key,
+					    .tensor = { .device = device, .desc = summary->desc } };
+	struct tfs_label *label = tfs_labels_create(place, &item, 1);
 
-	tfs_label_init(&label, place, place->key, &summary->desc);
 	if (show->shown) {
-		json_t *object = tfs_label_json(&label);
+		json_t *object = tfs_label_json(label);
 
 		tfs_portrait_json(summary, object);
 		json_array_append_new(show->shown, object);
 	} else {
 		if (show->count++)
 			putchar('\n');
-		print_heading(path, &label);
+		print_heading(path, label);
 		tfs_portrait_print(summary);
 	}
-	tfs_label_finish(&label);
+	tfs_labels_destroy(label, 1);
+}
+
+/* A view's own device is only where it was brought to be read. */
+static uint32_t find_origin(struct tensorfs *fs, const char *step, const struct tensorfs_item *view)
+{
+	struct tensorfs_item item = { .key = view->key };
+
+	if (tensorfs_run(fs, TENSORFS_OP_STAT, step, &item, 1, NULL) ||
+	    item.tensor.id != view->tensor.id)
+		return view->tensor.device;
+	return item.tensor.device;
 }
 
 static int summarise(struct show *show, const struct tfs_place *place, struct tfs_summary *summary,
-		     struct tfs_why *why)
+		     uint32_t *device, struct tfs_why *why)
 {
 	struct tensorfs_options options = tfs_arguments_patience(show->arguments);
 	struct tensorfs_item item = { .key = place->key };
@@ -73,21 +83,24 @@ static int summarise(struct show *show, const struct tfs_place *place, struct tf
 		options.flags |= TENSORFS_NO_WAIT;
 	if (!err)
 		err = tfs_view_for_reading(fs, place->step, &item, 1, options, why);
-	if (!err)
+	if (!err) {
+		*device = find_origin(fs, place->step, &item);
 		err = tfs_summarise(&item.tensor, &show->porter, summary, why);
+	}
 	tensorfs_disconnect(fs);
 	return err;
 }
 
 static int show_key(struct show *show, const char *path)
 {
+	uint32_t device = TENSORFS_HOST;
 	struct tfs_summary summary;
 	struct tfs_place place;
 	struct tfs_why why;
 	int err = tfs_place_find(path, TFS_AT_KEY, &place, &why);
 
-	if (!err && !(err = summarise(show, &place, &summary, &why)))
-		report(show, path, &place, &summary);
+	if (!err && !(err = summarise(show, &place, &summary, &device, &why)))
+		report(show, path, &place, &summary, device);
 	return tfs_exit_status(err, &why);
 }
 
