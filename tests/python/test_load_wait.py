@@ -33,6 +33,10 @@ def await_waiters(node, count):
     eventually(lambda: len(node.table("waiting")) == count, f"{count} waiters")
 
 
+def write_to_a_full_disk():
+    os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+
+
 def test_ls_describes_without_moving(pair, step):
     a, b = pair
     publish_array(a / step / "w", sample("f4", (300, 100)))
@@ -78,6 +82,12 @@ def test_ls_gives_each_of_many_keys_its_own_holders(pair, step):
         (a / step / f"link{i}").symlink_to(f"k{i}")
     expected = [(f"k{i}", ["ab"[i % 2]]) for i in range(200)]
     assert [(label["key"], label["holders"]) for label in run_json("ls", b / step)] == expected
+
+
+def test_ls_says_once_that_it_cannot_write(pair, step):
+    a, _ = pair
+    done = run("ls", a / step, "--json", status=1, preexec_fn=write_to_a_full_disk)
+    assert done.stderr == "tensorfs: cannot write the output: No space left on device\n"
 
 
 def test_ls_tells_empty_from_absent(pair, step):

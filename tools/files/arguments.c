@@ -2,11 +2,12 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/desc.h"
-#include "tools/output.h"
+#include "common/text.h"
 
 static int take_json(struct tfs_arguments *arguments, const char *value)
 {
@@ -94,7 +95,7 @@ int tfs_arguments_run(const struct tfs_syntax *syntax, int argc, char **argv)
 	for (int code; (code = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
 		if (code == 'h') {
 			puts(syntax->help);
-			return tfs_output_finish(EXIT_SUCCESS);
+			return EXIT_SUCCESS;
 		}
 		if (code < FIRST_OPTION ? tfs_command_bad_option(code, argv, &why)
 					: take(code - FIRST_OPTION, &arguments, &why))
@@ -104,7 +105,7 @@ int tfs_arguments_run(const struct tfs_syntax *syntax, int argc, char **argv)
 	arguments.count = (size_t)(argc - optind);
 	if (arguments.count < syntax->min_words || arguments.count > syntax->max_words)
 		return tfs_command_misuse(argv[0], "it takes %s", syntax->takes);
-	return tfs_output_finish(syntax->run(&arguments));
+	return syntax->run(&arguments);
 }
 
 struct tensorfs_options tfs_arguments_patience(const struct tfs_arguments *arguments)
