@@ -108,6 +108,18 @@ static void the_picture_fits_follows_the_cluster_and_leaves_the_terminal_as_it_w
 	assert_true(echoes(terminal));
 }
 
+static void a_low_window_shows_rows_and_not_only_headings(void **state)
+{
+	struct node *a = node_alone("");
+	struct terminal *terminal = watch(a, 12, 80);
+
+	waiter_start(a, "1/awaited");
+	assert_eventually(strstr(terminal_text(terminal), "1/awaited"));
+	fd_write_text(terminal->fd, "q");
+	assert_eventually(strstr(terminal_text(terminal), LEAVE));
+	assert_exit(terminal->command, 0);
+}
+
 static void a_stuck_daemon_is_named_and_does_not_keep_the_user(void **state)
 {
 	struct node *a = node_alone("");
@@ -138,6 +150,7 @@ int main(void)
 		cmocka_unit_test(a_pipe_gets_plain_pictures),
 		cmocka_unit_test(
 			the_picture_fits_follows_the_cluster_and_leaves_the_terminal_as_it_was),
+		cmocka_unit_test(a_low_window_shows_rows_and_not_only_headings),
 		cmocka_unit_test(a_stuck_daemon_is_named_and_does_not_keep_the_user),
 		cmocka_unit_test(a_daemon_that_dies_ends_it_with_an_error),
 	};

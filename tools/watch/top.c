@@ -29,11 +29,20 @@ static const char help[] =
 	"Example:\n\n"
 	"  tensorfs top --count 60 --json | jq -c .traffic";
 
+enum {
+	NODES,
+	TRAFFIC,
+	POOLS,
+	WAITERS,
+	PARTS
+};
+
 struct part {
 	const struct tfs_section *section;
 	json_t *rows;
 	uint64_t total;
 	size_t shown;
+	bool is_hidden;
 };
 
 struct sampler {
@@ -71,14 +80,34 @@ static json_t *pools_of(const json_t *nodes)
 	return pools;
 }
 
+static size_t heading_lines(const struct part *part)
+{
+	return part->is_hidden ? 0 : TFS_SECTION_LINES - !json_array_size(part->rows);
+}
+
+/* A low window does without some parts, or it would hold nothing but headings. */
+static void hide_parts(struct part parts[PARTS], size_t lines)
+{
+	static const size_t least_needed[] = { POOLS, TRAFFIC, NODES };
+
+	for (size_t i = 0; i < TFS_COUNT(least_needed); i++) {
+		size_t needed = 0;
+
+		for (const struct part *part = parts; part < parts + PARTS; part++)
+			needed += heading_lines(part) +
+				  (!part->is_hidden && json_array_size(part->rows));
+		parts[least_needed[i]].is_hidden = needed > lines;
+	}
+}
+
 /* Deals the lines out in turn, so that a short part leaves its share to the others. */
 static void share_lines(struct part *parts, size_t count, size_t lines)
 {
 	for (size_t i = 0; i < count; i++)
-		lines -= tfs_min(lines, TFS_SECTION_LINES - !json_array_size(parts[i].rows));
+		lines -= tfs_min(lines, heading_lines(&parts[i]));
 	for (size_t turn = 0, passes = 0; lines && passes < count; turn++) {
 		struct part *part = &parts[turn % count];
-		bool wants_one = part->shown < json_array_size(part->rows);
+		bool wants_one = !part->is_hidden && part->shown < json_array_size(part->rows);
 
 		part->shown += wants_one;
 		lines -= wants_one;
@@ -89,21 +118,23 @@ static void share_lines(struct part *parts, size_t count, size_t lines)
 static void print_parts(FILE *out, const json_t *report, size_t lines)
 {
 	json_t *nodes = json_copy(json_object_get(report, "nodes")), *pools = pools_of(nodes);
-	struct part parts[] = {
-		{ &tfs_activity_section, nodes },
-		{ &tfs_traffic_section, json_object_get(report, "traffic") },
-		{ &tfs_pools_section, pools },
-		{ &tfs_waiters_section, json_object_get(report, "waiters"),
-		  tfs_row_count(report, "waiter_count") },
+	struct part parts[PARTS] = {
+		[NODES] = { &tfs_activity_section, nodes },
+		[TRAFFIC] = { &tfs_traffic_section, json_object_get(report, "traffic") },
+		[POOLS] = { &tfs_pools_section, pools },
+		[WAITERS] = { &tfs_waiters_section, json_object_get(report, "waiters"),
+			      tfs_row_count(report, "waiter_count") },
 	};
 
-	share_lines(parts, TFS_COUNT(parts), lines);
+	hide_parts(parts, lines);
+	share_lines(parts, PARTS, lines);
 	/* Rows that change places are hard to read, so they do only if some must be left out. */
-	if (parts[0].shown < json_array_size(nodes))
+	if (parts[NODES].shown < json_array_size(nodes))
 		tfs_rows_sort(nodes, by_business);
-	for (const struct part *part = parts; part < parts + TFS_COUNT(parts); part++)
-		tfs_print_section(out, part->section, part->rows, part->shown,
-				  tfs_max(part->total, json_array_size(part->rows)));
+	for (const struct part *part = parts; part < parts + PARTS; part++)
+		if (!part->is_hidden)
+			tfs_print_section(out, part->section, part->rows, part->shown,
+					  tfs_max(part->total, json_array_size(part->rows)));
 	json_decref(pools);
 	json_decref(nodes);
 }
