@@ -48,6 +48,15 @@ static void an_unpublished_key_comes_with_its_waiter_and_the_nearest_names(void 
 	assert_eventually(number_in(waiter_for(nodes.a, "layer12.wieght"), "age") > 0);
 }
 
+static void a_group_names_the_rank_that_it_waits_for(void **state)
+{
+	struct node *a = node_alone("");
+
+	child_tensorfs("barrier %s --rank 0 --size 2", at(a, "7"));
+	assert_eventually(strstr(output_of(child_tensorfs("status %s", a->mount), 0),
+				 "the group's greeting waits for rank 1"));
+}
+
 static void a_writer_is_named_while_it_writes_and_after_it_is_killed(void **state)
 {
 	struct cluster nodes = cluster_pair("");
@@ -271,6 +280,7 @@ int main(void)
 {
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(an_unpublished_key_comes_with_its_waiter_and_the_nearest_names),
+		cmocka_unit_test(a_group_names_the_rank_that_it_waits_for),
 		cmocka_unit_test(a_writer_is_named_while_it_writes_and_after_it_is_killed),
 		cmocka_unit_test(a_write_that_failed_gives_its_cause_until_the_step_is_removed),
 		cmocka_unit_test(a_transfer_that_is_held_up_shows_at_both_ends),

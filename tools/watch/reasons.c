@@ -1,6 +1,7 @@
 #include "tools/watch/reasons.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/buf.h"
@@ -246,6 +247,28 @@ static const char *try_sameness(struct inquest *inquest)
 	return "unpublished";
 }
 
+/* A group's messages are keys such as "barrier.<session>.<round>.<from>-<to>". */
+static const char *try_group(struct inquest *inquest)
+{
+	static const char *const calls[] = { "greeting",   "barrier",	 "broadcast",
+					     "all_gather", "all_reduce", "nccl_id" };
+	char call[32], rank[16], receiver;
+
+	if (sscanf(tfs_row_text(inquest->waiter, "KEY"), "%31[a-z_].%*[0-9a-f].%*[0-9].%15[0-9]-%c",
+		   call, rank, &receiver) != 3)
+		return NULL;
+	for (size_t i = 0; i < TFS_COUNT(calls); i++) {
+		if (strncmp(call, calls[i], strlen(calls[i])) != 0)
+			continue;
+		tfs_buf_printf(&inquest->sentence,
+			       "nobody has published it: the group's %s waits for rank %s", call,
+			       rank);
+		say_suspects(inquest);
+		return "unpublished";
+	}
+	return NULL;
+}
+
 static const char *try_absence(struct inquest *inquest)
 {
 	tfs_buf_printf(&inquest->sentence, "nobody has published it");
@@ -257,7 +280,8 @@ static const char *try_absence(struct inquest *inquest)
 static json_t *explain(struct inquest *inquest)
 {
 	static const char *(*const causes[])(struct inquest *) = {
-		try_transit, try_writer, try_home, try_discard, try_loss, try_sameness, try_absence,
+		try_transit, try_writer,   try_home,  try_discard,
+		try_loss,    try_sameness, try_group, try_absence,
 	};
 	const json_t *row = inquest->waiter;
 	const char *reason = NULL;
