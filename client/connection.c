@@ -142,8 +142,10 @@ static int explain_refusal(int err, struct tfs_why *why)
 	return tfs_fail(why, err, "the node did not accept this process: %s", strerror(-err));
 }
 
-static int map_desk(struct tensorfs *fs, int fd, uint64_t size, struct tfs_why *why)
+static int map_desk(struct tensorfs *fs, int fd, const struct tensorfs_note *welcome,
+		    struct tfs_why *why)
 {
+	uint64_t size = welcome->offset ? welcome->offset + sizeof(*fs->bell) : welcome->size;
 	void *desk = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 	if (desk == MAP_FAILED)
@@ -152,7 +154,9 @@ static int map_desk(struct tensorfs *fs, int fd, uint64_t size, struct tfs_why *
 			"cannot map the memory that is shared with the node (see ulimit -v and -n)");
 	madvise(desk, size, MADV_DONTDUMP);
 	fs->desk = desk;
-	fs->desk_size = size;
+	fs->desk_size = welcome->size;
+	fs->mapped_size = size;
+	fs->bell = welcome->offset ? (void *)(fs->desk + welcome->offset) : NULL;
 	return 0;
 }
 
@@ -179,7 +183,7 @@ static int greet(struct tensorfs *fs, struct tfs_why *why)
 							    : -EPROTO,
 				      why);
 	else
-		err = map_desk(fs, desk, welcome.note.size, why);
+		err = map_desk(fs, desk, &welcome.note, why);
 	if (desk >= 0)
 		close(desk);
 	fs->id = welcome.note.id;
@@ -237,7 +241,7 @@ void tensorfs_disconnect(struct tensorfs *fs)
 	while ((order = tfs_list_pop(&fs->orders, struct tfs_order, link)))
 		free(order);
 	if (fs->desk)
-		munmap(fs->desk, fs->desk_size);
+		munmap(fs->desk, fs->mapped_size);
 	if (fs->has_driver && !fs->is_inherited)
 		tfs_gpus_close();
 	free(fs);

@@ -36,7 +36,8 @@ struct tensorfs {
 	struct tfs_windows windows[TFS_CLIENT_SPACES];
 
 	char *desk;
-	uint64_t desk_size;
+	uint64_t desk_size, mapped_size;
+	uint64_t *bell; /* or NULL */
 	pthread_mutex_t lock;
 	struct tfs_list orders;		     /* lock; by offset */
 	uint64_t unwanted[TFS_UNWANTED_MAX]; /* lock: handles */

@@ -129,6 +129,20 @@ void tfs_order_forget(struct tfs_order *order)
 	tfs_order_close(order);
 }
 
+/* Under the lock. A RELEASE that nobody waits for may be in the socket, and must come first. */
+static bool ring_bell(const struct tfs_order *order)
+{
+	struct tensorfs *fs = order->fs;
+	uint64_t open = TENSORFS_BELL_OPEN;
+
+	tfs_list_for_each (other, &fs->orders, struct tfs_order, link)
+		if (other->is_abandoned && !is_done(other))
+			return false;
+	return fs->bell &&
+	       __atomic_compare_exchange_n(fs->bell, &open, TENSORFS_BELL_RUNG + order->offset,
+					   false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+}
+
 int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why)
 {
 	const struct tensorfs_note submit = { .type = TENSORFS_NOTE_SUBMIT,
@@ -144,8 +158,11 @@ int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct 
 	order->batch->op = op;
 	order->batch->notify = event_fd >= 0;
 	order->batch->state = err ? TENSORFS_BATCH_DONE : TENSORFS_BATCH_RUNNING;
+
+	bool is_rung = !err && ring_bell(order);
+
 	pthread_mutex_unlock(&fs->lock);
-	if (!err)
+	if (!err && !is_rung)
 		err = tfs_connection_send(fs, &submit, why);
 	if (err)
 		order->batch->state = TENSORFS_BATCH_DONE;

@@ -16,6 +16,14 @@ struct tfs_index_link {
 /* Its low bits must be well mixed. */
 typedef uint64_t tfs_hash_fn(const void *item);
 
+/* For ids that mostly count up: neighbours stay neighbours, and so share a cache line. */
+static inline uint64_t tfs_hash_id(uint64_t id)
+{
+	uint64_t rest = (id >> 5) * UINT64_C(0x9e3779b97f4a7c15);
+
+	return id + ((rest ^ rest >> 32) * UINT64_C(0xd6e8feb86659fd93) >> 32);
+}
+
 /* Zeroed, it is empty; empty, it holds no memory. */
 struct tfs_index {
 	struct tfs_index_link **buckets;

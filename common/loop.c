@@ -14,8 +14,10 @@ struct tfs_loop {
 	struct epoll_event events[64]; /* of this turn */
 	int event_count;
 	struct tfs_spin spin;
+	bool has_skipped_poll;
 	struct tfs_timers timers;
-	struct tfs_list deferred, yielded;
+	struct tfs_list deferred, postponed, yielded;
+	struct tfs_list lookouts;
 
 	struct tfs_watch doorbell;
 	pthread_mutex_t lock;
@@ -53,7 +55,9 @@ int tfs_loop_create(struct tfs_loop **out)
 
 	loop->epoll_fd = epoll_fd;
 	tfs_list_init(&loop->deferred);
+	tfs_list_init(&loop->postponed);
 	tfs_list_init(&loop->yielded);
+	tfs_list_init(&loop->lookouts);
 	tfs_list_init(&loop->posted);
 	pthread_mutex_init(&loop->lock, NULL);
 	tfs_loop_watch(loop, &loop->doorbell, doorbell, EPOLLIN, take_posted);
@@ -74,7 +78,7 @@ void tfs_loop_destroy(struct tfs_loop *loop)
 
 static int patience_ms(const struct tfs_loop *loop, uint64_t deadline_ms)
 {
-	if (!tfs_list_is_empty(&loop->deferred))
+	if (!tfs_list_is_empty(&loop->deferred) || !tfs_list_is_empty(&loop->postponed))
 		return 0;
 
 	uint64_t due_ms = tfs_min(deadline_ms, tfs_timers_next_ms(&loop->timers));
@@ -93,17 +97,50 @@ static int poll_events(struct tfs_loop *loop, int timeout_ms)
 	return epoll_wait(loop->epoll_fd, loop->events, TFS_COUNT(loop->events), timeout_ms);
 }
 
+void tfs_loop_look_out(struct tfs_loop *loop, struct tfs_lookout *lookout)
+{
+	if (!tfs_list_is_linked(&lookout->link))
+		tfs_list_append(&loop->lookouts, &lookout->link);
+}
+
+static bool look(struct tfs_loop *loop, bool is_last)
+{
+	bool has_found = false;
+
+	tfs_list_for_each (lookout, &loop->lookouts, struct tfs_lookout, link) {
+		if (is_last)
+			tfs_list_remove(&lookout->link);
+		has_found |= lookout->look(lookout, is_last);
+	}
+	return has_found;
+}
+
+/* What a lookout finds is done without a poll, but never twice running, so that none starves. */
+static int spin_for_events(struct tfs_loop *loop, uint64_t deadline_ms)
+{
+	while (tfs_spin_again(&loop->spin)) {
+		bool has_found = look(loop, false);
+
+		loop->has_skipped_poll = has_found && !loop->has_skipped_poll;
+
+		int count = loop->has_skipped_poll ? 0 : poll_events(loop, 0);
+
+		if (has_found || count)
+			return count;
+	}
+	return poll_events(loop, look(loop, true) ? 0 : patience_ms(loop, deadline_ms));
+}
+
 static int await_events(struct tfs_loop *loop, uint64_t deadline_ms)
 {
-	int count = 0;
-
-	if (!patience_ms(loop, deadline_ms))
+	if (!patience_ms(loop, deadline_ms)) {
+		look(loop, false);
 		return poll_events(loop, 0);
+	}
 	tfs_spin_begin(&loop->spin);
-	while (!count && tfs_spin_again(&loop->spin))
-		count = poll_events(loop, 0);
-	if (!count)
-		count = poll_events(loop, patience_ms(loop, deadline_ms));
+
+	int count = spin_for_events(loop, deadline_ms);
+
 	tfs_spin_end(&loop->spin);
 	return count;
 }
@@ -122,7 +159,8 @@ void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms)
 	}
 	loop->event_count = 0;
 	tfs_timers_run(&loop->timers, tfs_now_ms());
-	while ((task = tfs_list_pop(&loop->deferred, struct tfs_task, link)))
+	while ((task = tfs_list_pop(&loop->deferred, struct tfs_task, link)) ||
+	       (task = tfs_list_pop(&loop->postponed, struct tfs_task, link)))
 		task->run(task);
 }
 
@@ -190,6 +228,11 @@ static void enqueue(struct tfs_list *queue, struct tfs_task *task, tfs_task_fn *
 void tfs_loop_defer(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run)
 {
 	enqueue(&loop->deferred, task, run);
+}
+
+void tfs_loop_postpone(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run)
+{
+	enqueue(&loop->postponed, task, run);
 }
 
 void tfs_loop_yield(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run)

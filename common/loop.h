@@ -26,11 +26,21 @@ struct tfs_task {
 	tfs_task_fn *run;
 };
 
+/* Something in shared memory that the loop looks at whenever it would at its descriptors. */
+struct tfs_lookout {
+	struct tfs_list link;
+
+	/* Returns whether it found work. After the last look, the loop forgets it and may sleep. */
+	bool (*look)(struct tfs_lookout *lookout, bool is_last);
+};
+
 int tfs_loop_create(struct tfs_loop **out);
 void tfs_loop_destroy(struct tfs_loop *loop);
 
 /* For how long a busy loop may look for more work before it sleeps. At first, it never does. */
 void tfs_loop_set_spin(struct tfs_loop *loop, uint64_t limit_us);
+
+void tfs_loop_look_out(struct tfs_loop *loop, struct tfs_lookout *lookout);
 
 /* Waits for something to do, until `deadline_ms` at the latest, and does it. */
 void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms);
@@ -52,10 +62,12 @@ void tfs_loop_after(struct tfs_loop *loop, struct tfs_timer *timer, uint64_t del
 void tfs_loop_stop_timer(struct tfs_loop *loop, struct tfs_timer *timer);
 
 /*
- * Both run the task once, however often it is queued meanwhile. tfs_loop_defer() runs it before
- * the loop next polls; tfs_loop_yield() after, which lets long work proceed in slices.
+ * Each runs the task once, however often it is queued meanwhile. tfs_loop_defer() runs it before
+ * the loop next polls, and tfs_loop_postpone() too, but when nothing else is left. tfs_loop_yield()
+ * runs it after the poll, which lets long work proceed in slices.
  */
 void tfs_loop_defer(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run);
+void tfs_loop_postpone(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run);
 void tfs_loop_yield(struct tfs_loop *loop, struct tfs_task *task, tfs_task_fn *run);
 
 static inline void tfs_task_cancel(struct tfs_task *task)

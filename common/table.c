@@ -2,8 +2,19 @@
 #include <xxhash.h>
 
 #include "common/alloc.h"
+#include "common/index.h"
 
-#define HASH_FUNCTION(key, size, hash) ((hash) = (unsigned)XXH3_64bits(key, size))
+static inline unsigned hash_key(const void *key, size_t size)
+{
+	uint64_t id;
+
+	if (size != sizeof(id))
+		return (unsigned)XXH3_64bits(key, size);
+	memcpy(&id, key, sizeof(id));
+	return (unsigned)tfs_hash_id(id);
+}
+
+#define HASH_FUNCTION(key, size, hash) ((hash) = hash_key(key, size))
 #define uthash_fatal(message) tfs_out_of_memory()
 
 #include "common/table.h"

@@ -154,5 +154,5 @@ void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes 
 	tfs_patch_u32(&out->stream, out->open_frame - out->base,
 		      (uint32_t)(end_of(out) - out->open_frame - TFS_FRAME_HEADER));
 	link->links->bytes_sent += message.size;
-	tfs_loop_defer(tfs_link_loop(link), &out->flush, flush);
+	tfs_loop_postpone(tfs_link_loop(link), &out->flush, flush);
 }

@@ -58,6 +58,7 @@ struct tfs_client {
 	struct tfs_timer timer;
 
 	char *desk;
+	struct tfs_lookout bell;
 	struct tfs_list calls;
 	struct tfs_table holds;
 	uint64_t last_handle;
@@ -67,6 +68,7 @@ struct tfs_client {
 
 /* Room for the largest batch, and costing only the pages that are touched. */
 #define TFS_DESK_SIZE (4 * TFS_GIB)
+#define TFS_DESK_AND_BELL (TFS_DESK_SIZE + sizeof(uint64_t))
 
 int tfs_attach_init(struct tfs_attach *attach, struct tfs_node *node, struct tfs_why *why);
 void tfs_attach_stop(struct tfs_attach *attach);

@@ -48,7 +48,7 @@ void tfs_client_free(struct tfs_client *client)
 	tfs_loop_stop_timer(loop_of(client), &client->timer);
 	tfs_list_remove(&client->link);
 	if (client->desk)
-		munmap(client->desk, TFS_DESK_SIZE);
+		munmap(client->desk, TFS_DESK_AND_BELL);
 	free(client);
 }
 
@@ -75,6 +75,7 @@ void tfs_client_unref(struct tfs_client *client)
 void tfs_client_disconnect(struct tfs_client *client)
 {
 	client->is_gone = true;
+	tfs_list_remove(&client->bell.link);
 	tfs_table_remove(&client->attach->clients, &client->slot);
 	tfs_loop_close(loop_of(client), &client->watch);
 	tfs_loop_stop_timer(loop_of(client), &client->timer);
@@ -133,16 +134,16 @@ static int make_desk(struct tfs_client *client)
 
 	void *desk = MAP_FAILED;
 
-	if (!ftruncate(fd, TFS_DESK_SIZE) &&
+	if (!ftruncate(fd, TFS_DESK_AND_BELL) &&
 	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-		desk = mmap(NULL, TFS_DESK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		desk = mmap(NULL, TFS_DESK_AND_BELL, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (desk == MAP_FAILED) {
 		int err = -errno;
 
 		close(fd);
 		return err;
 	}
-	madvise(desk, TFS_DESK_SIZE, MADV_DONTDUMP);
+	madvise(desk, TFS_DESK_AND_BELL, MADV_DONTDUMP);
 	client->desk = desk;
 	return fd;
 }
@@ -152,9 +153,10 @@ static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
 	struct {
 		struct tensorfs_note note;
 		struct tensorfs_info info;
-	} packet = {
-		.note = { .type = TENSORFS_NOTE_WELCOME, .id = client->id, .size = TFS_DESK_SIZE }
-	};
+	} packet = { .note = { .type = TENSORFS_NOTE_WELCOME,
+			       .id = client->id,
+			       .size = TFS_DESK_SIZE,
+			       .offset = TFS_DESK_SIZE } };
 	int desk = hello->id && hello->id <= TENSORFS_ABI_VERSION ? make_desk(client)
 								  : -EPROTONOSUPPORT;
 
@@ -171,11 +173,44 @@ static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
 	return err;
 }
 
+static uint64_t *bell_of(const struct tfs_client *client)
+{
+	return (void *)(client->desk + TFS_DESK_SIZE);
+}
+
+static bool answer_bell(struct tfs_lookout *bell, bool is_last)
+{
+	struct tfs_client *client = tfs_container_of(bell, struct tfs_client, bell);
+
+	if (!is_last && __atomic_load_n(bell_of(client), __ATOMIC_RELAXED) == TENSORFS_BELL_OPEN)
+		return false;
+
+	uint64_t rung = __atomic_exchange_n(bell_of(client),
+					    is_last ? TENSORFS_BELL_CLOSED : TENSORFS_BELL_OPEN,
+					    __ATOMIC_ACQUIRE);
+
+	if (rung < TENSORFS_BELL_RUNG)
+		return false;
+	if (!tfs_batch_submit(client, rung - TENSORFS_BELL_RUNG, NULL, NULL))
+		hang_up(client);
+	return true;
+}
+
+/* Whatever was rung came before the note that is being taken, which may be its CANCEL. */
+static void open_bell(struct tfs_client *client)
+{
+	client->bell.look = answer_bell;
+	answer_bell(&client->bell, false);
+	tfs_loop_look_out(loop_of(client), &client->bell);
+}
+
 static int take_note(struct tfs_client *client, const struct tensorfs_note *note)
 {
 	if (client->is_welcome == (note->type == TENSORFS_NOTE_HELLO) || note->reserved ||
 	    note->reserved2)
 		return -EPROTO;
+	if (client->is_welcome)
+		open_bell(client);
 	switch (note->type) {
 	case TENSORFS_NOTE_HELLO:
 		return welcome(client, note);

@@ -21,20 +21,14 @@ static uint64_t owner_of(const struct tfs_copy *copy)
 	return meta.owner;
 }
 
-/* Ids may go up in even steps. The low bits are kept, so that neighbours share a cache line. */
-static uint64_t hash_id(uint64_t id)
-{
-	return id + (tfs_mix(id >> 5) >> 32);
-}
-
 static uint64_t hash_of(const void *copy)
 {
-	return hash_id(((const struct tfs_copy *)copy)->id);
+	return tfs_hash_id(((const struct tfs_copy *)copy)->id);
 }
 
 struct tfs_copy *tfs_copy_find(const struct tfs_core *core, uint64_t id)
 {
-	struct tfs_copy *copy = tfs_index_first(&core->copies, hash_id(id));
+	struct tfs_copy *copy = tfs_index_first(&core->copies, tfs_hash_id(id));
 
 	while (copy && copy->id != id)
 		copy = tfs_index_next(copy);

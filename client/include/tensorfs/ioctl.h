@@ -92,6 +92,14 @@ struct tensorfs_batch {
 	char message[TENSORFS_MESSAGE_MAX]; /* out: why that entry failed */
 };
 
+/*
+ * The bell is a uint64_t just past the end of the desk, in the same memory. While it is OPEN, a
+ * client may swap in RUNG plus a batch's offset, atomically, instead of sending SUBMIT.
+ */
+#define TENSORFS_BELL_CLOSED 0u
+#define TENSORFS_BELL_OPEN 1u
+#define TENSORFS_BELL_RUNG 8u
+
 struct tensorfs_submit {
 	uint32_t abi_version;
 	uint32_t reserved;
@@ -168,7 +176,8 @@ enum tensorfs_note_type {
 	 * From the daemon. WELCOME is followed, in the same packet, by a struct tensorfs_info. A
 	 * client ignores the types that it does not know.
 	 */
-	TENSORFS_NOTE_WELCOME = 64, /* status, id: the client; size and descriptor: the desk */
+	TENSORFS_NOTE_WELCOME =
+		64, /* status, id: the client; size, descriptor: the desk; offset: the bell, or 0 */
 	TENSORFS_NOTE_RESERVE = 65, /* space, size: reserve two windows of this size */
 	TENSORFS_NOTE_MAP = 66,	    /* space, offset, size, id, descriptor: map it in both */
 	TENSORFS_NOTE_UNMAP = 67,   /* space, offset, size: that segment is gone; no answer */

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import Device, Step, Stream, options, step_name
-from tensorfs._lending import Lender
+from tensorfs._lending import Lender, buffer_types
 
 
 def as_bytes(data: bytes | str) -> bytes:
@@ -29,7 +29,7 @@ def publish(
     link: _core.Link,
     step: Step,
     keys: list[str],
-    tensors: Sequence[object],
+    tensors: list[object],
     blocks: list[Any] | None,
     timeout: float | None,
     ttl: float | None,
@@ -37,7 +37,14 @@ def publish(
     flags: int,
     stream: Stream,
 ) -> list[Any]:
-    name, lender = step_name(step), Lender(False, stream)
+    name = step_name(step)
+    if stream is None and buffer_types.issuperset(map(type, tensors)):
+        try:
+            terms = options(timeout, ttl, device, flags)
+            return link.run(_abi.PUT, name, keys, tensors, None, blocks, terms)
+        except _errors.UnsupportedError:
+            pass  # as for NumPy's bfloat16, which needs a lender after all
+    lender = Lender(False, stream)
     lent = lender.lend_all(name, keys, tensors)
     terms = options(timeout, ttl, device, flags, lender.stream())
     return link.run(_abi.PUT, name, keys, lent, None, blocks, terms)

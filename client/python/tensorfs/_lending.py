@@ -129,9 +129,14 @@ _Method = Callable[[Lender, Any], object]
 _methods: dict[type, _Method] = {}
 
 
+# Types that the extension can mostly take as they are.
+buffer_types: set[type] = {bytes, bytearray, memoryview}
+
+
 def _method_for(kind: type) -> _Method:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if numpy and issubclass(kind, numpy.ndarray):
+        buffer_types.add(kind)
         return Lender._lend_numpy
     if issubclass(kind, (str, tuple, list, type(None))):
         return Lender._refuse

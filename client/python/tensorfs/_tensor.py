@@ -42,13 +42,15 @@ _numpy_types: dict[int, tuple[Any, Any]] = {}
 
 
 def _find_numpy_type(number: int) -> tuple[Any, Any]:
-    """Remembers NumPy's function too: even a repeated import costs more than making the array."""
+    """With NumPy's function, since even a repeated import costs more than making the array."""
     import numpy
 
     name = _core.DTYPES[number][0]
     is_exotic = name.startswith(("bfloat", "float8", "float4", "complex32"))
     try:
-        dtype = numpy.dtype(getattr(importlib.import_module("ml_dtypes"), name) if is_exotic else name)
+        dtype = numpy.dtype(
+            getattr(importlib.import_module("ml_dtypes"), name) if is_exotic else name
+        )
     except (ImportError, AttributeError):
         message = f"NumPy has no dtype {name}; install ml_dtypes, or use .torch()"
         raise _errors.make(errno.ENOTSUP, message) from None
