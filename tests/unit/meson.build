@@ -4,7 +4,7 @@ unit_dep = declare_dependency(link_with: unit, dependencies: [common_dep, cmocka
 # Each fixture, what it is built on, and the tests that use it. The simulation has a struct
 # tfs_block of its own, so it is never linked with the pool.
 unit_groups = {
-  'plain': [[], gpu_dep, ['abi', 'buf', 'extents', 'layout', 'names', 'text', 'timers']],
+  'plain': [[], gpu_dep, ['abi', 'buf', 'copier', 'extents', 'index', 'layout', 'names', 'text', 'timers']],
   'cluster': [[], kvstore_dep, ['cluster_spec', 'quorum']],
   'sim': [['calls.c', 'history.c', 'sim.c', 'trace.c'], rendezvous_dep,
     ['folders', 'keys', 'messages', 'queues', 'random', 'replacing', 'sabotage', 'scale', 'step_records', 'views']],

@@ -229,7 +229,8 @@ struct tensorfs_item {
 /*
  * Does `op` for every item at once, under one deadline. Items succeed or fail on their own; the
  * result is that of the first to fail. ALLOC and RELEASE need no step and no keys. LIST and the
- * atomic operations have only their own calls.
+ * atomic operations have only their own calls. STAT and WAIT give as `device` where the key was
+ * published, numbered as on that node.
  */
 int tensorfs_run(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		 struct tensorfs_item *items, size_t count, const struct tensorfs_options *options);
