@@ -37,7 +37,8 @@ struct tensorfs {
 
 	char *desk;
 	uint64_t desk_size, mapped_size;
-	uint64_t *bell; /* or NULL */
+	uint64_t *bell;		      /* or NULL */
+	_Atomic uint64_t batch_notes; /* SUBMIT and CANCEL, counted before they are sent */
 	pthread_mutex_t lock;
 	struct tfs_list orders;		     /* lock; by offset */
 	uint64_t unwanted[TFS_UNWANTED_MAX]; /* lock: handles */

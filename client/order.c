@@ -52,8 +52,10 @@ static void sweep(struct tensorfs *fs, struct tfs_order *order)
 		order->entries[i].status = 0;
 	order->batch->op = TENSORFS_OP_RELEASE;
 	order->batch->state = TENSORFS_BATCH_RUNNING;
+	fs->batch_notes++;
 	order->is_swept =
 		send(fs->socket, &submit, sizeof(submit), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+	fs->batch_notes -= !order->is_swept;
 	if (!order->is_swept)
 		order->batch->state = TENSORFS_BATCH_DONE;
 }
@@ -129,24 +131,29 @@ void tfs_order_forget(struct tfs_order *order)
 	tfs_order_close(order);
 }
 
-/* Under the lock. A RELEASE that nobody waits for may be in the socket, and must come first. */
 static bool ring_bell(const struct tfs_order *order)
 {
 	struct tensorfs *fs = order->fs;
-	uint64_t open = TENSORFS_BELL_OPEN;
+	uint64_t open = TENSORFS_BELL_OPEN(fs->batch_notes);
 
-	tfs_list_for_each (other, &fs->orders, struct tfs_order, link)
-		if (other->is_abandoned && !is_done(other))
-			return false;
 	return fs->bell &&
-	       __atomic_compare_exchange_n(fs->bell, &open, TENSORFS_BELL_RUNG + order->offset,
+	       __atomic_compare_exchange_n(fs->bell, &open, TENSORFS_BELL_RUNG(order->offset),
 					   false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+}
+
+static int send_note(const struct tfs_order *order, uint32_t type, struct tfs_why *why)
+{
+	order->fs->batch_notes++;
+
+	int err = tfs_connection_send(
+		order->fs, &(struct tensorfs_note){ .type = type, .offset = order->offset }, why);
+
+	order->fs->batch_notes -= !!err;
+	return err;
 }
 
 int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why)
 {
-	const struct tensorfs_note submit = { .type = TENSORFS_NOTE_SUBMIT,
-					      .offset = order->offset };
 	struct tensorfs *fs = order->fs;
 
 	/* Under the lock, so that the order is either refused here or cut off with the rest. */
@@ -158,12 +165,9 @@ int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct 
 	order->batch->op = op;
 	order->batch->notify = event_fd >= 0;
 	order->batch->state = err ? TENSORFS_BATCH_DONE : TENSORFS_BATCH_RUNNING;
-
-	bool is_rung = !err && ring_bell(order);
-
 	pthread_mutex_unlock(&fs->lock);
-	if (!err && !is_rung)
-		err = tfs_connection_send(fs, &submit, why);
+	if (!err && !ring_bell(order))
+		err = send_note(order, TENSORFS_NOTE_SUBMIT, why);
 	if (err)
 		order->batch->state = TENSORFS_BATCH_DONE;
 	return err;
@@ -173,10 +177,7 @@ void tfs_order_cancel(struct tfs_order *order)
 {
 	order->is_cancelled = true;
 	if (!order->fs->is_inherited && !is_done(order))
-		tfs_connection_send(order->fs,
-				    &(struct tensorfs_note){ .type = TENSORFS_NOTE_CANCEL,
-							     .offset = order->offset },
-				    NULL);
+		send_note(order, TENSORFS_NOTE_CANCEL, NULL);
 }
 
 static bool is_polled(const struct tfs_order *order)

@@ -42,7 +42,7 @@ static size_t threads_for(uint64_t size)
 	return tfs_min(tfs_min((uint64_t)CPU_COUNT(&cpus), THREADS_MAX), 2 * size / TFS_CREW_MIN);
 }
 
-/* A thread that cannot be started only makes it slower. The program's signals are not theirs. */
+/* A thread that cannot be started only makes it slower. They take no signals but faults. */
 void tfs_crew_run(uint64_t size, uint64_t unit, tfs_share_fn *work, void *context)
 {
 	struct task task = { size, tfs_round_up(SHARE, unit), 0, work, context };
@@ -52,6 +52,8 @@ void tfs_crew_run(uint64_t size, uint64_t unit, tfs_share_fn *work, void *contex
 
 	if (wanted) {
 		sigfillset(&all);
+		sigdelset(&all, SIGSEGV);
+		sigdelset(&all, SIGBUS);
 		pthread_sigmask(SIG_SETMASK, &all, &before);
 		while (started < wanted &&
 		       !pthread_create(&helpers[started], NULL, take_shares, &task))

@@ -125,7 +125,7 @@ static int spin_for_events(struct tfs_loop *loop, uint64_t deadline_ms)
 
 		int count = loop->has_skipped_poll ? 0 : poll_events(loop, 0);
 
-		if (has_found || count)
+		if (has_found || count || !patience_ms(loop, deadline_ms))
 			return count;
 	}
 	return poll_events(loop, look(loop, true) ? 0 : patience_ms(loop, deadline_ms));

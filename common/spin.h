@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #define TFS_SPIN_DEFAULT_US 500
-#define TFS_SPIN_MAX_US 1000000
+#define TFS_SPIN_MAX_US 10000 /* well below a heartbeat, or an idle node would never rest */
 
 /* One thread's. Zeroed, it never spins. */
 struct tfs_spin {

@@ -94,7 +94,7 @@ static const char *parse_peer_timeout(const char *value, void *field)
 static const char *parse_spin(const char *value, void *field)
 {
 	return tfs_parse_u64(value, field) || *(uint64_t *)field > TFS_SPIN_MAX_US
-		       ? "microseconds, from 0 to 1000000"
+		       ? "microseconds, from 0 to 10000"
 		       : NULL;
 }
 

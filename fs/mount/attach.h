@@ -59,6 +59,7 @@ struct tfs_client {
 
 	char *desk;
 	struct tfs_lookout bell;
+	uint64_t batch_notes; /* SUBMIT and CANCEL, so far */
 	struct tfs_list calls;
 	struct tfs_table holds;
 	uint64_t last_handle;

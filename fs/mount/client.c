@@ -178,27 +178,37 @@ static uint64_t *bell_of(const struct tfs_client *client)
 	return (void *)(client->desk + TFS_DESK_SIZE);
 }
 
+static void report_malformed(const struct tfs_client *client, const char *what)
+{
+	tfs_event(&client->attach->node->events, "malformed", "dropped the client with pid %d: %s",
+		  client->pid, what);
+}
+
 static bool answer_bell(struct tfs_lookout *bell, bool is_last)
 {
 	struct tfs_client *client = tfs_container_of(bell, struct tfs_client, bell);
+	uint64_t next = is_last ? TENSORFS_BELL_CLOSED : TENSORFS_BELL_OPEN(client->batch_notes);
 
-	if (!is_last && __atomic_load_n(bell_of(client), __ATOMIC_RELAXED) == TENSORFS_BELL_OPEN)
+	if (__atomic_load_n(bell_of(client), __ATOMIC_RELAXED) == next)
 		return false;
 
-	uint64_t rung = __atomic_exchange_n(bell_of(client),
-					    is_last ? TENSORFS_BELL_CLOSED : TENSORFS_BELL_OPEN,
-					    __ATOMIC_ACQUIRE);
+	uint64_t rung = __atomic_exchange_n(bell_of(client), next, __ATOMIC_ACQUIRE);
 
-	if (rung < TENSORFS_BELL_RUNG)
+	if (rung == TENSORFS_BELL_CLOSED || rung % 2)
 		return false;
-	if (!tfs_batch_submit(client, rung - TENSORFS_BELL_RUNG, NULL, NULL))
+	if (!tfs_batch_submit(client, rung - TENSORFS_BELL_RUNG(0), NULL, NULL)) {
+		report_malformed(client,
+				 "it rang for a batch that cannot start; see docs/ioctl.md");
 		hang_up(client);
+	}
 	return true;
 }
 
 /* Whatever was rung came before the note that is being taken, which may be its CANCEL. */
-static void open_bell(struct tfs_client *client)
+static void open_bell(struct tfs_client *client, const struct tensorfs_note *note)
 {
+	client->batch_notes +=
+		note->type == TENSORFS_NOTE_SUBMIT || note->type == TENSORFS_NOTE_CANCEL;
 	client->bell.look = answer_bell;
 	answer_bell(&client->bell, false);
 	tfs_loop_look_out(loop_of(client), &client->bell);
@@ -210,7 +220,7 @@ static int take_note(struct tfs_client *client, const struct tensorfs_note *note
 	    note->reserved2)
 		return -EPROTO;
 	if (client->is_welcome)
-		open_bell(client);
+		open_bell(client, note);
 	switch (note->type) {
 	case TENSORFS_NOTE_HELLO:
 		return welcome(client, note);
@@ -246,10 +256,9 @@ static void on_ready(struct tfs_watch *watch, uint32_t events)
 	int err = size == sizeof(note) ? take_note(client, &note) : -EPROTO;
 
 	if (err && size > 0)
-		tfs_event(&client->attach->node->events, "malformed",
-			  "dropped the client with pid %d: %s", client->pid,
-			  err == -EPROTO ? "it sent a malformed note; see docs/ioctl.md"
-					 : strerror(-err));
+		report_malformed(client, err == -EPROTO
+						 ? "it sent a malformed note; see docs/ioctl.md"
+						 : strerror(-err));
 	if (err)
 		tfs_client_disconnect(client);
 }

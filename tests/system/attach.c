@@ -9,7 +9,7 @@ struct client {
 	int socket;
 	int desk_fd;
 	uint64_t id;
-	uint64_t desk_size;
+	uint64_t desk_size, bell_offset;
 	struct desk *desk;
 	char *view_base, *fill_base;
 };
@@ -77,6 +77,7 @@ static struct client client_attach(const struct node *node)
 	client.id = welcome.note.id;
 	client.desk_fd = welcome.fd;
 	client.desk_size = welcome.note.size;
+	client.bell_offset = welcome.note.offset;
 	client.desk = map_file(welcome.fd, sizeof(*client.desk), PROT_READ | PROT_WRITE);
 	return client;
 }
@@ -234,6 +235,52 @@ static void cancel_note_finishes_a_waiting_batch(void **state)
 	assert_int_equal(finish(&client), -ECANCELED);
 	assert_int_equal(client.desk->entry.status, -ECANCELED);
 	assert_settles(a, 0);
+}
+
+/* The bell is open only while the daemon polls, which a run of pings gets it to do. */
+static void ring(struct client *client, uint64_t notes_sent, uint64_t offset)
+{
+	uint64_t *bell = mmap(NULL, sizeof(*bell), PROT_READ | PROT_WRITE, MAP_SHARED,
+			      client->desk_fd, (off_t)client->bell_offset);
+	uint64_t seen = TENSORFS_BELL_CLOSED;
+
+	assert_ptr_not_equal(bell, MAP_FAILED);
+	for (int tries = 0; seen == TENSORFS_BELL_CLOSED; tries++) {
+		assert_in_range(tries, 0, 1000000);
+		tell(client, (struct tensorfs_note){ .type = TENSORFS_NOTE_PING });
+		serve_until(client, TENSORFS_NOTE_PONG);
+		seen = __sync_val_compare_and_swap(bell, TENSORFS_BELL_OPEN(notes_sent),
+						   TENSORFS_BELL_RUNG(offset));
+	}
+	assert_int_equal(seen, TENSORFS_BELL_OPEN(notes_sent));
+	munmap(bell, sizeof(*bell));
+}
+
+static void bell_starts_a_batch_and_counts_the_notes_before_it(void **state)
+{
+	struct node *a = node_alone("--spin 10000");
+	struct client client = client_attach(a);
+
+	lay_out(&client, TENSORFS_OP_VIEW, "never");
+	ring(&client, 0, 0);
+	tell(&client, (struct tensorfs_note){ .type = TENSORFS_NOTE_CANCEL });
+	assert_int_equal(finish(&client), -ECANCELED);
+	lay_out(&client, TENSORFS_OP_STAT, "absent");
+	submit(&client);
+	assert_int_equal(finish(&client), -ENOENT);
+	lay_out(&client, TENSORFS_OP_STAT, "absent");
+	ring(&client, 2, 0);
+	assert_int_equal(finish(&client), -ENOENT);
+}
+
+static void bell_rung_for_no_batch_harms_only_its_ringer(void **state)
+{
+	struct node *a = node_alone("--spin 10000");
+	struct client client = client_attach(a);
+
+	ring(&client, 0, client.desk_size);
+	assert_int_equal(hear(&client).note.type, 0);
+	assert_unharmed(a);
 }
 
 static void newer_abi_is_refused(void **state)
@@ -409,6 +456,8 @@ int main(void)
 		cmocka_unit_test(client_needs_no_library),
 		cmocka_unit_test(batch_can_be_submitted_by_ioctl),
 		cmocka_unit_test(cancel_note_finishes_a_waiting_batch),
+		cmocka_unit_test(bell_starts_a_batch_and_counts_the_notes_before_it),
+		cmocka_unit_test(bell_rung_for_no_batch_harms_only_its_ringer),
 		cmocka_unit_test(newer_abi_is_refused),
 		cmocka_unit_test(batch_must_lie_on_the_desk),
 		cmocka_unit_test(malformed_batches_are_refused),

@@ -13,7 +13,9 @@ def mount_of(trial: Trial, rank: int) -> Path:
     return trial.folder / "ab"[rank]
 
 
-def _node(trial: Trial, rank: int, lead: str) -> contextlib.AbstractContextManager[int]:
+def _node(
+    trial: Trial, rank: int, lead: str, flags: tuple[str, ...]
+) -> contextlib.AbstractContextManager[int]:
     mount = mount_of(trial, rank)
     options = {
         "name": mount.name,
@@ -24,16 +26,16 @@ def _node(trial: Trial, rank: int, lead: str) -> contextlib.AbstractContextManag
         "handover-timeout": 0,
         **({"join": lead, "listen": f"{LOOPBACK}:0"} if rank else {"listen": lead}),
     }
-    command = [str(trial.program), "mount", str(mount), "--foreground"]
+    command = [str(trial.program), "mount", str(mount), "--foreground", *flags]
     command += [f"--{name}={value}" for name, value in options.items()]
     return serving(command, lambda: os.path.exists(mount / ".sys/status"))
 
 
 @contextlib.contextmanager
-def two_nodes(trial: Trial) -> Iterator[list[int]]:
+def two_nodes(trial: Trial, *flags: str) -> Iterator[list[int]]:
     """Gives the daemons' process ids."""
     lead = f"{LOOPBACK}:{free_port()}"
-    with _node(trial, 0, lead) as a, _node(trial, 1, lead) as b:
+    with _node(trial, 0, lead, flags) as a, _node(trial, 1, lead, flags) as b:
         yield [a, b]
 
 

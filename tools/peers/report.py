@@ -35,6 +35,8 @@ def table(comparison: Comparison) -> Iterator[str]:
     for verdict in comparison.verdicts():
         outcome = "met" if verdict.is_met else "MISSED"
         yield f"  goal {outcome}, at {number(verdict.reached)}: {verdict.goal}"
+    if unjudged := len(comparison.goals) - len(comparison.verdicts()):
+        yield f"  goals not judged, for want of a contender: {unjudged}"
 
 
 def _result_as_json(comparison: Comparison, result: Result) -> dict[str, object]:

@@ -86,7 +86,13 @@ def _small_rows(turns: int) -> Iterator[Row]:
         "4 KiB one way, fresh key, reader waiting",
         "us",
         uniform(1, 4 * KIB),
-        {"tensorfs": _tensorfs(ours.PutToGet), "TCPStore": _peer(TcpStore)} | GLOO | ENGINES,
+        {
+            "tensorfs": _tensorfs(ours.PutToGet),
+            "tensorfs, never polling": partial(ours.time_without_polling, ours.PutToGet),
+            "TCPStore": _peer(TcpStore),
+            **GLOO,
+            **ENGINES,
+        },
         (_as_fast_as(1 / 0.75, "Gloo", "TCPStore"),),
         turns,
     )

@@ -120,6 +120,12 @@ def time_link(kind: type[Link], trial: Trial) -> Times:
         return time_handoffs(kind, trial)
 
 
+def time_without_polling(kind: type[Link], trial: Trial) -> Times:
+    """What a reader gets that has waited for longer than anything polls."""
+    with two_nodes(trial, "--spin=0"):
+        return time_handoffs(kind, trial)
+
+
 def time_group(trial: Trial) -> Times:
     with two_nodes(trial):
         return time_all_reduces(Group, trial)

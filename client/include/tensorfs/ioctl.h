@@ -94,11 +94,12 @@ struct tensorfs_batch {
 
 /*
  * The bell is a uint64_t just past the end of the desk, in the same memory. While it is OPEN, a
- * client may swap in RUNG plus a batch's offset, atomically, instead of sending SUBMIT.
+ * client may swap in RUNG for a batch, atomically, instead of sending SUBMIT. OPEN says how many
+ * SUBMIT and CANCEL notes have been taken, so that a ring need never overtake one.
  */
 #define TENSORFS_BELL_CLOSED 0u
-#define TENSORFS_BELL_OPEN 1u
-#define TENSORFS_BELL_RUNG 8u
+#define TENSORFS_BELL_OPEN(notes) (2 * (uint64_t)(notes) + 1)
+#define TENSORFS_BELL_RUNG(offset) ((uint64_t)(offset) + 8)
 
 struct tensorfs_submit {
 	uint32_t abi_version;
