@@ -19,7 +19,7 @@ void *tfs_alloc(size_t size)
 
 	if (!bytes)
 		tfs_out_of_memory();
-	__asm__ volatile("" : "+r"(bytes));
+	__asm__ volatile("" : : "r"(bytes) : "memory");
 	return size <= SMALL_MAX ? memset(bytes, 0, size) : bytes;
 }
 

@@ -28,10 +28,10 @@ void tfs_buf_printf(struct tfs_buf *buf, const char *format, ...) TFS_PRINTF(2, 
 /* Inline, like their readers, since every message is made of a dozen of them. */
 static inline void tfs_buf_append(struct tfs_buf *buf, const void *data, size_t size)
 {
+	bool has_room = buf->data && size <= buf->capacity - buf->size;
+
 	if (size)
-		memcpy(size <= buf->capacity - buf->size ? buf->data + buf->size
-							 : tfs_buf_reserve(buf, size),
-		       data, size);
+		memcpy(has_room ? buf->data + buf->size : tfs_buf_reserve(buf, size), data, size);
 	buf->size += size;
 }
 
