@@ -24,9 +24,9 @@ void tfs_value_kill(struct tfs_value *value)
 
 	drop.id = value->id;
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		tfs_core_send(core, value->holders[i].node, &drop);
-	if (value->tenure)
-		tfs_timers_stop(&core->timers, &value->tenure->expiry);
+		tfs_core_send(core, tfs_holders(value)[i].node, &drop);
+	if (tfs_tenure(value))
+		tfs_timers_stop(&core->timers, &tfs_tenure(value)->expiry);
 	if (!value->is_reprieved)
 		move(value, &tfs_entry_affairs(entry)->dying);
 	value->is_reprieved = false;
@@ -117,7 +117,7 @@ void tfs_entry_confirm(struct tfs_entry *entry, struct tfs_ticket ticket,
 static bool is_still_held(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
+		if (tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
 }

@@ -96,34 +96,36 @@ static void expire(struct tfs_timer *timer)
 
 struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message)
 {
-	struct tfs_value *value = tfs_alloc(sizeof(*value) + message->meta.size);
+	bool has_tenure = message->ttl_ms || entry->is_edge;
+	struct tfs_value *value = tfs_alloc(sizeof(*value) + tfs_round_up(message->meta.size, 8) +
+					    (has_tenure ? sizeof(struct tfs_tenure) : 0));
 	struct tfs_meta meta;
 
 	tfs_meta_decode(message->meta, &meta);
 	value->entry = entry;
 	value->id = message->id;
-	value->holders = value->first_holders;
+	value->has_tenure = has_tenure;
 	value->is_relayable = meta.desc.size >= TFS_RELAY_MIN;
 	value->copies = (uint8_t)meta.copies;
 	value->version = message->version;
 	value->meta_size = (uint16_t)message->meta.size;
 	memcpy(value->meta, message->meta.data, message->meta.size);
 	tfs_list_append(&entry->values, &value->link);
-	if (message->ttl_ms || entry->is_edge)
-		value->tenure = tfs_memdup(&(struct tfs_tenure){ value }, sizeof(*value->tenure));
+	if (has_tenure)
+		tfs_tenure(value)->value = value;
 	if (message->ttl_ms)
-		tfs_core_after(entry->step->core, &value->tenure->expiry, message->ttl_ms, expire);
+		tfs_core_after(entry->step->core, &tfs_tenure(value)->expiry, message->ttl_ms,
+			       expire);
 	return value;
 }
 
 void tfs_value_destroy(struct tfs_value *value)
 {
-	if (value->tenure)
-		tfs_timers_stop(&value->entry->step->core->timers, &value->tenure->expiry);
+	if (tfs_tenure(value))
+		tfs_timers_stop(&value->entry->step->core->timers, &tfs_tenure(value)->expiry);
 	tfs_list_remove(&value->link);
-	if (value->holders != value->first_holders)
-		free(value->holders);
-	free(value->tenure);
+	if (value->has_many_holders)
+		free(value->many_holders);
 	free(value);
 }
 
@@ -137,31 +139,33 @@ struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id)
 
 uint64_t tfs_value_ttl_ms(const struct tfs_value *value)
 {
-	if (!value->tenure || !tfs_timer_is_running(&value->tenure->expiry))
+	if (!tfs_tenure(value) || !tfs_timer_is_running(&tfs_tenure(value)->expiry))
 		return 0;
 
 	uint64_t now_ms = tfs_core_now(value->entry->step->core);
 
-	return tfs_max(value->tenure->expiry.due_ms, now_ms + 1) - now_ms;
+	return tfs_max(tfs_tenure(value)->expiry.due_ms, now_ms + 1) - now_ms;
 }
 
 struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node)
 {
 	for (uint32_t i = 0; node && i < value->holder_count; i++)
-		if (value->holders[i].node == node)
-			return &value->holders[i];
+		if (tfs_holders(value)[i].node == node)
+			return &tfs_holders(value)[i];
 	return NULL;
 }
 
 static void make_room_for_holder(struct tfs_value *value)
 {
-	size_t size = (value->holder_count + 1) * sizeof(*value->holders);
+	size_t size = (value->holder_count + 1) * sizeof(struct tfs_holder);
 
-	if (value->holders != value->first_holders)
-		value->holders = tfs_realloc(value->holders, size);
-	else if (size > sizeof(value->first_holders))
-		value->holders =
-			memcpy(tfs_alloc(size), value->holders, sizeof(value->first_holders));
+	if (value->has_many_holders) {
+		value->many_holders = tfs_realloc(value->many_holders, size);
+	} else if (size > sizeof(value->first_holders)) {
+		value->many_holders =
+			memcpy(tfs_alloc(size), value->first_holders, sizeof(value->first_holders));
+		value->has_many_holders = true;
+	}
 }
 
 struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole)
@@ -170,7 +174,7 @@ struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, 
 
 	if (!holder) {
 		make_room_for_holder(value);
-		holder = &value->holders[value->holder_count++];
+		holder = &tfs_holders(value)[value->holder_count++];
 		*holder = (struct tfs_holder){ .node = node };
 	}
 	holder->is_whole |= is_whole;
@@ -187,10 +191,11 @@ void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t la
 	if (holder->grant > last_grant)
 		return;
 
-	uint32_t place = (uint32_t)(holder - value->holders) + 1;
+	uint32_t place = (uint32_t)(holder - tfs_holders(value)) + 1;
 
 	memmove(holder, holder + 1, (value->holder_count-- - place) * sizeof(*holder));
-	for (holder = value->holders; holder < value->holders + value->holder_count; holder++)
+	for (holder = tfs_holders(value); holder < tfs_holders(value) + value->holder_count;
+	     holder++)
 		if (holder->source >= place && holder->source != TFS_FORMER_SOURCE)
 			holder->source =
 				holder->source == place ? TFS_FORMER_SOURCE : holder->source - 1;
@@ -199,8 +204,8 @@ void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t la
 bool tfs_value_is_lost(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (value->holders[i].is_whole &&
-		    tfs_peer_find(value->entry->step->core, value->holders[i].node))
+		if (tfs_holders(value)[i].is_whole &&
+		    tfs_peer_find(value->entry->step->core, tfs_holders(value)[i].node))
 			return false;
 	return true;
 }
@@ -208,8 +213,8 @@ bool tfs_value_is_lost(const struct tfs_value *value)
 bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (value->holders[i].is_whole && value->holders[i].node != node &&
-		    tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
+		if (tfs_holders(value)[i].is_whole && tfs_holders(value)[i].node != node &&
+		    tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
 }

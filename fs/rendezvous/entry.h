@@ -37,17 +37,31 @@ struct tfs_value {
 	struct tfs_entry *entry;
 	uint64_t id;
 	struct tfs_version version;
-	struct tfs_tenure *tenure;  /* or NULL */
-	struct tfs_holder *holders; /* `first_holders`, while those are enough */
-	struct tfs_holder first_holders[2];
+	union {
+		struct tfs_holder first_holders[2];
+		struct tfs_holder *many_holders; /* once there have been more */
+	};
 	uint32_t holder_count;
 	uint16_t meta_size;
 	uint8_t copies;
+	bool has_many_holders : 1;
+	bool has_tenure : 1;   /* after its meta */
 	bool is_relayable : 1; /* large enough for its readers to feed each other */
 	bool is_reprieved : 1; /* dying, but its holders are not told until its successor is safe */
 	bool is_final : 1;     /* an earlier home has seen its predecessors go */
-	uint8_t meta[];
+	_Alignas(8) uint8_t meta[];
 };
+
+static inline struct tfs_holder *tfs_holders(const struct tfs_value *value)
+{
+	return value->has_many_holders ? value->many_holders : (void *)value->first_holders;
+}
+
+/* NULL if it has none. */
+static inline struct tfs_tenure *tfs_tenure(const struct tfs_value *value)
+{
+	return value->has_tenure ? (void *)(value->meta + tfs_round_up(value->meta_size, 8)) : NULL;
+}
 
 /* A claim, or a request that cannot be answered yet. */
 struct tfs_parked {

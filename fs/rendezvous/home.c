@@ -15,9 +15,9 @@ static void name_holders(const struct tfs_value *value, struct tfs_buf *out)
 {
 	for (uint32_t i = 0;
 	     i < value->holder_count && out->size < HOLDERS_NAMED * sizeof(uint64_t); i++)
-		if (value->holders[i].is_whole &&
-		    tfs_peer_is_reachable(value->entry->step->core, value->holders[i].node))
-			tfs_put_u64(out, value->holders[i].node);
+		if (tfs_holders(value)[i].is_whole &&
+		    tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
+			tfs_put_u64(out, tfs_holders(value)[i].node);
 }
 
 static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
@@ -29,9 +29,9 @@ static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
 
 	for (uint32_t i = 0; i < value->holder_count; i++) {
 		const struct tfs_peer *peer =
-			tfs_peer_find(value->entry->step->core, value->holders[i].node);
+			tfs_peer_find(value->entry->step->core, tfs_holders(value)[i].node);
 
-		if (peer && value->holders[i].is_whole)
+		if (peer && tfs_holders(value)[i].is_whole)
 			err = tfs_fail(
 				&why, -EHOSTDOWN,
 				"its holder, node %s, is unreachable; bring that back, or publish it again",
@@ -84,7 +84,7 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
 	reply.holders = tfs_buf_bytes(&holders);
 	if (flags & TFS_MF_LEASE && entry->is_edge)
-		value->tenure->lease = ticket;
+		tfs_tenure(value)->lease = ticket;
 	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
 		grant(value, ticket, flags, publish, &reply);
 	tfs_core_send(entry->step->core, ticket.node, &reply);
@@ -105,7 +105,7 @@ static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags
 	    !tfs_value_has_source(head))
 		return NULL;
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (!(flags & TFS_MF_LEASE) || !entry->is_edge || !value->tenure->lease.id)
+		if (!(flags & TFS_MF_LEASE) || !entry->is_edge || !tfs_tenure(value)->lease.id)
 			return value;
 	return NULL;
 }
@@ -328,9 +328,9 @@ static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
 	if (was_waiter)
 		return;
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (entry->is_edge && value->tenure->lease.node == ticket.node &&
-		    value->tenure->lease.id == message->other)
-			value->tenure->lease = (struct tfs_ticket){ 0 };
+		if (entry->is_edge && tfs_tenure(value)->lease.node == ticket.node &&
+		    tfs_tenure(value)->lease.id == message->other)
+			tfs_tenure(value)->lease = (struct tfs_ticket){ 0 };
 	tfs_home_review(entry, NULL);
 }
 

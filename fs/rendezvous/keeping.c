@@ -19,7 +19,7 @@ static struct tally count(const struct tfs_value *value)
 	struct tally tally = { 0 };
 
 	for (uint32_t i = 0; i < value->holder_count; i++) {
-		const struct tfs_holder *it = &value->holders[i];
+		const struct tfs_holder *it = &tfs_holders(value)[i];
 		bool is_reachable = tfs_peer_is_reachable(core, it->node);
 
 		tally.kept += it->is_kept && !it->is_leaving && is_reachable;
@@ -47,7 +47,7 @@ static uint64_t merit_of(const struct tfs_value *value, const struct tfs_peer *p
 	     (holder->is_kept || holder->is_asked || holder->is_leaving || holder->refusal)))
 		return 0;
 	return (uint64_t)(holder && holder->is_whole) << 63 |
-	       (uint64_t) !!tfs_peer_distance(peer->core, node, value->holders[0].node) << 62 |
+	       (uint64_t) !!tfs_peer_distance(peer->core, node, tfs_holders(value)[0].node) << 62 |
 	       tfs_mix(value->id ^ peer->name_hash) >> 2 | 1;
 }
 
@@ -85,7 +85,7 @@ static void release_surplus(struct tfs_value *value, uint32_t surplus)
 	release.id = value->id;
 	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
 	for (uint32_t i = value->holder_count; i-- && surplus;) {
-		struct tfs_holder *holder = &value->holders[i];
+		struct tfs_holder *holder = &tfs_holders(value)[i];
 
 		if (!holder->is_kept || holder->is_leaving || holder->node == meta.owner ||
 		    !tfs_peer_is_reachable(entry->step->core, holder->node))
@@ -140,7 +140,7 @@ static void forgive_refusals(struct tfs_timer *timer)
 			struct tfs_value *value = tfs_entry_head(entry);
 
 			for (uint32_t i = 0; value && i < value->holder_count; i++)
-				value->holders[i].refusal = 0;
+				tfs_holders(value)[i].refusal = 0;
 			tfs_entry_settle(entry);
 		}
 	}
@@ -188,7 +188,7 @@ void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
 	}
 	/* Whoever refused before may have room by now. */
 	for (uint32_t i = 0; value && i < value->holder_count; i++) {
-		struct tfs_holder *holder = &value->holders[i];
+		struct tfs_holder *holder = &tfs_holders(value)[i];
 
 		holder->refusal = 0;
 		if (holder->node == ticket.node)

@@ -9,7 +9,7 @@
 static struct tfs_holder *source_of(const struct tfs_value *value, const struct tfs_holder *holder)
 {
 	return holder->source && holder->source <= value->holder_count
-		       ? &value->holders[holder->source - 1]
+		       ? &tfs_holders(value)[holder->source - 1]
 		       : NULL;
 }
 
@@ -45,8 +45,8 @@ static void assign(struct tfs_value *value, struct tfs_holder *reader)
 	if (reader->is_whole || is_fed(value, source_of(value, reader), reader->node))
 		return;
 	tfs_source_release(value, reader);
-	for (struct tfs_holder *it = value->holders; it < value->holders + value->holder_count;
-	     it++) {
+	for (struct tfs_holder *it = tfs_holders(value);
+	     it < tfs_holders(value) + value->holder_count; it++) {
 		uint64_t cost = cost_of(core, it, reader->node);
 
 		if (cost < best_cost && (it->is_whole || value->is_relayable) &&
@@ -57,7 +57,7 @@ static void assign(struct tfs_value *value, struct tfs_holder *reader)
 	}
 	if (best) {
 		best->fed += best->fed < UINT16_MAX;
-		reader->source = (uint16_t)(best - value->holders + 1);
+		reader->source = (uint16_t)(best - tfs_holders(value) + 1);
 	}
 }
 
@@ -81,8 +81,8 @@ bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader)
 	if (!value->is_relayable)
 		return false;
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (value->holders[i].node != reader && value->holders[i].source &&
-		    !value->holders[i].is_whole)
+		if (tfs_holders(value)[i].node != reader && tfs_holders(value)[i].source &&
+		    !tfs_holders(value)[i].is_whole)
 			return true;
 	tfs_list_for_each (parked, &value->entry->affairs->parked, struct tfs_parked, link)
 		if (parked->type == TFS_MSG_WANT && parked->ticket.node != reader &&

@@ -17,8 +17,8 @@ static void count_absent_owner(struct tfs_value *value)
 static bool is_kept_by_live_node(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (value->holders[i].is_kept &&
-		    tfs_peer_is_live(value->entry->step->core, value->holders[i].node))
+		if (tfs_holders(value)[i].is_kept &&
+		    tfs_peer_is_live(value->entry->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
 }
@@ -109,9 +109,9 @@ static void hand_over_unannounced(const struct tfs_value *value)
 	message.ttl_ms = tfs_value_ttl_ms(value);
 	message.meta = (struct tfs_bytes){ value->meta, value->meta_size };
 	for (uint32_t i = 0; i < value->holder_count; i++) {
-		const struct tfs_peer *peer = tfs_peer_find(core, value->holders[i].node);
+		const struct tfs_peer *peer = tfs_peer_find(core, tfs_holders(value)[i].node);
 
-		if (!peer || !peer->member.is_away || !value->holders[i].is_whole)
+		if (!peer || !peer->member.is_away || !tfs_holders(value)[i].is_whole)
 			continue;
 		home = home ? home : tfs_home_of(core, entry->step->name, entry->key);
 		message.other = peer->member.incarnation;
@@ -127,9 +127,9 @@ static void review_peers(struct tfs_entry *entry)
 	struct tfs_core *core = entry->step->core;
 
 	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (entry->is_edge && value->tenure->lease.node != core->self &&
-		    !tfs_peer_is_reachable(core, value->tenure->lease.node))
-			value->tenure->lease = (struct tfs_ticket){ 0 };
+		if (entry->is_edge && tfs_tenure(value)->lease.node != core->self &&
+		    !tfs_peer_is_reachable(core, tfs_tenure(value)->lease.node))
+			tfs_tenure(value)->lease = (struct tfs_ticket){ 0 };
 	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
 		if (!tfs_peer_find(core, parked->ticket.node))
 			tfs_parked_destroy(parked);
