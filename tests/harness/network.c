@@ -45,24 +45,33 @@ static struct sockaddr_in loopback_port(const char *address)
 	};
 }
 
-int loopback_listen(const char **address)
+static int bind_free_port(const char **address)
 {
 	struct sockaddr_in name = loopback_port("");
 	socklen_t length = sizeof(name);
 	int fd = must(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
 
 	must(bind(fd, (struct sockaddr *)&name, length));
-	must(listen(fd, SOMAXCONN));
 	must(getsockname(fd, (struct sockaddr *)&name, &length));
 	*address = format("127.0.0.1:%u", ntohs(name.sin_port));
 	return fd;
 }
 
+int loopback_listen(const char **address)
+{
+	int fd = bind_free_port(address);
+
+	must(listen(fd, SOMAXCONN));
+	return fd;
+}
+
+/* The socket stays bound, or the kernel could give its port to a test that runs beside this one. */
 const char *loopback_free_address(void)
 {
 	const char *address;
 
-	close(loopback_listen(&address));
+	must(setsockopt(bind_free_port(&address), SOL_SOCKET, SO_REUSEADDR, &(int){ 1 },
+			sizeof(int)));
 	return address;
 }
 

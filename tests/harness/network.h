@@ -10,7 +10,7 @@
 /* Listens on a free port of 127.0.0.1, and gives its ADDR:PORT. */
 int loopback_listen(const char **address);
 
-/* An ADDR:PORT of 127.0.0.1 on which nothing listened a moment ago. */
+/* A new ADDR:PORT of 127.0.0.1, which refuses connections until a node is told to listen there. */
 const char *loopback_free_address(void);
 
 /* Connects to the port of an ADDR:PORT, always on 127.0.0.1. */

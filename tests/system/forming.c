@@ -7,14 +7,8 @@ static const char *job_of(size_t count)
 {
 	const char *tasks = "";
 
-	for (size_t i = 0; i < count; i++) {
-		const char *address;
-
-		do
-			address = loopback_free_address();
-		while (strstr(tasks, address));
-		tasks = format("%s%s\"%s\"", tasks, i ? ", " : "", address);
-	}
+	for (size_t i = 0; i < count; i++)
+		tasks = format("%s%s\"%s\"", tasks, i ? ", " : "", loopback_free_address());
 	return format("{\"worker\": [%s]}", tasks);
 }
 
@@ -143,10 +137,8 @@ static struct node *task_of_jobs(const char *name, const char *first, const char
 
 static void jobs_in_another_order_do_not_make_a_second_cluster(void **state)
 {
-	const char *taken = loopback_free_address(), *other = taken;
+	const char *taken = loopback_free_address(), *other = loopback_free_address();
 
-	while (same_text(other, taken))
-		other = loopback_free_address();
 	const char *ps = format("\"ps\": [\"%s\"]", taken);
 	const char *worker = format("\"worker\": [\"%s\"]", other);
 	struct node *lead = task_of_jobs("ps", ps, worker);
