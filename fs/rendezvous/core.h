@@ -27,10 +27,11 @@ struct tfs_peer {
 	struct tfs_core *core;
 	struct tfs_member member;
 	uint64_t name_hash;
-	uint64_t view;	   /* the last that listed it */
-	bool is_suspected; /* this node cannot reach it */
-	bool is_given_up;  /* and no view has replaced it within the grace */
-	bool is_synced;	   /* it has announced everything, in this view */
+	uint64_t view;	    /* the last that listed it */
+	bool is_suspected;  /* this node cannot reach it */
+	bool is_given_up;   /* and no view has replaced it within the grace */
+	bool has_announced; /* a value in this view, although it is suspected */
+	bool is_synced;	    /* it has announced everything, in this view */
 	bool knows_steps;
 	uint64_t last_grant; /* the latest that this node has had from it; see on_forget() */
 	struct tfs_timer grace;

@@ -128,6 +128,7 @@ void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable
 		return;
 	peer->is_suspected = !reachable;
 	peer->is_given_up = false;
+	peer->has_announced = false;
 	if (reachable) {
 		tfs_timers_stop(&core->timers, &peer->grace);
 	} else {
@@ -160,6 +161,7 @@ static void update_peer(struct tfs_core *core, const struct tfs_member *member)
 	}
 	peer->member = *member;
 	peer->view = core->view;
+	peer->has_announced = false;
 	peer->knows_steps &= !member->is_away;
 	peer->is_synced = !is_reachable(peer);
 	core->unsynced += !peer->is_synced;

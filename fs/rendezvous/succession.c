@@ -67,7 +67,10 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
 	struct tfs_value *head = tfs_entry_head(entry);
 	struct tfs_value *value = find_or_create(entry, message);
+	struct tfs_peer *sender = tfs_peer_find(entry->step->core, ticket.node);
 
+	if (sender)
+		sender->has_announced = sender->is_suspected;
 	if (holder) {
 		struct tfs_holder *added =
 			tfs_value_add_holder(value, holder, !(message->flags & TFS_MF_ARRIVING));
@@ -154,13 +157,25 @@ void tfs_home_on_view(struct tfs_step *step)
 	}
 }
 
+/* After a partition, announcements can outrun the heartbeats that lift a suspicion. */
+static bool is_within_reach(const struct tfs_value *value)
+{
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_holder *holder = &tfs_holders(value)[i];
+		const struct tfs_peer *peer = tfs_peer_find(value->entry->step->core, holder->node);
+
+		if (holder->is_whole && peer && peer->has_announced && !peer->member.is_away)
+			return true;
+	}
+	return tfs_value_has_source(value);
+}
+
 void tfs_home_on_open(struct tfs_step *step)
 {
 	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
 		const struct tfs_value *head = tfs_entry_head(entry);
 
-		if (head && !head->is_final && !tfs_value_has_source(head) &&
-		    tfs_entry_revert(entry))
+		if (head && !head->is_final && !is_within_reach(head) && tfs_entry_revert(entry))
 			tfs_home_review(entry, NULL);
 		tfs_entry_settle(entry);
 	}

@@ -212,6 +212,31 @@ static void a_home_that_was_fenced_midway_does_not_vouch_for_an_add(void **state
 	assert_in_range(doubts, 1, MOMENTS - 1);
 }
 
+/* A view may come before the heartbeats that lift a suspicion. */
+static void a_lingering_suspicion_does_not_undo_the_later_value(void **state)
+{
+	struct sim *sim = sim_create(5);
+	struct tfs_core *home = sim->nodes[HOME].core;
+	char key[16];
+
+	snprintf(key, sizeof(key), "%s", sim_key_at(sim, HOME));
+	assert_status(sim_put(sim, HOME, key, "earlier"), 0);
+	sim->nodes[HOME].is_frozen = true;
+	sim_set_away(sim, HOME, true);
+	sim_settle(sim);
+	assert_status(sim_put(sim, PUBLISHER, key, "later"), 0);
+
+	sim->nodes[HOME].is_frozen = false;
+	tfs_core_set_reachable(home, sim->nodes[PUBLISHER].incarnation, false);
+	sim_set_away(sim, HOME, false);
+	sim_settle(sim);
+	tfs_core_set_reachable(home, sim->nodes[PUBLISHER].incarnation, true);
+	sim_advance(sim, 100);
+	for (size_t node = 0; node < 5; node++)
+		assert_read(sim_peek(sim, node, key), "later");
+	sim_destroy(sim);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -222,6 +247,7 @@ int main(void)
 		cmocka_unit_test(readers_do_not_wait_for_a_dead_lead_to_finish_its_replace),
 		cmocka_unit_test(an_add_does_not_undo_a_put_that_races_it),
 		cmocka_unit_test(a_home_that_was_fenced_midway_does_not_vouch_for_an_add),
+		cmocka_unit_test(a_lingering_suspicion_does_not_undo_the_later_value),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
