@@ -25,7 +25,7 @@ add_project_arguments(
   language: 'c',
 )
 
-includes = include_directories('.', 'client/include')
+includes = include_directories('.', 'include')
 threads = dependency('threads')
 dl = dependency('dl')
 
@@ -55,14 +55,19 @@ cuda_headers = declare_dependency(compile_args: cuda_args)
 add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
 
 subdir('common')
+subdir('tensor')
 subdir('gpu')
 subdir('client')
+if has_python
+  subdir('python')
+endif
 if is_wheel
   subdir_done()
 endif
-subdir('formats')
-subdir('transport')
+subdir('tensor/formats')
 subdir('kvstore')
+subdir('transport')
+subdir('cluster')
 subdir('fs')
 subdir('tools')
 subdir('packaging')

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/connection.h"
-#include "common/desc.h"
+#include "tensor/desc.h"
 
 /* `tensor` goes in and comes back. */
 static int run_one(struct tensorfs *fs, enum tensorfs_op op, const char *step, const char *key,

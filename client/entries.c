@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 
 #include "client/request.h"
-#include "common/desc.h"
-#include "common/key.h"
+#include "tensor/desc.h"
+#include "tensor/key.h"
 
 /* Beyond these, a second copy costs more than the round trip that it saves. */
 #define CARRIED_MAX (32 * TFS_KIB)

@@ -6,8 +6,8 @@ reducers = static_library('reducers', 'group/reduce.c',
 )
 
 client_sources = files(
-  'calls.c', 'connection.c', 'devices.c', 'entries.c', 'listener.c', 'order.c', 'release.c',
-  'request.c', 'shard.c', 'store.c',
+  'atomic.c', 'batch.c', 'calls.c', 'connection.c', 'devices.c', 'entries.c', 'release.c',
+  'request.c', 'shard.c', 'thread.c',
   'group/collectives.c', 'group/group.c', 'group/nccl.c', 'group/round.c',
 )
 client_deps = declare_dependency(link_with: reducers, dependencies: gpu_mapping_dep)
@@ -18,19 +18,16 @@ libtensorfs = shared_library('tensorfs', client_sources,
   version: '1.0.0',
   install: not is_wheel,
 )
-if has_python
-  subdir('python')
-endif
 if is_wheel
   subdir_done()
 endif
 
 libtensorfs_dep = declare_dependency(
   link_with: libtensorfs,
-  include_directories: include_directories('include'),
+  include_directories: include_directories('../include'),
 )
 
-install_subdir('include/tensorfs', install_dir: get_option('includedir'))
+install_subdir('../include/tensorfs', install_dir: get_option('includedir'))
 import('pkgconfig').generate(libtensorfs,
   description: 'Publish tensors and wait for them, with no copy at either end',
 )

@@ -8,8 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "common/key.h"
 #include "common/text.h"
+#include "tensor/key.h"
 
 /* For the caller's stream, when the caller gave no timeout. */
 #define STREAM_TIMEOUT_MS 300000

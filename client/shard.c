@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "client/connection.h"
-#include "common/desc.h"
-#include "common/layout.h"
+#include "tensor/desc.h"
+#include "tensor/layout.h"
 
 #define SHARDS_MAX 65536
 

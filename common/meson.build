@@ -1,6 +1,6 @@
 # What the client library shares with the daemon. It needs nothing but libc.
 base = static_library('base',
-  'crew.c', 'desc.c', 'edge.c', 'key.c', 'layout.c', 'list.c', 'names.c', 'packet.c', 'spin.c', 'text.c', 'why.c',
+  'list.c', 'names.c', 'packet.c', 'parallel.c', 'spin.c', 'text.c', 'why.c',
   include_directories: includes,
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',
@@ -12,8 +12,9 @@ endif
 
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 cc.has_header('uthash.h', required: true)
+jansson = dependency('jansson')
 common = static_library('common',
-  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'table.c',
+  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'path.c', 'table.c',
   'timers.c', 'workers.c',
   dependencies: [base_dep, threads, xxhash],
 )

@@ -1,13 +1,10 @@
-subdir('rendezvous')
-subdir('watch')
-subdir('mount')
-
-fs_deps = [formats_dep, rendezvous_dep, transport_dep, fuse]
-fs = static_library('fs',
-  'cluster_file.c', 'discovery.c', 'expect.c', 'interface.c', 'resume.c', 'roll_call.c',
-  'cluster.c', 'config.c', 'cut.c', 'daemon.c', 'join.c', 'handover.c', 'haul.c', 'landing.c', 'supervisor.c', 'sweeper.c', 'lead.c', 'node.c', 'room.c', 'state.c',
-  'hardware.c', 'position.c', 'transports.c', mount_sources, watching_sources,
-  'etcd_authority.c', 'etcd_record.c', 'etcd_roll.c', 'etcd_session.c',
-  dependencies: fs_deps,
+libfuse = declare_dependency(
+  dependencies: dependency('fuse3', version: '>= 3.14', include_type: 'system'),
+  compile_args: '-DFUSE_USE_VERSION=314',
 )
-fs_dep = declare_dependency(link_with: fs, dependencies: fs_deps)
+subdir('rendezvous')
+subdir('store')
+subdir('observe')
+subdir('server')
+subdir('fuse')
+subdir('daemon')

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/crew.h"
+#include "common/parallel.h"
 
 #define BOUNCE_SIZE (4 * TFS_MIB)
 

@@ -2,8 +2,8 @@
 #ifndef TFS_GPU_COPIER_H
 #define TFS_GPU_COPIER_H
 
-#include "common/layout.h"
 #include "gpu/device.h"
+#include "tensor/layout.h"
 
 struct tfs_copier {
 	void *stream;

@@ -1,14 +1,13 @@
-subdir('etcd')
-
 # libcurl is loaded at run time.
 curl_headers = dependency('libcurl', version: '>= 7.68').partial_dependency(
   compile_args: true, includes: true)
+crypto = dependency('libcrypto')
 lmdb = dependency('lmdb')
-jansson = dependency('jansson')
+
+kvstore_needs = [common_dep, crypto, curl_headers, dl, jansson, lmdb]
 kvstore = static_library('kvstore',
-  'board.c', 'board_folder.c', 'board_http.c', 'notice.c', 'quorum.c',
-  'cluster_spec.c', 'history.c', 'host.c', 'ledger.c', 'membership.c', 'store.c', 'topology.c', 'view.c',
-  'libcurl.c', etcd_sources,
-  dependencies: [common_dep, crypto, curl_headers, dl, jansson, lmdb],
+  'db.c', 'libcurl.c',
+  'etcd/address.c', 'etcd/client.c', 'etcd/http.c', 'etcd/json.c', 'etcd/keys.c',
+  dependencies: kvstore_needs,
 )
-kvstore_dep = declare_dependency(link_with: kvstore, dependencies: [common_dep, jansson, lmdb])
+kvstore_dep = declare_dependency(link_with: kvstore, dependencies: kvstore_needs)

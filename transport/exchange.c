@@ -1,7 +1,7 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "common/desc.h"
+#include "tensor/desc.h"
 #include "transport/exchange_parts.h"
 
 void tfs_exchange_init(struct tfs_exchange *exchange)

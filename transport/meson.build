@@ -1,10 +1,10 @@
 subdir('nccl')
 subdir('verbs')
 
-crypto = dependency('libcrypto')
 transport = static_library('transport',
-  'batch.c', 'dial.c', 'endpoint.c', 'exchange.c', 'gate.c', 'handshake.c', 'inbound.c', 'links.c',
-  'outbound.c', 'pin.c', 'secret.c',
+  'exchange.c', 'pin.c', 'pull.c',
+  'net/dial.c', 'net/endpoint.c', 'net/handshake.c', 'net/inbound.c', 'net/links.c',
+  'net/listener.c', 'net/outbound.c', 'net/secret.c',
   'tcp/fetch.c', 'tcp/pump.c', 'tcp/serve.c', 'tcp/tcp.c',
   nccl_sources, verbs_sources,
   dependencies: [gpu_dep, crypto, nccl_deps, verbs_deps],

@@ -20,7 +20,7 @@
 #include <stdatomic.h>
 
 #include "gpu/memory.h"
-#include "transport/links.h"
+#include "transport/net/links.h"
 
 struct tfs_exchange;
 struct tfs_transport;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "client/group/parts.h"
-#include "common/desc.h"
+#include "tensor/desc.h"
 
 /* Up to this size, one round in which everyone reduces everything beats two. */
 #define REDUCED_WHOLE_MAX (32 * TFS_KIB)

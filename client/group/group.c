@@ -6,9 +6,9 @@
 #include <sys/random.h>
 
 #include "client/group/parts.h"
-#include "common/key.h"
 #include "common/names.h"
 #include "common/text.h"
+#include "tensor/key.h"
 
 /* A look at the others costs a message for each, so looks get rarer as a wait goes on. */
 #define FIRST_LOOK_MS 200

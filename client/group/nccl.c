@@ -9,7 +9,7 @@
 
 #include "client/group/nccl_abi.h"
 #include "client/group/parts.h"
-#include "common/desc.h"
+#include "tensor/desc.h"
 
 #define DEFAULT_TIMEOUT_MS 300000
 #define POLL_EVERY_MS 100

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "client/group/parts.h"
-#include "common/desc.h"
+#include "tensor/desc.h"
 
 /* Below this, a copy for each rank costs less than the extra round that sharing one needs. */
 #define SHARED_MIN (32 * TFS_KIB)

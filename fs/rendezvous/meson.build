@@ -1,8 +1,12 @@
+rendezvous_needs = [cluster_dep]
 rendezvous = static_library('rendezvous',
-  'arrival.c', 'burial.c', 'copy.c', 'core.c', 'entry.c', 'errand.c', 'folder.c', 'get.c',
-  'home.c', 'inspect.c', 'keeper.c', 'keeping.c', 'listing.c', 'message.c', 'operation.c',
-  'peer.c', 'publish.c', 'record.c', 'route.c', 'source.c', 'step.c', 'succession.c', 'survey.c',
-  'update.c',
-  dependencies: kvstore_dep,
+  'core.c', 'message.c', 'peer.c', 'record.c', 'step.c',
+  'directory/atomic.c', 'directory/binding.c', 'directory/folder.c', 'directory/home.c',
+  'directory/inspect.c', 'directory/invalidation.c', 'directory/listing.c', 'directory/rebuild.c',
+  'directory/replication.c', 'directory/source.c', 'directory/update.c',
+  'replica/copy.c', 'replica/fetch.c', 'replica/replica.c',
+  'request/broadcast.c', 'request/get.c', 'request/operation.c', 'request/publish.c',
+  'request/route.c',
+  dependencies: rendezvous_needs,
 )
-rendezvous_dep = declare_dependency(link_with: rendezvous, dependencies: kvstore_dep)
+rendezvous_dep = declare_dependency(link_with: rendezvous, dependencies: rendezvous_needs)

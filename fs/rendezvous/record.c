@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
-#include "common/desc.h"
+#include "tensor/desc.h"
 
 enum {
 	IS_MADE = 1,

@@ -3,7 +3,7 @@
 #define TFS_FS_RENDEZVOUS_RECORD_H
 
 #include "common/buf.h"
-#include "common/key.h"
+#include "tensor/key.h"
 
 #define TFS_REASON_MAX TENSORFS_KEY_MAX
 #define TFS_COPIES_MAX 32

@@ -9,12 +9,12 @@
 #ifndef TFS_FS_RENDEZVOUS_H
 #define TFS_FS_RENDEZVOUS_H
 
-#include "common/layout.h"
+#include "cluster/view/view.h"
 #include "common/list.h"
 #include "common/table.h"
 #include "common/timers.h"
 #include "fs/rendezvous/record.h"
-#include "kvstore/view.h"
+#include "tensor/layout.h"
 
 /* Host tensors up to this size ride inside messages. */
 #define TFS_INLINE_MAX (8 * TFS_KIB)

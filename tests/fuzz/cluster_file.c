@@ -1,5 +1,5 @@
 /* Any bytes as a cluster file or TF_CONFIG. */
-#include "kvstore/cluster_spec.h"
+#include "cluster/discovery/spec.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_task(const struct tfs_cluster_spec *spec, const struct tfs_spec_task *task)

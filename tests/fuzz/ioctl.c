@@ -7,7 +7,7 @@
 
 #include "common/packet.h"
 #include "common/text.h"
-#include "fs/mount/operations.h"
+#include "fs/fuse/operations.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rig.h"
 #include "tests/fuzz/samples.h"

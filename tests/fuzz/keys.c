@@ -1,7 +1,7 @@
 /* Any text as a key, as a file name and as a task. */
 #include <inttypes.h>
 
-#include "common/edge.h"
+#include "tensor/edge.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_sentence(const struct tfs_why *why)

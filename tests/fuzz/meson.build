@@ -18,7 +18,7 @@ fuzz_targets = {
   'view': [],
 }
 
-fuzz_support = static_library('fuzz', 'fuzz.c', 'rig.c', 'samples.c', dependencies: fs_dep)
+fuzz_support = static_library('fuzz', 'fuzz.c', 'rig.c', 'samples.c', dependencies: daemon_dep)
 foreach name, replaced : fuzz_targets
   if '-fsanitize=fuzzer-no-link' in get_option('c_args')
     link_args = ['-fsanitize=fuzzer']
@@ -26,8 +26,8 @@ foreach name, replaced : fuzz_targets
       link_args += '-Wl,--wrap=' + function
     endforeach
     executable('fuzz_' + name, name + '.c',
-      dependencies: fs_dep, link_with: fuzz_support, link_args: link_args)
+      dependencies: daemon_dep, link_with: fuzz_support, link_args: link_args)
   else
-    static_library('fuzz_' + name, name + '.c', dependencies: fs_dep)
+    static_library('fuzz_' + name, name + '.c', dependencies: daemon_dep)
   endif
 endforeach

@@ -1,10 +1,10 @@
 /* Any bytes as an .npy file, and then everything that is done with one that parses. */
-#include "formats/npy.h"
+#include "tensor/formats/npy.h"
 
-#include "common/desc.h"
-#include "formats/element.h"
-#include "formats/kind.h"
-#include "formats/reorder.h"
+#include "tensor/desc.h"
+#include "tensor/formats/element.h"
+#include "tensor/formats/kind.h"
+#include "tensor/formats/reorder.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_rewriting(const struct tensorfs_desc *desc)

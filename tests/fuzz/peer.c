@@ -2,7 +2,7 @@
  * Any bytes as frames and requests to join, from peers that know the secret, to a real node that
  * holds one tensor and is pulling another. The first byte says whether that node is the lead.
  */
-#include "fs/cut.h"
+#include "fs/store/slice.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rig.h"
 #include "tests/fuzz/samples.h"

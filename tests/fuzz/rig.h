@@ -6,7 +6,7 @@
 #ifndef TESTS_FUZZ_RIG_H
 #define TESTS_FUZZ_RIG_H
 
-#include "fs/node.h"
+#include "fs/daemon/node.h"
 
 /* It is the sample cluster's first node, and has no view yet. */
 struct tfs_node *rig_create(void);

@@ -1,9 +1,9 @@
 /* Any bytes as a safetensors file, as the JSON of its header, and as an index of shards. */
-#include "formats/safetensors.h"
+#include "tensor/formats/safetensors.h"
 
-#include "common/desc.h"
-#include "formats/kind.h"
-#include "formats/shards.h"
+#include "tensor/desc.h"
+#include "tensor/formats/kind.h"
+#include "tensor/formats/shards.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SEED_DATA_SIZE 48

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "cluster/topology/topology.h"
 #include "fs/rendezvous/rendezvous.h"
-#include "kvstore/topology.h"
 
 #define CPU_OF(task) "/job:worker/replica:0/task:" #task "/device:CPU:0"
 

@@ -2,8 +2,8 @@
 #ifndef TESTS_FUZZ_SAMPLES_H
 #define TESTS_FUZZ_SAMPLES_H
 
+#include "cluster/view/view.h"
 #include "fs/rendezvous/message.h"
-#include "kvstore/view.h"
 
 /* Nodes are numbered: the one under test, and its two peers. */
 #define SAMPLE_NODES 3

@@ -1,5 +1,5 @@
 /* Any bytes as a view: what decodes must survive encoding, and being numbered by a lead. */
-#include "kvstore/topology.h"
+#include "cluster/topology/topology.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/samples.h"
 

@@ -23,7 +23,7 @@ from transformers import (
 
 import tensorfs
 
-EXAMPLES = CHECKOUT / "client/python/examples"
+EXAMPLES = CHECKOUT / "python/examples"
 PROMPT = "A file system for tensors lets every host of a job"
 TOKENS, UPDATES = 12, 3
 

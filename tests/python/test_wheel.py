@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from harness import CHECKOUT, PATIENCE_S, run
 
-PACKAGE = CHECKOUT / "client/python/tensorfs"
+PACKAGE = CHECKOUT / "python/tensorfs"
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
 ALONE = """
 import importlib.util, sys, tensorfs

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "transport/secret.h"
+#include "transport/net/secret.h"
 
 #define FIELD_24_BITS 0xffffffU
 #define HOP_LIMIT 255

@@ -1,0 +1,13 @@
+/* How a node becomes the lead: of the cluster that was there before, if any of it is left. */
+#ifndef TFS_CLUSTER_LEAD_RECOVERY_H
+#define TFS_CLUSTER_LEAD_RECOVERY_H
+
+#include "fs/daemon/node.h"
+
+/*
+ * Calls the roll of `survivors`, or with NULL of the stored view if this node led that, and
+ * installs a first view. Turns the loop, for up to twice --peer-timeout.
+ */
+int tfs_resume(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why);
+
+#endif

@@ -1,0 +1,55 @@
+#include "cluster/position.h"
+
+#include <stdlib.h>
+
+#include "cluster/topology/hardware.h"
+#include "common/text.h"
+
+#define NETWORK_VARIABLE "XLA_DISTRIBUTED_TOPOLOGY_NETWORK_NODES"
+
+int tfs_position_publish(struct tfs_node *node, struct tfs_why *why)
+{
+	const struct tfs_config *config = node->config;
+	const char *network = config->network ? config->network : getenv(NETWORK_VARIABLE);
+	struct tfs_host host;
+	int err = network ? tfs_network_check(network, why) : 0;
+
+	if (err)
+		return tfs_fail(why, err, "%s is no network position: %s",
+				config->network ? "--network" : NETWORK_VARIABLE, why->text);
+	tfs_hardware_survey("", node->memory.gpus, node->memory.gpu_count, &host);
+	if (*config->host_id)
+		tfs_copy_text(host.boot_id, sizeof(host.boot_id), config->host_id);
+	tfs_copy_text(host.network, sizeof(host.network), network ? network : "");
+	host.has_partition = config->has_partition;
+	host.partition = config->partition;
+	tfs_member_describe(&node->membership.self, &host, &node->description);
+	return 0;
+}
+
+static void report_renumbering(struct tfs_node *node, const struct tfs_seat *seat)
+{
+	if (seat->device_count)
+		tfs_event(&node->events, "renumbered",
+			  "node %s is back with other GPUs, which have the new device ids %u to %u",
+			  seat->name, seat->first_device,
+			  seat->first_device + seat->device_count - 1);
+	else
+		tfs_event(&node->events, "renumbered",
+			  "node %s is back without GPUs, so its device ids are retired",
+			  seat->name);
+}
+
+void tfs_position_report(struct tfs_node *node, const struct tfs_view *old)
+{
+	const struct tfs_view *view = &node->membership.view;
+
+	for (size_t i = 0; i < view->ledger.count; i++) {
+		const struct tfs_seat *seat = &view->ledger.seats[i];
+		bool is_news = old->count || seat->renumbered == node->incarnation;
+
+		if (seat->renumbered && is_news && tfs_view_find(view, seat->renumbered) &&
+		    !tfs_view_find(old, seat->renumbered))
+			report_renumbering(node, seat);
+	}
+}

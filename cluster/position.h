@@ -1,0 +1,13 @@
+/* This node's place in the topology: what it publishes, and what it reports of each new view. */
+#ifndef TFS_CLUSTER_POSITION_H
+#define TFS_CLUSTER_POSITION_H
+
+#include "fs/daemon/node.h"
+
+/* Describes the host in membership.self, once the GPUs are known and before joining. */
+int tfs_position_publish(struct tfs_node *node, struct tfs_why *why);
+
+/* Raises an event for each member that is new since `old`, and came with other GPUs. */
+void tfs_position_report(struct tfs_node *node, const struct tfs_view *old);
+
+#endif

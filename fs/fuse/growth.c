@@ -1,0 +1,185 @@
+/* Making room in a draft. It grows in place where it can, and else moves, on a worker. */
+#include "fs/fuse/draft.h"
+#include "fs/store/allocation.h"
+
+/* A hole up to this size is zeroed on the loop, like the write that follows it. */
+#define QUICK_ZERO_MAX TFS_MIB
+
+struct tfs_growth {
+	struct tfs_draft *draft;
+	struct tfs_block *old; /* to be freed once the bytes have left it */
+	const char *from;      /* where they are, if they have to move */
+	uint64_t kept, zero_end, needed;
+	struct tfs_backing backing;
+	struct tfs_job job;
+};
+
+static void next_turns(struct tfs_draft *draft);
+
+static uint64_t kept_by(const struct tfs_draft *draft, const struct tfs_turn *turn)
+{
+	return turn->truncates ? tfs_min(draft->size, turn->end) : draft->size;
+}
+
+static bool has_own_block(const struct tfs_draft *draft)
+{
+	return draft->block && !draft->is_borrowed;
+}
+
+static bool fits_in_place(struct tfs_draft *draft, uint64_t needed)
+{
+	return has_own_block(draft) &&
+	       (needed <= draft->block->size || tfs_block_resize(draft->block, needed));
+}
+
+static void ignore_backing(struct tfs_backing *backing, int err, const char *why)
+{
+}
+
+static bool is_ready(struct tfs_draft *draft, const struct tfs_turn *turn)
+{
+	struct tfs_backing backing;
+
+	if (!turn->end)
+		return true;
+	if (turn->start > draft->size + QUICK_ZERO_MAX || !fits_in_place(draft, turn->end))
+		return false;
+	if (!tfs_block_back(draft->block, turn->end, &backing, ignore_backing)) {
+		tfs_backing_cancel(&backing);
+		return false;
+	}
+	if (turn->start > draft->size)
+		memset(tfs_block_data(draft->block) + draft->size, 0, turn->start - draft->size);
+	return true;
+}
+
+bool tfs_draft_try_turn(struct tfs_draft *draft, const struct tfs_turn *turn)
+{
+	return !draft->err && tfs_list_is_empty(&draft->turns) && is_ready(draft, turn);
+}
+
+static void run_first(struct tfs_draft *draft)
+{
+	struct tfs_turn *turn = tfs_list_pop(&draft->turns, struct tfs_turn, link);
+
+	turn->run(turn, draft, draft->err);
+}
+
+static void end_growth(struct tfs_growth *growth)
+{
+	struct tfs_draft *draft = growth->draft;
+
+	tfs_block_unref(growth->old);
+	free(growth);
+	draft->growth = NULL;
+	run_first(draft);
+	next_turns(draft);
+	tfs_draft_leave(draft);
+}
+
+static void run_move(struct tfs_job *job)
+{
+	struct tfs_growth *growth = tfs_container_of(job, struct tfs_growth, job);
+	char *data = tfs_block_data(growth->draft->block);
+
+	if (growth->from)
+		memmove(data, growth->from, growth->kept);
+	if (growth->zero_end > growth->kept)
+		memset(data + growth->kept, 0, growth->zero_end - growth->kept);
+}
+
+static void finish_move(struct tfs_job *job)
+{
+	struct tfs_growth *growth = tfs_container_of(job, struct tfs_growth, job);
+
+	/* Growing downwards took the whole hole, however little of it was needed. */
+	if (growth->draft->block->size / 2 > growth->needed)
+		tfs_block_resize(growth->draft->block, 2 * growth->needed);
+	end_growth(growth);
+}
+
+static void on_backed(struct tfs_backing *backing, int err, const char *why)
+{
+	struct tfs_growth *growth = tfs_container_of(backing, struct tfs_growth, backing);
+
+	if (err) {
+		tfs_draft_fail(growth->draft, err, why);
+		end_growth(growth);
+	} else {
+		tfs_workers_submit(growth->draft->mount->node->workers, &growth->job, run_move,
+				   finish_move);
+	}
+}
+
+/* A file that had to move once may have to again, so it takes twice the room if that is free. */
+static bool find_room(struct tfs_growth *growth, struct tfs_pool *pool)
+{
+	struct tfs_draft *draft = growth->draft;
+	const char *from = draft->block ? tfs_block_data(draft->block) : NULL;
+	struct tfs_block *block = NULL;
+
+	if (fits_in_place(draft, growth->needed))
+		return true;
+	if (has_own_block(draft))
+		block = tfs_pool_alloc(pool, 2 * growth->needed);
+	if (!block)
+		block = tfs_pool_alloc(pool, growth->needed);
+	if (block) {
+		growth->old = draft->block;
+		draft->block = block;
+		draft->is_borrowed = false;
+	} else if (!has_own_block(draft) || !tfs_block_grow_down(draft->block, growth->needed)) {
+		return false;
+	}
+	growth->from = from;
+	return true;
+}
+
+static void start_growth(struct tfs_draft *draft, const struct tfs_turn *turn)
+{
+	struct tfs_pool *pool = draft->mount->node->memory.pools[TENSORFS_HOST];
+	struct tfs_growth plan = { .draft = draft,
+				   .kept = kept_by(draft, turn),
+				   .zero_end = turn->start };
+	struct tfs_why why;
+
+	plan.needed = tfs_max(plan.kept, turn->end);
+	while (plan.needed > pool->capacity || !find_room(&plan, pool)) {
+		if (plan.needed > pool->capacity ||
+		    !tfs_core_evict(draft->mount->core, TENSORFS_HOST)) {
+			tfs_draft_fail(draft, tfs_room_explain(pool, plan.needed, &why), why.text);
+			return;
+		}
+	}
+
+	bool has_work = (plan.from && plan.kept) || plan.zero_end > plan.kept + QUICK_ZERO_MAX;
+
+	if (!has_work && is_ready(draft, turn)) {
+		tfs_block_unref(plan.old);
+		return;
+	}
+	draft->growth = tfs_memdup(&plan, sizeof(plan));
+	draft->users++;
+	if (tfs_block_back(draft->block, plan.needed, &draft->growth->backing, on_backed))
+		on_backed(&draft->growth->backing, 0, "");
+}
+
+static void next_turns(struct tfs_draft *draft)
+{
+	const struct tfs_turn *turn;
+
+	draft->users++; /* a turn may be the last other user */
+	while (!draft->growth && (turn = tfs_list_first(&draft->turns, struct tfs_turn, link))) {
+		if (!draft->err && !is_ready(draft, turn))
+			start_growth(draft, turn);
+		if (!draft->growth)
+			run_first(draft);
+	}
+	tfs_draft_leave(draft);
+}
+
+void tfs_draft_queue_turn(struct tfs_draft *draft, struct tfs_turn *turn)
+{
+	tfs_list_append(&draft->turns, &turn->link);
+	next_turns(draft);
+}

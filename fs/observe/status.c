@@ -1,0 +1,97 @@
+/* .sys/status: one fact of this node to a row. */
+#include <inttypes.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cluster/cluster.h"
+#include "fs/observe/tables.h"
+#include "tensor/desc.h"
+
+static void row_text(struct tfs_columns *table, const char *name, const char *value)
+{
+	tfs_cell_text(table, name);
+	tfs_cell_text(table, value);
+}
+
+static void row_number(struct tfs_columns *table, const char *name, uint64_t value)
+{
+	tfs_cell_text(table, name);
+	tfs_cell_number(table, value);
+}
+
+static void row_transports(struct tfs_columns *table, const struct tfs_exchange *exchange)
+{
+	struct tfs_buf names = { 0 };
+
+	for (size_t i = 0; i < exchange->transport_count; i++)
+		tfs_buf_printf(&names, "%s%s", i ? "," : "",
+			       tfs_transport_name(exchange->transports[i]->ops->via));
+	row_text(table, "transports", names.size ? (const char *)names.data : "");
+	tfs_buf_finish(&names);
+}
+
+static void row_limit(struct tfs_columns *table, const char *name, int resource)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(resource, &limit);
+	if (limit.rlim_cur == RLIM_INFINITY)
+		row_text(table, name, "unlimited");
+	else
+		row_number(table, name, limit.rlim_cur);
+}
+
+static void rows_of_process(struct tfs_columns *table)
+{
+	struct stat folder = { 0 };
+
+	/* From Linux 6.2 on, its size is their number. Counting them could take the loop long. */
+	if (!stat("/proc/self/fd", &folder) && folder.st_size)
+		row_number(table, "descriptors", (uint64_t)folder.st_size);
+	else
+		row_text(table, "descriptors", "");
+	row_limit(table, "descriptor-limit", RLIMIT_NOFILE);
+	row_limit(table, "memlock-limit", RLIMIT_MEMLOCK);
+	row_number(table, "uid", geteuid());
+}
+
+void tfs_sys_print_status(struct tfs_mount *mount, struct tfs_buf *out)
+{
+	const struct tfs_node *node = mount->node;
+	const struct tfs_view *view = &node->membership.view;
+	const struct tfs_member *self = tfs_view_find(view, node->incarnation),
+				*lead = tfs_view_lead(view);
+	struct tfs_core_counts counts = tfs_core_counts(mount->core);
+	struct tfs_columns table;
+
+	tfs_columns_init(&table, "NAME VALUE");
+	row_text(&table, "name", self->name);
+	tfs_cell_text(&table, "incarnation");
+	tfs_cell(&table, "%016" PRIx64, node->incarnation);
+	row_number(&table, "pid", (uint64_t)getpid());
+	row_text(&table, "version", TFS_VERSION);
+	row_text(&table, "uptime", tfs_seconds_text(tfs_now_ms() - node->started_ms).text);
+	row_text(&table, "task", self->task);
+	row_text(&table, "address", self->address);
+	row_text(&table, "cluster", node->config->cluster_id);
+	row_number(&table, "view", view->number);
+	row_text(&table, "lead", lead ? lead->name : "");
+	row_number(&table, "nodes", view->count);
+	row_text(&table, "frozen", tfs_cluster_frozen_by(node));
+	row_transports(&table, &node->exchange);
+	row_number(&table, "gpus", node->memory.gpu_count);
+	row_text(&table, "cuda", TFS_HAVE_CUDA ? "built-in" : "left-out");
+	row_text(&table, "reads", mount->uses_direct_io ? "direct" : "page-cache");
+	row_text(&table, "socket", mount->attach.path);
+	row_text(&table, "state", node->config->state_folder);
+	row_text(&table, "timeout", tfs_seconds_text(node->config->timeout_ms).text);
+	row_number(&table, "keys", counts.owned);
+	row_number(&table, "waiters", counts.waiters);
+	row_number(&table, "clients", tfs_table_count(&mount->attach.clients));
+	row_number(&table, "publishes", counts.publishes);
+	row_number(&table, "gets", counts.gets);
+	row_text(&table, "metrics",
+		 node->config->metrics ? tfs_endpoint_text(&node->exporter.bound).text : "");
+	rows_of_process(&table);
+	tfs_columns_print(&table, out);
+}

@@ -1,0 +1,176 @@
+/* What a home keeps of one key. entry.c has the parts, and home.c the rules. */
+#ifndef TFS_FS_RENDEZVOUS_DIRECTORY_BINDING_H
+#define TFS_FS_RENDEZVOUS_DIRECTORY_BINDING_H
+
+#include "fs/rendezvous/core.h"
+
+/* A request, or a claim, of some node. */
+struct tfs_ticket {
+	uint64_t node, id;
+};
+
+/* Of a holder whose source has gone. */
+#define TFS_FORMER_SOURCE UINT16_MAX
+
+struct tfs_holder {
+	uint64_t node;
+	uint64_t grant;	  /* numbers the latest answer that gave it the value */
+	uint16_t source;  /* whom it was told to pull from: a place among the holders, from 1 */
+	uint16_t fed;	  /* how many were told to pull from it */
+	uint16_t refusal; /* the errno with which it declined to keep a copy */
+	bool is_whole : 1;
+	bool is_kept : 1;  /* it never evicts its copy */
+	bool is_asked : 1; /* to keep one, and has yet to answer */
+	bool is_leaving : 1;
+};
+
+/* What only an edge value or one with a ttl needs. */
+struct tfs_tenure {
+	struct tfs_value *value;
+	struct tfs_timer expiry;
+	struct tfs_ticket lease; /* of the receiver that it is kept for */
+};
+
+/* A home may have millions of these and of entries, so both keep what is rare elsewhere. */
+struct tfs_value {
+	struct tfs_list link;
+	struct tfs_entry *entry;
+	uint64_t id;
+	struct tfs_version version;
+	union {
+		struct tfs_holder first_holders[2];
+		struct tfs_holder *many_holders; /* once there have been more */
+	};
+	uint32_t holder_count;
+	uint16_t meta_size;
+	uint8_t copies;
+	bool has_many_holders : 1;
+	bool has_tenure : 1;   /* after its meta */
+	bool is_relayable : 1; /* large enough for its readers to feed each other */
+	bool is_reprieved : 1; /* dying, but its holders are not told until its successor is safe */
+	bool is_final : 1;     /* an earlier home has seen its predecessors go */
+	_Alignas(8) uint8_t meta[];
+};
+
+static inline struct tfs_holder *tfs_holders(const struct tfs_value *value)
+{
+	return value->has_many_holders ? value->many_holders : (void *)value->first_holders;
+}
+
+/* NULL if it has none. */
+static inline struct tfs_tenure *tfs_tenure(const struct tfs_value *value)
+{
+	return value->has_tenure ? (void *)(value->meta + tfs_round_up(value->meta_size, 8)) : NULL;
+}
+
+/* A claim, or a request that cannot be answered yet. */
+struct tfs_parked {
+	struct tfs_slot slot;
+	struct tfs_ticket ticket;
+	struct tfs_list link;
+	struct tfs_entry *entry;
+	enum tfs_message_type type;
+	uint64_t flags;
+	uint64_t since_ms;	    /* of a claim's latest close */
+	uint64_t value_id;	    /* that a SECURE is about, or that a WANT has had enough of */
+	struct tfs_version version; /* no answer while a value up to this one is dying */
+	struct tfs_timer patience;
+};
+
+struct tfs_entry {
+	struct tfs_index_link slot;
+	struct tfs_list link;
+	struct tfs_step *step;
+	struct tfs_list values;	     /* a queue, for an edge key; else at most one */
+	struct tfs_affairs *affairs; /* its core's empty ones, until tfs_entry_affairs() */
+	bool is_edge;
+	char key[];
+};
+
+struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge);
+struct tfs_entry *tfs_entry_find(const struct tfs_step *step, const char *key);
+struct tfs_affairs *tfs_entry_affairs(struct tfs_entry *entry); /* to add to */
+void tfs_entry_destroy(struct tfs_entry *entry);
+void tfs_entry_release(struct tfs_entry *entry); /* destroys it if it is empty */
+
+static inline struct tfs_value *tfs_entry_head(const struct tfs_entry *entry)
+{
+	return tfs_list_first(&entry->values, struct tfs_value, link);
+}
+
+struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message);
+void tfs_value_destroy(struct tfs_value *value);
+struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id);
+uint64_t tfs_value_ttl_ms(const struct tfs_value *value);
+
+/* Both are valid until the holders next change. A copy that was whole stays so. */
+struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node);
+struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole);
+
+/* Unless it has had a later grant than `last_grant`. */
+void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant);
+
+/* Whether no node holds it whole, not even one that is away. */
+bool tfs_value_is_lost(const struct tfs_value *value);
+
+/* Whether a reachable node holds it whole. */
+bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node);
+static inline bool tfs_value_has_source(const struct tfs_value *value)
+{
+	return tfs_value_has_source_but(value, 0);
+}
+
+struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
+				     enum tfs_message_type type, uint64_t flags);
+struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticket ticket);
+void tfs_parked_destroy(struct tfs_parked *parked);
+
+/*
+ * How much longer a look at this key should be held back. A close is followed within moments by
+ * its PUBLISH, and whoever looks in between would be surprised not to see the file.
+ */
+uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry);
+bool tfs_entry_is_pending(const struct tfs_entry *entry);
+
+/* burial.c. Whoever ends a value calls tfs_entry_settle() afterwards. */
+void tfs_value_kill(struct tfs_value *value);
+void tfs_value_reprieve(struct tfs_value *value);
+void tfs_entry_end_reprieves(struct tfs_entry *entry);
+bool tfs_entry_has_reprieved(const struct tfs_entry *entry);
+bool tfs_entry_revert(struct tfs_entry *entry); /* from its head to a reprieved value, if it can */
+bool tfs_entry_is_haunted(const struct tfs_entry *entry, struct tfs_version version);
+void tfs_entry_bury(struct tfs_entry *entry);
+
+/* Answers once no value up to `version` can come back. */
+void tfs_entry_confirm(struct tfs_entry *entry, struct tfs_ticket ticket,
+		       struct tfs_version version);
+
+/* succession.c */
+void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
+			  const struct tfs_message *message);
+
+/* source.c */
+#define TFS_RELAY_MIN TFS_MIB /* below this, waiting for a relay costs more than it spares */
+uint64_t tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
+void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader);
+bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader);
+
+/* keeping.c */
+void tfs_keeping_review(struct tfs_entry *entry);
+void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
+			   const struct tfs_message *secure);
+void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
+			 const struct tfs_message *kept);
+
+/* listing.c */
+void tfs_listing_resume(const struct tfs_parked *held);
+
+/* home.c */
+void tfs_entry_settle(struct tfs_entry *entry); /* after any change; it may destroy the entry */
+struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
+				   const struct tfs_message *publish);
+void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);
+struct tfs_parked *tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket,
+				 enum tfs_message_type type, uint64_t flags);
+
+#endif

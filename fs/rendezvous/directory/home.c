@@ -1,0 +1,449 @@
+#include <errno.h>
+
+#include "fs/rendezvous/directory/binding.h"
+
+/* Enough for readers to spread over, and for `holders` to be useful. */
+#define HOLDERS_NAMED 64
+
+static void refuse(struct tfs_entry *entry, struct tfs_ticket ticket, int err, const char *why)
+{
+	tfs_core_reply(entry->step->core, ticket.node, ticket.id, err, why);
+}
+
+/* Those that have it whole and can be reached. */
+static void name_holders(const struct tfs_value *value, struct tfs_buf *out)
+{
+	for (uint32_t i = 0;
+	     i < value->holder_count && out->size < HOLDERS_NAMED * sizeof(uint64_t); i++)
+		if (tfs_holders(value)[i].is_whole &&
+		    tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
+			tfs_put_u64(out, tfs_holders(value)[i].node);
+}
+
+static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
+{
+	struct tfs_why why;
+	int err = tfs_fail(
+		&why, -ESTALE,
+		"it was lost when the only node that held it restarted or left; publish it again");
+
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_peer *peer =
+			tfs_peer_find(value->entry->step->core, tfs_holders(value)[i].node);
+
+		if (peer && tfs_holders(value)[i].is_whole)
+			err = tfs_fail(
+				&why, -EHOSTDOWN,
+				"its holder, node %s, is unreachable; bring that back, or publish it again",
+				peer->member.name);
+	}
+	refuse(value->entry, ticket, err, why.text);
+}
+
+/*
+ * The asker counts as a holder from this moment, before it has a byte, so that a later DROP
+ * reaches it and its copy cannot outlive the value.
+ */
+static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
+		  const struct tfs_message *publish, struct tfs_message *reply)
+{
+	const struct tfs_holder *known = tfs_value_find_holder(value, ticket.node);
+	bool was_holder = known && (known->is_whole || known->source);
+	struct tfs_holder *holder = tfs_value_add_holder(value, ticket.node, false);
+
+	holder->grant = reply->other = ++value->entry->step->core->last_sequence;
+	reply->source = tfs_source_assign(value, holder);
+	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
+	if (was_holder || !(flags & TFS_MF_HAS_DATA))
+		return;
+	if (publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA) {
+		reply->flags |= TFS_MF_HAS_DATA;
+		reply->data = publish->data;
+	} else {
+		tfs_copy_attach(value->entry->step->core, reply);
+	}
+}
+
+static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
+		   const struct tfs_message *publish)
+{
+	struct tfs_entry *entry = value->entry;
+	struct tfs_message reply =
+		tfs_message_about(TFS_MSG_REPLY, entry->step, entry->key, entry->is_edge);
+	struct tfs_buf holders = { 0 };
+
+	name_holders(value, &holders);
+	if (!holders.size && !(flags & TFS_MF_STAT)) {
+		refuse_unheld(value, ticket);
+		return;
+	}
+	reply.request = ticket.id;
+	reply.id = value->id;
+	reply.version = value->version;
+	reply.ttl_ms = tfs_value_ttl_ms(value);
+	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
+	reply.holders = tfs_buf_bytes(&holders);
+	if (flags & TFS_MF_LEASE && entry->is_edge)
+		tfs_tenure(value)->lease = ticket;
+	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
+		grant(value, ticket, flags, publish, &reply);
+	tfs_core_send(entry->step->core, ticket.node, &reply);
+	tfs_buf_finish(&holders);
+}
+
+static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags)
+{
+	struct tfs_value *head = tfs_entry_head(entry);
+
+	if (flags & TFS_MF_STAT)
+		return head && !tfs_value_is_lost(head) ? head : NULL;
+	if (tfs_entry_is_pending(entry))
+		return NULL;
+
+	/* Either its publisher answers again, or the next view brings the old value back. */
+	if (head && !(flags & TFS_MF_NO_WAIT) && tfs_entry_has_reprieved(entry) &&
+	    !tfs_value_has_source(head))
+		return NULL;
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		if (!(flags & TFS_MF_LEASE) || !entry->is_edge || !tfs_tenure(value)->lease.id)
+			return value;
+	return NULL;
+}
+
+/* Returns false if the WANT has to go on waiting. */
+static bool try_want(struct tfs_entry *entry, struct tfs_ticket ticket, uint64_t flags,
+		     uint64_t unless_id, const struct tfs_message *publish)
+{
+	struct tfs_value *value = value_for(entry, flags);
+
+	if (value && value->id == unless_id)
+		value = NULL;
+
+	/* A lease to a receiver that cannot be reached would keep the value from the others. */
+	if (flags & TFS_MF_LEASE && !(flags & TFS_MF_NO_WAIT) &&
+	    ticket.node != entry->step->core->self &&
+	    !tfs_peer_is_reachable(entry->step->core, ticket.node))
+		return false;
+	if (value)
+		answer(value, ticket, flags, publish);
+	else if (flags & TFS_MF_NO_WAIT)
+		refuse(entry, ticket, -ENOENT, "it has not been published");
+	return value || flags & TFS_MF_NO_WAIT;
+}
+
+static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
+{
+	struct tfs_entry *entry = parked->entry;
+
+	if (parked->type == TFS_MSG_LIST)
+		tfs_listing_resume(parked);
+	else if (!try_want(entry, parked->ticket, parked->flags, parked->value_id, publish))
+		return;
+	tfs_parked_destroy(parked);
+}
+
+/* `publish` may carry the bytes of the value that has just come. */
+void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish)
+{
+	if (tfs_entry_is_pending(entry))
+		return;
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
+		if (entry->is_edge && !tfs_entry_head(entry))
+			return;
+		if (parked->type == TFS_MSG_WANT || parked->type == TFS_MSG_LIST)
+			serve(parked, publish);
+	}
+}
+
+static void lose_patience(struct tfs_timer *timer)
+{
+	serve(tfs_container_of(timer, struct tfs_parked, patience), NULL);
+}
+
+/* For what must not wait for a key, but should see a file that has just been closed. */
+struct tfs_parked *tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket,
+				 enum tfs_message_type type, uint64_t flags)
+{
+	struct tfs_parked *parked = tfs_parked_create(entry, ticket, type, flags);
+
+	tfs_core_after(entry->step->core, &parked->patience, tfs_entry_settling_ms(entry),
+		       lose_patience);
+	return parked;
+}
+
+static void on_want(struct tfs_entry *entry, struct tfs_ticket ticket,
+		    const struct tfs_message *want)
+{
+	uint64_t unless_id = want->flags & TFS_MF_OTHER ? want->if_id : 0;
+	uint64_t if_id = unless_id ? 0 : want->if_id;
+	struct tfs_value *named = if_id ? tfs_value_find(&entry->values, if_id) : NULL;
+
+	if (named)
+		answer(named, ticket, want->flags, NULL);
+	else if (if_id)
+		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
+	else if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
+		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+	else if (!try_want(entry, ticket, want->flags, unless_id, NULL))
+		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+}
+
+static struct tfs_parked *find_parked(const struct tfs_entry *entry, uint64_t node, uint64_t id)
+{
+	struct tfs_parked *parked =
+		tfs_parked_find(entry->step->core, (struct tfs_ticket){ node, id });
+
+	return parked && parked->entry == entry ? parked : NULL;
+}
+
+/* Whether an exclusive create must fail. A key that was lost may be made again. */
+static bool is_taken(const struct tfs_entry *entry, const struct tfs_parked *own_claim)
+{
+	const struct tfs_value *head = tfs_entry_head(entry);
+
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
+		if (parked->type != TFS_MSG_CLAIM)
+			break;
+		if (parked != own_claim)
+			return true;
+	}
+	return head && !tfs_value_is_lost(head);
+}
+
+static void on_claim(struct tfs_entry *entry, struct tfs_ticket ticket,
+		     const struct tfs_message *message)
+{
+	struct tfs_parked *claim = find_parked(entry, ticket.node, message->other);
+
+	if (message->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim)) {
+		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
+		return;
+	}
+	if (!claim)
+		claim = tfs_parked_create(entry, (struct tfs_ticket){ ticket.node, message->other },
+					  TFS_MSG_CLAIM, 0);
+	claim->flags |= message->flags;
+	claim->since_ms = tfs_core_now(entry->step->core);
+	tfs_core_reply(entry->step->core, ticket.node, ticket.id, 0, NULL);
+}
+
+struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
+				   const struct tfs_message *publish)
+{
+	struct tfs_core *core = entry->step->core;
+	struct tfs_value *old = entry->is_edge ? NULL : tfs_entry_head(entry);
+	struct tfs_value *value = tfs_value_create(entry, publish);
+
+	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
+	core->counts.installs++;
+	tfs_value_add_holder(value, owner, true)->is_kept = true;
+	if (old)
+		tfs_value_reprieve(old);
+	return value;
+}
+
+/* An earlier home accepted it, and a reader has announced it here. It may have ended since. */
+static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
+{
+	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
+	if (value != tfs_entry_head(value->entry) && !value->is_reprieved)
+		tfs_value_kill(value);
+	tfs_entry_confirm(value->entry, ticket, value->version);
+}
+
+static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
+		       const struct tfs_message *publish)
+{
+	struct tfs_parked *claim = find_parked(entry, ticket.node, publish->other);
+	struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_value *known = head && head->id == publish->id
+					  ? head
+					  : tfs_value_find(&entry->affairs->dying, publish->id);
+
+	if (known)
+		accept_again(known, ticket);
+	else if (publish->if_id && (!head || head->id != publish->if_id))
+		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
+	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim))
+		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
+	else
+		tfs_entry_confirm(entry, ticket,
+				  tfs_home_install(entry, ticket.node, publish)->version);
+	if (claim)
+		tfs_parked_destroy(claim);
+	tfs_home_review(entry, publish);
+}
+
+/*
+ * An UNLINK that asks for no answer is about one value, and not the key: a publisher gives up, or a
+ * holder passes on the DROP of an earlier home. Returns whether the key is left with a value.
+ */
+static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_message *unlink)
+{
+	bool is_publisher = !unlink->version.view;
+
+	/* Once another node has it, it stands: the old value may have gone already. */
+	if (is_publisher && tfs_value_has_source_but(head, sender)) {
+		tfs_value_remove_holder(head, sender, UINT64_MAX);
+		return true;
+	}
+	if (!tfs_entry_revert(head->entry))
+		return false;
+	tfs_home_review(head->entry, NULL);
+	return true;
+}
+
+/* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
+static bool is_meant(const struct tfs_value *value, const struct tfs_message *unlink)
+{
+	return value && (!unlink->version.view || value->version.view <= unlink->version.view);
+}
+
+static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
+		      const struct tfs_message *unlink)
+{
+	struct tfs_value *value = unlink->if_id ? tfs_value_find(&entry->values, unlink->if_id)
+						: tfs_entry_head(entry);
+	struct tfs_value *replaced = tfs_value_find(&entry->affairs->dying, unlink->if_id);
+
+	if (!ticket.id && is_meant(replaced, unlink) && replaced->is_reprieved)
+		tfs_value_kill(replaced);
+	if (!is_meant(value, unlink)) {
+		refuse(entry, ticket, -ENOENT, "it has not been published");
+	} else if (ticket.id || entry->is_edge || !take_back(value, ticket.node, unlink)) {
+		tfs_value_kill(value);
+		tfs_entry_end_reprieves(entry);
+		tfs_entry_confirm(entry, ticket, value->version);
+	}
+}
+
+static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
+			const struct tfs_message *message)
+{
+	struct tfs_parked *parked = find_parked(entry, ticket.node, message->other);
+	bool was_waiter = parked && parked->type != TFS_MSG_CLAIM;
+
+	if (parked)
+		tfs_parked_destroy(parked);
+	if (was_waiter)
+		return;
+	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+		if (entry->is_edge && tfs_tenure(value)->lease.node == ticket.node &&
+		    tfs_tenure(value)->lease.id == message->other)
+			tfs_tenure(value)->lease = (struct tfs_ticket){ 0 };
+	tfs_home_review(entry, NULL);
+}
+
+static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
+		    const struct tfs_message *have)
+{
+	struct tfs_value *value = tfs_value_find(&entry->values, have->id);
+	struct tfs_message drop =
+		tfs_message_about(TFS_MSG_DROP, entry->step, entry->key, entry->is_edge);
+
+	drop.id = have->id;
+	if (value)
+		tfs_value_add_holder(value, ticket.node, true);
+	else
+		tfs_core_send(entry->step->core, ticket.node, &drop);
+}
+
+/* One that was asked to keep a copy stays on the books, so that its refusal can be remembered. */
+static void forget_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant)
+{
+	struct tfs_holder *holder = tfs_value_find_holder(value, node);
+
+	if (!holder)
+		return;
+	if (holder->grant <= last_grant)
+		tfs_source_release(value, holder);
+	holder->is_whole = holder->is_kept = false;
+	if (!holder->is_asked)
+		tfs_value_remove_holder(value, node, last_grant);
+}
+
+/* A FORGET may cross a grant. Its sender then stays a holder, since it will act on the grant. */
+static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
+		      const struct tfs_message *forget)
+{
+	struct tfs_value *current = tfs_value_find(&entry->values, forget->id);
+
+	/* An outdated value dies once for each node that announces it. */
+	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
+		if (value->id == forget->id)
+			tfs_value_remove_holder(value, ticket.node, forget->other);
+	if (current)
+		forget_holder(current, ticket.node, forget->other);
+}
+
+void tfs_entry_settle(struct tfs_entry *entry)
+{
+	tfs_keeping_review(entry);
+	tfs_entry_bury(entry);
+	tfs_entry_release(entry);
+}
+
+static bool is_stopped_by_abort(const struct tfs_message *message)
+{
+	return message->type == TFS_MSG_PUBLISH || message->type == TFS_MSG_CLAIM ||
+	       message->type == TFS_MSG_SECURE ||
+	       (message->type == TFS_MSG_WANT && !(message->flags & TFS_MF_STAT));
+}
+
+/* Whether the message is for this home to act on. Otherwise it has been dealt with. */
+static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
+		  const struct tfs_message *message)
+{
+	struct tfs_core *core = step->core;
+	bool is_use = is_stopped_by_abort(message);
+	struct tfs_why why;
+
+	tfs_step_catch_up(step, message->generation);
+	if (message->generation < step->record.generation) {
+		tfs_step_tell(step, ticket.node, 0);
+		tfs_core_reply(core, ticket.node, ticket.id, is_use ? -ECANCELED : -ENOENT,
+			       "the step was removed");
+		return false;
+	}
+	if (is_use && tfs_step_check_abort(&step->record, &why)) {
+		tfs_core_reply(core, ticket.node, ticket.id, -ECANCELED, why.text);
+		return false;
+	}
+	if (message->flags & TFS_MF_LOST && message->view < core->view) {
+		struct tfs_message forward = *message;
+
+		tfs_core_send(core, tfs_home_of(core, step->name, message->key), &forward);
+		return false;
+	}
+	return true;
+}
+
+void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	static void (*const handlers[])(struct tfs_entry *, struct tfs_ticket,
+					const struct tfs_message *) = {
+		[TFS_MSG_PUBLISH] = on_publish,
+		[TFS_MSG_WANT] = on_want,
+		[TFS_MSG_UNLINK] = on_unlink,
+		[TFS_MSG_CLAIM] = on_claim,
+		[TFS_MSG_WITHDRAW] = on_withdraw,
+		[TFS_MSG_ANNOUNCE] = tfs_home_on_announce,
+		[TFS_MSG_HAVE] = on_have,
+		[TFS_MSG_FORGET] = on_forget,
+		[TFS_MSG_SECURE] = tfs_keeping_on_secure,
+		[TFS_MSG_KEPT] = tfs_keeping_on_kept,
+	};
+	struct tfs_step *step = tfs_step_get(core, message->step);
+	struct tfs_ticket ticket = { from, message->request };
+
+	if (!admit(step, ticket, message))
+		return;
+
+	struct tfs_entry *entry = tfs_entry_get(step, message->key, message->flags & TFS_MF_EDGE);
+
+	handlers[message->type](entry, ticket, message);
+	if (message->type == TFS_MSG_WANT || message->type == TFS_MSG_WITHDRAW)
+		tfs_entry_release(entry);
+	else
+		tfs_entry_settle(entry);
+}

@@ -1,0 +1,228 @@
+/* A node's share of a listing: the keys that live here, or the steps that it knows to be in use. */
+#include "fs/rendezvous/directory/binding.h"
+
+#define NAMES_PER_MESSAGE (256 * TFS_KIB)
+
+struct listing {
+	struct tfs_core *core;
+	struct tfs_ticket ticket;
+	struct tfs_buf names;
+};
+
+static void flush(struct listing *listing)
+{
+	struct tfs_message message = {
+		.type = TFS_MSG_NAMES,
+		.request = listing->ticket.id,
+		.data = tfs_buf_bytes(&listing->names),
+	};
+
+	if (listing->names.size)
+		tfs_core_send(listing->core, listing->ticket.node, &message);
+	listing->names.size = 0;
+}
+
+static void add(struct listing *listing, const char *name)
+{
+	tfs_buf_append(&listing->names, name, strlen(name) + 1);
+	if (listing->names.size >= NAMES_PER_MESSAGE)
+		flush(listing);
+}
+
+static void add_typed(struct listing *listing, enum tfs_file_type type, const char *name)
+{
+	tfs_put_u8(&listing->names, (uint8_t)('0' + type));
+	add(listing, name);
+}
+
+static void finish(struct listing *listing)
+{
+	flush(listing);
+	tfs_buf_finish(&listing->names);
+	tfs_core_reply(listing->core, listing->ticket.node, listing->ticket.id, 0, NULL);
+}
+
+static bool is_present(const struct tfs_entry *entry)
+{
+	return tfs_entry_head(entry) && !tfs_value_is_lost(tfs_entry_head(entry));
+}
+
+static enum tfs_file_type type_of(const struct tfs_entry *entry)
+{
+	const struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_meta meta = { .type = TFS_FILE };
+
+	if (head)
+		tfs_meta_decode((struct tfs_bytes){ head->meta, head->meta_size }, &meta);
+	return meta.type;
+}
+
+static const char *spell(const struct tfs_entry *entry, char spelled[TFS_KEY_MAX + 1])
+{
+	if (!entry->is_edge)
+		return entry->key;
+	tfs_edge_spell(entry->key, entry->step->core->self, spelled);
+	return spelled;
+}
+
+static void add_keys(struct listing *listing, const struct tfs_step *step)
+{
+	char spelled[TFS_KEY_MAX + 1];
+
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
+		if (is_present(entry) && type_of(entry) != TFS_FOLDER)
+			add(listing, spell(entry, spelled));
+}
+
+/* A file that has just been closed counts, so that nobody has to wait to see its folder. */
+static bool fills_folder(const struct tfs_entry *entry)
+{
+	return is_present(entry) || tfs_entry_is_pending(entry);
+}
+
+static bool exists(const struct tfs_folder *folder)
+{
+	for (struct tfs_entry *entry = folder->first; entry; entry = tfs_folder_next(folder, entry))
+		if (fills_folder(entry))
+			return true;
+	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling)
+		if (exists(child))
+			return true;
+	return false;
+}
+
+static void add_contents(struct listing *listing, const struct tfs_folder *folder, bool only_one)
+{
+	char spelled[TFS_KEY_MAX + 1];
+
+	for (struct tfs_entry *entry = folder->first; entry;
+	     entry = tfs_folder_next(folder, entry)) {
+		enum tfs_file_type type = type_of(entry);
+
+		if (type == TFS_FOLDER || !(only_one ? fills_folder(entry) : is_present(entry)))
+			continue;
+		add_typed(listing, type, tfs_key_leaf(spell(entry, spelled)));
+		if (only_one)
+			return;
+	}
+	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling) {
+		if (!exists(child))
+			continue;
+		add_typed(listing, TFS_FOLDER, child->name);
+		if (only_one)
+			return;
+	}
+}
+
+static bool has_waiters(const struct tfs_step *step)
+{
+	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
+		if (errand->request->verb == TFS_GET || errand->request->verb == TFS_TAKE)
+			return true;
+	return false;
+}
+
+static bool has_keys(const struct tfs_step *step)
+{
+	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
+		if (tfs_entry_head(entry))
+			return true;
+	return false;
+}
+
+static bool is_listed(const struct tfs_step *step, uint64_t flags)
+{
+	if (flags & TFS_MF_FILLED)
+		return has_keys(step);
+	if (flags & TFS_MF_BUSY)
+		return step->writers || !tfs_list_is_empty(&step->errands) ||
+		       tfs_copies_are_in_use(step);
+	return step->record.is_made || step->record.abort_reason || step->entry_index.count ||
+	       has_waiters(step);
+}
+
+static void add_steps(struct listing *listing, uint64_t flags)
+{
+	tfs_table_for_each (step, &listing->core->steps, struct tfs_step)
+		if (*step->name && is_listed(step, flags))
+			add(listing, step->name);
+}
+
+/* Of two keys, the one that was closed last, if its PUBLISH is still to come. */
+static struct tfs_entry *later_to_settle(struct tfs_entry *latest, struct tfs_entry *entry)
+{
+	return tfs_entry_settling_ms(entry) > (latest ? tfs_entry_settling_ms(latest) : 0) ? entry
+											   : latest;
+}
+
+static struct tfs_entry *settling_in_step(const struct tfs_step *step)
+{
+	struct tfs_entry *latest = NULL;
+
+	tfs_table_for_each (parked, &step->core->parked, struct tfs_parked)
+		if (parked->type == TFS_MSG_CLAIM && parked->entry->step == step)
+			latest = later_to_settle(latest, parked->entry);
+	return latest;
+}
+
+static struct tfs_entry *settling_in_folder(const struct tfs_folder *folder)
+{
+	struct tfs_entry *latest = NULL;
+
+	for (struct tfs_entry *entry = folder->first; entry; entry = tfs_folder_next(folder, entry))
+		latest = later_to_settle(latest, entry);
+	return latest;
+}
+
+void tfs_listing_resume(const struct tfs_parked *held)
+{
+	struct listing listing = { held->entry->step->core, held->ticket };
+
+	if (held->flags & TFS_MF_FOLDER)
+		add_contents(&listing, tfs_folder_of(held->entry), false);
+	else
+		add_keys(&listing, held->entry->step);
+	finish(&listing);
+}
+
+static void list_step(struct listing *listing, struct tfs_step *step)
+{
+	struct tfs_entry *settling = settling_in_step(step);
+
+	if (settling) {
+		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, 0);
+		return;
+	}
+	add_keys(listing, step);
+	finish(listing);
+}
+
+static void list_folder(struct listing *listing, struct tfs_step *step, const char *path,
+			bool only_one)
+{
+	const struct tfs_folder *folder = tfs_folder_find(step, path, path ? strlen(path) : 0);
+	struct tfs_entry *settling = folder && !only_one ? settling_in_folder(folder) : NULL;
+
+	if (settling) {
+		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, TFS_MF_FOLDER);
+		return;
+	}
+	if (folder)
+		add_contents(listing, folder, only_one);
+	finish(listing);
+}
+
+void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	struct listing listing = { core, { from, message->request } };
+	struct tfs_step *step = message->step ? tfs_step_get(core, message->step) : NULL;
+
+	if (!step) {
+		add_steps(&listing, message->flags);
+		finish(&listing);
+	} else if (message->flags & TFS_MF_FOLDER) {
+		list_folder(&listing, step, message->key, message->flags & TFS_MF_ANY);
+	} else {
+		list_step(&listing, step);
+	}
+}

@@ -1,0 +1,218 @@
+/*
+ * A home sees that enough nodes keep each value: as many as its `copies`, its owner among them.
+ * A kept copy is never evicted. When a keeper goes, the next view brings the home here again.
+ */
+#include <errno.h>
+
+#include "fs/rendezvous/directory/binding.h"
+
+struct tally {
+	uint32_t kept, asked;
+	int refusal; /* of some node that was asked */
+	bool has_source;
+	bool has_failures; /* to fetch, which is how a dead source first shows */
+};
+
+static struct tally count(const struct tfs_value *value)
+{
+	const struct tfs_core *core = value->entry->step->core;
+	struct tally tally = { 0 };
+
+	for (uint32_t i = 0; i < value->holder_count; i++) {
+		const struct tfs_holder *it = &tfs_holders(value)[i];
+		bool is_reachable = tfs_peer_is_reachable(core, it->node);
+
+		tally.kept += it->is_kept && !it->is_leaving && is_reachable;
+		tally.asked += it->is_asked && is_reachable;
+		tally.has_source |= it->is_whole && is_reachable;
+		tally.has_failures |=
+			it->refusal && it->refusal != ENOSPC && it->refusal != ESHUTDOWN;
+		if (it->refusal)
+			tally.refusal = -it->refusal;
+	}
+	return tally;
+}
+
+/*
+ * Higher is better, and 0 will not do. A node that has the bytes anyway comes first, then one on
+ * another host than the first holder; the hash spreads values over the rest.
+ */
+static uint64_t merit_of(const struct tfs_value *value, const struct tfs_peer *peer)
+{
+	uint64_t node = peer->member.incarnation;
+	const struct tfs_holder *holder = tfs_value_find_holder(value, node);
+
+	if (!tfs_peer_is_reachable(peer->core, node) ||
+	    (holder &&
+	     (holder->is_kept || holder->is_asked || holder->is_leaving || holder->refusal)))
+		return 0;
+	return (uint64_t)(holder && holder->is_whole) << 63 |
+	       (uint64_t) !!tfs_peer_distance(peer->core, node, tfs_holders(value)[0].node) << 62 |
+	       tfs_mix(value->id ^ peer->name_hash) >> 2 | 1;
+}
+
+static bool ask_another(struct tfs_value *value)
+{
+	struct tfs_entry *entry = value->entry;
+	struct tfs_message keep = tfs_message_about(TFS_MSG_KEEP, entry->step, entry->key, false);
+	uint64_t best = 0, best_merit = 0;
+
+	tfs_table_for_each (peer, &entry->step->core->peers, struct tfs_peer) {
+		uint64_t merit = merit_of(value, peer);
+
+		if (merit > best_merit) {
+			best = peer->member.incarnation;
+			best_merit = merit;
+		}
+	}
+	if (!best)
+		return false;
+	tfs_value_add_holder(value, best, false)->is_asked = true;
+	keep.id = value->id;
+	keep.flags |= TFS_MF_KEPT;
+	tfs_core_send(entry->step->core, best, &keep);
+	return true;
+}
+
+/* A keeper that was away and has come back leaves one too many. The owner's copy always stays. */
+static void release_surplus(struct tfs_value *value, uint32_t surplus)
+{
+	struct tfs_entry *entry = value->entry;
+	struct tfs_message release =
+		tfs_message_about(TFS_MSG_KEEP, entry->step, entry->key, false);
+	struct tfs_meta meta;
+
+	release.id = value->id;
+	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
+	for (uint32_t i = value->holder_count; i-- && surplus;) {
+		struct tfs_holder *holder = &tfs_holders(value)[i];
+
+		if (!holder->is_kept || holder->is_leaving || holder->node == meta.owner ||
+		    !tfs_peer_is_reachable(entry->step->core, holder->node))
+			continue;
+		holder->is_kept = false;
+		tfs_core_send(entry->step->core, holder->node, &release);
+		surplus--;
+	}
+}
+
+static int explain(struct tally tally, struct tfs_why *why)
+{
+	if (tally.refusal == -ENOSPC)
+		return tfs_fail(
+			why, -ENOSPC,
+			"no other node has room for a copy; remove steps that are finished, or raise --host-memory");
+	if (tally.refusal == -ESHUTDOWN)
+		return tfs_fail(why, -EHOSTDOWN,
+				"the nodes that could keep a copy are leaving too");
+	return tfs_fail(why, -EHOSTDOWN, "no other node could fetch a copy; see .sys/nodes");
+}
+
+/* Returns false if it has to go on waiting: for a copy that is on its way, or for nodes to join. */
+static bool try_secure(struct tfs_parked *secure, const struct tfs_value *value, struct tally tally)
+{
+	bool is_leaving = secure->flags & TFS_MF_LEAVING;
+	struct tfs_why why = { "" };
+	int err = 0;
+
+	if (tfs_entry_is_haunted(secure->entry, secure->version) && !is_leaving)
+		return false;
+
+	/* If it has been replaced, its successor stands for it, and must be safe first. */
+	if (value && tally.kept < value->copies && (value->id == secure->value_id || !is_leaving)) {
+		if (tally.asked || (!is_leaving && tally.has_source && tally.refusal != -ENOSPC))
+			return false;
+		if (!is_leaving || !tally.kept)
+			err = explain(tally, &why);
+	}
+	tfs_core_reply(secure->entry->step->core, secure->ticket.node, secure->ticket.id, err,
+		       err ? why.text : NULL);
+	return true;
+}
+
+/* Whoever refused may have room by now, or a better connection. */
+static void forgive_refusals(struct tfs_timer *timer)
+{
+	struct tfs_core *core = tfs_container_of(timer, struct tfs_core, forgiveness);
+
+	tfs_table_for_each (step, &core->steps, struct tfs_step) {
+		tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
+			struct tfs_value *value = tfs_entry_head(entry);
+
+			for (uint32_t i = 0; value && i < value->holder_count; i++)
+				tfs_holders(value)[i].refusal = 0;
+			tfs_entry_settle(entry);
+		}
+	}
+}
+
+/* Whether it has its copies, or all that the cluster can give it. */
+static bool is_safe(const struct tfs_value *value, struct tally tally)
+{
+	return value->copies == 1 || value->is_final || tally.kept >= value->copies ||
+	       (tally.has_source && !tally.asked && !tally.has_failures);
+}
+
+void tfs_keeping_review(struct tfs_entry *entry)
+{
+	struct tfs_core *core = entry->step->core;
+	struct tfs_value *value = tfs_entry_head(entry);
+	struct tally tally = value ? count(value) : (struct tally){ 0 };
+
+	if (entry->is_edge || !tfs_home_is_open(core))
+		return;
+	while (value && tally.has_source && !entry->step->record.abort_reason &&
+	       tally.kept + tally.asked < value->copies && ask_another(value))
+		tally.asked++;
+	if (value && tally.refusal && tally.kept + tally.asked < value->copies &&
+	    !tfs_timer_is_running(&core->forgiveness))
+		tfs_core_after(core, &core->forgiveness, core->config.grace_ms, forgive_refusals);
+	if (value && tally.kept > value->copies)
+		release_surplus(value, tally.kept - value->copies);
+	if (!value || is_safe(value, tally))
+		tfs_entry_end_reprieves(entry);
+	tfs_entry_bury(entry);
+	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
+		if (parked->type == TFS_MSG_SECURE && try_secure(parked, value, tally))
+			tfs_parked_destroy(parked);
+}
+
+void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
+			   const struct tfs_message *secure)
+{
+	struct tfs_value *value = tfs_value_find(&entry->values, secure->if_id);
+
+	if (entry->is_edge) {
+		tfs_core_reply(entry->step->core, ticket.node, ticket.id, 0, NULL);
+		return;
+	}
+	/* Whoever refused before may have room by now. */
+	for (uint32_t i = 0; value && i < value->holder_count; i++) {
+		struct tfs_holder *holder = &tfs_holders(value)[i];
+
+		holder->refusal = 0;
+		if (holder->node == ticket.node)
+			holder->is_leaving = secure->flags & TFS_MF_LEAVING;
+	}
+
+	struct tfs_parked *parked = tfs_parked_create(entry, ticket, TFS_MSG_SECURE, secure->flags);
+
+	parked->value_id = secure->if_id;
+	parked->version =
+		(struct tfs_version){ entry->step->core->view, entry->step->core->last_sequence };
+}
+
+void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
+			 const struct tfs_message *kept)
+{
+	struct tfs_value *value = tfs_value_find(&entry->values, kept->id);
+	struct tfs_holder *holder =
+		value ? tfs_value_add_holder(value, ticket.node, !kept->error) : NULL;
+
+	if (!holder)
+		return;
+	holder->is_asked = false;
+	holder->is_leaving &= !!kept->error;
+	holder->is_kept |= !kept->error;
+	holder->refusal = (uint16_t)kept->error;
+}

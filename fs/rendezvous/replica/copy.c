@@ -1,0 +1,436 @@
+#include "fs/rendezvous/replica/copy.h"
+
+#include "common/alloc.h"
+#include "fs/rendezvous/inspect.h"
+
+struct tfs_bytes tfs_copy_meta(const struct tfs_copy *copy)
+{
+	return (struct tfs_bytes){ copy->text, copy->meta_size };
+}
+
+static const char *key_of(const struct tfs_copy *copy)
+{
+	return copy->text + copy->meta_size;
+}
+
+static uint64_t owner_of(const struct tfs_copy *copy)
+{
+	struct tfs_meta meta;
+
+	tfs_meta_decode(tfs_copy_meta(copy), &meta);
+	return meta.owner;
+}
+
+static uint64_t hash_of(const void *copy)
+{
+	return tfs_hash_id(((const struct tfs_copy *)copy)->id);
+}
+
+struct tfs_copy *tfs_copy_find(const struct tfs_core *core, uint64_t id)
+{
+	struct tfs_copy *copy = tfs_index_first(&core->copies, tfs_hash_id(id));
+
+	while (copy && copy->id != id)
+		copy = tfs_index_next(copy);
+	return copy;
+}
+
+bool tfs_copy_exists(const struct tfs_core *core, uint64_t id)
+{
+	return tfs_copy_find(core, id);
+}
+
+bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta *meta)
+{
+	const struct tfs_copy *copy = tfs_copy_find(core, id);
+
+	return copy && tfs_meta_decode(tfs_copy_meta(copy), meta);
+}
+
+struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message *value)
+{
+	size_t key_size = strlen(value->key) + 1;
+	struct tfs_copy *copy =
+		tfs_alloc(offsetof(struct tfs_copy, text) + value->meta.size + key_size);
+
+	copy->step = step;
+	copy->id = value->id;
+	copy->expires_ms = value->ttl_ms ? tfs_core_now(step->core) + value->ttl_ms : 0;
+	copy->is_edge = value->flags & TFS_MF_EDGE;
+	copy->meta_size = (uint16_t)value->meta.size;
+	memcpy(mempcpy(copy->text, value->meta.data, value->meta.size), value->key, key_size);
+	tfs_index_add(&step->core->copies, copy, hash_of);
+	tfs_list_append(&step->copies, &copy->link);
+	return copy;
+}
+
+struct tfs_placement *tfs_placement_create(struct tfs_copy *copy, uint32_t space)
+{
+	struct tfs_placement *placement =
+		copy->room.copy ? tfs_alloc(sizeof(*placement)) : &copy->room;
+	struct tfs_placement **end = &copy->placements;
+
+	while (*end)
+		end = &(*end)->next;
+	*end = placement;
+	placement->copy = copy;
+	placement->space = (uint8_t)space;
+	return placement;
+}
+
+static void placement_destroy(struct tfs_copy *copy, struct tfs_placement *placement)
+{
+	struct tfs_placement **link = &copy->placements;
+
+	while (*link && *link != placement)
+		link = &(*link)->next;
+	*link = placement->next;
+	if (placement->block) {
+		copy->step->core->io->unref(placement->block);
+		tfs_list_remove(&placement->spare);
+	} else {
+		placement->arrival->placement = NULL;
+	}
+	if (placement == &copy->room)
+		*placement = (struct tfs_placement){ 0 };
+	else
+		free(placement);
+}
+
+static void copy_destroy(struct tfs_copy *copy)
+{
+	struct tfs_core *core = copy->step->core;
+
+	while (copy->placements)
+		placement_destroy(copy, copy->placements);
+	if (copy->is_owned) {
+		core->counts.owned--;
+		core->io->disown_key(core->io, copy->id);
+	}
+	tfs_index_remove(&core->copies, copy, hash_of);
+	tfs_list_remove(&copy->link);
+	tfs_step_doubt(copy->step);
+	free(copy);
+}
+
+static struct tfs_message message_about(const struct tfs_copy *copy, enum tfs_message_type type)
+{
+	struct tfs_message message =
+		tfs_message_about(type, copy->step, key_of(copy), copy->is_edge);
+
+	message.id = copy->id;
+	return message;
+}
+
+static void send_home(const struct tfs_copy *copy, struct tfs_message *message)
+{
+	struct tfs_core *core = copy->step->core;
+
+	tfs_core_send(core,
+		      copy->is_edge ? owner_of(copy)
+				    : tfs_home_of(core, copy->step->name, key_of(copy)),
+		      message);
+}
+
+void tfs_copy_tell_home(const struct tfs_copy *copy, enum tfs_message_type type)
+{
+	struct tfs_message message = message_about(copy, type);
+
+	send_home(copy, &message);
+}
+
+/* In `space` if it is there, else the first that is whole. */
+struct tfs_placement *tfs_copy_find_whole(const struct tfs_copy *copy, uint32_t space)
+{
+	struct tfs_placement *found = NULL;
+
+	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
+		if (it->block && (!found || it->space == space))
+			found = it;
+	return found;
+}
+
+static bool is_kept(const struct tfs_copy *copy)
+{
+	for (const struct tfs_placement *it = copy->placements; it; it = it->next)
+		if (it->is_kept)
+			return true;
+	return false;
+}
+
+bool tfs_copy_keep(struct tfs_core *core, uint64_t id)
+{
+	struct tfs_placement *placement =
+		tfs_copy_find_whole(tfs_copy_find(core, id), TENSORFS_HOST);
+
+	if (placement && !is_kept(placement->copy)) {
+		placement->is_kept = true;
+		tfs_list_remove(&placement->spare);
+	}
+	return placement;
+}
+
+void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
+{
+	core->is_leaving = is_leaving;
+
+	/* It stays after all, so its copies count again. */
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+			if (!is_leaving && is_kept(copy) && !copy->is_edge && copy->version.view)
+				tfs_copy_tell_home(copy, TFS_MSG_KEPT);
+}
+
+void tfs_core_each_block(const struct tfs_core *core,
+			 void (*visit)(void *, const struct tfs_block *, const char *step,
+				       const char *key),
+			 void *context)
+{
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+			for (const struct tfs_placement *it = copy->placements; it; it = it->next)
+				if (it->block)
+					visit(context, it->block, copy->step->name, key_of(copy));
+}
+
+bool tfs_copies_are_in_use(const struct tfs_step *step)
+{
+	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+		for (const struct tfs_placement *it = copy->placements; it; it = it->next)
+			if (!it->block || step->core->io->is_shared(it->block))
+				return true;
+	return false;
+}
+
+/* Nobody can read an aborted step, so nothing in it is worth saving. */
+void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const struct tfs_charge *),
+			  void *context)
+{
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
+			struct tfs_meta meta;
+
+			if (is_kept(copy) && !copy->step->record.abort_reason &&
+			    tfs_meta_decode(tfs_copy_meta(copy), &meta))
+				visit(context, &(struct tfs_charge){ copy->step->name, key_of(copy),
+								     copy->id, meta.desc.size });
+		}
+}
+
+void tfs_placement_give_up(struct tfs_placement *placement)
+{
+	struct tfs_copy *copy = placement->copy;
+
+	placement_destroy(copy, placement);
+	if (!copy->placements) {
+		tfs_copy_tell_home(copy, TFS_MSG_FORGET);
+		copy_destroy(copy);
+	}
+}
+
+struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
+				     uint32_t *transport)
+{
+	const struct tfs_placement *placement = tfs_copy_find_whole(tfs_copy_find(core, id), space);
+
+	if (!placement)
+		return NULL;
+	*transport = placement->transport;
+	return placement->block;
+}
+
+void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message)
+{
+	const struct tfs_placement *placement =
+		tfs_copy_find_whole(tfs_copy_find(core, message->id), TENSORFS_HOST);
+	struct tfs_meta meta;
+
+	if (!placement || placement->space != TENSORFS_HOST ||
+	    !tfs_meta_decode(tfs_copy_meta(placement->copy), &meta) ||
+	    meta.desc.size > TFS_INLINE_MAX)
+		return;
+	message->flags |= TFS_MF_HAS_DATA;
+	message->data =
+		(struct tfs_bytes){ core->io->host_bytes(placement->block), meta.desc.size };
+}
+
+void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block)
+{
+	struct tfs_core_io *io = step->core->io;
+	struct tfs_placement *placement =
+		tfs_placement_create(tfs_copy_create(step, value), io->space_of(block));
+
+	placement->block = io->ref(block);
+	placement->transport = TENSORFS_VIA_LOCAL;
+	placement->is_kept = true;
+}
+
+void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version version)
+{
+	struct tfs_copy *copy = tfs_copy_find(core, id);
+	struct tfs_buf record = { 0 };
+
+	if (!copy || !version.view)
+		return;
+	copy->version = version;
+	copy->is_owned = true;
+	core->counts.owned++;
+	tfs_key_record_encode(&(struct tfs_key_record){ copy->step->name, key_of(copy),
+							copy->step->record.generation,
+							tfs_copy_meta(copy) },
+			      &record);
+	core->io->own_key(core->io, copy->id, tfs_buf_bytes(&record));
+	tfs_buf_finish(&record);
+}
+
+void tfs_copy_discard(struct tfs_core *core, uint64_t id)
+{
+	struct tfs_copy *copy = tfs_copy_find(core, id);
+
+	if (copy)
+		copy_destroy(copy);
+}
+
+void tfs_placement_touch(struct tfs_placement *placement)
+{
+	tfs_list_remove(&placement->spare);
+	if (!placement->is_kept)
+		tfs_list_append(&placement->copy->step->core->spares[placement->space],
+				&placement->spare);
+}
+
+void tfs_copy_make_spare(struct tfs_core *core, uint64_t id)
+{
+	const struct tfs_copy *copy = tfs_copy_find(core, id);
+
+	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next) {
+		if (it->is_kept && it->transport != TENSORFS_VIA_LOCAL) {
+			it->is_kept = false;
+			tfs_placement_touch(it);
+		}
+	}
+}
+
+void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply)
+{
+	struct tfs_message forget = {
+		.type = TFS_MSG_FORGET,
+		.flags = reply->flags & TFS_MF_EDGE,
+		.step = reply->step,
+		.generation = reply->generation,
+		.key = reply->key,
+		.id = reply->id,
+	};
+
+	if (reply->step && reply->key && !tfs_copy_find(core, reply->id))
+		tfs_core_send(core, home, &forget);
+}
+
+/* Just after a node has gone, a spare may be the last copy, which its home will ask to keep. */
+static bool is_evictable(const struct tfs_placement *placement)
+{
+	const struct tfs_core *core = placement->copy->step->core;
+
+	return !core->io->is_shared(placement->block) &&
+	       (tfs_peer_is_reachable(core, owner_of(placement->copy)) ||
+		tfs_core_now(core) >= core->unsettled_until_ms ||
+		tfs_copy_find_whole(placement->copy, TENSORFS_AUTO) != placement);
+}
+
+bool tfs_core_evict(struct tfs_core *core, uint32_t space)
+{
+	tfs_list_for_each (placement, &core->spares[space], struct tfs_placement, spare) {
+		if (is_evictable(placement)) {
+			core->counts.evictions++;
+			tfs_placement_give_up(placement);
+			return true;
+		}
+	}
+	return false;
+}
+
+void tfs_core_drop_spare(struct tfs_core *core, uint64_t id, uint32_t space)
+{
+	struct tfs_placement *placement = tfs_copy_find_whole(tfs_copy_find(core, id), space);
+
+	if (placement && placement->space == space && !placement->is_kept &&
+	    is_evictable(placement))
+		tfs_placement_give_up(placement);
+}
+
+void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	struct tfs_copy *copy = tfs_copy_find(core, message->id);
+
+	/* If the view has moved on, this node has announced the copy to a new home meanwhile. */
+	if (copy && !copy->is_edge && message->view != core->view) {
+		struct tfs_message unlink = message_about(copy, TFS_MSG_UNLINK);
+
+		/* Its PUBLISH was repeated there, and may be what replaced the other value. */
+		if (!copy->version.view || copy->version.view > message->view)
+			return;
+		unlink.if_id = copy->id;
+		unlink.version.view = message->view;
+		unlink.flags |= TFS_MF_AGAIN;
+		send_home(copy, &unlink);
+	}
+	if (copy)
+		copy_destroy(copy);
+	if (!(message->flags & TFS_MF_EDGE))
+		tfs_copy_decline(core, from, message);
+}
+
+static void announce(const struct tfs_copy *copy)
+{
+	struct tfs_message message = message_about(copy, TFS_MSG_ANNOUNCE);
+	uint64_t now_ms = tfs_core_now(copy->step->core);
+
+	message.version = copy->version;
+	message.meta = tfs_copy_meta(copy);
+	message.flags |= tfs_copy_find_whole(copy, TENSORFS_AUTO) ? 0 : TFS_MF_ARRIVING;
+	message.flags |= is_kept(copy) ? TFS_MF_KEPT : 0;
+	message.flags |= copy->step->core->is_leaving ? TFS_MF_LEAVING : 0;
+	if (copy->expires_ms)
+		message.ttl_ms = tfs_max(copy->expires_ms, now_ms + 1) - now_ms;
+	send_home(copy, &message);
+}
+
+void tfs_copies_announce(struct tfs_step *step)
+{
+	struct tfs_core *core = step->core;
+	bool is_away = !tfs_peer_is_live(core, core->self);
+
+	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
+		bool is_orphaned_edge = copy->is_edge && !tfs_peer_find(core, owner_of(copy));
+
+		/* A node that is away misses drops, so it cannot vouch for what it fetched. */
+		if (is_orphaned_edge || (is_away && !is_kept(copy)))
+			copy_destroy(copy);
+		else if (!is_away && !copy->is_edge && copy->version.view)
+			announce(copy);
+	}
+}
+
+void tfs_copies_clear(struct tfs_step *step)
+{
+	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+		copy_destroy(copy);
+}
+
+void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_key_record *record)
+{
+	struct tfs_message message = {
+		.type = TFS_MSG_ANNOUNCE,
+		.flags = TFS_MF_LOST,
+		.step = record->step,
+		.generation = record->generation,
+		.key = record->key,
+		.id = id,
+		.meta = record->meta,
+	};
+
+	/* An edge key names its incarnation itself, and a removed step has nothing to miss. */
+	if (!tfs_key_is_edge(record->key) &&
+	    record->generation == tfs_core_step(core, record->step)->generation)
+		tfs_core_send(core, tfs_home_of(core, record->step, record->key), &message);
+}

@@ -1,0 +1,52 @@
+/* What a node holds of a value. copy.c keeps these records, and arrival.c brings their bytes. */
+#ifndef TFS_FS_RENDEZVOUS_REPLICA_COPY_H
+#define TFS_FS_RENDEZVOUS_REPLICA_COPY_H
+
+#include "fs/rendezvous/core.h"
+
+/* A value's bytes in one memory space. */
+struct tfs_placement {
+	struct tfs_placement *next;
+	struct tfs_copy *copy;
+	struct tfs_block *block; /* once they have arrived */
+	union {
+		struct tfs_arrival *arrival; /* until then */
+		struct tfs_list spare;	     /* from then on: in core->spares, unless it is kept */
+	};
+	uint8_t space, transport;
+	bool is_kept; /* published here, or kept for its home */
+};
+
+/* A value that its home counts this node as holding. It lasts while it has a placement. */
+struct tfs_copy {
+	struct tfs_index_link slot;
+	struct tfs_list link; /* in its step */
+	struct tfs_step *step;
+	struct tfs_placement *placements;
+	struct tfs_placement room; /* for one of those: most values have no more */
+	uint64_t id, expires_ms;
+	struct tfs_version version; /* zero until its own PUBLISH is answered */
+	uint16_t meta_size;
+	bool is_edge;
+	bool is_owned; /* published here, and so in the store */
+	char text[];   /* the encoded meta, then the key */
+};
+
+/* A fetch, and the errands that wait for it. They get its bytes even if the copy is dropped. */
+struct tfs_arrival {
+	struct tfs_fetch fetch;
+	struct tfs_placement *placement;
+	struct tfs_list errands;
+};
+
+struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message *value);
+struct tfs_copy *tfs_copy_find(const struct tfs_core *core, uint64_t id);
+struct tfs_bytes tfs_copy_meta(const struct tfs_copy *copy);
+struct tfs_placement *tfs_copy_find_whole(const struct tfs_copy *copy, uint32_t space);
+void tfs_copy_tell_home(const struct tfs_copy *copy, enum tfs_message_type type);
+
+struct tfs_placement *tfs_placement_create(struct tfs_copy *copy, uint32_t space);
+void tfs_placement_touch(struct tfs_placement *placement);
+void tfs_placement_give_up(struct tfs_placement *placement); /* and its copy, if it was the last */
+
+#endif

@@ -1,0 +1,156 @@
+/* The fetches that bring a value, or a part of one, to the errands that want it. */
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "fs/rendezvous/replica/copy.h"
+
+struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
+{
+	const struct tfs_copy *copy = tfs_copy_find(core, id);
+
+	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
+		if (!it->block)
+			return &it->arrival->fetch;
+	return NULL;
+}
+
+static void settle(struct tfs_placement *placement, struct tfs_block *block, uint32_t transport)
+{
+	placement->spare = (struct tfs_list){ 0 };
+	placement->block = placement->copy->step->core->io->ref(block);
+	placement->transport = (uint8_t)transport;
+	tfs_placement_touch(placement);
+
+	/* A HAVE would overtake a PUBLISH that the home holds back, and be answered with a DROP. */
+	if (placement->copy->version.view)
+		tfs_copy_tell_home(placement->copy, TFS_MSG_HAVE);
+}
+
+static void on_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
+		       struct tfs_block *block, uint32_t transport)
+{
+	struct tfs_arrival *arrival = tfs_container_of(fetch, struct tfs_arrival, fetch);
+	struct tfs_errand *errand;
+
+	if (arrival->placement && err)
+		tfs_placement_give_up(arrival->placement);
+	else if (arrival->placement)
+		settle(arrival->placement, block, transport);
+	while ((errand = tfs_list_pop(&arrival->errands, struct tfs_errand, arrival_link))) {
+		errand->arrival = NULL;
+		tfs_get_on_arrival(errand, err, why, block, transport);
+	}
+	if (block)
+		core->io->unref(block);
+	free(arrival);
+}
+
+static void await(struct tfs_arrival *arrival, struct tfs_errand *errand)
+{
+	errand->arrival = arrival;
+	tfs_list_append(&arrival->errands, &errand->arrival_link);
+}
+
+/* A part has no copy: it belongs to its errand alone. */
+static void start_fetch(struct tfs_errand *errand, struct tfs_copy *copy,
+			const struct tfs_fetch *fetch)
+{
+	struct tfs_arrival *arrival = tfs_alloc(sizeof(*arrival));
+
+	arrival->fetch = *fetch;
+	arrival->fetch.done = on_fetched;
+	if (copy) {
+		arrival->placement = tfs_placement_create(copy, fetch->space);
+		arrival->placement->arrival = arrival;
+	}
+	tfs_list_init(&arrival->errands);
+	await(arrival, errand);
+	errand->core->io->fetch(errand->core->io, &arrival->fetch);
+}
+
+static bool use_placement(struct tfs_errand *errand, const struct tfs_copy *copy, uint32_t space)
+{
+	struct tfs_placement *placement = copy ? copy->placements : NULL;
+
+	while (placement && placement->space != space)
+		placement = placement->next;
+	if (!placement)
+		return false;
+	if (placement->block) {
+		tfs_placement_touch(placement);
+		tfs_get_on_arrival(errand, 0, NULL, placement->block, placement->transport);
+	} else {
+		await(placement->arrival, errand);
+	}
+	return true;
+}
+
+static bool is_listed(const struct tfs_errand *errand, uint64_t node)
+{
+	const uint64_t *holders = (const void *)errand->holders.data;
+
+	for (size_t i = 0; i < errand->holders.size / sizeof(*holders); i++)
+		if (holders[i] == node)
+			return true;
+	return false;
+}
+
+/* False if the bytes are nowhere within reach. */
+static bool choose_origin(struct tfs_fetch *fetch, const struct tfs_copy *copy,
+			  const struct tfs_message *found, uint64_t source)
+{
+	const struct tfs_placement *nearby = tfs_copy_find_whole(copy, fetch->space);
+
+	if (nearby) {
+		fetch->local = nearby->block;
+	} else if (found->flags & TFS_MF_HAS_DATA && fetch->space == TENSORFS_HOST &&
+		   found->data.size == fetch->size && !fetch->part) {
+		fetch->bytes = found->data;
+	} else if (fetch->size) {
+		fetch->node = source;
+		fetch->may_be_relayed = found->flags & TFS_MF_RELAY;
+		return source;
+	}
+	return true;
+}
+
+void tfs_copy_bring(struct tfs_errand *errand, const struct tfs_message *found, uint32_t space,
+		    uint64_t source)
+{
+	struct tfs_core *core = errand->core;
+	struct tfs_copy *copy = tfs_copy_find(core, found->id);
+	struct tfs_fetch fetch = { .id = found->id, .space = space, .part = errand->request->part };
+	struct tfs_meta meta;
+
+	if (!fetch.part && use_placement(errand, copy, space))
+		return;
+	tfs_meta_decode(copy ? tfs_copy_meta(copy) : found->meta, &meta);
+	fetch.size = fetch.part ? tfs_layout_size(fetch.part) : meta.desc.size;
+	if (!choose_origin(&fetch, copy, found, source)) {
+		tfs_copy_decline(core, errand->target, found);
+		tfs_get_on_arrival(errand, is_listed(errand, core->self) ? -ENOENT : -EHOSTDOWN,
+				   "this node cannot reach any that holds it; see .sys/nodes", NULL,
+				   0);
+		return;
+	}
+	if (!copy && !fetch.part) {
+		copy = tfs_copy_create(errand->step, found);
+		copy->version = found->version;
+	}
+	start_fetch(errand, fetch.part ? NULL : copy, &fetch);
+}
+
+void tfs_copy_abandon(struct tfs_errand *errand)
+{
+	struct tfs_arrival *arrival = errand->arrival;
+
+	if (!arrival)
+		return;
+	errand->arrival = NULL;
+	tfs_list_remove(&errand->arrival_link);
+	if (!tfs_list_is_empty(&arrival->errands))
+		return;
+	if (arrival->placement)
+		tfs_placement_give_up(arrival->placement);
+	errand->core->io->cancel_fetch(errand->core->io, &arrival->fetch);
+}

@@ -1,0 +1,122 @@
+/* The attach socket and its clients. What a client holds lasts as long as its connection. */
+#ifndef TFS_FS_SERVER_SERVER_H
+#define TFS_FS_SERVER_SERVER_H
+
+#include <tensorfs/ioctl.h>
+
+#include "fs/daemon/node.h"
+
+struct tfs_attach_hook {
+	struct tfs_pool_hook hook;
+	struct tfs_attach *attach;
+};
+
+struct tfs_attach {
+	struct tfs_node *node;
+	char path[sizeof(((struct tensorfs_info *)0)->socket)];
+	struct tfs_watch listener;
+	struct tfs_timer rest;
+	struct tfs_table clients;
+	struct tfs_list departed; /* clients that are gone, but whose memory is not free yet */
+	size_t calls;		  /* under way */
+	struct tfs_attach_hook hooks[TFS_SPACES_MAX];
+};
+
+/* What a handle stands for: pool memory in a client's hands, or else something tied to it. */
+struct tfs_hold {
+	struct tfs_slot slot;
+	uint64_t handle;
+	struct tfs_block *block;
+	bool is_writable, is_being_published;
+	uint64_t unspared_id; /* of a value whose spare copy goes with this hold */
+	uint64_t claim;
+	struct tfs_tie *tie;
+};
+
+/* A client's two windows onto one pool, and which segments it has been sent and has mapped. */
+struct tfs_window {
+	enum {
+		TFS_WINDOW_NONE,
+		TFS_WINDOW_ASKED,
+		TFS_WINDOW_RESERVED
+	} state;
+	uint64_t view_base, fill_base;
+	uint64_t *sent, *mapped; /* serials, by segment */
+};
+
+struct tfs_client {
+	struct tfs_slot slot;
+	uint64_t id;
+	struct tfs_attach *attach;
+	size_t refs;
+	bool is_welcome, is_gone;
+	pid_t pid;
+	struct tfs_watch watch;
+	struct tfs_list outbox;
+	size_t outbox_length;
+	struct tfs_list link; /* in attach->departed */
+	struct tfs_timer timer;
+
+	char *desk;
+	struct tfs_lookout bell;
+	uint64_t batch_notes; /* SUBMIT and CANCEL, so far */
+	struct tfs_list calls;
+	struct tfs_table holds;
+	uint64_t last_handle;
+	struct tfs_window windows[TFS_SPACES_MAX];
+	struct tfs_list mappings;
+};
+
+/* Room for the largest batch, and costing only the pages that are touched. */
+#define TFS_DESK_SIZE (4 * TFS_GIB)
+#define TFS_DESK_AND_BELL (TFS_DESK_SIZE + sizeof(uint64_t))
+
+int tfs_attach_init(struct tfs_attach *attach, struct tfs_node *node, struct tfs_why *why);
+void tfs_attach_stop(struct tfs_attach *attach);
+void tfs_attach_finish(struct tfs_attach *attach); /* once no call is under way */
+void tfs_attach_describe(const struct tfs_attach *attach, struct tensorfs_info *info);
+
+/* client.c */
+void tfs_client_create(struct tfs_attach *attach, int fd, pid_t pid);
+struct tfs_client *tfs_client_find(const struct tfs_attach *attach, uint64_t id);
+void tfs_client_disconnect(struct tfs_client *client);
+void tfs_client_unref(struct tfs_client *client); /* takes NULL */
+void tfs_client_free(struct tfs_client *client);
+
+/* `fd` is duplicated, unless it is negative. */
+void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *note, int fd);
+
+/* hold.c. The first three give a handle. */
+uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable,
+			 uint64_t unspared_id);
+uint64_t tfs_client_tie_claim(struct tfs_client *client, uint64_t claim);
+uint64_t tfs_client_tie_key(struct tfs_client *client, const char *step, const char *key,
+			    uint64_t id);
+void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold);
+
+/* windows.c */
+struct tfs_mapping;
+typedef void tfs_mapping_fn(struct tfs_mapping *mapping, int err);
+
+struct tfs_mapping {
+	struct tfs_list link;
+	const struct tfs_block *block;
+	tfs_mapping_fn *done;
+};
+
+/* True if the client has the block mapped. Otherwise `done` runs later, unless it is cancelled. */
+bool tfs_window_map(struct tfs_client *client, const struct tfs_block *block,
+		    struct tfs_mapping *mapping, tfs_mapping_fn *done);
+
+static inline void tfs_mapping_cancel(struct tfs_mapping *mapping)
+{
+	tfs_list_remove(&mapping->link);
+}
+
+uint64_t tfs_window_pointer(const struct tfs_client *client, const struct tfs_block *block,
+			    bool is_writable);
+int tfs_window_on_note(struct tfs_client *client, const struct tensorfs_note *note);
+void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segment);
+void tfs_windows_close(struct tfs_client *client);
+
+#endif

@@ -1,0 +1,160 @@
+/* Having a client map the segments under a block, so that base plus offset is a valid pointer. */
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "fs/server/server.h"
+
+static struct tensorfs_note note_about(uint32_t type, const struct tfs_segment *segment)
+{
+	return (struct tensorfs_note){
+		.type = type,
+		.space = segment->pool->space,
+		.id = segment->serial,
+		.offset = tfs_segment_offset(segment),
+		.size = segment->pool->segment_size,
+	};
+}
+
+/* Asks for whatever is missing and has not been asked for. Returns whether nothing is. */
+static bool advance(struct tfs_client *client, const struct tfs_block *block)
+{
+	const struct tfs_pool *pool = block->pool;
+	struct tfs_window *window = &client->windows[pool->space];
+	struct tfs_segment_range range = tfs_block_segments(block);
+	bool is_mapped = true;
+
+	if (block->size && window->state == TFS_WINDOW_NONE) {
+		struct tensorfs_note reserve = { .type = TENSORFS_NOTE_RESERVE,
+						 .space = pool->space,
+						 .size = pool->window_size };
+
+		window->state = TFS_WINDOW_ASKED;
+		tfs_client_send(client, &reserve, -1);
+	}
+	if (window->state != TFS_WINDOW_RESERVED)
+		return !block->size;
+	for (const struct tfs_segment *segment = range.first; segment < range.end; segment++) {
+		size_t index = tfs_segment_index(segment);
+		struct tensorfs_note map = note_about(TENSORFS_NOTE_MAP, segment);
+
+		if (window->sent[index] != segment->serial)
+			tfs_client_send(client, &map, segment->fd);
+		window->sent[index] = segment->serial;
+		is_mapped &= window->mapped[index] == segment->serial;
+	}
+	return is_mapped;
+}
+
+bool tfs_window_map(struct tfs_client *client, const struct tfs_block *block,
+		    struct tfs_mapping *mapping, tfs_mapping_fn *done)
+{
+	*mapping = (struct tfs_mapping){ .block = block, .done = done };
+	if (advance(client, block))
+		return true;
+	tfs_list_append(&client->mappings, &mapping->link);
+	return false;
+}
+
+uint64_t tfs_window_pointer(const struct tfs_client *client, const struct tfs_block *block,
+			    bool is_writable)
+{
+	const struct tfs_window *window = &client->windows[block->pool->space];
+
+	return block->size ? (is_writable ? window->fill_base : window->view_base) +
+				     block->extent.offset
+			   : 0;
+}
+
+/* `failed` is what the client could not map, if `err` is set. */
+static void review(struct tfs_client *client, struct tfs_segment_range failed, int err)
+{
+	struct tfs_mapping *mapping;
+	struct tfs_list waiting;
+
+	tfs_list_init(&waiting);
+	tfs_list_splice(&waiting, &client->mappings);
+	while ((mapping = tfs_list_pop(&waiting, struct tfs_mapping, link))) {
+		struct tfs_segment_range range = tfs_block_segments(mapping->block);
+
+		if (err && mapping->block->pool == failed.first->pool && range.first < failed.end &&
+		    failed.first < range.end)
+			mapping->done(mapping, err);
+		else if (advance(client, mapping->block))
+			mapping->done(mapping, 0);
+		else
+			tfs_list_append(&client->mappings, &mapping->link);
+	}
+}
+
+static int on_reserved(struct tfs_client *client, const struct tfs_pool *pool,
+		       const struct tensorfs_note *note)
+{
+	struct tfs_window *window = &client->windows[pool->space];
+
+	if (window->state != TFS_WINDOW_ASKED)
+		return -EPROTO;
+	window->state = note->status ? TFS_WINDOW_NONE : TFS_WINDOW_RESERVED;
+	if (!note->status) {
+		window->view_base = note->view_base;
+		window->fill_base = note->fill_base;
+		window->sent = tfs_alloc(pool->segment_count * sizeof(*window->sent));
+		window->mapped = tfs_alloc(pool->segment_count * sizeof(*window->mapped));
+	}
+	review(client, tfs_pool_segments(pool, 0, pool->window_size), note->status);
+	return 0;
+}
+
+static int on_mapped(struct tfs_client *client, const struct tfs_pool *pool,
+		     const struct tensorfs_note *note)
+{
+	struct tfs_window *window = &client->windows[pool->space];
+	size_t index = note->offset / pool->segment_size;
+
+	if (window->state != TFS_WINDOW_RESERVED || index >= pool->segment_count)
+		return -EPROTO;
+	if (window->sent[index] != note->id)
+		return 0; /* it has been retired since */
+	if (note->status)
+		window->sent[index] = 0;
+	else
+		window->mapped[index] = note->id;
+	review(client, tfs_pool_segments(pool, note->offset, 1), note->status);
+	return 0;
+}
+
+int tfs_window_on_note(struct tfs_client *client, const struct tensorfs_note *note)
+{
+	struct tfs_pool *pool;
+
+	if (note->status > 0 || note->status < -EHWPOISON ||
+	    tfs_memory_find(&client->attach->node->memory, note->space, &pool, NULL))
+		return -EPROTO;
+	return note->type == TENSORFS_NOTE_RESERVED ? on_reserved(client, pool, note)
+						    : on_mapped(client, pool, note);
+}
+
+/* The memory goes back only when every process has unmapped it, but nothing waits for that. */
+void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segment)
+{
+	struct tfs_window *window = &client->windows[segment->pool->space];
+	struct tensorfs_note unmap = note_about(TENSORFS_NOTE_UNMAP, segment);
+	size_t index = tfs_segment_index(segment);
+
+	if (window->state != TFS_WINDOW_RESERVED || !window->sent[index])
+		return;
+	window->sent[index] = window->mapped[index] = 0;
+	tfs_client_send(client, &unmap, -1);
+}
+
+void tfs_windows_close(struct tfs_client *client)
+{
+	struct tfs_mapping *mapping;
+
+	while ((mapping = tfs_list_pop(&client->mappings, struct tfs_mapping, link)))
+		mapping->done(mapping, -ENOTCONN);
+	for (size_t space = 0; space < TFS_SPACES_MAX; space++) {
+		free(client->windows[space].sent);
+		free(client->windows[space].mapped);
+		client->windows[space] = (struct tfs_window){ 0 };
+	}
+}

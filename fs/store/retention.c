@@ -1,0 +1,180 @@
+#include "fs/store/retention.h"
+
+#include <inttypes.h>
+
+#include "cluster/cluster.h"
+#include "common/alloc.h"
+#include "common/text.h"
+
+#define SWEEP_MS 500
+
+struct tfs_sweeper {
+	struct tfs_node *node;
+	struct tfs_timer timer;
+	struct tfs_request request;
+	uint64_t activity; /* at the last sweep that left nothing to do */
+	struct tfs_buf filled;
+	const char **old; /* into `filled`: the steps to remove, oldest last */
+	size_t old_count;
+};
+
+/* By value, however many digits they have. */
+static int newest_first(const void *left, const void *right)
+{
+	const char *a = *(const char *const *)left, *b = *(const char *const *)right;
+	const char *a_digits = a + strspn(a, "0"), *b_digits = b + strspn(b, "0");
+	size_t a_length = strlen(a_digits), b_length = strlen(b_digits);
+	int order = a_length == b_length ? strcmp(b_digits, a_digits)
+					 : (a_length < b_length) - (a_length > b_length);
+
+	return order ? order : strcmp(b, a);
+}
+
+static const char *next_name(struct tfs_bytes *names)
+{
+	const char *name = names->data;
+	size_t size = names->size ? strlen(name) + 1 : 0;
+
+	*names = (struct tfs_bytes){ size ? name + size : NULL, names->size - size };
+	return size ? name : NULL;
+}
+
+static void find_old(struct tfs_sweeper *sweeper)
+{
+	struct tfs_bytes names = tfs_buf_bytes(&sweeper->filled);
+	const char **steps = tfs_realloc(sweeper->old, names.size / 2 * sizeof(*steps));
+	const char *name, *previous = "";
+	size_t count = 0, distinct = 0;
+
+	while ((name = next_name(&names)))
+		if (tfs_step_is_numbered(name))
+			steps[count++] = name;
+	qsort(steps, count, sizeof(*steps), newest_first);
+	sweeper->old = steps;
+	sweeper->old_count = 0;
+	for (size_t i = 0; i < count; i++) {
+		name = steps[i];
+		if (strcmp(name, previous) != 0 && ++distinct > sweeper->node->config->keep_steps)
+			steps[sweeper->old_count++] = name;
+		previous = name;
+	}
+}
+
+static void sweep(struct tfs_timer *timer);
+
+static void rest(struct tfs_sweeper *sweeper)
+{
+	tfs_loop_after(sweeper->node->loop, &sweeper->timer, SWEEP_MS, sweep);
+}
+
+static void ask(struct tfs_sweeper *sweeper, struct tfs_request request)
+{
+	sweeper->request = request;
+	tfs_core_submit(sweeper->node->core, &sweeper->request);
+}
+
+static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome);
+
+static bool is_among(const char *step, struct tfs_bytes names)
+{
+	for (const char *name; (name = next_name(&names));)
+		if (!strcmp(name, step))
+			return true;
+	return false;
+}
+
+/* A node that is only silent may be using any step, and did not answer. */
+static bool has_heard_everyone(const struct tfs_node *node)
+{
+	const struct tfs_view *view = &node->membership.view;
+
+	for (size_t i = 0; i < view->count; i++)
+		if (!tfs_cluster_is_up(node, &view->members[i]) &&
+		    !tfs_links_is_dead(&node->links, view->members[i].incarnation))
+			return false;
+	return true;
+}
+
+/* One at a time, each just after asking again, to leave a new reader the least time to slip in. */
+static void remove_idle(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_sweeper *sweeper = tfs_container_of(request, struct tfs_sweeper, request);
+
+	while (sweeper->old_count) {
+		const char *step = sweeper->old[--sweeper->old_count];
+
+		if (outcome->status || !has_heard_everyone(sweeper->node) ||
+		    is_among(step, outcome->names)) {
+			sweeper->activity = 0; /* come back for it */
+			continue;
+		}
+		tfs_event(&sweeper->node->events, "swept",
+			  "step %s is removed, as older than the newest %" PRIu64, step,
+			  sweeper->node->config->keep_steps);
+		ask(sweeper, (struct tfs_request){
+				     .verb = TFS_REMOVE_STEP, .step = step, .done = list_busy });
+		return;
+	}
+	rest(sweeper);
+}
+
+static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_sweeper *sweeper = tfs_container_of(request, struct tfs_sweeper, request);
+
+	if (sweeper->old_count)
+		ask(sweeper, (struct tfs_request){ .verb = TFS_LIST,
+						   .flags = TFS_BUSY_ONLY,
+						   .done = remove_idle });
+	else
+		rest(sweeper);
+}
+
+static void on_filled(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_sweeper *sweeper = tfs_container_of(request, struct tfs_sweeper, request);
+
+	sweeper->filled.size = 0;
+	tfs_buf_append(&sweeper->filled, outcome->names.data,
+		       outcome->status ? 0 : outcome->names.size);
+	find_old(sweeper);
+	list_busy(request, outcome);
+}
+
+/* An idle node asks nobody: a new step shows as a publish, a read or a key that lives here. */
+static void sweep(struct tfs_timer *timer)
+{
+	struct tfs_sweeper *sweeper = tfs_container_of(timer, struct tfs_sweeper, timer);
+	struct tfs_core_counts counts = tfs_core_counts(sweeper->node->core);
+	uint64_t activity = counts.publishes + counts.gets + counts.installs;
+
+	if (activity == sweeper->activity) {
+		rest(sweeper);
+		return;
+	}
+	sweeper->activity = activity;
+	ask(sweeper,
+	    (struct tfs_request){ .verb = TFS_LIST, .flags = TFS_FILLED_ONLY, .done = on_filled });
+}
+
+struct tfs_sweeper *tfs_sweeper_create(struct tfs_node *node)
+{
+	if (!node->config->keep_steps)
+		return NULL;
+
+	struct tfs_sweeper *sweeper = tfs_alloc(sizeof(*sweeper));
+
+	sweeper->node = node;
+	rest(sweeper);
+	return sweeper;
+}
+
+void tfs_sweeper_destroy(struct tfs_sweeper *sweeper)
+{
+	if (!sweeper)
+		return;
+	tfs_loop_stop_timer(sweeper->node->loop, &sweeper->timer);
+	tfs_buf_finish(&sweeper->filled);
+	free(sweeper->old);
+	free(sweeper);
+}

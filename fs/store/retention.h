@@ -1,0 +1,14 @@
+/* --keep-steps: removes the numbered steps that are older than the newest few, once they are idle.
+ */
+#ifndef TFS_FS_STORE_RETENTION_H
+#define TFS_FS_STORE_RETENTION_H
+
+#include "fs/daemon/node.h"
+
+struct tfs_sweeper;
+
+/* NULL if the node keeps every step. Destroy it once the core has been stopped. */
+struct tfs_sweeper *tfs_sweeper_create(struct tfs_node *node);
+void tfs_sweeper_destroy(struct tfs_sweeper *sweeper);
+
+#endif

@@ -1,0 +1,44 @@
+/*
+ * The node's LMDB environment; docs/state.md has the format. Changes are queued and committed in
+ * groups by a worker, so the loop never waits for the disk. Loop thread only.
+ */
+#ifndef TFS_KVSTORE_DB_H
+#define TFS_KVSTORE_DB_H
+
+#include "common/buf.h"
+#include "common/events.h"
+#include "common/loop.h"
+#include "common/why.h"
+
+#define TFS_STORE_FORMAT 1
+
+/* A group that touches the last two is synced. */
+enum tfs_store_table {
+	TFS_KEYS,
+	TFS_STEPS,
+	TFS_TOPOLOGY,
+	TFS_INCARNATIONS,
+	TFS_STORE_TABLES
+};
+
+struct tfs_store;
+
+/* Gives -EBUSY if another node uses the folder. */
+int tfs_store_open(struct tfs_loop *loop, struct tfs_events *events, const char *folder,
+		   struct tfs_store **out, struct tfs_why *why);
+void tfs_store_close(struct tfs_store *store); /* flushes */
+
+/* Turns the loop until everything is committed. */
+void tfs_store_flush(struct tfs_store *store);
+
+void tfs_store_put(struct tfs_store *store, enum tfs_store_table table, struct tfs_bytes key,
+		   struct tfs_bytes value);
+void tfs_store_delete(struct tfs_store *store, enum tfs_store_table table, struct tfs_bytes key);
+void tfs_store_clear(struct tfs_store *store, enum tfs_store_table table);
+
+/* Reads what is committed, and blocks: for start-up. `visit` gives false for a damaged record. */
+typedef bool tfs_record_fn(void *context, struct tfs_bytes key, struct tfs_bytes value);
+int tfs_store_each(struct tfs_store *store, enum tfs_store_table table, tfs_record_fn *visit,
+		   void *context, struct tfs_why *why);
+
+#endif

@@ -1,1 +1,0 @@
-etcd_sources = files('address.c', 'client.c', 'http.c', 'json.c', 'keys.c')

@@ -1,0 +1,76 @@
+/*
+ * tensorfs._core: libtensorfs for the Python package, which gives it arguments in a few plain
+ * forms. Everything needs the GIL, and fails as CPython does: with -1 or NULL, and an exception.
+ */
+#ifndef TFS_PYTHON_CORE_CORE_H
+#define TFS_PYTHON_CORE_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <tensorfs/group.h>
+
+#include "common/list.h"
+#include "common/why.h"
+
+struct tfs_py_link {
+	PyObject ob_base;
+	struct tensorfs *fs;
+};
+
+/* Its memory goes when it has been released, and no array that was made from it is left. */
+struct tfs_py_tensor {
+	PyObject ob_base;
+	struct tfs_py_link *link;
+	struct tfs_list shared; /* while it has pool memory */
+	Py_ssize_t exports;
+	bool is_writable, is_released;
+	struct tensorfs_tensor tensor;
+};
+
+/* What keeps one of the caller's objects usable while a call has it. Zeroed, it holds nothing. */
+struct tfs_py_loan {
+	Py_buffer buffer;
+	void *swapped; /* a copy in native byte order */
+	int64_t *strides;
+	struct tensorfs_index index;
+	struct tensorfs_blocks blocks;
+};
+
+extern PyTypeObject tfs_py_link_type, tfs_py_tensor_type, tfs_py_request_type, tfs_py_group_type;
+
+/* module.c */
+extern PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class; /* the package's subclasses */
+PyObject *tfs_py_error(int err, const char *why);		/* a new exception */
+PyObject *tfs_py_raise(int err, const char *why); /* NULL; an earlier exception stands */
+PyObject *tfs_py_text(const char *text);
+int tfs_py_to_text(PyObject *object, const char **text);		  /* for "O&"; borrows */
+int tfs_py_to_options(PyObject *tuple, struct tensorfs_options *options); /* for "O&" */
+
+/* As PyEval_SaveThread(), and has a wait under `options` obey signals and cancellation. */
+PyThreadState *tfs_py_begin_wait(struct tensorfs_options *options);
+
+/* loan.c. Gives a negative errno and a sentence, and raises nothing. */
+int tfs_py_borrow(PyObject *object, bool must_be_writable, struct tfs_py_loan *loan,
+		  struct tensorfs_tensor *tensor, struct tfs_why *why);
+void tfs_py_return(struct tfs_py_loan *loan);
+
+/* tensor.c. The first takes over the tensor's handle, even if it fails. */
+PyObject *tfs_py_tensor_create(PyTypeObject *class, struct tfs_py_link *link,
+			       struct tensorfs_tensor *tensor, bool is_writable);
+int tfs_py_tensor_export(struct tfs_py_tensor *self); /* also takes a reference */
+void tfs_py_tensor_unexport(struct tfs_py_tensor *self);
+PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor);
+PyObject *tfs_py_pin_shared(PyObject *module, PyObject *unused);
+
+/* export.c */
+PyObject *tfs_py_tensor_capsule(struct tfs_py_tensor *self, PyObject *args);
+extern PyBufferProcs tfs_py_tensor_buffer;
+
+/* batch.c */
+PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args);
+PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args);
+
+#define TFS_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+#endif

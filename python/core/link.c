@@ -1,0 +1,225 @@
+/* A connection, which lasts as long as anything that came through it, and its calls for one key. */
+#include "python/core/core.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* Every call here starts with these arguments. */
+struct call {
+	const char *step, *key;
+	struct tensorfs_options options;
+};
+
+#define CALL_FORMAT "O&O&O&"
+#define CALL_FIELDS(call)                                                             \
+	tfs_py_to_text, &(call).step, tfs_py_to_text, &(call).key, tfs_py_to_options, \
+		&(call).options
+
+static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+	struct tensorfs *fs;
+	const char *mount;
+
+	if (!PyArg_ParseTuple(args, "y", &mount))
+		return NULL;
+
+	PyThreadState *thread = PyEval_SaveThread();
+	int err = tensorfs_connect(mount, &fs);
+
+	PyEval_RestoreThread(thread);
+	if (err)
+		return tfs_py_raise(err, tensorfs_error());
+
+	struct tfs_py_link *self = (void *)type->tp_alloc(type, 0);
+
+	if (self)
+		self->fs = fs;
+	else
+		tensorfs_disconnect(fs);
+	return (PyObject *)self;
+}
+
+static void dealloc(struct tfs_py_link *self)
+{
+	PyThreadState *thread = PyEval_SaveThread();
+
+	tensorfs_disconnect(self->fs);
+	PyEval_RestoreThread(thread);
+	Py_TYPE(self)->tp_free(self);
+}
+
+/* Takes the GIL back. Returns whether the call has raised. */
+static bool has_failed(PyThreadState *thread, int err)
+{
+	PyEval_RestoreThread(thread);
+	if (err)
+		tfs_py_raise(err, tensorfs_error());
+	return PyErr_Occurred();
+}
+
+static PyObject *list(struct tfs_py_link *self, PyObject *object)
+{
+	const char *step;
+	char **names;
+	size_t count;
+
+	if (!tfs_py_to_text(object, &step))
+		return NULL;
+
+	PyThreadState *thread = PyEval_SaveThread();
+	int err = tensorfs_list(self->fs, step, &names, &count);
+	PyObject *list = has_failed(thread, err) ? NULL : PyList_New((Py_ssize_t)count);
+
+	for (size_t i = 0; list && i < count; i++) {
+		PyObject *name = tfs_py_text(names[i]);
+
+		if (name)
+			PyList_SET_ITEM(list, i, name);
+		else
+			Py_CLEAR(list);
+	}
+	free(names);
+	return list;
+}
+
+static PyObject *add(struct tfs_py_link *self, PyObject *args)
+{
+	struct call call;
+	long long amount;
+	int64_t sum = 0;
+
+	if (!PyArg_ParseTuple(args, CALL_FORMAT "L", CALL_FIELDS(call), &amount))
+		return NULL;
+
+	PyThreadState *thread = tfs_py_begin_wait(&call.options);
+	int err = tensorfs_add(self->fs, call.step, call.key, amount, &call.options, &sum);
+
+	return has_failed(thread, err) ? NULL : PyLong_FromLongLong(sum);
+}
+
+static PyObject *append(struct tfs_py_link *self, PyObject *args)
+{
+	struct iovec bytes;
+	struct call call;
+
+	if (!PyArg_ParseTuple(args, CALL_FORMAT "y#", CALL_FIELDS(call), &bytes.iov_base,
+			      &bytes.iov_len))
+		return NULL;
+
+	PyThreadState *thread = tfs_py_begin_wait(&call.options);
+	int err = tensorfs_append(self->fs, call.step, call.key, bytes, &call.options);
+
+	return has_failed(thread, err) ? NULL : Py_NewRef(Py_None);
+}
+
+/* Gives whether it was stored, and what the key holds now. */
+static PyObject *compare_set(struct tfs_py_link *self, PyObject *args)
+{
+	struct iovec expected, desired, found;
+	struct call call;
+
+	if (!PyArg_ParseTuple(args, CALL_FORMAT "y#y#", CALL_FIELDS(call), &expected.iov_base,
+			      &expected.iov_len, &desired.iov_base, &desired.iov_len))
+		return NULL;
+
+	PyThreadState *thread = tfs_py_begin_wait(&call.options);
+	int err = tensorfs_compare_set(self->fs, call.step, call.key, expected, desired,
+				       &call.options, &found);
+	struct iovec now = err ? found : desired;
+	PyObject *result = has_failed(thread, err == -EEXIST || err == -ENOENT ? 0 : err)
+				   ? NULL
+				   : Py_BuildValue("Ny#", PyBool_FromLong(!err), now.iov_base,
+						   (Py_ssize_t)now.iov_len);
+
+	free(found.iov_base);
+	return result;
+}
+
+static int borrow_shard(const struct call *call, PyObject *object, bool must_be_writable,
+			Py_ssize_t offsets_size, struct tfs_py_loan *loan,
+			struct tensorfs_tensor *tensor)
+{
+	struct tfs_why why;
+	int err = tfs_py_borrow(object, must_be_writable, loan, tensor, &why);
+
+	if (!err && (size_t)offsets_size != tensor->desc.rank * sizeof(uint64_t))
+		err = tfs_fail(&why, -EINVAL,
+			       "the shape and offsets need a number for each of %u dimensions",
+			       tensor->desc.rank);
+	if (!err)
+		return 0;
+	tfs_why_set(&why, "step %s, key '%.300s': %s", call->step, call->key, why.text);
+	tfs_py_raise(err, why.text);
+	return -1;
+}
+
+static PyObject *put_shard(struct tfs_py_link *self, PyObject *args)
+{
+	struct tensorfs_tensor tensor = { 0 };
+	struct tfs_py_loan loan = { 0 };
+	struct tensorfs_shard shard;
+	Py_ssize_t size, shape_size;
+	struct call call;
+	PyObject *object;
+
+	if (PyArg_ParseTuple(args, CALL_FORMAT "Oy#y#II", CALL_FIELDS(call), &object,
+			     &shard.offsets, &size, &shard.shape, &shape_size, &shard.rank,
+			     &shard.size) &&
+	    !borrow_shard(&call, object, false, size == shape_size ? size : -1, &loan, &tensor)) {
+		PyThreadState *thread = tfs_py_begin_wait(&call.options);
+
+		has_failed(thread, tensorfs_put_shard(self->fs, call.step, call.key, &shard,
+						      &tensor, &call.options));
+	}
+	tfs_py_return(&loan);
+	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *get_shard(struct tfs_py_link *self, PyObject *args)
+{
+	struct tensorfs_tensor tensor = { 0 };
+	struct tfs_py_loan loan = { 0 };
+	const uint64_t *offsets;
+	struct call call;
+	PyObject *object;
+	Py_ssize_t size;
+
+	if (PyArg_ParseTuple(args, CALL_FORMAT "Oy#", CALL_FIELDS(call), &object, &offsets,
+			     &size) &&
+	    !borrow_shard(&call, object, true, size, &loan, &tensor)) {
+		PyThreadState *thread = tfs_py_begin_wait(&call.options);
+
+		has_failed(thread, tensorfs_get_shard(self->fs, call.step, call.key, offsets,
+						      &call.options, &tensor));
+	}
+	tfs_py_return(&loan);
+	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *incarnation(struct tfs_py_link *self, PyObject *unused)
+{
+	return PyLong_FromUnsignedLongLong(tensorfs_incarnation(self->fs));
+}
+
+static PyMethodDef methods[] = {
+	{ "run", TFS_PY_METHOD(tfs_py_link_run), METH_VARARGS },
+	{ "start", TFS_PY_METHOD(tfs_py_link_start), METH_VARARGS },
+	{ "list", TFS_PY_METHOD(list), METH_O },
+	{ "add", TFS_PY_METHOD(add), METH_VARARGS },
+	{ "append", TFS_PY_METHOD(append), METH_VARARGS },
+	{ "compare_set", TFS_PY_METHOD(compare_set), METH_VARARGS },
+	{ "put_shard", TFS_PY_METHOD(put_shard), METH_VARARGS },
+	{ "get_shard", TFS_PY_METHOD(get_shard), METH_VARARGS },
+	{ "incarnation", TFS_PY_METHOD(incarnation), METH_NOARGS },
+	{ NULL },
+};
+
+PyTypeObject tfs_py_link_type = {
+	.ob_base = { PyObject_HEAD_INIT(NULL) },
+	.tp_name = "tensorfs._core.Link",
+	.tp_basicsize = sizeof(struct tfs_py_link),
+	.tp_flags = Py_TPFLAGS_DEFAULT,
+	.tp_new = create,
+	.tp_dealloc = (destructor)dealloc,
+	.tp_methods = methods,
+};

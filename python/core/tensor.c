@@ -1,0 +1,215 @@
+/* Memory that the library gave, and how long it lasts. */
+#include "python/core/core.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "tensor/desc.h"
+
+static struct tfs_list shared = { &shared, &shared };
+
+/* Arrays may have used it on any stream. A large one takes long enough to let other threads run. */
+static void give_back(struct tfs_py_link *link, struct tensorfs_tensor tensor, uint32_t flags)
+{
+	const struct tensorfs_options options = { .flags = flags | TENSORFS_ALL_STREAMS };
+	bool is_brief = flags & TENSORFS_NO_WAIT && tensor.device <= TENSORFS_HOST &&
+			tensor.desc.size < TFS_MIB;
+	PyThreadState *thread = is_brief ? NULL : PyEval_SaveThread();
+
+	tensorfs_release(link->fs, &options, &tensor);
+	if (thread)
+		PyEval_RestoreThread(thread);
+}
+
+static void let_go(struct tfs_py_tensor *self, uint32_t flags)
+{
+	struct tensorfs_tensor tensor = self->tensor;
+
+	tfs_list_remove(&self->shared);
+	self->tensor.handle = 0;
+	if (tensor.handle)
+		give_back(self->link, tensor, flags);
+}
+
+PyObject *tfs_py_tensor_create(PyTypeObject *class, struct tfs_py_link *link,
+			       struct tensorfs_tensor *tensor, bool is_writable)
+{
+	struct tfs_py_tensor *self = (void *)class->tp_alloc(class, 0);
+
+	if (!self) {
+		give_back(link, *tensor, TENSORFS_NO_WAIT);
+		return NULL;
+	}
+	self->link = (void *)Py_NewRef(link);
+	self->tensor = *tensor;
+	self->is_writable = is_writable;
+	if (tensor->data && tensor->handle != TENSORFS_PRIVATE && tensor->device == TENSORFS_HOST)
+		tfs_list_append(&shared, &self->shared);
+	return (PyObject *)self;
+}
+
+static void dealloc(struct tfs_py_tensor *self)
+{
+	let_go(self, TENSORFS_NO_WAIT);
+	Py_XDECREF(self->link);
+	Py_TYPE(self)->tp_free(self);
+}
+
+static int check_held(const struct tfs_py_tensor *self)
+{
+	if (!self->is_released)
+		return 0;
+	tfs_py_raise(-EINVAL, "this tensor has been released or published");
+	return -1;
+}
+
+int tfs_py_tensor_export(struct tfs_py_tensor *self)
+{
+	if (check_held(self))
+		return -1;
+	self->exports++;
+	Py_INCREF(self);
+	return 0;
+}
+
+void tfs_py_tensor_unexport(struct tfs_py_tensor *self)
+{
+	if (!--self->exports && self->is_released)
+		let_go(self, TENSORFS_NO_WAIT);
+	Py_DECREF(self);
+}
+
+static void unpin(PyObject *pin)
+{
+	tfs_py_tensor_unexport(PyCapsule_GetPointer(pin, NULL));
+}
+
+/* Objects that keep every tensor in the host's pool as an array would, for a forked child. */
+PyObject *tfs_py_pin_shared(PyObject *module, PyObject *unused)
+{
+	PyObject *pins = PyList_New(0);
+
+	for (struct tfs_list *at = shared.next; pins && at != &shared; at = at->next) {
+		struct tfs_py_tensor *self = tfs_container_of(at, struct tfs_py_tensor, shared);
+
+		/* Another thread may be part of the way through destroying it. */
+		if (!Py_REFCNT(self))
+			continue;
+
+		PyObject *pin = PyCapsule_New(self, NULL, unpin);
+
+		if (pin) {
+			self->exports++;
+			Py_INCREF(self);
+		}
+		if (!pin || PyList_Append(pins, pin))
+			Py_CLEAR(pins);
+		Py_XDECREF(pin);
+	}
+	return pins;
+}
+
+static PyObject *release(struct tfs_py_tensor *self, PyObject *unused)
+{
+	self->is_released = true;
+	if (!self->exports)
+		let_go(self, 0);
+	Py_RETURN_NONE;
+}
+
+/* It counts as released meanwhile, so that no other thread takes it for an array or frees it. */
+static PyObject *publish(struct tfs_py_tensor *self, PyObject *args)
+{
+	struct tensorfs_tensor tensor = self->tensor;
+	struct tensorfs_options options;
+	const char *step, *key;
+
+	if (!PyArg_ParseTuple(args, "O&O&O&", tfs_py_to_text, &step, tfs_py_to_text, &key,
+			      tfs_py_to_options, &options) ||
+	    tfs_py_tensor_export(self))
+		return NULL;
+	options.flags |= self->exports > 1 ? TENSORFS_KEEP : 0;
+	self->is_released = true;
+
+	PyThreadState *thread = tfs_py_begin_wait(&options);
+	int err = tensorfs_publish(self->link->fs, step, key, &options, &tensor);
+
+	PyEval_RestoreThread(thread);
+	self->tensor.handle = tensor.handle;
+	self->is_released = !err || !tensor.handle;
+	if (err)
+		tfs_py_raise(err, tensorfs_error());
+	tfs_py_tensor_unexport(self);
+	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *shape_of(const struct tensorfs_desc *desc)
+{
+	PyObject *shape = PyTuple_New(desc->rank);
+
+	for (Py_ssize_t i = 0; shape && i < desc->rank; i++) {
+		PyObject *length = PyLong_FromUnsignedLongLong(desc->shape[i]);
+
+		if (length)
+			PyTuple_SET_ITEM(shape, i, length);
+		else
+			Py_CLEAR(shape);
+	}
+	return shape;
+}
+
+PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor)
+{
+	const struct tensorfs_desc *desc = &tensor->desc;
+
+	return Py_BuildValue("INKIIsK", desc->dtype, shape_of(desc), (unsigned long long)desc->size,
+			     tensor->device, (unsigned)desc->flags,
+			     tfs_transport_name(tensor->transport), (unsigned long long)tensor->id);
+}
+
+static PyObject *get_facts(struct tfs_py_tensor *self, void *unused)
+{
+	return tfs_py_describe(&self->tensor);
+}
+
+static PyObject *get_type(struct tfs_py_tensor *self, void *unused)
+{
+	return Py_BuildValue("IN", self->tensor.desc.dtype, shape_of(&self->tensor.desc));
+}
+
+static PyObject *get_pointer(struct tfs_py_tensor *self, void *unused)
+{
+	return check_held(self) ? NULL : PyLong_FromVoidPtr(self->tensor.data);
+}
+
+static PyObject *get_readonly(struct tfs_py_tensor *self, void *unused)
+{
+	return PyBool_FromLong(!self->is_writable);
+}
+
+static PyMethodDef methods[] = {
+	{ "release", TFS_PY_METHOD(release), METH_NOARGS,
+	  "Gives the memory back: now, or else when the last array made from it goes." },
+	{ "_publish", TFS_PY_METHOD(publish), METH_VARARGS },
+	{ "_capsule", TFS_PY_METHOD(tfs_py_tensor_capsule), METH_VARARGS },
+	{ NULL },
+};
+
+static PyGetSetDef attributes[] = {
+	{ "_facts", (getter)get_facts },
+	{ "_type", (getter)get_type },
+	{ "pointer", (getter)get_pointer, NULL, "The address of its first byte, on its device." },
+	{ "readonly", (getter)get_readonly, NULL, "Whether it is a shared view." },
+	{ NULL },
+};
+
+PyTypeObject tfs_py_tensor_type = {
+	.ob_base = { PyObject_HEAD_INIT(NULL) },
+	.tp_name = "tensorfs._core.Tensor",
+	.tp_basicsize = sizeof(struct tfs_py_tensor),
+	.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+	.tp_dealloc = (destructor)dealloc,
+	.tp_as_buffer = &tfs_py_tensor_buffer,
+	.tp_methods = methods,
+	.tp_getset = attributes,
+};

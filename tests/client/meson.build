@@ -1,0 +1,7 @@
+unit_tests += {
+  'abi': {'sources': files('abi.c')},
+}
+system_tests += {
+  'library': {'sources': files('library.c'), 'suite': ['system', 'quick']},
+  'requests': {'sources': files('requests.c')},
+}

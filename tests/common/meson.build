@@ -1,0 +1,6 @@
+unit_tests += {
+  'buf': {'sources': files('buf.c')},
+  'index': {'sources': files('index.c')},
+  'text': {'sources': files('text.c')},
+  'timers': {'sources': files('timers.c')},
+}

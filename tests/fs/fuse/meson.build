@@ -1,0 +1,15 @@
+system_tests += {
+  'attributes': {'sources': files('attributes.c'), 'suite': ['system', 'quick']},
+  'editing': {'sources': files('editing.c')},
+  'folders': {'sources': files('folders.c')},
+  'frameworks': {'sources': files('frameworks.c')},
+  'ioctls': {'sources': files('ioctls.c'), 'suite': ['system', 'quick']},
+  'links': {'sources': files('links.c')},
+  'programs': {'sources': files('programs.c'),
+    'env': {'TENSORFS_TEST_SOURCES': meson.current_source_dir()}},
+  'random': {'sources': files('random.c')},
+  'reading': {'sources': files('reading.c'), 'suite': ['system', 'quick']},
+  'sharing': {'sources': files('sharing.c')},
+  'users': {'sources': files('users.c')},
+  'writing': {'sources': files('writing.c'), 'suite': ['system', 'quick']},
+}

@@ -1,0 +1,3 @@
+system_tests += {
+  'attach': {'sources': files('attach.c')},
+}

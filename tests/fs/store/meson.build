@@ -1,0 +1,10 @@
+system_tests += {
+  'copies': {'sources': files('copies.c')},
+  'crowd': {'sources': files('crowd.c')},
+  'edges': {'sources': files('edges.c'), 'suite': ['system', 'quick']},
+  'fan_out': {'sources': files('fan_out.c')},
+  'keys': {'sources': files('keys.c')},
+  'pool': {'sources': files('pool.c')},
+  'restart': {'sources': files('restart.c')},
+  'steps': {'sources': files('steps.c'), 'suite': ['system', 'quick']},
+}

@@ -1,0 +1,11 @@
+unit_tests += {
+  'copier': {'sources': files('copier.c'), 'needs': gpu_dep},
+  'extents': {'sources': files('extents.c'), 'needs': gpu_dep},
+  'segments': {'sources': files('segments.c'), 'needs': pair_dep},
+}
+if have_cuda
+  system_tests += {
+    'gpu': {'sources': files('gpu.c'), 'suite': 'gpu', 'env': doubles_env},
+    'gpu_faults': {'sources': files('faults.c'), 'suite': 'gpu', 'env': doubles_env},
+  }
+endif

@@ -1,0 +1,222 @@
+/* The contract when a reader or a node goes away in the middle of a transfer. */
+#include "tests/transport/contract.h"
+
+enum {
+	HOLDER,
+	RECEIVER
+};
+
+enum {
+	ATTEMPTS = 20,
+	GRACE_MS = 50 /* for a message that was on its way when its sender was frozen */
+};
+
+/* Each fault costs a peer timeout or a restart, so mixed routes are left to the healthy checks. */
+static bool is_worth_a_fault(const struct route *route)
+{
+	return route->from_gpu == route->to_gpu && (!contract.is_slow || route == contract.routes);
+}
+
+static bool is_done(const struct pending *pending, int timeout_ms)
+{
+	return readable(tensorfs_request_fd(pending->request), timeout_ms);
+}
+
+static bool shows_transfer(const struct end *ends, int side)
+{
+	return same_text(sys_cell(ends[side].node, "transfers", "TRANSPORT", contract.transport,
+				  "DIRECTION"),
+			 side == HOLDER ? "out" : "in");
+}
+
+/* Freezes one side as soon as the other shows the transfer. False if that came too late. */
+static bool freeze_in_time(const struct end *ends, int victim, const struct pending *pending)
+{
+	const int64_t until_ms = deadline_ms();
+
+	while (!shows_transfer(ends, !victim)) {
+		if (is_done(pending, 0))
+			return false;
+		check_deadline(PLACE("the transfer shows"), until_ms);
+	}
+	node_freeze(ends[victim].node);
+	if (!is_done(pending, GRACE_MS) && shows_transfer(ends, !victim))
+		return true;
+	node_thaw(ends[victim].node);
+	return false;
+}
+
+/*
+ * Returns a request for "w", of seed 1, with the victim frozen before its transfer has ended. One
+ * cannot end without both sides, whoever moves the bytes.
+ */
+static struct pending *catch_transfer(const struct end *ends, const struct route *route, int victim)
+{
+	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+		end_put(&ends[HOLDER], route->from_gpu, "w", contract.bulk_size, 1);
+		struct pending *pending = end_ask(&ends[RECEIVER], route->to_gpu, "w");
+
+		if (freeze_in_time(ends, victim, pending))
+			return pending;
+		assert_arrives(pending, contract.bulk_size, 1);
+		assert_ok(tensorfs_unlink(ends[HOLDER].fs, "1", "w"));
+		await_metric(ends[HOLDER].node, "tensorfs_pins", 0);
+	}
+	fail_because("none of %d transfers showed as %s in .sys/transfers", ATTEMPTS,
+		     contract.transport);
+}
+
+static void await_reunion(const struct end *ends)
+{
+	const struct node *a = ends[HOLDER].node, *b = ends[RECEIVER].node;
+
+	assert_eventually(same_text(sys_peer_state(a, b), "up") &&
+			  same_text(sys_peer_state(b, a), "up") &&
+			  same_text(sys_status(a, "view"), sys_status(b, "view")));
+}
+
+static void assert_recovers(const struct end *ends, const struct route *route)
+{
+	await_reunion(ends);
+	ends_clear(ends, 2);
+	for (int from = 0; from < 2; from++)
+		assert_string_equal(move_one(&ends[from], &ends[!from], route, 300 * KIB, 7 + from),
+				    contract.transport);
+	ends_clear(ends, 2);
+}
+
+static void cancel(struct pending *pending)
+{
+	tensorfs_cancel(pending->request);
+	assert_status(pending_finish(pending), -ECANCELED);
+}
+
+/* Three readers want one tensor: the first cancels, and another is killed in open(). */
+void cancelled_reader_harms_no_other(void **state)
+{
+	const struct end *ends = ends_start(2);
+
+	for_each_route (route) {
+		if (!is_worth_a_fault(route))
+			continue;
+		struct pending *doomed = catch_transfer(ends, route, HOLDER);
+		struct pending *sharer = end_ask(&ends[RECEIVER], route->to_gpu, "w");
+		struct child *interrupted = reader_start(at(ends[RECEIVER].node, "1/w"));
+
+		await_waiters(ends[RECEIVER].node, 3);
+		child_kill(interrupted);
+		cancel(doomed);
+		node_thaw(ends[HOLDER].node);
+		assert_arrives(sharer, contract.bulk_size, 1);
+		assert_recovers(ends, route);
+	}
+}
+
+void cancelled_transfer_spares_the_one_behind_it(void **state)
+{
+	const struct end *ends = ends_start(2);
+
+	for_each_route (route) {
+		if (!is_worth_a_fault(route))
+			continue;
+		end_put(&ends[HOLDER], route->from_gpu, "other", 200 * KIB, 2);
+		struct pending *doomed = catch_transfer(ends, route, HOLDER);
+		struct pending *other = end_ask(&ends[RECEIVER], route->to_gpu, "other");
+
+		await_metric(ends[RECEIVER].node, "tensorfs_transfers", 2);
+		cancel(doomed);
+		node_thaw(ends[HOLDER].node);
+		assert_string_equal(assert_arrives(other, 200 * KIB, 2), contract.transport);
+		assert_arrives(end_ask(&ends[RECEIVER], route->to_gpu, "w"), contract.bulk_size, 1);
+		assert_recovers(ends, route);
+	}
+}
+
+void holder_frozen_mid_transfer_is_given_up_and_comes_back(void **state)
+{
+	const struct end *ends = ends_start_suspicious();
+
+	for_each_route (route) {
+		if (!is_worth_a_fault(route))
+			continue;
+		int status = pending_finish(catch_transfer(ends, route, HOLDER));
+
+		if (status != -ETIMEDOUT)
+			assert_status(status, -EHOSTDOWN);
+		assert_contains(tensorfs_error(), "node");
+		assert_settles(ends[RECEIVER].node, 0);
+		node_thaw(ends[HOLDER].node);
+		await_reunion(ends);
+		assert_arrives(end_ask(&ends[RECEIVER], route->to_gpu, "w"), contract.bulk_size, 1);
+		assert_recovers(ends, route);
+	}
+}
+
+/* The receiver may fail, or ask again and get the new version, which is a byte shorter. */
+static void assert_whole_or_failed(struct pending *pending)
+{
+	struct tensorfs_tensor *tensor = &pending->item.tensor;
+	int status = pending_finish(pending);
+
+	if (status == -EHOSTDOWN || status == -ETIMEDOUT)
+		return;
+	assert_ok(status);
+	assert_tensor(tensor, tensor->desc.size, tensor->desc.size == contract.bulk_size ? 1 : 2);
+	release(pending->fs, tensor);
+}
+
+void receiver_frozen_mid_transfer_never_sees_reused_memory(void **state)
+{
+	const struct end *ends = ends_start_suspicious();
+	const struct end *holder = &ends[HOLDER];
+
+	for_each_route (route) {
+		if (!is_worth_a_fault(route))
+			continue;
+		struct pending *pending = catch_transfer(ends, route, RECEIVER);
+
+		await_metric(holder->node, "tensorfs_pins", 0);
+		assert_ok(tensorfs_unlink(holder->fs, "1", "w"));
+		assert_settles(holder->node, 0);
+		end_put(holder, route->from_gpu, "w", contract.bulk_size - 1, 2);
+		node_thaw(ends[RECEIVER].node);
+		assert_whole_or_failed(pending);
+		assert_recovers(ends, route);
+	}
+}
+
+void holder_killed_mid_transfer_is_host_down(void **state)
+{
+	struct end *ends = ends_start_suspicious();
+
+	for_each_route (route) {
+		if (!is_worth_a_fault(route))
+			continue;
+		struct pending *pending = catch_transfer(ends, route, HOLDER);
+
+		node_kill(ends[HOLDER].node);
+		assert_status(pending_finish(pending), -EHOSTDOWN);
+		assert_contains(tensorfs_error(), "node");
+		assert_settles(ends[RECEIVER].node, 0);
+		end_restart(&ends[HOLDER]);
+		assert_recovers(ends, route);
+	}
+}
+
+void receiver_killed_mid_transfer_releases_the_pin(void **state)
+{
+	struct end *ends = ends_start_suspicious();
+
+	for_each_route (route) {
+		if (!is_worth_a_fault(route))
+			continue;
+		struct pending *pending = catch_transfer(ends, route, RECEIVER);
+
+		node_kill(ends[RECEIVER].node);
+		assert_int_not_equal(pending_finish(pending), 0);
+		await_metric(ends[HOLDER].node, "tensorfs_pins", 0);
+		end_restart(&ends[RECEIVER]);
+		assert_arrives(end_ask(&ends[RECEIVER], route->to_gpu, "w"), contract.bulk_size, 1);
+		assert_recovers(ends, route);
+	}
+}

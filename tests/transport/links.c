@@ -1,0 +1,116 @@
+/* Control messages from a to b. */
+#include "tests/fixtures/pair.h"
+#include "transport/net/link.h"
+
+static void say(struct pair *pair, enum tfs_channel channel, const char *text)
+{
+	tfs_links_send(&pair->a.links, 2, channel, unit_bytes(text));
+}
+
+static void assert_heard(struct pair *pair, struct tfs_bytes expected)
+{
+	turn_until(pair->loop,
+		   tfs_links_is_drained(&pair->a.links, 2) && pair->b.heard.size >= expected.size);
+	assert_int_equal(pair->b.heard.size, expected.size);
+	assert_true(!memcmp(pair->b.heard.data, expected.data, expected.size));
+}
+
+static void messages_of_one_turn_share_a_frame(void **state)
+{
+	struct pair *pair = *state;
+
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "one ");
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "two");
+	assert_heard(pair, unit_bytes("one two"));
+	assert_int_equal(pair->a.links.frames_sent, 1);
+}
+
+static void broken_connection_resumes_with_nothing_lost_or_repeated(void **state)
+{
+	struct pair *pair = *state;
+	struct tfs_link *sender = end_link(&pair->a), *receiver = end_link(&pair->b);
+	struct tfs_buf all = { 0 };
+
+	for (size_t round = 0; round < 8; round++) {
+		size_t start = all.size;
+
+		turn_until(pair->loop, tfs_watch_is_active(&sender->out.watch) &&
+					       tfs_watch_is_active(&receiver->in.watch));
+		for (size_t i = 0; i < 20000; i++) {
+			tfs_put_u64(&all, all.size);
+			tfs_links_send(&pair->a.links, 2, TFS_CHANNEL_RENDEZVOUS,
+				       (struct tfs_bytes){ all.data + all.size - 8, 8 });
+		}
+		/* Before the frame is sent, in the middle of it, or after it and before its ack. */
+		for (size_t i = 0; i < round / 2 && pair->b.heard.size <= start; i++)
+			tfs_loop_turn(pair->loop, 0);
+		if (round % 2)
+			tfs_inbound_hang_up(receiver);
+		else
+			tfs_outbound_hang_up(sender);
+	}
+	assert_heard(pair, tfs_buf_bytes(&all));
+	assert_false(end_reported(&pair->b, "malformed"));
+	tfs_buf_finish(&all);
+}
+
+static void frame_on_an_unknown_channel_is_reported_and_skipped(void **state)
+{
+	struct pair *pair = *state;
+
+	say(pair, (enum tfs_channel)99, "nonsense");
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "sense");
+	assert_heard(pair, unit_bytes("sense"));
+	assert_true(end_reported(&pair->b, "node a sent a malformed message"));
+}
+
+static void oversized_frame_is_reported_and_costs_only_the_connection(void **state)
+{
+	static const uint8_t header[] = { 0xff, 0xff, 0xff, 0xff, TFS_CHANNEL_RENDEZVOUS };
+	struct pair *pair = *state;
+
+	assert_int_equal(send(end_link(&pair->a)->out.watch.fd, header, sizeof(header), 0),
+			 sizeof(header));
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "sense");
+	assert_heard(pair, unit_bytes("sense"));
+	assert_true(end_reported(&pair->b, "too long"));
+	assert_true(end_link(&pair->b)->in.unread.capacity < TFS_MIB);
+}
+
+static void acknowledgement_of_what_was_never_sent_loses_nothing(void **state)
+{
+	static const uint8_t ack[8] = { [7] = 1 };
+	struct pair *pair = *state;
+
+	turn_until(pair->loop, tfs_watch_is_active(&end_link(&pair->b)->in.watch));
+	assert_int_equal(send(end_link(&pair->b)->in.watch.fd, ack, sizeof(ack), 0), sizeof(ack));
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "sense");
+	assert_heard(pair, unit_bytes("sense"));
+}
+
+static void node_that_was_unreachable_gets_what_it_missed(void **state)
+{
+	struct pair *pair = *state;
+
+	pair->b.gate.doors[TFS_FOR_CONTROL] = NULL;
+	tfs_outbound_hang_up(end_link(&pair->a));
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "missed");
+	turn_until(pair->loop, !tfs_links_reach(&pair->a.links, 2));
+	pair->b.gate.doors[TFS_FOR_CONTROL] = &pair->b.links.door;
+	assert_heard(pair, unit_bytes("missed"));
+	assert_true(end_reported(&pair->a, "node b answers again"));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		pair_test(messages_of_one_turn_share_a_frame),
+		pair_test(broken_connection_resumes_with_nothing_lost_or_repeated),
+		pair_test(frame_on_an_unknown_channel_is_reported_and_skipped),
+		pair_test(oversized_frame_is_reported_and_costs_only_the_connection),
+		pair_test(acknowledgement_of_what_was_never_sent_loses_nothing),
+		pair_test(node_that_was_unreachable_gets_what_it_missed),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,36 @@
+unit_tests += {
+  'exchange': {'sources': files('exchange.c'), 'needs': pair_dep},
+  'links': {'sources': files('links.c'), 'needs': pair_dep},
+}
+unit_tests += {
+  'verbs_choice': {'sources': files('verbs_choice.c') + verbs_pure_sources},
+  'verbs_layout': {'sources': files('verbs_layout.c') + verbs_pure_sources},
+}
+
+# One program holds the contract, and runs once for each transport.
+contract_suites = {'tcp': have_cuda ? 'gpu' : 'system'}
+contract_suites += have_nccl ? {'nccl': 'gpu'} : {}
+contract_suites += have_verbs ? {'rdma': 'rdma'} : {}
+contract_runs = {}
+foreach name, suite : contract_suites
+  contract_runs += {'contract_' + name: {'suite': suite, 'env': {'TENSORFS_TEST_TRANSPORT': name}}}
+endforeach
+
+system_tests += {
+  'contract': {'sources': files('contract.c', 'contract_ends.c', 'contract_faults.c', 'contract_moves.c'),
+    'env': doubles_env, 'runs': contract_runs},
+  'handshake': {'sources': files('handshake.c')},
+  'large': {'sources': files('large.c'), 'suite': 'large'},
+  'stalls': {'sources': files('stalls.c')},
+  'transfer': {'sources': files('transfer.c')},
+}
+if have_nccl
+  system_tests += {
+    'nccl': {'sources': files('nccl.c', 'nccl_rig.c'), 'suite': 'gpu', 'env': doubles_env},
+  }
+endif
+if have_verbs and have_cuda
+  system_tests += {
+    'rdma': {'sources': files('rdma.c'), 'suite': 'rdma', 'env': doubles_env},
+  }
+endif

@@ -1,0 +1,131 @@
+#include "tools/cli/files/place.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/buf.h"
+#include "common/path.h"
+#include "common/text.h"
+#include "fs/fuse/mountpoint.h"
+#include "tools/cli/commands.h"
+
+/* As realpath() for the part that exists; the rest is kept as it is. */
+static int resolve(const char *path, char resolved[PATH_MAX], struct tfs_why *why)
+{
+	char absolute[PATH_MAX], existing[PATH_MAX], real[PATH_MAX] = "";
+	int err = tfs_absolute_path(path, absolute, why);
+
+	if (err)
+		return err;
+	tfs_copy_text(existing, sizeof(existing), absolute);
+	while (*existing && !realpath(existing, real))
+		*strrchr(existing, '/') = '\0';
+	if (snprintf(resolved, PATH_MAX, "%s%s", *existing ? real : "",
+		     absolute + strlen(existing)) >= PATH_MAX)
+		return tfs_fail(why, -ENAMETOOLONG, "the path '%.40s...' is too long", path);
+	return 0;
+}
+
+/* The innermost tensorfs that `path` is in, or an empty text. */
+static void find_mount(const char *path, char mount[PATH_MAX])
+{
+	tfs_copy_text(mount, PATH_MAX, path);
+	while (*mount && tfs_mountpoint_state(mount) == TFS_NOT_MOUNTED)
+		*strrchr(mount, '/') = '\0';
+}
+
+static int check_root(const char *mount, struct tfs_why *why)
+{
+	char sys[PATH_MAX + sizeof("/.sys")];
+	int err = tfs_command_check_mount(mount, why);
+
+	snprintf(sys, sizeof(sys), "%s/.sys", mount);
+	if (!err && access(sys, F_OK))
+		return errno == ENOENT
+			       ? tfs_fail(
+					 why, -EINVAL,
+					 "%s is only a part of a tensorfs; use a path in its whole mount",
+					 mount)
+			       : tfs_fail_errno(why, "cannot look into %s", mount);
+	return err;
+}
+
+static int add_name(struct tfs_place *place, const char *name, struct tfs_why *why)
+{
+	if (!strcmp(name, "."))
+		return 0;
+	if (!*place->step) {
+		tfs_copy_text(place->step, sizeof(place->step), name);
+		return tfs_step_name_check(name, why);
+	}
+	if (!strcmp(name, "..") || (!*place->key && tfs_name_is_reserved(name)))
+		return tfs_fail(why, -EINVAL, "'%s' is not a key; a key of that name is %%2E%s",
+				name, name + 1);
+	if ((*place->key && tfs_key_append_name(place->key, sizeof(place->key), "/")) ||
+	    tfs_key_append_name(place->key, sizeof(place->key), name))
+		return tfs_key_check(place->key, why);
+	return 0;
+}
+
+static int split(const char *path, struct tfs_place *place, struct tfs_why *why)
+{
+	char resolved[PATH_MAX], *rest = NULL;
+	int err = resolve(path, resolved, why);
+
+	if (err)
+		return err;
+	find_mount(resolved, place->mount);
+	if (!*place->mount)
+		return tfs_fail(
+			why, -EINVAL,
+			"no tensorfs is mounted at or above %s; give a path in a mount, as in MOUNT/STEP/KEY",
+			path);
+	err = check_root(place->mount, why);
+	for (char *name = strtok_r(resolved + strlen(place->mount), "/", &rest); name && !err;
+	     name = strtok_r(NULL, "/", &rest))
+		err = add_name(place, name, why);
+	return err;
+}
+
+int tfs_place_find(const char *path, enum tfs_depth least, struct tfs_place *place,
+		   struct tfs_why *why)
+{
+	*place = (struct tfs_place){ 0 };
+	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
+
+	int err = split(path, place, why);
+
+	tfs_command_set_deadline(0);
+	if (err)
+		return err;
+	if (least == TFS_AT_KEY && !*place->key)
+		return tfs_fail(why, -EINVAL, "%s names no key; give a path such as %s/%s/w", path,
+				place->mount, *place->step ? place->step : "7");
+	if (least == TFS_AT_STEP && !*place->step)
+		return tfs_fail(why, -EINVAL, "%s names no step; give a path such as %s/7", path,
+				place->mount);
+	return 0;
+}
+
+char *tfs_place_path(const struct tfs_place *place, const char *key)
+{
+	char name[TFS_ESCAPED_KEY_MAX + 1];
+	struct tfs_buf path = { 0 };
+
+	tfs_key_to_name(key, name);
+	tfs_buf_printf(&path, "%s/%s/%s", place->mount, place->step, name);
+	return (char *)path.data;
+}
+
+int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struct tfs_why *why)
+{
+	return tfs_library_result(tensorfs_connect(place->mount, fs), why);
+}
+
+int tfs_library_result(int err, struct tfs_why *why)
+{
+	return err ? tfs_fail(why, err, "%s", tensorfs_error()) : 0;
+}

@@ -1,0 +1,14 @@
+/* A tensor's summary, for people and as JSON. */
+#ifndef TFS_TOOLS_CLI_FILES_SUMMARY_PRINT_H
+#define TFS_TOOLS_CLI_FILES_SUMMARY_PRINT_H
+
+#include <jansson.h>
+
+#include "tools/cli/files/summary.h"
+
+void tfs_portrait_print(const struct tfs_summary *summary);
+
+/* Adds its fields to `object`. */
+void tfs_portrait_json(const struct tfs_summary *summary, json_t *object);
+
+#endif

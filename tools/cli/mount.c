@@ -1,0 +1,112 @@
+/* tensorfs mount: runs the daemon, in front or behind a parent that waits for it to be ready. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fs/daemon/daemon.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/mount_options.h"
+
+struct backgrounding {
+	const struct tfs_config *config;
+	int ready_fd;
+};
+
+static void stay_in_front(void *context)
+{
+}
+
+/* Until now, errors went to the terminal, and ending the command ended the daemon. */
+static void go_to_background(void *context)
+{
+	const struct backgrounding *backgrounding = context;
+	char path[PATH_MAX + 8];
+
+	snprintf(path, sizeof(path), "%s/log", backgrounding->config->state_folder);
+
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	int log = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+	prctl(PR_SET_PDEATHSIG, 0);
+	setsid();
+	dup2(null, STDIN_FILENO);
+	dup2(null, STDOUT_FILENO);
+	dup2(log < 0 ? null : log, STDERR_FILENO);
+	close(null);
+	if (log >= 0)
+		close(log);
+	if (chdir("/") || write(backgrounding->ready_fd, "", 1) != 1)
+		raise(SIGTERM);
+	close(backgrounding->ready_fd);
+}
+
+static int run_daemon(const struct tfs_config *config, void (*ready)(void *), void *context)
+{
+	struct tfs_why why;
+
+	return tfs_daemon_run(config, ready, context, &why) ? tfs_command_fail(&why) : EXIT_SUCCESS;
+}
+
+static int await_daemon(pid_t daemon, int ready_fd)
+{
+	struct tfs_why why;
+	int status = 0;
+	char byte;
+
+	if (TEMP_FAILURE_RETRY(read(ready_fd, &byte, 1)) == 1)
+		return EXIT_SUCCESS;
+	waitpid(daemon, &status, 0);
+	if (!WIFSIGNALED(status))
+		return EXIT_FAILURE; /* it has said why */
+	tfs_why_set(&why, "the daemon died while starting: %s", strsignal(WTERMSIG(status)));
+	return tfs_command_fail(&why);
+}
+
+/* The fork comes before any thread, and before CUDA, which does not survive one. */
+static int run_behind(const struct tfs_config *config)
+{
+	struct tfs_why why;
+	int ready[2];
+	pid_t daemon = pipe2(ready, O_CLOEXEC) ? -1 : fork();
+
+	if (daemon < 0) {
+		tfs_fail_errno(&why, "cannot start the daemon");
+		return tfs_command_fail(&why);
+	}
+	if (daemon) {
+		close(ready[1]);
+		return await_daemon(daemon, ready[0]);
+	}
+	prctl(PR_SET_PDEATHSIG, SIGTERM);
+
+	/* A daemon that kept its caller's pipes and locks would keep the caller waiting. */
+	dup2(ready[1], STDERR_FILENO + 1);
+	fcntl(STDERR_FILENO + 1, F_SETFD, FD_CLOEXEC);
+	closefrom(STDERR_FILENO + 2);
+	return run_daemon(config, go_to_background,
+			  &(struct backgrounding){ config, STDERR_FILENO + 1 });
+}
+
+int tfs_mount_main(int argc, char **argv)
+{
+	static struct tfs_mount_options options;
+	struct tfs_why why;
+
+	if (tfs_mount_options_parse(argc, argv, &options, &why))
+		return tfs_command_misuse("mount", "%s", why.text);
+	if (options.wants_help) {
+		tfs_mount_options_help();
+		return EXIT_SUCCESS;
+	}
+	if (tfs_config_complete(&options.config, &why))
+		return tfs_command_fail(&why);
+	options.config.logs_at_start = options.stays_in_front;
+	return options.stays_in_front ? run_daemon(&options.config, stay_in_front, NULL)
+				      : run_behind(&options.config);
+}

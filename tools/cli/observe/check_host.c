@@ -1,0 +1,175 @@
+/* What the kernel lets a daemon do: the one that runs, or else one that this process would start.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "common/text.h"
+#include "tools/cli/observe/checks.h"
+
+#define UNLIMITED UINT64_MAX
+#define DESCRIPTORS_ENOUGH 8192
+
+#define CALLERS_LOSS "O_EXCL and mkdir can give EEXIST for an absent name"
+#define PTRACE_MEND \
+	"run the daemon as root or with CAP_SYS_PTRACE, or set kernel.yama.ptrace_scope=0"
+
+static bool is_installed(const char *program)
+{
+	char *folders = tfs_strdup(getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin");
+	char *rest = folders, path[PATH_MAX];
+	bool is_found = false;
+
+	while (rest && !is_found) {
+		snprintf(path, sizeof(path), "%s/%s", strsep(&rest, ":"), program);
+		is_found = !access(path, X_OK);
+	}
+	free(folders);
+	return is_found;
+}
+
+void tfs_check_fuse(struct tfs_examination *examination)
+{
+	int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC), err = errno;
+	/* Using a mount takes neither, as in a container that was given one. */
+	enum tfs_verdict verdict =
+		examination->patient->err ? TFS_VERDICT_FAILURE : TFS_VERDICT_ABSENT;
+
+	if (fd < 0)
+		tfs_find(
+			examination, verdict,
+			err == EACCES
+				? "chmod 666 /dev/fuse"
+				: "modprobe fuse; give a container --device /dev/fuse --cap-add SYS_ADMIN",
+			"cannot open /dev/fuse, so this user cannot mount: %s", strerror(err));
+	else if (!geteuid())
+		tfs_find(examination, TFS_VERDICT_OK, NULL, "/dev/fuse opens");
+	else if (is_installed("fusermount3"))
+		tfs_find(examination, TFS_VERDICT_OK, NULL,
+			 "/dev/fuse opens, and fusermount3 is there");
+	else
+		tfs_find(examination, verdict, "install the package fuse3",
+			 "fusermount3 is not on the PATH, so this user cannot mount");
+	if (fd >= 0)
+		close(fd);
+}
+
+/* Empty if it cannot be read. */
+static struct tfs_word first_line_of(const char *path)
+{
+	struct tfs_word line = { "" };
+	FILE *file = fopen(path, "re");
+
+	if (!file)
+		return line;
+	if (fgets(line.text, sizeof(line.text), file))
+		line.text[strcspn(line.text, "\n")] = '\0';
+	fclose(file);
+	return line;
+}
+
+static void predict_proc(struct tfs_examination *examination)
+{
+	long scope = strtol(first_line_of("/proc/sys/kernel/yama/ptrace_scope").text, NULL, 10);
+
+	if (access("/proc/self/syscall", F_OK))
+		tfs_find(examination, TFS_VERDICT_WARNING, "mount /proc",
+			 "/proc does not show system calls, so " CALLERS_LOSS);
+	else if (scope >= (geteuid() ? 1 : 3))
+		tfs_find(examination, TFS_VERDICT_WARNING, PTRACE_MEND,
+			 "Yama would hide callers from this user's daemon, so " CALLERS_LOSS);
+	else
+		tfs_find(examination, TFS_VERDICT_OK, NULL,
+			 "a daemon of this user should see its callers in /proc");
+}
+
+void tfs_check_proc(struct tfs_examination *examination)
+{
+	const json_t *caller = examination->patient->caller;
+
+	if (!caller)
+		predict_proc(examination);
+	else if (!tfs_row_is(caller, "COMMAND", first_line_of("/proc/self/comm").text))
+		tfs_find(
+			examination, TFS_VERDICT_WARNING,
+			"run the daemon in the host's pid namespace (--pid=host, hostPID: true), with a /proc that has no hidepid",
+			"the daemon cannot find this process in /proc, so a killed writer's file is published, and " CALLERS_LOSS);
+	else if (!tfs_row_is(caller, "SYSCALL", "visible"))
+		tfs_find(examination, TFS_VERDICT_WARNING, PTRACE_MEND,
+			 "the daemon may not see this process's system calls, so " CALLERS_LOSS);
+	else
+		tfs_find(examination, TFS_VERDICT_OK, NULL,
+			 "the daemon sees this process in /proc");
+}
+
+/* A daemon raises its limits as far as it may. */
+static uint64_t limit_of(const struct tfs_patient *patient, const char *name, int resource)
+{
+	struct rlimit own = { 0 };
+
+	if (patient->status)
+		return tfs_row_is(patient->status, name, "unlimited")
+			       ? UNLIMITED
+			       : tfs_row_count(patient->status, name);
+	getrlimit(resource, &own);
+	return own.rlim_max == RLIM_INFINITY ? UNLIMITED : own.rlim_max;
+}
+
+static const char *subject_of(const struct tfs_patient *patient)
+{
+	return patient->status ? "the daemon" : "a daemon started here";
+}
+
+bool tfs_host_has_rdma(void)
+{
+	glob_t found = { 0 };
+	bool has_any = !glob("/sys/class/infiniband/*", 0, NULL, &found);
+
+	globfree(&found);
+	return has_any;
+}
+
+void tfs_check_memlock(struct tfs_examination *examination)
+{
+	const struct tfs_patient *patient = examination->patient;
+	uint64_t limit = limit_of(patient, "memlock-limit", RLIMIT_MEMLOCK);
+
+	if (limit == UNLIMITED)
+		tfs_find(examination, TFS_VERDICT_OK, NULL, "%s may lock any amount of memory",
+			 subject_of(patient));
+	else if (!tfs_host_has_rdma())
+		tfs_find(examination, TFS_VERDICT_OK, NULL,
+			 "%s may lock %s, and without RDMA it needs none", subject_of(patient),
+			 tfs_size_text(limit).text);
+	else
+		tfs_find(
+			examination, TFS_VERDICT_WARNING,
+			"ulimit -l unlimited, LimitMEMLOCK=infinity, or docker's --ulimit memlock=-1",
+			"without CAP_IPC_LOCK, %s may lock only %s, and RDMA locks the pool",
+			subject_of(patient), tfs_size_text(limit).text);
+}
+
+void tfs_check_descriptors(struct tfs_examination *examination)
+{
+	const struct tfs_patient *patient = examination->patient;
+	uint64_t limit = limit_of(patient, "descriptor-limit", RLIMIT_NOFILE);
+	uint64_t used = tfs_row_count(patient->status, "descriptors");
+	bool is_enough = limit >= DESCRIPTORS_ENOUGH && used < limit / 4 * 3;
+	struct tfs_word in_use = { "" };
+
+	if (used)
+		snprintf(in_use.text, sizeof(in_use.text), ", and has %" PRIu64 " open", used);
+	tfs_find(
+		examination, is_enough ? TFS_VERDICT_OK : TFS_VERDICT_WARNING,
+		is_enough
+			? NULL
+			: "each segment, client and connection takes one: ulimit -Hn 524288, LimitNOFILE=524288, or docker's --ulimit nofile=524288",
+		"%s may open %" PRIu64 " descriptors%s", subject_of(patient), limit, in_use.text);
+}

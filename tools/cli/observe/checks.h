@@ -1,0 +1,51 @@
+/* The checks of `tensorfs doctor`. Each runs on a thread of its own, and adds at least one finding.
+ */
+#ifndef TFS_TOOLS_CLI_OBSERVE_CHECKS_H
+#define TFS_TOOLS_CLI_OBSERVE_CHECKS_H
+
+#include "common/why.h"
+#include "tools/cli/observe/rows.h"
+
+enum tfs_verdict {
+	TFS_VERDICT_OK,
+	TFS_VERDICT_ABSENT, /* it is optional, or there is nothing to check */
+	TFS_VERDICT_WARNING,
+	TFS_VERDICT_FAILURE,
+};
+
+/* What the node said. Unless `err` is 0, all of that is NULL. */
+struct tfs_patient {
+	const char *mount;
+	bool is_named; /* by the user, who then expects a node there */
+	int err;
+	struct tfs_why why;
+	json_t *status, *caller; /* one row each */
+	json_t *members, *answers;
+};
+
+#define TFS_CHECKS_QUESTION "status\nunheard\n"
+
+struct tfs_examination {
+	const char *check;
+	const struct tfs_patient *patient;
+	json_t *findings;
+};
+
+/* `mend` is NULL only if all is well. */
+void tfs_find(struct tfs_examination *examination, enum tfs_verdict verdict, const char *mend,
+	      const char *format, ...) TFS_PRINTF(4, 5);
+
+/* For a sentence of the form "cause; mend". `mend` stands in if it has none. */
+void tfs_find_why(struct tfs_examination *examination, enum tfs_verdict verdict, const char *mend,
+		  const struct tfs_why *why);
+
+typedef void tfs_check_fn(struct tfs_examination *examination);
+
+/* check_host.c, check_hardware.c and check_cluster.c */
+tfs_check_fn tfs_check_fuse, tfs_check_proc, tfs_check_memlock, tfs_check_descriptors;
+tfs_check_fn tfs_check_cuda, tfs_check_nccl, tfs_check_rdma, tfs_check_gpudirect;
+tfs_check_fn tfs_check_mount, tfs_check_peers;
+
+bool tfs_host_has_rdma(void);
+
+#endif

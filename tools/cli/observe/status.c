@@ -1,0 +1,71 @@
+/* tensorfs status: the whole cluster on one screen. */
+#include <stdlib.h>
+
+#include "tools/cli/observe/commands.h"
+#include "tools/cli/observe/options.h"
+#include "tools/cli/observe/report.h"
+#include "tools/cli/observe/sections.h"
+
+#define ROWS_SHOWN 16
+#define WAITERS_MAX 1024
+
+/* As for `tensorfs nodes`: a script should not take a broken mount for a dead peer. */
+#define EXIT_NOT_ALL_UP 3
+
+static const char help[] =
+	"Usage: tensorfs status [DIR] [--all] [--json]\n\n"
+	"Shows the cluster of the node at DIR (" TFS_DEFAULT_MOUNT
+	"): its nodes, who waits for what and why, who\n"
+	"pins memory, and which steps are aborted. A node gets one second to answer. The exit\n"
+	"status is 0 if every node is up, 3 if one is not, and 1 if DIR's own does not answer.\n\n"
+	"  --all   every row, and up to 1,024 waiters; not only 16 of each kind\n"
+	"  --json  all of that as JSON\n\n"
+	"Example:\n\n"
+	"  tensorfs status --json | jq -r '.waiters[] | .key + \": \" + .why'";
+
+static void print_rows(const struct tfs_section *section, const json_t *rows, size_t shown)
+{
+	tfs_print_section(stdout, section, rows, shown, json_array_size(rows));
+}
+
+static void print_report(const json_t *report, size_t shown)
+{
+	const json_t *aborted = json_object_get(report, "aborted");
+
+	tfs_print_summary(stdout, report);
+	print_rows(&tfs_nodes_section, json_object_get(report, "nodes"), shown);
+	tfs_print_section(stdout, &tfs_waiters_section, json_object_get(report, "waiters"), shown,
+			  tfs_row_count(report, "waiter_count"));
+	print_rows(&tfs_pins_section, json_object_get(report, "pins"), shown);
+	if (json_array_size(aborted))
+		print_rows(&tfs_aborted_section, aborted, shown);
+}
+
+static int run(const struct tfs_watching *options)
+{
+	size_t shown = options->wants_all || options->wants_json ? SIZE_MAX : ROWS_SHOWN;
+	struct tfs_report_scope scope = { tfs_min(shown, WAITERS_MAX), .has_pins = true };
+	struct tfs_why why;
+	json_t *report;
+
+	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
+	if (tfs_command_check_mount(options->mount, &why) ||
+	    tfs_report_gather(options->mount, scope, &report, &why))
+		return tfs_command_fail(&why);
+	tfs_command_set_deadline(0);
+	if (options->wants_json)
+		tfs_print_json(report);
+	else
+		print_report(report, shown);
+
+	bool is_whole =
+		tfs_count_nodes_up(report) == json_array_size(json_object_get(report, "nodes"));
+
+	json_decref(report);
+	return is_whole ? EXIT_SUCCESS : EXIT_NOT_ALL_UP;
+}
+
+int tfs_status_main(int argc, char **argv)
+{
+	return tfs_watcher_main(&(struct tfs_watcher){ help, { "all", "json" }, run }, argc, argv);
+}

@@ -1,0 +1,96 @@
+#include <endian.h>
+#include <errno.h>
+
+#include "transport/net/link.h"
+
+#define FRAME_MAX (16 * TFS_MIB)
+#define READ_SIZE (64 * TFS_KIB)
+
+/* The sender keeps what is not acknowledged, so a burst must not wait for the next pulse. */
+#define ACK_EVERY (256 * TFS_KIB)
+
+void tfs_inbound_hang_up(struct tfs_link *link)
+{
+	tfs_loop_close(tfs_link_loop(link), &link->in.watch);
+	link->in.unread.size = 0;
+}
+
+void tfs_inbound_acknowledge(struct tfs_link *link)
+{
+	struct tfs_inbound *in = &link->in;
+	uint64_t consumed = htole64(in->consumed);
+
+	if (!tfs_watch_is_active(&in->watch))
+		return;
+	in->acked = in->consumed;
+	if (send(in->watch.fd, &consumed, sizeof(consumed), MSG_NOSIGNAL) != sizeof(consumed))
+		tfs_inbound_hang_up(link);
+}
+
+static void complain(const struct tfs_link *link, const char *what)
+{
+	tfs_event(link->links->gate->events, "malformed",
+		  "node %s sent %s; check that all nodes run one release of tensorfs", link->name,
+		  what);
+}
+
+/* Returns how many more bytes the next frame needs, or -EPROTO. */
+static ssize_t consume_frames(struct tfs_link *link, bool *is_urgent)
+{
+	struct tfs_inbound *in = &link->in;
+	size_t done = 0, missing = 0;
+
+	while (!missing && in->unread.size - done >= TFS_FRAME_HEADER) {
+		struct tfs_reader reader = tfs_reader_of(
+			(struct tfs_bytes){ in->unread.data + done, in->unread.size - done });
+		uint32_t size = tfs_get_u32(&reader);
+		uint8_t channel = tfs_get_u8(&reader);
+
+		if (size > FRAME_MAX)
+			return -EPROTO;
+		missing = size - tfs_min(size, reader.left);
+		if (missing)
+			break;
+		if (link->links->ops->receive(link->links, link->node, channel,
+					      (struct tfs_bytes){ reader.next, size }))
+			complain(link, "a malformed message");
+		*is_urgent |= channel == TFS_CHANNEL_MEMBERSHIP;
+		done += TFS_FRAME_HEADER + size;
+		in->consumed += TFS_FRAME_HEADER + size;
+	}
+	tfs_buf_drop_front(&in->unread, done);
+	return (ssize_t)missing;
+}
+
+static void on_readable(struct tfs_watch *watch, uint32_t events)
+{
+	struct tfs_link *link = tfs_container_of(watch, struct tfs_link, in.watch);
+	struct tfs_inbound *in = &link->in;
+	uint8_t *room = tfs_buf_reserve(&in->unread, READ_SIZE);
+	ssize_t size = recv(watch->fd, room, in->unread.capacity - in->unread.size, 0);
+	bool is_urgent = false; /* a node that is leaving waits to hear that it was heard */
+
+	if (size <= 0) {
+		if (!size || errno != EAGAIN)
+			tfs_inbound_hang_up(link);
+		return;
+	}
+	in->unread.size += (size_t)size;
+
+	ssize_t missing = consume_frames(link, &is_urgent);
+
+	if (missing < 0) {
+		complain(link, "a frame that is too long");
+		tfs_inbound_hang_up(link);
+		return;
+	}
+	tfs_buf_reserve(&in->unread, (size_t)missing);
+	if (is_urgent || in->consumed - in->acked >= ACK_EVERY)
+		tfs_inbound_acknowledge(link);
+}
+
+void tfs_inbound_start(struct tfs_link *link, int fd)
+{
+	tfs_inbound_hang_up(link);
+	tfs_loop_watch(tfs_link_loop(link), &link->in.watch, fd, EPOLLIN, on_readable);
+}

@@ -1,0 +1,240 @@
+#include "common/alloc.h"
+#include "common/text.h"
+#include "transport/net/link.h"
+
+/* Silence is counted in pulses, not in time, so a node that was itself frozen blames nobody. */
+#define PULSES_PER_SILENCE 6
+
+static struct tfs_link *find(const struct tfs_links *links, uint64_t node)
+{
+	return tfs_table_find_id(&links->table, node);
+}
+
+void tfs_link_set_reachable(struct tfs_link *link, bool is_reachable, const char *why)
+{
+	struct tfs_links *links = link->links;
+
+	if (is_reachable)
+		link->silent_pulses = 0;
+	if (link->is_reachable == is_reachable)
+		return;
+	link->is_reachable = is_reachable;
+	if (is_reachable)
+		tfs_event(links->gate->events, "reachable", "node %s answers again", link->name);
+	else
+		tfs_event(links->gate->events, "unreachable", "node %s at %s: %s", link->name,
+			  tfs_endpoint_text(&link->endpoint).text, why);
+	links->ops->reachable(links, link->node, is_reachable);
+}
+
+static void trim(struct tfs_buf *buf)
+{
+	if (!buf->size && buf->capacity > TFS_BUFFER_KEPT)
+		tfs_buf_finish(buf);
+}
+
+/* Growing them again costs a page fault for every 4 KiB, so only a lull is worth it. */
+static void trim_if_quiet(struct tfs_link *link)
+{
+	uint64_t carried = link->in.consumed + link->out.sent;
+
+	link->quiet_pulses = carried - link->carried < TFS_BUFFER_KEPT ? link->quiet_pulses + 1 : 0;
+	link->carried = carried;
+	if (link->quiet_pulses < PULSES_PER_SILENCE)
+		return;
+	trim(&link->in.unread);
+	trim(&link->out.stream);
+}
+
+static void check_on(struct tfs_link *link)
+{
+	tfs_inbound_acknowledge(link);
+	trim_if_quiet(link);
+	if (!link->endpoint.any.sa_family)
+		return;
+
+	/* TCP backs off for minutes across a partition. A new connection heals sooner. */
+	bool is_silent = ++link->silent_pulses % PULSES_PER_SILENCE == 0;
+
+	if (is_silent)
+		tfs_outbound_hang_up(link);
+	/* The peer's own pulse may be slower than this node's patience. An empty frame asks it now.
+	 */
+	if (link->silent_pulses >= 2 && tfs_watch_is_active(&link->out.watch))
+		tfs_outbound_send(link, TFS_CHANNEL_MEMBERSHIP, (struct tfs_bytes){ 0 });
+	link->out.may_redial = true;
+	tfs_outbound_dial(link);
+	if (is_silent)
+		tfs_link_set_reachable(link, false, "it has stopped answering");
+}
+
+static void note_stall(struct tfs_links *links)
+{
+	uint64_t now_ms = tfs_now_ms();
+
+	links->has_stalled |= tfs_table_count(&links->table) &&
+			      now_ms - links->awake_ms > links->silence_ms * 2 / 3;
+	links->awake_ms = now_ms;
+}
+
+bool tfs_links_take_stall(struct tfs_links *links)
+{
+	note_stall(links);
+
+	bool has_stalled = links->has_stalled;
+
+	links->has_stalled = false;
+	return has_stalled;
+}
+
+static void pulse(struct tfs_timer *timer);
+
+static void keep_pulsing(struct tfs_links *links)
+{
+	if (tfs_table_count(&links->table) && !tfs_timer_is_running(&links->pulse))
+		tfs_loop_after(links->gate->loop, &links->pulse,
+			       tfs_max(links->silence_ms / PULSES_PER_SILENCE, 1), pulse);
+}
+
+static void pulse(struct tfs_timer *timer)
+{
+	struct tfs_links *links = tfs_container_of(timer, struct tfs_links, pulse);
+
+	note_stall(links);
+	tfs_table_for_each (link, &links->table, struct tfs_link)
+		check_on(link);
+	keep_pulsing(links);
+}
+
+static struct tfs_link *get(struct tfs_links *links, uint64_t node)
+{
+	struct tfs_link *link = find(links, node);
+
+	if (link)
+		return link;
+	note_stall(links);
+	link = tfs_alloc(sizeof(*link));
+	*link = (struct tfs_link){
+		.node = node, .links = links, .name = "(new)", .is_reachable = true
+	};
+	tfs_table_add_id(&links->table, &link->slot, &link->node);
+	keep_pulsing(links);
+	return link;
+}
+
+/* The old connection goes first, so that nothing more is consumed after the answer is given. */
+static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct tfs_buf *answer,
+		 struct tfs_why *why)
+{
+	struct tfs_link *link =
+		get(tfs_container_of(door, struct tfs_links, door), caller->incarnation);
+
+	tfs_inbound_hang_up(link);
+	tfs_put_u64(answer, link->in.consumed);
+	return 0;
+}
+
+static void enter(struct tfs_door *door, uint64_t node, int fd)
+{
+	tfs_inbound_start(get(tfs_container_of(door, struct tfs_links, door), node), fd);
+}
+
+void tfs_links_init(struct tfs_links *links, struct tfs_gate *gate, const struct tfs_links_ops *ops,
+		    uint64_t silence_ms)
+{
+	*links = (struct tfs_links){
+		.gate = gate, .ops = ops, .silence_ms = silence_ms, .door = { admit, enter }
+	};
+	gate->doors[TFS_FOR_CONTROL] = &links->door;
+}
+
+static void link_destroy(struct tfs_link *link)
+{
+	tfs_task_cancel(&link->burial);
+	tfs_task_cancel(&link->out.flush);
+	tfs_outbound_hang_up(link);
+	tfs_inbound_hang_up(link);
+	tfs_buf_finish(&link->out.stream);
+	tfs_buf_finish(&link->in.unread);
+	tfs_table_remove(&link->links->table, &link->slot);
+	free(link);
+}
+
+void tfs_links_finish(struct tfs_links *links)
+{
+	tfs_table_for_each (link, &links->table, struct tfs_link)
+		link_destroy(link);
+	tfs_loop_stop_timer(links->gate->loop, &links->pulse);
+	links->gate->doors[TFS_FOR_CONTROL] = NULL;
+}
+
+void tfs_links_add(struct tfs_links *links, uint64_t node, const char *name,
+		   const struct tfs_endpoint *endpoint)
+{
+	struct tfs_link *link = get(links, node);
+
+	tfs_task_cancel(&link->burial);
+	tfs_copy_text(link->name, sizeof(link->name), name);
+	link->endpoint = *endpoint;
+	link->out.may_redial = true;
+	tfs_outbound_dial(link);
+}
+
+static void bury(struct tfs_task *task)
+{
+	link_destroy(tfs_container_of(task, struct tfs_link, burial));
+}
+
+/* Deferred, because the news often comes over this very link. */
+void tfs_links_remove(struct tfs_links *links, uint64_t node)
+{
+	struct tfs_link *link = find(links, node);
+
+	if (link)
+		tfs_loop_defer(links->gate->loop, &link->burial, bury);
+}
+
+void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel channel,
+		    struct tfs_bytes message)
+{
+	struct tfs_link *link = find(links, node);
+
+	if (link)
+		tfs_outbound_send(link, (uint8_t)channel, message);
+}
+
+bool tfs_links_reach(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return link && link->is_reachable && !tfs_list_is_linked(&link->burial.link);
+}
+
+bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return !link || link->is_dead;
+}
+
+const char *tfs_links_name(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return link ? link->name : "(ended)";
+}
+
+const struct tfs_endpoint *tfs_links_endpoint(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return link && link->endpoint.any.sa_family ? &link->endpoint : NULL;
+}
+
+bool tfs_links_is_drained(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return !link || !link->is_reachable ||
+	       link->out.acked == link->out.base + link->out.stream.size;
+}

@@ -1,0 +1,83 @@
+/*
+ * Where every connection between nodes begins. Both ends show their protocol version and prove the
+ * secret; the caller says what the connection is for, and is admitted or told why not.
+ */
+#ifndef TFS_TRANSPORT_NET_LISTENER_H
+#define TFS_TRANSPORT_NET_LISTENER_H
+
+#include "common/events.h"
+#include "common/loop.h"
+#include "transport/net/endpoint.h"
+#include "transport/net/secret.h"
+
+#define TFS_PROTOCOL_VERSION 2
+#define TFS_CLUSTER_ID_MAX 255
+
+enum tfs_purpose {
+	TFS_FOR_JOIN = 1,
+	TFS_FOR_CONTROL = 2,
+	TFS_FOR_LANE = 3,
+	TFS_PURPOSES
+};
+
+struct tfs_caller {
+	uint64_t incarnation;
+	struct tfs_endpoint endpoint;
+	struct tfs_bytes request;
+};
+
+/* What takes the connections of one purpose. */
+struct tfs_door {
+	/* `answer` reaches the caller whether or not it is admitted. NULL admits everyone. */
+	int (*admit)(struct tfs_door *door, const struct tfs_caller *caller, struct tfs_buf *answer,
+		     struct tfs_why *why);
+
+	/* Takes over the socket, which is non-blocking. NULL closes it. */
+	void (*enter)(struct tfs_door *door, uint64_t incarnation, int fd);
+};
+
+struct tfs_gate {
+	struct tfs_loop *loop;
+	struct tfs_events *events;
+	uint64_t incarnation;
+	const char *cluster_id;
+	struct tfs_secret secret;
+	struct tfs_door *doors[TFS_PURPOSES];
+
+	struct tfs_endpoint bound;
+	struct tfs_watch listener;
+	struct tfs_timer rest;
+	struct tfs_list callers; /* not admitted yet, oldest first */
+	size_t caller_count;
+};
+
+/* The members above `bound` are the caller's to set, before or after. */
+void tfs_gate_init(struct tfs_gate *gate);
+int tfs_gate_listen(struct tfs_gate *gate, const struct tfs_endpoint *endpoint,
+		    struct tfs_why *why);
+void tfs_gate_close(struct tfs_gate *gate);
+
+struct tfs_dialed {
+	int status; /* -EACCES, -EPROTO and -EPROTONOSUPPORT will not pass by trying again */
+	const char *why;
+	int fd; /* on success; the callee takes it over */
+	struct tfs_bytes answer;
+};
+
+struct tfs_dial;
+typedef void tfs_dial_fn(void *context, const struct tfs_dialed *dialed);
+
+struct tfs_dialing {
+	struct tfs_endpoint endpoint;
+	uint64_t incarnation; /* any other node at that address refuses with -ESTALE; 0 takes any */
+	enum tfs_purpose purpose;
+	struct tfs_bytes request;
+	tfs_dial_fn *done;
+	void *context;
+};
+
+/* `done` runs once, later and within seconds, unless the dial is cancelled before. */
+struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call);
+void tfs_dial_cancel(struct tfs_dial *dial); /* takes NULL */
+
+#endif

@@ -1,0 +1,158 @@
+#include <errno.h>
+#include <unistd.h>
+
+#include "transport/net/link.h"
+
+/* Messages join a frame until it has this many bytes. */
+#define FRAME_FULL TFS_MIB
+
+static uint64_t end_of(const struct tfs_outbound *out)
+{
+	return out->base + out->stream.size;
+}
+
+void tfs_outbound_hang_up(struct tfs_link *link)
+{
+	tfs_dial_cancel(link->out.dial);
+	link->out.dial = NULL;
+	tfs_loop_close(tfs_link_loop(link), &link->out.watch);
+}
+
+/* Dialling again at once tells a dead process from a broken connection within a round trip. */
+static void reconnect(struct tfs_link *link)
+{
+	tfs_outbound_hang_up(link);
+	if (link->out.may_redial)
+		tfs_outbound_dial(link);
+	link->out.may_redial = false;
+}
+
+static void write_out(struct tfs_link *link)
+{
+	struct tfs_outbound *out = &link->out;
+
+	if (!tfs_watch_is_active(&out->watch))
+		return;
+	if (out->sent < end_of(out)) {
+		ssize_t size = send(out->watch.fd, out->stream.data + (out->sent - out->base),
+				    end_of(out) - out->sent, MSG_NOSIGNAL);
+
+		if (size < 0 && errno != EAGAIN) {
+			reconnect(link);
+			return;
+		}
+		out->sent += size < 0 ? 0 : (uint64_t)size;
+	}
+	if (out->sent > out->open_frame)
+		out->open_channel = 0;
+	tfs_loop_rewatch(tfs_link_loop(link), &out->watch,
+			 out->sent < end_of(out) ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+static bool take_ack(struct tfs_outbound *out, struct tfs_bytes bytes)
+{
+	struct tfs_reader reader = tfs_reader_of(bytes);
+	uint64_t consumed = tfs_get_u64(&reader);
+
+	if (reader.failed || consumed < out->acked || consumed > out->sent)
+		return false;
+	out->acked = consumed;
+
+	/* Only when it frees at least as much as it moves, to keep a long backlog linear. */
+	if (out->acked - out->base >= end_of(out) - out->acked) {
+		tfs_buf_drop_front(&out->stream, out->acked - out->base);
+		out->base = out->acked;
+	}
+	return true;
+}
+
+static bool read_ack(struct tfs_link *link)
+{
+	struct tfs_outbound *out = &link->out;
+	ssize_t size =
+		recv(out->watch.fd, out->ack + out->ack_size, sizeof(out->ack) - out->ack_size, 0);
+
+	if (size <= 0)
+		return size && errno == EAGAIN;
+	out->ack_size = (out->ack_size + (size_t)size) % sizeof(out->ack);
+	if (out->ack_size)
+		return true;
+	link->silent_pulses = 0;
+	return take_ack(out, (struct tfs_bytes){ out->ack, sizeof(out->ack) });
+}
+
+static void on_ready(struct tfs_watch *watch, uint32_t events)
+{
+	struct tfs_link *link = tfs_container_of(watch, struct tfs_link, out.watch);
+
+	if (events & ~EPOLLOUT && !read_ack(link))
+		reconnect(link);
+	else
+		write_out(link);
+}
+
+static void on_dialed(void *context, const struct tfs_dialed *dialed)
+{
+	struct tfs_link *link = context;
+	struct tfs_outbound *out = &link->out;
+
+	out->dial = NULL;
+	link->is_dead = dialed->status == -ECONNREFUSED || dialed->status == -ESTALE;
+	if (dialed->status == -ECONNRESET && out->may_redial) {
+		reconnect(link); /* a dying process takes calls until its listener closes */
+		return;
+	}
+	if (dialed->status) {
+		tfs_link_set_reachable(link, false, dialed->why);
+		return;
+	}
+
+	/* It may have consumed more than this connection's predecessor was seen to send. */
+	out->sent = end_of(out);
+	if (!take_ack(out, dialed->answer)) {
+		close(dialed->fd);
+		tfs_link_set_reachable(link, false, "it takes this node to have ended");
+		return;
+	}
+	out->sent = out->acked;
+	out->ack_size = 0;
+	tfs_loop_watch(tfs_link_loop(link), &out->watch, dialed->fd, EPOLLIN | EPOLLOUT, on_ready);
+	tfs_link_set_reachable(link, true, NULL);
+}
+
+void tfs_outbound_dial(struct tfs_link *link)
+{
+	struct tfs_dialing call = {
+		.endpoint = link->endpoint,
+		.incarnation = link->node,
+		.purpose = TFS_FOR_CONTROL,
+		.done = on_dialed,
+		.context = link,
+	};
+
+	if (!link->out.dial && !tfs_watch_is_active(&link->out.watch))
+		link->out.dial = tfs_dial(link->links->gate, &call);
+}
+
+static void flush(struct tfs_task *task)
+{
+	write_out(tfs_container_of(task, struct tfs_link, out.flush));
+}
+
+void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes message)
+{
+	struct tfs_outbound *out = &link->out;
+
+	if (out->open_channel != channel || end_of(out) - out->open_frame >= FRAME_FULL) {
+		out->open_frame = end_of(out);
+		out->open_channel = channel;
+		tfs_put_u32(&out->stream, 0);
+		tfs_put_u8(&out->stream, channel);
+		link->links->frames_sent++;
+	}
+	tfs_buf_append(&out->stream, message.data, message.size);
+	tfs_patch_u32(&out->stream, out->open_frame - out->base,
+		      (uint32_t)(end_of(out) - out->open_frame - TFS_FRAME_HEADER));
+	link->links->bytes_sent += message.size;
+	tfs_loop_postpone(tfs_link_loop(link), &out->flush, flush);
+}
