@@ -1,4 +1,5 @@
-/* The calls whose question and answer are a few bytes on the desk: listings and atomic updates. */
+/* The calls whose question and answer are a few bytes on the command buffer: listings and atomic
+ * updates. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

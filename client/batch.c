@@ -1,4 +1,4 @@
-/* Batches on the desk: finding room for one, submitting it, and waiting for it. */
+/* Batches on the command buffer: finding room for one, submitting it, and waiting for it. */
 #include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,10 +52,10 @@ static void sweep(struct tensorfs *fs, struct tfs_order *order)
 		order->entries[i].status = 0;
 	order->batch->op = TENSORFS_OP_RELEASE;
 	order->batch->state = TENSORFS_BATCH_RUNNING;
-	fs->batch_notes++;
+	fs->batch_messages++;
 	order->is_swept =
 		send(fs->socket, &submit, sizeof(submit), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
-	fs->batch_notes -= !order->is_swept;
+	fs->batch_messages -= !order->is_swept;
 	if (!order->is_swept)
 		order->batch->state = TENSORFS_BATCH_DONE;
 }
@@ -73,9 +73,9 @@ static bool place(struct tensorfs *fs, struct tfs_order *new)
 		new->offset = order->offset + order->size;
 		after = &order->link;
 	}
-	if (new->size > fs->desk_size - new->offset)
+	if (new->size > fs->commands_size - new->offset)
 		return false;
-	new->batch = (void *)(fs->desk + new->offset);
+	new->batch = (void *)(fs->commands + new->offset);
 	new->entries = (void *)(new->batch + 1);
 	new->batch->state = TENSORFS_BATCH_DONE;
 	tfs_list_insert_after(after, &new->link);
@@ -131,24 +131,24 @@ void tfs_order_forget(struct tfs_order *order)
 	tfs_order_close(order);
 }
 
-static bool ring_bell(const struct tfs_order *order)
+static bool ring_doorbell(const struct tfs_order *order)
 {
 	struct tensorfs *fs = order->fs;
-	uint64_t open = TENSORFS_BELL_OPEN(fs->batch_notes);
+	uint64_t open = TENSORFS_BELL_OPEN(fs->batch_messages);
 
-	return fs->bell &&
-	       __atomic_compare_exchange_n(fs->bell, &open, TENSORFS_BELL_RUNG(order->offset),
+	return fs->doorbell &&
+	       __atomic_compare_exchange_n(fs->doorbell, &open, TENSORFS_BELL_RUNG(order->offset),
 					   false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
 }
 
-static int send_note(const struct tfs_order *order, uint32_t type, struct tfs_why *why)
+static int send_message(const struct tfs_order *order, uint32_t type, struct tfs_why *why)
 {
-	order->fs->batch_notes++;
+	order->fs->batch_messages++;
 
 	int err = tfs_connection_send(
 		order->fs, &(struct tensorfs_note){ .type = type, .offset = order->offset }, why);
 
-	order->fs->batch_notes -= !!err;
+	order->fs->batch_messages -= !!err;
 	return err;
 }
 
@@ -166,8 +166,8 @@ int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct 
 	order->batch->notify = event_fd >= 0;
 	order->batch->state = err ? TENSORFS_BATCH_DONE : TENSORFS_BATCH_RUNNING;
 	pthread_mutex_unlock(&fs->lock);
-	if (!err && !ring_bell(order))
-		err = send_note(order, TENSORFS_NOTE_SUBMIT, why);
+	if (!err && !ring_doorbell(order))
+		err = send_message(order, TENSORFS_NOTE_SUBMIT, why);
 	if (err)
 		order->batch->state = TENSORFS_BATCH_DONE;
 	return err;
@@ -177,7 +177,7 @@ void tfs_order_cancel(struct tfs_order *order)
 {
 	order->is_cancelled = true;
 	if (!order->fs->is_inherited && !is_done(order))
-		send_note(order, TENSORFS_NOTE_CANCEL, NULL);
+		send_message(order, TENSORFS_NOTE_CANCEL, NULL);
 }
 
 static bool is_polled(const struct tfs_order *order)
@@ -216,15 +216,15 @@ static int sleep_until_done(struct tfs_order *order, struct tfs_why *why)
 {
 	const struct tensorfs_note ping = { .type = TENSORFS_NOTE_PING };
 	struct tensorfs *fs = order->fs;
-	uint64_t heard = fs->notes_heard, silent_ms = 0;
+	uint64_t heard = fs->messages_heard, silent_ms = 0;
 
 	for (sleep_on(order, tfs_now_ms() + PING_EVERY_MS); !is_done(order);
 	     sleep_on(order, tfs_now_ms() + PING_EVERY_MS)) {
 		bool is_late = order->is_cancelled ||
 			       (order->deadline_ms && tfs_now_ms() >= order->deadline_ms);
 
-		silent_ms = heard == fs->notes_heard ? silent_ms + PING_EVERY_MS : 0;
-		heard = fs->notes_heard;
+		silent_ms = heard == fs->messages_heard ? silent_ms + PING_EVERY_MS : 0;
+		heard = fs->messages_heard;
 		if (silent_ms >= (is_late ? LATE_SILENCE_MS : SILENCE_MS) && abandon(order)) {
 			order->is_given_up = true;
 			tfs_order_cancel(order);

@@ -69,9 +69,10 @@ int tfs_connection_check(const struct tensorfs *fs, struct tfs_why *why)
 	return 0;
 }
 
-int tfs_connection_send(struct tensorfs *fs, const struct tensorfs_note *note, struct tfs_why *why)
+int tfs_connection_send(struct tensorfs *fs, const struct tensorfs_note *message,
+			struct tfs_why *why)
 {
-	int err = tfs_packet_send(fs->socket, note, sizeof(*note), -1, 0);
+	int err = tfs_packet_send(fs->socket, message, sizeof(*message), -1, 0);
 
 	if (err == -EAGAIN)
 		return tfs_fail(why, -ETIMEDOUT,
@@ -142,21 +143,21 @@ static int explain_refusal(int err, struct tfs_why *why)
 	return tfs_fail(why, err, "the node did not accept this process: %s", strerror(-err));
 }
 
-static int map_desk(struct tensorfs *fs, int fd, const struct tensorfs_note *welcome,
-		    struct tfs_why *why)
+static int map_commands(struct tensorfs *fs, int fd, const struct tensorfs_note *welcome,
+			struct tfs_why *why)
 {
-	uint64_t size = welcome->offset ? welcome->offset + sizeof(*fs->bell) : welcome->size;
-	void *desk = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	uint64_t size = welcome->offset ? welcome->offset + sizeof(*fs->doorbell) : welcome->size;
+	void *commands = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-	if (desk == MAP_FAILED)
+	if (commands == MAP_FAILED)
 		return tfs_fail_errno(
 			why,
 			"cannot map the memory that is shared with the node (see ulimit -v and -n)");
-	madvise(desk, size, MADV_DONTDUMP);
-	fs->desk = desk;
-	fs->desk_size = welcome->size;
+	madvise(commands, size, MADV_DONTDUMP);
+	fs->commands = commands;
+	fs->commands_size = welcome->size;
 	fs->mapped_size = size;
-	fs->bell = welcome->offset ? (void *)(fs->desk + welcome->offset) : NULL;
+	fs->doorbell = welcome->offset ? (void *)(fs->commands + welcome->offset) : NULL;
 	return 0;
 }
 
@@ -165,28 +166,28 @@ static int greet(struct tensorfs *fs, struct tfs_why *why)
 	const struct tensorfs_note hello = { .type = TENSORFS_NOTE_HELLO,
 					     .id = TENSORFS_ABI_VERSION };
 	struct {
-		struct tensorfs_note note;
+		struct tensorfs_note message;
 		struct tensorfs_info info;
-	} welcome = { .note.status = -EPROTO };
-	int desk, err;
+	} welcome = { .message.status = -EPROTO };
+	int commands, err;
 
 	/* A node that refuses this process may hang up first, and has then left its reason. */
 	tfs_packet_send(fs->socket, &hello, sizeof(hello), -1, 0);
 
-	ssize_t size = tfs_packet_receive(fs->socket, &welcome, sizeof(welcome), &desk);
+	ssize_t size = tfs_packet_receive(fs->socket, &welcome, sizeof(welcome), &commands);
 
 	if (size == -ECONNRESET)
-		size = tfs_packet_receive(fs->socket, &welcome, sizeof(welcome), &desk);
-	if (size < (ssize_t)sizeof(welcome) || welcome.note.status)
-		err = explain_refusal(size < 0		    ? (int)size
-				      : welcome.note.status ? welcome.note.status
-							    : -EPROTO,
+		size = tfs_packet_receive(fs->socket, &welcome, sizeof(welcome), &commands);
+	if (size < (ssize_t)sizeof(welcome) || welcome.message.status)
+		err = explain_refusal(size < 0		       ? (int)size
+				      : welcome.message.status ? welcome.message.status
+							       : -EPROTO,
 				      why);
 	else
-		err = map_desk(fs, desk, &welcome.note, why);
-	if (desk >= 0)
-		close(desk);
-	fs->id = welcome.note.id;
+		err = map_commands(fs, commands, &welcome.message, why);
+	if (commands >= 0)
+		close(commands);
+	fs->id = welcome.message.id;
 	fs->info = welcome.info;
 	fs->info.node[sizeof(fs->info.node) - 1] = '\0';
 	fs->info.gpu_count = (uint32_t)tfs_min(fs->info.gpu_count, TENSORFS_GPUS_MAX);
@@ -202,7 +203,7 @@ static int attach(struct tensorfs *fs, const char *mount, struct tfs_why *why)
 		err = open_socket(fs, path && *path ? path : fs->info.socket, why);
 	if (!err)
 		err = greet(fs, why);
-	return err ? err : tfs_listener_start(fs, why);
+	return err ? err : tfs_thread_start(fs, why);
 }
 
 int tensorfs_connect(const char *mount, struct tensorfs **fs)
@@ -232,7 +233,7 @@ void tensorfs_disconnect(struct tensorfs *fs)
 
 	if (!fs)
 		return;
-	tfs_listener_stop(fs);
+	tfs_thread_stop(fs);
 	pthread_mutex_lock(&connections_lock);
 	tfs_list_remove(&fs->link);
 	if (fs->socket >= 0 && !fs->is_inherited)
@@ -240,8 +241,8 @@ void tensorfs_disconnect(struct tensorfs *fs)
 	pthread_mutex_unlock(&connections_lock);
 	while ((order = tfs_list_pop(&fs->orders, struct tfs_order, link)))
 		free(order);
-	if (fs->desk)
-		munmap(fs->desk, fs->mapped_size);
+	if (fs->commands)
+		munmap(fs->commands, fs->mapped_size);
 	if (fs->has_driver && !fs->is_inherited)
 		tfs_gpus_close();
 	free(fs);

@@ -16,7 +16,7 @@
 
 #define TFS_UNWANTED_MAX 512
 
-/* The two windows onto one of the node's pools. The listener's alone, while it runs. */
+/* The two windows onto one of the node's pools. The thread's alone, while it runs. */
 struct tfs_windows {
 	int gpu;
 	void *bases[2]; /* read-only, then writable */
@@ -29,16 +29,16 @@ struct tensorfs {
 	int socket;
 	uint64_t id;
 	struct tensorfs_info info;
-	pthread_t listener; /* answers the daemon's notes */
-	bool has_listener, is_inherited;
+	pthread_t thread; /* answers the daemon's messages */
+	bool has_thread, is_inherited;
 	atomic_bool is_lost;
-	_Atomic uint64_t notes_heard;
+	_Atomic uint64_t messages_heard;
 	struct tfs_windows windows[TFS_CLIENT_SPACES];
 
-	char *desk;
-	uint64_t desk_size, mapped_size;
-	uint64_t *bell;		      /* or NULL */
-	_Atomic uint64_t batch_notes; /* SUBMIT and CANCEL, counted before they are sent */
+	char *commands;
+	uint64_t commands_size, mapped_size;
+	uint64_t *doorbell;		 /* or NULL */
+	_Atomic uint64_t batch_messages; /* SUBMIT and CANCEL, counted before they are sent */
 	pthread_mutex_t lock;
 	struct tfs_list orders;		     /* lock; by offset */
 	uint64_t unwanted[TFS_UNWANTED_MAX]; /* lock: handles */
@@ -52,7 +52,8 @@ struct tensorfs {
 	int ordinals[TENSORFS_GPUS_MAX]; /* gpu_lock: of the node's GPUs here, or -1 */
 };
 
-/* A batch on the desk. It can be submitted again for another operation, on the same entries. */
+/* A batch on the command buffer. It can be submitted again for another operation, on the same
+ * entries. */
 struct tfs_order {
 	struct tfs_list link;
 	struct tensorfs *fs;
@@ -75,11 +76,12 @@ struct tfs_order {
 /* connection.c */
 struct tfs_why *tfs_last_error(void); /* this thread's */
 int tfs_connection_check(const struct tensorfs *fs, struct tfs_why *why);
-int tfs_connection_send(struct tensorfs *fs, const struct tensorfs_note *note, struct tfs_why *why);
+int tfs_connection_send(struct tensorfs *fs, const struct tensorfs_note *message,
+			struct tfs_why *why);
 
-/* listener.c */
-int tfs_listener_start(struct tensorfs *fs, struct tfs_why *why);
-void tfs_listener_stop(struct tensorfs *fs);
+/* thread.c */
+int tfs_thread_start(struct tensorfs *fs, struct tfs_why *why);
+void tfs_thread_stop(struct tensorfs *fs);
 
 /* devices.c: between the caller's devices and the node's spaces. AUTO and HOST are the same. */
 int tfs_space_of_device(struct tensorfs *fs, uint32_t device, uint32_t *space, struct tfs_why *why);

@@ -169,7 +169,7 @@ static int check_key(enum tensorfs_op op, const char *key, struct tfs_why *why)
 static uint32_t place(const struct tensorfs_request *request, const struct tensorfs_item *item,
 		      struct tensorfs_entry *entry, uint32_t offset)
 {
-	char *desk = (char *)request->order->batch;
+	char *commands = (char *)request->order->batch;
 	uint32_t key_size = (uint32_t)key_length(request->op, item->key);
 	uint32_t head_size = (uint32_t)head_length(request, &item->tensor);
 
@@ -184,9 +184,9 @@ static uint32_t place(const struct tensorfs_request *request, const struct tenso
 	    (request->op == TENSORFS_OP_RELEASE && item->tensor.handle != TENSORFS_PRIVATE))
 		entry->handle = item->tensor.handle;
 	if (key_size)
-		memcpy(desk + offset, item->key, key_size);
+		memcpy(commands + offset, item->key, key_size);
 	if (head_size)
-		memcpy(desk + entry->data_offset, item->tensor.index->ranges, head_size);
+		memcpy(commands + entry->data_offset, item->tensor.index->ranges, head_size);
 	return entry->data_offset + entry->data_length;
 }
 
@@ -210,7 +210,7 @@ void tfs_entries_fill(struct tensorfs_request *request)
 	}
 }
 
-/* Where an entry's bytes are: in the pool, or else on the desk. */
+/* Where an entry's bytes are: in the pool, or else on the command buffer. */
 static int locate(const struct tensorfs_request *request, const struct tensorfs_entry *entry,
 		  struct tfs_address *address, struct tfs_why *why)
 {

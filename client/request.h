@@ -14,7 +14,7 @@ struct tensorfs_request {
 	struct tensorfs_options options;
 	uint64_t deadline_ms;
 	int event_fd;
-	bool carries; /* small tensors travel on the desk, which saves a round trip */
+	bool carries; /* small tensors travel on the command buffer, which saves a round trip */
 	bool is_finished;
 	int status; /* of the first failure */
 	struct tfs_why why;

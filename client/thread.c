@@ -41,23 +41,23 @@ static void close_windows(struct tfs_windows *windows)
 	*windows = (struct tfs_windows){ 0 };
 }
 
-static int reserve(struct tensorfs *fs, struct tensorfs_note *note, struct tfs_why *why)
+static int reserve(struct tensorfs *fs, struct tensorfs_note *message, struct tfs_why *why)
 {
-	struct tfs_windows *windows = &fs->windows[note->space];
-	int err = tfs_gpu_of_space(fs, note->space, &windows->gpu, why);
+	struct tfs_windows *windows = &fs->windows[message->space];
+	int err = tfs_gpu_of_space(fs, message->space, &windows->gpu, why);
 
-	windows->size = note->size;
+	windows->size = message->size;
 	for (int which = VIEW; which <= FILL && !err; which++)
 		err = tfs_mapping_of(windows->gpu)
-			      ->reserve(windows->gpu, note->size, &windows->bases[which], why);
+			      ->reserve(windows->gpu, message->size, &windows->bases[which], why);
 	if (err)
 		close_windows(windows);
-	note->view_base = (uintptr_t)windows->bases[VIEW];
-	note->fill_base = (uintptr_t)windows->bases[FILL];
+	message->view_base = (uintptr_t)windows->bases[VIEW];
+	message->fill_base = (uintptr_t)windows->bases[FILL];
 	return err;
 }
 
-static int map_segment(struct tfs_windows *windows, const struct tensorfs_note *note, int fd,
+static int map_segment(struct tfs_windows *windows, const struct tensorfs_note *message, int fd,
 		       struct tfs_why *why)
 {
 	const struct tfs_mapping_ops *ops = tfs_mapping_of(windows->gpu);
@@ -65,27 +65,29 @@ static int map_segment(struct tfs_windows *windows, const struct tensorfs_note *
 	if (fd < 0)
 		return tfs_fail(why, -EMFILE,
 				"no descriptor was left for a segment; raise ulimit -n");
-	if (!note->size || note->size > windows->size || note->offset > windows->size - note->size)
+	if (!message->size || message->size > windows->size ||
+	    message->offset > windows->size - message->size)
 		return tfs_fail(why, -EPROTO, "the node sent a segment that is outside its window");
 	if (!windows->is_mapped) {
-		windows->segment_size = note->size;
-		windows->is_mapped = calloc(windows->size / note->size, sizeof(bool));
+		windows->segment_size = message->size;
+		windows->is_mapped = calloc(windows->size / message->size, sizeof(bool));
 	}
 	if (!windows->is_mapped)
 		return tfs_fail(why, -ENOMEM, "out of memory");
 
-	int err = ops->import(address_in(windows, VIEW, note->offset), note->size, fd, false, why);
+	int err = ops->import(address_in(windows, VIEW, message->offset), message->size, fd, false,
+			      why);
 
 	if (err)
 		return err;
-	err = ops->import(address_in(windows, FILL, note->offset), note->size, fd, true, why);
+	err = ops->import(address_in(windows, FILL, message->offset), message->size, fd, true, why);
 	if (err)
-		ops->unmap(address_in(windows, VIEW, note->offset), note->size);
-	windows->is_mapped[note->offset / windows->segment_size] = !err;
+		ops->unmap(address_in(windows, VIEW, message->offset), message->size);
+	windows->is_mapped[message->offset / windows->segment_size] = !err;
 	return err;
 }
 
-static void answer(struct tensorfs *fs, struct tensorfs_note *note, uint32_t type, int err,
+static void answer(struct tensorfs *fs, struct tensorfs_note *message, uint32_t type, int err,
 		   const struct tfs_why *why)
 {
 	if (err) {
@@ -93,47 +95,47 @@ static void answer(struct tensorfs *fs, struct tensorfs_note *note, uint32_t typ
 		fs->map_error = *why;
 		pthread_mutex_unlock(&fs->lock);
 	}
-	note->type = type;
-	note->status = err;
-	while (tfs_connection_send(fs, note, NULL) == -ETIMEDOUT)
+	message->type = type;
+	message->status = err;
+	while (tfs_connection_send(fs, message, NULL) == -ETIMEDOUT)
 		continue; /* disconnecting ends this, by shutting the socket down */
 }
 
-static void take_note(struct tensorfs *fs, struct tensorfs_note *note, int fd)
+static void take_message(struct tensorfs *fs, struct tensorfs_note *message, int fd)
 {
 	struct tfs_why why;
 
-	if (note->space >= TFS_CLIENT_SPACES)
+	if (message->space >= TFS_CLIENT_SPACES)
 		return;
-	if (note->type == TENSORFS_NOTE_RESERVE)
-		answer(fs, note, TENSORFS_NOTE_RESERVED, reserve(fs, note, &why), &why);
-	else if (note->type == TENSORFS_NOTE_MAP)
-		answer(fs, note, TENSORFS_NOTE_MAPPED,
-		       map_segment(&fs->windows[note->space], note, fd, &why), &why);
-	else if (note->type == TENSORFS_NOTE_UNMAP)
-		unmap_segment(&fs->windows[note->space], note->offset);
-	else if (note->type == TENSORFS_NOTE_DONE)
-		tfs_orders_notify(fs, note->offset);
+	if (message->type == TENSORFS_NOTE_RESERVE)
+		answer(fs, message, TENSORFS_NOTE_RESERVED, reserve(fs, message, &why), &why);
+	else if (message->type == TENSORFS_NOTE_MAP)
+		answer(fs, message, TENSORFS_NOTE_MAPPED,
+		       map_segment(&fs->windows[message->space], message, fd, &why), &why);
+	else if (message->type == TENSORFS_NOTE_UNMAP)
+		unmap_segment(&fs->windows[message->space], message->offset);
+	else if (message->type == TENSORFS_NOTE_DONE)
+		tfs_orders_notify(fs, message->offset);
 }
 
 static void *listen_to_node(void *argument)
 {
 	struct tensorfs *fs = argument;
-	struct tensorfs_note note;
+	struct tensorfs_note message;
 	uint64_t tended_ms = 0;
 	ssize_t size;
 	int fd;
 
-	while ((size = tfs_packet_receive(fs->socket, &note, sizeof(note), &fd)) == -EAGAIN ||
-	       size >= (ssize_t)sizeof(note)) {
+	while ((size = tfs_packet_receive(fs->socket, &message, sizeof(message), &fd)) == -EAGAIN ||
+	       size >= (ssize_t)sizeof(message)) {
 		if (size < 0 || tfs_now_ms() >= tended_ms + 1000) {
 			tfs_orders_tend(fs);
 			tended_ms = tfs_now_ms();
 		}
 		if (size < 0)
 			continue;
-		fs->notes_heard++;
-		take_note(fs, &note, fd);
+		fs->messages_heard++;
+		take_message(fs, &message, fd);
 		if (fd >= 0)
 			close(fd);
 	}
@@ -142,7 +144,7 @@ static void *listen_to_node(void *argument)
 }
 
 /* The program's signals are not this thread's to take. */
-int tfs_listener_start(struct tensorfs *fs, struct tfs_why *why)
+int tfs_thread_start(struct tensorfs *fs, struct tfs_why *why)
 {
 	const struct timeval second = { .tv_sec = 1 };
 	sigset_t all, before;
@@ -151,10 +153,10 @@ int tfs_listener_start(struct tensorfs *fs, struct tfs_why *why)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int err = -pthread_create(&fs->listener, NULL, listen_to_node, fs);
+	int err = -pthread_create(&fs->thread, NULL, listen_to_node, fs);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	fs->has_listener = !err;
+	fs->has_thread = !err;
 	return err ? tfs_fail(why, err, "cannot start a thread: %s", strerror(-err)) : 0;
 }
 
@@ -166,12 +168,12 @@ static void drain_gpus(struct tensorfs *fs)
 			tfs_gpu_quiesce(fs->windows[space].gpu);
 }
 
-void tfs_listener_stop(struct tensorfs *fs)
+void tfs_thread_stop(struct tensorfs *fs)
 {
-	if (fs->has_listener && !fs->is_inherited) {
+	if (fs->has_thread && !fs->is_inherited) {
 		drain_gpus(fs);
 		shutdown(fs->socket, SHUT_RDWR);
-		pthread_join(fs->listener, NULL);
+		pthread_join(fs->thread, NULL);
 	}
 	for (uint32_t space = TENSORFS_HOST; space < TFS_CLIENT_SPACES; space++) {
 		/* CUDA cannot be called after fork(). */

@@ -40,8 +40,8 @@ static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
 		return on_membership(node, peer, messages);
 	case TFS_CHANNEL_RENDEZVOUS:
 		return tfs_core_receive(node->core, peer, messages);
-	case TFS_CHANNEL_CUTS:
-		return tfs_cuts_receive(node, peer, messages);
+	case TFS_CHANNEL_SLICES:
+		return tfs_slices_receive(node, peer, messages);
 	case TFS_CHANNEL_EXCHANGE:
 		return tfs_exchange_receive(&node->exchange, peer, messages);
 	case TFS_CHANNEL_INQUIRY:
@@ -54,7 +54,7 @@ static int on_messages(struct tfs_links *links, uint64_t peer, uint8_t channel,
 static void end_transfers(struct tfs_node *node, uint64_t peer)
 {
 	tfs_exchange_disconnect(&node->exchange, peer);
-	tfs_cuts_disconnect(node, peer);
+	tfs_slices_disconnect(node, peer);
 }
 
 static void on_reachable(struct tfs_links *links, uint64_t peer, bool is_reachable)
@@ -114,7 +114,7 @@ static void install(struct tfs_membership *membership, const struct tfs_view *ol
 				       tfs_links_reach(&node->links, member->incarnation));
 	}
 	tfs_position_report(node, old);
-	tfs_state_save_view(node);
+	tfs_records_save_view(node);
 	node->authority->review(node);
 }
 
@@ -130,12 +130,12 @@ void tfs_cluster_init(struct tfs_node *node)
 	const struct tfs_config *config = node->config;
 	struct tfs_member *self = &node->membership.self;
 
-	node->gate.loop = node->loop;
-	node->gate.events = &node->events;
-	node->gate.incarnation = node->incarnation;
-	node->gate.cluster_id = config->cluster_id;
-	tfs_gate_init(&node->gate);
-	tfs_links_init(&node->links, &node->gate, &links_ops, config->peer_timeout_ms);
+	node->listener.loop = node->loop;
+	node->listener.events = &node->events;
+	node->listener.incarnation = node->incarnation;
+	node->listener.cluster_id = config->cluster_id;
+	tfs_listener_init(&node->listener);
+	tfs_links_init(&node->links, &node->listener, &links_ops, config->peer_timeout_ms);
 
 	node->authority = choose_authority(config);
 	node->membership.ops = &membership_ops;
@@ -168,7 +168,7 @@ static int choose_listener(const struct tfs_node *node, const struct tfs_endpoin
 static int advertise(struct tfs_node *node, const struct tfs_endpoint *toward, struct tfs_why *why)
 {
 	struct tfs_member *self = &node->membership.self;
-	struct tfs_endpoint endpoint = node->gate.bound;
+	struct tfs_endpoint endpoint = node->listener.bound;
 	int count = node->config->advertise
 			    ? tfs_endpoint_resolve(node->config->advertise, &endpoint, 1, why)
 			    : 1;
@@ -176,7 +176,7 @@ static int advertise(struct tfs_node *node, const struct tfs_endpoint *toward, s
 	if (count < 0)
 		return count;
 	if (!tfs_endpoint_port(&endpoint))
-		tfs_endpoint_set_port(&endpoint, tfs_endpoint_port(&node->gate.bound));
+		tfs_endpoint_set_port(&endpoint, tfs_endpoint_port(&node->listener.bound));
 	if (node->config->discovery && tfs_endpoint_is_wildcard(&endpoint))
 		tfs_interface_choose(toward, &endpoint);
 	tfs_copy_text(self->address, sizeof(self->address), tfs_endpoint_text(&endpoint).text);
@@ -187,12 +187,12 @@ int tfs_cluster_listen(struct tfs_node *node, const struct tfs_endpoint *toward,
 		       struct tfs_why *why)
 {
 	struct tfs_endpoint endpoint;
-	int err = tfs_secret_load(node->config->secret_file, &node->gate.secret, why);
+	int err = tfs_secret_load(node->config->secret_file, &node->listener.secret, why);
 
 	if (!err)
 		err = choose_listener(node, toward, &endpoint, why);
 	if (!err)
-		err = tfs_gate_listen(&node->gate, &endpoint, why);
+		err = tfs_listener_listen(&node->listener, &endpoint, why);
 	return err ? err : advertise(node, toward, why);
 }
 
@@ -273,7 +273,7 @@ void tfs_cluster_leave(struct tfs_node *node)
 	node->membership.has_left = true;
 	node->authority->leave(node);
 	if (node->membership.view.number)
-		tfs_state_record_leaving(node);
+		tfs_records_record_leaving(node);
 	else
 		tfs_history_end(&node->history, node->incarnation);
 }
@@ -281,7 +281,7 @@ void tfs_cluster_leave(struct tfs_node *node)
 void tfs_cluster_finish(struct tfs_node *node)
 {
 	node->authority->finish(node);
-	tfs_gate_close(&node->gate);
+	tfs_listener_close(&node->listener);
 	tfs_links_finish(&node->links);
 	tfs_membership_finish(&node->membership);
 }

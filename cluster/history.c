@@ -29,8 +29,8 @@ static void save(struct tfs_history *history, const struct tfs_incarnation *inca
 	tfs_put_u64(&record, incarnation->ended_ns);
 	tfs_put_u8(&record, (uint8_t)incarnation->fate);
 	tfs_put_u8(&record, incarnation->is_own);
-	tfs_store_put(history->store, TFS_INCARNATIONS, (struct tfs_bytes){ &key, sizeof(key) },
-		      tfs_buf_bytes(&record));
+	tfs_db_put(history->db, TFS_INCARNATIONS, (struct tfs_bytes){ &key, sizeof(key) },
+		   tfs_buf_bytes(&record));
 	tfs_buf_finish(&record);
 }
 
@@ -61,12 +61,12 @@ static int compare_starts(const void *left, const void *right)
 	return ((*a)->started_ns > (*b)->started_ns) - ((*a)->started_ns < (*b)->started_ns);
 }
 
-int tfs_history_load(struct tfs_history *history, struct tfs_store *store, struct tfs_why *why)
+int tfs_history_load(struct tfs_history *history, struct tfs_db *db, struct tfs_why *why)
 {
 	struct loading loading = { 0 };
-	int err = tfs_store_each(store, TFS_INCARNATIONS, load_one, &loading, why);
+	int err = tfs_db_each(db, TFS_INCARNATIONS, load_one, &loading, why);
 
-	history->store = store;
+	history->db = db;
 	if (loading.count)
 		qsort(loading.found, loading.count, sizeof(void *), compare_starts);
 	for (size_t i = 0; i < loading.count; i++)
@@ -97,8 +97,8 @@ static void prune(struct tfs_history *history)
 			return;
 		if (old->fate == TFS_CURRENT)
 			continue;
-		tfs_store_delete(history->store, TFS_INCARNATIONS,
-				 (struct tfs_bytes){ &key, sizeof(key) });
+		tfs_db_delete(history->db, TFS_INCARNATIONS,
+			      (struct tfs_bytes){ &key, sizeof(key) });
 		forget(history, old);
 	}
 }

@@ -23,11 +23,11 @@ struct tfs_incarnation {
 };
 
 struct tfs_history {
-	struct tfs_store *store;
+	struct tfs_db *db;
 	struct tfs_table incarnations; /* oldest first */
 };
 
-int tfs_history_load(struct tfs_history *history, struct tfs_store *store, struct tfs_why *why);
+int tfs_history_load(struct tfs_history *history, struct tfs_db *db, struct tfs_why *why);
 void tfs_history_finish(struct tfs_history *history);
 
 void tfs_history_start(struct tfs_history *history, uint64_t id, const char *name, bool is_own);

@@ -118,7 +118,7 @@ static struct tfs_view successor(const struct tfs_view *view)
 
 	for (size_t i = 0; i < view->count; i++)
 		tfs_view_add(&next, &view->members[i]);
-	tfs_ledger_copy(&next.ledger, &view->ledger);
+	tfs_device_table_copy(&next.devices, &view->devices);
 	return next;
 }
 

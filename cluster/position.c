@@ -17,7 +17,7 @@ int tfs_position_publish(struct tfs_node *node, struct tfs_why *why)
 	if (err)
 		return tfs_fail(why, err, "%s is no network position: %s",
 				config->network ? "--network" : NETWORK_VARIABLE, why->text);
-	tfs_hardware_survey("", node->memory.gpus, node->memory.gpu_count, &host);
+	tfs_hardware_detect("", node->memory.gpus, node->memory.gpu_count, &host);
 	if (*config->host_id)
 		tfs_copy_text(host.boot_id, sizeof(host.boot_id), config->host_id);
 	tfs_copy_text(host.network, sizeof(host.network), network ? network : "");
@@ -27,29 +27,27 @@ int tfs_position_publish(struct tfs_node *node, struct tfs_why *why)
 	return 0;
 }
 
-static void report_renumbering(struct tfs_node *node, const struct tfs_seat *seat)
+static void report_renumbering(struct tfs_node *node, const struct tfs_device_row *row)
 {
-	if (seat->device_count)
+	if (row->device_count)
 		tfs_event(&node->events, "renumbered",
 			  "node %s is back with other GPUs, which have the new device ids %u to %u",
-			  seat->name, seat->first_device,
-			  seat->first_device + seat->device_count - 1);
+			  row->name, row->first_device, row->first_device + row->device_count - 1);
 	else
 		tfs_event(&node->events, "renumbered",
-			  "node %s is back without GPUs, so its device ids are retired",
-			  seat->name);
+			  "node %s is back without GPUs, so its device ids are retired", row->name);
 }
 
 void tfs_position_report(struct tfs_node *node, const struct tfs_view *old)
 {
 	const struct tfs_view *view = &node->membership.view;
 
-	for (size_t i = 0; i < view->ledger.count; i++) {
-		const struct tfs_seat *seat = &view->ledger.seats[i];
-		bool is_news = old->count || seat->renumbered == node->incarnation;
+	for (size_t i = 0; i < view->devices.count; i++) {
+		const struct tfs_device_row *row = &view->devices.rows[i];
+		bool is_news = old->count || row->renumbered == node->incarnation;
 
-		if (seat->renumbered && is_news && tfs_view_find(view, seat->renumbered) &&
-		    !tfs_view_find(old, seat->renumbered))
-			report_renumbering(node, seat);
+		if (row->renumbered && is_news && tfs_view_find(view, row->renumbered) &&
+		    !tfs_view_find(old, row->renumbered))
+			report_renumbering(node, row);
 	}
 }

@@ -17,7 +17,7 @@ struct tfs_loop {
 	bool has_skipped_poll;
 	struct tfs_timers timers;
 	struct tfs_list deferred, postponed, yielded;
-	struct tfs_list lookouts;
+	struct tfs_list pollers;
 
 	struct tfs_watch doorbell;
 	pthread_mutex_t lock;
@@ -57,7 +57,7 @@ int tfs_loop_create(struct tfs_loop **out)
 	tfs_list_init(&loop->deferred);
 	tfs_list_init(&loop->postponed);
 	tfs_list_init(&loop->yielded);
-	tfs_list_init(&loop->lookouts);
+	tfs_list_init(&loop->pollers);
 	tfs_list_init(&loop->posted);
 	pthread_mutex_init(&loop->lock, NULL);
 	tfs_loop_watch(loop, &loop->doorbell, doorbell, EPOLLIN, take_posted);
@@ -97,20 +97,20 @@ static int poll_events(struct tfs_loop *loop, int timeout_ms)
 	return epoll_wait(loop->epoll_fd, loop->events, TFS_COUNT(loop->events), timeout_ms);
 }
 
-void tfs_loop_look_out(struct tfs_loop *loop, struct tfs_lookout *lookout)
+void tfs_loop_add_poller(struct tfs_loop *loop, struct tfs_poller *poller)
 {
-	if (!tfs_list_is_linked(&lookout->link))
-		tfs_list_append(&loop->lookouts, &lookout->link);
+	if (!tfs_list_is_linked(&poller->link))
+		tfs_list_append(&loop->pollers, &poller->link);
 }
 
 static bool look(struct tfs_loop *loop, bool is_last)
 {
 	bool has_found = false;
 
-	tfs_list_for_each (lookout, &loop->lookouts, struct tfs_lookout, link) {
+	tfs_list_for_each (poller, &loop->pollers, struct tfs_poller, link) {
 		if (is_last)
-			tfs_list_remove(&lookout->link);
-		has_found |= lookout->look(lookout, is_last);
+			tfs_list_remove(&poller->link);
+		has_found |= poller->look(poller, is_last);
 	}
 	return has_found;
 }

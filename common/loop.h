@@ -27,11 +27,11 @@ struct tfs_task {
 };
 
 /* Something in shared memory that the loop looks at whenever it would at its descriptors. */
-struct tfs_lookout {
+struct tfs_poller {
 	struct tfs_list link;
 
 	/* Returns whether it found work. After the last look, the loop forgets it and may sleep. */
-	bool (*look)(struct tfs_lookout *lookout, bool is_last);
+	bool (*look)(struct tfs_poller *poller, bool is_last);
 };
 
 int tfs_loop_create(struct tfs_loop **out);
@@ -40,7 +40,7 @@ void tfs_loop_destroy(struct tfs_loop *loop);
 /* For how long a busy loop may look for more work before it sleeps. At first, it never does. */
 void tfs_loop_set_spin(struct tfs_loop *loop, uint64_t limit_us);
 
-void tfs_loop_look_out(struct tfs_loop *loop, struct tfs_lookout *lookout);
+void tfs_loop_add_poller(struct tfs_loop *loop, struct tfs_poller *poller);
 
 /* Waits for something to do, until `deadline_ms` at the latest, and does it. */
 void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms);

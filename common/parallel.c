@@ -37,13 +37,14 @@ static size_t threads_for(uint64_t size)
 {
 	cpu_set_t cpus;
 
-	if (size < TFS_CREW_MIN || sched_getaffinity(0, sizeof(cpus), &cpus))
+	if (size < TFS_PARALLEL_MIN || sched_getaffinity(0, sizeof(cpus), &cpus))
 		return 1;
-	return tfs_min(tfs_min((uint64_t)CPU_COUNT(&cpus), THREADS_MAX), 2 * size / TFS_CREW_MIN);
+	return tfs_min(tfs_min((uint64_t)CPU_COUNT(&cpus), THREADS_MAX),
+		       2 * size / TFS_PARALLEL_MIN);
 }
 
 /* A thread that cannot be started only makes it slower. They take no signals but faults. */
-void tfs_crew_run(uint64_t size, uint64_t unit, tfs_share_fn *work, void *context)
+void tfs_parallel_run(uint64_t size, uint64_t unit, tfs_share_fn *work, void *context)
 {
 	struct task task = { size, tfs_round_up(SHARE, unit), 0, work, context };
 	size_t wanted = threads_for(size) - 1, started = 0;

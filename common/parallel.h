@@ -8,7 +8,7 @@
 #include "common/util.h"
 
 /* Less than this is not worth starting a thread for. */
-#define TFS_CREW_MIN (8 * TFS_MIB)
+#define TFS_PARALLEL_MIN (8 * TFS_MIB)
 
 /* Less than this may well still be in the cache when it is next read. */
 #define TFS_STREAMED_MIN (16 * TFS_MIB)
@@ -16,7 +16,7 @@
 typedef void tfs_share_fn(void *context, uint64_t start, uint64_t end);
 
 /* Has `work` done on all the bytes of [0, size), in shares that are multiples of `unit`. */
-void tfs_crew_run(uint64_t size, uint64_t unit, tfs_share_fn *work, void *context);
+void tfs_parallel_run(uint64_t size, uint64_t unit, tfs_share_fn *work, void *context);
 
 /* memcpy() for bytes that are too many to stay in the cache, and so are written past it. */
 void tfs_stream_copy(void *to, const void *from, size_t size);

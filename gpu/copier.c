@@ -118,7 +118,7 @@ static void copy_share(void *context, uint64_t start, uint64_t end)
 
 static void finish_on_host(struct tfs_copier *copier)
 {
-	tfs_crew_run(copier->host_size, 1, copy_share, copier);
+	tfs_parallel_run(copier->host_size, 1, copy_share, copier);
 	free(copier->host_copies);
 	copier->host_copies = NULL;
 	copier->host_size = copier->host_count = copier->host_capacity = 0;

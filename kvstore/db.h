@@ -10,35 +10,35 @@
 #include "common/loop.h"
 #include "common/why.h"
 
-#define TFS_STORE_FORMAT 1
+#define TFS_DB_FORMAT 1
 
 /* A group that touches the last two is synced. */
-enum tfs_store_table {
+enum tfs_db_table {
 	TFS_KEYS,
 	TFS_STEPS,
 	TFS_TOPOLOGY,
 	TFS_INCARNATIONS,
-	TFS_STORE_TABLES
+	TFS_DB_TABLES
 };
 
-struct tfs_store;
+struct tfs_db;
 
 /* Gives -EBUSY if another node uses the folder. */
-int tfs_store_open(struct tfs_loop *loop, struct tfs_events *events, const char *folder,
-		   struct tfs_store **out, struct tfs_why *why);
-void tfs_store_close(struct tfs_store *store); /* flushes */
+int tfs_db_open(struct tfs_loop *loop, struct tfs_events *events, const char *folder,
+		struct tfs_db **out, struct tfs_why *why);
+void tfs_db_close(struct tfs_db *db); /* flushes */
 
 /* Turns the loop until everything is committed. */
-void tfs_store_flush(struct tfs_store *store);
+void tfs_db_flush(struct tfs_db *db);
 
-void tfs_store_put(struct tfs_store *store, enum tfs_store_table table, struct tfs_bytes key,
-		   struct tfs_bytes value);
-void tfs_store_delete(struct tfs_store *store, enum tfs_store_table table, struct tfs_bytes key);
-void tfs_store_clear(struct tfs_store *store, enum tfs_store_table table);
+void tfs_db_put(struct tfs_db *db, enum tfs_db_table table, struct tfs_bytes key,
+		struct tfs_bytes value);
+void tfs_db_delete(struct tfs_db *db, enum tfs_db_table table, struct tfs_bytes key);
+void tfs_db_clear(struct tfs_db *db, enum tfs_db_table table);
 
 /* Reads what is committed, and blocks: for start-up. `visit` gives false for a damaged record. */
 typedef bool tfs_record_fn(void *context, struct tfs_bytes key, struct tfs_bytes value);
-int tfs_store_each(struct tfs_store *store, enum tfs_store_table table, tfs_record_fn *visit,
-		   void *context, struct tfs_why *why);
+int tfs_db_each(struct tfs_db *db, enum tfs_db_table table, tfs_record_fn *visit, void *context,
+		struct tfs_why *why);
 
 #endif

@@ -275,7 +275,7 @@ static void move_all(struct move move)
 
 	move.streams = size >= TFS_STREAMED_MIN;
 	if (size)
-		tfs_crew_run(size, move.layout->run, move_share, &move);
+		tfs_parallel_run(size, move.layout->run, move_share, &move);
 }
 
 void tfs_layout_gather(const struct tfs_layout *layout, const void *spread, void *dense)

@@ -20,9 +20,9 @@ void tfs_exchange_add(struct tfs_exchange *exchange, struct tfs_transport *trans
 void tfs_exchange_finish(struct tfs_exchange *exchange)
 {
 	exchange->is_stopped = true;
-	tfs_batches_disconnect(exchange, 0);
+	tfs_pull_sets_disconnect(exchange, 0);
 	tfs_pins_disconnect(exchange, 0);
-	while (tfs_table_count(&exchange->batches) || tfs_table_count(&exchange->pins) ||
+	while (tfs_table_count(&exchange->pull_sets) || tfs_table_count(&exchange->pins) ||
 	       !tfs_list_is_empty(&exchange->queue) || !tfs_list_is_empty(&exchange->early))
 		tfs_loop_turn(exchange->loop, TFS_NEVER);
 	tfs_loop_stop_timer(exchange->loop, &exchange->watchdog);
@@ -120,9 +120,9 @@ int tfs_exchange_receive(struct tfs_exchange *exchange, uint64_t peer, struct tf
 	static int (*const handlers[])(struct tfs_exchange *, uint64_t, uint64_t,
 				       struct tfs_reader *) = {
 		[TFS_XMSG_PULL] = tfs_pin_on_pull,
-		[TFS_XMSG_OFFER] = tfs_batch_on_offer,
+		[TFS_XMSG_OFFER] = tfs_pull_set_on_offer,
 		[TFS_XMSG_RELEASE] = tfs_pin_on_release,
-		[TFS_XMSG_RELEASED] = tfs_batch_on_released,
+		[TFS_XMSG_RELEASED] = tfs_pull_set_on_released,
 		[TFS_XMSG_TRANSPORT] = on_transport_message,
 	};
 	struct tfs_reader reader = tfs_reader_of(messages);
@@ -142,7 +142,7 @@ int tfs_exchange_receive(struct tfs_exchange *exchange, uint64_t peer, struct tf
 
 void tfs_exchange_disconnect(struct tfs_exchange *exchange, uint64_t peer)
 {
-	tfs_batches_disconnect(exchange, peer);
+	tfs_pull_sets_disconnect(exchange, peer);
 	tfs_pins_disconnect(exchange, peer);
 	for (size_t i = 0; i < exchange->transport_count; i++)
 		exchange->transports[i]->ops->disconnect(exchange->transports[i], peer);
@@ -151,6 +151,6 @@ void tfs_exchange_disconnect(struct tfs_exchange *exchange, uint64_t peer)
 void tfs_exchange_each(struct tfs_exchange *exchange,
 		       void (*visit)(void *, const struct tfs_transfer_report *), void *context)
 {
-	tfs_batches_each(exchange, visit, context);
+	tfs_pull_sets_each(exchange, visit, context);
 	tfs_pins_each(exchange, visit, context);
 }

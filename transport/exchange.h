@@ -1,4 +1,4 @@
-/* Pulls tensors from other nodes and serves their pulls, in batches, over the best transport. */
+/* Pulls tensors from other nodes and serves their pulls, in sets, over the best transport. */
 #ifndef TFS_TRANSPORT_EXCHANGE_H
 #define TFS_TRANSPORT_EXCHANGE_H
 
@@ -17,14 +17,14 @@ struct tfs_pull {
 	uint64_t peer, id;
 	uint64_t offset;	 /* in the tensor */
 	struct tfs_block *block; /* backed and not empty; its size is how much to pull */
-	bool goes_alone; /* in a batch of its own, so that it completes as early as it can */
+	bool goes_alone;	 /* in a set of its own, so that it completes as early as it can */
 	tfs_pull_fn *done;
 
 	struct tfs_list link;
-	struct tfs_batch *batch;
-	unsigned shunned; /* a bit for each transport that has failed it */
+	struct tfs_pull_set *set;
+	unsigned avoided; /* a bit for each transport that has failed it */
 	bool is_cancelled;
-	uint64_t patient_until_ms; /* with a relay that does not have these bytes yet */
+	uint64_t retry_until_ms; /* with a relay that does not have these bytes yet */
 };
 
 /* This node's copy of a value, in the space that was asked for if it is there. Borrowed. */
@@ -58,11 +58,11 @@ struct tfs_exchange {
 	_Atomic uint64_t registrations, staged_bytes, communicators_made;
 
 	uint64_t last_id;
-	struct tfs_list queue; /* pulls that are in no batch yet */
+	struct tfs_list queue; /* pulls that are in no set yet */
 	struct tfs_task dispatch;
 	struct tfs_list early; /* pulls that came before their relay had the bytes */
 	struct tfs_timer retry;
-	struct tfs_table batches, pins;
+	struct tfs_table pull_sets, pins;
 	struct tfs_timer watchdog;
 	struct tfs_why last_fallback; /* so that a lasting cause is reported once */
 	bool is_stopped;

@@ -1,4 +1,4 @@
-/* Between exchange.c, which routes messages, and its two ends: batch.c pulls and pin.c serves. */
+/* Between exchange.c, which routes messages, and its two ends: pull.c pulls and pin.c serves. */
 #ifndef TFS_TRANSPORT_EXCHANGE_PARTS_H
 #define TFS_TRANSPORT_EXCHANGE_PARTS_H
 
@@ -42,13 +42,13 @@ void tfs_exchange_note_fallback(struct tfs_exchange *exchange, uint64_t peer,
 				enum tensorfs_transport via, const char *why);
 void tfs_transfer_add(struct tfs_transfer *transfer, struct tfs_block *block);
 
-int tfs_batch_on_offer(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
-		       struct tfs_reader *body);
-int tfs_batch_on_released(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+int tfs_pull_set_on_offer(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 			  struct tfs_reader *body);
-void tfs_batches_disconnect(struct tfs_exchange *exchange, uint64_t peer); /* 0: all */
-void tfs_batches_each(struct tfs_exchange *exchange,
-		      void (*visit)(void *, const struct tfs_transfer_report *), void *context);
+int tfs_pull_set_on_released(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+			     struct tfs_reader *body);
+void tfs_pull_sets_disconnect(struct tfs_exchange *exchange, uint64_t peer); /* 0: all */
+void tfs_pull_sets_each(struct tfs_exchange *exchange,
+			void (*visit)(void *, const struct tfs_transfer_report *), void *context);
 
 int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		    struct tfs_reader *body);

@@ -76,7 +76,7 @@ static void name_seat(char *key, size_t capacity, uint64_t nonce)
 	snprintf(key, capacity, "seat.%016" PRIx64, nonce);
 }
 
-/* Each rank keeps its seat reserved, so whoever can reserve it has outlived that rank. */
+/* Each rank keeps its row reserved, so whoever can reserve it has outlived that rank. */
 static bool find_departures(struct tensorfs_group *group)
 {
 	const struct tensorfs_options briefly = { .timeout_ms = LOOK_TIMEOUT_MS };
@@ -243,7 +243,7 @@ int tfs_group_begin(struct tensorfs_group *group, const struct tensorfs_options 
 	return group->session ? 0 : meet(group);
 }
 
-/* The seat goes first: whoever still finds it taken can rely on this rank to clear up. */
+/* The row goes first: whoever still finds it taken can rely on this rank to clear up. */
 int tfs_group_end(struct tensorfs_group *group, int err)
 {
 	if (err && !group->err) {

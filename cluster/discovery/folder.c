@@ -1,4 +1,4 @@
-/* A board in a shared folder, which is replaced by renaming. */
+/* A discovery store in a shared folder, which is replaced by renaming. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,29 +10,29 @@
 #include "cluster/discovery/store.h"
 #include "common/alloc.h"
 
-struct folder_board {
-	struct tfs_board board;
+struct folder_store {
+	struct tfs_discovery_store store;
 	char *folder;
 	char draft[32];	  /* a name that no other node writes to */
-	const char *name; /* points into board.location */
+	const char *name; /* points into discovery store.location */
 };
 
-static struct folder_board *folder_of(struct tfs_board *board)
+static struct folder_store *folder_of(struct tfs_discovery_store *store)
 {
-	return tfs_container_of(board, struct folder_board, board);
+	return tfs_container_of(store, struct folder_store, store);
 }
 
 /* Afresh for each use, which makes NFS check what it has cached of the folder. */
-static int open_folder(const struct folder_board *board, struct tfs_why *why)
+static int open_folder(const struct folder_store *store, struct tfs_why *why)
 {
-	int fd = open(board->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = open(store->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	return fd < 0 ? tfs_fail_errno(why, "cannot open the folder %s", board->folder) : fd;
+	return fd < 0 ? tfs_fail_errno(why, "cannot open the folder %s", store->folder) : fd;
 }
 
 static int read_text(int fd, struct tfs_buf *text)
 {
-	for (size_t left = TFS_BOARD_MAX; left;) {
+	for (size_t left = TFS_DISCOVERY_RECORD_MAX; left;) {
 		ssize_t size = read(fd, tfs_buf_reserve(text, left), left);
 
 		if (size <= 0)
@@ -43,17 +43,17 @@ static int read_text(int fd, struct tfs_buf *text)
 	return 0;
 }
 
-static int read_board(struct tfs_board *board, struct tfs_buf *text, struct tfs_why *why)
+static int read_store(struct tfs_discovery_store *store, struct tfs_buf *text, struct tfs_why *why)
 {
-	int folder = open_folder(folder_of(board), why), err = 0;
+	int folder = open_folder(folder_of(store), why), err = 0;
 
 	if (folder < 0)
 		return folder;
 
-	int fd = openat(folder, folder_of(board)->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int fd = openat(folder, folder_of(store)->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
 	if (fd < 0 ? errno != ENOENT : read_text(fd, text))
-		err = tfs_fail_errno(why, "cannot read %s", board->location);
+		err = tfs_fail_errno(why, "cannot read %s", store->location);
 	if (fd >= 0)
 		close(fd);
 	close(folder);
@@ -74,32 +74,33 @@ static int write_draft(int folder, const char *name, struct tfs_bytes text)
 	return close(fd) || !is_whole ? -1 : 0;
 }
 
-static int write_board(struct tfs_board *board, struct tfs_bytes text, struct tfs_why *why)
+static int write_store(struct tfs_discovery_store *store, struct tfs_bytes text,
+		       struct tfs_why *why)
 {
-	int folder = open_folder(folder_of(board), why), err = 0;
-	const char *draft = folder_of(board)->draft;
+	int folder = open_folder(folder_of(store), why), err = 0;
+	const char *draft = folder_of(store)->draft;
 
 	if (folder < 0)
 		return folder;
 	if (write_draft(folder, draft, text) ||
-	    renameat(folder, draft, folder, folder_of(board)->name)) {
-		err = tfs_fail_errno(why, "cannot write %s", board->location);
+	    renameat(folder, draft, folder, folder_of(store)->name)) {
+		err = tfs_fail_errno(why, "cannot write %s", store->location);
 		unlinkat(folder, draft, 0);
 	}
 	close(folder);
 	return err == -EROFS || err == -EPERM ? -EACCES : err;
 }
 
-static void destroy(struct tfs_board *board)
+static void destroy(struct tfs_discovery_store *store)
 {
-	free(folder_of(board)->folder);
-	free(folder_of(board));
+	free(folder_of(store)->folder);
+	free(folder_of(store));
 }
 
-int tfs_folder_board_create(const char *folder, const char *name, struct tfs_board **out,
-			    struct tfs_why *why)
+int tfs_discovery_folder_create(const char *folder, const char *name,
+				struct tfs_discovery_store **out, struct tfs_why *why)
 {
-	static const struct tfs_board_ops ops = { read_board, write_board, destroy };
+	static const struct tfs_discovery_store_ops ops = { read_store, write_store, destroy };
 	struct tfs_buf path = { 0 };
 	uint64_t nonce;
 
@@ -111,14 +112,14 @@ int tfs_folder_board_create(const char *folder, const char *name, struct tfs_boa
 	if (!absolute)
 		return tfs_fail_errno(why, "cannot use the folder %s", folder);
 
-	struct folder_board *board = tfs_alloc(sizeof(*board));
+	struct folder_store *store = tfs_alloc(sizeof(*store));
 
 	tfs_buf_printf(&path, "%s/%s", absolute, name);
-	board->board.ops = &ops;
-	board->board.location = (char *)path.data;
-	board->folder = absolute;
-	board->name = strrchr(board->board.location, '/') + 1;
-	snprintf(board->draft, sizeof(board->draft), ".draft-%016" PRIx64, nonce);
-	*out = &board->board;
+	store->store.ops = &ops;
+	store->store.location = (char *)path.data;
+	store->folder = absolute;
+	store->name = strrchr(store->store.location, '/') + 1;
+	snprintf(store->draft, sizeof(store->draft), ".draft-%016" PRIx64, nonce);
+	*out = &store->store;
 	return 0;
 }

@@ -1,4 +1,5 @@
-/* A board in an HTTP store that takes GET and PUT, and answers 404 for what it does not have. */
+/* A discovery store in an HTTP store that takes GET and PUT, and answers 404 for what it does not
+ * have. */
 #include <errno.h>
 #include <string.h>
 
@@ -17,37 +18,37 @@ enum {
 	HTTP_NOT_IMPLEMENTED = 501,
 };
 
-struct http_board {
-	struct tfs_board board;
+struct http_store {
+	struct tfs_discovery_store store;
 	struct tfs_libcurl lib;
 	CURL *curl;
 	struct curl_slist *headers;
 	char *url;
 };
 
-static struct http_board *http_of(struct tfs_board *board)
+static struct http_store *http_of(struct tfs_discovery_store *store)
 {
-	return tfs_container_of(board, struct http_board, board);
+	return tfs_container_of(store, struct http_store, store);
 }
 
 static size_t take_body(char *data, size_t unit, size_t size, void *context)
 {
 	struct tfs_buf *body = context;
 
-	tfs_buf_append(body, data, tfs_min(size, TFS_BOARD_MAX - body->size));
+	tfs_buf_append(body, data, tfs_min(size, TFS_DISCOVERY_RECORD_MAX - body->size));
 	return size;
 }
 
 static int should_abort(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_put,
 			curl_off_t put)
 {
-	struct tfs_board *board = context;
+	struct tfs_discovery_store *store = context;
 
-	return atomic_load(&board->is_cancelled);
+	return atomic_load(&store->is_cancelled);
 }
 
 /* A proxy's cache would defeat the election, and the store is inside the cluster anyway. */
-static void prepare(struct http_board *http, struct tfs_buf *body)
+static void prepare(struct http_store *http, struct tfs_buf *body)
 {
 	const struct tfs_libcurl *lib = &http->lib;
 
@@ -61,13 +62,13 @@ static void prepare(struct http_board *http, struct tfs_buf *body)
 	lib->curl_easy_setopt(http->curl, CURLOPT_WRITEDATA, body);
 	lib->curl_easy_setopt(http->curl, CURLOPT_NOPROGRESS, 0L);
 	lib->curl_easy_setopt(http->curl, CURLOPT_XFERINFOFUNCTION, should_abort);
-	lib->curl_easy_setopt(http->curl, CURLOPT_XFERINFODATA, &http->board);
+	lib->curl_easy_setopt(http->curl, CURLOPT_XFERINFODATA, &http->store);
 }
 
-static int perform(struct http_board *http, const char *method, struct tfs_why *why)
+static int perform(struct http_store *http, const char *method, struct tfs_why *why)
 {
 	CURLcode code = http->lib.curl_easy_perform(http->curl);
-	const char *location = http->board.location;
+	const char *location = http->store.location;
 	long status = 0;
 
 	if (code)
@@ -84,13 +85,13 @@ static int perform(struct http_board *http, const char *method, struct tfs_why *
 	return status == HTTP_NOT_FOUND ? -ENOENT : -EIO;
 }
 
-static int read_board(struct tfs_board *board, struct tfs_buf *text, struct tfs_why *why)
+static int read_store(struct tfs_discovery_store *store, struct tfs_buf *text, struct tfs_why *why)
 {
 	struct tfs_buf body = { 0 };
 
-	prepare(http_of(board), &body);
+	prepare(http_of(store), &body);
 
-	int err = perform(http_of(board), "GET", why);
+	int err = perform(http_of(store), "GET", why);
 
 	if (!err)
 		tfs_buf_append(text, body.data, body.size);
@@ -98,9 +99,10 @@ static int read_board(struct tfs_board *board, struct tfs_buf *text, struct tfs_
 	return err == -ENOENT ? 0 : err;
 }
 
-static int write_board(struct tfs_board *board, struct tfs_bytes text, struct tfs_why *why)
+static int write_store(struct tfs_discovery_store *store, struct tfs_bytes text,
+		       struct tfs_why *why)
 {
-	struct http_board *http = http_of(board);
+	struct http_store *http = http_of(store);
 	struct tfs_buf body = { 0 };
 
 	prepare(http, &body);
@@ -114,9 +116,9 @@ static int write_board(struct tfs_board *board, struct tfs_bytes text, struct tf
 	return err == -ENOENT ? -EINVAL : err;
 }
 
-static void destroy(struct tfs_board *board)
+static void destroy(struct tfs_discovery_store *store)
 {
-	struct http_board *http = http_of(board);
+	struct http_store *http = http_of(store);
 
 	http->lib.curl_easy_cleanup(http->curl);
 	http->lib.curl_slist_free_all(http->headers);
@@ -134,7 +136,7 @@ static void append_part(const struct tfs_libcurl *lib, CURLU *url, CURLUPart par
 	lib->curl_free(text);
 }
 
-static void name_board(struct http_board *http, CURLU *url, const char *name)
+static void name_store(struct http_store *http, CURLU *url, const char *name)
 {
 	struct tfs_buf path = { 0 }, whole = { 0 }, shown = { 0 }, server = { 0 };
 	const struct tfs_libcurl *lib = &http->lib;
@@ -152,18 +154,18 @@ static void name_board(struct http_board *http, CURLU *url, const char *name)
 	tfs_buf_printf(&server, ":");
 	append_part(lib, url, CURLUPART_PORT, &server);
 	http->url = (char *)whole.data;
-	http->board.location = (char *)shown.data;
-	http->board.server = (char *)server.data;
+	http->store.location = (char *)shown.data;
+	http->store.server = (char *)server.data;
 }
 
-static struct http_board *make_board(const struct tfs_libcurl *lib)
+static struct http_store *make_store(const struct tfs_libcurl *lib)
 {
-	static const struct tfs_board_ops ops = { read_board, write_board, destroy };
+	static const struct tfs_discovery_store_ops ops = { read_store, write_store, destroy };
 	static const char *const headers[] = { "Content-Type: text/plain",
 					       "Cache-Control: no-cache", "Expect:" };
-	struct http_board *http = tfs_alloc(sizeof(*http));
+	struct http_store *http = tfs_alloc(sizeof(*http));
 
-	http->board.ops = &ops;
+	http->store.ops = &ops;
 	http->lib = *lib;
 	http->curl = lib->curl_easy_init();
 	for (size_t i = 0; i < TFS_COUNT(headers); i++)
@@ -173,8 +175,8 @@ static struct http_board *make_board(const struct tfs_libcurl *lib)
 	return http;
 }
 
-int tfs_http_board_create(const char *url, const char *name, struct tfs_board **out,
-			  struct tfs_why *why)
+int tfs_discovery_http_create(const char *url, const char *name, struct tfs_discovery_store **out,
+			      struct tfs_why *why)
 {
 	struct tfs_libcurl lib;
 	int err = tfs_libcurl_load(&lib, why);
@@ -189,10 +191,10 @@ int tfs_http_board_create(const char *url, const char *name, struct tfs_board **
 			why, -EINVAL,
 			"--discovery has a malformed URL; write it like http://host:8000/job");
 	} else {
-		struct http_board *http = make_board(&lib);
+		struct http_store *http = make_store(&lib);
 
-		name_board(http, parsed, name);
-		*out = &http->board;
+		name_store(http, parsed, name);
+		*out = &http->store;
 	}
 	lib.curl_url_cleanup(parsed);
 	return err;

@@ -15,13 +15,13 @@ static void write_line(const char *role, const struct tfs_member *member, struct
 		       member->address);
 }
 
-void tfs_notice_write(const struct tfs_member *lead, const struct tfs_view *view,
-		      struct tfs_buf *text)
+void tfs_discovery_record_write(const struct tfs_member *lead, const struct tfs_view *view,
+				struct tfs_buf *text)
 {
 	size_t count = 0;
 
 	write_line("lead", lead, text);
-	for (size_t i = 0; i < view->count && count < TFS_NOTICE_MEMBERS; i++) {
+	for (size_t i = 0; i < view->count && count < TFS_DISCOVERY_MEMBERS; i++) {
 		if (!view->members[i].is_lead && !view->members[i].is_away) {
 			write_line("member", &view->members[i], text);
 			count++;
@@ -47,12 +47,12 @@ static bool parse_line(char *line, bool is_lead, struct tfs_member *member)
 	return member->incarnation;
 }
 
-void tfs_notice_parse(struct tfs_bytes text, struct tfs_view *view)
+void tfs_discovery_record_parse(struct tfs_bytes text, struct tfs_view *view)
 {
 	const char *next = text.data;
 
 	*view = (struct tfs_view){ 0 };
-	for (size_t left = text.size; left && view->count <= TFS_NOTICE_MEMBERS;) {
+	for (size_t left = text.size; left && view->count <= TFS_DISCOVERY_MEMBERS;) {
 		const char *end = memchr(next, '\n', tfs_min(left, LINE_MAX_BYTES + 1));
 		char line[LINE_MAX_BYTES + 1] = "";
 		struct tfs_member member;

@@ -20,8 +20,8 @@ static bool is_plain(const char *id)
 	return length && length <= PLAIN_ID_MAX && !id[length];
 }
 
-int tfs_board_create(const char *where, const char *cluster_id, struct tfs_board **out,
-		     struct tfs_why *why)
+int tfs_discovery_store_create(const char *where, const char *cluster_id,
+			       struct tfs_discovery_store **out, struct tfs_why *why)
 {
 	char name[PLAIN_ID_MAX + sizeof(".lead")];
 
@@ -31,20 +31,20 @@ int tfs_board_create(const char *where, const char *cluster_id, struct tfs_board
 		snprintf(name, sizeof(name), "id.%016llx.lead",
 			 (unsigned long long)XXH3_64bits(cluster_id, strlen(cluster_id)));
 	if (!strncmp(where, FOLDER_SCHEME, strlen(FOLDER_SCHEME)))
-		return tfs_folder_board_create(where + strlen(FOLDER_SCHEME), name, out, why);
-	return tfs_http_board_create(where, name, out, why);
+		return tfs_discovery_folder_create(where + strlen(FOLDER_SCHEME), name, out, why);
+	return tfs_discovery_http_create(where, name, out, why);
 }
 
-void tfs_board_destroy(struct tfs_board *board)
+void tfs_discovery_store_destroy(struct tfs_discovery_store *store)
 {
-	if (!board)
+	if (!store)
 		return;
-	free(board->location);
-	free(board->server);
-	board->ops->destroy(board);
+	free(store->location);
+	free(store->server);
+	store->ops->destroy(store);
 }
 
-void tfs_board_cancel(struct tfs_board *board)
+void tfs_discovery_store_cancel(struct tfs_discovery_store *store)
 {
-	atomic_store(&board->is_cancelled, true);
+	atomic_store(&store->is_cancelled, true);
 }

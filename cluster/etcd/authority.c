@@ -14,22 +14,22 @@
 /* etcd looks for lapsed leases twice a second, and adds a second to each after an election. */
 #define LAPSE_SLACK_MS 2000
 
-#define FAREWELL_MS 5000
+#define LEAVE_TIMEOUT_MS 5000
 
-/* Members take up a chore in turn, so that as a rule only the first has to write. */
+/* Members take up a common task in turn, so that as a rule only the first has to write. */
 #define TURN_MS 50
 #define TURNS_MAX 10
 
 struct authority {
 	struct tfs_node *node;
 	struct tfs_etcd_session session;
-	struct tfs_etcd_roll roll;
+	struct tfs_etcd_mirror mirror;
 	bool has_served;
 	int write_err; /* that was last told of */
 
 	uint64_t offset;	   /* of the last record */
 	uint64_t lenient_until_ms; /* before which a missing sign of life means nothing */
-	bool has_written;	   /* over the view that is in the roll */
+	bool has_written;	   /* over the view that is in the mirror */
 	struct tfs_timer turn;
 	uint64_t news_ms; /* when the watch last spoke, or was started */
 
@@ -88,20 +88,20 @@ static void check(struct tfs_node *node)
 static bool may_serve(const struct authority *authority)
 {
 	return tfs_etcd_session_is_proven(&authority->session) &&
-	       tfs_etcd_roll_counts_self(&authority->roll, authority->session.lease.id);
+	       tfs_etcd_mirror_counts_self(&authority->mirror, authority->session.lease.id);
 }
 
 static void write_view(struct authority *authority, struct tfs_etcd_plan *plan)
 {
 	const struct tfs_member *self = &authority->node->membership.self;
 	struct tfs_etcd_change change = {
-		.old_revision = authority->roll.revision,
+		.old_revision = authority->mirror.revision,
 		.incarnation = self->incarnation,
 		.lease = plan->enrols ? authority->session.lease.id : 0,
 		.name = self->name,
 	};
 
-	tfs_etcd_record_encode(&plan->record, &authority->roll.seal, &change.view);
+	tfs_etcd_record_encode(&plan->record, &authority->mirror.seal, &change.view);
 	authority->has_written = true;
 	tfs_etcd_session_write(&authority->session, change);
 }
@@ -122,13 +122,13 @@ static void note_obstacle(struct authority *authority, int err)
 
 static uint64_t turn_ms(const struct authority *authority)
 {
-	const struct tfs_view *view = &authority->roll.record.view;
+	const struct tfs_view *view = &authority->mirror.record.view;
 	uint64_t before = 0;
 
 	for (size_t i = 0; i < view->count && before < TURNS_MAX; i++) {
 		if (view->members[i].incarnation == authority->node->incarnation)
 			break;
-		before += !!tfs_etcd_roll_lease(&authority->roll, view->members[i].incarnation);
+		before += !!tfs_etcd_mirror_lease(&authority->mirror, view->members[i].incarnation);
 	}
 	return before * TURN_MS;
 }
@@ -147,13 +147,13 @@ static void on_turn(struct tfs_timer *timer);
 static void act(struct authority *authority, bool is_its_turn)
 {
 	struct tfs_etcd_plan plan;
-	int err = tfs_etcd_roll_plan(&authority->roll, authority->session.lease.id,
-				     tfs_now_ms() < authority->lenient_until_ms, &plan,
-				     &authority->obstacle_why);
+	int err = tfs_etcd_mirror_plan(&authority->mirror, authority->session.lease.id,
+				       tfs_now_ms() < authority->lenient_until_ms, &plan,
+				       &authority->obstacle_why);
 
 	note_obstacle(authority, err);
 	if (!err && plan.need && may_write(authority)) {
-		if (plan.need == TFS_ETCD_OWN_BUSINESS || is_its_turn)
+		if (plan.need == TFS_ETCD_THIS_MEMBER || is_its_turn)
 			write_view(authority, &plan);
 		else if (!tfs_timer_is_running(&authority->turn))
 			tfs_loop_after(authority->node->loop, &authority->turn, turn_ms(authority),
@@ -172,11 +172,11 @@ static void check_watch(struct authority *authority)
 {
 	const struct tfs_etcd_session *session = &authority->session;
 	const struct tfs_etcd_lease *lease = &session->lease;
-	const struct tfs_etcd_roll *roll = &authority->roll;
+	const struct tfs_etcd_mirror *mirror = &authority->mirror;
 
-	if (roll->standing == TFS_ETCD_UNKNOWN || session->err ||
-	    (lease->glance.view_revision == roll->revision &&
-	     lease->glance.lease == tfs_etcd_roll_lease(roll, session->incarnation)))
+	if (mirror->state == TFS_ETCD_UNKNOWN || session->err ||
+	    (lease->glance.view_revision == mirror->revision &&
+	     lease->glance.lease == tfs_etcd_mirror_lease(mirror, session->incarnation)))
 		authority->news_ms = tfs_now_ms();
 	if (tfs_now_ms() - authority->news_ms > lease->ttl_ms / 2) {
 		authority->news_ms = tfs_now_ms();
@@ -208,7 +208,7 @@ static void on_review(struct tfs_etcd_session *session)
 
 static void install(struct authority *authority)
 {
-	const struct tfs_etcd_record *record = &authority->roll.record;
+	const struct tfs_etcd_record *record = &authority->mirror.record;
 	struct tfs_membership *membership = &authority->node->membership;
 	struct tfs_view view = { 0 };
 
@@ -232,13 +232,13 @@ static void on_news(struct tfs_etcd_session *session, const struct tfs_etcd_news
 	authority->news_ms = tfs_now_ms();
 	authority->has_written &= !news->is_listing;
 	if (news->is_listing)
-		tfs_etcd_roll_clear(&authority->roll);
+		tfs_etcd_mirror_clear(&authority->mirror);
 	for (size_t i = 0; i < news->count; i++) {
-		tfs_etcd_roll_apply(&authority->roll, &news->entries[i]);
+		tfs_etcd_mirror_apply(&authority->mirror, &news->entries[i]);
 		if (news->entries[i].incarnation)
 			continue;
 		authority->has_written = false;
-		if (authority->roll.standing == TFS_ETCD_SOUND)
+		if (authority->mirror.state == TFS_ETCD_SOUND)
 			install(authority);
 	}
 	on_review(session);
@@ -290,9 +290,10 @@ static int start(struct tfs_node *node, struct tfs_why *why)
 
 	node->authority_state = authority;
 	authority->node = node;
-	authority->roll.membership = &node->membership;
-	authority->roll.seal = (struct tfs_etcd_seal){ &node->gate.secret, session->folder.path };
-	authority->roll.expected = node->config->expect;
+	authority->mirror.membership = &node->membership;
+	authority->mirror.seal =
+		(struct tfs_etcd_seal){ &node->listener.secret, session->folder.path };
+	authority->mirror.expected = node->config->expect;
 	node->is_fenced = true;
 	tfs_core_set_fenced(node->core, true);
 
@@ -332,8 +333,8 @@ static int forget(struct tfs_node *node, const struct tfs_member *member, struct
 			why, -EBUSY,
 			"node %s still holds its lease in etcd; stop it, and try again in %s s",
 			member->name, tfs_seconds_text(grace_ms(node->config)).text);
-	if (!tfs_view_find(&authority->roll.unwanted, member->incarnation))
-		tfs_view_add(&authority->roll.unwanted, member);
+	if (!tfs_view_find(&authority->mirror.unwanted, member->incarnation))
+		tfs_view_add(&authority->mirror.unwanted, member);
 	act(authority, true);
 	return 0;
 }
@@ -341,14 +342,14 @@ static int forget(struct tfs_node *node, const struct tfs_member *member, struct
 static bool is_listed(const struct authority *authority)
 {
 	return authority->session.writer.is_busy || authority->has_written ||
-	       tfs_view_find(&authority->roll.record.view, authority->node->incarnation);
+	       tfs_view_find(&authority->mirror.record.view, authority->node->incarnation);
 }
 
 /* If etcd cannot be told, the lease lapses and the others find this node away. */
 static void leave(struct tfs_node *node)
 {
 	struct authority *authority = node->authority_state;
-	uint64_t deadline_ms = tfs_now_ms() + FAREWELL_MS;
+	uint64_t deadline_ms = tfs_now_ms() + LEAVE_TIMEOUT_MS;
 
 	if (!authority)
 		return;
@@ -374,7 +375,7 @@ static void finish(struct tfs_node *node)
 		return;
 	tfs_loop_stop_timer(node->loop, &authority->turn);
 	tfs_etcd_session_close(&authority->session);
-	tfs_etcd_roll_finish(&authority->roll);
+	tfs_etcd_mirror_finish(&authority->mirror);
 	node->authority_state = NULL;
 	free(authority);
 }

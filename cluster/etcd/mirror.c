@@ -13,116 +13,118 @@ struct sign_of_life {
 	uint64_t incarnation, lease;
 };
 
-static void drop_sign(struct tfs_etcd_roll *roll, struct sign_of_life *sign)
+static void drop_sign(struct tfs_etcd_mirror *mirror, struct sign_of_life *sign)
 {
-	tfs_table_remove(&roll->alive, &sign->slot);
+	tfs_table_remove(&mirror->alive, &sign->slot);
 	free(sign);
 }
 
-void tfs_etcd_roll_clear(struct tfs_etcd_roll *roll)
+void tfs_etcd_mirror_clear(struct tfs_etcd_mirror *mirror)
 {
-	tfs_table_for_each (sign, &roll->alive, struct sign_of_life)
-		drop_sign(roll, sign);
-	tfs_etcd_record_finish(&roll->record);
-	roll->standing = TFS_ETCD_ABSENT;
-	roll->revision = 0;
+	tfs_table_for_each (sign, &mirror->alive, struct sign_of_life)
+		drop_sign(mirror, sign);
+	tfs_etcd_record_finish(&mirror->record);
+	mirror->state = TFS_ETCD_ABSENT;
+	mirror->revision = 0;
 }
 
-void tfs_etcd_roll_finish(struct tfs_etcd_roll *roll)
+void tfs_etcd_mirror_finish(struct tfs_etcd_mirror *mirror)
 {
-	tfs_etcd_roll_clear(roll);
-	tfs_view_finish(&roll->unwanted);
+	tfs_etcd_mirror_clear(mirror);
+	tfs_view_finish(&mirror->unwanted);
 }
 
-static void apply_sign(struct tfs_etcd_roll *roll, const struct tfs_etcd_entry *entry)
+static void apply_sign(struct tfs_etcd_mirror *mirror, const struct tfs_etcd_entry *entry)
 {
-	struct sign_of_life *sign = tfs_table_find_id(&roll->alive, entry->incarnation);
+	struct sign_of_life *sign = tfs_table_find_id(&mirror->alive, entry->incarnation);
 
 	if (sign)
-		drop_sign(roll, sign);
+		drop_sign(mirror, sign);
 	if (!entry->revision || !entry->lease)
 		return;
 	sign = tfs_alloc(sizeof(*sign));
 	*sign = (struct sign_of_life){ .incarnation = entry->incarnation, .lease = entry->lease };
-	tfs_table_add_id(&roll->alive, &sign->slot, &sign->incarnation);
+	tfs_table_add_id(&mirror->alive, &sign->slot, &sign->incarnation);
 }
 
-static struct tfs_member *find_self(const struct tfs_etcd_roll *roll, const struct tfs_view *view)
+static struct tfs_member *find_self(const struct tfs_etcd_mirror *mirror,
+				    const struct tfs_view *view)
 {
-	return tfs_view_find(view, roll->membership->self.incarnation);
+	return tfs_view_find(view, mirror->membership->self.incarnation);
 }
 
-static enum tfs_etcd_standing judge(struct tfs_etcd_roll *roll, const struct tfs_etcd_entry *entry)
+static enum tfs_etcd_key_state judge(struct tfs_etcd_mirror *mirror,
+				     const struct tfs_etcd_entry *entry)
 {
-	struct tfs_etcd_record *record = &roll->record;
+	struct tfs_etcd_record *record = &mirror->record;
 
 	if (!entry->revision)
 		return TFS_ETCD_ABSENT;
-	if (!tfs_etcd_record_decode(tfs_buf_bytes(&entry->value), entry->revision, &roll->seal,
+	if (!tfs_etcd_record_decode(tfs_buf_bytes(&entry->value), entry->revision, &mirror->seal,
 				    record))
 		return TFS_ETCD_FOREIGN;
-	if (record->serial == roll->last_serial && record->view.number == roll->last_number)
+	if (record->serial == mirror->last_serial && record->view.number == mirror->last_number)
 		return TFS_ETCD_SOUND;
-	return record->serial > roll->last_serial && record->view.number > roll->last_number
+	return record->serial > mirror->last_serial && record->view.number > mirror->last_number
 		       ? TFS_ETCD_SOUND
 		       : TFS_ETCD_OUTDATED;
 }
 
 /* One that has come back, or has gone, is no longer to be forgotten. */
-static void review_unwanted(struct tfs_etcd_roll *roll)
+static void review_unwanted(struct tfs_etcd_mirror *mirror)
 {
-	for (size_t i = roll->unwanted.count; i--;) {
-		const struct tfs_member *member =
-			tfs_view_find(&roll->record.view, roll->unwanted.members[i].incarnation);
+	for (size_t i = mirror->unwanted.count; i--;) {
+		const struct tfs_member *member = tfs_view_find(
+			&mirror->record.view, mirror->unwanted.members[i].incarnation);
 
 		if (!member || !member->is_away)
-			tfs_view_remove(&roll->unwanted, &roll->unwanted.members[i]);
+			tfs_view_remove(&mirror->unwanted, &mirror->unwanted.members[i]);
 	}
 }
 
-void tfs_etcd_roll_apply(struct tfs_etcd_roll *roll, const struct tfs_etcd_entry *entry)
+void tfs_etcd_mirror_apply(struct tfs_etcd_mirror *mirror, const struct tfs_etcd_entry *entry)
 {
 	if (entry->incarnation) {
-		apply_sign(roll, entry);
+		apply_sign(mirror, entry);
 		return;
 	}
-	tfs_etcd_record_finish(&roll->record);
-	roll->revision = entry->revision;
-	roll->standing = judge(roll, entry);
-	if (roll->standing == TFS_ETCD_SOUND && find_self(roll, &roll->record.view)) {
-		roll->last_serial = roll->record.serial;
-		roll->last_number = roll->record.view.number;
-		review_unwanted(roll);
+	tfs_etcd_record_finish(&mirror->record);
+	mirror->revision = entry->revision;
+	mirror->state = judge(mirror, entry);
+	if (mirror->state == TFS_ETCD_SOUND && find_self(mirror, &mirror->record.view)) {
+		mirror->last_serial = mirror->record.serial;
+		mirror->last_number = mirror->record.view.number;
+		review_unwanted(mirror);
 	}
 }
 
-uint64_t tfs_etcd_roll_lease(const struct tfs_etcd_roll *roll, uint64_t incarnation)
+uint64_t tfs_etcd_mirror_lease(const struct tfs_etcd_mirror *mirror, uint64_t incarnation)
 {
-	const struct sign_of_life *sign = tfs_table_find_id(&roll->alive, incarnation);
+	const struct sign_of_life *sign = tfs_table_find_id(&mirror->alive, incarnation);
 
 	return sign ? sign->lease : 0;
 }
 
-bool tfs_etcd_roll_counts_self(const struct tfs_etcd_roll *roll, uint64_t lease)
+bool tfs_etcd_mirror_counts_self(const struct tfs_etcd_mirror *mirror, uint64_t lease)
 {
-	const struct tfs_member *self = find_self(roll, &roll->record.view);
+	const struct tfs_member *self = find_self(mirror, &mirror->record.view);
 
-	return roll->standing == TFS_ETCD_SOUND && self && !self->is_away && lease &&
-	       tfs_etcd_roll_lease(roll, self->incarnation) == lease;
+	return mirror->state == TFS_ETCD_SOUND && self && !self->is_away && lease &&
+	       tfs_etcd_mirror_lease(mirror, self->incarnation) == lease;
 }
 
 /* Whoever had this node's state folder before it is dead, whatever its lease says. */
-static bool may_be_running(const struct tfs_etcd_roll *roll, uint64_t incarnation)
+static bool may_be_running(const struct tfs_etcd_mirror *mirror, uint64_t incarnation)
 {
-	return tfs_etcd_roll_lease(roll, incarnation) &&
-	       !tfs_history_is_own(roll->membership->history, incarnation);
+	return tfs_etcd_mirror_lease(mirror, incarnation) &&
+	       !tfs_history_is_own(mirror->membership->history, incarnation);
 }
 
-static bool strangers_are_running(const struct tfs_etcd_roll *roll)
+static bool strangers_are_running(const struct tfs_etcd_mirror *mirror)
 {
-	tfs_table_for_each (sign, &roll->alive, struct sign_of_life)
-		if (may_be_running(roll, sign->incarnation) &&
-		    !tfs_view_find(&roll->membership->view, sign->incarnation))
+	tfs_table_for_each (sign, &mirror->alive, struct sign_of_life)
+		if (may_be_running(mirror, sign->incarnation) &&
+		    !tfs_view_find(&mirror->membership->view, sign->incarnation))
 			return true;
 	return false;
 }
@@ -148,15 +150,15 @@ static void add_as_away(struct tfs_view *view, const struct tfs_member *member)
 }
 
 /* Sets aside a view of which nobody is left. Its device ids stand only if this node had one. */
-static void put_to_sleep(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *next)
+static void put_to_sleep(const struct tfs_etcd_mirror *mirror, struct tfs_etcd_record *next)
 {
 	struct tfs_view *view = &next->view, *dormant = &next->dormant;
 
 	for (size_t i = 0; i < view->count; i++)
-		if (may_be_running(roll, view->members[i].incarnation))
+		if (may_be_running(mirror, view->members[i].incarnation))
 			return;
-	if (!tfs_ledger_find(&view->ledger, roll->membership->self.name))
-		tfs_ledger_finish(&view->ledger);
+	if (!tfs_device_table_find(&view->devices, mirror->membership->self.name))
+		tfs_device_table_finish(&view->devices);
 	while (dormant->count > tfs_min(OLDER_DORMANT_MAX, TFS_MEMBERS_MAX - view->count))
 		tfs_view_remove(dormant, dormant->members);
 	while (view->count) {
@@ -169,10 +171,10 @@ static void put_to_sleep(const struct tfs_etcd_roll *roll, struct tfs_etcd_recor
  * With all that it knew, or it would take them for ended. It comes back as away first, since that
  * is what makes it drop the copies that it can no longer vouch for.
  */
-static int wake_up(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *next,
+static int wake_up(const struct tfs_etcd_mirror *mirror, struct tfs_etcd_record *next,
 		   struct tfs_why *why)
 {
-	const struct tfs_view *known = &roll->membership->view;
+	const struct tfs_view *known = &mirror->membership->view;
 
 	for (size_t i = 0; i < known->count; i++) {
 		struct tfs_member *sleeper =
@@ -183,7 +185,7 @@ static int wake_up(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *nex
 			tfs_view_remove(&next->dormant, sleeper);
 		}
 	}
-	if (!find_self(roll, &next->view))
+	if (!find_self(mirror, &next->view))
 		return tfs_fail(
 			why, -ESTALE,
 			"it was forgotten, or a newer node took its name, while it was away");
@@ -191,16 +193,16 @@ static int wake_up(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *nex
 	return 0;
 }
 
-static int admit_self(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *next,
+static int admit_self(const struct tfs_etcd_mirror *mirror, struct tfs_etcd_record *next,
 		      struct tfs_why *why)
 {
-	const struct tfs_member *self = &roll->membership->self;
+	const struct tfs_member *self = &mirror->membership->self;
 	struct tfs_member *rival;
 
 	while ((rival = find_rival(&next->view, self))) {
 		bool by_name = !strcmp(rival->name, self->name);
 
-		if (may_be_running(roll, rival->incarnation))
+		if (may_be_running(mirror, rival->incarnation))
 			return tfs_fail(
 				why, -EADDRINUSE,
 				"the %s %s is taken by the live node at %s; give this one its own --%s",
@@ -210,45 +212,46 @@ static int admit_self(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *
 	}
 	while ((rival = find_rival(&next->dormant, self)))
 		tfs_view_remove(&next->dormant, rival);
-	put_to_sleep(roll, next);
+	put_to_sleep(mirror, next);
 	if (next->view.count == TFS_MEMBERS_MAX)
 		return tfs_fail(why, -E2BIG, "a cluster can have at most %d nodes",
 				TFS_MEMBERS_MAX);
 	if (tfs_topology_check(&next->view, self, why))
 		return -EINVAL;
 	tfs_view_add(&next->view, self);
-	tfs_topology_number(&next->view, roll->expected);
+	tfs_topology_number(&next->view, mirror->expected);
 	return 0;
 }
 
 /* etcd has lost the record, so this node puts back its own, with any that have joined there. */
-static void restore(const struct tfs_etcd_roll *roll, struct tfs_etcd_record *next)
+static void restore(const struct tfs_etcd_mirror *mirror, struct tfs_etcd_record *next)
 {
-	const struct tfs_view *found = &roll->record.view, *known = &roll->membership->view;
+	const struct tfs_view *found = &mirror->record.view, *known = &mirror->membership->view;
 
 	next->offset = tfs_max(known->number, found->number);
 	tfs_view_copy(&next->view, known);
 	for (size_t i = 0; i < found->count; i++)
-		if (may_be_running(roll, found->members[i].incarnation) &&
-		    !tfs_history_saw_end(roll->membership->history, found->members[i].incarnation))
+		if (may_be_running(mirror, found->members[i].incarnation) &&
+		    !tfs_history_saw_end(mirror->membership->history,
+					 found->members[i].incarnation))
 			add_as_away(&next->view, &found->members[i]);
 	tfs_topology_number(&next->view, 0);
 }
 
-static bool do_chores(const struct tfs_etcd_roll *roll, bool is_lenient, struct tfs_view *view)
+static bool do_chores(const struct tfs_etcd_mirror *mirror, bool is_lenient, struct tfs_view *view)
 {
 	bool has_changed = false;
 
 	for (size_t i = view->count; i--;) {
 		struct tfs_member *member = &view->members[i];
 
-		if (member->incarnation == roll->membership->self.incarnation)
+		if (member->incarnation == mirror->membership->self.incarnation)
 			continue;
-		if (member->is_away && tfs_view_find(&roll->unwanted, member->incarnation)) {
+		if (member->is_away && tfs_view_find(&mirror->unwanted, member->incarnation)) {
 			tfs_view_remove(view, member);
 			has_changed = true;
 		} else if (!member->is_away && !is_lenient &&
-			   !tfs_etcd_roll_lease(roll, member->incarnation)) {
+			   !tfs_etcd_mirror_lease(mirror, member->incarnation)) {
 			member->is_away = has_changed = true;
 		}
 	}
@@ -256,55 +259,55 @@ static bool do_chores(const struct tfs_etcd_roll *roll, bool is_lenient, struct 
 }
 
 /* From a sound record, or from none if this node was never a member. */
-static int plan_for_self(const struct tfs_etcd_roll *roll, uint64_t lease,
+static int plan_for_self(const struct tfs_etcd_mirror *mirror, uint64_t lease,
 			 struct tfs_etcd_plan *plan, struct tfs_why *why)
 {
-	struct tfs_member *self = find_self(roll, &plan->record.view);
+	struct tfs_member *self = find_self(mirror, &plan->record.view);
 
-	if (roll->membership->has_left) {
+	if (mirror->membership->has_left) {
 		if (self)
 			tfs_view_remove(&plan->record.view, self);
-		plan->need = self ? TFS_ETCD_OWN_BUSINESS : TFS_ETCD_NOTHING;
+		plan->need = self ? TFS_ETCD_THIS_MEMBER : TFS_ETCD_NOTHING;
 		return 0;
 	}
-	if (tfs_etcd_roll_counts_self(roll, lease))
+	if (tfs_etcd_mirror_counts_self(mirror, lease))
 		return 0;
-	plan->need = TFS_ETCD_OWN_BUSINESS;
-	if (!self && roll->last_serial)
-		return wake_up(roll, &plan->record, why);
+	plan->need = TFS_ETCD_THIS_MEMBER;
+	if (!self && mirror->last_serial)
+		return wake_up(mirror, &plan->record, why);
 	plan->enrols = true;
 	if (!self)
-		return admit_self(roll, &plan->record, why);
+		return admit_self(mirror, &plan->record, why);
 	self->is_away = false;
 	return 0;
 }
 
-int tfs_etcd_roll_plan(const struct tfs_etcd_roll *roll, uint64_t lease, bool is_lenient,
-		       struct tfs_etcd_plan *plan, struct tfs_why *why)
+int tfs_etcd_mirror_plan(const struct tfs_etcd_mirror *mirror, uint64_t lease, bool is_lenient,
+			 struct tfs_etcd_plan *plan, struct tfs_why *why)
 {
 	struct tfs_etcd_record *next = &plan->record;
 
 	*plan = (struct tfs_etcd_plan){ .need = TFS_ETCD_NOTHING };
-	if (roll->standing == TFS_ETCD_UNKNOWN)
+	if (mirror->state == TFS_ETCD_UNKNOWN)
 		return 0;
-	if (roll->standing == TFS_ETCD_FOREIGN && strangers_are_running(roll))
+	if (mirror->state == TFS_ETCD_FOREIGN && strangers_are_running(mirror))
 		return tfs_fail(
 			why, -EADDRINUSE,
 			"the nodes under this --cluster-id have another secret or version; give this one their --secret-file, or another --cluster-id");
-	next->serial = tfs_max(roll->record.serial, roll->last_serial) + 1;
-	if (roll->standing != TFS_ETCD_SOUND && roll->last_serial) {
-		plan->need = TFS_ETCD_OWN_BUSINESS;
-		restore(roll, next);
+	next->serial = tfs_max(mirror->record.serial, mirror->last_serial) + 1;
+	if (mirror->state != TFS_ETCD_SOUND && mirror->last_serial) {
+		plan->need = TFS_ETCD_THIS_MEMBER;
+		restore(mirror, next);
 		return 0;
 	}
-	next->offset = roll->record.offset;
-	tfs_view_copy(&next->view, &roll->record.view);
-	tfs_view_copy(&next->dormant, &roll->record.dormant);
+	next->offset = mirror->record.offset;
+	tfs_view_copy(&next->view, &mirror->record.view);
+	tfs_view_copy(&next->dormant, &mirror->record.dormant);
 
-	int err = plan_for_self(roll, lease, plan, why);
+	int err = plan_for_self(mirror, lease, plan, why);
 
-	if (!err && !roll->membership->has_left && do_chores(roll, is_lenient, &next->view) &&
+	if (!err && !mirror->membership->has_left && do_chores(mirror, is_lenient, &next->view) &&
 	    !plan->need)
-		plan->need = TFS_ETCD_CHORE;
+		plan->need = TFS_ETCD_ANY_MEMBER;
 	return err;
 }

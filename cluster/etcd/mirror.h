@@ -12,7 +12,7 @@
 #include "cluster/membership.h"
 #include "kvstore/etcd/keys.h"
 
-enum tfs_etcd_standing {
+enum tfs_etcd_key_state {
 	TFS_ETCD_UNKNOWN, /* nothing has been listed yet */
 	TFS_ETCD_ABSENT,
 	TFS_ETCD_FOREIGN,  /* not sealed by this cluster */
@@ -21,12 +21,12 @@ enum tfs_etcd_standing {
 };
 
 /* Zeroed, with the first three set, it is ready. */
-struct tfs_etcd_roll {
+struct tfs_etcd_mirror {
 	const struct tfs_membership *membership;
 	struct tfs_etcd_seal seal;
 	size_t expected; /* by --expect */
 
-	enum tfs_etcd_standing standing; /* of the key `view` */
+	enum tfs_etcd_key_state state; /* of the key `view` */
 	uint64_t revision;
 	struct tfs_etcd_record record; /* empty unless it is sealed */
 	struct tfs_table alive;
@@ -39,29 +39,29 @@ struct tfs_etcd_roll {
 struct tfs_etcd_plan {
 	enum {
 		TFS_ETCD_NOTHING,
-		TFS_ETCD_CHORE, /* which any member could do */
-		TFS_ETCD_OWN_BUSINESS,
+		TFS_ETCD_ANY_MEMBER, /* which any member could do */
+		TFS_ETCD_THIS_MEMBER,
 	} need;
 	bool enrols; /* this node's sign of life goes with it */
 	struct tfs_etcd_record record;
 };
 
-void tfs_etcd_roll_finish(struct tfs_etcd_roll *roll);
-void tfs_etcd_roll_clear(struct tfs_etcd_roll *roll); /* before a listing */
-void tfs_etcd_roll_apply(struct tfs_etcd_roll *roll, const struct tfs_etcd_entry *entry);
+void tfs_etcd_mirror_finish(struct tfs_etcd_mirror *mirror);
+void tfs_etcd_mirror_clear(struct tfs_etcd_mirror *mirror); /* before a listing */
+void tfs_etcd_mirror_apply(struct tfs_etcd_mirror *mirror, const struct tfs_etcd_entry *entry);
 
 /* The lease of that node's sign of life, or 0. */
-uint64_t tfs_etcd_roll_lease(const struct tfs_etcd_roll *roll, uint64_t incarnation);
+uint64_t tfs_etcd_mirror_lease(const struct tfs_etcd_mirror *mirror, uint64_t incarnation);
 
 /* Whether this node is in the view, not away, and alive by that lease. */
-bool tfs_etcd_roll_counts_self(const struct tfs_etcd_roll *roll, uint64_t lease);
+bool tfs_etcd_mirror_counts_self(const struct tfs_etcd_mirror *mirror, uint64_t lease);
 
 /*
  * What this node, holding `lease`, should write. If `is_lenient`, nobody is found away. Finish the
  * plan's record either way. -ESTALE: this incarnation has been ended. -EADDRINUSE: a node with a
  * lease has its name or task, or nodes with another secret have the folder; that may pass.
  */
-int tfs_etcd_roll_plan(const struct tfs_etcd_roll *roll, uint64_t lease, bool is_lenient,
-		       struct tfs_etcd_plan *plan, struct tfs_why *why);
+int tfs_etcd_mirror_plan(const struct tfs_etcd_mirror *mirror, uint64_t lease, bool is_lenient,
+			 struct tfs_etcd_plan *plan, struct tfs_why *why);
 
 #endif

@@ -11,13 +11,15 @@
 #include "common/alloc.h"
 #include "common/path.h"
 
-/* Parts of --peer-timeout: between looks at the board, and for a rival's claim to land. */
+/* Parts of --peer-timeout: between looks at the discovery store, and for a rival's claim to land.
+ */
 #define SEEKER_LOOKS 12
 #define MEMBER_LOOKS 4
 #define CLAIM_WAITS 6
 
-/* A worker's visit to the board. If it still shows `expected`, and there is an update, posts it. */
-struct visit {
+/* A worker's access to the discovery store. If it still shows `expected`, and there is an update,
+ * posts it. */
+struct access {
 	struct tfs_job job;
 	struct tfs_buf expected, update, found;
 	bool has_written;
@@ -26,17 +28,17 @@ struct visit {
 	struct tfs_why why;
 };
 
-struct tfs_discovery {
+struct tfs_election {
 	struct tfs_node *node;
-	struct tfs_board *board;
+	struct tfs_discovery_store *store;
 	struct tfs_workers *worker;
-	struct visit visit;
+	struct access access;
 	struct tfs_timer pause;
-	struct tfs_roll_call call;
+	struct tfs_member_query query;
 	struct tfs_view survivors;
-	uint64_t doubted;  /* the silent lead that this node's claim replaced */
-	uint64_t vouched;  /* one that then put its notice back, and so lives */
-	uint64_t reported; /* a lead of another cluster that an event has named */
+	uint64_t silent_lead; /* the silent lead that this node's claim replaced */
+	uint64_t live_lead;   /* one that then put its record back, and so lives */
+	uint64_t reported;    /* a lead of another cluster that an event has named */
 	bool is_failing;
 };
 
@@ -45,121 +47,123 @@ static bool are_equal(const struct tfs_buf *a, const struct tfs_buf *b)
 	return a->size == b->size && (!a->size || !memcmp(a->data, b->data, a->size));
 }
 
-static struct tfs_discovery *discovery_of(struct tfs_job *job)
+static struct tfs_election *election_of(struct tfs_job *job)
 {
-	return tfs_container_of(job, struct tfs_discovery, visit.job);
+	return tfs_container_of(job, struct tfs_election, access.job);
 }
 
-static void run_visit(struct tfs_job *job)
+static void run_access(struct tfs_job *job)
 {
-	struct tfs_board *board = discovery_of(job)->board;
-	struct visit *visit = &discovery_of(job)->visit;
+	struct tfs_discovery_store *store = election_of(job)->store;
+	struct access *access = &election_of(job)->access;
 	uint64_t started_ms = tfs_now_ms();
 
-	visit->found.size = 0;
-	visit->err = board->ops->read(board, &visit->found, &visit->why);
-	visit->has_written =
-		!visit->err && visit->update.size && are_equal(&visit->found, &visit->expected);
-	if (visit->has_written)
-		visit->err = board->ops->write(board, tfs_buf_bytes(&visit->update), &visit->why);
-	visit->took_ms = tfs_now_ms() - started_ms;
+	access->found.size = 0;
+	access->err = store->ops->read(store, &access->found, &access->why);
+	access->has_written =
+		!access->err && access->update.size && are_equal(&access->found, &access->expected);
+	if (access->has_written)
+		access->err =
+			store->ops->write(store, tfs_buf_bytes(&access->update), &access->why);
+	access->took_ms = tfs_now_ms() - started_ms;
 }
 
-static void on_visit(struct tfs_job *job);
-static void rest(struct tfs_discovery *discovery);
+static void on_access(struct tfs_job *job);
+static void rest(struct tfs_election *election);
 
 static void look(struct tfs_timer *timer)
 {
-	struct tfs_discovery *discovery = tfs_container_of(timer, struct tfs_discovery, pause);
+	struct tfs_election *election = tfs_container_of(timer, struct tfs_election, pause);
 
-	discovery->visit.update.size = 0;
-	if (tfs_join_has_lead(discovery->node))
-		rest(discovery);
+	election->access.update.size = 0;
+	if (tfs_join_has_lead(election->node))
+		rest(election);
 	else
-		tfs_workers_submit(discovery->worker, &discovery->visit.job, run_visit, on_visit);
+		tfs_workers_submit(election->worker, &election->access.job, run_access, on_access);
 }
 
-static void rest(struct tfs_discovery *discovery)
+static void rest(struct tfs_election *election)
 {
-	const struct tfs_node *node = discovery->node;
+	const struct tfs_node *node = election->node;
 	unsigned looks = node->membership.view.number ? MEMBER_LOOKS : SEEKER_LOOKS;
 
-	tfs_loop_after(node->loop, &discovery->pause, node->config->peer_timeout_ms / looks, look);
+	tfs_loop_after(node->loop, &election->pause, node->config->peer_timeout_ms / looks, look);
 }
 
-/* Replaces what the last visit found with this node's notice, unless that is what it found. */
-static void post(struct tfs_discovery *discovery)
+/* Replaces what the last access found with this node's record, unless that is what it found. */
+static void post(struct tfs_election *election)
 {
-	const struct tfs_membership *membership = &discovery->node->membership;
-	struct visit *visit = &discovery->visit;
+	const struct tfs_membership *membership = &election->node->membership;
+	struct access *access = &election->access;
 
-	visit->update.size = visit->expected.size = 0;
-	tfs_notice_write(&membership->self,
-			 membership->view.number ? &membership->view : &discovery->survivors,
-			 &visit->update);
-	tfs_buf_append(&visit->expected, visit->found.data, visit->found.size);
-	if (are_equal(&visit->update, &visit->found))
-		rest(discovery);
+	access->update.size = access->expected.size = 0;
+	tfs_discovery_record_write(&membership->self,
+				   membership->view.number ? &membership->view
+							   : &election->survivors,
+				   &access->update);
+	tfs_buf_append(&access->expected, access->found.data, access->found.size);
+	if (are_equal(&access->update, &access->found))
+		rest(election);
 	else
-		tfs_workers_submit(discovery->worker, &visit->job, run_visit, on_visit);
+		tfs_workers_submit(election->worker, &access->job, run_access, on_access);
 }
 
-static void follow(struct tfs_discovery *discovery, const struct tfs_member *guide)
+static void follow(struct tfs_election *election, const struct tfs_member *guide)
 {
-	tfs_join_aim(discovery->node, guide->address);
-	rest(discovery);
+	tfs_join_aim(election->node, guide->address);
+	rest(election);
 }
 
-static void claim(struct tfs_discovery *discovery)
+static void claim(struct tfs_election *election)
 {
-	struct tfs_joining *joining = &discovery->node->joining;
+	struct tfs_joining *joining = &election->node->joining;
 
-	tfs_join_aim(discovery->node, NULL);
+	tfs_join_aim(election->node, NULL);
 	joining->err = tfs_fail(&joining->why, -EAGAIN, "no lead has been elected yet");
-	post(discovery);
+	post(election);
 }
 
 /* A silent lead may yet return to its members, so only its own restart takes its place. */
-static void consider_vacancy(struct tfs_discovery *discovery, const struct tfs_roll_call *call)
+static void consider_vacancy(struct tfs_election *election, const struct tfs_member_query *query)
 {
-	const struct tfs_member *lead = &call->view.members[0];
-	struct tfs_joining *joining = &discovery->node->joining;
-	bool is_silent = call->called[0].standing == TFS_SILENT;
+	const struct tfs_member *lead = &query->view.members[0];
+	struct tfs_joining *joining = &election->node->joining;
+	bool is_silent = query->queried[0].state == TFS_SILENT;
 
-	if (is_silent && call->newest.number &&
-	    strcmp(lead->name, discovery->node->config->name) != 0) {
-		tfs_join_aim(discovery->node, NULL);
+	if (is_silent && query->newest.number &&
+	    strcmp(lead->name, election->node->config->name) != 0) {
+		tfs_join_aim(election->node, NULL);
 		joining->err = tfs_fail(
 			&joining->why, -EHOSTDOWN,
 			"the lead %s at %s is silent, though its members live; if it is dead, start a node with --name %s",
 			lead->name, lead->address, lead->name);
-		rest(discovery);
+		rest(election);
 		return;
 	}
-	tfs_view_finish(&discovery->survivors);
-	for (size_t i = 0; call->newest.number && i < call->view.count; i++)
-		tfs_view_add(&discovery->survivors, &call->view.members[i]);
-	discovery->doubted = is_silent ? lead->incarnation : 0;
-	claim(discovery);
+	tfs_view_finish(&election->survivors);
+	for (size_t i = 0; query->newest.number && i < query->view.count; i++)
+		tfs_view_add(&election->survivors, &query->view.members[i]);
+	election->silent_lead = is_silent ? lead->incarnation : 0;
+	claim(election);
 }
 
-static void seek(struct tfs_discovery *discovery, const struct tfs_roll_call *call)
+static void seek(struct tfs_election *election, const struct tfs_member_query *query)
 {
-	if (call->called[0].standing == TFS_SEEKING) {
-		rest(discovery);
+	if (query->queried[0].state == TFS_SEEKING) {
+		rest(election);
 		return;
 	}
 
 	/* A member that follows an unposted lead sends its callers there. */
-	for (size_t i = 0; i < call->view.count; i++) {
-		enum tfs_standing standing = call->called[i].standing;
+	for (size_t i = 0; i < query->view.count; i++) {
+		enum tfs_member_state state = query->queried[i].state;
 
-		if (standing == TFS_ELSEWHERE || (!i && tfs_standing_is_present(standing))) {
-			follow(discovery, &call->view.members[i]);
+		if (state == TFS_ELSEWHERE || (!i && tfs_member_state_is_present(state))) {
+			follow(election, &query->view.members[i]);
 			return;
 		}
 	}
-	consider_vacancy(discovery, call);
+	consider_vacancy(election, query);
 }
 
 static bool has_succeeded(const struct tfs_view *rival, const struct tfs_node *node)
@@ -170,116 +174,117 @@ static bool has_succeeded(const struct tfs_view *rival, const struct tfs_node *n
 	return false;
 }
 
-/* Another's notice is on the board. A mere claim is overwritten, but two leads do not fight. */
-static void defend(struct tfs_discovery *discovery, const struct tfs_roll_call *call)
+/* Another's record is on the discovery store. A mere claim is overwritten, but two leads do not
+ * fight. */
+static void defend(struct tfs_election *election, const struct tfs_member_query *query)
 {
-	const struct tfs_member *rival = &call->view.members[0];
-	struct tfs_node *node = discovery->node;
+	const struct tfs_member *rival = &query->view.members[0];
+	struct tfs_node *node = election->node;
 
-	if (call->called[0].standing != TFS_LEADING) {
-		post(discovery);
+	if (query->queried[0].state != TFS_LEADING) {
+		post(election);
 		return;
 	}
-	if (node->membership.view.count <= 1 || has_succeeded(&call->newest, node)) {
+	if (node->membership.view.count <= 1 || has_succeeded(&query->newest, node)) {
 		tfs_event(&node->events, "expelled",
 			  "this node stops: node %s at %s became the lead while it was unreachable",
 			  rival->name, rival->address);
 		node->exit_err = -ESTALE;
 		node->should_stop = true;
-	} else if (discovery->reported != rival->incarnation) {
+	} else if (election->reported != rival->incarnation) {
 		tfs_event(
 			&node->events, "discovery",
 			"%s names another live lead, node %s at %s, which newcomers will join; give each cluster its own --cluster-id",
-			discovery->board->location, rival->name, rival->address);
+			election->store->location, rival->name, rival->address);
 	}
-	discovery->reported = rival->incarnation;
-	rest(discovery);
+	election->reported = rival->incarnation;
+	rest(election);
 }
 
-static void on_roll_call(struct tfs_roll_call *call)
+static void on_queried(struct tfs_member_query *query)
 {
-	struct tfs_discovery *discovery = tfs_container_of(call, struct tfs_discovery, call);
+	struct tfs_election *election = tfs_container_of(query, struct tfs_election, query);
 
-	if (discovery->node->joining.is_elected)
-		defend(discovery, call);
-	else if (discovery->node->membership.view.number)
-		rest(discovery);
+	if (election->node->joining.is_elected)
+		defend(election, query);
+	else if (election->node->membership.view.number)
+		rest(election);
 	else
-		seek(discovery, call);
-	tfs_roll_call_finish(call);
+		seek(election, query);
+	tfs_member_query_finish(query);
 }
 
-static void on_notice(struct tfs_discovery *discovery, const struct tfs_view *notice)
+static void on_record(struct tfs_election *election, const struct tfs_view *record)
 {
-	struct tfs_node *node = discovery->node;
-	const struct tfs_member *lead = tfs_view_lead(notice);
+	struct tfs_node *node = election->node;
+	const struct tfs_member *lead = tfs_view_lead(record);
 	bool is_member = node->membership.view.number && !node->joining.is_elected;
 
-	if (lead && lead->incarnation == discovery->doubted)
-		discovery->vouched = lead->incarnation;
+	if (lead && lead->incarnation == election->silent_lead)
+		election->live_lead = lead->incarnation;
 	if (!lead && is_member) {
-		rest(discovery);
+		rest(election);
 	} else if (!lead && !node->joining.is_elected) {
-		claim(discovery);
+		claim(election);
 	} else if (!lead || (lead->incarnation == node->incarnation && !is_member)) {
 		node->joining.is_elected = true;
-		post(discovery);
+		post(election);
 	} else if (is_member ||
-		   (lead->incarnation == discovery->vouched && !node->joining.is_elected)) {
-		follow(discovery, lead);
+		   (lead->incarnation == election->live_lead && !node->joining.is_elected)) {
+		follow(election, lead);
 	} else {
-		tfs_roll_call_start(&discovery->call, node, notice, on_roll_call);
+		tfs_member_query_start(&election->query, node, record, on_queried);
 	}
 }
 
-static void note_outcome(struct tfs_discovery *discovery)
+static void note_outcome(struct tfs_election *election)
 {
-	struct tfs_node *node = discovery->node;
-	const struct visit *visit = &discovery->visit;
+	struct tfs_node *node = election->node;
+	const struct access *access = &election->access;
 
-	if (visit->err && !node->membership.view.number)
-		node->joining.err = tfs_fail(&node->joining.why, visit->err,
-					     "%s; check --discovery", visit->why.text);
-	else if (visit->err && !discovery->is_failing)
+	if (access->err && !node->membership.view.number)
+		node->joining.err = tfs_fail(&node->joining.why, access->err,
+					     "%s; check --discovery", access->why.text);
+	else if (access->err && !election->is_failing)
 		tfs_event(&node->events, "discovery", "%s; the cluster goes on without it",
-			  visit->why.text);
-	discovery->is_failing = visit->err;
+			  access->why.text);
+	election->is_failing = access->err;
 }
 
 /* A write that failed may have landed all the same, at any time. */
-static uint64_t claim_wait_ms(const struct tfs_discovery *discovery)
+static uint64_t claim_wait_ms(const struct tfs_election *election)
 {
-	uint64_t timeout_ms = discovery->node->config->peer_timeout_ms;
-	const struct visit *visit = &discovery->visit;
+	uint64_t timeout_ms = election->node->config->peer_timeout_ms;
+	const struct access *access = &election->access;
 
-	if (visit->err || discovery->doubted || visit->took_ms >= timeout_ms / CLAIM_WAITS)
-		return timeout_ms * 3 / 2 + visit->took_ms;
+	if (access->err || election->silent_lead || access->took_ms >= timeout_ms / CLAIM_WAITS)
+		return timeout_ms * 3 / 2 + access->took_ms;
 	return timeout_ms / CLAIM_WAITS;
 }
 
-static void on_visit(struct tfs_job *job)
+static void on_access(struct tfs_job *job)
 {
-	struct tfs_discovery *discovery = discovery_of(job);
-	struct tfs_node *node = discovery->node;
-	struct tfs_view notice;
+	struct tfs_election *election = election_of(job);
+	struct tfs_node *node = election->node;
+	struct tfs_view record;
 
 	if (node->membership.has_left)
 		return;
-	note_outcome(discovery);
-	if (discovery->visit.has_written && !node->joining.is_elected) {
-		tfs_loop_after(node->loop, &discovery->pause, claim_wait_ms(discovery), look);
-	} else if (discovery->visit.has_written || discovery->visit.err) {
-		rest(discovery);
+	note_outcome(election);
+	if (election->access.has_written && !node->joining.is_elected) {
+		tfs_loop_after(node->loop, &election->pause, claim_wait_ms(election), look);
+	} else if (election->access.has_written || election->access.err) {
+		rest(election);
 	} else {
-		tfs_notice_parse(tfs_buf_bytes(&discovery->visit.found), &notice);
-		on_notice(discovery, &notice);
-		tfs_view_finish(&notice);
+		tfs_discovery_record_parse(tfs_buf_bytes(&election->access.found), &record);
+		on_record(election, &record);
+		tfs_view_finish(&record);
 	}
 }
 
-static int open_board(struct tfs_discovery *discovery, struct tfs_why *why)
+static int open_store(struct tfs_election *election, struct tfs_why *why)
 {
-	const struct tfs_config *config = discovery->node->config;
+	const struct tfs_config *config = election->node->config;
 	const char *folder = strncmp(config->discovery, "dir:", strlen("dir:"))
 				     ? NULL
 				     : config->discovery + strlen("dir:");
@@ -291,57 +296,57 @@ static int open_board(struct tfs_discovery *discovery, struct tfs_why *why)
 	int err = folder ? tfs_make_folders(folder, 0777, why) : 0;
 
 	return err ? err
-		   : tfs_board_create(config->discovery, config->cluster_id, &discovery->board,
-				      why);
+		   : tfs_discovery_store_create(config->discovery, config->cluster_id,
+						&election->store, why);
 }
 
-int tfs_discovery_start(struct tfs_node *node, struct tfs_why *why)
+int tfs_election_start(struct tfs_node *node, struct tfs_why *why)
 {
-	struct tfs_discovery *discovery = tfs_alloc(sizeof(*discovery));
+	struct tfs_election *election = tfs_alloc(sizeof(*election));
 	struct tfs_endpoint server;
 
-	node->joining.discovery = discovery;
-	discovery->node = node;
-	discovery->worker = tfs_workers_create(node->loop, 1);
+	node->joining.election = election;
+	election->node = node;
+	election->worker = tfs_workers_create(node->loop, 1);
 
-	int err = open_board(discovery, why);
+	int err = open_store(election, why);
 
 	if (err)
 		return err;
 
-	bool has_server = discovery->board->server &&
-			  tfs_endpoint_resolve(discovery->board->server, &server, 1, NULL) > 0;
+	bool has_server = election->store->server &&
+			  tfs_endpoint_resolve(election->store->server, &server, 1, NULL) > 0;
 
-	node->joining.target = discovery->board->location;
+	node->joining.target = election->store->location;
 	err = tfs_cluster_listen(node, has_server ? &server : NULL, why);
 	if (!err)
-		look(&discovery->pause);
+		look(&election->pause);
 	return err;
 }
 
-const struct tfs_view *tfs_discovery_survivors(const struct tfs_node *node)
+const struct tfs_view *tfs_election_survivors(const struct tfs_node *node)
 {
-	const struct tfs_discovery *discovery = node->joining.discovery;
+	const struct tfs_election *election = node->joining.election;
 
-	return discovery && discovery->survivors.count ? &discovery->survivors : NULL;
+	return election && election->survivors.count ? &election->survivors : NULL;
 }
 
-void tfs_discovery_finish(struct tfs_node *node)
+void tfs_election_finish(struct tfs_node *node)
 {
-	struct tfs_discovery *discovery = node->joining.discovery;
+	struct tfs_election *election = node->joining.election;
 
-	if (!discovery)
+	if (!election)
 		return;
-	tfs_loop_stop_timer(node->loop, &discovery->pause);
-	tfs_roll_call_finish(&discovery->call);
-	if (discovery->board)
-		tfs_board_cancel(discovery->board);
-	tfs_workers_destroy(discovery->worker);
-	tfs_board_destroy(discovery->board);
-	tfs_view_finish(&discovery->survivors);
-	tfs_buf_finish(&discovery->visit.expected);
-	tfs_buf_finish(&discovery->visit.update);
-	tfs_buf_finish(&discovery->visit.found);
-	free(discovery);
-	node->joining.discovery = NULL;
+	tfs_loop_stop_timer(node->loop, &election->pause);
+	tfs_member_query_finish(&election->query);
+	if (election->store)
+		tfs_discovery_store_cancel(election->store);
+	tfs_workers_destroy(election->worker);
+	tfs_discovery_store_destroy(election->store);
+	tfs_view_finish(&election->survivors);
+	tfs_buf_finish(&election->access.expected);
+	tfs_buf_finish(&election->access.update);
+	tfs_buf_finish(&election->access.found);
+	free(election);
+	node->joining.election = NULL;
 }

@@ -1,10 +1,11 @@
 /*
  * --discovery dir: and http://, which say where the lead is, and elect one if there is none.
  *
- * A board has no atomic operation, so the election is Fischer's: see no live lead, write a claim,
- * wait for any rival's write to land, and win if the claim still stands. A write that was too slow
- * for that argument waits long enough for a sitting lead to put its own notice back. Nothing on the
- * board is believed until the node that it names has answered, so leftovers do no harm.
+ * A discovery store has no atomic operation, so the election is Fischer's: see no live lead, write
+ * a claim, wait for any rival's write to land, and win if the claim still stands. A write that was
+ * too slow for that argument waits long enough for a sitting lead to put its own record back.
+ * Nothing on the discovery store is believed until the node that it names has answered, so
+ * leftovers do no harm.
  */
 #ifndef TFS_CLUSTER_LEAD_ELECTION_H
 #define TFS_CLUSTER_LEAD_ELECTION_H
@@ -12,12 +13,12 @@
 #include "fs/daemon/node.h"
 
 /* Listens, and keeps node->joining pointed at the lead, or sets its is_elected. */
-int tfs_discovery_start(struct tfs_node *node, struct tfs_why *why);
+int tfs_election_start(struct tfs_node *node, struct tfs_why *why);
 
 /* Once elected: the earlier lead's members, if any of them answered. */
-const struct tfs_view *tfs_discovery_survivors(const struct tfs_node *node);
+const struct tfs_view *tfs_election_survivors(const struct tfs_node *node);
 
 /* Turns the loop until the worker has let go. Takes a node without discovery. */
-void tfs_discovery_finish(struct tfs_node *node);
+void tfs_election_finish(struct tfs_node *node);
 
 #endif

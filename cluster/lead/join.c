@@ -43,10 +43,10 @@ static int redirect(struct tfs_node *node, struct tfs_buf *answer, struct tfs_wh
 	return tfs_fail(why, -EREMOTE, "node %s is not the lead", node->config->name);
 }
 
-static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct tfs_buf *answer,
-		 struct tfs_why *why)
+static int admit(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
+		 struct tfs_buf *answer, struct tfs_why *why)
 {
-	struct tfs_node *node = tfs_container_of(door, struct tfs_node, join_door);
+	struct tfs_node *node = tfs_container_of(acceptor, struct tfs_node, join_acceptor);
 	struct tfs_reader request = tfs_reader_of(caller->request);
 	struct tfs_endpoint endpoint;
 	struct tfs_member joiner;
@@ -54,7 +54,7 @@ static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct 
 	int err;
 
 	if (!request.left) {
-		tfs_roll_call_answer(node, answer);
+		tfs_member_query_answer(node, answer);
 		return 0;
 	}
 	if (!node->membership.self.is_lead)
@@ -81,8 +81,8 @@ static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct 
 
 void tfs_join_init(struct tfs_node *node)
 {
-	node->join_door.admit = admit;
-	node->gate.doors[TFS_FOR_JOIN] = &node->join_door;
+	node->join_acceptor.admit = admit;
+	node->listener.acceptors[TFS_FOR_JOIN] = &node->join_acceptor;
 }
 
 int tfs_join_resolve(struct tfs_node *node, struct tfs_why *why)
@@ -144,18 +144,18 @@ static void on_refusal(struct tfs_node *node, const struct tfs_dialed *dialed)
 /* A node that joined over loopback listens there only, but this lead takes other hosts too. */
 static void widen_listener(struct tfs_node *node, const struct tfs_member *lead)
 {
-	struct tfs_endpoint endpoint, narrow = node->gate.bound;
+	struct tfs_endpoint endpoint, narrow = node->listener.bound;
 	struct tfs_why why;
 
 	if (node->config->listen || !tfs_endpoint_is_loopback(&narrow) ||
 	    tfs_endpoint_parse(lead->address, &endpoint) || !tfs_endpoint_is_wildcard(&endpoint))
 		return;
 	endpoint = with_port(endpoint, &narrow);
-	tfs_loop_close(node->loop, &node->gate.listener);
-	if (tfs_gate_listen(&node->gate, &endpoint, &why)) {
+	tfs_loop_close(node->loop, &node->listener.watch);
+	if (tfs_listener_listen(&node->listener, &endpoint, &why)) {
 		tfs_event(&node->events, "error", "other hosts cannot reach this node: %s",
 			  why.text);
-		tfs_gate_listen(&node->gate, &narrow, NULL);
+		tfs_listener_listen(&node->listener, &narrow, NULL);
 	}
 }
 
@@ -203,11 +203,11 @@ static void dial_lead(struct tfs_timer *timer)
 	tfs_view_encode(&node->membership.view, &request);
 	joining->lead_host = joining->endpoints[joining->turn % joining->count];
 	joining->dial =
-		tfs_dial(&node->gate, &(struct tfs_dialing){ .endpoint = joining->lead_host,
-							     .purpose = TFS_FOR_JOIN,
-							     .request = tfs_buf_bytes(&request),
-							     .done = on_dialed,
-							     .context = node });
+		tfs_dial(&node->listener, &(struct tfs_dialing){ .endpoint = joining->lead_host,
+								 .purpose = TFS_FOR_JOIN,
+								 .request = tfs_buf_bytes(&request),
+								 .done = on_dialed,
+								 .context = node });
 	tfs_buf_finish(&request);
 }
 

@@ -9,7 +9,7 @@
 #include "cluster/lead/recovery.h"
 #include "common/text.h"
 
-#define FAREWELL_MS 1000
+#define LEAVE_TIMEOUT_MS 1000
 
 static int find_lead(struct tfs_node *node, struct tfs_why *why)
 {
@@ -17,7 +17,7 @@ static int find_lead(struct tfs_node *node, struct tfs_why *why)
 	int err;
 
 	if (node->config->discovery)
-		return tfs_discovery_start(node, why);
+		return tfs_election_start(node, why);
 	if (!node->config->join) {
 		joining->is_elected = true;
 		return node->config->listen ? tfs_cluster_listen(node, NULL, why) : 0;
@@ -55,19 +55,19 @@ static void list_rivals(const struct tfs_cluster_spec *spec, struct tfs_view *ri
 static int refuse_second_lead(struct tfs_node *node, struct tfs_why *why)
 {
 	struct tfs_view rivals = { 0 };
-	struct tfs_roll_call call;
+	struct tfs_member_query query;
 	int err = 0;
 
 	list_rivals(&node->config->spec, &rivals);
-	tfs_roll_call_take(&call, node, &rivals);
+	tfs_member_query_take(&query, node, &rivals);
 	for (size_t i = 0; i < rivals.count && !err; i++)
-		if (call.called[i].standing == TFS_LEADING)
+		if (query.queried[i].state == TFS_LEADING)
 			err = tfs_fail(
 				why, -EEXIST,
 				"task %s at %s leads already, but this node's cluster starts with %s; give every node the jobs in the same order",
 				rivals.members[i].task, rivals.members[i].address,
 				node->config->task);
-	tfs_roll_call_finish(&call);
+	tfs_member_query_finish(&query);
 	tfs_view_finish(&rivals);
 	return err;
 }
@@ -83,7 +83,7 @@ static int start(struct tfs_node *node, struct tfs_why *why)
 	if (!err && node->joining.is_elected)
 		err = refuse_second_lead(node, why);
 	if (!err && node->joining.is_elected)
-		err = tfs_resume(node, tfs_discovery_survivors(node), why);
+		err = tfs_recover_view(node, tfs_election_survivors(node), why);
 	return err;
 }
 
@@ -157,11 +157,11 @@ static bool was_heard(const struct tfs_node *node)
 
 static void leave(struct tfs_node *node)
 {
-	uint64_t deadline_ms = tfs_now_ms() + FAREWELL_MS;
+	uint64_t deadline_ms = tfs_now_ms() + LEAVE_TIMEOUT_MS;
 
 	tfs_membership_leave(&node->membership);
 	tfs_join_review(node);
-	tfs_discovery_finish(node);
+	tfs_election_finish(node);
 	while (!was_heard(node) && tfs_now_ms() < deadline_ms)
 		tfs_loop_turn(node->loop, deadline_ms);
 }

@@ -6,9 +6,9 @@
 #include "transport/net/listener.h"
 
 struct tfs_node;
-struct tfs_roll_call;
+struct tfs_member_query;
 
-enum tfs_standing {
+enum tfs_member_state {
 	/* What a node says of itself; the numbers are on the wire. */
 	TFS_SEEKING = 1,  /* it has no view yet */
 	TFS_ORPHANED = 2, /* it cannot reach a lead */
@@ -21,46 +21,47 @@ enum tfs_standing {
 	TFS_SILENT,    /* it may be frozen, cut off, or of another secret */
 };
 
-struct tfs_called {
-	struct tfs_roll_call *call;
+struct tfs_queried_member {
+	struct tfs_member_query *query;
 	struct tfs_dial *dial;
-	enum tfs_standing standing;
+	enum tfs_member_state state;
 };
 
-typedef void tfs_roll_call_fn(struct tfs_roll_call *call);
+typedef void tfs_member_query_fn(struct tfs_member_query *query);
 
 /* Zeroed, it is finished. */
-struct tfs_roll_call {
+struct tfs_member_query {
 	struct tfs_node *node;
-	struct tfs_view view;	   /* who is called */
-	struct tfs_called *called; /* in the same order */
-	struct tfs_view newest;	   /* of the views that they gave, leaving out those ELSEWHERE */
+	struct tfs_view view;		    /* who is called */
+	struct tfs_queried_member *queried; /* in the same order */
+	struct tfs_view newest; /* of the views that they gave, leaving out those ELSEWHERE */
 	size_t pending;
 	bool is_over;
 	struct tfs_timer deadline;
-	tfs_roll_call_fn *done;
+	tfs_member_query_fn *done;
 };
 
 /*
  * Copies `view`. The call is over when its lead answers, when everyone is accounted for, or after
  * --peer-timeout. Then `done` runs, unless it is NULL or the call was finished before.
  */
-void tfs_roll_call_start(struct tfs_roll_call *call, struct tfs_node *node,
-			 const struct tfs_view *view, tfs_roll_call_fn *done);
+void tfs_member_query_start(struct tfs_member_query *query, struct tfs_node *node,
+			    const struct tfs_view *view, tfs_member_query_fn *done);
 
 /* The same, but turns the loop until the call is over or the node should stop. */
-void tfs_roll_call_take(struct tfs_roll_call *call, struct tfs_node *node,
-			const struct tfs_view *view);
-void tfs_roll_call_finish(struct tfs_roll_call *call);
+void tfs_member_query_take(struct tfs_member_query *query, struct tfs_node *node,
+			   const struct tfs_view *view);
+void tfs_member_query_finish(struct tfs_member_query *query);
 
-enum tfs_standing tfs_roll_call_standing(const struct tfs_roll_call *call, uint64_t incarnation);
+enum tfs_member_state tfs_member_query_standing(const struct tfs_member_query *query,
+						uint64_t incarnation);
 
-static inline bool tfs_standing_is_present(enum tfs_standing standing)
+static inline bool tfs_member_state_is_present(enum tfs_member_state state)
 {
-	return standing <= TFS_LEADING;
+	return state <= TFS_LEADING;
 }
 
 /* The other end. */
-void tfs_roll_call_answer(const struct tfs_node *node, struct tfs_buf *answer);
+void tfs_member_query_answer(const struct tfs_node *node, struct tfs_buf *answer);
 
 #endif

@@ -14,108 +14,109 @@ static bool was_lead(const struct tfs_node *node, const struct tfs_view *stored)
 	return lead && tfs_history_is_own(&node->history, lead->incarnation);
 }
 
-static int carry_over(struct tfs_node *node, const struct tfs_roll_call *call,
+static int carry_over(struct tfs_node *node, const struct tfs_member_query *query,
 		      struct tfs_view *first, struct tfs_why *why)
 {
-	for (size_t i = 0; i < call->newest.count; i++) {
-		struct tfs_member member = call->newest.members[i];
-		enum tfs_standing standing = tfs_roll_call_standing(call, member.incarnation);
+	for (size_t i = 0; i < query->newest.count; i++) {
+		struct tfs_member member = query->newest.members[i];
+		enum tfs_member_state state = tfs_member_query_standing(query, member.incarnation);
 		bool clashes = tfs_members_clash(&member, &node->membership.self);
 
-		if (standing == TFS_LEADING)
+		if (state == TFS_LEADING)
 			return tfs_fail(
 				why, -EAGAIN,
 				"the lead %s, which was silent, answers again; mount again to join it",
 				member.name);
-		if (clashes && tfs_standing_is_present(standing))
+		if (clashes && tfs_member_state_is_present(state))
 			return tfs_fail(
 				why, -EEXIST,
 				"the live node %s at %s has this node's name or task; give this one its own --name and --task",
 				member.name, member.address);
-		member.is_away &= !tfs_standing_is_present(standing);
-		if (!member.is_lead && !clashes && standing != TFS_ELSEWHERE &&
+		member.is_away &= !tfs_member_state_is_present(state);
+		if (!member.is_lead && !clashes && state != TFS_ELSEWHERE &&
 		    !tfs_history_saw_end(&node->history, member.incarnation))
 			tfs_view_add(first, &member);
 	}
 	tfs_event(&node->events, "resumed", "this node leads the members of view %" PRIu64,
-		  call->newest.number);
+		  query->newest.number);
 	return 0;
 }
 
 /* They are not taken to have ended: one that was only cut off joins again, with its tensors. */
-static void report_fresh_start(struct tfs_node *node, const struct tfs_view *called)
+static void report_fresh_start(struct tfs_node *node, const struct tfs_view *queried)
 {
 	struct tfs_names names = { 0 };
 
-	for (size_t i = 0; i < called->count; i++)
-		if (!called->members[i].is_lead)
-			tfs_names_add(&names, called->members[i].name);
+	for (size_t i = 0; i < queried->count; i++)
+		if (!queried->members[i].is_lead)
+			tfs_names_add(&names, queried->members[i].name);
 	if (names.count)
 		tfs_event(&node->events, "afresh",
 			  "no member of the last view answers (%s), so this is a new cluster",
 			  tfs_names_text(&names));
 }
 
-static int lead_the_living(struct tfs_node *node, const struct tfs_roll_call *call,
+static int lead_the_living(struct tfs_node *node, const struct tfs_member_query *query,
 			   const struct tfs_view *stored, struct tfs_why *why)
 {
-	const struct tfs_view *newest = &call->newest;
+	const struct tfs_view *newest = &query->newest;
 
 	/* Past the last view, and the one with which its lead may have said farewell. */
 	uint64_t last = tfs_max(stored->number, newest->number);
 	struct tfs_view first = { .number = last + (last ? 2 : 1) };
-	int err = newest->number ? carry_over(node, call, &first, why) : 0;
+	int err = newest->number ? carry_over(node, query, &first, why) : 0;
 
 	if (err) {
 		tfs_view_finish(&first);
 		return err;
 	}
 	if (!newest->number)
-		report_fresh_start(node, &call->view);
-	tfs_ledger_copy(&first.ledger, newest->number ? &newest->ledger : &stored->ledger);
+		report_fresh_start(node, &query->view);
+	tfs_device_table_copy(&first.devices, newest->number ? &newest->devices : &stored->devices);
 	tfs_membership_found(&node->membership, &first);
 	return 0;
 }
 
-static bool has_left_out_anyone(const struct tfs_roll_call *call)
+static bool has_left_out_anyone(const struct tfs_member_query *query)
 {
-	for (size_t i = 0; i < call->newest.count; i++)
-		if (!tfs_view_find(&call->view, call->newest.members[i].incarnation))
+	for (size_t i = 0; i < query->newest.count; i++)
+		if (!tfs_view_find(&query->view, query->newest.members[i].incarnation))
 			return true;
 	return false;
 }
 
-/* A board lists only a few members, and a stored view may be behind. The answers name the rest. */
-static void call_everyone(struct tfs_node *node, const struct tfs_view *known,
-			  struct tfs_roll_call *call)
+/* A discovery store lists only a few members, and a stored view may be behind. The answers name the
+ * rest. */
+static void query_everyone(struct tfs_node *node, const struct tfs_view *known,
+			   struct tfs_member_query *query)
 {
-	tfs_roll_call_take(call, node, known);
-	if (!has_left_out_anyone(call))
+	tfs_member_query_take(query, node, known);
+	if (!has_left_out_anyone(query))
 		return;
 
-	struct tfs_view all = call->newest;
+	struct tfs_view all = query->newest;
 
-	call->newest = (struct tfs_view){ 0 };
-	tfs_roll_call_finish(call);
-	tfs_roll_call_take(call, node, &all);
+	query->newest = (struct tfs_view){ 0 };
+	tfs_member_query_finish(query);
+	tfs_member_query_take(query, node, &all);
 	tfs_view_finish(&all);
 }
 
-int tfs_resume(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why)
+int tfs_recover_view(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why)
 {
 	struct tfs_view stored = { 0 }, nobody = { 0 };
-	struct tfs_roll_call call = { 0 };
-	int err = tfs_state_load_view(node, &stored, why);
+	struct tfs_member_query query = { 0 };
+	int err = tfs_records_load_view(node, &stored, why);
 
 	if (!survivors)
 		survivors = *node->membership.self.address && was_lead(node, &stored) ? &stored
 										      : &nobody;
 	node->joining.lead_host = (struct tfs_endpoint){ 0 };
 	if (!err)
-		call_everyone(node, survivors, &call);
+		query_everyone(node, survivors, &query);
 	if (!err && !node->should_stop)
-		err = lead_the_living(node, &call, &stored, why);
-	tfs_roll_call_finish(&call);
+		err = lead_the_living(node, &query, &stored, why);
+	tfs_member_query_finish(&query);
 	tfs_view_finish(&stored);
 	return err;
 }

@@ -8,6 +8,6 @@
  * Calls the roll of `survivors`, or with NULL of the stored view if this node led that, and
  * installs a first view. Turns the loop, for up to twice --peer-timeout.
  */
-int tfs_resume(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why);
+int tfs_recover_view(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why);
 
 #endif

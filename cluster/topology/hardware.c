@@ -168,7 +168,7 @@ static void describe_gpus(const char *root, const struct tfs_gpu_info *gpus, str
 	}
 }
 
-void tfs_hardware_survey(const char *root, const struct tfs_gpu_info *gpus, uint32_t gpu_count,
+void tfs_hardware_detect(const char *root, const struct tfs_gpu_info *gpus, uint32_t gpu_count,
 			 struct tfs_host *host)
 {
 	*host = (struct tfs_host){ .gpu_count = gpu_count };

@@ -6,7 +6,7 @@
 #include "gpu/device.h"
 
 /* `root` is what comes before /proc and /sys. What cannot be read is left unknown. */
-void tfs_hardware_survey(const char *root, const struct tfs_gpu_info *gpus, uint32_t gpu_count,
+void tfs_hardware_detect(const char *root, const struct tfs_gpu_info *gpus, uint32_t gpu_count,
 			 struct tfs_host *host);
 
 #endif

@@ -9,7 +9,7 @@
 
 struct entry {
 	const struct tfs_member *member;
-	const struct tfs_seat *seat;
+	const struct tfs_device_row *row;
 };
 
 static void skip_cells(struct tfs_columns *table, size_t count)
@@ -78,14 +78,14 @@ static void add_member(struct tfs_columns *table, const struct tfs_member *membe
 		add_nic(table, member, &host.nics[i]);
 }
 
-/* Seats lie in the order of their ids. */
-static int by_partition_and_seat(const void *one, const void *other)
+/* Rows lie in the order of their ids. */
+static int by_partition_and_row(const void *one, const void *other)
 {
 	const struct entry *a = one, *b = other;
 
 	if (a->member->partition != b->member->partition)
 		return a->member->partition < b->member->partition ? -1 : 1;
-	return (a->seat > b->seat) - (a->seat < b->seat);
+	return (a->row > b->row) - (a->row < b->row);
 }
 
 void tfs_topology_print(const struct tfs_view *view, struct tfs_buf *out)
@@ -96,12 +96,13 @@ void tfs_topology_print(const struct tfs_view *view, struct tfs_buf *out)
 
 	for (size_t i = 0; i < view->count; i++) {
 		const struct tfs_member *member = &view->members[i];
-		const struct tfs_seat *seat = tfs_ledger_find(&view->ledger, member->name);
+		const struct tfs_device_row *row =
+			tfs_device_table_find(&view->devices, member->name);
 
-		if (seat)
-			entries[count++] = (struct entry){ member, seat };
+		if (row)
+			entries[count++] = (struct entry){ member, row };
 	}
-	qsort(entries, count, sizeof(*entries), by_partition_and_seat);
+	qsort(entries, count, sizeof(*entries), by_partition_and_row);
 	tfs_columns_init(&table, HEADER);
 	for (size_t i = 0; i < count; i++)
 		add_member(&table, entries[i].member);

@@ -6,12 +6,12 @@
 #include "common/alloc.h"
 #include "common/text.h"
 
-/* A member that needs a seat. */
+/* A member that needs a row. */
 struct newcomer {
 	const struct tfs_member *member;
 	char network[TFS_NETWORK_MAX + 1]; /* empty where it has no say in the order */
-	struct tfs_seat seat;
-	bool has_partition; /* from a seat that it had on the same host */
+	struct tfs_device_row row;
+	bool has_partition; /* from a row that it had on the same host */
 	size_t turn;
 };
 
@@ -36,14 +36,14 @@ int tfs_topology_check(const struct tfs_view *view, const struct tfs_member *joi
 	return 0;
 }
 
-/* The seat that the member asks for: without ids, and without a partition unless it chose one. */
+/* The row that the member asks for: without ids, and without a partition unless it chose one. */
 static struct newcomer newcomer_of(const struct tfs_member *member)
 {
 	struct newcomer newcomer = { .member = member };
 	struct tfs_host host;
 
 	tfs_member_host(member, &host);
-	newcomer.seat = (struct tfs_seat){
+	newcomer.row = (struct tfs_device_row){
 		.host = member->host,
 		.fabric = tfs_host_fabric(&host),
 		.gpus = tfs_host_gpu_set(&host),
@@ -51,13 +51,13 @@ static struct newcomer newcomer_of(const struct tfs_member *member)
 		.device_count = host.gpu_count,
 		.chose_partition = host.has_partition,
 	};
-	tfs_copy_text(newcomer.seat.name, sizeof(newcomer.seat.name), member->name);
+	tfs_copy_text(newcomer.row.name, sizeof(newcomer.row.name), member->name);
 	if (!host.has_partition)
 		tfs_copy_text(newcomer.network, sizeof(newcomer.network), host.network);
 	return newcomer;
 }
 
-static bool has_same_gpus(const struct tfs_seat *a, const struct tfs_seat *b)
+static bool has_same_gpus(const struct tfs_device_row *a, const struct tfs_device_row *b)
 {
 	return a->gpus == b->gpus && a->device_count == b->device_count;
 }
@@ -96,124 +96,129 @@ static int by_position(const void *one, const void *other)
 static int by_partition(const void *one, const void *other)
 {
 	const struct newcomer *a = one, *b = other;
-	int order = compare_numbers(a->seat.partition, b->seat.partition);
+	int order = compare_numbers(a->row.partition, b->row.partition);
 
 	return order ? order : compare_numbers(a->turn, b->turn);
 }
 
-static bool every_gpu_has_a_fabric(const struct tfs_ledger *ledger)
+static bool every_gpu_has_a_fabric(const struct tfs_device_table *devices)
 {
-	for (size_t i = 0; i < ledger->count; i++)
-		if (ledger->seats[i].device_count && !ledger->seats[i].fabric)
+	for (size_t i = 0; i < devices->count; i++)
+		if (devices->rows[i].device_count && !devices->rows[i].fabric)
 			return false;
 	return true;
 }
 
-/* The first of `count` seats whose partition `seat` belongs in, or NULL. */
-static const struct tfs_seat *find_neighbour(const struct tfs_seat *seats, size_t count,
-					     const struct tfs_seat *seat, bool by_fabric)
+/* The first of `count` rows whose partition `row` belongs in, or NULL. */
+static const struct tfs_device_row *find_neighbour(const struct tfs_device_row *rows, size_t count,
+						   const struct tfs_device_row *row, bool by_fabric)
 {
-	const struct tfs_seat *on_its_host = NULL;
+	const struct tfs_device_row *on_its_host = NULL;
 
-	for (const struct tfs_seat *other = seats; other < seats + count; other++) {
-		if (other == seat || other->chose_partition)
+	for (const struct tfs_device_row *other = rows; other < rows + count; other++) {
+		if (other == row || other->chose_partition)
 			continue;
-		if (by_fabric && seat->fabric && other->fabric) {
-			if (seat->fabric == other->fabric)
+		if (by_fabric && row->fabric && other->fabric) {
+			if (row->fabric == other->fabric)
 				return other;
-		} else if (!on_its_host && seat->host && seat->host == other->host) {
+		} else if (!on_its_host && row->host && row->host == other->host) {
 			on_its_host = other;
 		}
 	}
 	return on_its_host;
 }
 
-/* Only the first `known` seats of the ledger have their partitions yet. */
-static void place(struct tfs_ledger *ledger, size_t known, struct tfs_seat *seat, bool by_fabric)
+/* Only the first `known` rows of the device table have their partitions yet. */
+static void place(struct tfs_device_table *devices, size_t known, struct tfs_device_row *row,
+		  bool by_fabric)
 {
-	if (!seat->chose_partition) {
-		const struct tfs_seat *neighbour =
-			find_neighbour(ledger->seats, known, seat, by_fabric);
+	if (!row->chose_partition) {
+		const struct tfs_device_row *neighbour =
+			find_neighbour(devices->rows, known, row, by_fabric);
 
-		seat->partition = neighbour ? neighbour->partition : ledger->next_partition;
+		row->partition = neighbour ? neighbour->partition : devices->next_partition;
 	}
-	ledger->next_partition = (uint32_t)tfs_max(ledger->next_partition, seat->partition + 1);
+	devices->next_partition = (uint32_t)tfs_max(devices->next_partition, row->partition + 1);
 }
 
 /* A reboot or a move in the network changes no number. Only --partition does. */
-static void refresh(struct tfs_ledger *ledger, struct tfs_seat *seat, const struct tfs_seat *asked)
+static void refresh(struct tfs_device_table *devices, struct tfs_device_row *row,
+		    const struct tfs_device_row *asked)
 {
-	seat->host = asked->host;
-	seat->fabric = asked->fabric;
-	if (seat->chose_partition || asked->chose_partition) {
-		seat->chose_partition = asked->chose_partition;
-		seat->partition = asked->partition;
-		place(ledger, ledger->count, seat, every_gpu_has_a_fabric(ledger));
+	row->host = asked->host;
+	row->fabric = asked->fabric;
+	if (row->chose_partition || asked->chose_partition) {
+		row->chose_partition = asked->chose_partition;
+		row->partition = asked->partition;
+		place(devices, devices->count, row, every_gpu_has_a_fabric(devices));
 	}
 }
 
-static void unseat(struct tfs_ledger *ledger, struct tfs_seat *seat, struct newcomer *newcomer)
+static void unseat(struct tfs_device_table *devices, struct tfs_device_row *row,
+		   struct newcomer *newcomer)
 {
-	struct tfs_seat *asked = &newcomer->seat;
+	struct tfs_device_row *asked = &newcomer->row;
 
 	asked->renumbered = newcomer->member->incarnation;
-	if (!seat->chose_partition && !asked->chose_partition && seat->host == asked->host) {
-		asked->partition = seat->partition;
+	if (!row->chose_partition && !asked->chose_partition && row->host == asked->host) {
+		asked->partition = row->partition;
 		newcomer->has_partition = true;
 	}
-	tfs_ledger_remove(ledger, seat);
+	tfs_device_table_remove(devices, row);
 }
 
-/* Returns how many members need a seat. Those with other GPUs than before lose the one they had. */
+/* Returns how many members need a row. Those with other GPUs than before lose the one they had. */
 static size_t find_newcomers(struct tfs_view *view, struct newcomer *newcomers)
 {
 	size_t count = 0;
 
 	for (size_t i = 0; i < view->count; i++) {
 		struct newcomer newcomer = newcomer_of(&view->members[i]);
-		struct tfs_seat *seat = tfs_ledger_find(&view->ledger, newcomer.seat.name);
+		struct tfs_device_row *row =
+			tfs_device_table_find(&view->devices, newcomer.row.name);
 
-		if (seat && has_same_gpus(seat, &newcomer.seat)) {
-			refresh(&view->ledger, seat, &newcomer.seat);
+		if (row && has_same_gpus(row, &newcomer.row)) {
+			refresh(&view->devices, row, &newcomer.row);
 			continue;
 		}
-		if (seat)
-			unseat(&view->ledger, seat, &newcomer);
+		if (row)
+			unseat(&view->devices, row, &newcomer);
 		newcomers[count++] = newcomer;
 	}
 	return count;
 }
 
 /* Partitions count by first appearance, and ids by partition; hence the two sorts. */
-static void seat_newcomers(struct tfs_ledger *ledger, struct newcomer *newcomers, size_t count)
+static void add_newcomers(struct tfs_device_table *devices, struct newcomer *newcomers,
+			  size_t count)
 {
-	size_t first = ledger->count;
+	size_t first = devices->count;
 
 	qsort(newcomers, count, sizeof(*newcomers), by_position);
 	for (size_t i = 0; i < count; i++)
-		tfs_ledger_add(ledger, &newcomers[i].seat);
+		tfs_device_table_add(devices, &newcomers[i].row);
 
-	bool by_fabric = every_gpu_has_a_fabric(ledger);
+	bool by_fabric = every_gpu_has_a_fabric(devices);
 
 	for (size_t i = 0; i < count; i++) {
 		if (!newcomers[i].has_partition)
-			place(ledger, first + i, &ledger->seats[first + i], by_fabric);
-		newcomers[i].seat = ledger->seats[first + i];
+			place(devices, first + i, &devices->rows[first + i], by_fabric);
+		newcomers[i].row = devices->rows[first + i];
 		newcomers[i].turn = i;
 	}
 	qsort(newcomers, count, sizeof(*newcomers), by_partition);
 	for (size_t i = 0; i < count; i++) {
-		newcomers[i].seat.first_device = ledger->next_device;
-		ledger->next_device += newcomers[i].seat.device_count;
-		ledger->seats[first + i] = newcomers[i].seat;
+		newcomers[i].row.first_device = devices->next_device;
+		devices->next_device += newcomers[i].row.device_count;
+		devices->rows[first + i] = newcomers[i].row;
 	}
-	ledger->revision += count;
+	devices->revision += count;
 }
 
-static bool is_taken(const struct tfs_view *view, const struct tfs_seat *seat)
+static bool is_taken(const struct tfs_view *view, const struct tfs_device_row *row)
 {
 	for (size_t i = 0; i < view->count; i++)
-		if (!strcmp(view->members[i].name, seat->name))
+		if (!strcmp(view->members[i].name, row->name))
 			return true;
 	return false;
 }
@@ -221,20 +226,20 @@ static bool is_taken(const struct tfs_view *view, const struct tfs_seat *seat)
 /* Their ids are not given out again. */
 static void forget_oldest_absentees(struct tfs_view *view)
 {
-	struct tfs_ledger *ledger = &view->ledger;
+	struct tfs_device_table *devices = &view->devices;
 
-	for (size_t i = 0; ledger->count > TFS_SEATS_MAX && i < ledger->count;)
-		if (is_taken(view, &ledger->seats[i]))
+	for (size_t i = 0; devices->count > TFS_DEVICE_ROWS_MAX && i < devices->count;)
+		if (is_taken(view, &devices->rows[i]))
 			i++;
 		else
-			tfs_ledger_remove(ledger, &ledger->seats[i]);
+			tfs_device_table_remove(devices, &devices->rows[i]);
 }
 
-static bool is_encoded_as(const struct tfs_ledger *ledger, const struct tfs_buf *encoded)
+static bool is_encoded_as(const struct tfs_device_table *devices, const struct tfs_buf *encoded)
 {
 	struct tfs_buf own = { 0 };
 
-	tfs_ledger_encode(ledger, &own);
+	tfs_device_table_encode(devices, &own);
 
 	bool is_same = own.size == encoded->size && !memcmp(own.data, encoded->data, own.size);
 
@@ -247,15 +252,15 @@ bool tfs_topology_number(struct tfs_view *view, size_t expected)
 	struct newcomer *newcomers = tfs_alloc((view->count + 1) * sizeof(*newcomers));
 	struct tfs_buf before = { 0 };
 
-	tfs_ledger_encode(&view->ledger, &before);
-	if (view->ledger.count < expected)
-		tfs_ledger_finish(&view->ledger);
-	seat_newcomers(&view->ledger, newcomers, find_newcomers(view, newcomers));
+	tfs_device_table_encode(&view->devices, &before);
+	if (view->devices.count < expected)
+		tfs_device_table_finish(&view->devices);
+	add_newcomers(&view->devices, newcomers, find_newcomers(view, newcomers));
 	free(newcomers);
 	forget_oldest_absentees(view);
 	tfs_topology_apply(view);
 
-	bool has_changed = !is_encoded_as(&view->ledger, &before);
+	bool has_changed = !is_encoded_as(&view->devices, &before);
 
 	tfs_buf_finish(&before);
 	return has_changed;
@@ -267,12 +272,13 @@ bool tfs_topology_apply(struct tfs_view *view)
 
 	for (size_t i = 0; i < view->count; i++) {
 		struct tfs_member *member = &view->members[i];
-		const struct tfs_seat *seat = tfs_ledger_find(&view->ledger, member->name);
+		const struct tfs_device_row *row =
+			tfs_device_table_find(&view->devices, member->name);
 		struct newcomer asked = newcomer_of(member);
 
-		if (seat && has_same_gpus(seat, &asked.seat)) {
-			member->partition = seat->partition;
-			member->first_device = seat->first_device;
+		if (row && has_same_gpus(row, &asked.row)) {
+			member->partition = row->partition;
+			member->first_device = row->first_device;
 		} else {
 			is_complete = false;
 		}
@@ -280,9 +286,9 @@ bool tfs_topology_apply(struct tfs_view *view)
 	return is_complete;
 }
 
-/* On a tie the member's wins: a ledger that descends from it would be the same, or longer. */
+/* On a tie the member's wins: a device table that descends from it would be the same, or longer. */
 void tfs_topology_recover(struct tfs_view *view, const struct tfs_view *known)
 {
-	if (known->ledger.count && known->ledger.revision >= view->ledger.revision)
-		tfs_ledger_copy(&view->ledger, &known->ledger);
+	if (known->devices.count && known->devices.revision >= view->devices.revision)
+		tfs_device_table_copy(&view->devices, &known->devices);
 }

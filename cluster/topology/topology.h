@@ -1,7 +1,8 @@
 /*
  * Partitions and global device ids, by XLA's rules. Whoever numbers the views gives the new view
- * the ledger of the last (tfs_ledger_copy), calls tfs_topology_number(), and makes the ledger known
- * with the view. The result does not depend on the order of view->members. No I/O and no clock.
+ * the device table of the last (tfs_device_table_copy), calls tfs_topology_number(), and makes the
+ * device table known with the view. The result does not depend on the order of view->members. No
+ * I/O and no clock.
  */
 #ifndef TFS_CLUSTER_TOPOLOGY_TOPOLOGY_H
 #define TFS_CLUSTER_TOPOLOGY_TOPOLOGY_H
@@ -16,16 +17,17 @@ int tfs_topology_check(const struct tfs_view *view, const struct tfs_member *joi
 		       struct tfs_why *why);
 
 /*
- * Gives each member a seat in view->ledger, and sets its partition and first_device. While the
- * ledger has fewer than `expected` names, the cluster is forming and is numbered afresh as a whole;
- * after that, seats are only added. Returns whether the ledger changed.
+ * Gives each member a row in view->device table, and sets its partition and first_device. While the
+ * device table has fewer than `expected` names, the cluster is forming and is numbered afresh as a
+ * whole; after that, rows are only added. Returns whether the device table changed.
  */
 bool tfs_topology_number(struct tfs_view *view, size_t expected);
 
-/* Only reads the ledger. Returns false if some member has no seat yet, or one for other GPUs. */
+/* Only reads the device table. Returns false if some member has no row yet, or one for other GPUs.
+ */
 bool tfs_topology_apply(struct tfs_view *view);
 
-/* For a lead that lost its state: takes a member's ledger if that has the longer history. */
+/* For a lead that lost its state: takes a member's device table if that has the longer history. */
 void tfs_topology_recover(struct tfs_view *view, const struct tfs_view *known);
 
 #endif

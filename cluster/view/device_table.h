@@ -5,9 +5,9 @@
 #include "common/buf.h"
 
 #define TFS_NAME_MAX 63
-#define TFS_SEATS_MAX 8192
+#define TFS_DEVICE_ROWS_MAX 8192
 
-struct tfs_seat {
+struct tfs_device_row {
 	char name[TFS_NAME_MAX + 1];
 	uint64_t host, fabric, gpus; /* hashes of what it last published; no fabric is 0 */
 	uint64_t renumbered;	     /* the incarnation that came with other GPUs, or 0 */
@@ -16,21 +16,23 @@ struct tfs_seat {
 };
 
 /* Zeroed, it is empty. */
-struct tfs_ledger {
-	uint64_t revision; /* counts the seats ever given out */
+struct tfs_device_table {
+	uint64_t revision; /* counts the rows ever given out */
 	uint32_t next_partition, next_device;
 	size_t count;
-	struct tfs_seat *seats; /* oldest first */
+	struct tfs_device_row *rows; /* oldest first */
 };
 
-void tfs_ledger_finish(struct tfs_ledger *ledger);
-void tfs_ledger_copy(struct tfs_ledger *to, const struct tfs_ledger *from); /* replaces `to` */
-void tfs_ledger_add(struct tfs_ledger *ledger, const struct tfs_seat *seat);
-void tfs_ledger_remove(struct tfs_ledger *ledger, struct tfs_seat *seat);
-struct tfs_seat *tfs_ledger_find(const struct tfs_ledger *ledger, const char *name);
+void tfs_device_table_finish(struct tfs_device_table *devices);
+void tfs_device_table_copy(struct tfs_device_table *to,
+			   const struct tfs_device_table *from); /* replaces `to` */
+void tfs_device_table_add(struct tfs_device_table *devices, const struct tfs_device_row *row);
+void tfs_device_table_remove(struct tfs_device_table *devices, struct tfs_device_row *row);
+struct tfs_device_row *tfs_device_table_find(const struct tfs_device_table *devices,
+					     const char *name);
 
-/* Equal ledgers have equal encodings. After decoding, finish it either way. */
-void tfs_ledger_encode(const struct tfs_ledger *ledger, struct tfs_buf *buf);
-void tfs_ledger_decode(struct tfs_reader *reader, struct tfs_ledger *ledger);
+/* Equal device tables have equal encodings. After decoding, finish it either way. */
+void tfs_device_table_encode(const struct tfs_device_table *devices, struct tfs_buf *buf);
+void tfs_device_table_decode(struct tfs_reader *reader, struct tfs_device_table *devices);
 
 #endif

@@ -41,7 +41,7 @@ void tfs_view_finish(struct tfs_view *view)
 	for (size_t i = 0; i < view->count; i++)
 		free((void *)view->members[i].description.data);
 	free(view->members);
-	tfs_ledger_finish(&view->ledger);
+	tfs_device_table_finish(&view->devices);
 	*view = (struct tfs_view){ 0 };
 }
 
@@ -61,7 +61,7 @@ void tfs_view_copy(struct tfs_view *to, const struct tfs_view *from)
 	to->number = from->number;
 	for (size_t i = 0; i < from->count; i++)
 		tfs_view_add(to, &from->members[i]);
-	tfs_ledger_copy(&to->ledger, &from->ledger);
+	tfs_device_table_copy(&to->devices, &from->devices);
 }
 
 void tfs_view_remove(struct tfs_view *view, struct tfs_member *member)
@@ -145,7 +145,7 @@ void tfs_view_encode(const struct tfs_view *view, struct tfs_buf *buf)
 	tfs_put_u32(buf, (uint32_t)view->count);
 	for (size_t i = 0; i < view->count; i++)
 		tfs_member_encode(&view->members[i], buf);
-	tfs_ledger_encode(&view->ledger, buf);
+	tfs_device_table_encode(&view->devices, buf);
 	tfs_counted_end(buf, start);
 }
 
@@ -164,6 +164,6 @@ void tfs_view_decode(struct tfs_reader *reader, struct tfs_view *view)
 		tfs_reader_require(&fields, !tfs_view_find(view, member.incarnation));
 		tfs_view_add(view, &member);
 	}
-	tfs_ledger_decode(&fields, &view->ledger);
+	tfs_device_table_decode(&fields, &view->devices);
 	tfs_reader_require(reader, !fields.failed);
 }

@@ -26,7 +26,7 @@ struct tfs_member {
 
 	uint64_t host;				 /* a hash of its boot id; 0 if unknown */
 	uint32_t network[TFS_NETWORK_DEPTH_MAX]; /* hashes, outermost first; then zeros */
-	uint32_t partition, first_device;	 /* from the ledger */
+	uint32_t partition, first_device;	 /* from the device table */
 	struct tfs_bytes description;		 /* an encoded struct tfs_host, or empty */
 };
 
@@ -35,7 +35,7 @@ struct tfs_view {
 	uint64_t number;
 	size_t count;
 	struct tfs_member *members;
-	struct tfs_ledger ledger;
+	struct tfs_device_table devices;
 };
 
 /* Names appear in paths and tables, so they are plain: letters, digits and "._-". */

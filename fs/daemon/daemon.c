@@ -25,7 +25,7 @@
 struct daemon {
 	struct tfs_node node;
 	struct tfs_mount *mount;
-	struct tfs_sweeper *sweeper;
+	struct tfs_retention *retention;
 	struct tfs_supervisor supervisor;
 	struct tfs_watch signals;
 	bool has_pid_file;
@@ -139,7 +139,7 @@ static void stop(struct daemon *daemon)
 	alarm(STOP_LIMIT_S);
 	tfs_mount_stop(daemon->mount);
 	tfs_node_stop(node);
-	tfs_sweeper_destroy(daemon->sweeper);
+	tfs_retention_destroy(daemon->retention);
 	tfs_mount_destroy(daemon->mount);
 	if (daemon->has_pid_file)
 		unlink(node->config->pid_file);
@@ -166,7 +166,7 @@ static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 		ready(context);
 		tfs_events_unmute(&daemon->node.events);
 		announce_readiness(daemon);
-		daemon->sweeper = tfs_sweeper_create(&daemon->node);
+		daemon->retention = tfs_retention_create(&daemon->node);
 	}
 	while (!err && !daemon->node.should_stop)
 		tfs_loop_turn(loop, TFS_NEVER);

@@ -127,9 +127,9 @@ static void create_core(struct tfs_node *node)
 		.report = report,
 		.now_ns = now_ns,
 		.ended = on_request_ended,
-		.own_key = tfs_state_own_key,
-		.disown_key = tfs_state_disown_key,
-		.save_step = tfs_state_save_step,
+		.own_key = tfs_records_own_key,
+		.disown_key = tfs_records_disown_key,
+		.save_step = tfs_records_save_step,
 	};
 	node->core = tfs_core_create(&node->io, &config);
 }
@@ -162,7 +162,7 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 	init_exchange(node);
 	node->inquiries = (struct tfs_inquiries){ loop, &node->links, &node->membership.view };
 
-	int err = tfs_store_open(loop, &node->events, config->state_folder, &node->store, why);
+	int err = tfs_db_open(loop, &node->events, config->state_folder, &node->db, why);
 
 	if (!err && config->metrics)
 		err = tfs_exporter_listen(&node->exporter, loop, config->metrics, why);
@@ -173,7 +173,7 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 	if (err)
 		return err;
 	create_core(node);
-	err = tfs_state_load(node, why);
+	err = tfs_records_load(node, why);
 	return err ? err : tfs_transports_add(node, why);
 }
 
@@ -182,7 +182,7 @@ int tfs_node_start(struct tfs_node *node, struct tfs_why *why)
 	int err = tfs_cluster_start(node, why);
 
 	if (!err)
-		tfs_state_report_losses(node);
+		tfs_records_report_losses(node);
 	return err;
 }
 
@@ -199,7 +199,7 @@ void tfs_node_finish(struct tfs_node *node)
 {
 	tfs_exporter_close(&node->exporter);
 	tfs_exchange_finish(&node->exchange);
-	tfs_cuts_disconnect(node, 0);
+	tfs_slices_disconnect(node, 0);
 	tfs_cluster_finish(node);
 	while (node->landings)
 		tfs_loop_turn(node->loop, TFS_NEVER);
@@ -210,9 +210,9 @@ void tfs_node_finish(struct tfs_node *node)
 	tfs_inquiries_finish(&node->inquiries);
 	tfs_meter_finish(&node->meter);
 	tfs_buf_finish(&node->description);
-	tfs_state_finish(node);
+	tfs_records_finish(node);
 	tfs_memory_finish(&node->memory);
-	tfs_store_close(node->store); /* last: umount waits for its lock */
+	tfs_db_close(node->db); /* last: umount waits for its lock */
 	tfs_events_finish(&node->events);
 }
 

@@ -22,7 +22,7 @@ struct tfs_lost_key {
 /* The dialling of the lead: at first, and whenever it has gone. */
 struct tfs_joining {
 	const char *target;		  /* in messages: --join, or the board */
-	struct tfs_discovery *discovery;  /* or NULL */
+	struct tfs_election *election;	  /* or NULL */
 	bool is_elected;		  /* this node is the lead, or is about to be */
 	bool was_frozen;		  /* as the last event said */
 	struct tfs_endpoint endpoints[8]; /* where the lead may be, tried in turn */
@@ -49,11 +49,11 @@ struct tfs_node {
 	struct tfs_workers *workers; /* for copies */
 	struct tfs_memory memory;
 
-	struct tfs_store *store;
+	struct tfs_db *db;
 	struct tfs_history history;
 	struct tfs_list lost_keys;
 
-	struct tfs_gate gate;
+	struct tfs_listener listener;
 	struct tfs_links links;
 	struct tfs_exchange exchange;
 
@@ -62,7 +62,7 @@ struct tfs_node {
 	const struct tfs_authority_ops *authority;
 	bool is_fenced;	       /* by the authority: it is the home of nothing for now */
 	void *authority_state; /* its own; NULL until it starts */
-	struct tfs_door join_door;
+	struct tfs_acceptor join_acceptor;
 	struct tfs_joining joining;
 
 	struct tfs_core *core;
@@ -70,7 +70,7 @@ struct tfs_node {
 	struct tfs_task core_task;
 	struct tfs_timer core_timer;
 	size_t landings;
-	struct tfs_table cuts, cut_orders; /* made for peers, and asked of them */
+	struct tfs_table slices, slice_requests; /* made for peers, and asked of them */
 
 	struct tfs_meter meter;
 	struct tfs_inquiries inquiries;

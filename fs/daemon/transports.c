@@ -14,7 +14,7 @@ static int create(struct tfs_node *node, enum tensorfs_transport via, struct tfs
 		return tfs_verbs_create(&node->exchange, &node->memory, &config->verbs, out, why);
 	if (via == TENSORFS_VIA_NCCL)
 		return tfs_nccl_create(&node->exchange, &node->memory, &config->nccl, out, why);
-	*out = tfs_tcp_create(&node->gate, config->tcp_streams);
+	*out = tfs_tcp_create(&node->listener, config->tcp_streams);
 	return 0;
 }
 

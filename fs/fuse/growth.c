@@ -147,7 +147,8 @@ static void start_growth(struct tfs_draft *draft, const struct tfs_turn *turn)
 	while (plan.needed > pool->capacity || !find_room(&plan, pool)) {
 		if (plan.needed > pool->capacity ||
 		    !tfs_core_evict(draft->mount->core, TENSORFS_HOST)) {
-			tfs_draft_fail(draft, tfs_room_explain(pool, plan.needed, &why), why.text);
+			tfs_draft_fail(draft, tfs_explain_full_pool(pool, plan.needed, &why),
+				       why.text);
 			return;
 		}
 	}

@@ -231,7 +231,7 @@ int tfs_path_in(const struct tfs_inode *folder, const char *name, struct tfs_pat
 int tfs_path_to_change(const struct tfs_inode *folder, const char *name, struct tfs_path *path,
 		       struct tfs_why *why)
 {
-	if (tfs_inode_is_view(folder))
+	if (tfs_inode_is_virtual(folder))
 		return tfs_fail(why, -EROFS,
 				"step %s: .npy only shows keys; change '%s' in the step itself",
 				folder->step, name);

@@ -96,7 +96,7 @@ static inline bool tfs_inode_can_show(const struct tfs_inode *inode, uint64_t id
 	       (!inode->lookups || inode->type == type);
 }
 
-static inline bool tfs_inode_is_view(const struct tfs_inode *inode)
+static inline bool tfs_inode_is_virtual(const struct tfs_inode *inode)
 {
 	return inode->kind >= TFS_INODE_NPY_FOLDER;
 }

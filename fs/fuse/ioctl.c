@@ -54,7 +54,7 @@ static int find_client(struct single *single, struct tfs_why *why)
 			       (call->op < TENSORFS_OP_UNLINK || call->op == TENSORFS_OP_RESERVE ||
 				call->op == TFS_OP_POINTER);
 
-	call->client = tfs_client_find(call->attach, single->argument.client);
+	call->client = tfs_client_find(call->server, single->argument.client);
 	if (call->client || (!involves_memory && !single->argument.client))
 		return 0;
 	return tfs_fail(why, -ENOTCONN,
@@ -67,7 +67,7 @@ static void start_single(struct single *single, uint32_t op, struct tfs_block *b
 	struct tfs_call *call = &single->call;
 	struct tfs_why why;
 
-	call->attach = &single->op.mount->attach;
+	call->server = &single->op.mount->server;
 	call->pid = tfs_thread_of(single->op.req);
 	call->op = op;
 	call->terms = argument->terms;
@@ -145,7 +145,7 @@ static void run_batch(fuse_req_t req, const void *input)
 
 	memcpy(&submit, input, sizeof(submit));
 
-	struct tfs_client *client = tfs_client_find(&mount->attach, submit.client);
+	struct tfs_client *client = tfs_client_find(&mount->server, submit.client);
 
 	submission->call =
 		client ? tfs_batch_submit(client, submit.offset, on_batch_done, submission) : NULL;
@@ -204,7 +204,7 @@ void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *a
 	int err;
 
 	if (command == TENSORFS_IOC_INFO) {
-		tfs_attach_describe(&tfs_mount_of(req)->attach, &info);
+		tfs_server_describe(&tfs_mount_of(req)->server, &info);
 		fuse_reply_ioctl(req, 0, &info, sizeof(info));
 	} else if (!has_input || input_size != _IOC_SIZE(command)) {
 		fuse_reply_err(req, ENOTTY);

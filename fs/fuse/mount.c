@@ -154,8 +154,8 @@ static int start_session(struct tfs_mount *mount, struct tfs_why *why)
 	struct fuse_args arguments = FUSE_ARGS_INIT(config->has_group ? 3 : 2, options);
 
 	fuse_set_log_func(remember_complaint);
-	mount->session =
-		fuse_session_new(&arguments, &tfs_operations, sizeof(tfs_operations), mount);
+	mount->session = fuse_session_new(&arguments, &tfs_fuse_operations,
+					  sizeof(tfs_fuse_operations), mount);
 	fuse_opt_free_args(&arguments);
 	if (!mount->session || fuse_session_mount(mount->session, config->mountpoint))
 		return fail_to_mount(config, why);
@@ -198,7 +198,7 @@ int tfs_mount_create(struct tfs_node *node, struct tfs_mount **out, struct tfs_w
 	make_input(mount);
 	*out = mount;
 
-	int err = tfs_attach_init(&mount->attach, node, why);
+	int err = tfs_server_init(&mount->server, node, why);
 
 	if (!err)
 		err = start_session(mount, why);
@@ -218,12 +218,12 @@ void tfs_mount_stop(struct tfs_mount *mount)
 	if (!mount)
 		return;
 	tfs_loop_unwatch(mount->loop, &mount->watch);
-	tfs_attach_stop(&mount->attach);
+	tfs_server_stop(&mount->server);
 }
 
 static void drain(struct tfs_mount *mount)
 {
-	while (mount->busy || mount->attach.calls)
+	while (mount->busy || mount->server.calls)
 		tfs_loop_turn(mount->loop, TFS_NEVER);
 }
 
@@ -238,7 +238,7 @@ void tfs_mount_destroy(struct tfs_mount *mount)
 		tfs_handle_destroy(handle, false);
 	drain(mount);
 	tfs_sys_finish(mount);
-	tfs_attach_finish(&mount->attach);
+	tfs_server_finish(&mount->server);
 	tfs_inodes_finish(mount);
 	tfs_hints_finish(mount);
 	if (mount->is_mounted)

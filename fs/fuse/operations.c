@@ -17,8 +17,8 @@ static void on_open(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *fi
 		tfs_table_open(req, inode, file);
 	else if (inode->kind == TFS_INODE_ABORT)
 		tfs_abort_open(req, inode, file, false);
-	else if (tfs_inode_is_view(inode))
-		tfs_view_open(req, inode, file);
+	else if (tfs_inode_is_virtual(inode))
+		tfs_virtual_open(req, inode, file);
 	else if (inode->draft || (file->flags & O_ACCMODE) != O_RDONLY)
 		tfs_writer_open(req, inode, file);
 	else
@@ -134,7 +134,7 @@ static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t
 	fuse_reply_err(req, EPERM);
 }
 
-const struct fuse_lowlevel_ops tfs_operations = {
+const struct fuse_lowlevel_ops tfs_fuse_operations = {
 	.init = tfs_fuse_init,
 	.lookup = tfs_fuse_lookup,
 	.forget = on_forget,

@@ -7,7 +7,7 @@
 #include "fs/fuse/op.h"
 
 /* operations.c */
-extern const struct fuse_lowlevel_ops tfs_operations;
+extern const struct fuse_lowlevel_ops tfs_fuse_operations;
 
 /* mount.c */
 void tfs_fuse_init(void *userdata, struct fuse_conn_info *connection);

@@ -31,7 +31,7 @@ struct tfs_mount {
 	size_t busy;		  /* requests that will yet be answered */
 	struct tfs_table threads; /* hint.c's */
 
-	struct tfs_attach attach;
+	struct tfs_server server;
 	struct tfs_table discards, traces; /* sys_clues.c's and sys_spans.c's */
 };
 

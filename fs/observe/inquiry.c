@@ -12,37 +12,37 @@ enum message_type {
 	ANSWER = 2,
 };
 
-struct debtor {
+struct awaited_node {
 	struct tfs_slot slot;
 	uint64_t node;
 };
 
-static void add_debtor(struct tfs_table *debtors, uint64_t node)
+static void add_awaited_node(struct tfs_table *awaited_nodes, uint64_t node)
 {
-	if (tfs_table_find_id(debtors, node))
+	if (tfs_table_find_id(awaited_nodes, node))
 		return;
 
-	struct debtor *debtor = tfs_alloc(sizeof(*debtor));
+	struct awaited_node *awaited_node = tfs_alloc(sizeof(*awaited_node));
 
-	debtor->node = node;
-	tfs_table_add_id(debtors, &debtor->slot, &debtor->node);
+	awaited_node->node = node;
+	tfs_table_add_id(awaited_nodes, &awaited_node->slot, &awaited_node->node);
 }
 
-static bool remove_debtor(struct tfs_table *debtors, uint64_t node)
+static bool remove_awaited_node(struct tfs_table *awaited_nodes, uint64_t node)
 {
-	struct debtor *debtor = tfs_table_find_id(debtors, node);
+	struct awaited_node *awaited_node = tfs_table_find_id(awaited_nodes, node);
 
-	if (!debtor)
+	if (!awaited_node)
 		return false;
-	tfs_table_remove(debtors, &debtor->slot);
-	free(debtor);
+	tfs_table_remove(awaited_nodes, &awaited_node->slot);
+	free(awaited_node);
 	return true;
 }
 
-static void clear_debtors(struct tfs_table *debtors)
+static void clear_awaited_nodes(struct tfs_table *awaited_nodes)
 {
-	tfs_table_for_each (debtor, debtors, struct debtor)
-		remove_debtor(debtors, debtor->node);
+	tfs_table_for_each (awaited_node, awaited_nodes, struct awaited_node)
+		remove_awaited_node(awaited_nodes, awaited_node->node);
 }
 
 static void send_message(struct tfs_inquiries *all, uint64_t peer, enum message_type type,
@@ -61,7 +61,7 @@ void tfs_inquiry_cancel(struct tfs_inquiry *inquiry)
 {
 	if (!inquiry->all)
 		return;
-	clear_debtors(&inquiry->awaited);
+	clear_awaited_nodes(&inquiry->awaited);
 	tfs_loop_stop_timer(inquiry->all->loop, &inquiry->deadline);
 	tfs_table_remove(&inquiry->all->open, &inquiry->slot);
 	inquiry->all = NULL;
@@ -71,8 +71,8 @@ static void conclude(struct tfs_timer *timer)
 {
 	struct tfs_inquiry *inquiry = tfs_container_of(timer, struct tfs_inquiry, deadline);
 
-	tfs_table_for_each (debtor, &inquiry->awaited, struct debtor)
-		add_debtor(&inquiry->all->laggards, debtor->node);
+	tfs_table_for_each (awaited_node, &inquiry->awaited, struct awaited_node)
+		add_awaited_node(&inquiry->all->overdue, awaited_node->node);
 	tfs_inquiry_cancel(inquiry);
 	inquiry->done(inquiry);
 }
@@ -84,12 +84,12 @@ static void conclude_if_complete(struct tfs_inquiry *inquiry)
 }
 
 /*
- * A laggard is asked nothing until its late answer has come, which the links promise. So a frozen
+ * A late node is asked nothing until its late answer has come, which the links promise. So a frozen
  * node delays one inquiry, not each, and questions do not pile up in front of it.
  */
 static bool is_worth_asking(const struct tfs_inquiries *all, uint64_t node)
 {
-	return tfs_links_reach(all->links, node) && !tfs_table_find_id(&all->laggards, node);
+	return tfs_links_reach(all->links, node) && !tfs_table_find_id(&all->overdue, node);
 }
 
 void tfs_inquiry_start(struct tfs_inquiries *all, struct tfs_inquiry *inquiry,
@@ -103,7 +103,7 @@ void tfs_inquiry_start(struct tfs_inquiries *all, struct tfs_inquiry *inquiry,
 		uint64_t node = all->view->members[i].incarnation;
 
 		if (is_worth_asking(all, node)) {
-			add_debtor(&inquiry->awaited, node);
+			add_awaited_node(&inquiry->awaited, node);
 			send_message(all, node, ASK, inquiry->id, question);
 		}
 	}
@@ -112,7 +112,7 @@ void tfs_inquiry_start(struct tfs_inquiries *all, struct tfs_inquiry *inquiry,
 	conclude_if_complete(inquiry);
 }
 
-/* A node that has no mount yet answers too, with nothing, or it would stay a laggard. */
+/* A node that has no mount yet answers too, with nothing, or it would stay a late node. */
 static void on_ask(struct tfs_inquiries *all, uint64_t peer, uint64_t id, struct tfs_bytes question)
 {
 	struct tfs_buf answer = { 0 };
@@ -128,8 +128,8 @@ static void on_answer(struct tfs_inquiries *all, uint64_t peer, uint64_t id,
 {
 	struct tfs_inquiry *inquiry = tfs_table_find_id(&all->open, id);
 
-	remove_debtor(&all->laggards, peer);
-	if (!inquiry || !remove_debtor(&inquiry->awaited, peer))
+	remove_awaited_node(&all->overdue, peer);
+	if (!inquiry || !remove_awaited_node(&inquiry->awaited, peer))
 		return;
 	if (inquiry->answers->size + answer.size <= GATHERED_MAX)
 		tfs_buf_append(inquiry->answers, answer.data, answer.size);
@@ -159,13 +159,13 @@ int tfs_inquiries_receive(struct tfs_inquiries *all, uint64_t peer, struct tfs_b
 
 void tfs_inquiries_forget(struct tfs_inquiries *all, uint64_t peer)
 {
-	remove_debtor(&all->laggards, peer);
+	remove_awaited_node(&all->overdue, peer);
 	tfs_table_for_each (inquiry, &all->open, struct tfs_inquiry)
-		if (remove_debtor(&inquiry->awaited, peer))
+		if (remove_awaited_node(&inquiry->awaited, peer))
 			conclude_if_complete(inquiry);
 }
 
 void tfs_inquiries_finish(struct tfs_inquiries *all)
 {
-	clear_debtors(&all->laggards);
+	clear_awaited_nodes(&all->overdue);
 }

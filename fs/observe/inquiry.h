@@ -21,7 +21,7 @@ struct tfs_inquiries {
 
 	uint64_t last_id;
 	struct tfs_table open;
-	struct tfs_table laggards; /* nodes that still owe an answer to an inquiry that has ended */
+	struct tfs_table overdue; /* nodes that still owe an answer to an inquiry that has ended */
 };
 
 struct tfs_inquiry;

@@ -111,11 +111,11 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 	single(out, "homed_keys", counts.homed, "Keys whose home is this node.");
 	single(out, "waiters", counts.waiters,
 	       "Reads on this node that have not got their tensor yet.");
-	single(out, "transfers", tfs_table_count(&exchange->batches),
+	single(out, "transfers", tfs_table_count(&exchange->pull_sets),
 	       "Batches being pulled from other nodes.");
 	single(out, "pins", tfs_table_count(&exchange->pins),
 	       "Batches being pulled by other nodes.");
-	single(out, "clients", tfs_table_count(&mount->attach.clients), "Attached processes.");
+	single(out, "clients", tfs_table_count(&mount->server.clients), "Attached processes.");
 	single(out, "publishes_total", counts.publishes, "Values published on this node.");
 	single(out, "gets_total", counts.gets, "Reads on this node that got their tensor.");
 	single(out, "timeouts_total", counts.timeouts, "Requests that ran out of time.");

@@ -16,7 +16,7 @@ struct pin {
 	const char *step, *key; /* NULL if unknown */
 };
 
-struct census {
+struct pin_list {
 	struct tfs_buf pins;
 	size_t singles_max; /* after so many, what one holder has in one space is one pin */
 	struct tfs_table groups;
@@ -28,41 +28,42 @@ struct group {
 	size_t index;
 };
 
-static struct pin *pins_of(const struct census *census)
+static struct pin *pins_of(const struct pin_list *pin_list)
 {
-	return (struct pin *)census->pins.data;
+	return (struct pin *)pin_list->pins.data;
 }
 
-static size_t count_of(const struct census *census)
+static size_t count_of(const struct pin_list *pin_list)
 {
-	return census->pins.size / sizeof(struct pin);
+	return pin_list->pins.size / sizeof(struct pin);
 }
 
 /* NULL if `pin` is the first of its holder, and so must be appended. */
-static struct pin *sum_for(struct census *census, const struct pin *pin)
+static struct pin *sum_for(struct pin_list *pin_list, const struct pin *pin)
 {
 	uint64_t holder[] = { (uintptr_t)pin->kind, (uint64_t)pin->thread, pin->peer,
 			      pin->block->pool->space };
-	struct group *group = tfs_table_find(&census->groups, holder, sizeof(holder));
+	struct group *group = tfs_table_find(&pin_list->groups, holder, sizeof(holder));
 
 	if (group)
-		return &pins_of(census)[group->index];
+		return &pins_of(pin_list)[group->index];
 	group = tfs_alloc(sizeof(*group));
-	group->index = count_of(census);
+	group->index = count_of(pin_list);
 	memcpy(group->holder, holder, sizeof(holder));
-	tfs_table_add(&census->groups, &group->slot, group->holder, sizeof(holder));
+	tfs_table_add(&pin_list->groups, &group->slot, group->holder, sizeof(holder));
 	return NULL;
 }
 
-static void add(struct census *census, struct pin pin)
+static void add(struct pin_list *pin_list, struct pin pin)
 {
-	struct pin *sum = count_of(census) >= census->singles_max ? sum_for(census, &pin) : NULL;
+	struct pin *sum =
+		count_of(pin_list) >= pin_list->singles_max ? sum_for(pin_list, &pin) : NULL;
 
 	pin.count = 1;
 	pin.size = pin.block->size;
 	pin.block = tfs_block_whole(pin.block);
 	if (!sum) {
-		tfs_buf_append(&census->pins, &pin, sizeof(pin));
+		tfs_buf_append(&pin_list->pins, &pin, sizeof(pin));
 		return;
 	}
 	pin.count = ++sum->count;
@@ -71,40 +72,40 @@ static void add(struct census *census, struct pin pin)
 		*sum = pin;
 }
 
-static void add_file(struct census *census, const char *kind, pid_t thread,
+static void add_file(struct pin_list *pin_list, const char *kind, pid_t thread,
 		     const struct tfs_block *block, const struct tfs_inode *inode)
 {
-	add(census,
+	add(pin_list,
 	    (struct pin){ kind, thread, .block = block, .step = inode->step, .key = inode->key });
 }
 
-static void add_handle(struct census *census, const struct tfs_handle *handle)
+static void add_handle(struct pin_list *pin_list, const struct tfs_handle *handle)
 {
-	struct tfs_content view = tfs_view_content(handle);
+	struct tfs_content view = tfs_virtual_content(handle);
 
 	if (tfs_handle_is_reader(handle))
-		add_file(census, "open", handle->opener, handle->inode->opened->block,
+		add_file(pin_list, "open", handle->opener, handle->inode->opened->block,
 			 handle->inode);
 	for (size_t i = 0; i < view.part_count; i++)
-		add(census, (struct pin){ "open", handle->opener, .block = view.parts[i].block });
+		add(pin_list, (struct pin){ "open", handle->opener, .block = view.parts[i].block });
 }
 
-static void add_files(struct census *census, struct tfs_mount *mount)
+static void add_files(struct pin_list *pin_list, struct tfs_mount *mount)
 {
 	tfs_list_for_each (handle, &mount->handles, struct tfs_handle, link)
-		add_handle(census, handle);
+		add_handle(pin_list, handle);
 	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
 		if (draft->block)
-			add_file(census, "writing", tfs_draft_author(draft), draft->block,
+			add_file(pin_list, "writing", tfs_draft_author(draft), draft->block,
 				 draft->inode);
 }
 
-static void add_client(struct census *census, const struct tfs_client *client)
+static void add_client(struct pin_list *pin_list, const struct tfs_client *client)
 {
 	tfs_table_for_each (hold, &client->holds, struct tfs_hold)
 		if (hold->block)
-			add(census, (struct pin){ hold->is_writable ? "buffer" : "view",
-						  client->pid, .block = hold->block });
+			add(pin_list, (struct pin){ hold->is_writable ? "buffer" : "view",
+						    client->pid, .block = hold->block });
 }
 
 static void add_transfer(void *context, const struct tfs_transfer_report *report)
@@ -151,33 +152,33 @@ static void name_block(void *context, const struct tfs_block *block, const char 
 	}
 }
 
-static void take_census(struct census *census, struct tfs_mount *mount)
+static void collect(struct pin_list *pin_list, struct tfs_mount *mount)
 {
-	add_files(census, mount);
-	tfs_table_for_each (client, &mount->attach.clients, struct tfs_client)
-		add_client(census, client);
-	tfs_exchange_each(&mount->node->exchange, add_transfer, census);
-	tfs_table_for_each (group, &census->groups, struct group) {
-		tfs_table_remove(&census->groups, &group->slot);
+	add_files(pin_list, mount);
+	tfs_table_for_each (client, &mount->server.clients, struct tfs_client)
+		add_client(pin_list, client);
+	tfs_exchange_each(&mount->node->exchange, add_transfer, pin_list);
+	tfs_table_for_each (group, &pin_list->groups, struct group) {
+		tfs_table_remove(&pin_list->groups, &group->slot);
 		free(group);
 	}
-	if (!count_of(census))
+	if (!count_of(pin_list))
 		return;
-	qsort(pins_of(census), count_of(census), sizeof(struct pin), by_block);
-	tfs_core_each_block(mount->core, name_block, census);
-	qsort(pins_of(census), count_of(census), sizeof(struct pin), by_size);
+	qsort(pins_of(pin_list), count_of(pin_list), sizeof(struct pin), by_block);
+	tfs_core_each_block(mount->core, name_block, pin_list);
+	qsort(pins_of(pin_list), count_of(pin_list), sizeof(struct pin), by_size);
 }
 
 static void print(struct tfs_mount *mount, size_t singles_max, size_t rows_max, struct tfs_buf *out)
 {
-	struct census census = { .singles_max = singles_max };
+	struct pin_list pin_list = { .singles_max = singles_max };
 	struct tfs_columns table;
 	struct tfs_who who = { 0 };
 
-	take_census(&census, mount);
+	collect(&pin_list, mount);
 	tfs_columns_init(&table, HEADER);
-	for (size_t i = 0; i < tfs_min(count_of(&census), rows_max); i++) {
-		const struct pin *pin = &pins_of(&census)[i];
+	for (size_t i = 0; i < tfs_min(count_of(&pin_list), rows_max); i++) {
+		const struct pin *pin = &pins_of(&pin_list)[i];
 
 		tfs_cell_text(&table, pin->kind);
 		tfs_cell_who(&table, &who, pin->thread);
@@ -189,7 +190,7 @@ static void print(struct tfs_mount *mount, size_t singles_max, size_t rows_max, 
 		tfs_cell_text(&table, pin->key ? pin->key : "");
 	}
 	tfs_columns_print(&table, out);
-	tfs_buf_finish(&census.pins);
+	tfs_buf_finish(&pin_list.pins);
 }
 
 void tfs_sys_print_pins(struct tfs_mount *mount, struct tfs_buf *out)

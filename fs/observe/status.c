@@ -82,12 +82,12 @@ void tfs_sys_print_status(struct tfs_mount *mount, struct tfs_buf *out)
 	row_number(&table, "gpus", node->memory.gpu_count);
 	row_text(&table, "cuda", TFS_HAVE_CUDA ? "built-in" : "left-out");
 	row_text(&table, "reads", mount->uses_direct_io ? "direct" : "page-cache");
-	row_text(&table, "socket", mount->attach.path);
+	row_text(&table, "socket", mount->server.path);
 	row_text(&table, "state", node->config->state_folder);
 	row_text(&table, "timeout", tfs_seconds_text(node->config->timeout_ms).text);
 	row_number(&table, "keys", counts.owned);
 	row_number(&table, "waiters", counts.waiters);
-	row_number(&table, "clients", tfs_table_count(&mount->attach.clients));
+	row_number(&table, "clients", tfs_table_count(&mount->server.clients));
 	row_number(&table, "publishes", counts.publishes);
 	row_number(&table, "gets", counts.gets);
 	row_text(&table, "metrics",

@@ -22,17 +22,17 @@ static const struct {
 	[TFS_MSG_ANNOUNCE] = { tfs_home_on_message, true, false },
 	[TFS_MSG_HAVE] = { tfs_home_on_message, true, false },
 	[TFS_MSG_FORGET] = { tfs_home_on_message, true, false },
-	[TFS_MSG_SECURE] = { tfs_home_on_message, true, true },
+	[TFS_MSG_WAIT_REPLICAS] = { tfs_home_on_message, true, true },
 	[TFS_MSG_KEPT] = { tfs_home_on_message, true, false },
 	[TFS_MSG_UPDATE] = { tfs_update_on_message },
-	[TFS_MSG_KEEP] = { tfs_keeper_on_keep },
+	[TFS_MSG_KEEP] = { tfs_replica_on_keep },
 	[TFS_MSG_LIST] = { tfs_home_on_list, true, true },
 	[TFS_MSG_SYNCED] = { tfs_peer_on_synced, true, false },
 	[TFS_MSG_DROP] = { tfs_copy_on_drop },
 	[TFS_MSG_REPUBLISH] = { tfs_publish_on_republish },
 	[TFS_MSG_STEP] = { tfs_step_on_record },
-	[TFS_MSG_REPLY] = { tfs_errand_on_reply },
-	[TFS_MSG_NAMES] = { tfs_survey_on_names },
+	[TFS_MSG_REPLY] = { tfs_operation_on_reply },
+	[TFS_MSG_NAMES] = { tfs_broadcast_on_names },
 };
 
 struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_config *config)
@@ -43,10 +43,10 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	core->config = *config;
 	core->self = config->incarnation;
 	core->last_id = config->incarnation;
-	tfs_list_init(&core->doubtful);
+	tfs_list_init(&core->candidate_steps);
 	tfs_list_init(&core->finished);
-	tfs_list_init(&core->no_affairs.dying);
-	tfs_list_init(&core->no_affairs.parked);
+	tfs_list_init(&core->nothing_pending.outdated);
+	tfs_list_init(&core->nothing_pending.parked);
 	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)
 		tfs_list_init(&core->spares[i]);
 	return core;
@@ -56,8 +56,8 @@ void tfs_core_stop(struct tfs_core *core)
 {
 	core->is_stopped = true;
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-			tfs_errand_fail(errand, -ESHUTDOWN, "this node is being unmounted");
+		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+			tfs_operation_fail(op, -ESHUTDOWN, "this node is being unmounted");
 }
 
 void tfs_core_destroy(struct tfs_core *core)
@@ -70,10 +70,10 @@ void tfs_core_destroy(struct tfs_core *core)
 	tfs_peers_finish(core);
 	tfs_timers_finish(&core->timers);
 	tfs_buf_finish(&core->scratch);
-	tfs_mailbag_finish(&core->loopback);
-	tfs_mailbag_finish(&core->ahead);
-	tfs_mailbag_finish(&core->repeated);
-	tfs_mailbag_finish(&core->fresh);
+	tfs_deferred_queue_finish(&core->loopback);
+	tfs_deferred_queue_finish(&core->ahead);
+	tfs_deferred_queue_finish(&core->repeated);
+	tfs_deferred_queue_finish(&core->fresh);
 	free(core);
 }
 
@@ -102,22 +102,22 @@ struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tf
 	};
 }
 
-static void post(struct tfs_mailbag *bag, uint64_t from, struct tfs_bytes encoded)
+static void defer(struct tfs_deferred_queue *queue, uint64_t from, struct tfs_bytes encoded)
 {
-	tfs_put_u64(&bag->letters, from);
-	tfs_put_bytes(&bag->letters, encoded);
+	tfs_put_u64(&queue->messages, from);
+	tfs_put_bytes(&queue->messages, encoded);
 }
 
-static void post_to_self(struct tfs_core *core, const struct tfs_message *message)
+static void send_to_self(struct tfs_core *core, const struct tfs_message *message)
 {
-	struct tfs_buf *letters = &core->loopback.letters;
+	struct tfs_buf *messages = &core->loopback.messages;
 
-	post(&core->loopback, core->self, (struct tfs_bytes){ 0 });
+	defer(&core->loopback, core->self, (struct tfs_bytes){ 0 });
 
-	size_t start = letters->size;
+	size_t start = messages->size;
 
-	tfs_message_encode(message, letters);
-	tfs_patch_u32(letters, start - sizeof(uint32_t), (uint32_t)(letters->size - start));
+	tfs_message_encode(message, messages);
+	tfs_patch_u32(messages, start - sizeof(uint32_t), (uint32_t)(messages->size - start));
 	core->io->wake(core->io);
 }
 
@@ -131,7 +131,7 @@ void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *mes
 	if (message->type == TFS_MSG_FORGET)
 		message->other = peer->last_grant;
 	if (node == core->self) {
-		post_to_self(core, message);
+		send_to_self(core, message);
 		return;
 	}
 	core->scratch.size = 0;
@@ -155,7 +155,7 @@ void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int 
 static void hold_for_view(struct tfs_core *core, uint64_t from, uint64_t view,
 			  struct tfs_bytes encoded)
 {
-	post(&core->ahead, from, encoded);
+	defer(&core->ahead, from, encoded);
 	if (view > core->view_asked_for) {
 		core->view_asked_for = view;
 		core->io->ask_for_view(core->io, from);
@@ -170,8 +170,8 @@ static bool needs_sync(const struct tfs_message *message)
 }
 
 /* A replace that a view cut short may have dropped the old value: no look may come before it. */
-static struct tfs_mailbag *bag_until_synced(struct tfs_core *core,
-					    const struct tfs_message *message)
+static struct tfs_deferred_queue *queue_until_synced(struct tfs_core *core,
+						     const struct tfs_message *message)
 {
 	bool only_looks = message->type == TFS_MSG_WANT || message->type == TFS_MSG_LIST;
 
@@ -195,7 +195,7 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	if (is_for_view && message->view < core->view)
 		return;
 	if (is_for_view && needs_sync(message) && (core->unsynced || core->is_fenced))
-		post(bag_until_synced(core, message), from, encoded);
+		defer(queue_until_synced(core, message), from, encoded);
 	else
 		handlers[message->type].handle(core, from, message);
 }
@@ -217,37 +217,37 @@ int tfs_core_receive(struct tfs_core *core, uint64_t node, struct tfs_bytes mess
 	return 0;
 }
 
-void tfs_core_redeliver(struct tfs_core *core, struct tfs_mailbag *bag)
+void tfs_core_redeliver(struct tfs_core *core, struct tfs_deferred_queue *queue)
 {
-	struct tfs_buf letters = bag->letters;
-	struct tfs_reader reader = tfs_reader_of(tfs_buf_bytes(&letters));
+	struct tfs_buf messages = queue->messages;
+	struct tfs_reader reader = tfs_reader_of(tfs_buf_bytes(&messages));
 
-	bag->letters = bag->spare;
-	bag->spare = (struct tfs_buf){ 0 };
+	queue->messages = queue->spare;
+	queue->spare = (struct tfs_buf){ 0 };
 	while (reader.left) {
 		uint64_t from = tfs_get_u64(&reader);
 
 		tfs_core_receive(core, from, tfs_get_bytes(&reader));
 	}
-	letters.size = 0;
-	if (letters.capacity <= SPARE_MAX && !bag->spare.data)
-		bag->spare = letters;
+	messages.size = 0;
+	if (messages.capacity <= SPARE_MAX && !queue->spare.data)
+		queue->spare = messages;
 	else
-		tfs_buf_finish(&letters);
+		tfs_buf_finish(&messages);
 }
 
-void tfs_mailbag_finish(struct tfs_mailbag *bag)
+void tfs_deferred_queue_finish(struct tfs_deferred_queue *queue)
 {
-	tfs_buf_finish(&bag->letters);
-	tfs_buf_finish(&bag->spare);
+	tfs_buf_finish(&queue->messages);
+	tfs_buf_finish(&queue->spare);
 }
 
 uint64_t tfs_core_run(struct tfs_core *core)
 {
 	tfs_timers_run(&core->timers, tfs_core_now(core));
-	while (core->loopback.letters.size || !tfs_list_is_empty(&core->finished)) {
+	while (core->loopback.messages.size || !tfs_list_is_empty(&core->finished)) {
 		tfs_core_redeliver(core, &core->loopback);
-		tfs_errands_complete(core);
+		tfs_operations_complete(core);
 	}
 	tfs_steps_collect(core);
 	return tfs_timers_next_ms(&core->timers);

@@ -2,7 +2,7 @@
  * The core's insides. A node plays three parts, and they meet only through messages, even when
  * they are on the same node:
  *
- *   errand.c  asks: carries a local request from its submission to its completion
+ *   operation.c  asks: carries a local request from its submission to its completion
  *   home.c    answers: orders the values of the keys that live here, and parks their waiters
  *   copy.c    holds: this node's copies of values, and the fetches that bring them
  *
@@ -43,24 +43,24 @@ struct tfs_step {
 	struct tfs_step_record record;
 	uint64_t changed_by; /* if that node goes, its broadcast may be incomplete */
 	size_t writers;
-	struct tfs_index entry_index;
-	struct tfs_list entries; /* those of one folder are neighbours */
+	struct tfs_index binding_index;
+	struct tfs_list bindings; /* those of one folder are neighbours */
 	struct tfs_table folders;
 	struct tfs_folder top;
-	struct tfs_list errands, copies;
-	struct tfs_list doubt; /* in core->doubtful: it may no longer be needed */
+	struct tfs_list operations, copies;
+	struct tfs_list candidate_link; /* in core->doubtful: it may no longer be needed */
 	char name[];
 };
 
 /* Messages that wait their turn: each is a u64 sender, then the message as counted bytes. */
-struct tfs_mailbag {
-	struct tfs_buf letters;
+struct tfs_deferred_queue {
+	struct tfs_buf messages;
 	struct tfs_buf spare; /* takes the new ones while those are being delivered */
 };
 
 /* What is under way for a key at its home. */
-struct tfs_affairs {
-	struct tfs_list dying;
+struct tfs_pending {
+	struct tfs_list outdated;
 	struct tfs_list parked; /* claims first, then the rest in order of arrival */
 };
 
@@ -77,29 +77,30 @@ struct tfs_core {
 	size_t unsynced;	/* live, unsuspected peers that have yet to announce */
 	uint64_t view_asked_for;
 	uint64_t absences; /* goes up whenever others may have taken this node's place as a home */
-	uint64_t unsettled_until_ms; /* homes may still be replacing the keepers that went */
+	uint64_t unsettled_until_ms; /* homes may still be replacing the replicas that went */
 
-	struct tfs_mailbag loopback; /* from this node to itself */
-	struct tfs_mailbag ahead;    /* from a later view */
-	struct tfs_mailbag repeated; /* to this home before it is synced: sent again, so older */
-	struct tfs_mailbag fresh;    /* the same, but new */
+	struct tfs_deferred_queue loopback; /* from this node to itself */
+	struct tfs_deferred_queue ahead;    /* from a later view */
+	struct tfs_deferred_queue
+		repeated; /* to this home before it is synced: sent again, so older */
+	struct tfs_deferred_queue fresh; /* the same, but new */
 
 	struct tfs_table steps;
-	struct tfs_list doubtful;
+	struct tfs_list candidate_steps;
 
-	struct tfs_table asked; /* errands that expect a reply, by request id */
+	struct tfs_table asked; /* operations that expect a reply, by request id */
 	struct tfs_table claims;
 	struct tfs_list finished;
 
 	struct tfs_index copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
 	struct tfs_table parked;
-	struct tfs_affairs no_affairs;
+	struct tfs_pending nothing_pending;
 	struct tfs_table updaters;
-	struct tfs_timer forgiveness; /* of the nodes that declined to keep a copy */
+	struct tfs_timer refusal_expiry; /* of the nodes that declined to keep a copy */
 };
 
-enum tfs_errand_state {
+enum tfs_operation_state {
 	TFS_UNROUTED,	/* there is nobody to ask yet, or it pauses before another try */
 	TFS_ASKING,	/* `target`, or all of `awaited` */
 	TFS_FETCHING,	/* in some arrival's list */
@@ -107,14 +108,14 @@ enum tfs_errand_state {
 	TFS_FINISHED,
 };
 
-struct tfs_errand {
+struct tfs_operation {
 	struct tfs_slot slot;
 	uint64_t request_id; /* new for each question, so that old answers are ignored */
 	struct tfs_request *request;
 	struct tfs_core *core;
 	struct tfs_step *step; /* a LIST of steps, or a bad name, has the step named "" */
 	struct tfs_list link;  /* in its step, and then in core->finished */
-	enum tfs_errand_state state;
+	enum tfs_operation_state state;
 	uint64_t started_ms, started_ns;
 	struct tfs_timer deadline, pause;
 	uint64_t target;
@@ -138,7 +139,7 @@ struct tfs_errand {
 	char key[];
 };
 
-static inline bool tfs_request_is_survey(const struct tfs_request *request)
+static inline bool tfs_request_is_broadcast(const struct tfs_request *request)
 {
 	return request->verb >= TFS_LIST;
 }
@@ -151,7 +152,7 @@ static inline bool tfs_request_is_get(const struct tfs_request *request)
 /* Whether it may be parked at its home for long, and so can be cancelled. */
 static inline bool tfs_request_is_wait(const struct tfs_request *request)
 {
-	return tfs_request_is_get(request) || request->verb == TFS_SECURE;
+	return tfs_request_is_get(request) || request->verb == TFS_WAIT_REPLICAS;
 }
 
 static inline bool tfs_request_is_send(const struct tfs_request *request)
@@ -183,8 +184,8 @@ void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int 
 		    const char *why);
 void tfs_core_after(struct tfs_core *core, struct tfs_timer *timer, uint64_t delay_ms,
 		    tfs_timer_fn *fire);
-void tfs_core_redeliver(struct tfs_core *core, struct tfs_mailbag *bag);
-void tfs_mailbag_finish(struct tfs_mailbag *bag);
+void tfs_core_redeliver(struct tfs_core *core, struct tfs_deferred_queue *queue);
+void tfs_deferred_queue_finish(struct tfs_deferred_queue *queue);
 
 /* A message about a key, with its step, generation and kind filled in. */
 struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tfs_step *step,
@@ -204,7 +205,7 @@ void tfs_peers_finish(struct tfs_core *core);
 /* step.c. A step that nothing needs is freed at the end of the run, never before. */
 struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name);
 int tfs_step_check_abort(const struct tfs_step_record *record, struct tfs_why *why);
-void tfs_step_doubt(struct tfs_step *step);
+void tfs_step_mark_collectable(struct tfs_step *step);
 void tfs_steps_collect(struct tfs_core *core);
 void tfs_step_catch_up(struct tfs_step *step, uint64_t generation);
 void tfs_step_change(struct tfs_step *step, const struct tfs_request *request);
@@ -214,57 +215,60 @@ void tfs_step_tell_all(struct tfs_step *step);
 void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_steps_finish(struct tfs_core *core);
 
-/* errand.c */
-void tfs_errand_ask(struct tfs_errand *errand, struct tfs_message *message);
-void tfs_errand_unask(struct tfs_errand *errand);
-void tfs_errand_withdraw(struct tfs_errand *errand);
-void tfs_errand_succeed(struct tfs_errand *errand);
-void tfs_errand_fail(struct tfs_errand *errand, int err, const char *format, ...) TFS_PRINTF(3, 4);
-void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
-void tfs_errands_complete(struct tfs_core *core);
-void tfs_errands_on_abort(struct tfs_step *step);
-void tfs_errands_on_removal(struct tfs_step *step);
+/* operation.c */
+void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message);
+void tfs_operation_ignore_reply(struct tfs_operation *op);
+void tfs_operation_withdraw(struct tfs_operation *op);
+void tfs_operation_succeed(struct tfs_operation *op);
+void tfs_operation_fail(struct tfs_operation *op, int err, const char *format, ...)
+	TFS_PRINTF(3, 4);
+void tfs_operation_on_reply(struct tfs_core *core, uint64_t from,
+			    const struct tfs_message *message);
+void tfs_operations_complete(struct tfs_core *core);
+void tfs_operations_on_abort(struct tfs_step *step);
+void tfs_operations_on_removal(struct tfs_step *step);
 
 /* inspect.c */
-void tfs_errand_note_start(struct tfs_errand *errand);
-void tfs_errand_note_end(const struct tfs_errand *errand);
+void tfs_operation_measure_start(struct tfs_operation *op);
+void tfs_operation_measure_end(const struct tfs_operation *op);
 
 /* route.c */
-void tfs_errand_route(struct tfs_errand *errand);
-void tfs_errand_route_later(struct tfs_errand *errand, uint64_t pause_ms);
-void tfs_errands_on_view(struct tfs_core *core);
-void tfs_errands_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer);
+void tfs_operation_route(struct tfs_operation *op);
+void tfs_operation_route_later(struct tfs_operation *op, uint64_t pause_ms);
+void tfs_operations_on_view(struct tfs_core *core);
+void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer);
 
 /* get.c: the part of a GET or TAKE that follows the home's answer. */
-void tfs_get_ask(struct tfs_errand *errand);
-void tfs_get_on_found(struct tfs_errand *errand, const struct tfs_message *found);
-void tfs_get_on_arrival(struct tfs_errand *errand, int err, const char *why,
-			struct tfs_block *block, uint32_t transport);
-void tfs_get_on_commit(struct tfs_errand *errand, int err);
+void tfs_get_ask(struct tfs_operation *op);
+void tfs_get_on_found(struct tfs_operation *op, const struct tfs_message *found);
+void tfs_get_on_fetched(struct tfs_operation *op, int err, const char *why, struct tfs_block *block,
+			uint32_t transport);
+void tfs_get_on_commit(struct tfs_operation *op, int err);
 
 /* publish.c: PUBLISH, REPUBLISH, UPDATE and CLAIM. */
-void tfs_publish_prepare(struct tfs_errand *errand);
-void tfs_publish_ask(struct tfs_errand *errand);
-void tfs_update_ask(struct tfs_errand *errand);
+void tfs_publish_prepare(struct tfs_operation *op);
+void tfs_publish_ask(struct tfs_operation *op);
+void tfs_update_ask(struct tfs_operation *op);
 void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 			      const struct tfs_message *message);
-void tfs_claim_ask(struct tfs_errand *errand);
-void tfs_claim_confirm(struct tfs_errand *errand);
+void tfs_claim_ask(struct tfs_operation *op);
+void tfs_claim_confirm(struct tfs_operation *op);
 void tfs_claims_announce(struct tfs_core *core);
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NULL: all */
 
-/* keeper.c */
-void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+/* replica.c */
+void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
-/* survey.c: the errands that ask every member. */
-void tfs_survey_start(struct tfs_errand *errand);
-void tfs_survey_strike(struct tfs_errand *errand, uint64_t node);
-void tfs_survey_on_names(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+/* broadcast.c: the operations that ask every member. */
+void tfs_broadcast_start(struct tfs_operation *op);
+void tfs_broadcast_on_answer(struct tfs_operation *op, uint64_t node);
+void tfs_broadcast_on_names(struct tfs_core *core, uint64_t from,
+			    const struct tfs_message *message);
 
 /* update.c */
 void tfs_update_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
-/* copy.c and arrival.c */
+/* copy.c and fetch.c */
 void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block);
 void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version version);
 bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
@@ -274,10 +278,10 @@ bool tfs_copy_keep(struct tfs_core *core, uint64_t id); /* false unless it is he
 void tfs_copy_make_spare(struct tfs_core *core, uint64_t id);
 bool tfs_copies_are_in_use(const struct tfs_step *step);
 
-/* Gets the found value into `space`, from `source` if need be. Ends in tfs_get_on_arrival(). */
-void tfs_copy_bring(struct tfs_errand *errand, const struct tfs_message *found, uint32_t space,
+/* Gets the found value into `space`, from `source` if need be. Ends in tfs_get_on_fetched(). */
+void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, uint32_t space,
 		    uint64_t source);
-void tfs_copy_abandon(struct tfs_errand *errand);
+void tfs_copy_abandon(struct tfs_operation *op);
 
 /* Undoes an answer that nobody waits for any more: the home has counted this node as a holder. */
 void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply);

@@ -107,7 +107,7 @@ static bool is_complete(const struct tfs_message *message)
 	case TFS_MSG_HAVE:
 	case TFS_MSG_FORGET:
 	case TFS_MSG_DROP:
-	case TFS_MSG_SECURE:
+	case TFS_MSG_WAIT_REPLICAS:
 	case TFS_MSG_KEEP:
 	case TFS_MSG_KEPT:
 		return has_sound_key(message);

@@ -31,7 +31,7 @@ enum tfs_message_type {
 	TFS_MSG_NAMES = 15,
 
 	/* Keeping copies: to the home, from there to a node that should keep one, and back. */
-	TFS_MSG_SECURE = 16,
+	TFS_MSG_WAIT_REPLICAS = 16,
 	TFS_MSG_KEEP = 17,
 	TFS_MSG_KEPT = 18,
 

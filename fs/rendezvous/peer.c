@@ -117,7 +117,7 @@ static void give_up(struct tfs_timer *timer)
 	if (tfs_home_is_open(peer->core))
 		tfs_table_for_each (step, &peer->core->steps, struct tfs_step)
 			tfs_home_on_open(step);
-	tfs_errands_on_suspicion(peer->core, peer);
+	tfs_operations_on_suspicion(peer->core, peer);
 }
 
 void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable)
@@ -134,7 +134,7 @@ void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable
 	} else {
 		tfs_core_after(core, &peer->grace, core->config.grace_ms, give_up);
 		core->unsettled_until_ms = tfs_core_now(core) + 2 * core->config.grace_ms;
-		tfs_errands_on_suspicion(core, peer);
+		tfs_operations_on_suspicion(core, peer);
 		mark_synced(peer);
 	}
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
@@ -199,8 +199,8 @@ void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view)
 	tfs_table_for_each (peer, &core->peers, struct tfs_peer)
 		if (peer->view != core->view)
 			peer_destroy(peer);
-	tfs_mailbag_finish(&core->repeated);
-	tfs_mailbag_finish(&core->fresh);
+	tfs_deferred_queue_finish(&core->repeated);
+	tfs_deferred_queue_finish(&core->fresh);
 
 	core->absences += !tfs_peer_is_live(core, core->self);
 	share_steps(core);
@@ -209,7 +209,7 @@ void tfs_core_set_view(struct tfs_core *core, const struct tfs_view *view)
 		tfs_copies_announce(step);
 	}
 	tfs_claims_announce(core);
-	tfs_errands_on_view(core);
+	tfs_operations_on_view(core);
 	tfs_table_for_each (peer, &core->peers, struct tfs_peer)
 		if (!peer->member.is_away && tfs_peer_is_live(core, core->self))
 			tfs_core_send(core, peer->member.incarnation,

@@ -24,32 +24,32 @@ struct tfs_block; /* a tensor's bytes; the core only counts references to it */
 struct tfs_request;
 
 enum tfs_verb {
-	TFS_PUBLISH,	 /* block, meta; optionally if_id and claim */
-	TFS_REPUBLISH,	 /* as PUBLISH, but of the bytes that a STAT found: its id and holder */
-	TFS_GET,	 /* wait for the key, and bring it into `space` */
-	TFS_TAKE,	 /* the same, and remove it, so that no other TAKE gets this value */
-	TFS_STAT,	 /* never waits for the key */
-	TFS_UNLINK,	 /* optionally if_id */
-	TFS_CLAIM,	 /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
-	TFS_SECURE,	 /* wait until as many nodes keep the value if_id as it asks for */
-	TFS_UPDATE,	 /* update, operand, expected; meta but for its desc */
-	TFS_LIST,	 /* the keys of a step, or the steps if `step` is NULL */
-	TFS_MAKE_STEP,	 /* these four have no key */
-	TFS_REMOVE_STEP, /* and cancel its waiters */
-	TFS_ABORT_STEP,	 /* reason */
-	TFS_SET_STEP,	 /* setting, value */
+	TFS_PUBLISH,   /* block, meta; optionally if_id and claim */
+	TFS_REPUBLISH, /* as PUBLISH, but of the bytes that a STAT found: its id and holder */
+	TFS_GET,       /* wait for the key, and bring it into `space` */
+	TFS_TAKE,      /* the same, and remove it, so that no other TAKE gets this value */
+	TFS_STAT,      /* never waits for the key */
+	TFS_UNLINK,    /* optionally if_id */
+	TFS_CLAIM,     /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
+	TFS_WAIT_REPLICAS, /* wait until as many nodes keep the value if_id as it asks for */
+	TFS_UPDATE,	   /* update, operand, expected; meta but for its desc */
+	TFS_LIST,	   /* the keys of a step, or the steps if `step` is NULL */
+	TFS_MAKE_STEP,	   /* these four have no key */
+	TFS_REMOVE_STEP,   /* and cancel its waiters */
+	TFS_ABORT_STEP,	   /* reason */
+	TFS_SET_STEP,	   /* setting, value */
 };
 
 /* Beside TENSORFS_NO_WAIT, TENSORFS_EXCLUSIVE and TENSORFS_EDGE_ONLY. */
 #define TFS_PENDING 0x100u   /* of a CLAIM: readers wait for it */
-#define TFS_IMPATIENT 0x200u /* fail at once if the home is suspected, not when it is given up */
+#define TFS_FAIL_FAST 0x200u /* fail at once if the home is suspected, not when it is given up */
 #define TFS_LEAVING \
-	0x400u /* of a SECURE: as many as can, and at least one, not counting this node */
-#define TFS_FILLED_ONLY 0x800u /* of a LIST of steps: those that have keys */
-#define TFS_BUSY_ONLY 0x1000u  /* the same: those that have a waiter, a writer or a pin */
-#define TFS_BYSTANDER 0x2000u  /* of a GET: it is no use of the step, so it does not make it */
-#define TFS_LOOK_ONLY 0x4000u  /* of a GET: it ends when the key is found, and brings nothing */
-#define TFS_PARTIAL 0x8000u    /* of a GET or TAKE: `vet` will set `part` */
+	0x400u /* of a WAIT_REPLICAS: as many as can, and at least one, not counting this node */
+#define TFS_FILLED_ONLY 0x800u	 /* of a LIST of steps: those that have keys */
+#define TFS_BUSY_ONLY 0x1000u	 /* the same: those that have a waiter, a writer or a pin */
+#define TFS_NO_MAKE_STEP 0x2000u /* of a GET: it is no use of the step, so it does not make it */
+#define TFS_LOOK_ONLY 0x4000u	 /* of a GET: it ends when the key is found, and brings nothing */
+#define TFS_PARTIAL 0x8000u	 /* of a GET or TAKE: `vet` will set `part` */
 
 /*
  * Of a LIST of a step: only what lies directly in the folder `key`, where "" is the step's top.
@@ -97,7 +97,8 @@ struct tfs_request {
 	tfs_request_fn *done;
 
 	/* Optional, for a GET or TAKE: the value is found, and an error leaves it where it is. */
-	int (*vet)(struct tfs_request *request, const struct tfs_meta *meta, struct tfs_why *why);
+	int (*check_found)(struct tfs_request *request, const struct tfs_meta *meta,
+			   struct tfs_why *why);
 
 	/*
 	 * Optional, for a TAKE: the bytes are here, and the value is not taken yet. Returning false
@@ -105,7 +106,7 @@ struct tfs_request {
 	 */
 	bool (*may_commit)(struct tfs_request *request, struct tfs_block *block);
 
-	struct tfs_errand *errand; /* the core's; NULL unless the request is under way */
+	struct tfs_operation *operation; /* the core's; NULL unless the request is under way */
 };
 
 /* Brings a value into one memory space, from exactly one of: node, local, or else `bytes`. */
@@ -187,8 +188,8 @@ uint64_t tfs_core_run(struct tfs_core *core);
 void tfs_core_submit(struct tfs_core *core, struct tfs_request *request);
 
 /*
- * Ends a GET, TAKE or SECURE with `err`. Others, and a TAKE that is being committed, cannot be
- * undone and run to their end. Harmless on a request that is not under way.
+ * Ends a GET, TAKE or WAIT_REPLICAS with `err`. Others, and a TAKE that is being committed, cannot
+ * be undone and run to their end. Harmless on a request that is not under way.
  */
 void tfs_core_cancel(struct tfs_request *request, int err);
 void tfs_core_commit(struct tfs_request *request);
@@ -241,13 +242,13 @@ void tfs_core_count_writer(struct tfs_core *core, const char *name, int change);
 void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving);
 
 /* A value that the cluster relies on this node for. */
-struct tfs_charge {
+struct tfs_kept_value {
 	const char *step, *key;
 	uint64_t id, size;
 };
 
-void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const struct tfs_charge *),
-			  void *context);
+void tfs_core_each_kept(struct tfs_core *core, void (*visit)(void *, const struct tfs_kept_value *),
+			void *context);
 
 struct tfs_waiter {
 	const char *step, *key, *state;

@@ -17,11 +17,11 @@ struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name)
 	step->core = core;
 	memcpy(step->name, name, size);
 	tfs_list_init(&step->top.children);
-	tfs_list_init(&step->entries);
-	tfs_list_init(&step->errands);
+	tfs_list_init(&step->bindings);
+	tfs_list_init(&step->operations);
 	tfs_list_init(&step->copies);
 	tfs_table_add_name(&core->steps, &step->slot, step->name);
-	tfs_step_doubt(step);
+	tfs_step_mark_collectable(step);
 	return step;
 }
 
@@ -41,10 +41,10 @@ int tfs_step_check_abort(const struct tfs_step_record *record, struct tfs_why *w
 			record->abort_reason);
 }
 
-void tfs_step_doubt(struct tfs_step *step)
+void tfs_step_mark_collectable(struct tfs_step *step)
 {
-	if (!tfs_list_is_linked(&step->doubt))
-		tfs_list_append(&step->core->doubtful, &step->doubt);
+	if (!tfs_list_is_linked(&step->candidate_link))
+		tfs_list_append(&step->core->candidate_steps, &step->candidate_link);
 }
 
 void tfs_core_count_writer(struct tfs_core *core, const char *name, int change)
@@ -52,12 +52,12 @@ void tfs_core_count_writer(struct tfs_core *core, const char *name, int change)
 	struct tfs_step *step = tfs_step_get(core, name);
 
 	step->writers += (size_t)change;
-	tfs_step_doubt(step);
+	tfs_step_mark_collectable(step);
 }
 
 static void step_destroy(struct tfs_step *step)
 {
-	tfs_list_remove(&step->doubt);
+	tfs_list_remove(&step->candidate_link);
 	tfs_table_remove(&step->core->steps, &step->slot);
 	tfs_step_record_finish(&step->record);
 	free(step);
@@ -68,9 +68,9 @@ void tfs_steps_collect(struct tfs_core *core)
 {
 	struct tfs_step *step;
 
-	while ((step = tfs_list_pop(&core->doubtful, struct tfs_step, doubt)))
-		if (tfs_step_record_is_empty(&step->record) && !step->entry_index.count &&
-		    !step->writers && tfs_list_is_empty(&step->errands) &&
+	while ((step = tfs_list_pop(&core->candidate_steps, struct tfs_step, candidate_link)))
+		if (tfs_step_record_is_empty(&step->record) && !step->binding_index.count &&
+		    !step->writers && tfs_list_is_empty(&step->operations) &&
 		    tfs_list_is_empty(&step->copies))
 			step_destroy(step);
 }
@@ -97,7 +97,7 @@ void tfs_step_catch_up(struct tfs_step *step, uint64_t generation)
 {
 	if (generation <= step->record.generation)
 		return;
-	tfs_errands_on_removal(step);
+	tfs_operations_on_removal(step);
 	tfs_claims_clear(step->core, step);
 	tfs_home_clear(step);
 	tfs_copies_clear(step);
@@ -119,7 +119,7 @@ static void merge(struct tfs_step *step, const struct tfs_step_record *record, u
 	step->changed_by = author;
 	save(step);
 	if (step->record.abort_reason)
-		tfs_errands_on_abort(step);
+		tfs_operations_on_abort(step);
 }
 
 void tfs_step_change(struct tfs_step *step, const struct tfs_request *request)

@@ -1,4 +1,4 @@
-/* A call that lies on a client's desk. */
+/* A call that lies on a client's command buffer. */
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -19,7 +19,7 @@ struct batch {
 static void on_done(struct tfs_call *call)
 {
 	struct batch *batch = (struct batch *)call;
-	struct tensorfs_batch *shared = (void *)(call->client->desk + batch->offset);
+	struct tensorfs_batch *shared = (void *)(call->client->commands + batch->offset);
 
 	shared->status = call->status;
 	tfs_copy_text(shared->message, sizeof(shared->message), call->why.text);
@@ -61,11 +61,11 @@ static int check(const struct tfs_call *call, const struct tensorfs_batch *share
 struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset, void (*then)(void *),
 				  void *context)
 {
-	if (offset % 8 || offset > TFS_DESK_SIZE - sizeof(struct tensorfs_batch) ||
+	if (offset % 8 || offset > TFS_COMMANDS_SIZE - sizeof(struct tensorfs_batch) ||
 	    find(client, offset))
 		return NULL;
 
-	struct tensorfs_batch *shared = (void *)(client->desk + offset);
+	struct tensorfs_batch *shared = (void *)(client->commands + offset);
 	struct batch *batch = tfs_alloc(sizeof(*batch));
 	struct tfs_call *call = &batch->call;
 
@@ -73,14 +73,14 @@ struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset, vo
 	batch->notifies = shared->notify;
 	batch->then = then;
 	batch->context = context;
-	call->attach = client->attach;
+	call->server = client->server;
 	call->client = client;
 	call->pid = client->pid;
 	call->op = __atomic_load_n(&shared->op, __ATOMIC_RELAXED);
 	call->count = __atomic_load_n(&shared->count, __ATOMIC_RELAXED);
 	call->terms = shared->terms;
 	call->entries = (void *)(shared + 1);
-	call->keys = (struct tfs_bytes){ shared, TFS_DESK_SIZE - offset };
+	call->keys = (struct tfs_bytes){ shared, TFS_COMMANDS_SIZE - offset };
 	call->state = &shared->state;
 	call->done = on_done;
 	call->status = check(call, shared, &call->why);

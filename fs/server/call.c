@@ -34,7 +34,7 @@ static void finish(struct tfs_call *call)
 	struct tfs_client *client = call->client;
 
 	tfs_list_remove(&call->link);
-	call->attach->calls--;
+	call->server->calls--;
 	call->done(call);
 	tfs_client_unref(client);
 }
@@ -43,33 +43,33 @@ static void advance(struct tfs_task *task)
 {
 	struct tfs_call *call = tfs_container_of(task, struct tfs_call, task);
 	size_t end = tfs_min(call->count, call->started + SLICE);
-	const struct tfs_links *links = &call->attach->node->links;
+	const struct tfs_links *links = &call->server->node->links;
 	uint64_t sent_before = links->bytes_sent;
 
 	while (call->started < end && links->bytes_sent - sent_before < SLICE_SENT)
-		tfs_item_start(call, call->started++);
+		tfs_entry_start(call, call->started++);
 	tfs_task_cancel(task);
 	if (call->started < call->count)
-		tfs_loop_yield(call->attach->node->loop, task, advance);
-	else if (tfs_list_is_empty(&call->items))
+		tfs_loop_yield(call->server->node->loop, task, advance);
+	else if (tfs_list_is_empty(&call->running))
 		finish(call);
 }
 
-void tfs_call_item_ended(struct tfs_call *call, size_t index, int status, const char *why)
+void tfs_call_entry_ended(struct tfs_call *call, size_t index, int status, const char *why)
 {
 	call->entries[index].status = status;
 	if (status && !call->status) {
 		call->status = tfs_fail(&call->why, status, "%s", why);
-		tfs_event_failure(&call->attach->node->events, status, why);
+		tfs_event_failure(&call->server->node->events, status, why);
 	}
-	if (tfs_list_is_empty(&call->items))
-		tfs_loop_defer(call->attach->node->loop, &call->task, advance);
+	if (tfs_list_is_empty(&call->running))
+		tfs_loop_defer(call->server->node->loop, &call->task, advance);
 }
 
 void tfs_call_start(struct tfs_call *call)
 {
-	call->attach->calls++;
-	tfs_list_init(&call->items);
+	call->server->calls++;
+	tfs_list_init(&call->running);
 	if (call->terms.timeout_ms)
 		call->deadline_ms =
 			tfs_now_ms() + tfs_min(call->terms.timeout_ms, TFS_TIMEOUT_MAX_MS);
@@ -77,7 +77,7 @@ void tfs_call_start(struct tfs_call *call)
 		call->client->refs++;
 		tfs_list_append(&call->client->calls, &call->link);
 	}
-	tfs_loop_defer(call->attach->node->loop, &call->task, advance);
+	tfs_loop_defer(call->server->node->loop, &call->task, advance);
 }
 
 void tfs_call_cancel(struct tfs_call *call, int err)
@@ -85,7 +85,7 @@ void tfs_call_cancel(struct tfs_call *call, int err)
 	if (call->cancel_err)
 		return;
 	call->cancel_err = err;
-	tfs_items_cancel(call);
+	tfs_entries_cancel(call);
 }
 
 void tfs_calls_cancel_all(struct tfs_client *client)

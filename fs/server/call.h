@@ -1,6 +1,7 @@
 /*
- * One operation on any number of entries. An ioctl and a batch on a client's desk both become one.
- * The entries may lie in memory that the client can still write, so each is read once, and copied.
+ * One operation on any number of entries. An ioctl and a batch on a client's command buffer both
+ * become one. The entries may lie in memory that the client can still write, so each is read once,
+ * and copied.
  */
 #ifndef TFS_FS_SERVER_CALL_H
 #define TFS_FS_SERVER_CALL_H
@@ -16,7 +17,7 @@ struct tfs_call;
 typedef void tfs_call_fn(struct tfs_call *call);
 
 struct tfs_call {
-	struct tfs_attach *attach;
+	struct tfs_server *server;
 	struct tfs_client *client; /* may be NULL where no memory is involved */
 	pid_t pid;
 	uint32_t op;
@@ -33,7 +34,7 @@ struct tfs_call {
 
 	struct tfs_list link; /* in its client */
 	size_t started;
-	struct tfs_list items; /* entries under way */
+	struct tfs_list running; /* entries under way */
 	uint64_t deadline_ms;
 	int cancel_err;
 	struct tfs_task task;
@@ -60,12 +61,13 @@ static inline void tfs_read_once(void *to, const void *shared, size_t size)
 /* Whether the terms could be those of any call. */
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why);
 
-/* item.c: carries out one entry, and ends in tfs_call_item_ended(), perhaps at once. */
-void tfs_item_start(struct tfs_call *call, size_t index);
-void tfs_items_cancel(struct tfs_call *call);
-void tfs_call_item_ended(struct tfs_call *call, size_t index, int status, const char *why);
+/* entry.c: carries out one entry, and ends in tfs_call_entry_ended(), perhaps at once. */
+void tfs_entry_start(struct tfs_call *call, size_t index);
+void tfs_entries_cancel(struct tfs_call *call);
+void tfs_call_entry_ended(struct tfs_call *call, size_t index, int status, const char *why);
 
-/* batch.c: a call that lies on the desk. NULL if none can lie at that offset, or one runs there. */
+/* batch.c: a call that lies on the command buffer. NULL if none can lie at that offset, or one runs
+ * there. */
 struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset, void (*then)(void *),
 				  void *context);
 void tfs_batch_cancel(struct tfs_client *client, uint64_t offset);

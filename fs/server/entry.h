@@ -1,4 +1,5 @@
-/* One entry of a call. item.c has its life, item_read.c what finds keys, item_write.c the rest. */
+/* One entry of a call. entry.c has its life, entry_read.c what finds keys, entry_write.c the rest.
+ */
 #ifndef TFS_FS_SERVER_ENTRY_H
 #define TFS_FS_SERVER_ENTRY_H
 
@@ -10,21 +11,22 @@
 /* The loop itself copies what travels with an entry. */
 #define TFS_CARRIED_MAX (64 * TFS_KIB)
 
-struct tfs_item;
+struct tfs_entry;
 
-/* An error means that the item has not started. `entry` is a copy that the client cannot change. */
-typedef int tfs_item_start_fn(struct tfs_item *item, const struct tensorfs_entry *entry,
-			      struct tfs_why *why);
-typedef void tfs_item_fn(struct tfs_item *item);
+/* An error means that the entry has not started. `entry` is a copy that the client cannot change.
+ */
+typedef int tfs_entry_start_fn(struct tfs_entry *entry, const struct tensorfs_entry *fields,
+			       struct tfs_why *why);
+typedef void tfs_entry_fn(struct tfs_entry *entry);
 
-/* The making of a writable copy. It cannot be recalled, so it may outlast its item. */
+/* The making of a writable copy. It cannot be recalled, so it may outlast its entry. */
 struct tfs_cloning {
 	struct tfs_fetch fetch;
 	struct tfs_layout whole;
-	struct tfs_item *item;
+	struct tfs_entry *entry;
 };
 
-struct tfs_item {
+struct tfs_entry {
 	struct tfs_list link;
 	struct tfs_call *call;
 	size_t index;
@@ -40,46 +42,46 @@ struct tfs_item {
 	int ready_err;
 	struct tfs_part *part;
 	struct tfs_cloning *cloning;
-	tfs_item_fn *retry; /* once there may be room */
+	tfs_entry_fn *retry; /* once there may be room */
 	uint64_t room_deadline_ms;
 
 	struct tfs_request request;
-	struct tfs_room room;
+	struct tfs_allocation allocation;
 	struct tfs_mapping mapping;
 	struct tfs_timer timer;
 	char key[];
 };
 
-static inline struct tfs_node *tfs_item_node(const struct tfs_item *item)
+static inline struct tfs_node *tfs_entry_node(const struct tfs_entry *entry)
 {
-	return item->call->attach->node;
+	return entry->call->server->node;
 }
 
-static inline struct tensorfs_entry *tfs_item_entry(const struct tfs_item *item)
+static inline struct tensorfs_entry *tfs_entry_fields(const struct tfs_entry *entry)
 {
-	return &item->call->entries[item->index];
+	return &entry->call->entries[entry->index];
 }
 
-static inline struct tfs_item *tfs_item_of(struct tfs_request *request)
+static inline struct tfs_entry *tfs_entry_of(struct tfs_request *request)
 {
-	return tfs_container_of(request, struct tfs_item, request);
+	return tfs_container_of(request, struct tfs_entry, request);
 }
 
-/* item.c */
-void tfs_item_end(struct tfs_item *item, int status, const char *why);
-void tfs_item_fail(struct tfs_item *item, int err, const char *why); /* or waits for room */
+/* entry.c */
+void tfs_entry_end(struct tfs_entry *entry, int status, const char *why);
+void tfs_entry_fail(struct tfs_entry *entry, int err, const char *why); /* or waits for room */
 /* Ends it with bytes in its body. desc.size says how many there are, even if they do not fit. */
-void tfs_item_answer(struct tfs_item *item, const struct tfs_outcome *outcome,
-		     struct tfs_bytes bytes);
-void tfs_item_submit(struct tfs_item *item, struct tfs_request request);
-int tfs_item_choose_space(struct tfs_item *item, uint32_t space, struct tfs_why *why);
+void tfs_entry_answer(struct tfs_entry *entry, const struct tfs_outcome *outcome,
+		      struct tfs_bytes bytes);
+void tfs_entry_submit(struct tfs_entry *entry, struct tfs_request request);
+int tfs_entry_choose_space(struct tfs_entry *entry, uint32_t space, struct tfs_why *why);
 
-/* item_read.c */
-void tfs_item_deliver(struct tfs_item *item, struct tfs_block *block);
-tfs_item_start_fn tfs_item_read, tfs_item_point, tfs_item_list;
+/* entry_read.c */
+void tfs_entry_deliver(struct tfs_entry *entry, struct tfs_block *block);
+tfs_entry_start_fn tfs_entry_read, tfs_entry_point, tfs_entry_list;
 
-/* item_write.c */
-tfs_item_start_fn tfs_item_alloc, tfs_item_publish, tfs_item_release, tfs_item_reserve,
-	tfs_item_update, tfs_item_remove;
+/* entry_write.c */
+tfs_entry_start_fn tfs_entry_alloc, tfs_entry_publish, tfs_entry_release, tfs_entry_reserve,
+	tfs_entry_update, tfs_entry_remove;
 
 #endif

@@ -15,93 +15,94 @@ struct tfs_part {
 	struct tfs_layout layout;
 };
 
-static bool is_carried(const struct tfs_item *item, const struct tfs_block *block)
+static bool is_carried(const struct tfs_entry *entry, const struct tfs_block *block)
 {
-	return item->body.iov_len && block->pool->gpu == TFS_HOST && !item->is_writable &&
-	       block->size <= tfs_min(item->body.iov_len, TFS_CARRIED_MAX);
+	return entry->body.iov_len && block->pool->gpu == TFS_HOST && !entry->is_writable &&
+	       block->size <= tfs_min(entry->body.iov_len, TFS_CARRIED_MAX);
 }
 
-static void hand_over(struct tfs_item *item)
+static void hand_over(struct tfs_entry *entry)
 {
-	struct tfs_call *call = item->call;
-	struct tensorfs_entry *entry = tfs_item_entry(item);
-	struct tfs_block *block = item->block;
+	struct tfs_call *call = entry->call;
+	struct tensorfs_entry *fields = tfs_entry_fields(entry);
+	struct tfs_block *block = entry->block;
 
-	entry->space = block->pool->space;
-	entry->handle = entry->pointer = 0;
-	if (!is_carried(item, block)) {
-		entry->pointer = tfs_window_pointer(call->client, block, item->is_writable);
+	fields->space = block->pool->space;
+	fields->handle = fields->pointer = 0;
+	if (!is_carried(entry, block)) {
+		fields->pointer = tfs_window_pointer(call->client, block, entry->is_writable);
 		if (call->op != TFS_OP_POINTER)
-			entry->handle = tfs_client_hold(call->client, block, item->is_writable,
-							item->is_writable ? 0 : item->unspared_id);
+			fields->handle =
+				tfs_client_hold(call->client, block, entry->is_writable,
+						entry->is_writable ? 0 : entry->unspared_id);
 	} else if (block->size) {
-		memcpy(item->body.iov_base, tfs_block_data(block), block->size);
+		memcpy(entry->body.iov_base, tfs_block_data(block), block->size);
 	}
-	tfs_item_end(item, 0, "");
+	tfs_entry_end(entry, 0, "");
 }
 
-static void end_unready(struct tfs_item *item)
+static void end_unready(struct tfs_entry *entry)
 {
 	struct tfs_why why;
-	int err = item->ready_err;
+	int err = entry->ready_err;
 
 	tfs_why_set(&why,
 		    err == -ENOSPC ? "%s has no room for the caller's own copy: %s"
 				   : "the calling process could not map %s memory: %s",
-		    tfs_space_text(item->block->pool->space).text,
+		    tfs_space_text(entry->block->pool->space).text,
 		    err == -ETIMEDOUT ? "it does not answer on the attach socket" : strerror(-err));
-	tfs_item_end(item, err, item->call->cancel_err ? "" : why.text);
+	tfs_entry_end(entry, err, entry->call->cancel_err ? "" : why.text);
 }
 
 /* A receive has its value ready before it takes it, so that failing to loses nothing. */
-static void on_ready(struct tfs_item *item, int err)
+static void on_ready(struct tfs_entry *entry, int err)
 {
-	tfs_loop_stop_timer(tfs_item_node(item)->loop, &item->timer);
-	item->ready_err = !err && tfs_call_is_abandoned(item->call) ? -ECANCELED : err;
-	if (item->request.errand && item->ready_err)
-		tfs_core_cancel(&item->request, item->ready_err);
-	else if (item->request.errand)
-		tfs_core_commit(&item->request);
-	else if (item->ready_err)
-		end_unready(item);
+	tfs_loop_stop_timer(tfs_entry_node(entry)->loop, &entry->timer);
+	entry->ready_err = !err && tfs_call_is_abandoned(entry->call) ? -ECANCELED : err;
+	if (entry->request.operation && entry->ready_err)
+		tfs_core_cancel(&entry->request, entry->ready_err);
+	else if (entry->request.operation)
+		tfs_core_commit(&entry->request);
+	else if (entry->ready_err)
+		end_unready(entry);
 	else
-		hand_over(item);
+		hand_over(entry);
 }
 
 static void on_mapped(struct tfs_mapping *mapping, int err)
 {
-	on_ready(tfs_container_of(mapping, struct tfs_item, mapping), err);
+	on_ready(tfs_container_of(mapping, struct tfs_entry, mapping), err);
 }
 
 static void on_map_timeout(struct tfs_timer *timer)
 {
-	struct tfs_item *item = tfs_container_of(timer, struct tfs_item, timer);
+	struct tfs_entry *entry = tfs_container_of(timer, struct tfs_entry, timer);
 
-	tfs_mapping_cancel(&item->mapping);
-	on_ready(item, -ETIMEDOUT);
+	tfs_mapping_cancel(&entry->mapping);
+	on_ready(entry, -ETIMEDOUT);
 }
 
-static void set_block(struct tfs_item *item, struct tfs_block *block)
+static void set_block(struct tfs_entry *entry, struct tfs_block *block)
 {
 	tfs_block_ref(block);
-	tfs_block_unref(item->block);
-	item->block = block;
+	tfs_block_unref(entry->block);
+	entry->block = block;
 }
 
 /* Returns whether it is mapped already. */
-static bool map(struct tfs_item *item)
+static bool map(struct tfs_entry *entry)
 {
-	struct tfs_call *call = item->call;
+	struct tfs_call *call = entry->call;
 
-	if (call->client->is_gone || is_carried(item, item->block) ||
-	    tfs_window_map(call->client, item->block, &item->mapping, on_mapped))
+	if (call->client->is_gone || is_carried(entry, entry->block) ||
+	    tfs_window_map(call->client, entry->block, &entry->mapping, on_mapped))
 		return true;
 
 	uint64_t now_ms = tfs_now_ms();
 	uint64_t left_ms =
 		call->deadline_ms ? tfs_max(call->deadline_ms, now_ms) - now_ms : TFS_NEVER;
 
-	tfs_loop_after(tfs_item_node(item)->loop, &item->timer, tfs_min(left_ms, MAP_TIMEOUT_MS),
+	tfs_loop_after(tfs_entry_node(entry)->loop, &entry->timer, tfs_min(left_ms, MAP_TIMEOUT_MS),
 		       on_map_timeout);
 	return false;
 }
@@ -110,136 +111,137 @@ static void on_cloned(struct tfs_core *core, struct tfs_fetch *fetch, int err, c
 		      struct tfs_block *block, uint32_t transport)
 {
 	struct tfs_cloning *cloning = tfs_container_of(fetch, struct tfs_cloning, fetch);
-	struct tfs_item *item = cloning->item;
+	struct tfs_entry *entry = cloning->entry;
 	uint32_t space = fetch->space;
 
 	free(cloning);
-	if (item) {
-		item->cloning = NULL;
-		item->is_writable = !err;
+	if (entry) {
+		entry->cloning = NULL;
+		entry->is_writable = !err;
 		if (!err)
-			set_block(item, block);
-		tfs_core_drop_spare(core, item->unspared_id, space);
-		if (err || map(item))
-			on_ready(item, err);
+			set_block(entry, block);
+		tfs_core_drop_spare(core, entry->unspared_id, space);
+		if (err || map(entry))
+			on_ready(entry, err);
 	}
 	tfs_block_unref(block);
 }
 
-static void clone_block(struct tfs_item *item)
+static void clone_block(struct tfs_entry *entry)
 {
-	struct tfs_node *node = tfs_item_node(item);
+	struct tfs_node *node = tfs_entry_node(entry);
 	struct tfs_cloning *cloning = tfs_alloc(sizeof(*cloning));
 
-	cloning->item = item;
-	cloning->whole.run = item->block->size;
-	cloning->fetch = (struct tfs_fetch){ .size = item->block->size,
-					     .space = item->block->pool->space,
-					     .local = item->block,
+	cloning->entry = entry;
+	cloning->whole.run = entry->block->size;
+	cloning->fetch = (struct tfs_fetch){ .size = entry->block->size,
+					     .space = entry->block->pool->space,
+					     .local = entry->block,
 					     .part = &cloning->whole,
 					     .done = on_cloned };
-	item->cloning = cloning;
+	entry->cloning = cloning;
 	node->io.fetch(&node->io, &cloning->fetch);
 }
 
 /* Returns whether it is ready already; otherwise on_ready() follows. */
-static bool make_ready(struct tfs_item *item, struct tfs_block *block)
+static bool make_ready(struct tfs_entry *entry, struct tfs_block *block)
 {
 	bool must_be_own =
-		item->call->terms.flags & TENSORFS_OWN_ON_GPU && block->pool->gpu != TFS_HOST;
+		entry->call->terms.flags & TENSORFS_OWN_ON_GPU && block->pool->gpu != TFS_HOST;
 
-	set_block(item, block);
-	item->is_writable = item->call->op == TENSORFS_OP_ALLOC || (must_be_own && item->part);
-	if (!must_be_own || item->is_writable)
-		return map(item);
-	clone_block(item);
+	set_block(entry, block);
+	entry->is_writable = entry->call->op == TENSORFS_OP_ALLOC || (must_be_own && entry->part);
+	if (!must_be_own || entry->is_writable)
+		return map(entry);
+	clone_block(entry);
 	return false;
 }
 
-void tfs_item_deliver(struct tfs_item *item, struct tfs_block *block)
+void tfs_entry_deliver(struct tfs_entry *entry, struct tfs_block *block)
 {
-	if (make_ready(item, block))
-		hand_over(item);
+	if (make_ready(entry, block))
+		hand_over(entry);
 }
 
-int tfs_item_point(struct tfs_item *item, const struct tensorfs_entry *entry, struct tfs_why *why)
+int tfs_entry_point(struct tfs_entry *entry, const struct tensorfs_entry *fields,
+		    struct tfs_why *why)
 {
-	item->body.iov_len = 0;
-	tfs_item_deliver(item, item->call->block);
+	entry->body.iov_len = 0;
+	tfs_entry_deliver(entry, entry->call->block);
 	return 0;
 }
 
 /* Whatever was being made ready is of a value that the request no longer means. */
-static void stop_readying(struct tfs_item *item)
+static void stop_readying(struct tfs_entry *entry)
 {
-	tfs_mapping_cancel(&item->mapping);
-	if (item->cloning)
-		item->cloning->item = NULL;
-	item->cloning = NULL;
+	tfs_mapping_cancel(&entry->mapping);
+	if (entry->cloning)
+		entry->cloning->entry = NULL;
+	entry->cloning = NULL;
 }
 
 static void on_found(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	struct tfs_item *item = tfs_item_of(request);
-	struct tensorfs_entry *entry = tfs_item_entry(item);
+	struct tfs_entry *entry = tfs_entry_of(request);
+	struct tensorfs_entry *fields = tfs_entry_fields(entry);
 
-	stop_readying(item);
+	stop_readying(entry);
 	if (outcome->status) {
-		if (item->ready_err)
-			end_unready(item);
+		if (entry->ready_err)
+			end_unready(entry);
 		else
-			tfs_item_fail(item, outcome->status, outcome->why);
+			tfs_entry_fail(entry, outcome->status, outcome->why);
 		return;
 	}
-	entry->desc = item->part ? item->part->desc : outcome->meta.desc;
-	entry->space = outcome->meta.space;
-	entry->transport = outcome->transport;
-	entry->id = outcome->id;
+	fields->desc = entry->part ? entry->part->desc : outcome->meta.desc;
+	fields->space = outcome->meta.space;
+	fields->transport = outcome->transport;
+	fields->id = outcome->id;
 	if (outcome->block && outcome->block->pool->gpu != TFS_HOST &&
-	    item->call->terms.flags & TENSORFS_NO_GPU_SPARE)
-		item->unspared_id = outcome->id;
+	    entry->call->terms.flags & TENSORFS_NO_GPU_SPARE)
+		entry->unspared_id = outcome->id;
 	if (!outcome->block)
-		tfs_item_end(item, 0, "");
+		tfs_entry_end(entry, 0, "");
 	else if (request->verb == TFS_TAKE)
-		hand_over(item);
+		hand_over(entry);
 	else
-		tfs_item_deliver(item, outcome->block);
+		tfs_entry_deliver(entry, outcome->block);
 }
 
 static void cancel_abandoned(struct tfs_timer *timer)
 {
-	tfs_core_cancel(&tfs_container_of(timer, struct tfs_item, timer)->request, -ECANCELED);
+	tfs_core_cancel(&tfs_container_of(timer, struct tfs_entry, timer)->request, -ECANCELED);
 }
 
 static bool may_commit(struct tfs_request *request, struct tfs_block *block)
 {
-	struct tfs_item *item = tfs_item_of(request);
+	struct tfs_entry *entry = tfs_entry_of(request);
 
-	if (!tfs_call_is_abandoned(item->call))
-		return make_ready(item, block);
-	tfs_loop_after(tfs_item_node(item)->loop, &item->timer, 0, cancel_abandoned);
+	if (!tfs_call_is_abandoned(entry->call))
+		return make_ready(entry, block);
+	tfs_loop_after(tfs_entry_node(entry)->loop, &entry->timer, 0, cancel_abandoned);
 	return false;
 }
 
-static int select_part(struct tfs_item *item, const struct tensorfs_desc *whole,
+static int select_part(struct tfs_entry *entry, const struct tensorfs_desc *whole,
 		       struct tfs_why *why)
 {
 	struct tensorfs_range ranges[TENSORFS_INDEX_MAX];
 
-	if (!item->part)
-		item->part = tfs_alloc(sizeof(*item->part));
-	item->request.part = &item->part->layout;
-	tfs_read_once(ranges, item->head.data, item->head.size);
-	return tfs_layout_select(whole, ranges, item->head.size / sizeof(*ranges),
-				 &item->part->desc, &item->part->layout, why);
+	if (!entry->part)
+		entry->part = tfs_alloc(sizeof(*entry->part));
+	entry->request.part = &entry->part->layout;
+	tfs_read_once(ranges, entry->head.data, entry->head.size);
+	return tfs_layout_select(whole, ranges, entry->head.size / sizeof(*ranges),
+				 &entry->part->desc, &entry->part->layout, why);
 }
 
-static int check_match(const struct tfs_item *item, const struct tensorfs_desc *found,
+static int check_match(const struct tfs_entry *entry, const struct tensorfs_desc *found,
 		       struct tfs_why *why)
 {
 	struct tensorfs_desc wanted;
 
-	tfs_read_once(&wanted, &tfs_item_entry(item)->desc, sizeof(wanted));
+	tfs_read_once(&wanted, &tfs_entry_fields(entry)->desc, sizeof(wanted));
 
 	int err = tfs_desc_check(&wanted, why);
 
@@ -252,58 +254,61 @@ static int check_match(const struct tfs_item *item, const struct tensorfs_desc *
 		tfs_dtype_name(wanted.dtype), tfs_shape_text(&wanted).text);
 }
 
-static int vet(struct tfs_request *request, const struct tfs_meta *meta, struct tfs_why *why)
+static int check_found(struct tfs_request *request, const struct tfs_meta *meta,
+		       struct tfs_why *why)
 {
-	struct tfs_item *item = tfs_item_of(request);
-	int err = item->head.size ? select_part(item, &meta->desc, why) : 0;
+	struct tfs_entry *entry = tfs_entry_of(request);
+	int err = entry->head.size ? select_part(entry, &meta->desc, why) : 0;
 
-	if (err || !(item->call->terms.flags & TENSORFS_MATCH))
+	if (err || !(entry->call->terms.flags & TENSORFS_MATCH))
 		return err;
-	return check_match(item, item->part ? &item->part->desc : &meta->desc, why);
+	return check_match(entry, entry->part ? &entry->part->desc : &meta->desc, why);
 }
 
-static void find(struct tfs_item *item)
+static void find(struct tfs_entry *entry)
 {
-	uint32_t op = item->call->op;
+	uint32_t op = entry->call->op;
 
-	tfs_item_submit(item, (struct tfs_request){
-				      .verb = op == TENSORFS_OP_RECV   ? TFS_TAKE
-					      : op == TENSORFS_OP_STAT ? TFS_STAT
-								       : TFS_GET,
-				      .flags = (op == TENSORFS_OP_WAIT ? TFS_LOOK_ONLY : 0) |
-					       (item->head.size ? TFS_PARTIAL : 0),
-				      .unless_id = item->unless_id,
-				      .done = on_found,
-				      .vet = vet,
-				      .may_commit = may_commit,
-			      });
+	tfs_entry_submit(entry, (struct tfs_request){
+					.verb = op == TENSORFS_OP_RECV	 ? TFS_TAKE
+						: op == TENSORFS_OP_STAT ? TFS_STAT
+									 : TFS_GET,
+					.flags = (op == TENSORFS_OP_WAIT ? TFS_LOOK_ONLY : 0) |
+						 (entry->head.size ? TFS_PARTIAL : 0),
+					.unless_id = entry->unless_id,
+					.done = on_found,
+					.check_found = check_found,
+					.may_commit = may_commit,
+				});
 }
 
-int tfs_item_read(struct tfs_item *item, const struct tensorfs_entry *entry, struct tfs_why *why)
+int tfs_entry_read(struct tfs_entry *entry, const struct tensorfs_entry *fields,
+		   struct tfs_why *why)
 {
-	uint32_t op = item->call->op;
+	uint32_t op = entry->call->op;
 	bool moves = op == TENSORFS_OP_VIEW || op == TENSORFS_OP_RECV;
-	int err = moves ? tfs_item_choose_space(item, entry->space, why) : 0;
+	int err = moves ? tfs_entry_choose_space(entry, fields->space, why) : 0;
 
 	if (err)
 		return err;
-	if (item->head.size % sizeof(struct tensorfs_range) ||
-	    item->head.size > TENSORFS_INDEX_MAX * sizeof(struct tensorfs_range))
+	if (entry->head.size % sizeof(struct tensorfs_range) ||
+	    entry->head.size > TENSORFS_INDEX_MAX * sizeof(struct tensorfs_range))
 		return tfs_fail(why, -EINVAL, "an index is up to %d whole ranges",
 				TENSORFS_INDEX_MAX);
-	item->unless_id = item->call->terms.flags & TENSORFS_CHANGED ? entry->id : 0;
-	item->retry = find;
-	find(item);
+	entry->unless_id = entry->call->terms.flags & TENSORFS_CHANGED ? fields->id : 0;
+	entry->retry = find;
+	find(entry);
 	return 0;
 }
 
 static void on_listed(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	tfs_item_answer(tfs_item_of(request), outcome, outcome->names);
+	tfs_entry_answer(tfs_entry_of(request), outcome, outcome->names);
 }
 
-int tfs_item_list(struct tfs_item *item, const struct tensorfs_entry *entry, struct tfs_why *why)
+int tfs_entry_list(struct tfs_entry *entry, const struct tensorfs_entry *fields,
+		   struct tfs_why *why)
 {
-	tfs_item_submit(item, (struct tfs_request){ .verb = TFS_LIST, .done = on_listed });
+	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_LIST, .done = on_listed });
 	return 0;
 }

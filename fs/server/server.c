@@ -36,15 +36,15 @@ static bool is_trusted(const struct tfs_config *config, int fd, const struct ucr
 
 static void listen_again(struct tfs_timer *timer)
 {
-	struct tfs_attach *attach = tfs_container_of(timer, struct tfs_attach, rest);
+	struct tfs_server *server = tfs_container_of(timer, struct tfs_server, rest);
 
-	tfs_loop_rewatch(attach->node->loop, &attach->listener, EPOLLIN);
+	tfs_loop_rewatch(server->node->loop, &server->listener, EPOLLIN);
 }
 
 static void on_caller(struct tfs_watch *watch, uint32_t events)
 {
-	struct tfs_attach *attach = tfs_container_of(watch, struct tfs_attach, listener);
-	struct tfs_node *node = attach->node;
+	struct tfs_server *server = tfs_container_of(watch, struct tfs_server, listener);
+	struct tfs_node *node = server->node;
 	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t size = sizeof(peer);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -52,13 +52,13 @@ static void on_caller(struct tfs_watch *watch, uint32_t events)
 	if (fd < 0 && errno != EAGAIN) {
 		tfs_event(&node->events, "error", "cannot accept a client: %s", strerror(errno));
 		tfs_loop_rewatch(node->loop, watch, 0);
-		tfs_loop_after(node->loop, &attach->rest, REST_MS, listen_again);
+		tfs_loop_after(node->loop, &server->rest, REST_MS, listen_again);
 	}
 	if (fd < 0)
 		return;
 	if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
 	    is_trusted(node->config, fd, &peer)) {
-		tfs_client_create(attach, fd, peer.pid);
+		tfs_client_create(server, fd, peer.pid);
 		return;
 	}
 
@@ -72,9 +72,9 @@ static void on_caller(struct tfs_watch *watch, uint32_t events)
 
 static void on_retiring(struct tfs_pool_hook *hook, struct tfs_segment *segment)
 {
-	struct tfs_attach *attach = tfs_container_of(hook, struct tfs_attach_hook, hook)->attach;
+	struct tfs_server *server = tfs_container_of(hook, struct tfs_server_hook, hook)->server;
 
-	tfs_table_for_each (client, &attach->clients, struct tfs_client)
+	tfs_table_for_each (client, &server->clients, struct tfs_client)
 		tfs_window_retire(client, segment);
 }
 
@@ -96,52 +96,52 @@ static int listen_at(const char *path)
 	return err ? err : fd;
 }
 
-int tfs_attach_init(struct tfs_attach *attach, struct tfs_node *node, struct tfs_why *why)
+int tfs_server_init(struct tfs_server *server, struct tfs_node *node, struct tfs_why *why)
 {
-	attach->node = node;
-	tfs_list_init(&attach->departed);
-	if ((size_t)snprintf(attach->path, sizeof(attach->path), "%s/attach.sock",
-			     node->config->state_folder) >= sizeof(attach->path))
+	server->node = node;
+	tfs_list_init(&server->departed);
+	if ((size_t)snprintf(server->path, sizeof(server->path), "%s/attach.sock",
+			     node->config->state_folder) >= sizeof(server->path))
 		return tfs_fail(
 			why, -ENAMETOOLONG,
 			"the path of the state folder is too long; give --state a shorter one");
 
-	int fd = listen_at(attach->path);
+	int fd = listen_at(server->path);
 
 	if (fd < 0)
-		return tfs_fail(why, fd, "cannot listen at %s: %s", attach->path, strerror(-fd));
-	tfs_loop_watch(node->loop, &attach->listener, fd, EPOLLIN, on_caller);
+		return tfs_fail(why, fd, "cannot listen at %s: %s", server->path, strerror(-fd));
+	tfs_loop_watch(node->loop, &server->listener, fd, EPOLLIN, on_caller);
 	for (uint32_t space = TENSORFS_HOST; space < tfs_memory_end(&node->memory); space++) {
-		attach->hooks[space] =
-			(struct tfs_attach_hook){ { .retiring = on_retiring }, attach };
-		tfs_pool_add_hook(node->memory.pools[space], &attach->hooks[space].hook);
+		server->hooks[space] =
+			(struct tfs_server_hook){ { .retiring = on_retiring }, server };
+		tfs_pool_add_hook(node->memory.pools[space], &server->hooks[space].hook);
 	}
 	return 0;
 }
 
-void tfs_attach_stop(struct tfs_attach *attach)
+void tfs_server_stop(struct tfs_server *server)
 {
-	if (tfs_watch_is_active(&attach->listener))
-		unlink(attach->path);
-	tfs_loop_close(attach->node->loop, &attach->listener);
-	tfs_loop_stop_timer(attach->node->loop, &attach->rest);
-	tfs_table_for_each (client, &attach->clients, struct tfs_client)
+	if (tfs_watch_is_active(&server->listener))
+		unlink(server->path);
+	tfs_loop_close(server->node->loop, &server->listener);
+	tfs_loop_stop_timer(server->node->loop, &server->rest);
+	tfs_table_for_each (client, &server->clients, struct tfs_client)
 		tfs_client_disconnect(client);
 }
 
-void tfs_attach_finish(struct tfs_attach *attach)
+void tfs_server_finish(struct tfs_server *server)
 {
-	tfs_list_for_each (client, &attach->departed, struct tfs_client, link)
+	tfs_list_for_each (client, &server->departed, struct tfs_client, link)
 		tfs_client_free(client);
 	for (uint32_t space = TENSORFS_HOST; space < TFS_SPACES_MAX; space++)
-		if (attach->hooks[space].attach)
-			tfs_pool_remove_hook(attach->node->memory.pools[space],
-					     &attach->hooks[space].hook);
+		if (server->hooks[space].server)
+			tfs_pool_remove_hook(server->node->memory.pools[space],
+					     &server->hooks[space].hook);
 }
 
-void tfs_attach_describe(const struct tfs_attach *attach, struct tensorfs_info *info)
+void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *info)
 {
-	const struct tfs_node *node = attach->node;
+	const struct tfs_node *node = server->node;
 
 	*info = (struct tensorfs_info){
 		.abi_version = TENSORFS_ABI_VERSION,
@@ -151,7 +151,7 @@ void tfs_attach_describe(const struct tfs_attach *attach, struct tensorfs_info *
 		.spin_us = (uint32_t)node->config->spin_us,
 	};
 	tfs_copy_text(info->node, sizeof(info->node), node->config->name);
-	tfs_copy_text(info->socket, sizeof(info->socket), attach->path);
+	tfs_copy_text(info->socket, sizeof(info->socket), server->path);
 	for (uint32_t i = 0; i < info->gpu_count; i++)
 		memcpy(info->gpus[i].bytes, node->memory.gpus[i].uuid, sizeof(info->gpus[i].bytes));
 }

@@ -6,12 +6,12 @@
 
 #include "fs/daemon/node.h"
 
-struct tfs_attach_hook {
+struct tfs_server_hook {
 	struct tfs_pool_hook hook;
-	struct tfs_attach *attach;
+	struct tfs_server *server;
 };
 
-struct tfs_attach {
+struct tfs_server {
 	struct tfs_node *node;
 	char path[sizeof(((struct tensorfs_info *)0)->socket)];
 	struct tfs_watch listener;
@@ -19,7 +19,7 @@ struct tfs_attach {
 	struct tfs_table clients;
 	struct tfs_list departed; /* clients that are gone, but whose memory is not free yet */
 	size_t calls;		  /* under way */
-	struct tfs_attach_hook hooks[TFS_SPACES_MAX];
+	struct tfs_server_hook hooks[TFS_SPACES_MAX];
 };
 
 /* What a handle stands for: pool memory in a client's hands, or else something tied to it. */
@@ -47,7 +47,7 @@ struct tfs_window {
 struct tfs_client {
 	struct tfs_slot slot;
 	uint64_t id;
-	struct tfs_attach *attach;
+	struct tfs_server *server;
 	size_t refs;
 	bool is_welcome, is_gone;
 	pid_t pid;
@@ -57,9 +57,9 @@ struct tfs_client {
 	struct tfs_list link; /* in attach->departed */
 	struct tfs_timer timer;
 
-	char *desk;
-	struct tfs_lookout bell;
-	uint64_t batch_notes; /* SUBMIT and CANCEL, so far */
+	char *commands;
+	struct tfs_poller doorbell;
+	uint64_t batch_messages; /* SUBMIT and CANCEL, so far */
 	struct tfs_list calls;
 	struct tfs_table holds;
 	uint64_t last_handle;
@@ -68,23 +68,23 @@ struct tfs_client {
 };
 
 /* Room for the largest batch, and costing only the pages that are touched. */
-#define TFS_DESK_SIZE (4 * TFS_GIB)
-#define TFS_DESK_AND_BELL (TFS_DESK_SIZE + sizeof(uint64_t))
+#define TFS_COMMANDS_SIZE (4 * TFS_GIB)
+#define TFS_COMMANDS_MAPPED_SIZE (TFS_COMMANDS_SIZE + sizeof(uint64_t))
 
-int tfs_attach_init(struct tfs_attach *attach, struct tfs_node *node, struct tfs_why *why);
-void tfs_attach_stop(struct tfs_attach *attach);
-void tfs_attach_finish(struct tfs_attach *attach); /* once no call is under way */
-void tfs_attach_describe(const struct tfs_attach *attach, struct tensorfs_info *info);
+int tfs_server_init(struct tfs_server *server, struct tfs_node *node, struct tfs_why *why);
+void tfs_server_stop(struct tfs_server *server);
+void tfs_server_finish(struct tfs_server *server); /* once no call is under way */
+void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *info);
 
 /* client.c */
-void tfs_client_create(struct tfs_attach *attach, int fd, pid_t pid);
-struct tfs_client *tfs_client_find(const struct tfs_attach *attach, uint64_t id);
+void tfs_client_create(struct tfs_server *server, int fd, pid_t pid);
+struct tfs_client *tfs_client_find(const struct tfs_server *server, uint64_t id);
 void tfs_client_disconnect(struct tfs_client *client);
 void tfs_client_unref(struct tfs_client *client); /* takes NULL */
 void tfs_client_free(struct tfs_client *client);
 
 /* `fd` is duplicated, unless it is negative. */
-void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *note, int fd);
+void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *message, int fd);
 
 /* hold.c. The first three give a handle. */
 uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable,
@@ -115,7 +115,7 @@ static inline void tfs_mapping_cancel(struct tfs_mapping *mapping)
 
 uint64_t tfs_window_pointer(const struct tfs_client *client, const struct tfs_block *block,
 			    bool is_writable);
-int tfs_window_on_note(struct tfs_client *client, const struct tensorfs_note *note);
+int tfs_window_on_message(struct tfs_client *client, const struct tensorfs_note *message);
 void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segment);
 void tfs_windows_close(struct tfs_client *client);
 

@@ -4,7 +4,7 @@
 #include "common/alloc.h"
 #include "fs/server/server.h"
 
-static struct tensorfs_note note_about(uint32_t type, const struct tfs_segment *segment)
+static struct tensorfs_note message_about(uint32_t type, const struct tfs_segment *segment)
 {
 	return (struct tensorfs_note){
 		.type = type,
@@ -35,7 +35,7 @@ static bool advance(struct tfs_client *client, const struct tfs_block *block)
 		return !block->size;
 	for (const struct tfs_segment *segment = range.first; segment < range.end; segment++) {
 		size_t index = tfs_segment_index(segment);
-		struct tensorfs_note map = note_about(TENSORFS_NOTE_MAP, segment);
+		struct tensorfs_note map = message_about(TENSORFS_NOTE_MAP, segment);
 
 		if (window->sent[index] != segment->serial)
 			tfs_client_send(client, &map, segment->fd);
@@ -87,57 +87,57 @@ static void review(struct tfs_client *client, struct tfs_segment_range failed, i
 }
 
 static int on_reserved(struct tfs_client *client, const struct tfs_pool *pool,
-		       const struct tensorfs_note *note)
+		       const struct tensorfs_note *message)
 {
 	struct tfs_window *window = &client->windows[pool->space];
 
 	if (window->state != TFS_WINDOW_ASKED)
 		return -EPROTO;
-	window->state = note->status ? TFS_WINDOW_NONE : TFS_WINDOW_RESERVED;
-	if (!note->status) {
-		window->view_base = note->view_base;
-		window->fill_base = note->fill_base;
+	window->state = message->status ? TFS_WINDOW_NONE : TFS_WINDOW_RESERVED;
+	if (!message->status) {
+		window->view_base = message->view_base;
+		window->fill_base = message->fill_base;
 		window->sent = tfs_alloc(pool->segment_count * sizeof(*window->sent));
 		window->mapped = tfs_alloc(pool->segment_count * sizeof(*window->mapped));
 	}
-	review(client, tfs_pool_segments(pool, 0, pool->window_size), note->status);
+	review(client, tfs_pool_segments(pool, 0, pool->window_size), message->status);
 	return 0;
 }
 
 static int on_mapped(struct tfs_client *client, const struct tfs_pool *pool,
-		     const struct tensorfs_note *note)
+		     const struct tensorfs_note *message)
 {
 	struct tfs_window *window = &client->windows[pool->space];
-	size_t index = note->offset / pool->segment_size;
+	size_t index = message->offset / pool->segment_size;
 
 	if (window->state != TFS_WINDOW_RESERVED || index >= pool->segment_count)
 		return -EPROTO;
-	if (window->sent[index] != note->id)
+	if (window->sent[index] != message->id)
 		return 0; /* it has been retired since */
-	if (note->status)
+	if (message->status)
 		window->sent[index] = 0;
 	else
-		window->mapped[index] = note->id;
-	review(client, tfs_pool_segments(pool, note->offset, 1), note->status);
+		window->mapped[index] = message->id;
+	review(client, tfs_pool_segments(pool, message->offset, 1), message->status);
 	return 0;
 }
 
-int tfs_window_on_note(struct tfs_client *client, const struct tensorfs_note *note)
+int tfs_window_on_message(struct tfs_client *client, const struct tensorfs_note *message)
 {
 	struct tfs_pool *pool;
 
-	if (note->status > 0 || note->status < -EHWPOISON ||
-	    tfs_memory_find(&client->attach->node->memory, note->space, &pool, NULL))
+	if (message->status > 0 || message->status < -EHWPOISON ||
+	    tfs_memory_find(&client->server->node->memory, message->space, &pool, NULL))
 		return -EPROTO;
-	return note->type == TENSORFS_NOTE_RESERVED ? on_reserved(client, pool, note)
-						    : on_mapped(client, pool, note);
+	return message->type == TENSORFS_NOTE_RESERVED ? on_reserved(client, pool, message)
+						       : on_mapped(client, pool, message);
 }
 
 /* The memory goes back only when every process has unmapped it, but nothing waits for that. */
 void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segment)
 {
 	struct tfs_window *window = &client->windows[segment->pool->space];
-	struct tensorfs_note unmap = note_about(TENSORFS_NOTE_UNMAP, segment);
+	struct tensorfs_note unmap = message_about(TENSORFS_NOTE_UNMAP, segment);
 	size_t index = tfs_segment_index(segment);
 
 	if (window->state != TFS_WINDOW_RESERVED || !window->sent[index])

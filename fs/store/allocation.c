@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 
-int tfs_room_explain(const struct tfs_pool *pool, uint64_t size, struct tfs_why *why)
+int tfs_explain_full_pool(const struct tfs_pool *pool, uint64_t size, struct tfs_why *why)
 {
 	bool is_host = pool->gpu == TFS_HOST;
 
@@ -16,24 +16,25 @@ int tfs_room_explain(const struct tfs_pool *pool, uint64_t size, struct tfs_why 
 		is_host ? "--host-memory" : "--gpu-memory");
 }
 
-static int carve(struct tfs_room *room, struct tfs_why *why)
+static int carve(struct tfs_allocation *allocation, struct tfs_why *why)
 {
 	struct tfs_pool *pool;
-	int err = tfs_memory_find(&room->node->memory, room->space, &pool, why);
+	int err = tfs_memory_find(&allocation->node->memory, allocation->space, &pool, why);
 
 	if (err)
 		return err;
-	while (!(room->block = tfs_pool_alloc(pool, room->size)))
-		if (room->size > pool->capacity || !tfs_core_evict(room->node->core, room->space))
-			return tfs_room_explain(pool, room->size, why);
+	while (!(allocation->block = tfs_pool_alloc(pool, allocation->size)))
+		if (allocation->size > pool->capacity ||
+		    !tfs_core_evict(allocation->node->core, allocation->space))
+			return tfs_explain_full_pool(pool, allocation->size, why);
 	return 0;
 }
 
-static struct tfs_block *hand_over(struct tfs_room *room)
+static struct tfs_block *hand_over(struct tfs_allocation *allocation)
 {
-	struct tfs_block *block = room->block;
+	struct tfs_block *block = allocation->block;
 
-	room->block = NULL;
+	allocation->block = NULL;
 	return block;
 }
 
@@ -41,45 +42,48 @@ static void try_again(struct tfs_task *task);
 
 static void on_backed(struct tfs_backing *backing, int err, const char *why)
 {
-	struct tfs_room *room = tfs_container_of(backing, struct tfs_room, backing);
+	struct tfs_allocation *allocation =
+		tfs_container_of(backing, struct tfs_allocation, backing);
 	bool has_evicted = false;
 
 	if (err)
-		tfs_block_unref(hand_over(room));
+		tfs_block_unref(hand_over(allocation));
 
 	/* The GPU itself is full, so the pool must make do with the segments that it has. */
-	while (err == -ENOSPC && tfs_core_evict(room->node->core, room->space))
+	while (err == -ENOSPC && tfs_core_evict(allocation->node->core, allocation->space))
 		has_evicted = true;
 	if (has_evicted)
-		tfs_loop_defer(room->node->loop, &room->task, try_again);
+		tfs_loop_defer(allocation->node->loop, &allocation->task, try_again);
 	else
-		room->done(room, hand_over(room), err, why);
+		allocation->done(allocation, hand_over(allocation), err, why);
 }
 
 static void try_again(struct tfs_task *task)
 {
-	struct tfs_room *room = tfs_container_of(task, struct tfs_room, task);
+	struct tfs_allocation *allocation = tfs_container_of(task, struct tfs_allocation, task);
 	struct tfs_why why = { "" };
-	int err = carve(room, &why);
+	int err = carve(allocation, &why);
 
-	if (err || tfs_block_back(room->block, room->size, &room->backing, on_backed))
-		room->done(room, hand_over(room), err, why.text);
+	if (err ||
+	    tfs_block_back(allocation->block, allocation->size, &allocation->backing, on_backed))
+		allocation->done(allocation, hand_over(allocation), err, why.text);
 }
 
-struct tfs_block *tfs_room_find(struct tfs_room *room, struct tfs_node *node, uint32_t space,
-				uint64_t size, tfs_room_fn *done)
+struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_node *node,
+			       uint32_t space, uint64_t size, tfs_allocation_fn *done)
 {
-	*room = (struct tfs_room){ .node = node, .space = space, .size = size, .done = done };
-	if (carve(room, NULL))
-		tfs_loop_defer(node->loop, &room->task, try_again);
-	else if (tfs_block_back(room->block, size, &room->backing, on_backed))
-		return hand_over(room);
+	*allocation =
+		(struct tfs_allocation){ .node = node, .space = space, .size = size, .done = done };
+	if (carve(allocation, NULL))
+		tfs_loop_defer(node->loop, &allocation->task, try_again);
+	else if (tfs_block_back(allocation->block, size, &allocation->backing, on_backed))
+		return hand_over(allocation);
 	return NULL;
 }
 
-void tfs_room_cancel(struct tfs_room *room)
+void tfs_allocation_cancel(struct tfs_allocation *allocation)
 {
-	tfs_task_cancel(&room->task);
-	tfs_backing_cancel(&room->backing);
-	tfs_block_unref(hand_over(room));
+	tfs_task_cancel(&allocation->task);
+	tfs_backing_cancel(&allocation->backing);
+	tfs_block_unref(hand_over(allocation));
 }

@@ -11,12 +11,12 @@
 struct landing {
 	struct tfs_node *node;
 	struct tfs_fetch *fetch;
-	struct tfs_room room;
+	struct tfs_allocation allocation;
 	struct tfs_block *block; /* NULL until there is room */
 	struct tfs_block *source;
 	void *bytes; /* a message's, while they wait for room */
 	struct tfs_layout *part;
-	struct tfs_cut_order cut;
+	struct tfs_slice_request slice;
 	struct tfs_haul haul;
 	struct tfs_job job;
 	struct tfs_task task;
@@ -31,7 +31,7 @@ static void land(struct landing *landing, int err, const char *why, enum tensorf
 		landing->block = NULL;
 	}
 	tfs_block_unref(landing->source);
-	tfs_cut_close(&landing->cut);
+	tfs_slice_close(&landing->slice);
 	landing->node->landings--;
 	landing->fetch->done(landing->node->core, landing->fetch, err, why, landing->block, via);
 	free(landing->part);
@@ -59,14 +59,14 @@ static void haul(struct landing *landing, uint64_t id, uint64_t offset)
 	tfs_haul_start(&landing->haul);
 }
 
-static void on_cut(struct tfs_cut_order *order, int err, const char *why)
+static void on_slice(struct tfs_slice_request *request, int err, const char *why)
 {
-	struct landing *landing = tfs_container_of(order, struct landing, cut);
+	struct landing *landing = tfs_container_of(request, struct landing, slice);
 
 	if (err)
 		land(landing, err, why, TENSORFS_VIA_INLINE);
 	else
-		haul(landing, order->id, 0);
+		haul(landing, request->id, 0);
 }
 
 /* A part that is one aligned run can be pulled from where it lies. */
@@ -75,7 +75,7 @@ static void pull(struct landing *landing)
 	const struct tfs_layout *part = landing->part;
 
 	if (part && (part->rank || part->offset % TENSORFS_ALIGNMENT))
-		tfs_cut_order(&landing->cut, landing->node, landing->fetch, part, on_cut);
+		tfs_slice_request(&landing->slice, landing->node, landing->fetch, part, on_slice);
 	else
 		haul(landing, landing->fetch->id, part ? (uint64_t)part->offset : 0);
 }
@@ -136,9 +136,10 @@ static void fill(struct landing *landing, struct tfs_block *block, const void *b
 	}
 }
 
-static void on_room(struct tfs_room *room, struct tfs_block *block, int err, const char *why)
+static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *block, int err,
+			 const char *why)
 {
-	struct landing *landing = tfs_container_of(room, struct landing, room);
+	struct landing *landing = tfs_container_of(allocation, struct landing, allocation);
 
 	if (err)
 		land(landing, err, why, TENSORFS_VIA_INLINE);
@@ -158,8 +159,8 @@ void tfs_landing_start(struct tfs_core_io *io, struct tfs_fetch *fetch)
 	if (fetch->part)
 		landing->part = tfs_memdup(fetch->part, sizeof(*fetch->part));
 
-	struct tfs_block *block =
-		tfs_room_find(&landing->room, landing->node, fetch->space, fetch->size, on_room);
+	struct tfs_block *block = tfs_allocate(&landing->allocation, landing->node, fetch->space,
+					       fetch->size, on_allocated);
 
 	if (block)
 		fill(landing, block, fetch->bytes.data);
@@ -174,9 +175,9 @@ void tfs_landing_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch)
 
 	if (landing->haul.done) {
 		tfs_haul_cancel(&landing->haul);
-	} else if (!landing->block || landing->cut.node) {
-		tfs_cut_close(&landing->cut);
-		tfs_room_cancel(&landing->room);
+	} else if (!landing->block || landing->slice.node) {
+		tfs_slice_close(&landing->slice);
+		tfs_allocation_cancel(&landing->allocation);
 		landing->err = -ECANCELED;
 		tfs_loop_defer(landing->node->loop, &landing->task, land_soon);
 	}
@@ -191,7 +192,7 @@ struct tfs_found tfs_landing_find(struct tfs_exchange *exchange, uint64_t id, ui
 	const struct tfs_fetch *fetch = whole ? NULL : tfs_core_find_fetch(core, id);
 
 	if (!whole && !fetch)
-		whole = tfs_cut_find(node, id);
+		whole = tfs_slice_find(node, id);
 	if (!fetch)
 		return (struct tfs_found){ whole, whole ? whole->size : 0, false };
 

@@ -25,9 +25,9 @@ struct tfs_handover {
 	uint64_t deadline_ms;
 	struct tfs_task task;
 
-	/* Of this pass. Another follows if the charges or the view have changed. */
+	/* Of this pass. Another follows if the kept values or the view have changed. */
 	uint64_t view;
-	struct tfs_buf charges;
+	struct tfs_buf values;
 	struct tfs_reader next;
 	size_t running;
 	uint64_t saved, saved_bytes, unsaved, unsaved_bytes;
@@ -103,31 +103,31 @@ static void conclude(struct tfs_handover *handover)
 		tfs_why_set(&summary, "%s%s%s", summary.text, *summary.text ? "; " : "", warning);
 	node->handover = NULL;
 	handover->done(handover->context, err, summary.text);
-	tfs_buf_finish(&handover->charges);
+	tfs_buf_finish(&handover->values);
 	free(handover);
 }
 
-static void note_charge(void *context, const struct tfs_charge *charge)
+static void add_value(void *context, const struct tfs_kept_value *value)
 {
-	struct tfs_buf *charges = context;
+	struct tfs_buf *values = context;
 
-	tfs_put_text(charges, charge->step);
-	tfs_put_text(charges, charge->key);
-	tfs_put_u64(charges, charge->id);
-	tfs_put_u64(charges, charge->size);
+	tfs_put_text(values, value->step);
+	tfs_put_text(values, value->key);
+	tfs_put_u64(values, value->id);
+	tfs_put_u64(values, value->size);
 }
 
 static void start_pass(struct tfs_task *task);
 
 /* A publish counts before it is answered: by then it may have replaced what was handed over. */
-static bool has_other_charges(const struct tfs_handover *handover)
+static bool has_other_values(const struct tfs_handover *handover)
 {
 	struct tfs_buf now = { 0 };
 
-	tfs_core_each_charge(handover->node->core, note_charge, &now);
+	tfs_core_each_kept(handover->node->core, add_value, &now);
 
-	bool differs = now.size && (now.size != handover->charges.size ||
-				    memcmp(now.data, handover->charges.data, now.size) != 0);
+	bool differs = now.size && (now.size != handover->values.size ||
+				    memcmp(now.data, handover->values.data, now.size) != 0);
 
 	tfs_buf_finish(&now);
 	return differs;
@@ -137,7 +137,7 @@ static void end_pass(struct tfs_task *task)
 {
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
 	bool has_changed = handover->view != handover->node->membership.view.number ||
-			   has_other_charges(handover);
+			   has_other_values(handover);
 
 	if (!handover->err && has_changed)
 		start_pass(task);
@@ -145,7 +145,7 @@ static void end_pass(struct tfs_task *task)
 		conclude(handover);
 }
 
-static void on_secured(struct tfs_request *request, const struct tfs_outcome *outcome);
+static void on_replicated(struct tfs_request *request, const struct tfs_outcome *outcome);
 
 /* Gives the slot the next tensor that there is any use in asking about. */
 static void fill(struct tfs_handover *handover, struct slot *slot)
@@ -156,9 +156,9 @@ static void fill(struct tfs_handover *handover, struct slot *slot)
 		uint64_t now_ms = tfs_now_ms();
 
 		slot->handover = handover;
-		slot->request = (struct tfs_request){ .verb = TFS_SECURE,
+		slot->request = (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
 						      .flags = TFS_LEAVING,
-						      .done = on_secured };
+						      .done = on_replicated };
 		slot->request.step = tfs_get_text(&handover->next, TENSORFS_STEP_MAX);
 		slot->request.key = tfs_get_text(&handover->next, TFS_KEY_MAX);
 		slot->request.if_id = tfs_get_u64(&handover->next);
@@ -183,7 +183,7 @@ static void fill(struct tfs_handover *handover, struct slot *slot)
 		tfs_loop_defer(handover->node->loop, &handover->task, end_pass);
 }
 
-static void on_secured(struct tfs_request *request, const struct tfs_outcome *outcome)
+static void on_replicated(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct slot *slot = tfs_container_of(request, struct slot, request);
 	struct tfs_handover *handover = slot->handover;
@@ -206,9 +206,9 @@ static void start_pass(struct tfs_task *task)
 
 	handover->view = handover->node->membership.view.number;
 	handover->saved = handover->saved_bytes = 0;
-	handover->charges.size = 0;
-	tfs_core_each_charge(core, note_charge, &handover->charges);
-	handover->next = tfs_reader_of(tfs_buf_bytes(&handover->charges));
+	handover->values.size = 0;
+	tfs_core_each_kept(core, add_value, &handover->values);
+	handover->next = tfs_reader_of(tfs_buf_bytes(&handover->values));
 	for (size_t i = 0; i < AT_ONCE; i++)
 		fill(handover, &handover->slots[i]);
 }

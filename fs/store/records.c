@@ -10,35 +10,35 @@ static struct tfs_bytes text_bytes(const char *text)
 	return (struct tfs_bytes){ text, strlen(text) };
 }
 
-static struct tfs_store *store_of(struct tfs_core_io *io)
+static struct tfs_db *db_of(struct tfs_core_io *io)
 {
-	return tfs_container_of(io, struct tfs_node, io)->store;
+	return tfs_container_of(io, struct tfs_node, io)->db;
 }
 
 /* Big-endian, so that a run of publishes appends to the tree. */
-void tfs_state_own_key(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record)
+void tfs_records_own_key(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record)
 {
 	id = htobe64(id);
-	tfs_store_put(store_of(io), TFS_KEYS, (struct tfs_bytes){ &id, sizeof(id) }, record);
+	tfs_db_put(db_of(io), TFS_KEYS, (struct tfs_bytes){ &id, sizeof(id) }, record);
 }
 
-void tfs_state_disown_key(struct tfs_core_io *io, uint64_t id)
+void tfs_records_disown_key(struct tfs_core_io *io, uint64_t id)
 {
 	id = htobe64(id);
-	tfs_store_delete(store_of(io), TFS_KEYS, (struct tfs_bytes){ &id, sizeof(id) });
+	tfs_db_delete(db_of(io), TFS_KEYS, (struct tfs_bytes){ &id, sizeof(id) });
 }
 
-void tfs_state_save_step(struct tfs_core_io *io, const char *name, struct tfs_bytes record)
+void tfs_records_save_step(struct tfs_core_io *io, const char *name, struct tfs_bytes record)
 {
-	tfs_store_put(store_of(io), TFS_STEPS, text_bytes(name), record);
+	tfs_db_put(db_of(io), TFS_STEPS, text_bytes(name), record);
 }
 
-void tfs_state_save_view(struct tfs_node *node)
+void tfs_records_save_view(struct tfs_node *node)
 {
 	struct tfs_buf record = { 0 };
 
 	tfs_view_encode(&node->membership.view, &record);
-	tfs_store_put(node->store, TFS_TOPOLOGY, text_bytes("view"), tfs_buf_bytes(&record));
+	tfs_db_put(node->db, TFS_TOPOLOGY, text_bytes("view"), tfs_buf_bytes(&record));
 	tfs_buf_finish(&record);
 }
 
@@ -63,19 +63,19 @@ static bool restore_step(void *context, struct tfs_bytes key, struct tfs_bytes v
 	return !tfs_core_restore_step(node->core, name, value);
 }
 
-int tfs_state_load(struct tfs_node *node, struct tfs_why *why)
+int tfs_records_load(struct tfs_node *node, struct tfs_why *why)
 {
-	int err = tfs_history_load(&node->history, node->store, why);
+	int err = tfs_history_load(&node->history, node->db, why);
 
 	if (!err)
-		err = tfs_store_each(node->store, TFS_KEYS, load_lost_key, node, why);
+		err = tfs_db_each(node->db, TFS_KEYS, load_lost_key, node, why);
 	if (err)
 		return err;
 
 	/* A joiner's steps may be those of another job, and would abort or remove this one's. */
 	if (!node->config->join && !node->config->discovery)
-		return tfs_store_each(node->store, TFS_STEPS, restore_step, node, why);
-	tfs_store_clear(node->store, TFS_STEPS);
+		return tfs_db_each(node->db, TFS_STEPS, restore_step, node, why);
+	tfs_db_clear(node->db, TFS_STEPS);
 	return 0;
 }
 
@@ -98,12 +98,12 @@ static bool read_view(void *context, struct tfs_bytes key, struct tfs_bytes valu
 	return view->number;
 }
 
-int tfs_state_load_view(struct tfs_node *node, struct tfs_view *view, struct tfs_why *why)
+int tfs_records_load_view(struct tfs_node *node, struct tfs_view *view, struct tfs_why *why)
 {
-	return tfs_store_each(node->store, TFS_TOPOLOGY, read_view, view, why);
+	return tfs_db_each(node->db, TFS_TOPOLOGY, read_view, view, why);
 }
 
-void tfs_state_report_losses(struct tfs_node *node)
+void tfs_records_report_losses(struct tfs_node *node)
 {
 	size_t count = tfs_list_length(&node->lost_keys);
 
@@ -113,17 +113,17 @@ void tfs_state_report_losses(struct tfs_node *node)
 		tfs_event(&node->events, "lost",
 			  "the last incarnation crashed and lost %zu keys; .sys/lost lists them",
 			  count);
-	tfs_store_clear(node->store, TFS_KEYS);
-	tfs_store_flush(node->store);
+	tfs_db_clear(node->db, TFS_KEYS);
+	tfs_db_flush(node->db);
 }
 
-void tfs_state_record_leaving(struct tfs_node *node)
+void tfs_records_record_leaving(struct tfs_node *node)
 {
-	tfs_store_clear(node->store, TFS_STEPS);
+	tfs_db_clear(node->db, TFS_STEPS);
 	tfs_history_end(&node->history, node->incarnation);
 }
 
-void tfs_state_finish(struct tfs_node *node)
+void tfs_records_finish(struct tfs_node *node)
 {
 	struct tfs_lost_key *lost;
 

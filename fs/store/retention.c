@@ -8,7 +8,7 @@
 
 #define SWEEP_MS 500
 
-struct tfs_sweeper {
+struct tfs_retention {
 	struct tfs_node *node;
 	struct tfs_timer timer;
 	struct tfs_request request;
@@ -39,10 +39,10 @@ static const char *next_name(struct tfs_bytes *names)
 	return size ? name : NULL;
 }
 
-static void find_old(struct tfs_sweeper *sweeper)
+static void find_old(struct tfs_retention *retention)
 {
-	struct tfs_bytes names = tfs_buf_bytes(&sweeper->filled);
-	const char **steps = tfs_realloc(sweeper->old, names.size / 2 * sizeof(*steps));
+	struct tfs_bytes names = tfs_buf_bytes(&retention->filled);
+	const char **steps = tfs_realloc(retention->old, names.size / 2 * sizeof(*steps));
 	const char *name, *previous = "";
 	size_t count = 0, distinct = 0;
 
@@ -50,27 +50,27 @@ static void find_old(struct tfs_sweeper *sweeper)
 		if (tfs_step_is_numbered(name))
 			steps[count++] = name;
 	qsort(steps, count, sizeof(*steps), newest_first);
-	sweeper->old = steps;
-	sweeper->old_count = 0;
+	retention->old = steps;
+	retention->old_count = 0;
 	for (size_t i = 0; i < count; i++) {
 		name = steps[i];
-		if (strcmp(name, previous) != 0 && ++distinct > sweeper->node->config->keep_steps)
-			steps[sweeper->old_count++] = name;
+		if (strcmp(name, previous) != 0 && ++distinct > retention->node->config->keep_steps)
+			steps[retention->old_count++] = name;
 		previous = name;
 	}
 }
 
 static void sweep(struct tfs_timer *timer);
 
-static void rest(struct tfs_sweeper *sweeper)
+static void rest(struct tfs_retention *retention)
 {
-	tfs_loop_after(sweeper->node->loop, &sweeper->timer, SWEEP_MS, sweep);
+	tfs_loop_after(retention->node->loop, &retention->timer, SWEEP_MS, sweep);
 }
 
-static void ask(struct tfs_sweeper *sweeper, struct tfs_request request)
+static void ask(struct tfs_retention *retention, struct tfs_request request)
 {
-	sweeper->request = request;
-	tfs_core_submit(sweeper->node->core, &sweeper->request);
+	retention->request = request;
+	tfs_core_submit(retention->node->core, &retention->request);
 }
 
 static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome);
@@ -98,83 +98,83 @@ static bool has_heard_everyone(const struct tfs_node *node)
 /* One at a time, each just after asking again, to leave a new reader the least time to slip in. */
 static void remove_idle(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	struct tfs_sweeper *sweeper = tfs_container_of(request, struct tfs_sweeper, request);
+	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
 
-	while (sweeper->old_count) {
-		const char *step = sweeper->old[--sweeper->old_count];
+	while (retention->old_count) {
+		const char *step = retention->old[--retention->old_count];
 
-		if (outcome->status || !has_heard_everyone(sweeper->node) ||
+		if (outcome->status || !has_heard_everyone(retention->node) ||
 		    is_among(step, outcome->names)) {
-			sweeper->activity = 0; /* come back for it */
+			retention->activity = 0; /* come back for it */
 			continue;
 		}
-		tfs_event(&sweeper->node->events, "swept",
+		tfs_event(&retention->node->events, "swept",
 			  "step %s is removed, as older than the newest %" PRIu64, step,
-			  sweeper->node->config->keep_steps);
-		ask(sweeper, (struct tfs_request){
-				     .verb = TFS_REMOVE_STEP, .step = step, .done = list_busy });
+			  retention->node->config->keep_steps);
+		ask(retention, (struct tfs_request){
+				       .verb = TFS_REMOVE_STEP, .step = step, .done = list_busy });
 		return;
 	}
-	rest(sweeper);
+	rest(retention);
 }
 
 static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	struct tfs_sweeper *sweeper = tfs_container_of(request, struct tfs_sweeper, request);
+	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
 
-	if (sweeper->old_count)
-		ask(sweeper, (struct tfs_request){ .verb = TFS_LIST,
-						   .flags = TFS_BUSY_ONLY,
-						   .done = remove_idle });
+	if (retention->old_count)
+		ask(retention, (struct tfs_request){ .verb = TFS_LIST,
+						     .flags = TFS_BUSY_ONLY,
+						     .done = remove_idle });
 	else
-		rest(sweeper);
+		rest(retention);
 }
 
 static void on_filled(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	struct tfs_sweeper *sweeper = tfs_container_of(request, struct tfs_sweeper, request);
+	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
 
-	sweeper->filled.size = 0;
-	tfs_buf_append(&sweeper->filled, outcome->names.data,
+	retention->filled.size = 0;
+	tfs_buf_append(&retention->filled, outcome->names.data,
 		       outcome->status ? 0 : outcome->names.size);
-	find_old(sweeper);
+	find_old(retention);
 	list_busy(request, outcome);
 }
 
 /* An idle node asks nobody: a new step shows as a publish, a read or a key that lives here. */
 static void sweep(struct tfs_timer *timer)
 {
-	struct tfs_sweeper *sweeper = tfs_container_of(timer, struct tfs_sweeper, timer);
-	struct tfs_core_counts counts = tfs_core_counts(sweeper->node->core);
+	struct tfs_retention *retention = tfs_container_of(timer, struct tfs_retention, timer);
+	struct tfs_core_counts counts = tfs_core_counts(retention->node->core);
 	uint64_t activity = counts.publishes + counts.gets + counts.installs;
 
-	if (activity == sweeper->activity) {
-		rest(sweeper);
+	if (activity == retention->activity) {
+		rest(retention);
 		return;
 	}
-	sweeper->activity = activity;
-	ask(sweeper,
+	retention->activity = activity;
+	ask(retention,
 	    (struct tfs_request){ .verb = TFS_LIST, .flags = TFS_FILLED_ONLY, .done = on_filled });
 }
 
-struct tfs_sweeper *tfs_sweeper_create(struct tfs_node *node)
+struct tfs_retention *tfs_retention_create(struct tfs_node *node)
 {
 	if (!node->config->keep_steps)
 		return NULL;
 
-	struct tfs_sweeper *sweeper = tfs_alloc(sizeof(*sweeper));
+	struct tfs_retention *retention = tfs_alloc(sizeof(*retention));
 
-	sweeper->node = node;
-	rest(sweeper);
-	return sweeper;
+	retention->node = node;
+	rest(retention);
+	return retention;
 }
 
-void tfs_sweeper_destroy(struct tfs_sweeper *sweeper)
+void tfs_retention_destroy(struct tfs_retention *retention)
 {
-	if (!sweeper)
+	if (!retention)
 		return;
-	tfs_loop_stop_timer(sweeper->node->loop, &sweeper->timer);
-	tfs_buf_finish(&sweeper->filled);
-	free(sweeper->old);
-	free(sweeper);
+	tfs_loop_stop_timer(retention->node->loop, &retention->timer);
+	tfs_buf_finish(&retention->filled);
+	free(retention->old);
+	free(retention);
 }

@@ -5,10 +5,10 @@
 
 #include "fs/daemon/node.h"
 
-struct tfs_sweeper;
+struct tfs_retention;
 
 /* NULL if the node keeps every step. Destroy it once the core has been stopped. */
-struct tfs_sweeper *tfs_sweeper_create(struct tfs_node *node);
-void tfs_sweeper_destroy(struct tfs_sweeper *sweeper);
+struct tfs_retention *tfs_retention_create(struct tfs_node *node);
+void tfs_retention_destroy(struct tfs_retention *retention);
 
 #endif

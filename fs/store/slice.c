@@ -4,17 +4,17 @@
 
 #include "common/alloc.h"
 
-/* A cut may queue behind many others, and shows no progress meanwhile. */
+/* A slice may queue behind many others, and shows no progress meanwhile. */
 #define STALLS_TO_WAIT 4
 
 enum message_type {
-	CUT = 1,
+	SLICE = 1,
 	READY = 2,
 	DISCARD = 3,
 };
 
 /* The holder's end. */
-struct cut {
+struct slice {
 	struct tfs_slot slot;
 	struct tfs_node *node;
 	uint64_t peer, id;
@@ -33,40 +33,41 @@ static void send_message(struct tfs_node *node, uint64_t peer, enum message_type
 	tfs_put_u8(&message, (uint8_t)type);
 	tfs_put_u64(&message, id);
 	tfs_put_bytes(&message, tfs_buf_bytes(body));
-	tfs_links_send(&node->links, peer, TFS_CHANNEL_CUTS, tfs_buf_bytes(&message));
+	tfs_links_send(&node->links, peer, TFS_CHANNEL_SLICES, tfs_buf_bytes(&message));
 	tfs_buf_finish(&message);
 	tfs_buf_finish(body);
 }
 
-static void stop_waiting(struct tfs_cut_order *order)
+static void stop_waiting(struct tfs_slice_request *request)
 {
-	if (tfs_table_find_id(&order->node->cut_orders, order->id))
-		tfs_table_remove(&order->node->cut_orders, &order->slot);
-	tfs_loop_stop_timer(order->node->loop, &order->deadline);
+	if (tfs_table_find_id(&request->node->slice_requests, request->id))
+		tfs_table_remove(&request->node->slice_requests, &request->slot);
+	tfs_loop_stop_timer(request->node->loop, &request->deadline);
 }
 
-static void end_order(struct tfs_cut_order *order, int err, const char *cause)
+static void end_request(struct tfs_slice_request *request, int err, const char *cause)
 {
 	struct tfs_why why;
 
 	tfs_why_set(&why, "node %s could not cut that part out of it: %s",
-		    tfs_node_name_of(order->node, order->peer), cause);
-	stop_waiting(order);
-	order->done(order, err, why.text);
+		    tfs_node_name_of(request->node, request->peer), cause);
+	stop_waiting(request);
+	request->done(request, err, why.text);
 }
 
 static void time_out(struct tfs_timer *timer)
 {
-	end_order(tfs_container_of(timer, struct tfs_cut_order, deadline), -ETIMEDOUT,
-		  "it does not answer");
+	end_request(tfs_container_of(timer, struct tfs_slice_request, deadline), -ETIMEDOUT,
+		    "it does not answer");
 }
 
-void tfs_cut_order(struct tfs_cut_order *order, struct tfs_node *node,
-		   const struct tfs_fetch *fetch, const struct tfs_layout *layout, tfs_cut_fn *done)
+void tfs_slice_request(struct tfs_slice_request *request, struct tfs_node *node,
+		       const struct tfs_fetch *fetch, const struct tfs_layout *layout,
+		       tfs_slice_fn *done)
 {
 	struct tfs_buf body = { 0 };
 
-	*order = (struct tfs_cut_order){
+	*request = (struct tfs_slice_request){
 		.node = node, .peer = fetch->node, .id = tfs_core_new_id(node->core), .done = done
 	};
 	tfs_put_u64(&body, fetch->id);
@@ -78,32 +79,32 @@ void tfs_cut_order(struct tfs_cut_order *order, struct tfs_node *node,
 		tfs_put_u64(&body, layout->axes[i].count);
 		tfs_put_u64(&body, (uint64_t)layout->axes[i].stride);
 	}
-	send_message(node, order->peer, CUT, order->id, &body);
-	tfs_table_add_id(&node->cut_orders, &order->slot, &order->id);
-	tfs_loop_after(node->loop, &order->deadline,
-		       tfs_links_reach(&node->links, order->peer)
+	send_message(node, request->peer, SLICE, request->id, &body);
+	tfs_table_add_id(&node->slice_requests, &request->slot, &request->id);
+	tfs_loop_after(node->loop, &request->deadline,
+		       tfs_links_reach(&node->links, request->peer)
 			       ? STALLS_TO_WAIT * node->exchange.stall_ms
 			       : 0,
 		       time_out);
 }
 
-void tfs_cut_close(struct tfs_cut_order *order)
+void tfs_slice_close(struct tfs_slice_request *request)
 {
-	if (!order->node)
+	if (!request->node)
 		return;
-	stop_waiting(order);
-	send_message(order->node, order->peer, DISCARD, order->id, &(struct tfs_buf){ 0 });
-	order->node = NULL;
+	stop_waiting(request);
+	send_message(request->node, request->peer, DISCARD, request->id, &(struct tfs_buf){ 0 });
+	request->node = NULL;
 }
 
 static void on_ready(struct tfs_node *node, uint64_t peer, uint64_t id, struct tfs_reader *body)
 {
-	struct tfs_cut_order *order = tfs_table_find_id(&node->cut_orders, id);
+	struct tfs_slice_request *request = tfs_table_find_id(&node->slice_requests, id);
 	int status = tfs_get_status(body);
 	const char *why = tfs_get_text(body, TENSORFS_MESSAGE_MAX);
 
-	if (order && order->peer == peer && !body->failed)
-		end_order(order, status, why);
+	if (request && request->peer == peer && !body->failed)
+		end_request(request, status, why);
 }
 
 static void say_ready(struct tfs_node *node, uint64_t peer, uint64_t id, int err, const char *why)
@@ -115,37 +116,37 @@ static void say_ready(struct tfs_node *node, uint64_t peer, uint64_t id, int err
 	send_message(node, peer, READY, id, &body);
 }
 
-static void discard(struct cut *cut)
+static void discard(struct slice *slice)
 {
-	cut->is_unwanted = true;
-	if (cut->source)
+	slice->is_unwanted = true;
+	if (slice->source)
 		return;
-	tfs_table_remove(&cut->node->cuts, &cut->slot);
-	tfs_block_unref(cut->block);
-	free(cut);
+	tfs_table_remove(&slice->node->slices, &slice->slot);
+	tfs_block_unref(slice->block);
+	free(slice);
 }
 
-static void gather(struct cut *cut, uint32_t space)
+static void gather(struct slice *slice, uint32_t space)
 {
-	cut->fetch.space = space;
-	cut->node->io.fetch(&cut->node->io, &cut->fetch);
+	slice->fetch.space = space;
+	slice->node->io.fetch(&slice->node->io, &slice->fetch);
 }
 
 static void on_gathered(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
 			struct tfs_block *block, uint32_t transport)
 {
-	struct cut *cut = tfs_container_of(fetch, struct cut, fetch);
+	struct slice *slice = tfs_container_of(fetch, struct slice, fetch);
 
-	if (err == -ENOSPC && fetch->space != TENSORFS_HOST && !cut->is_unwanted) {
-		gather(cut, TENSORFS_HOST);
+	if (err == -ENOSPC && fetch->space != TENSORFS_HOST && !slice->is_unwanted) {
+		gather(slice, TENSORFS_HOST);
 		return;
 	}
-	tfs_block_unref(cut->source);
-	cut->source = NULL;
-	cut->block = block;
-	say_ready(cut->node, cut->peer, cut->id, err, why);
-	if (err || cut->is_unwanted)
-		discard(cut);
+	tfs_block_unref(slice->source);
+	slice->source = NULL;
+	slice->block = block;
+	say_ready(slice->node, slice->peer, slice->id, err, why);
+	if (err || slice->is_unwanted)
+		discard(slice);
 }
 
 static void get_layout(struct tfs_reader *body, struct tfs_layout *layout)
@@ -168,53 +169,54 @@ static bool lies_within(const struct tfs_layout *layout, const struct tfs_block 
 	       (uint64_t)end <= block->size && tfs_layout_size(layout) <= block->size;
 }
 
-static void on_cut(struct tfs_node *node, uint64_t peer, uint64_t id, struct tfs_reader *body)
+static void on_slice(struct tfs_node *node, uint64_t peer, uint64_t id, struct tfs_reader *body)
 {
-	struct cut cut = { .node = node, .peer = peer, .id = id };
+	struct slice slice = { .node = node, .peer = peer, .id = id };
 	uint64_t value_id = tfs_get_u64(body);
 	uint32_t transport;
 
-	cut.source = tfs_core_find_copy(node->core, value_id, tfs_get_u8(body), &transport);
-	get_layout(body, &cut.layout);
-	tfs_reader_require(body, !body->failed && !tfs_table_find_id(&node->cuts, id) &&
-					 (!cut.source || lies_within(&cut.layout, cut.source)));
+	slice.source = tfs_core_find_copy(node->core, value_id, tfs_get_u8(body), &transport);
+	get_layout(body, &slice.layout);
+	tfs_reader_require(body,
+			   !body->failed && !tfs_table_find_id(&node->slices, id) &&
+				   (!slice.source || lies_within(&slice.layout, slice.source)));
 	if (body->failed)
 		return;
-	if (!cut.source || node->exchange.is_stopped) {
+	if (!slice.source || node->exchange.is_stopped) {
 		say_ready(node, peer, id, -ENOENT, "it no longer has it");
 		return;
 	}
 
-	struct cut *kept = tfs_memdup(&cut, sizeof(cut));
+	struct slice *kept = tfs_memdup(&slice, sizeof(slice));
 
-	kept->fetch = (struct tfs_fetch){ .size = tfs_layout_size(&cut.layout),
-					  .local = tfs_block_ref(cut.source),
+	kept->fetch = (struct tfs_fetch){ .size = tfs_layout_size(&slice.layout),
+					  .local = tfs_block_ref(slice.source),
 					  .part = &kept->layout,
 					  .done = on_gathered };
-	tfs_table_add_id(&node->cuts, &kept->slot, &kept->id);
-	gather(kept, cut.source->pool->space);
+	tfs_table_add_id(&node->slices, &kept->slot, &kept->id);
+	gather(kept, slice.source->pool->space);
 }
 
 static void on_discard(struct tfs_node *node, uint64_t peer, uint64_t id, struct tfs_reader *body)
 {
-	struct cut *cut = tfs_table_find_id(&node->cuts, id);
+	struct slice *slice = tfs_table_find_id(&node->slices, id);
 
-	if (cut && cut->peer == peer)
-		discard(cut);
+	if (slice && slice->peer == peer)
+		discard(slice);
 }
 
-struct tfs_block *tfs_cut_find(const struct tfs_node *node, uint64_t id)
+struct tfs_block *tfs_slice_find(const struct tfs_node *node, uint64_t id)
 {
-	const struct cut *cut = tfs_table_find_id(&node->cuts, id);
+	const struct slice *slice = tfs_table_find_id(&node->slices, id);
 
-	return cut ? cut->block : NULL;
+	return slice ? slice->block : NULL;
 }
 
-int tfs_cuts_receive(struct tfs_node *node, uint64_t peer, struct tfs_bytes messages)
+int tfs_slices_receive(struct tfs_node *node, uint64_t peer, struct tfs_bytes messages)
 {
 	static void (*const handlers[])(struct tfs_node *, uint64_t, uint64_t,
 					struct tfs_reader *) = {
-		[CUT] = on_cut,
+		[SLICE] = on_slice,
 		[READY] = on_ready,
 		[DISCARD] = on_discard,
 	};
@@ -234,21 +236,21 @@ int tfs_cuts_receive(struct tfs_node *node, uint64_t peer, struct tfs_bytes mess
 	return 0;
 }
 
-static struct tfs_cut_order *find_order_with(const struct tfs_node *node, uint64_t peer)
+static struct tfs_slice_request *find_request_to(const struct tfs_node *node, uint64_t peer)
 {
-	tfs_table_for_each (order, &node->cut_orders, struct tfs_cut_order)
-		if (!peer || order->peer == peer)
-			return order;
+	tfs_table_for_each (request, &node->slice_requests, struct tfs_slice_request)
+		if (!peer || request->peer == peer)
+			return request;
 	return NULL;
 }
 
-void tfs_cuts_disconnect(struct tfs_node *node, uint64_t peer)
+void tfs_slices_disconnect(struct tfs_node *node, uint64_t peer)
 {
-	struct tfs_cut_order *order;
+	struct tfs_slice_request *request;
 
-	tfs_table_for_each (cut, &node->cuts, struct cut)
-		if (!peer || cut->peer == peer)
-			discard(cut);
-	while ((order = find_order_with(node, peer)))
-		end_order(order, -EHOSTDOWN, "it is unreachable; see .sys/nodes");
+	tfs_table_for_each (slice, &node->slices, struct slice)
+		if (!peer || slice->peer == peer)
+			discard(slice);
+	while ((request = find_request_to(node, peer)))
+		end_request(request, -EHOSTDOWN, "it is unreachable; see .sys/nodes");
 }

@@ -54,7 +54,7 @@ static int setup(void **state)
 	struct fixture *fixture = tfs_alloc(sizeof(*fixture));
 
 	fixture->folder = folder_create();
-	assert_int_equal(tfs_history_load(&fixture->history, fixture->folder->store, NULL), 0);
+	assert_int_equal(tfs_history_load(&fixture->history, fixture->folder->db, NULL), 0);
 	fixture->membership =
 		(struct tfs_membership){ &ops, &fixture->history, member_of(LEAD, "a", "[::1]:1") };
 	tfs_membership_found(&fixture->membership, &(struct tfs_view){ .number = 1 });

@@ -18,7 +18,7 @@
 
 enum act {
 	IOCTL, /* which of `commands`, or else an operation; the argument */
-	BATCH, /* what lies on the desk */
+	BATCH, /* what lies on the command buffer */
 	NOTE,
 };
 
@@ -143,13 +143,13 @@ static void play_ioctl(struct tfs_reader *arguments)
 /* A million entries are allowed, and only slow. */
 static void play_batch(struct tfs_reader *arguments)
 {
-	const struct tfs_client *client = tfs_client_find(&mount->attach, client_id);
+	const struct tfs_client *client = tfs_client_find(&mount->server, client_id);
 	struct tensorfs_submit submit = { TENSORFS_ABI_VERSION, 0, client_id, desk_used };
 
 	if (!client)
 		return;
 
-	struct tensorfs_batch *batch = (void *)(client->desk + desk_used);
+	struct tensorfs_batch *batch = (void *)(client->commands + desk_used);
 
 	fill(batch, DESK_SLOT, arguments);
 	if (batch->count <= TENSORFS_BATCH_MAX)
@@ -173,7 +173,7 @@ static void play(uint8_t kind, struct tfs_reader *arguments)
 	settle();
 }
 
-static void attach(struct tfs_node *node)
+static void server(struct tfs_node *node)
 {
 	struct tfs_why why;
 	int ends[2];
@@ -182,9 +182,9 @@ static void attach(struct tfs_node *node)
 	mount->node = node;
 	mount->core = node->core;
 	mount->loop = node->loop;
-	require(!tfs_attach_init(&mount->attach, node, &why));
+	require(!tfs_server_init(&mount->server, node, &why));
 	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
-	tfs_client_create(&mount->attach, ends[0], getpid());
+	tfs_client_create(&mount->server, ends[0], getpid());
 	client_socket = ends[1];
 	client_id = desk_used = 0;
 	send_note(
@@ -202,14 +202,14 @@ void fuzz_one(struct tfs_bytes input)
 	/* With its segment mapped, the pool serves without a worker, and so repeatably. */
 	struct tfs_block *anchor = rig_block(1);
 
-	attach(node);
+	server(node);
 	script_play(input, play);
-	tfs_attach_stop(&mount->attach);
+	tfs_server_stop(&mount->server);
 	rig_stop();
-	while (mount->attach.calls)
+	while (mount->server.calls)
 		rig_settle();
 	require(!unanswered && !mount->busy);
-	tfs_attach_finish(&mount->attach);
+	tfs_server_finish(&mount->server);
 	close(client_socket);
 	free(mount);
 	tfs_block_unref(anchor);

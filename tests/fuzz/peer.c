@@ -25,7 +25,7 @@ enum act {
 static struct tfs_node *node;
 static struct tfs_block *held;
 static unsigned pull_endings;
-static struct tfs_cut_order order;
+static struct tfs_slice_request order;
 
 static struct tfs_found find_held(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
@@ -40,14 +40,14 @@ static void on_pulled(struct tfs_pull *pull, int err, const char *why, enum tens
 
 static int join(uint64_t incarnation, struct tfs_bytes request)
 {
-	struct tfs_door *door = node->gate.doors[TFS_FOR_JOIN];
+	struct tfs_acceptor *acceptor = node->listener.acceptors[TFS_FOR_JOIN];
 	struct tfs_caller caller = { .incarnation = incarnation, .request = request };
 	struct tfs_buf answer = { 0 };
 	struct tfs_why why = { "" };
 
 	require(!tfs_endpoint_parse("127.0.0.1:1", &caller.endpoint));
 
-	int err = door->admit(door, &caller, &answer, &why);
+	int err = acceptor->admit(acceptor, &caller, &answer, &why);
 
 	require(!err || *why.text);
 	tfs_buf_finish(&answer);
@@ -100,17 +100,17 @@ static void publish(void)
 	tfs_core_submit(node->core, request);
 }
 
-static void on_cut(struct tfs_cut_order *ended, int err, const char *why)
+static void on_cut(struct tfs_slice_request *ended, int err, const char *why)
 {
 	require(ended == &order && err <= 0);
-	tfs_cut_close(ended);
+	tfs_slice_close(ended);
 }
 
 static void order_cut(uint64_t peer)
 {
-	tfs_cut_close(&order);
-	tfs_cut_order(&order, node, &(struct tfs_fetch){ .id = 1, .node = peer },
-		      &(struct tfs_layout){ .run = 1 }, on_cut);
+	tfs_slice_close(&order);
+	tfs_slice_request(&order, node, &(struct tfs_fetch){ .id = 1, .node = peer },
+			  &(struct tfs_layout){ .run = 1 }, on_cut);
 }
 
 static void play(uint8_t kind, struct tfs_reader *arguments)
@@ -118,7 +118,7 @@ static void play(uint8_t kind, struct tfs_reader *arguments)
 	uint64_t peer = sample_incarnation(tfs_get_u8(arguments) == SAMPLE_LEAD ? SAMPLE_LEAD
 										: SAMPLE_PEER);
 
-	if (kind == JOIN && node->gate.doors[TFS_FOR_JOIN])
+	if (kind == JOIN && node->listener.acceptors[TFS_FOR_JOIN])
 		join(peer, take_rest(arguments));
 	else if (kind == PUBLISH)
 		publish();
@@ -150,7 +150,7 @@ void fuzz_one(struct tfs_bytes input)
 	tfs_exchange_pull(&node->exchange, &pull);
 	rig_settle();
 	script_play(take_rest(&reader), play);
-	tfs_cut_close(&order);
+	tfs_slice_close(&order);
 	if (!pull_endings)
 		tfs_exchange_cancel(&pull);
 	for (unsigned peer = SAMPLE_LEAD; peer <= SAMPLE_PEER; peer++)
@@ -244,7 +244,7 @@ static void seed_cut(uint64_t id)
 	begin(&script, PUBLISH, SAMPLE_PEER);
 	begin(&script, ORDER, SAMPLE_PEER);
 	for (uint8_t i = 0; i < CUT_TYPES; i++) {
-		begin(&script, TFS_CHANNEL_CUTS, SAMPLE_PEER);
+		begin(&script, TFS_CHANNEL_SLICES, SAMPLE_PEER);
 		tfs_put_u8(&script, i + 1);
 		tfs_put_u64(&script, id);
 		tfs_put_bytes(&script, tfs_buf_bytes(&bodies[i]));

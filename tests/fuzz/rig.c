@@ -9,7 +9,7 @@
 
 #define SETTLING_TURNS 4
 
-struct tfs_dial *__wrap_tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call);
+struct tfs_dial *__wrap_tfs_dial(struct tfs_listener *listener, const struct tfs_dialing *call);
 void __wrap_tfs_dial_cancel(struct tfs_dial *dial);
 void __wrap_tfs_random(void *bytes, size_t size);
 
@@ -17,9 +17,9 @@ static struct tfs_config config;
 static struct tfs_loop *loop;
 static struct tfs_node *node;
 
-struct tfs_dial *__wrap_tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call)
+struct tfs_dial *__wrap_tfs_dial(struct tfs_listener *listener, const struct tfs_dialing *call)
 {
-	return (struct tfs_dial *)gate;
+	return (struct tfs_dial *)listener;
 }
 
 void __wrap_tfs_dial_cancel(struct tfs_dial *dial)

@@ -45,7 +45,7 @@ void fuzz_one(struct tfs_bytes input)
 		tfs_topology_apply(&view);
 
 		/* Device ids are 32 bits wide, and nothing is promised once they run out. */
-		if (view.ledger.next_device <= INT32_MAX)
+		if (view.devices.next_device <= INT32_MAX)
 			tfs_topology_number(&view, tfs_get_u8(&reader));
 		check_round_trip(&view);
 	}

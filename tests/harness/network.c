@@ -14,7 +14,7 @@
 #include "tests/harness/child.h"
 
 /* Shared between the case and the processes of all its relays. */
-struct gate {
+struct listener {
 	atomic_bool closed;
 	atomic_bool cut;
 	atomic_uint stalled;
@@ -32,7 +32,7 @@ struct flow {
 	int to;
 };
 
-static struct gate *gate;
+static struct listener *listener;
 
 static struct sockaddr_in loopback_port(const char *address)
 {
@@ -94,11 +94,11 @@ int loopback_connect(const char *address)
 /* Returns whether the flow may go on. */
 static bool wait_at_gate(void)
 {
-	gate->stalled++;
-	while (gate->closed)
+	listener->stalled++;
+	while (listener->closed)
 		nap();
-	gate->stalled--;
-	return !gate->cut;
+	listener->stalled--;
+	return !listener->cut;
 }
 
 static void *pump(void *argument)
@@ -109,7 +109,7 @@ static void *pump(void *argument)
 	ssize_t length;
 
 	while ((length = read(flow->from, buffer, sizeof(buffer))) > 0) {
-		since_closed = gate->closed ? since_closed + (size_t)length : 0;
+		since_closed = listener->closed ? since_closed + (size_t)length : 0;
 		if (since_closed > MIB && !wait_at_gate())
 			break;
 		if (send(flow->to, buffer, (size_t)length, MSG_NOSIGNAL) != length)
@@ -156,7 +156,7 @@ static int run_relay(void *argument)
 			continue;
 		}
 		*flow = (struct flow){ tuned(from), tuned(to) };
-		gate->connections++;
+		listener->connections++;
 		assert_int_equal(pthread_create(&thread, NULL, relay_connection, flow), 0);
 		pthread_detach(thread);
 	}
@@ -168,10 +168,10 @@ const char *relay_flags(void)
 	const char *address;
 	struct relay relay = { .listener = loopback_listen(&address) };
 
-	if (!gate)
-		gate = mmap(NULL, sizeof(*gate), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
-			    -1, 0);
-	assert_ptr_not_equal(gate, MAP_FAILED);
+	if (!listener)
+		listener = mmap(NULL, sizeof(*listener), PROT_READ | PROT_WRITE,
+				MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	assert_ptr_not_equal(listener, MAP_FAILED);
 	relay.target = loopback_free_address();
 	child_fork(run_relay, &relay)->name = "a relay";
 	close(relay.listener);
@@ -180,28 +180,28 @@ const char *relay_flags(void)
 
 void relay_stall(void)
 {
-	gate->cut = false;
-	gate->closed = true;
+	listener->cut = false;
+	listener->closed = true;
 }
 
 void relay_await_stall(void)
 {
-	assert_eventually(gate->stalled > 0);
+	assert_eventually(listener->stalled > 0);
 }
 
 void relay_resume(void)
 {
-	gate->closed = false;
-	assert_eventually(gate->stalled == 0);
+	listener->closed = false;
+	assert_eventually(listener->stalled == 0);
 }
 
 void relay_cut(void)
 {
-	gate->cut = true;
+	listener->cut = true;
 	relay_resume();
 }
 
 unsigned relay_connections(void)
 {
-	return gate->connections;
+	return listener->connections;
 }

@@ -50,11 +50,11 @@ static bool collect(void *context, struct tfs_bytes key, struct tfs_bytes value)
 }
 
 /* All the values of a table, end to end. */
-static struct tfs_buf contents(struct folder *folder, enum tfs_store_table table)
+static struct tfs_buf contents(struct folder *folder, enum tfs_db_table table)
 {
 	struct tfs_buf values = { 0 };
 
-	assert_int_equal(tfs_store_each(folder->store, table, collect, &values, &folder->why), 0);
+	assert_int_equal(tfs_db_each(folder->db, table, collect, &values, &folder->why), 0);
 	return values;
 }
 
@@ -62,14 +62,14 @@ static void changes_apply_in_order_and_survive_reopening(void **state)
 {
 	struct folder *folder = *state;
 
-	tfs_store_put(folder->store, TFS_KEYS, unit_bytes("a"), unit_bytes("1"));
-	tfs_store_clear(folder->store, TFS_KEYS);
-	tfs_store_put(folder->store, TFS_KEYS, unit_bytes("c"), unit_bytes("2"));
-	tfs_store_put(folder->store, TFS_KEYS, unit_bytes("b"), unit_bytes("3"));
-	tfs_store_put(folder->store, TFS_KEYS, unit_bytes("d"), unit_bytes("4"));
-	tfs_store_put(folder->store, TFS_STEPS, unit_bytes("c"), unit_bytes("5"));
-	tfs_store_delete(folder->store, TFS_KEYS, unit_bytes("d"));
-	tfs_store_delete(folder->store, TFS_KEYS, unit_bytes("absent"));
+	tfs_db_put(folder->db, TFS_KEYS, unit_bytes("a"), unit_bytes("1"));
+	tfs_db_clear(folder->db, TFS_KEYS);
+	tfs_db_put(folder->db, TFS_KEYS, unit_bytes("c"), unit_bytes("2"));
+	tfs_db_put(folder->db, TFS_KEYS, unit_bytes("b"), unit_bytes("3"));
+	tfs_db_put(folder->db, TFS_KEYS, unit_bytes("d"), unit_bytes("4"));
+	tfs_db_put(folder->db, TFS_STEPS, unit_bytes("c"), unit_bytes("5"));
+	tfs_db_delete(folder->db, TFS_KEYS, unit_bytes("d"));
+	tfs_db_delete(folder->db, TFS_KEYS, unit_bytes("absent"));
 	assert_int_equal(folder_reopen(folder), 0);
 
 	struct tfs_buf values = contents(folder, TFS_KEYS);
@@ -82,10 +82,10 @@ static void changes_apply_in_order_and_survive_reopening(void **state)
 static void folder_in_use_is_refused(void **state)
 {
 	struct folder *folder = *state;
-	struct tfs_store *second = NULL;
+	struct tfs_db *second = NULL;
 
 	assert_int_equal(
-		tfs_store_open(folder->loop, &folder->events, folder->path, &second, &folder->why),
+		tfs_db_open(folder->loop, &folder->events, folder->path, &second, &folder->why),
 		-EBUSY);
 	assert_contains(folder->why.text, "--state");
 }
@@ -177,7 +177,7 @@ static void format_1_incarnation_that_never_ended_has_crashed(void **state)
 
 	plant(folder, "incarnations", unit_bytes("01234567"),
 	      "02000000 6100 0500000000000000 0000000000000000 00 01");
-	assert_int_equal(tfs_history_load(&history, folder->store, &folder->why), 0);
+	assert_int_equal(tfs_history_load(&history, folder->db, &folder->why), 0);
 
 	const struct tfs_incarnation *found = tfs_table_first(&history.incarnations);
 
@@ -194,7 +194,7 @@ static void damaged_record_is_reported(void **state)
 	struct tfs_history history = { 0 };
 
 	plant(folder, "incarnations", unit_bytes("01234567"), "02000000 61");
-	assert_int_equal(tfs_history_load(&history, folder->store, &folder->why), -EUCLEAN);
+	assert_int_equal(tfs_history_load(&history, folder->db, &folder->why), -EUCLEAN);
 	assert_contains(folder->why.text, folder->path);
 	tfs_history_finish(&history);
 }

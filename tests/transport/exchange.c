@@ -75,7 +75,7 @@ static void send_hex(struct end *from, enum tfs_exchange_message type, uint64_t 
 	struct tfs_buf body = { 0 };
 
 	unit_put_hex(&body, hex);
-	tfs_exchange_send(&from->exchange, 3 - from->gate.incarnation, type, id,
+	tfs_exchange_send(&from->exchange, 3 - from->listener.incarnation, type, id,
 			  tfs_buf_bytes(&body));
 	tfs_buf_finish(&body);
 }

@@ -92,11 +92,11 @@ static void node_that_was_unreachable_gets_what_it_missed(void **state)
 {
 	struct pair *pair = *state;
 
-	pair->b.gate.doors[TFS_FOR_CONTROL] = NULL;
+	pair->b.listener.acceptors[TFS_FOR_CONTROL] = NULL;
 	tfs_outbound_hang_up(end_link(&pair->a));
 	say(pair, TFS_CHANNEL_RENDEZVOUS, "missed");
 	turn_until(pair->loop, !tfs_links_reach(&pair->a.links, 2));
-	pair->b.gate.doors[TFS_FOR_CONTROL] = &pair->b.links.door;
+	pair->b.listener.acceptors[TFS_FOR_CONTROL] = &pair->b.links.acceptor;
 	assert_heard(pair, unit_bytes("missed"));
 	assert_true(end_reported(&pair->a, "node b answers again"));
 }

@@ -9,7 +9,7 @@
 
 #include "transport/verbs/choice.h"
 
-static const uint32_t none_shunned[TFS_NICS_MAX];
+static const uint32_t none_avoided[TFS_NICS_MAX];
 
 static struct tfs_gid gid(enum tfs_fabric fabric, const char *address, uint8_t subnet_bits)
 {
@@ -91,14 +91,14 @@ static void rails_pair_within_their_subnets(void **state)
 	add(&local, 2, gid(TFS_ROCE_V2, "::ffff:10.9.0.1", 121));
 	add(&remote, 3, gid(TFS_ROCE_V2, "::ffff:10.0.0.130", 121));
 	add(&remote, 15, gid(TFS_ROCE_V2, "::ffff:10.0.0.2", 121));
-	assert_int_equal(tfs_ports_pair(&local, &remote, none_shunned, pairs), 2);
+	assert_int_equal(tfs_ports_pair(&local, &remote, none_avoided, pairs), 2);
 	assert_memory_equal(pairs, ((struct tfs_pair[]){ { 0, 15 }, { 1, 3 } }),
 			    2 * sizeof(*pairs));
 }
 
-static void pairs_spread_and_avoid_what_is_shunned(void **state)
+static void pairs_spread_and_avoid_what_is_avoided(void **state)
 {
-	const uint32_t shunned[TFS_NICS_MAX] = { TFS_NIC(0), TFS_NIC(0) | TFS_NIC(1) };
+	const uint32_t avoided[TFS_NICS_MAX] = { TFS_NIC(0), TFS_NIC(0) | TFS_NIC(1) };
 	struct tfs_ports local = { 0 }, remote = { 0 };
 	struct tfs_pair pairs[TFS_NICS_MAX];
 
@@ -106,9 +106,9 @@ static void pairs_spread_and_avoid_what_is_shunned(void **state)
 		add(&local, i, gid(TFS_ROCE_V2, "::ffff:10.1.0.1", 120));
 		add(&remote, i, gid(TFS_ROCE_V2, "::ffff:10.2.0.1", 120));
 	}
-	assert_int_equal(tfs_ports_pair(&local, &remote, none_shunned, pairs), 2);
+	assert_int_equal(tfs_ports_pair(&local, &remote, none_avoided, pairs), 2);
 	assert_int_not_equal(pairs[0].remote, pairs[1].remote);
-	assert_int_equal(tfs_ports_pair(&local, &remote, shunned, pairs), 1);
+	assert_int_equal(tfs_ports_pair(&local, &remote, avoided, pairs), 1);
 	assert_memory_equal(pairs, (&(struct tfs_pair){ 0, 1 }), sizeof(*pairs));
 }
 
@@ -122,10 +122,10 @@ static void infiniband_is_preferred_and_unlike_ports_never_pair(void **state)
 	add(&remote, 0, gid(TFS_ROCE_V1, "::ffff:10.0.0.2", 120));
 	add(&remote, 1, gid(TFS_ROCE_V2, "2001:db8::2", 64));
 	add(&remote, 2, gid(TFS_INFINIBAND, "fec0::2", 0));
-	assert_int_equal(tfs_ports_pair(&local, &remote, none_shunned, pairs), 0);
+	assert_int_equal(tfs_ports_pair(&local, &remote, none_avoided, pairs), 0);
 	add(&remote, 3, gid(TFS_ROCE_V2, "::ffff:10.0.0.2", 120));
 	add(&remote, 4, gid(TFS_INFINIBAND, "fe80::2", 0));
-	assert_int_equal(tfs_ports_pair(&local, &remote, none_shunned, pairs), 1);
+	assert_int_equal(tfs_ports_pair(&local, &remote, none_avoided, pairs), 1);
 	assert_memory_equal(pairs, (&(struct tfs_pair){ 1, 4 }), sizeof(*pairs));
 }
 
@@ -171,7 +171,7 @@ int main(void)
 		cmocka_unit_test(nearer_nics_win_and_equals_share),
 		cmocka_unit_test(gpu_of_unknown_place_takes_every_nic),
 		cmocka_unit_test(rails_pair_within_their_subnets),
-		cmocka_unit_test(pairs_spread_and_avoid_what_is_shunned),
+		cmocka_unit_test(pairs_spread_and_avoid_what_is_avoided),
 		cmocka_unit_test(infiniband_is_preferred_and_unlike_ports_never_pair),
 		cmocka_unit_test(malformed_ports_are_refused),
 	};

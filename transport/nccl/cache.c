@@ -84,7 +84,7 @@ void tfs_nccl_cache_forget(struct tfs_nccl_device *device, uint64_t peer)
 
 /*
  * Where NCCL cannot join two GPUs, finding that out can take until the deadline. So the holder does
- * not try again for every batch, unless there is nothing else to try.
+ * not try again for every set, unless there is nothing else to try.
  */
 void tfs_nccl_setback_note(const struct tfs_nccl_move *move)
 {

@@ -78,7 +78,7 @@ void tfs_nccl_move_start(struct tfs_nccl_device *device, struct tfs_transfer *tr
 	move->transfer = transfer;
 	move->device = device;
 	move->remote = (struct tfs_nccl_remote){ transfer->peer, remote_gpu };
-	move->is_leader = transfer->exchange->links->gate->incarnation < transfer->peer;
+	move->is_leader = transfer->exchange->links->listener->incarnation < transfer->peer;
 	move->since_ms = tfs_now_ms();
 	transfer->state = move;
 	tfs_table_add(&device->nccl->moves, &move->slot, &move->key, sizeof(move->key));

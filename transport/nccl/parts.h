@@ -2,7 +2,7 @@
  * The insides of the NCCL transport. Loop thread only, except where it says otherwise.
  *
  * NCCL pairs sends with receives by their order alone, and an operation occupies its GPU until the
- * other end launches. So a batch moves only while it has the turn on both GPUs. The end with the
+ * other end launches. So a set moves only while it has the turn on both GPUs. The end with the
  * lower incarnation leads:
  *
  *   leader                               follower
@@ -11,7 +11,7 @@
  *   launches   <--- GRANT -------------  launches
  *              <--- DONE, each way --->
  *
- * Nothing crosses, since a GPU runs one batch at a time and both ends have named it. Nothing
+ * Nothing crosses, since a GPU runs one set at a time and both ends have named it. Nothing
  * deadlocks, since whoever holds a turn waits only for a GPU of a higher incarnation, or for
  * operations that both ends are committed to. Dropping a communicator waits for no peer, so a full
  * cache adds no edge to that order.

@@ -115,7 +115,7 @@ static int start_connecting(const struct tfs_endpoint *endpoint)
 	return err;
 }
 
-struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call)
+struct tfs_dial *tfs_dial(struct tfs_listener *listener, const struct tfs_dialing *call)
 {
 	struct tfs_dial *dial = tfs_alloc(sizeof(*dial));
 	int fd = start_connecting(&call->endpoint);
@@ -123,16 +123,16 @@ struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call)
 	dial->call = *call;
 	if (fd < 0) {
 		dial->early_error = fd;
-		dial->handshake.gate = gate;
-		tfs_loop_after(gate->loop, &dial->handshake.deadline, 0, report_early_error);
+		dial->handshake.listener = listener;
+		tfs_loop_after(listener->loop, &dial->handshake.deadline, 0, report_early_error);
 		return dial;
 	}
-	tfs_put_text(&dial->body, gate->cluster_id);
-	tfs_put_u64(&dial->body, gate->incarnation);
+	tfs_put_text(&dial->body, listener->cluster_id);
+	tfs_put_u64(&dial->body, listener->incarnation);
 	tfs_put_u64(&dial->body, call->incarnation);
 	tfs_put_u8(&dial->body, (uint8_t)call->purpose);
 	tfs_put_bytes(&dial->body, call->request);
-	tfs_handshake_init(&dial->handshake, gate, TFS_CALLER, fd, on_broken);
+	tfs_handshake_init(&dial->handshake, listener, TFS_CALLER, fd, on_broken);
 	tfs_handshake_expect(&dial->handshake, TFS_BANNER_SIZE, on_banner);
 	return dial;
 }

@@ -19,7 +19,7 @@ static int send_output(struct tfs_handshake *handshake)
 			return -errno;
 		handshake->sent += (size_t)size;
 	}
-	tfs_loop_rewatch(handshake->gate->loop, &handshake->watch, EPOLLIN);
+	tfs_loop_rewatch(handshake->listener->loop, &handshake->watch, EPOLLIN);
 	return 0;
 }
 
@@ -61,29 +61,29 @@ static void time_out(struct tfs_timer *timer)
 	handshake->broken(handshake, -ETIMEDOUT);
 }
 
-void tfs_handshake_init(struct tfs_handshake *handshake, struct tfs_gate *gate, enum tfs_side side,
-			int fd, tfs_broken_fn *broken)
+void tfs_handshake_init(struct tfs_handshake *handshake, struct tfs_listener *listener,
+			enum tfs_side side, int fd, tfs_broken_fn *broken)
 {
 	int on = 1;
 
-	*handshake = (struct tfs_handshake){ .gate = gate, .side = side, .broken = broken };
+	*handshake = (struct tfs_handshake){ .listener = listener, .side = side, .broken = broken };
 	tfs_random(handshake->nonces[side], TFS_NONCE_SIZE);
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-	tfs_loop_watch(gate->loop, &handshake->watch, fd, EPOLLOUT, take_turn);
-	tfs_loop_after(gate->loop, &handshake->deadline, DEADLINE_MS, time_out);
+	tfs_loop_watch(listener->loop, &handshake->watch, fd, EPOLLOUT, take_turn);
+	tfs_loop_after(listener->loop, &handshake->deadline, DEADLINE_MS, time_out);
 }
 
 void tfs_handshake_finish(struct tfs_handshake *handshake)
 {
-	tfs_loop_close(handshake->gate->loop, &handshake->watch);
-	tfs_loop_stop_timer(handshake->gate->loop, &handshake->deadline);
+	tfs_loop_close(handshake->listener->loop, &handshake->watch);
+	tfs_loop_stop_timer(handshake->listener->loop, &handshake->deadline);
 	tfs_buf_finish(&handshake->output);
 	tfs_buf_finish(&handshake->input);
 }
 
 int tfs_handshake_take_socket(struct tfs_handshake *handshake)
 {
-	tfs_loop_unwatch(handshake->gate->loop, &handshake->watch);
+	tfs_loop_unwatch(handshake->listener->loop, &handshake->watch);
 	return handshake->watch.fd;
 }
 
@@ -92,7 +92,7 @@ void tfs_handshake_expect(struct tfs_handshake *handshake, size_t size, tfs_turn
 	handshake->input.size = 0;
 	handshake->expected = size;
 	handshake->next = next;
-	tfs_loop_rewatch(handshake->gate->loop, &handshake->watch, EPOLLOUT);
+	tfs_loop_rewatch(handshake->listener->loop, &handshake->watch, EPOLLOUT);
 }
 
 void tfs_handshake_put_greeting(struct tfs_handshake *handshake)
@@ -120,7 +120,7 @@ void tfs_handshake_put_sealed(struct tfs_handshake *handshake, struct tfs_bytes 
 	struct challenge challenge = challenge_for(handshake, handshake->side);
 	uint8_t proof[TFS_PROOF_SIZE];
 
-	tfs_secret_prove(&handshake->gate->secret,
+	tfs_secret_prove(&handshake->listener->secret,
 			 (struct tfs_bytes){ &challenge, sizeof(challenge) }, proof);
 	tfs_buf_append(&handshake->output, proof, sizeof(proof));
 	tfs_put_bytes(&handshake->output, body);
@@ -153,7 +153,7 @@ int tfs_handshake_check_seal(const struct tfs_handshake *handshake, struct tfs_r
 
 	tfs_get_raw(input, proof, sizeof(proof));
 	*body_size = tfs_get_u32(input);
-	if (!tfs_secret_verify(&handshake->gate->secret,
+	if (!tfs_secret_verify(&handshake->listener->secret,
 			       (struct tfs_bytes){ &challenge, sizeof(challenge) }, proof))
 		return tfs_fail(
 			why, -EACCES,

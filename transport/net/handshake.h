@@ -18,7 +18,7 @@ typedef void tfs_turn_fn(struct tfs_handshake *handshake, struct tfs_reader *inp
 typedef void tfs_broken_fn(struct tfs_handshake *handshake, int err);
 
 struct tfs_handshake {
-	struct tfs_gate *gate;
+	struct tfs_listener *listener;
 	enum tfs_side side;
 	uint8_t nonces[2][TFS_NONCE_SIZE]; /* by side */
 	struct tfs_watch watch;
@@ -29,8 +29,8 @@ struct tfs_handshake {
 	tfs_broken_fn *broken;
 };
 
-void tfs_handshake_init(struct tfs_handshake *handshake, struct tfs_gate *gate, enum tfs_side side,
-			int fd, tfs_broken_fn *broken);
+void tfs_handshake_init(struct tfs_handshake *handshake, struct tfs_listener *listener,
+			enum tfs_side side, int fd, tfs_broken_fn *broken);
 void tfs_handshake_finish(struct tfs_handshake *handshake);
 
 /* Keeps the socket from being closed by tfs_handshake_finish(). */

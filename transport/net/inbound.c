@@ -29,7 +29,7 @@ void tfs_inbound_acknowledge(struct tfs_link *link)
 
 static void complain(const struct tfs_link *link, const char *what)
 {
-	tfs_event(link->links->gate->events, "malformed",
+	tfs_event(link->links->listener->events, "malformed",
 		  "node %s sent %s; check that all nodes run one release of tensorfs", link->name,
 		  what);
 }

@@ -46,7 +46,7 @@ struct tfs_link {
 
 static inline struct tfs_loop *tfs_link_loop(const struct tfs_link *link)
 {
-	return link->links->gate->loop;
+	return link->links->listener->loop;
 }
 
 void tfs_link_set_reachable(struct tfs_link *link, bool is_reachable, const char *why);

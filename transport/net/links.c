@@ -20,9 +20,10 @@ void tfs_link_set_reachable(struct tfs_link *link, bool is_reachable, const char
 		return;
 	link->is_reachable = is_reachable;
 	if (is_reachable)
-		tfs_event(links->gate->events, "reachable", "node %s answers again", link->name);
+		tfs_event(links->listener->events, "reachable", "node %s answers again",
+			  link->name);
 	else
-		tfs_event(links->gate->events, "unreachable", "node %s at %s: %s", link->name,
+		tfs_event(links->listener->events, "unreachable", "node %s at %s: %s", link->name,
 			  tfs_endpoint_text(&link->endpoint).text, why);
 	links->ops->reachable(links, link->node, is_reachable);
 }
@@ -92,7 +93,7 @@ static void pulse(struct tfs_timer *timer);
 static void keep_pulsing(struct tfs_links *links)
 {
 	if (tfs_table_count(&links->table) && !tfs_timer_is_running(&links->pulse))
-		tfs_loop_after(links->gate->loop, &links->pulse,
+		tfs_loop_after(links->listener->loop, &links->pulse,
 			       tfs_max(links->silence_ms / PULSES_PER_SILENCE, 1), pulse);
 }
 
@@ -123,29 +124,30 @@ static struct tfs_link *get(struct tfs_links *links, uint64_t node)
 }
 
 /* The old connection goes first, so that nothing more is consumed after the answer is given. */
-static int admit(struct tfs_door *door, const struct tfs_caller *caller, struct tfs_buf *answer,
-		 struct tfs_why *why)
+static int admit(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
+		 struct tfs_buf *answer, struct tfs_why *why)
 {
 	struct tfs_link *link =
-		get(tfs_container_of(door, struct tfs_links, door), caller->incarnation);
+		get(tfs_container_of(acceptor, struct tfs_links, acceptor), caller->incarnation);
 
 	tfs_inbound_hang_up(link);
 	tfs_put_u64(answer, link->in.consumed);
 	return 0;
 }
 
-static void enter(struct tfs_door *door, uint64_t node, int fd)
+static void enter(struct tfs_acceptor *acceptor, uint64_t node, int fd)
 {
-	tfs_inbound_start(get(tfs_container_of(door, struct tfs_links, door), node), fd);
+	tfs_inbound_start(get(tfs_container_of(acceptor, struct tfs_links, acceptor), node), fd);
 }
 
-void tfs_links_init(struct tfs_links *links, struct tfs_gate *gate, const struct tfs_links_ops *ops,
-		    uint64_t silence_ms)
+void tfs_links_init(struct tfs_links *links, struct tfs_listener *listener,
+		    const struct tfs_links_ops *ops, uint64_t silence_ms)
 {
-	*links = (struct tfs_links){
-		.gate = gate, .ops = ops, .silence_ms = silence_ms, .door = { admit, enter }
-	};
-	gate->doors[TFS_FOR_CONTROL] = &links->door;
+	*links = (struct tfs_links){ .listener = listener,
+				     .ops = ops,
+				     .silence_ms = silence_ms,
+				     .acceptor = { admit, enter } };
+	listener->acceptors[TFS_FOR_CONTROL] = &links->acceptor;
 }
 
 static void link_destroy(struct tfs_link *link)
@@ -164,8 +166,8 @@ void tfs_links_finish(struct tfs_links *links)
 {
 	tfs_table_for_each (link, &links->table, struct tfs_link)
 		link_destroy(link);
-	tfs_loop_stop_timer(links->gate->loop, &links->pulse);
-	links->gate->doors[TFS_FOR_CONTROL] = NULL;
+	tfs_loop_stop_timer(links->listener->loop, &links->pulse);
+	links->listener->acceptors[TFS_FOR_CONTROL] = NULL;
 }
 
 void tfs_links_add(struct tfs_links *links, uint64_t node, const char *name,
@@ -191,7 +193,7 @@ void tfs_links_remove(struct tfs_links *links, uint64_t node)
 	struct tfs_link *link = find(links, node);
 
 	if (link)
-		tfs_loop_defer(links->gate->loop, &link->burial, bury);
+		tfs_loop_defer(links->listener->loop, &link->burial, bury);
 }
 
 void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel channel,

@@ -16,7 +16,7 @@ enum tfs_channel {
 	TFS_CHANNEL_MEMBERSHIP = 1,
 	TFS_CHANNEL_RENDEZVOUS = 2,
 	TFS_CHANNEL_EXCHANGE = 3,
-	TFS_CHANNEL_CUTS = 4,
+	TFS_CHANNEL_SLICES = 4,
 	TFS_CHANNEL_INQUIRY = 5,
 };
 
@@ -32,20 +32,20 @@ struct tfs_links_ops {
 };
 
 struct tfs_links {
-	struct tfs_gate *gate;
+	struct tfs_listener *listener;
 	const struct tfs_links_ops *ops;
 	uint64_t silence_ms; /* after which a node is unreachable */
 	uint64_t frames_sent, bytes_sent;
 
-	struct tfs_door door;
+	struct tfs_acceptor acceptor;
 	struct tfs_table table;
 	struct tfs_timer pulse;
 	uint64_t awake_ms; /* when this node was last seen to run */
 	bool has_stalled;
 };
 
-void tfs_links_init(struct tfs_links *links, struct tfs_gate *gate, const struct tfs_links_ops *ops,
-		    uint64_t silence_ms);
+void tfs_links_init(struct tfs_links *links, struct tfs_listener *listener,
+		    const struct tfs_links_ops *ops, uint64_t silence_ms);
 void tfs_links_finish(struct tfs_links *links);
 
 /* Says where a node is, and starts to keep a connection to it. */

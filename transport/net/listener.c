@@ -10,81 +10,83 @@
 #define CALLERS_MAX 512
 #define REST_MS 100
 
-struct visit {
+struct pending {
 	struct tfs_handshake handshake;
 	struct tfs_list link;
 	struct tfs_caller caller;
 	enum tfs_purpose admitted_for; /* 0 until then */
 };
 
-static struct visit *visit_of(struct tfs_handshake *handshake)
+static struct pending *pending_of(struct tfs_handshake *handshake)
 {
-	return tfs_container_of(handshake, struct visit, handshake);
+	return tfs_container_of(handshake, struct pending, handshake);
 }
 
-static void visit_destroy(struct visit *visit)
+static void pending_destroy(struct pending *pending)
 {
-	visit->handshake.gate->caller_count--;
-	tfs_list_remove(&visit->link);
-	tfs_handshake_finish(&visit->handshake);
-	free(visit);
+	pending->handshake.listener->caller_count--;
+	tfs_list_remove(&pending->link);
+	tfs_handshake_finish(&pending->handshake);
+	free(pending);
 }
 
-static void report(const struct visit *visit, const char *why)
+static void report(const struct pending *pending, const char *why)
 {
-	tfs_event(visit->handshake.gate->events, "refused", "a connection from %s: %s",
-		  tfs_endpoint_text(&visit->caller.endpoint).text, why);
+	tfs_event(pending->handshake.listener->events, "refused", "a connection from %s: %s",
+		  tfs_endpoint_text(&pending->caller.endpoint).text, why);
 }
 
-static void turn_away(struct visit *visit, const char *why)
+static void turn_away(struct pending *pending, const char *why)
 {
-	report(visit, why);
-	visit_destroy(visit);
+	report(pending, why);
+	pending_destroy(pending);
 }
 
 static void on_broken(struct tfs_handshake *handshake, int err)
 {
 	if (err == -ETIMEDOUT)
-		report(visit_of(handshake), "it did not finish its handshake in time");
-	visit_destroy(visit_of(handshake));
+		report(pending_of(handshake), "it did not finish its handshake in time");
+	pending_destroy(pending_of(handshake));
 }
 
 static void on_verdict_sent(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
-	struct visit *visit = visit_of(handshake);
-	struct tfs_door *door = handshake->gate->doors[visit->admitted_for];
+	struct pending *pending = pending_of(handshake);
+	struct tfs_acceptor *acceptor = handshake->listener->acceptors[pending->admitted_for];
 
-	if (door && door->enter)
-		door->enter(door, visit->caller.incarnation, tfs_handshake_take_socket(handshake));
-	visit_destroy(visit);
+	if (acceptor && acceptor->enter)
+		acceptor->enter(acceptor, pending->caller.incarnation,
+				tfs_handshake_take_socket(handshake));
+	pending_destroy(pending);
 }
 
-static int judge(struct visit *visit, struct tfs_reader *input, struct tfs_buf *answer,
+static int judge(struct pending *pending, struct tfs_reader *input, struct tfs_buf *answer,
 		 struct tfs_why *why)
 {
-	struct tfs_gate *gate = visit->handshake.gate;
+	struct tfs_listener *listener = pending->handshake.listener;
 	const char *cluster_id = tfs_get_text(input, TFS_CLUSTER_ID_MAX);
 
-	visit->caller.incarnation = tfs_get_u64(input);
+	pending->caller.incarnation = tfs_get_u64(input);
 
 	uint64_t callee = tfs_get_u64(input);
 	uint8_t purpose = tfs_get_u8(input);
-	struct tfs_door *door = purpose < TFS_PURPOSES ? gate->doors[purpose] : NULL;
+	struct tfs_acceptor *acceptor =
+		purpose < TFS_PURPOSES ? listener->acceptors[purpose] : NULL;
 
-	visit->caller.request = tfs_get_bytes(input);
-	if (input->failed || !visit->caller.incarnation || !door)
+	pending->caller.request = tfs_get_bytes(input);
+	if (input->failed || !pending->caller.incarnation || !acceptor)
 		return tfs_fail(why, -EPROTO, "the handshake is malformed");
-	if (strcmp(cluster_id, gate->cluster_id) != 0)
+	if (strcmp(cluster_id, listener->cluster_id) != 0)
 		return tfs_fail(
 			why, -EACCES,
 			"cluster '%s' is not cluster '%s'; give every node the same --cluster-id",
-			cluster_id, gate->cluster_id);
-	if (callee && callee != gate->incarnation)
+			cluster_id, listener->cluster_id);
+	if (callee && callee != listener->incarnation)
 		return tfs_fail(why, -ESTALE, "incarnation %016" PRIx64 " has ended", callee);
 
-	int err = door->admit ? door->admit(door, &visit->caller, answer, why) : 0;
+	int err = acceptor->admit ? acceptor->admit(acceptor, &pending->caller, answer, why) : 0;
 
-	visit->admitted_for = err ? 0 : purpose;
+	pending->admitted_for = err ? 0 : purpose;
 	return err;
 }
 
@@ -92,10 +94,10 @@ static void on_body(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
 	struct tfs_buf answer = { 0 }, verdict = { 0 };
 	struct tfs_why why = { "" };
-	int err = judge(visit_of(handshake), input, &answer, &why);
+	int err = judge(pending_of(handshake), input, &answer, &why);
 
 	if (err == -EACCES || err == -EPROTO)
-		report(visit_of(handshake), why.text);
+		report(pending_of(handshake), why.text);
 	tfs_put_status(&verdict, err);
 	tfs_put_text(&verdict, why.text);
 	tfs_put_bytes(&verdict, tfs_buf_bytes(&answer));
@@ -118,7 +120,7 @@ static void on_seal(struct tfs_handshake *handshake, struct tfs_reader *input)
 	}
 	/* A stranger gets no proof to guess the secret from, only one that tells it what is wrong.
 	 */
-	report(visit_of(handshake), why.text);
+	report(pending_of(handshake), why.text);
 	tfs_buf_append(&handshake->output, no_seal, sizeof(no_seal));
 	tfs_handshake_expect(handshake, 0, on_verdict_sent);
 }
@@ -128,65 +130,67 @@ static void on_banner(struct tfs_handshake *handshake, struct tfs_reader *input)
 	struct tfs_why why;
 
 	if (tfs_handshake_check_banner(input, &why))
-		turn_away(visit_of(handshake), why.text);
+		turn_away(pending_of(handshake), why.text);
 	else
 		tfs_handshake_expect(handshake, TFS_NONCE_SIZE + TFS_SEAL_SIZE, on_seal);
 }
 
 static void listen_again(struct tfs_timer *timer)
 {
-	struct tfs_gate *gate = tfs_container_of(timer, struct tfs_gate, rest);
+	struct tfs_listener *listener = tfs_container_of(timer, struct tfs_listener, rest);
 
-	tfs_loop_rewatch(gate->loop, &gate->listener, EPOLLIN);
+	tfs_loop_rewatch(listener->loop, &listener->watch, EPOLLIN);
 }
 
 static void on_caller(struct tfs_watch *watch, uint32_t events)
 {
-	struct tfs_gate *gate = tfs_container_of(watch, struct tfs_gate, listener);
+	struct tfs_listener *listener = tfs_container_of(watch, struct tfs_listener, watch);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 	if (fd < 0) {
 		if (errno == EAGAIN || errno == ECONNABORTED)
 			return;
-		tfs_event(gate->events, "error", "cannot accept a connection: %s", strerror(errno));
-		tfs_loop_rewatch(gate->loop, watch, 0);
-		tfs_loop_after(gate->loop, &gate->rest, REST_MS, listen_again);
+		tfs_event(listener->events, "error", "cannot accept a connection: %s",
+			  strerror(errno));
+		tfs_loop_rewatch(listener->loop, watch, 0);
+		tfs_loop_after(listener->loop, &listener->rest, REST_MS, listen_again);
 		return;
 	}
-	if (gate->caller_count == CALLERS_MAX)
-		turn_away(tfs_list_first(&gate->callers, struct visit, link),
+	if (listener->caller_count == CALLERS_MAX)
+		turn_away(tfs_list_first(&listener->callers, struct pending, link),
 			  "too many are waiting to finish their handshakes");
 
-	struct visit *visit = tfs_alloc(sizeof(*visit));
+	struct pending *pending = tfs_alloc(sizeof(*pending));
 
-	gate->caller_count++;
-	visit->caller.endpoint = tfs_endpoint_of_socket(fd, true);
-	tfs_list_append(&gate->callers, &visit->link);
-	tfs_handshake_init(&visit->handshake, gate, TFS_CALLEE, fd, on_broken);
-	tfs_handshake_put_greeting(&visit->handshake);
-	tfs_handshake_expect(&visit->handshake, TFS_BANNER_SIZE, on_banner);
+	listener->caller_count++;
+	pending->caller.endpoint = tfs_endpoint_of_socket(fd, true);
+	tfs_list_append(&listener->callers, &pending->link);
+	tfs_handshake_init(&pending->handshake, listener, TFS_CALLEE, fd, on_broken);
+	tfs_handshake_put_greeting(&pending->handshake);
+	tfs_handshake_expect(&pending->handshake, TFS_BANNER_SIZE, on_banner);
 }
 
-void tfs_gate_init(struct tfs_gate *gate)
+void tfs_listener_init(struct tfs_listener *listener)
 {
-	tfs_list_init(&gate->callers);
+	tfs_list_init(&listener->callers);
 }
 
-int tfs_gate_listen(struct tfs_gate *gate, const struct tfs_endpoint *endpoint, struct tfs_why *why)
+int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint *endpoint,
+			struct tfs_why *why)
 {
 	int fd = tfs_endpoint_listen(endpoint, "--listen", why);
 
 	if (fd < 0)
 		return fd;
-	gate->bound = tfs_endpoint_of_socket(fd, false);
-	tfs_loop_watch(gate->loop, &gate->listener, fd, EPOLLIN, on_caller);
+	listener->bound = tfs_endpoint_of_socket(fd, false);
+	tfs_loop_watch(listener->loop, &listener->watch, fd, EPOLLIN, on_caller);
 	return 0;
 }
 
-void tfs_gate_close(struct tfs_gate *gate)
+void tfs_listener_close(struct tfs_listener *listener)
 {
-	tfs_list_for_each (visit, &gate->callers, struct visit, link)
-		visit_destroy(visit);
-	tfs_loop_close(gate->loop, &gate->listener);
-	tfs_loop_stop_timer(gate->loop, &gate->rest);
+	tfs_list_for_each (pending, &listener->callers, struct pending, link)
+		pending_destroy(pending);
+	tfs_loop_close(listener->loop, &listener->watch);
+	tfs_loop_stop_timer(listener->loop, &listener->rest);
 }

@@ -27,35 +27,35 @@ struct tfs_caller {
 };
 
 /* What takes the connections of one purpose. */
-struct tfs_door {
+struct tfs_acceptor {
 	/* `answer` reaches the caller whether or not it is admitted. NULL admits everyone. */
-	int (*admit)(struct tfs_door *door, const struct tfs_caller *caller, struct tfs_buf *answer,
-		     struct tfs_why *why);
+	int (*admit)(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
+		     struct tfs_buf *answer, struct tfs_why *why);
 
 	/* Takes over the socket, which is non-blocking. NULL closes it. */
-	void (*enter)(struct tfs_door *door, uint64_t incarnation, int fd);
+	void (*enter)(struct tfs_acceptor *acceptor, uint64_t incarnation, int fd);
 };
 
-struct tfs_gate {
+struct tfs_listener {
 	struct tfs_loop *loop;
 	struct tfs_events *events;
 	uint64_t incarnation;
 	const char *cluster_id;
 	struct tfs_secret secret;
-	struct tfs_door *doors[TFS_PURPOSES];
+	struct tfs_acceptor *acceptors[TFS_PURPOSES];
 
 	struct tfs_endpoint bound;
-	struct tfs_watch listener;
+	struct tfs_watch watch;
 	struct tfs_timer rest;
 	struct tfs_list callers; /* not admitted yet, oldest first */
 	size_t caller_count;
 };
 
 /* The members above `bound` are the caller's to set, before or after. */
-void tfs_gate_init(struct tfs_gate *gate);
-int tfs_gate_listen(struct tfs_gate *gate, const struct tfs_endpoint *endpoint,
-		    struct tfs_why *why);
-void tfs_gate_close(struct tfs_gate *gate);
+void tfs_listener_init(struct tfs_listener *listener);
+int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint *endpoint,
+			struct tfs_why *why);
+void tfs_listener_close(struct tfs_listener *listener);
 
 struct tfs_dialed {
 	int status; /* -EACCES, -EPROTO and -EPROTONOSUPPORT will not pass by trying again */
@@ -77,7 +77,7 @@ struct tfs_dialing {
 };
 
 /* `done` runs once, later and within seconds, unless the dial is cancelled before. */
-struct tfs_dial *tfs_dial(struct tfs_gate *gate, const struct tfs_dialing *call);
+struct tfs_dial *tfs_dial(struct tfs_listener *listener, const struct tfs_dialing *call);
 void tfs_dial_cancel(struct tfs_dial *dial); /* takes NULL */
 
 #endif

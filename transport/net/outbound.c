@@ -131,7 +131,7 @@ void tfs_outbound_dial(struct tfs_link *link)
 	};
 
 	if (!link->out.dial && !tfs_watch_is_active(&link->out.watch))
-		link->out.dial = tfs_dial(link->links->gate, &call);
+		link->out.dial = tfs_dial(link->links->listener, &call);
 }
 
 static void flush(struct tfs_task *task)

@@ -56,13 +56,13 @@ static void finish_receive(struct tfs_job *job)
 	if (lane->err || lane->is_cut)
 		tfs_lane_destroy(lane);
 	else
-		tfs_loop_watch(tcp->gate->loop, &lane->watch, lane->fd, EPOLLIN, on_hang_up);
+		tfs_loop_watch(tcp->listener->loop, &lane->watch, lane->fd, EPOLLIN, on_hang_up);
 	assign_stripes(tcp);
 }
 
 static void start_receiving(struct tfs_lane *lane)
 {
-	tfs_loop_unwatch(lane->tcp->gate->loop, &lane->watch);
+	tfs_loop_unwatch(lane->tcp->listener->loop, &lane->watch);
 	tfs_workers_submit(lane->tcp->receivers, &lane->job, run_receive, finish_receive);
 }
 
@@ -94,7 +94,7 @@ static void dial(struct tfs_lane *lane)
 		.context = lane,
 	};
 
-	lane->dial = tfs_dial(lane->tcp->gate, &call);
+	lane->dial = tfs_dial(lane->tcp->listener, &call);
 }
 
 /* An idle lane to the peer, else a new one, or NULL if it has enough. */

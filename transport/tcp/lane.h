@@ -9,8 +9,8 @@
 
 struct tfs_tcp {
 	struct tfs_transport transport;
-	struct tfs_gate *gate;
-	struct tfs_door door;
+	struct tfs_listener *listener;
+	struct tfs_acceptor acceptor;
 	unsigned streams;
 
 	/* Apart, or two nodes whose workers were all receiving would wait for each other. */
@@ -63,7 +63,7 @@ void tfs_tcp_fetch(struct tfs_transport *transport, struct tfs_transfer *transfe
 void tfs_tcp_cancel(struct tfs_transport *transport, struct tfs_transfer *transfer);
 
 /* serve.c */
-void tfs_tcp_enter(struct tfs_door *door, uint64_t peer, int fd);
+void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd);
 void tfs_tcp_withdraw(struct tfs_transport *transport, struct tfs_transfer *transfer,
 		      bool was_delivered);
 

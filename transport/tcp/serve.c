@@ -15,7 +15,7 @@ static bool is_being_sent(struct tfs_tcp *tcp, const struct tfs_transfer *transf
 static void await_request(struct tfs_lane *lane)
 {
 	lane->request_size = 0;
-	tfs_loop_watch(lane->tcp->gate->loop, &lane->watch, lane->fd, EPOLLIN, on_request);
+	tfs_loop_watch(lane->tcp->listener->loop, &lane->watch, lane->fd, EPOLLIN, on_request);
 }
 
 static void run_send(struct tfs_job *job)
@@ -33,7 +33,7 @@ static void finish_send(struct tfs_job *job)
 
 	/* The receiver sees only a broken lane, so a fault of this node is told here. */
 	if (lane->err && lane->err != -EHOSTDOWN)
-		tfs_event(tcp->gate->events, "error", "cannot send a tensor to node %s: %s",
+		tfs_event(tcp->listener->events, "error", "cannot send a tensor to node %s: %s",
 			  tfs_links_name(tcp->transport.exchange->links, lane->peer),
 			  lane->why.text);
 	lane->range.transfer = NULL;
@@ -57,7 +57,7 @@ static bool take_request(struct tfs_lane *lane)
 	if (!transfer || offset > transfer->size || size > transfer->size - offset)
 		return false;
 	lane->range = (struct tfs_range){ transfer, offset, size };
-	tfs_loop_unwatch(lane->tcp->gate->loop, &lane->watch);
+	tfs_loop_unwatch(lane->tcp->listener->loop, &lane->watch);
 	tfs_workers_submit(lane->tcp->senders, &lane->job, run_send, finish_send);
 	return true;
 }
@@ -75,9 +75,9 @@ static void on_request(struct tfs_watch *watch, uint32_t events)
 		tfs_lane_destroy(lane);
 }
 
-void tfs_tcp_enter(struct tfs_door *door, uint64_t peer, int fd)
+void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd)
 {
-	struct tfs_tcp *tcp = tfs_container_of(door, struct tfs_tcp, door);
+	struct tfs_tcp *tcp = tfs_container_of(acceptor, struct tfs_tcp, acceptor);
 	struct tfs_lane *lane = tfs_lane_create(tcp, &tcp->serving, peer);
 
 	tfs_lane_adopt(lane, fd);

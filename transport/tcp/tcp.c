@@ -41,7 +41,7 @@ void tfs_lane_destroy(struct tfs_lane *lane)
 	static const struct linger reset = { .l_onoff = 1, .l_linger = 0 };
 
 	tfs_dial_cancel(lane->dial);
-	tfs_loop_unwatch(lane->tcp->gate->loop, &lane->watch);
+	tfs_loop_unwatch(lane->tcp->listener->loop, &lane->watch);
 	if (lane->fd >= 0) {
 		setsockopt(lane->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
 		close(lane->fd);
@@ -90,7 +90,7 @@ static void destroy(struct tfs_transport *transport)
 {
 	struct tfs_tcp *tcp = tfs_tcp_of(transport);
 
-	tcp->gate->doors[TFS_FOR_LANE] = NULL;
+	tcp->listener->acceptors[TFS_FOR_LANE] = NULL;
 	disconnect(transport, 0);
 	tfs_workers_destroy(tcp->senders);
 	tfs_workers_destroy(tcp->receivers);
@@ -106,7 +106,7 @@ static unsigned default_streams(void)
 							 : (unsigned)CPU_COUNT(&cpus) / 4;
 }
 
-struct tfs_transport *tfs_tcp_create(struct tfs_gate *gate, unsigned streams)
+struct tfs_transport *tfs_tcp_create(struct tfs_listener *listener, unsigned streams)
 {
 	static const struct tfs_transport_ops ops = {
 		.via = TENSORFS_VIA_TCP,
@@ -122,15 +122,15 @@ struct tfs_transport *tfs_tcp_create(struct tfs_gate *gate, unsigned streams)
 	struct tfs_tcp *tcp = tfs_alloc(sizeof(*tcp));
 
 	tcp->transport.ops = &ops;
-	tcp->gate = gate;
-	tcp->door.enter = tfs_tcp_enter;
+	tcp->listener = listener;
+	tcp->acceptor.enter = tfs_tcp_enter;
 	tcp->streams =
 		streams ? streams : (unsigned)tfs_min(tfs_max(default_streams(), 1), STREAMS_MAX);
-	tcp->senders = tfs_workers_create(gate->loop, WORKERS_MAX);
-	tcp->receivers = tfs_workers_create(gate->loop, WORKERS_MAX);
+	tcp->senders = tfs_workers_create(listener->loop, WORKERS_MAX);
+	tcp->receivers = tfs_workers_create(listener->loop, WORKERS_MAX);
 	tfs_list_init(&tcp->fetching);
 	tfs_list_init(&tcp->serving);
 	tfs_list_init(&tcp->stripes);
-	gate->doors[TFS_FOR_LANE] = &tcp->door;
+	listener->acceptors[TFS_FOR_LANE] = &tcp->acceptor;
 	return &tcp->transport;
 }

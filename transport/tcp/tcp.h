@@ -9,6 +9,6 @@
 
 /* `streams` is how many lanes a large transfer is striped over; 0 chooses by the number of cores.
  */
-struct tfs_transport *tfs_tcp_create(struct tfs_gate *gate, unsigned streams);
+struct tfs_transport *tfs_tcp_create(struct tfs_listener *listener, unsigned streams);
 
 #endif

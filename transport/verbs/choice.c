@@ -177,12 +177,12 @@ static enum affinity affinity_of(const struct tfs_gid *a, const struct tfs_gid *
 }
 
 /* The least loaded remote port that is reached in this way, or -1. */
-static int partner_of(const struct tfs_gid *gid, const struct tfs_ports *remote, uint32_t shunned,
+static int partner_of(const struct tfs_gid *gid, const struct tfs_ports *remote, uint32_t avoided,
 		      enum affinity way, const unsigned *loads)
 {
 	int best = -1;
 
-	tfs_for_each_nic (i, remote->set & ~shunned) {
+	tfs_for_each_nic (i, remote->set & ~avoided) {
 		if (affinity_of(gid, &remote->at[i].gid) == way &&
 		    (best < 0 || loads[i] < loads[best]))
 			best = (int)i;
@@ -191,14 +191,14 @@ static int partner_of(const struct tfs_gid *gid, const struct tfs_ports *remote,
 }
 
 size_t tfs_ports_pair(const struct tfs_ports *local, const struct tfs_ports *remote,
-		      const uint32_t shunned[TFS_NICS_MAX], struct tfs_pair pairs[TFS_NICS_MAX])
+		      const uint32_t avoided[TFS_NICS_MAX], struct tfs_pair pairs[TFS_NICS_MAX])
 {
 	unsigned loads[TFS_NICS_MAX] = { 0 };
 	size_t count = 0;
 
 	for (enum affinity way = SAME_INFINIBAND; way != APART && !count; way--) {
 		tfs_for_each_nic (i, local->set) {
-			int partner = partner_of(&local->at[i].gid, remote, shunned[i], way, loads);
+			int partner = partner_of(&local->at[i].gid, remote, avoided[i], way, loads);
 
 			if (partner < 0)
 				continue;

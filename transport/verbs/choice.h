@@ -72,10 +72,10 @@ struct tfs_pair {
 
 /*
  * Gives each local port at most one remote port, spread evenly, using only the surest kind of way
- * that exists: InfiniBand, then one IP subnet, then a routed network. `shunned` holds, for each
+ * that exists: InfiniBand, then one IP subnet, then a routed network. `avoided` holds, for each
  * local port, the remote ones to leave out. Returns how many pairs it made.
  */
 size_t tfs_ports_pair(const struct tfs_ports *local, const struct tfs_ports *remote,
-		      const uint32_t shunned[TFS_NICS_MAX], struct tfs_pair pairs[TFS_NICS_MAX]);
+		      const uint32_t avoided[TFS_NICS_MAX], struct tfs_pair pairs[TFS_NICS_MAX]);
 
 #endif

@@ -54,16 +54,16 @@ void tfs_verbs_cancel(struct tfs_transport *transport, struct tfs_transfer *tran
 }
 
 /* Returns the reason for one of them, or NULL. */
-static const char *find_shunned(const struct tfs_reading *fetch, uint32_t shunned[TFS_NICS_MAX])
+static const char *find_avoided(const struct tfs_reading *fetch, uint32_t avoided[TFS_NICS_MAX])
 {
 	const char *reason = NULL;
 
 	tfs_for_each_nic (local, fetch->target.ports.set) {
 		tfs_for_each_nic (remote, fetch->source.ports.set) {
 			struct tfs_path_key key = { fetch->transfer->peer, local, remote };
-			const char *why = tfs_path_shunned(fetch->verbs, key);
+			const char *why = tfs_path_avoided(fetch->verbs, key);
 
-			shunned[local] |= why ? TFS_NIC(remote) : 0;
+			avoided[local] |= why ? TFS_NIC(remote) : 0;
 			reason = why ? why : reason;
 		}
 	}
@@ -73,14 +73,14 @@ static const char *find_shunned(const struct tfs_reading *fetch, uint32_t shunne
 /* `dead_end` is the error if no path is left. */
 static void route(struct tfs_reading *fetch, int dead_end)
 {
-	uint32_t shunned[TFS_NICS_MAX] = { 0 };
+	uint32_t avoided[TFS_NICS_MAX] = { 0 };
 	struct tfs_pair pairs[TFS_NICS_MAX];
 	struct tfs_ports local;
-	const char *reason = find_shunned(fetch, shunned);
+	const char *reason = find_avoided(fetch, avoided);
 
 	tfs_nics_describe(&fetch->verbs->nics, fetch->target.ports.set, &local);
 
-	size_t pair_count = tfs_ports_pair(&local, &fetch->source.ports, shunned, pairs);
+	size_t pair_count = tfs_ports_pair(&local, &fetch->source.ports, avoided, pairs);
 
 	/* A transfer too small for all of them starts at its own, so that small ones spread too. */
 	fetch->path_count = tfs_min(pair_count, (fetch->target.layout.size - 1) / READ_SIZE + 1);

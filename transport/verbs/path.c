@@ -9,7 +9,7 @@
 
 /* The first failure may be the peer's end, or a connection that it closed. The second is not. */
 #define FAILURES_MAX 2
-#define SHUN_MS 10000
+#define AVOID_MS 10000
 
 static struct tfs_exchange *exchange_of(const struct tfs_path *path)
 {
@@ -71,7 +71,7 @@ static void fail(struct tfs_path *path, const char *why)
 	free(path->failure);
 	path->failure = tfs_strdup(why);
 	if (++path->failures >= FAILURES_MAX) {
-		path->shunned_until_ms = tfs_now_ms() + SHUN_MS;
+		path->avoided_until_ms = tfs_now_ms() + AVOID_MS;
 		if (path->failures == FAILURES_MAX)
 			tfs_event(exchange->events, "rdma",
 				  "avoiding a path from %s to node %s: %s", path->queue.nic->name,
@@ -260,11 +260,11 @@ struct tfs_path *tfs_path_use(struct tfs_verbs *verbs, struct tfs_path_key key)
 	return path;
 }
 
-const char *tfs_path_shunned(const struct tfs_verbs *verbs, struct tfs_path_key key)
+const char *tfs_path_avoided(const struct tfs_verbs *verbs, struct tfs_path_key key)
 {
 	const struct tfs_path *path = tfs_table_find(&verbs->paths, &key, sizeof(key));
 
-	return path && path->failures && tfs_now_ms() < path->shunned_until_ms ? path->failure
+	return path && path->failures && tfs_now_ms() < path->avoided_until_ms ? path->failure
 									       : NULL;
 }
 

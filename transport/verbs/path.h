@@ -35,7 +35,7 @@ struct tfs_path {
 	bool must_close;   /* once its worker is done */
 	bool is_forgotten; /* out of the table, and freed once closed */
 	unsigned failures; /* since the last READ that worked */
-	uint64_t shunned_until_ms;
+	uint64_t avoided_until_ms;
 	char *failure;
 
 	struct tfs_queue queue;
@@ -57,7 +57,7 @@ struct tfs_path {
 struct tfs_path *tfs_path_use(struct tfs_verbs *verbs, struct tfs_path_key key);
 
 /* Why this path is not to be tried for now, or NULL. */
-const char *tfs_path_shunned(const struct tfs_verbs *verbs, struct tfs_path_key key);
+const char *tfs_path_avoided(const struct tfs_verbs *verbs, struct tfs_path_key key);
 
 bool tfs_path_has_room(const struct tfs_path *path);
 

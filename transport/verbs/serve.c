@@ -83,7 +83,7 @@ void tfs_verbs_withdraw(struct tfs_transport *transport, struct tfs_transfer *tr
 
 static int check_proposal(const struct offer *offer, struct tfs_bytes proposal, struct tfs_why *why)
 {
-	static const uint32_t none_shunned[TFS_NICS_MAX];
+	static const uint32_t none_avoided[TFS_NICS_MAX];
 	struct tfs_reader reader = tfs_reader_of(proposal);
 	struct tfs_pair pairs[TFS_NICS_MAX];
 	struct tfs_ports theirs;
@@ -91,7 +91,7 @@ static int check_proposal(const struct offer *offer, struct tfs_bytes proposal, 
 	tfs_get_ports(&reader, &theirs);
 	if (reader.failed)
 		return tfs_fail(why, -EPROTO, "the proposal of RDMA is malformed");
-	if (!tfs_ports_pair(&theirs, &offer->access.ports, none_shunned, pairs))
+	if (!tfs_ports_pair(&theirs, &offer->access.ports, none_avoided, pairs))
 		return tfs_fail(
 			why, -ENETUNREACH,
 			"the two nodes' RDMA ports differ in fabric, subnet or IP version; choose ones that agree with --rdma-devices and --rdma-gid");

@@ -19,7 +19,8 @@ static void sync_tensor(struct tfs_handle *handle, fuse_req_t req)
 {
 	struct tfs_op *op = tfs_op_create(handle->inode->mount, req, handle->inode, sizeof(*op));
 
-	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_SECURE, .if_id = handle->inode->id },
+	tfs_op_ask(op,
+		   &(struct tfs_request){ .verb = TFS_WAIT_REPLICAS, .if_id = handle->inode->id },
 		   tfs_op_finish_as);
 	tfs_op_allow_interrupt(op, NULL);
 }

@@ -16,7 +16,7 @@ struct question {
 
 struct bundle {
 	struct tfs_op *op;
-	tfs_bundle_fn *done;
+	tfs_step_file_fn *done;
 	bool fetches;
 	int err;
 	struct tfs_why why;
@@ -134,7 +134,7 @@ static void ask_next(struct question *question)
 	if (key && bundle->fetches)
 		ask(question, key, TFS_GET, TENSORFS_NO_WAIT);
 	else if (key)
-		ask(question, key, TFS_STAT, TFS_IMPATIENT);
+		ask(question, key, TFS_STAT, TFS_FAIL_FAST);
 }
 
 static void include(struct bundle *bundle, const char *key, const struct tfs_outcome *outcome)
@@ -214,7 +214,7 @@ static void interrupt(struct tfs_op *op)
 	fail(op->context, -EINTR, "the wait was cancelled");
 }
 
-void tfs_bundle_gather(struct tfs_op *op, bool fetches, tfs_bundle_fn *done)
+void tfs_step_file_gather(struct tfs_op *op, bool fetches, tfs_step_file_fn *done)
 {
 	struct bundle *bundle = tfs_alloc(sizeof(*bundle));
 
@@ -223,7 +223,7 @@ void tfs_bundle_gather(struct tfs_op *op, bool fetches, tfs_bundle_fn *done)
 	bundle->fetches = fetches;
 	op->context = bundle;
 	tfs_op_ask(op,
-		   &(struct tfs_request){ .verb = TFS_LIST, .flags = fetches ? 0 : TFS_IMPATIENT },
+		   &(struct tfs_request){ .verb = TFS_LIST, .flags = fetches ? 0 : TFS_FAIL_FAST },
 		   on_listed);
 	if (fetches)
 		tfs_op_allow_interrupt(op, interrupt);

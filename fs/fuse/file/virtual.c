@@ -73,7 +73,7 @@ static void read_view(struct tfs_handle *handle, fuse_req_t req, size_t size, ui
 	tfs_content_read(&content, req, handle->inode, size, offset);
 }
 
-struct tfs_content tfs_view_content(const struct tfs_handle *handle)
+struct tfs_content tfs_virtual_content(const struct tfs_handle *handle)
 {
 	return handle->ops->read == read_view ? content_of(&((const struct viewing *)handle)->view)
 					      : (struct tfs_content){ 0 };
@@ -126,7 +126,7 @@ static void on_bundle(struct tfs_op *op, struct tfs_file_view *view, int err, co
 		start_viewing(op, view);
 }
 
-void tfs_view_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file)
+void tfs_virtual_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file)
 {
 	if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC) {
 		fuse_reply_err(req, EROFS);
@@ -139,5 +139,5 @@ void tfs_view_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_fi
 	if (inode->kind == TFS_INODE_NPY)
 		tfs_reader_await(&opening->op, file, on_tensor);
 	else
-		tfs_bundle_gather(&opening->op, true, on_bundle);
+		tfs_step_file_gather(&opening->op, true, on_bundle);
 }

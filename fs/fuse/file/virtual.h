@@ -21,15 +21,17 @@ void tfs_file_view_finish(struct tfs_file_view *view);
 struct tfs_meta tfs_file_view_meta(const struct tfs_file_view *view);
 struct tfs_meta tfs_npy_meta(const struct tfs_meta *tensor);
 
-void tfs_view_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
-struct tfs_content tfs_view_content(const struct tfs_handle *handle); /* empty if it is no view */
+void tfs_virtual_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
+struct tfs_content
+tfs_virtual_content(const struct tfs_handle *handle); /* empty if it is no view */
 
 /* bundle.c: all the tensors of a step, as a safetensors file. */
 
 /* Takes over `view`, which is NULL after an error. */
-typedef void tfs_bundle_fn(struct tfs_op *op, struct tfs_file_view *view, int err, const char *why);
+typedef void tfs_step_file_fn(struct tfs_op *op, struct tfs_file_view *view, int err,
+			      const char *why);
 
 /* Of the op's step. Unless it `fetches`, no bytes move and the view has no parts. */
-void tfs_bundle_gather(struct tfs_op *op, bool fetches, tfs_bundle_fn *done);
+void tfs_step_file_gather(struct tfs_op *op, bool fetches, tfs_step_file_fn *done);
 
 #endif

@@ -61,7 +61,7 @@ static uint64_t serial_in(const struct tfs_inode *folder, const char *leaf, bool
 	enum tfs_inode_kind kind = is_folder ? TFS_INODE_FOLDER : TFS_INODE_KEY;
 	char key[TFS_KEY_MAX + 1];
 
-	if (tfs_inode_is_view(folder))
+	if (tfs_inode_is_virtual(folder))
 		kind = is_folder ? TFS_INODE_NPY_FOLDER : TFS_INODE_NPY;
 	else if (folder->kind == TFS_INODE_SYS)
 		kind = TFS_INODE_TABLE;

@@ -260,7 +260,7 @@ static void on_stat(struct tfs_op *op, const struct tfs_outcome *outcome)
 
 static void ask_home(struct tfs_op *op, tfs_answer_fn *on_answer)
 {
-	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_STAT, .flags = TFS_IMPATIENT },
+	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_STAT, .flags = TFS_FAIL_FAST },
 		   on_answer);
 }
 
@@ -295,7 +295,7 @@ static void look_up_key(fuse_req_t req, struct tfs_inode *folder, const char *na
 	struct tfs_op *op = &lookup->op;
 	int err = tfs_path_in(folder, name, &op->path, &lookup->why);
 
-	lookup->kind = tfs_inode_is_view(folder) ? TFS_INODE_NPY : TFS_INODE_KEY;
+	lookup->kind = tfs_inode_is_virtual(folder) ? TFS_INODE_NPY : TFS_INODE_KEY;
 	lookup->is_under_prefix = tfs_edge_is_prefix(folder->key);
 	if (err)
 		tfs_op_finish(op, err, lookup->why.text);
@@ -326,7 +326,7 @@ static void look_up_safetensors(fuse_req_t req, struct tfs_inode *step)
 	struct lookup *lookup = tfs_op_create(step->mount, req, step, sizeof(*lookup));
 
 	lookup->kind = TFS_INODE_SAFETENSORS;
-	tfs_bundle_gather(&lookup->op, false, on_bundle);
+	tfs_step_file_gather(&lookup->op, false, on_bundle);
 }
 
 static void look_up_abort(fuse_req_t req, const struct tfs_inode *step)
@@ -437,7 +437,7 @@ void tfs_fuse_access(fuse_req_t req, fuse_ino_t number, int mask)
 	else if (is_placeholder(inode))
 		fuse_reply_err(req, ENOENT);
 	else if ((mask & X_OK && !(status.st_mode & 0111)) ||
-		 (mask & W_OK && (inode->kind == TFS_INODE_TABLE || tfs_inode_is_view(inode))))
+		 (mask & W_OK && (inode->kind == TFS_INODE_TABLE || tfs_inode_is_virtual(inode))))
 		fuse_reply_err(req, EACCES);
 	else
 		fuse_reply_err(req, 0);

@@ -117,7 +117,7 @@ static void on_marker(struct tfs_op *op, const struct tfs_outcome *outcome)
 	if (!outcome->status && outcome->meta.type == TFS_FOLDER)
 		found((struct search *)op, outcome->id, &outcome->meta);
 	else
-		ask_for_any_name(op, TFS_IMPATIENT, on_any_name);
+		ask_for_any_name(op, TFS_FAIL_FAST, on_any_name);
 }
 
 void tfs_subfolder_find(struct tfs_op *op, enum tfs_inode_kind kind, tfs_subfolder_fn *done)
@@ -141,7 +141,7 @@ void tfs_subfolder_find(struct tfs_op *op, enum tfs_inode_kind kind, tfs_subfold
 		found(search, 0, &meta);
 	else
 		ask_about_marker(&search->op,
-				 (struct tfs_request){ .verb = TFS_STAT, .flags = TFS_IMPATIENT },
+				 (struct tfs_request){ .verb = TFS_STAT, .flags = TFS_FAIL_FAST },
 				 on_marker);
 }
 

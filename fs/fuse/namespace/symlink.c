@@ -7,7 +7,7 @@
 
 struct linking {
 	struct tfs_op op;
-	struct tfs_room room;
+	struct tfs_allocation allocation;
 	char target[];
 };
 
@@ -27,9 +27,10 @@ static void on_published(struct tfs_op *op, const struct tfs_outcome *outcome)
 	tfs_op_destroy(op);
 }
 
-static void on_room(struct tfs_room *room, struct tfs_block *block, int err, const char *why)
+static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *block, int err,
+			 const char *why)
 {
-	struct linking *linking = tfs_container_of(room, struct linking, room);
+	struct linking *linking = tfs_container_of(allocation, struct linking, allocation);
 
 	if (err) {
 		tfs_op_finish(&linking->op, err, why);
@@ -70,11 +71,11 @@ void tfs_fuse_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, con
 	}
 	memcpy(linking->target, target, length);
 
-	struct tfs_block *block =
-		tfs_room_find(&linking->room, op->mount->node, TENSORFS_HOST, length, on_room);
+	struct tfs_block *block = tfs_allocate(&linking->allocation, op->mount->node, TENSORFS_HOST,
+					       length, on_allocated);
 
 	if (block)
-		on_room(&linking->room, block, 0, "");
+		on_allocated(&linking->allocation, block, 0, "");
 }
 
 static void on_target(struct tfs_op *op, const struct tfs_outcome *outcome)

@@ -192,7 +192,7 @@ void tfs_fuse_getxattr(fuse_req_t req, fuse_ino_t number, const char *name, size
 		query->attribute = attribute;
 		query->size = size;
 		tfs_op_ask(&query->op,
-			   &(struct tfs_request){ .verb = TFS_STAT, .flags = TFS_IMPATIENT },
+			   &(struct tfs_request){ .verb = TFS_STAT, .flags = TFS_FAIL_FAST },
 			   on_described);
 	} else {
 		if (inode->draft)

@@ -18,12 +18,12 @@ static void set(struct tfs_operand *value, struct tfs_bytes bytes)
 	tfs_buf_append(&value->bytes, bytes.data, bytes.size);
 }
 
-static int add(const struct tfs_operation *operation, struct tfs_operand *value,
+static int add(const struct tfs_atomic *atomic, struct tfs_operand *value,
 	       struct tfs_result *result)
 {
 	int64_t sum = 0, amount;
 
-	if (tfs_parse_counter(operation->operand.data, operation->operand.size, &amount) ||
+	if (tfs_parse_counter(atomic->operand.data, atomic->operand.size, &amount) ||
 	    (value->exists && tfs_parse_counter(value->bytes.data, value->bytes.size, &sum)))
 		return refuse(result, -EINVAL, "it is not a counter, which is a decimal number");
 	if (__builtin_add_overflow(sum, amount, &sum))
@@ -33,19 +33,19 @@ static int add(const struct tfs_operation *operation, struct tfs_operand *value,
 	return 0;
 }
 
-static int append(const struct tfs_operation *operation, struct tfs_operand *value,
+static int append(const struct tfs_atomic *atomic, struct tfs_operand *value,
 		  struct tfs_result *result)
 {
-	if (value->bytes.size + operation->operand.size > TENSORFS_UPDATE_MAX)
+	if (value->bytes.size + atomic->operand.size > TENSORFS_UPDATE_MAX)
 		return refuse(result, -E2BIG, "appending would take it past 1 MiB");
-	tfs_buf_append(&value->bytes, operation->operand.data, operation->operand.size);
+	tfs_buf_append(&value->bytes, atomic->operand.data, atomic->operand.size);
 	return 0;
 }
 
-static int compare_set(const struct tfs_operation *operation, struct tfs_operand *value,
+static int compare_set(const struct tfs_atomic *atomic, struct tfs_operand *value,
 		       struct tfs_result *result)
 {
-	const struct tfs_bytes expected = operation->expected;
+	const struct tfs_bytes expected = atomic->expected;
 
 	if (!value->exists && expected.size)
 		return refuse(result, -ENOENT, "it has not been published");
@@ -54,20 +54,20 @@ static int compare_set(const struct tfs_operation *operation, struct tfs_operand
 		tfs_buf_append(&result->data, value->bytes.data, value->bytes.size);
 		return refuse(result, -EEXIST, "it has another value than was expected");
 	}
-	set(value, operation->operand);
+	set(value, atomic->operand);
 	return 0;
 }
 
-int tfs_operation_apply(const struct tfs_operation *operation, struct tfs_operand *value,
-			struct tfs_result *result)
+int tfs_atomic_apply(const struct tfs_atomic *atomic, struct tfs_operand *value,
+		     struct tfs_result *result)
 {
-	static int (*const kinds[])(const struct tfs_operation *, struct tfs_operand *,
+	static int (*const kinds[])(const struct tfs_atomic *, struct tfs_operand *,
 				    struct tfs_result *) = {
 		[TFS_UPDATE_ADD] = add,
 		[TFS_UPDATE_APPEND] = append,
 		[TFS_UPDATE_COMPARE_SET] = compare_set,
 	};
-	int err = kinds[operation->kind](operation, value, result);
+	int err = kinds[atomic->kind](atomic, value, result);
 
 	value->exists |= !err;
 	return err;

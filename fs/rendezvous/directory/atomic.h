@@ -4,7 +4,7 @@
 
 #include "fs/rendezvous/record.h"
 
-struct tfs_operation {
+struct tfs_atomic {
 	enum tfs_update_kind kind;
 	struct tfs_bytes operand, expected;
 };
@@ -21,7 +21,7 @@ struct tfs_result {
 };
 
 /* Returns result->err. After an error the value is as it was. */
-int tfs_operation_apply(const struct tfs_operation *operation, struct tfs_operand *value,
-			struct tfs_result *result);
+int tfs_atomic_apply(const struct tfs_atomic *atomic, struct tfs_operand *value,
+		     struct tfs_result *result);
 
 #endif

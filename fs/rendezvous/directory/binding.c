@@ -5,124 +5,124 @@
 
 #include "common/alloc.h"
 
-static uint64_t hash_of(const void *entry)
+static uint64_t hash_of(const void *binding)
 {
-	const char *key = ((const struct tfs_entry *)entry)->key;
+	const char *key = ((const struct tfs_binding *)binding)->key;
 
 	return XXH3_64bits(key, strlen(key));
 }
 
-struct tfs_entry *tfs_entry_find(const struct tfs_step *step, const char *key)
+struct tfs_binding *tfs_binding_find(const struct tfs_step *step, const char *key)
 {
-	struct tfs_entry *entry =
-		tfs_index_first(&step->entry_index, XXH3_64bits(key, strlen(key)));
+	struct tfs_binding *binding =
+		tfs_index_first(&step->binding_index, XXH3_64bits(key, strlen(key)));
 
-	while (entry && strcmp(entry->key, key) != 0)
-		entry = tfs_index_next(entry);
-	return entry;
+	while (binding && strcmp(binding->key, key) != 0)
+		binding = tfs_index_next(binding);
+	return binding;
 }
 
-struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge)
+struct tfs_binding *tfs_binding_get(struct tfs_step *step, const char *key, bool is_edge)
 {
-	struct tfs_entry *entry = tfs_entry_find(step, key);
+	struct tfs_binding *binding = tfs_binding_find(step, key);
 
-	if (entry)
-		return entry;
+	if (binding)
+		return binding;
 
 	size_t size = strlen(key) + 1;
 
-	entry = tfs_alloc(tfs_max(offsetof(struct tfs_entry, key) + size, sizeof(*entry)));
-	entry->step = step;
-	entry->is_edge = is_edge;
-	memcpy(entry->key, key, size);
-	tfs_list_init(&entry->values);
-	entry->affairs = &step->core->no_affairs;
-	tfs_index_add(&step->entry_index, entry, hash_of);
-	tfs_folder_add(entry);
+	binding = tfs_alloc(tfs_max(offsetof(struct tfs_binding, key) + size, sizeof(*binding)));
+	binding->step = step;
+	binding->is_edge = is_edge;
+	memcpy(binding->key, key, size);
+	tfs_list_init(&binding->values);
+	binding->pending = &step->core->nothing_pending;
+	tfs_index_add(&step->binding_index, binding, hash_of);
+	tfs_folder_add(binding);
 	step->core->counts.homed++;
-	return entry;
+	return binding;
 }
 
-struct tfs_affairs *tfs_entry_affairs(struct tfs_entry *entry)
+struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding)
 {
-	if (entry->affairs == &entry->step->core->no_affairs) {
-		entry->affairs = tfs_alloc(sizeof(*entry->affairs));
-		tfs_list_init(&entry->affairs->dying);
-		tfs_list_init(&entry->affairs->parked);
+	if (binding->pending == &binding->step->core->nothing_pending) {
+		binding->pending = tfs_alloc(sizeof(*binding->pending));
+		tfs_list_init(&binding->pending->outdated);
+		tfs_list_init(&binding->pending->parked);
 	}
-	return entry->affairs;
+	return binding->pending;
 }
 
-static void end_affairs(struct tfs_entry *entry)
+static void free_pending(struct tfs_binding *binding)
 {
-	if (entry->affairs != &entry->step->core->no_affairs)
-		free(entry->affairs);
-	entry->affairs = &entry->step->core->no_affairs;
+	if (binding->pending != &binding->step->core->nothing_pending)
+		free(binding->pending);
+	binding->pending = &binding->step->core->nothing_pending;
 }
 
-void tfs_entry_destroy(struct tfs_entry *entry)
+void tfs_binding_destroy(struct tfs_binding *binding)
 {
-	tfs_list_splice(&entry->values, &entry->affairs->dying);
-	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
+	tfs_list_splice(&binding->values, &binding->pending->outdated);
+	tfs_list_for_each (value, &binding->values, struct tfs_value, link)
 		tfs_value_destroy(value);
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
 		tfs_parked_destroy(parked);
-	end_affairs(entry);
-	tfs_index_remove(&entry->step->entry_index, entry, hash_of);
-	tfs_folder_remove(entry);
-	tfs_step_doubt(entry->step);
-	entry->step->core->counts.homed--;
-	free(entry);
+	free_pending(binding);
+	tfs_index_remove(&binding->step->binding_index, binding, hash_of);
+	tfs_folder_remove(binding);
+	tfs_step_mark_collectable(binding->step);
+	binding->step->core->counts.homed--;
+	free(binding);
 }
 
-void tfs_entry_release(struct tfs_entry *entry)
+void tfs_binding_release(struct tfs_binding *binding)
 {
-	if (!tfs_list_is_empty(&entry->affairs->dying) ||
-	    !tfs_list_is_empty(&entry->affairs->parked))
+	if (!tfs_list_is_empty(&binding->pending->outdated) ||
+	    !tfs_list_is_empty(&binding->pending->parked))
 		return;
-	end_affairs(entry);
-	if (tfs_list_is_empty(&entry->values))
-		tfs_entry_destroy(entry);
+	free_pending(binding);
+	if (tfs_list_is_empty(&binding->values))
+		tfs_binding_destroy(binding);
 }
 
 static void expire(struct tfs_timer *timer)
 {
-	struct tfs_value *value = tfs_container_of(timer, struct tfs_tenure, expiry)->value;
-	struct tfs_entry *entry = value->entry;
+	struct tfs_value *value = tfs_container_of(timer, struct tfs_lease, expiry)->value;
+	struct tfs_binding *binding = value->binding;
 
-	tfs_value_kill(value);
-	tfs_entry_settle(entry);
+	tfs_value_invalidate(value);
+	tfs_binding_settle(binding);
 }
 
-struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message)
+struct tfs_value *tfs_value_create(struct tfs_binding *binding, const struct tfs_message *message)
 {
-	bool has_tenure = message->ttl_ms || entry->is_edge;
+	bool has_lease = message->ttl_ms || binding->is_edge;
 	struct tfs_value *value = tfs_alloc(sizeof(*value) + tfs_round_up(message->meta.size, 8) +
-					    (has_tenure ? sizeof(struct tfs_tenure) : 0));
+					    (has_lease ? sizeof(struct tfs_lease) : 0));
 	struct tfs_meta meta;
 
 	tfs_meta_decode(message->meta, &meta);
-	value->entry = entry;
+	value->binding = binding;
 	value->id = message->id;
-	value->has_tenure = has_tenure;
+	value->has_lease = has_lease;
 	value->is_relayable = meta.desc.size >= TFS_RELAY_MIN;
 	value->copies = (uint8_t)meta.copies;
 	value->version = message->version;
 	value->meta_size = (uint16_t)message->meta.size;
 	memcpy(value->meta, message->meta.data, message->meta.size);
-	tfs_list_append(&entry->values, &value->link);
-	if (has_tenure)
-		tfs_tenure(value)->value = value;
+	tfs_list_append(&binding->values, &value->link);
+	if (has_lease)
+		tfs_lease(value)->value = value;
 	if (message->ttl_ms)
-		tfs_core_after(entry->step->core, &tfs_tenure(value)->expiry, message->ttl_ms,
+		tfs_core_after(binding->step->core, &tfs_lease(value)->expiry, message->ttl_ms,
 			       expire);
 	return value;
 }
 
 void tfs_value_destroy(struct tfs_value *value)
 {
-	if (tfs_tenure(value))
-		tfs_timers_stop(&value->entry->step->core->timers, &tfs_tenure(value)->expiry);
+	if (tfs_lease(value))
+		tfs_timers_stop(&value->binding->step->core->timers, &tfs_lease(value)->expiry);
 	tfs_list_remove(&value->link);
 	if (value->has_many_holders)
 		free(value->many_holders);
@@ -139,12 +139,12 @@ struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id)
 
 uint64_t tfs_value_ttl_ms(const struct tfs_value *value)
 {
-	if (!tfs_tenure(value) || !tfs_timer_is_running(&tfs_tenure(value)->expiry))
+	if (!tfs_lease(value) || !tfs_timer_is_running(&tfs_lease(value)->expiry))
 		return 0;
 
-	uint64_t now_ms = tfs_core_now(value->entry->step->core);
+	uint64_t now_ms = tfs_core_now(value->binding->step->core);
 
-	return tfs_max(tfs_tenure(value)->expiry.due_ms, now_ms + 1) - now_ms;
+	return tfs_max(tfs_lease(value)->expiry.due_ms, now_ms + 1) - now_ms;
 }
 
 struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node)
@@ -205,7 +205,7 @@ bool tfs_value_is_lost(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		if (tfs_holders(value)[i].is_whole &&
-		    tfs_peer_find(value->entry->step->core, tfs_holders(value)[i].node))
+		    tfs_peer_find(value->binding->step->core, tfs_holders(value)[i].node))
 			return false;
 	return true;
 }
@@ -214,7 +214,7 @@ bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		if (tfs_holders(value)[i].is_whole && tfs_holders(value)[i].node != node &&
-		    tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
+		    tfs_peer_is_reachable(value->binding->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
 }
@@ -224,53 +224,53 @@ struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticke
 	return tfs_table_find(&core->parked, &ticket, sizeof(ticket));
 }
 
-struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
+struct tfs_parked *tfs_parked_create(struct tfs_binding *binding, struct tfs_ticket ticket,
 				     enum tfs_message_type type, uint64_t flags)
 {
 	struct tfs_parked *parked = tfs_alloc(sizeof(*parked));
-	struct tfs_list *queue = &tfs_entry_affairs(entry)->parked;
+	struct tfs_list *queue = &tfs_binding_pending(binding)->parked;
 
 	*parked = (struct tfs_parked){
-		.ticket = ticket, .entry = entry, .type = type, .flags = flags
+		.ticket = ticket, .binding = binding, .type = type, .flags = flags
 	};
-	tfs_table_add(&entry->step->core->parked, &parked->slot, &parked->ticket, sizeof(ticket));
+	tfs_table_add(&binding->step->core->parked, &parked->slot, &parked->ticket, sizeof(ticket));
 	tfs_list_insert_after(type == TFS_MSG_CLAIM ? queue : queue->prev, &parked->link);
 	return parked;
 }
 
 void tfs_parked_destroy(struct tfs_parked *parked)
 {
-	struct tfs_core *core = parked->entry->step->core;
+	struct tfs_core *core = parked->binding->step->core;
 
-	tfs_timers_stop(&core->timers, &parked->patience);
+	tfs_timers_stop(&core->timers, &parked->timeout);
 	tfs_table_remove(&core->parked, &parked->slot);
 	tfs_list_remove(&parked->link);
 	free(parked);
 }
 
 /* 0 if it is not pending. A writer that cannot be reached holds nobody back. */
-static uint64_t settled_at_ms(const struct tfs_entry *entry)
+static uint64_t settled_at_ms(const struct tfs_binding *binding)
 {
 	uint64_t latest_ms = 0;
 
-	tfs_list_for_each (claim, &entry->affairs->parked, struct tfs_parked, link) {
+	tfs_list_for_each (claim, &binding->pending->parked, struct tfs_parked, link) {
 		if (claim->type != TFS_MSG_CLAIM)
 			break;
 		if (claim->flags & TFS_MF_PENDING &&
-		    tfs_peer_is_reachable(entry->step->core, claim->ticket.node))
+		    tfs_peer_is_reachable(binding->step->core, claim->ticket.node))
 			latest_ms = tfs_max(latest_ms, claim->since_ms + TFS_SETTLING_MS);
 	}
 	return latest_ms;
 }
 
-bool tfs_entry_is_pending(const struct tfs_entry *entry)
+bool tfs_binding_is_closing(const struct tfs_binding *binding)
 {
-	return settled_at_ms(entry);
+	return settled_at_ms(binding);
 }
 
-uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry)
+uint64_t tfs_binding_settling_ms(const struct tfs_binding *binding)
 {
-	uint64_t settled_ms = settled_at_ms(entry);
+	uint64_t settled_ms = settled_at_ms(binding);
 
-	return settled_ms ? settled_ms - tfs_min(settled_ms, tfs_core_now(entry->step->core)) : 0;
+	return settled_ms ? settled_ms - tfs_min(settled_ms, tfs_core_now(binding->step->core)) : 0;
 }

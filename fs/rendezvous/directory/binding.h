@@ -1,4 +1,4 @@
-/* What a home keeps of one key. entry.c has the parts, and home.c the rules. */
+/* What a home keeps of one key. binding.c has the parts, and home.c the rules. */
 #ifndef TFS_FS_RENDEZVOUS_DIRECTORY_BINDING_H
 #define TFS_FS_RENDEZVOUS_DIRECTORY_BINDING_H
 
@@ -25,16 +25,16 @@ struct tfs_holder {
 };
 
 /* What only an edge value or one with a ttl needs. */
-struct tfs_tenure {
+struct tfs_lease {
 	struct tfs_value *value;
 	struct tfs_timer expiry;
-	struct tfs_ticket lease; /* of the receiver that it is kept for */
+	struct tfs_ticket receiver; /* of the receiver that it is kept for */
 };
 
-/* A home may have millions of these and of entries, so both keep what is rare elsewhere. */
+/* A home may have millions of these and of bindings, so both keep what is rare elsewhere. */
 struct tfs_value {
 	struct tfs_list link;
-	struct tfs_entry *entry;
+	struct tfs_binding *binding;
 	uint64_t id;
 	struct tfs_version version;
 	union {
@@ -45,10 +45,11 @@ struct tfs_value {
 	uint16_t meta_size;
 	uint8_t copies;
 	bool has_many_holders : 1;
-	bool has_tenure : 1;   /* after its meta */
-	bool is_relayable : 1; /* large enough for its readers to feed each other */
-	bool is_reprieved : 1; /* dying, but its holders are not told until its successor is safe */
-	bool is_final : 1;     /* an earlier home has seen its predecessors go */
+	bool has_lease : 1;	/* after its meta */
+	bool is_relayable : 1;	/* large enough for its readers to feed each other */
+	bool is_superseded : 1; /* outdated, but its holders are not told until its successor is
+				   safe */
+	bool is_final : 1;	/* an earlier home has seen its predecessors go */
 	_Alignas(8) uint8_t meta[];
 };
 
@@ -58,9 +59,9 @@ static inline struct tfs_holder *tfs_holders(const struct tfs_value *value)
 }
 
 /* NULL if it has none. */
-static inline struct tfs_tenure *tfs_tenure(const struct tfs_value *value)
+static inline struct tfs_lease *tfs_lease(const struct tfs_value *value)
 {
-	return value->has_tenure ? (void *)(value->meta + tfs_round_up(value->meta_size, 8)) : NULL;
+	return value->has_lease ? (void *)(value->meta + tfs_round_up(value->meta_size, 8)) : NULL;
 }
 
 /* A claim, or a request that cannot be answered yet. */
@@ -68,37 +69,37 @@ struct tfs_parked {
 	struct tfs_slot slot;
 	struct tfs_ticket ticket;
 	struct tfs_list link;
-	struct tfs_entry *entry;
+	struct tfs_binding *binding;
 	enum tfs_message_type type;
 	uint64_t flags;
-	uint64_t since_ms;	    /* of a claim's latest close */
-	uint64_t value_id;	    /* that a SECURE is about, or that a WANT has had enough of */
-	struct tfs_version version; /* no answer while a value up to this one is dying */
-	struct tfs_timer patience;
+	uint64_t since_ms; /* of a claim's latest close */
+	uint64_t value_id; /* that a WAIT_REPLICAS is about, or that a WANT has had enough of */
+	struct tfs_version version; /* no answer while a value up to this one is outdated */
+	struct tfs_timer timeout;
 };
 
-struct tfs_entry {
+struct tfs_binding {
 	struct tfs_index_link slot;
 	struct tfs_list link;
 	struct tfs_step *step;
 	struct tfs_list values;	     /* a queue, for an edge key; else at most one */
-	struct tfs_affairs *affairs; /* its core's empty ones, until tfs_entry_affairs() */
+	struct tfs_pending *pending; /* its core's empty ones, until tfs_binding_pending() */
 	bool is_edge;
 	char key[];
 };
 
-struct tfs_entry *tfs_entry_get(struct tfs_step *step, const char *key, bool is_edge);
-struct tfs_entry *tfs_entry_find(const struct tfs_step *step, const char *key);
-struct tfs_affairs *tfs_entry_affairs(struct tfs_entry *entry); /* to add to */
-void tfs_entry_destroy(struct tfs_entry *entry);
-void tfs_entry_release(struct tfs_entry *entry); /* destroys it if it is empty */
+struct tfs_binding *tfs_binding_get(struct tfs_step *step, const char *key, bool is_edge);
+struct tfs_binding *tfs_binding_find(const struct tfs_step *step, const char *key);
+struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding); /* to add to */
+void tfs_binding_destroy(struct tfs_binding *binding);
+void tfs_binding_release(struct tfs_binding *binding); /* destroys it if it is empty */
 
-static inline struct tfs_value *tfs_entry_head(const struct tfs_entry *entry)
+static inline struct tfs_value *tfs_binding_head(const struct tfs_binding *binding)
 {
-	return tfs_list_first(&entry->values, struct tfs_value, link);
+	return tfs_list_first(&binding->values, struct tfs_value, link);
 }
 
-struct tfs_value *tfs_value_create(struct tfs_entry *entry, const struct tfs_message *message);
+struct tfs_value *tfs_value_create(struct tfs_binding *binding, const struct tfs_message *message);
 void tfs_value_destroy(struct tfs_value *value);
 struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id);
 uint64_t tfs_value_ttl_ms(const struct tfs_value *value);
@@ -120,7 +121,7 @@ static inline bool tfs_value_has_source(const struct tfs_value *value)
 	return tfs_value_has_source_but(value, 0);
 }
 
-struct tfs_parked *tfs_parked_create(struct tfs_entry *entry, struct tfs_ticket ticket,
+struct tfs_parked *tfs_parked_create(struct tfs_binding *binding, struct tfs_ticket ticket,
 				     enum tfs_message_type type, uint64_t flags);
 struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticket ticket);
 void tfs_parked_destroy(struct tfs_parked *parked);
@@ -129,24 +130,25 @@ void tfs_parked_destroy(struct tfs_parked *parked);
  * How much longer a look at this key should be held back. A close is followed within moments by
  * its PUBLISH, and whoever looks in between would be surprised not to see the file.
  */
-uint64_t tfs_entry_settling_ms(const struct tfs_entry *entry);
-bool tfs_entry_is_pending(const struct tfs_entry *entry);
+uint64_t tfs_binding_settling_ms(const struct tfs_binding *binding);
+bool tfs_binding_is_closing(const struct tfs_binding *binding);
 
-/* burial.c. Whoever ends a value calls tfs_entry_settle() afterwards. */
-void tfs_value_kill(struct tfs_value *value);
-void tfs_value_reprieve(struct tfs_value *value);
-void tfs_entry_end_reprieves(struct tfs_entry *entry);
-bool tfs_entry_has_reprieved(const struct tfs_entry *entry);
-bool tfs_entry_revert(struct tfs_entry *entry); /* from its head to a reprieved value, if it can */
-bool tfs_entry_is_haunted(const struct tfs_entry *entry, struct tfs_version version);
-void tfs_entry_bury(struct tfs_entry *entry);
+/* invalidation.c. Whoever ends a value calls tfs_binding_settle() afterwards. */
+void tfs_value_invalidate(struct tfs_value *value);
+void tfs_value_supersede(struct tfs_value *value);
+void tfs_binding_invalidate_superseded(struct tfs_binding *binding);
+bool tfs_binding_has_superseded(const struct tfs_binding *binding);
+bool tfs_binding_revert(
+	struct tfs_binding *binding); /* from its head to a superseded value, if it can */
+bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version);
+void tfs_binding_finish_invalidations(struct tfs_binding *binding);
 
 /* Answers once no value up to `version` can come back. */
-void tfs_entry_confirm(struct tfs_entry *entry, struct tfs_ticket ticket,
-		       struct tfs_version version);
+void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
+			 struct tfs_version version);
 
-/* succession.c */
-void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
+/* rebuild.c */
+void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 			  const struct tfs_message *message);
 
 /* source.c */
@@ -155,22 +157,23 @@ uint64_t tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
 void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader);
 bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader);
 
-/* keeping.c */
-void tfs_keeping_review(struct tfs_entry *entry);
-void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
-			   const struct tfs_message *secure);
-void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
-			 const struct tfs_message *kept);
+/* replication.c */
+void tfs_replication_review(struct tfs_binding *binding);
+void tfs_replication_on_wait(struct tfs_binding *binding, struct tfs_ticket ticket,
+			     const struct tfs_message *wait);
+void tfs_replication_on_kept(struct tfs_binding *binding, struct tfs_ticket ticket,
+			     const struct tfs_message *kept);
 
 /* listing.c */
 void tfs_listing_resume(const struct tfs_parked *held);
 
 /* home.c */
-void tfs_entry_settle(struct tfs_entry *entry); /* after any change; it may destroy the entry */
-struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
+void tfs_binding_settle(
+	struct tfs_binding *binding); /* after any change; it may destroy the binding */
+struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 				   const struct tfs_message *publish);
-void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish);
-struct tfs_parked *tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket,
+void tfs_home_review(struct tfs_binding *binding, const struct tfs_message *publish);
+struct tfs_parked *tfs_home_hold(struct tfs_binding *binding, struct tfs_ticket ticket,
 				 enum tfs_message_type type, uint64_t flags);
 
 #endif

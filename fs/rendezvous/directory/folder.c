@@ -8,15 +8,17 @@ struct tfs_folder *tfs_folder_find(struct tfs_step *step, const char *path, size
 	return length ? tfs_table_find(&step->folders, path, length) : &step->top;
 }
 
-struct tfs_folder *tfs_folder_of(const struct tfs_entry *entry)
+struct tfs_folder *tfs_folder_of(const struct tfs_binding *binding)
 {
-	return tfs_folder_find(entry->step, entry->key, tfs_key_folder_length(entry->key));
+	return tfs_folder_find(binding->step, binding->key, tfs_key_folder_length(binding->key));
 }
 
-struct tfs_entry *tfs_folder_next(const struct tfs_folder *folder, const struct tfs_entry *entry)
+struct tfs_binding *tfs_folder_next(const struct tfs_folder *folder,
+				    const struct tfs_binding *binding)
 {
-	return entry == folder->last ? NULL
-				     : tfs_container_of(entry->link.next, struct tfs_entry, link);
+	return binding == folder->last
+		       ? NULL
+		       : tfs_container_of(binding->link.next, struct tfs_binding, link);
 }
 
 static struct tfs_folder *get(struct tfs_step *step, const char *key, size_t length)
@@ -35,16 +37,16 @@ static struct tfs_folder *get(struct tfs_step *step, const char *key, size_t len
 	return folder;
 }
 
-void tfs_folder_add(struct tfs_entry *entry)
+void tfs_folder_add(struct tfs_binding *binding)
 {
-	struct tfs_step *step = entry->step;
-	struct tfs_folder *folder = get(step, entry->key, tfs_key_folder_length(entry->key));
+	struct tfs_step *step = binding->step;
+	struct tfs_folder *folder = get(step, binding->key, tfs_key_folder_length(binding->key));
 
-	tfs_list_insert_after(folder->last ? &folder->last->link : step->entries.prev,
-			      &entry->link);
+	tfs_list_insert_after(folder->last ? &folder->last->link : step->bindings.prev,
+			      &binding->link);
 	if (!folder->last)
-		folder->first = entry;
-	folder->last = entry;
+		folder->first = binding;
+	folder->last = binding;
 }
 
 static void prune(struct tfs_step *step, struct tfs_folder *folder)
@@ -59,16 +61,16 @@ static void prune(struct tfs_step *step, struct tfs_folder *folder)
 	}
 }
 
-void tfs_folder_remove(struct tfs_entry *entry)
+void tfs_folder_remove(struct tfs_binding *binding)
 {
-	struct tfs_folder *folder = tfs_folder_of(entry);
+	struct tfs_folder *folder = tfs_folder_of(binding);
 
-	if (folder->first == entry)
-		folder->first = tfs_folder_next(folder, entry);
-	if (folder->last == entry)
-		folder->last = folder->first
-				       ? tfs_container_of(entry->link.prev, struct tfs_entry, link)
-				       : NULL;
-	tfs_list_remove(&entry->link);
-	prune(entry->step, folder);
+	if (folder->first == binding)
+		folder->first = tfs_folder_next(folder, binding);
+	if (folder->last == binding)
+		folder->last = folder->first ? tfs_container_of(binding->link.prev,
+								struct tfs_binding, link)
+					     : NULL;
+	tfs_list_remove(&binding->link);
+	prune(binding->step, folder);
 }

@@ -5,9 +5,9 @@
 /* Enough for readers to spread over, and for `holders` to be useful. */
 #define HOLDERS_NAMED 64
 
-static void refuse(struct tfs_entry *entry, struct tfs_ticket ticket, int err, const char *why)
+static void refuse(struct tfs_binding *binding, struct tfs_ticket ticket, int err, const char *why)
 {
-	tfs_core_reply(entry->step->core, ticket.node, ticket.id, err, why);
+	tfs_core_reply(binding->step->core, ticket.node, ticket.id, err, why);
 }
 
 /* Those that have it whole and can be reached. */
@@ -16,7 +16,7 @@ static void name_holders(const struct tfs_value *value, struct tfs_buf *out)
 	for (uint32_t i = 0;
 	     i < value->holder_count && out->size < HOLDERS_NAMED * sizeof(uint64_t); i++)
 		if (tfs_holders(value)[i].is_whole &&
-		    tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
+		    tfs_peer_is_reachable(value->binding->step->core, tfs_holders(value)[i].node))
 			tfs_put_u64(out, tfs_holders(value)[i].node);
 }
 
@@ -29,7 +29,7 @@ static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
 
 	for (uint32_t i = 0; i < value->holder_count; i++) {
 		const struct tfs_peer *peer =
-			tfs_peer_find(value->entry->step->core, tfs_holders(value)[i].node);
+			tfs_peer_find(value->binding->step->core, tfs_holders(value)[i].node);
 
 		if (peer && tfs_holders(value)[i].is_whole)
 			err = tfs_fail(
@@ -37,7 +37,7 @@ static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
 				"its holder, node %s, is unreachable; bring that back, or publish it again",
 				peer->member.name);
 	}
-	refuse(value->entry, ticket, err, why.text);
+	refuse(value->binding, ticket, err, why.text);
 }
 
 /*
@@ -51,7 +51,7 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	bool was_holder = known && (known->is_whole || known->source);
 	struct tfs_holder *holder = tfs_value_add_holder(value, ticket.node, false);
 
-	holder->grant = reply->other = ++value->entry->step->core->last_sequence;
+	holder->grant = reply->other = ++value->binding->step->core->last_sequence;
 	reply->source = tfs_source_assign(value, holder);
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
@@ -60,16 +60,16 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 		reply->flags |= TFS_MF_HAS_DATA;
 		reply->data = publish->data;
 	} else {
-		tfs_copy_attach(value->entry->step->core, reply);
+		tfs_copy_attach(value->binding->step->core, reply);
 	}
 }
 
 static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
 		   const struct tfs_message *publish)
 {
-	struct tfs_entry *entry = value->entry;
+	struct tfs_binding *binding = value->binding;
 	struct tfs_message reply =
-		tfs_message_about(TFS_MSG_REPLY, entry->step, entry->key, entry->is_edge);
+		tfs_message_about(TFS_MSG_REPLY, binding->step, binding->key, binding->is_edge);
 	struct tfs_buf holders = { 0 };
 
 	name_holders(value, &holders);
@@ -83,125 +83,125 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	reply.ttl_ms = tfs_value_ttl_ms(value);
 	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
 	reply.holders = tfs_buf_bytes(&holders);
-	if (flags & TFS_MF_LEASE && entry->is_edge)
-		tfs_tenure(value)->lease = ticket;
+	if (flags & TFS_MF_LEASE && binding->is_edge)
+		tfs_lease(value)->receiver = ticket;
 	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
 		grant(value, ticket, flags, publish, &reply);
-	tfs_core_send(entry->step->core, ticket.node, &reply);
+	tfs_core_send(binding->step->core, ticket.node, &reply);
 	tfs_buf_finish(&holders);
 }
 
-static struct tfs_value *value_for(const struct tfs_entry *entry, uint64_t flags)
+static struct tfs_value *value_for(const struct tfs_binding *binding, uint64_t flags)
 {
-	struct tfs_value *head = tfs_entry_head(entry);
+	struct tfs_value *head = tfs_binding_head(binding);
 
 	if (flags & TFS_MF_STAT)
 		return head && !tfs_value_is_lost(head) ? head : NULL;
-	if (tfs_entry_is_pending(entry))
+	if (tfs_binding_is_closing(binding))
 		return NULL;
 
 	/* Either its publisher answers again, or the next view brings the old value back. */
-	if (head && !(flags & TFS_MF_NO_WAIT) && tfs_entry_has_reprieved(entry) &&
+	if (head && !(flags & TFS_MF_NO_WAIT) && tfs_binding_has_superseded(binding) &&
 	    !tfs_value_has_source(head))
 		return NULL;
-	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (!(flags & TFS_MF_LEASE) || !entry->is_edge || !tfs_tenure(value)->lease.id)
+	tfs_list_for_each (value, &binding->values, struct tfs_value, link)
+		if (!(flags & TFS_MF_LEASE) || !binding->is_edge || !tfs_lease(value)->receiver.id)
 			return value;
 	return NULL;
 }
 
 /* Returns false if the WANT has to go on waiting. */
-static bool try_want(struct tfs_entry *entry, struct tfs_ticket ticket, uint64_t flags,
+static bool try_want(struct tfs_binding *binding, struct tfs_ticket ticket, uint64_t flags,
 		     uint64_t unless_id, const struct tfs_message *publish)
 {
-	struct tfs_value *value = value_for(entry, flags);
+	struct tfs_value *value = value_for(binding, flags);
 
 	if (value && value->id == unless_id)
 		value = NULL;
 
 	/* A lease to a receiver that cannot be reached would keep the value from the others. */
 	if (flags & TFS_MF_LEASE && !(flags & TFS_MF_NO_WAIT) &&
-	    ticket.node != entry->step->core->self &&
-	    !tfs_peer_is_reachable(entry->step->core, ticket.node))
+	    ticket.node != binding->step->core->self &&
+	    !tfs_peer_is_reachable(binding->step->core, ticket.node))
 		return false;
 	if (value)
 		answer(value, ticket, flags, publish);
 	else if (flags & TFS_MF_NO_WAIT)
-		refuse(entry, ticket, -ENOENT, "it has not been published");
+		refuse(binding, ticket, -ENOENT, "it has not been published");
 	return value || flags & TFS_MF_NO_WAIT;
 }
 
 static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 {
-	struct tfs_entry *entry = parked->entry;
+	struct tfs_binding *binding = parked->binding;
 
 	if (parked->type == TFS_MSG_LIST)
 		tfs_listing_resume(parked);
-	else if (!try_want(entry, parked->ticket, parked->flags, parked->value_id, publish))
+	else if (!try_want(binding, parked->ticket, parked->flags, parked->value_id, publish))
 		return;
 	tfs_parked_destroy(parked);
 }
 
 /* `publish` may carry the bytes of the value that has just come. */
-void tfs_home_review(struct tfs_entry *entry, const struct tfs_message *publish)
+void tfs_home_review(struct tfs_binding *binding, const struct tfs_message *publish)
 {
-	if (tfs_entry_is_pending(entry))
+	if (tfs_binding_is_closing(binding))
 		return;
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
-		if (entry->is_edge && !tfs_entry_head(entry))
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link) {
+		if (binding->is_edge && !tfs_binding_head(binding))
 			return;
 		if (parked->type == TFS_MSG_WANT || parked->type == TFS_MSG_LIST)
 			serve(parked, publish);
 	}
 }
 
-static void lose_patience(struct tfs_timer *timer)
+static void on_timeout(struct tfs_timer *timer)
 {
-	serve(tfs_container_of(timer, struct tfs_parked, patience), NULL);
+	serve(tfs_container_of(timer, struct tfs_parked, timeout), NULL);
 }
 
 /* For what must not wait for a key, but should see a file that has just been closed. */
-struct tfs_parked *tfs_home_hold(struct tfs_entry *entry, struct tfs_ticket ticket,
+struct tfs_parked *tfs_home_hold(struct tfs_binding *binding, struct tfs_ticket ticket,
 				 enum tfs_message_type type, uint64_t flags)
 {
-	struct tfs_parked *parked = tfs_parked_create(entry, ticket, type, flags);
+	struct tfs_parked *parked = tfs_parked_create(binding, ticket, type, flags);
 
-	tfs_core_after(entry->step->core, &parked->patience, tfs_entry_settling_ms(entry),
-		       lose_patience);
+	tfs_core_after(binding->step->core, &parked->timeout, tfs_binding_settling_ms(binding),
+		       on_timeout);
 	return parked;
 }
 
-static void on_want(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_want(struct tfs_binding *binding, struct tfs_ticket ticket,
 		    const struct tfs_message *want)
 {
 	uint64_t unless_id = want->flags & TFS_MF_OTHER ? want->if_id : 0;
 	uint64_t if_id = unless_id ? 0 : want->if_id;
-	struct tfs_value *named = if_id ? tfs_value_find(&entry->values, if_id) : NULL;
+	struct tfs_value *named = if_id ? tfs_value_find(&binding->values, if_id) : NULL;
 
 	if (named)
 		answer(named, ticket, want->flags, NULL);
 	else if (if_id)
-		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
-	else if (want->flags & TFS_MF_NO_WAIT && tfs_entry_settling_ms(entry))
-		tfs_home_hold(entry, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
-	else if (!try_want(entry, ticket, want->flags, unless_id, NULL))
-		tfs_parked_create(entry, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+		refuse(binding, ticket, -ENOENT, "it has changed meanwhile");
+	else if (want->flags & TFS_MF_NO_WAIT && tfs_binding_settling_ms(binding))
+		tfs_home_hold(binding, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+	else if (!try_want(binding, ticket, want->flags, unless_id, NULL))
+		tfs_parked_create(binding, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
 }
 
-static struct tfs_parked *find_parked(const struct tfs_entry *entry, uint64_t node, uint64_t id)
+static struct tfs_parked *find_parked(const struct tfs_binding *binding, uint64_t node, uint64_t id)
 {
 	struct tfs_parked *parked =
-		tfs_parked_find(entry->step->core, (struct tfs_ticket){ node, id });
+		tfs_parked_find(binding->step->core, (struct tfs_ticket){ node, id });
 
-	return parked && parked->entry == entry ? parked : NULL;
+	return parked && parked->binding == binding ? parked : NULL;
 }
 
 /* Whether an exclusive create must fail. A key that was lost may be made again. */
-static bool is_taken(const struct tfs_entry *entry, const struct tfs_parked *own_claim)
+static bool is_taken(const struct tfs_binding *binding, const struct tfs_parked *own_claim)
 {
-	const struct tfs_value *head = tfs_entry_head(entry);
+	const struct tfs_value *head = tfs_binding_head(binding);
 
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link) {
 		if (parked->type != TFS_MSG_CLAIM)
 			break;
 		if (parked != own_claim)
@@ -210,35 +210,36 @@ static bool is_taken(const struct tfs_entry *entry, const struct tfs_parked *own
 	return head && !tfs_value_is_lost(head);
 }
 
-static void on_claim(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_claim(struct tfs_binding *binding, struct tfs_ticket ticket,
 		     const struct tfs_message *message)
 {
-	struct tfs_parked *claim = find_parked(entry, ticket.node, message->other);
+	struct tfs_parked *claim = find_parked(binding, ticket.node, message->other);
 
-	if (message->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim)) {
-		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
+	if (message->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim)) {
+		refuse(binding, ticket, -EEXIST, "it exists already, or is being written");
 		return;
 	}
 	if (!claim)
-		claim = tfs_parked_create(entry, (struct tfs_ticket){ ticket.node, message->other },
+		claim = tfs_parked_create(binding,
+					  (struct tfs_ticket){ ticket.node, message->other },
 					  TFS_MSG_CLAIM, 0);
 	claim->flags |= message->flags;
-	claim->since_ms = tfs_core_now(entry->step->core);
-	tfs_core_reply(entry->step->core, ticket.node, ticket.id, 0, NULL);
+	claim->since_ms = tfs_core_now(binding->step->core);
+	tfs_core_reply(binding->step->core, ticket.node, ticket.id, 0, NULL);
 }
 
-struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
+struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 				   const struct tfs_message *publish)
 {
-	struct tfs_core *core = entry->step->core;
-	struct tfs_value *old = entry->is_edge ? NULL : tfs_entry_head(entry);
-	struct tfs_value *value = tfs_value_create(entry, publish);
+	struct tfs_core *core = binding->step->core;
+	struct tfs_value *old = binding->is_edge ? NULL : tfs_binding_head(binding);
+	struct tfs_value *value = tfs_value_create(binding, publish);
 
 	value->version = (struct tfs_version){ core->view, ++core->last_sequence };
 	core->counts.installs++;
 	tfs_value_add_holder(value, owner, true)->is_kept = true;
 	if (old)
-		tfs_value_reprieve(old);
+		tfs_value_supersede(old);
 	return value;
 }
 
@@ -246,32 +247,33 @@ struct tfs_value *tfs_home_install(struct tfs_entry *entry, uint64_t owner,
 static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
 {
 	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
-	if (value != tfs_entry_head(value->entry) && !value->is_reprieved)
-		tfs_value_kill(value);
-	tfs_entry_confirm(value->entry, ticket, value->version);
+	if (value != tfs_binding_head(value->binding) && !value->is_superseded)
+		tfs_value_invalidate(value);
+	tfs_binding_confirm(value->binding, ticket, value->version);
 }
 
-static void on_publish(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 		       const struct tfs_message *publish)
 {
-	struct tfs_parked *claim = find_parked(entry, ticket.node, publish->other);
-	struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *known = head && head->id == publish->id
-					  ? head
-					  : tfs_value_find(&entry->affairs->dying, publish->id);
+	struct tfs_parked *claim = find_parked(binding, ticket.node, publish->other);
+	struct tfs_value *head = tfs_binding_head(binding);
+	struct tfs_value *known =
+		head && head->id == publish->id
+			? head
+			: tfs_value_find(&binding->pending->outdated, publish->id);
 
 	if (known)
 		accept_again(known, ticket);
 	else if (publish->if_id && (!head || head->id != publish->if_id))
-		refuse(entry, ticket, -ENOENT, "it has changed meanwhile");
-	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(entry, claim))
-		refuse(entry, ticket, -EEXIST, "it exists already, or is being written");
+		refuse(binding, ticket, -ENOENT, "it has changed meanwhile");
+	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim))
+		refuse(binding, ticket, -EEXIST, "it exists already, or is being written");
 	else
-		tfs_entry_confirm(entry, ticket,
-				  tfs_home_install(entry, ticket.node, publish)->version);
+		tfs_binding_confirm(binding, ticket,
+				    tfs_home_install(binding, ticket.node, publish)->version);
 	if (claim)
 		tfs_parked_destroy(claim);
-	tfs_home_review(entry, publish);
+	tfs_home_review(binding, publish);
 }
 
 /*
@@ -287,9 +289,9 @@ static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_
 		tfs_value_remove_holder(head, sender, UINT64_MAX);
 		return true;
 	}
-	if (!tfs_entry_revert(head->entry))
+	if (!tfs_binding_revert(head->binding))
 		return false;
-	tfs_home_review(head->entry, NULL);
+	tfs_home_review(head->binding, NULL);
 	return true;
 }
 
@@ -299,53 +301,53 @@ static bool is_meant(const struct tfs_value *value, const struct tfs_message *un
 	return value && (!unlink->version.view || value->version.view <= unlink->version.view);
 }
 
-static void on_unlink(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 		      const struct tfs_message *unlink)
 {
-	struct tfs_value *value = unlink->if_id ? tfs_value_find(&entry->values, unlink->if_id)
-						: tfs_entry_head(entry);
-	struct tfs_value *replaced = tfs_value_find(&entry->affairs->dying, unlink->if_id);
+	struct tfs_value *value = unlink->if_id ? tfs_value_find(&binding->values, unlink->if_id)
+						: tfs_binding_head(binding);
+	struct tfs_value *replaced = tfs_value_find(&binding->pending->outdated, unlink->if_id);
 
-	if (!ticket.id && is_meant(replaced, unlink) && replaced->is_reprieved)
-		tfs_value_kill(replaced);
+	if (!ticket.id && is_meant(replaced, unlink) && replaced->is_superseded)
+		tfs_value_invalidate(replaced);
 	if (!is_meant(value, unlink)) {
-		refuse(entry, ticket, -ENOENT, "it has not been published");
-	} else if (ticket.id || entry->is_edge || !take_back(value, ticket.node, unlink)) {
-		tfs_value_kill(value);
-		tfs_entry_end_reprieves(entry);
-		tfs_entry_confirm(entry, ticket, value->version);
+		refuse(binding, ticket, -ENOENT, "it has not been published");
+	} else if (ticket.id || binding->is_edge || !take_back(value, ticket.node, unlink)) {
+		tfs_value_invalidate(value);
+		tfs_binding_invalidate_superseded(binding);
+		tfs_binding_confirm(binding, ticket, value->version);
 	}
 }
 
-static void on_withdraw(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_withdraw(struct tfs_binding *binding, struct tfs_ticket ticket,
 			const struct tfs_message *message)
 {
-	struct tfs_parked *parked = find_parked(entry, ticket.node, message->other);
+	struct tfs_parked *parked = find_parked(binding, ticket.node, message->other);
 	bool was_waiter = parked && parked->type != TFS_MSG_CLAIM;
 
 	if (parked)
 		tfs_parked_destroy(parked);
 	if (was_waiter)
 		return;
-	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (entry->is_edge && tfs_tenure(value)->lease.node == ticket.node &&
-		    tfs_tenure(value)->lease.id == message->other)
-			tfs_tenure(value)->lease = (struct tfs_ticket){ 0 };
-	tfs_home_review(entry, NULL);
+	tfs_list_for_each (value, &binding->values, struct tfs_value, link)
+		if (binding->is_edge && tfs_lease(value)->receiver.node == ticket.node &&
+		    tfs_lease(value)->receiver.id == message->other)
+			tfs_lease(value)->receiver = (struct tfs_ticket){ 0 };
+	tfs_home_review(binding, NULL);
 }
 
-static void on_have(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_have(struct tfs_binding *binding, struct tfs_ticket ticket,
 		    const struct tfs_message *have)
 {
-	struct tfs_value *value = tfs_value_find(&entry->values, have->id);
+	struct tfs_value *value = tfs_value_find(&binding->values, have->id);
 	struct tfs_message drop =
-		tfs_message_about(TFS_MSG_DROP, entry->step, entry->key, entry->is_edge);
+		tfs_message_about(TFS_MSG_DROP, binding->step, binding->key, binding->is_edge);
 
 	drop.id = have->id;
 	if (value)
 		tfs_value_add_holder(value, ticket.node, true);
 	else
-		tfs_core_send(entry->step->core, ticket.node, &drop);
+		tfs_core_send(binding->step->core, ticket.node, &drop);
 }
 
 /* One that was asked to keep a copy stays on the books, so that its refusal can be remembered. */
@@ -363,30 +365,30 @@ static void forget_holder(struct tfs_value *value, uint64_t node, uint64_t last_
 }
 
 /* A FORGET may cross a grant. Its sender then stays a holder, since it will act on the grant. */
-static void on_forget(struct tfs_entry *entry, struct tfs_ticket ticket,
+static void on_forget(struct tfs_binding *binding, struct tfs_ticket ticket,
 		      const struct tfs_message *forget)
 {
-	struct tfs_value *current = tfs_value_find(&entry->values, forget->id);
+	struct tfs_value *current = tfs_value_find(&binding->values, forget->id);
 
 	/* An outdated value dies once for each node that announces it. */
-	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
 		if (value->id == forget->id)
 			tfs_value_remove_holder(value, ticket.node, forget->other);
 	if (current)
 		forget_holder(current, ticket.node, forget->other);
 }
 
-void tfs_entry_settle(struct tfs_entry *entry)
+void tfs_binding_settle(struct tfs_binding *binding)
 {
-	tfs_keeping_review(entry);
-	tfs_entry_bury(entry);
-	tfs_entry_release(entry);
+	tfs_replication_review(binding);
+	tfs_binding_finish_invalidations(binding);
+	tfs_binding_release(binding);
 }
 
 static bool is_stopped_by_abort(const struct tfs_message *message)
 {
 	return message->type == TFS_MSG_PUBLISH || message->type == TFS_MSG_CLAIM ||
-	       message->type == TFS_MSG_SECURE ||
+	       message->type == TFS_MSG_WAIT_REPLICAS ||
 	       (message->type == TFS_MSG_WANT && !(message->flags & TFS_MF_STAT));
 }
 
@@ -420,7 +422,7 @@ static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
 
 void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	static void (*const handlers[])(struct tfs_entry *, struct tfs_ticket,
+	static void (*const handlers[])(struct tfs_binding *, struct tfs_ticket,
 					const struct tfs_message *) = {
 		[TFS_MSG_PUBLISH] = on_publish,
 		[TFS_MSG_WANT] = on_want,
@@ -430,8 +432,8 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 		[TFS_MSG_ANNOUNCE] = tfs_home_on_announce,
 		[TFS_MSG_HAVE] = on_have,
 		[TFS_MSG_FORGET] = on_forget,
-		[TFS_MSG_SECURE] = tfs_keeping_on_secure,
-		[TFS_MSG_KEPT] = tfs_keeping_on_kept,
+		[TFS_MSG_WAIT_REPLICAS] = tfs_replication_on_wait,
+		[TFS_MSG_KEPT] = tfs_replication_on_kept,
 	};
 	struct tfs_step *step = tfs_step_get(core, message->step);
 	struct tfs_ticket ticket = { from, message->request };
@@ -439,11 +441,12 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	if (!admit(step, ticket, message))
 		return;
 
-	struct tfs_entry *entry = tfs_entry_get(step, message->key, message->flags & TFS_MF_EDGE);
+	struct tfs_binding *binding =
+		tfs_binding_get(step, message->key, message->flags & TFS_MF_EDGE);
 
-	handlers[message->type](entry, ticket, message);
+	handlers[message->type](binding, ticket, message);
 	if (message->type == TFS_MSG_WANT || message->type == TFS_MSG_WITHDRAW)
-		tfs_entry_release(entry);
+		tfs_binding_release(binding);
 	else
-		tfs_entry_settle(entry);
+		tfs_binding_settle(binding);
 }

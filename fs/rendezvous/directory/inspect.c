@@ -2,43 +2,43 @@
 
 #include "fs/rendezvous/directory/binding.h"
 
-static bool is_measured(const struct tfs_errand *errand)
+static bool is_measured(const struct tfs_operation *op)
 {
-	return errand->core->io->ended &&
-	       (tfs_request_is_get(errand->request) || errand->request->verb == TFS_PUBLISH);
+	return op->core->io->ended &&
+	       (tfs_request_is_get(op->request) || op->request->verb == TFS_PUBLISH);
 }
 
-void tfs_errand_note_start(struct tfs_errand *errand)
+void tfs_operation_measure_start(struct tfs_operation *op)
 {
-	if (is_measured(errand))
-		errand->started_ns = errand->core->io->now_ns(errand->core->io);
+	if (is_measured(op))
+		op->started_ns = op->core->io->now_ns(op->core->io);
 }
 
-void tfs_errand_note_end(const struct tfs_errand *errand)
+void tfs_operation_measure_end(const struct tfs_operation *op)
 {
-	if (!is_measured(errand))
+	if (!is_measured(op))
 		return;
 
 	struct tfs_ending ending = {
-		.is_wait = tfs_request_is_get(errand->request),
-		.step = errand->step->name,
-		.key = errand->key,
-		.pid = errand->request->pid,
-		.status = errand->status,
-		.started_ns = errand->started_ns,
-		.block = errand->block,
-		.transport = errand->transport,
+		.is_wait = tfs_request_is_get(op->request),
+		.step = op->step->name,
+		.key = op->key,
+		.pid = op->request->pid,
+		.status = op->status,
+		.started_ns = op->started_ns,
+		.block = op->block,
+		.transport = op->transport,
 	};
 
-	errand->core->io->ended(errand->core->io, &ending);
+	op->core->io->ended(op->core->io, &ending);
 }
 
 enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *step, const char *key,
 				    uint64_t *owner)
 {
 	const struct tfs_step *known = tfs_table_find_name(&core->steps, step);
-	const struct tfs_entry *entry = known ? tfs_entry_find(known, key) : NULL;
-	const struct tfs_value *head = entry ? tfs_entry_head(entry) : NULL;
+	const struct tfs_binding *binding = known ? tfs_binding_find(known, key) : NULL;
+	const struct tfs_value *head = binding ? tfs_binding_head(binding) : NULL;
 	struct tfs_meta meta;
 
 	if (!head)
@@ -55,10 +55,10 @@ void tfs_core_each_homed(const struct tfs_core *core, const char *step,
 
 	if (!known)
 		return;
-	tfs_list_for_each (entry, &known->entries, struct tfs_entry, link) {
-		const struct tfs_value *head = tfs_entry_head(entry);
+	tfs_list_for_each (binding, &known->bindings, struct tfs_binding, link) {
+		const struct tfs_value *head = tfs_binding_head(binding);
 
-		if (head && !tfs_value_is_lost(head) && !visit(context, entry->key))
+		if (head && !tfs_value_is_lost(head) && !visit(context, binding->key))
 			return;
 	}
 }
@@ -69,5 +69,5 @@ void tfs_core_each_step(const struct tfs_core *core,
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		if (*step->name)
 			visit(context, &(struct tfs_step_report){ step->name, &step->record,
-								  step->entry_index.count });
+								  step->binding_index.count });
 }

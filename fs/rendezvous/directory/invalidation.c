@@ -2,7 +2,7 @@
  * How a value ends. Its holders are told to drop it, and whoever ended it is answered when they
  * have, since until then the next view could bring it back.
  *
- * A value whose successor asks for copies is first only reprieved: readers get the successor, but
+ * A value whose successor asks for copies is first only superseded: readers get the successor, but
  * the holders keep it, so that the key outlives a publisher who dies before the copies are made.
  */
 #include <errno.h>
@@ -15,79 +15,79 @@ static void move(struct tfs_value *value, struct tfs_list *list)
 	tfs_list_append(list, &value->link);
 }
 
-void tfs_value_kill(struct tfs_value *value)
+void tfs_value_invalidate(struct tfs_value *value)
 {
-	struct tfs_entry *entry = value->entry;
-	struct tfs_core *core = entry->step->core;
+	struct tfs_binding *binding = value->binding;
+	struct tfs_core *core = binding->step->core;
 	struct tfs_message drop =
-		tfs_message_about(TFS_MSG_DROP, entry->step, entry->key, entry->is_edge);
+		tfs_message_about(TFS_MSG_DROP, binding->step, binding->key, binding->is_edge);
 
 	drop.id = value->id;
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		tfs_core_send(core, tfs_holders(value)[i].node, &drop);
-	if (tfs_tenure(value))
-		tfs_timers_stop(&core->timers, &tfs_tenure(value)->expiry);
-	if (!value->is_reprieved)
-		move(value, &tfs_entry_affairs(entry)->dying);
-	value->is_reprieved = false;
+	if (tfs_lease(value))
+		tfs_timers_stop(&core->timers, &tfs_lease(value)->expiry);
+	if (!value->is_superseded)
+		move(value, &tfs_binding_pending(binding)->outdated);
+	value->is_superseded = false;
 }
 
-void tfs_value_reprieve(struct tfs_value *value)
+void tfs_value_supersede(struct tfs_value *value)
 {
-	move(value, &tfs_entry_affairs(value->entry)->dying);
-	value->is_reprieved = true;
+	move(value, &tfs_binding_pending(value->binding)->outdated);
+	value->is_superseded = true;
 }
 
-void tfs_entry_end_reprieves(struct tfs_entry *entry)
+void tfs_binding_invalidate_superseded(struct tfs_binding *binding)
 {
-	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
-		if (value->is_reprieved)
-			tfs_value_kill(value);
+	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
+		if (value->is_superseded)
+			tfs_value_invalidate(value);
 }
 
-bool tfs_entry_has_reprieved(const struct tfs_entry *entry)
+bool tfs_binding_has_superseded(const struct tfs_binding *binding)
 {
-	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
-		if (value->is_reprieved)
+	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
+		if (value->is_superseded)
 			return true;
 	return false;
 }
 
-static void refuse_later_than(struct tfs_entry *entry, struct tfs_version version)
+static void refuse_later_than(struct tfs_binding *binding, struct tfs_version version)
 {
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link) {
 		if (parked->type != TFS_MSG_PUBLISH ||
 		    !tfs_version_is_newer(parked->version, version))
 			continue;
-		tfs_core_reply(entry->step->core, parked->ticket.node, parked->ticket.id,
+		tfs_core_reply(binding->step->core, parked->ticket.node, parked->ticket.id,
 			       -EHOSTDOWN,
 			       "its home could not reach this node, and kept the old value");
 		tfs_parked_destroy(parked);
 	}
 }
 
-bool tfs_entry_revert(struct tfs_entry *entry)
+bool tfs_binding_revert(struct tfs_binding *binding)
 {
-	struct tfs_value *heir = NULL;
+	struct tfs_value *previous = NULL;
 
-	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
-		if (value->is_reprieved && (value->is_final || tfs_value_has_source(value)) &&
-		    (!heir || tfs_version_is_newer(value->version, heir->version)))
-			heir = value;
-	if (!heir)
+	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
+		if (value->is_superseded && (value->is_final || tfs_value_has_source(value)) &&
+		    (!previous || tfs_version_is_newer(value->version, previous->version)))
+			previous = value;
+	if (!previous)
 		return false;
 
 	/* Before the DROP, which a publisher would take for a sign of success. */
-	refuse_later_than(entry, heir->version);
-	tfs_value_kill(tfs_entry_head(entry));
-	heir->is_reprieved = false;
-	move(heir, &entry->values);
+	refuse_later_than(binding, previous->version);
+	tfs_value_invalidate(tfs_binding_head(binding));
+	previous->is_superseded = false;
+	move(previous, &binding->values);
 	return true;
 }
 
-bool tfs_entry_is_haunted(const struct tfs_entry *entry, struct tfs_version version)
+bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version)
 {
-	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
+	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
 		if (!tfs_version_is_newer(value->version, version))
 			return true;
 	return false;
@@ -103,36 +103,37 @@ static void confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_
 }
 
 /* Nobody announces an edge value, so nobody need wait for its copies to go. */
-void tfs_entry_confirm(struct tfs_entry *entry, struct tfs_ticket ticket,
-		       struct tfs_version version)
+void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
+			 struct tfs_version version)
 {
 	if (!ticket.id)
 		return;
-	if (!entry->is_edge && tfs_entry_is_haunted(entry, version))
-		tfs_parked_create(entry, ticket, TFS_MSG_PUBLISH, 0)->version = version;
+	if (!binding->is_edge && tfs_binding_is_invalidating(binding, version))
+		tfs_parked_create(binding, ticket, TFS_MSG_PUBLISH, 0)->version = version;
 	else
-		confirm(entry->step->core, ticket, version);
+		confirm(binding->step->core, ticket, version);
 }
 
 static bool is_still_held(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		if (tfs_peer_is_reachable(value->entry->step->core, tfs_holders(value)[i].node))
+		if (tfs_peer_is_reachable(value->binding->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
 }
 
-void tfs_entry_bury(struct tfs_entry *entry)
+void tfs_binding_finish_invalidations(struct tfs_binding *binding)
 {
-	tfs_list_for_each (value, &entry->affairs->dying, struct tfs_value, link)
-		if (!value->is_reprieved && (entry->is_edge || !is_still_held(value)))
+	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
+		if (!value->is_superseded && (binding->is_edge || !is_still_held(value)))
 			tfs_value_destroy(value);
-	if (entry->is_edge)
+	if (binding->is_edge)
 		return;
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link) {
-		if (parked->type != TFS_MSG_PUBLISH || tfs_entry_is_haunted(entry, parked->version))
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link) {
+		if (parked->type != TFS_MSG_PUBLISH ||
+		    tfs_binding_is_invalidating(binding, parked->version))
 			continue;
-		confirm(entry->step->core, parked->ticket, parked->version);
+		confirm(binding->step->core, parked->ticket, parked->version);
 		tfs_parked_destroy(parked);
 	}
 }

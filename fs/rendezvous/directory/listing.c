@@ -42,14 +42,14 @@ static void finish(struct listing *listing)
 	tfs_core_reply(listing->core, listing->ticket.node, listing->ticket.id, 0, NULL);
 }
 
-static bool is_present(const struct tfs_entry *entry)
+static bool is_present(const struct tfs_binding *binding)
 {
-	return tfs_entry_head(entry) && !tfs_value_is_lost(tfs_entry_head(entry));
+	return tfs_binding_head(binding) && !tfs_value_is_lost(tfs_binding_head(binding));
 }
 
-static enum tfs_file_type type_of(const struct tfs_entry *entry)
+static enum tfs_file_type type_of(const struct tfs_binding *binding)
 {
-	const struct tfs_value *head = tfs_entry_head(entry);
+	const struct tfs_value *head = tfs_binding_head(binding);
 	struct tfs_meta meta = { .type = TFS_FILE };
 
 	if (head)
@@ -57,11 +57,11 @@ static enum tfs_file_type type_of(const struct tfs_entry *entry)
 	return meta.type;
 }
 
-static const char *spell(const struct tfs_entry *entry, char spelled[TFS_KEY_MAX + 1])
+static const char *spell(const struct tfs_binding *binding, char spelled[TFS_KEY_MAX + 1])
 {
-	if (!entry->is_edge)
-		return entry->key;
-	tfs_edge_spell(entry->key, entry->step->core->self, spelled);
+	if (!binding->is_edge)
+		return binding->key;
+	tfs_edge_spell(binding->key, binding->step->core->self, spelled);
 	return spelled;
 }
 
@@ -69,21 +69,22 @@ static void add_keys(struct listing *listing, const struct tfs_step *step)
 {
 	char spelled[TFS_KEY_MAX + 1];
 
-	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
-		if (is_present(entry) && type_of(entry) != TFS_FOLDER)
-			add(listing, spell(entry, spelled));
+	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link)
+		if (is_present(binding) && type_of(binding) != TFS_FOLDER)
+			add(listing, spell(binding, spelled));
 }
 
 /* A file that has just been closed counts, so that nobody has to wait to see its folder. */
-static bool fills_folder(const struct tfs_entry *entry)
+static bool fills_folder(const struct tfs_binding *binding)
 {
-	return is_present(entry) || tfs_entry_is_pending(entry);
+	return is_present(binding) || tfs_binding_is_closing(binding);
 }
 
 static bool exists(const struct tfs_folder *folder)
 {
-	for (struct tfs_entry *entry = folder->first; entry; entry = tfs_folder_next(folder, entry))
-		if (fills_folder(entry))
+	for (struct tfs_binding *binding = folder->first; binding;
+	     binding = tfs_folder_next(folder, binding))
+		if (fills_folder(binding))
 			return true;
 	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling)
 		if (exists(child))
@@ -95,13 +96,13 @@ static void add_contents(struct listing *listing, const struct tfs_folder *folde
 {
 	char spelled[TFS_KEY_MAX + 1];
 
-	for (struct tfs_entry *entry = folder->first; entry;
-	     entry = tfs_folder_next(folder, entry)) {
-		enum tfs_file_type type = type_of(entry);
+	for (struct tfs_binding *binding = folder->first; binding;
+	     binding = tfs_folder_next(folder, binding)) {
+		enum tfs_file_type type = type_of(binding);
 
-		if (type == TFS_FOLDER || !(only_one ? fills_folder(entry) : is_present(entry)))
+		if (type == TFS_FOLDER || !(only_one ? fills_folder(binding) : is_present(binding)))
 			continue;
-		add_typed(listing, type, tfs_key_leaf(spell(entry, spelled)));
+		add_typed(listing, type, tfs_key_leaf(spell(binding, spelled)));
 		if (only_one)
 			return;
 	}
@@ -116,16 +117,16 @@ static void add_contents(struct listing *listing, const struct tfs_folder *folde
 
 static bool has_waiters(const struct tfs_step *step)
 {
-	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-		if (errand->request->verb == TFS_GET || errand->request->verb == TFS_TAKE)
+	tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+		if (op->request->verb == TFS_GET || op->request->verb == TFS_TAKE)
 			return true;
 	return false;
 }
 
 static bool has_keys(const struct tfs_step *step)
 {
-	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
-		if (tfs_entry_head(entry))
+	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link)
+		if (tfs_binding_head(binding))
 			return true;
 	return false;
 }
@@ -135,9 +136,9 @@ static bool is_listed(const struct tfs_step *step, uint64_t flags)
 	if (flags & TFS_MF_FILLED)
 		return has_keys(step);
 	if (flags & TFS_MF_BUSY)
-		return step->writers || !tfs_list_is_empty(&step->errands) ||
+		return step->writers || !tfs_list_is_empty(&step->operations) ||
 		       tfs_copies_are_in_use(step);
-	return step->record.is_made || step->record.abort_reason || step->entry_index.count ||
+	return step->record.is_made || step->record.abort_reason || step->binding_index.count ||
 	       has_waiters(step);
 }
 
@@ -149,45 +150,47 @@ static void add_steps(struct listing *listing, uint64_t flags)
 }
 
 /* Of two keys, the one that was closed last, if its PUBLISH is still to come. */
-static struct tfs_entry *later_to_settle(struct tfs_entry *latest, struct tfs_entry *entry)
+static struct tfs_binding *later_to_settle(struct tfs_binding *latest, struct tfs_binding *binding)
 {
-	return tfs_entry_settling_ms(entry) > (latest ? tfs_entry_settling_ms(latest) : 0) ? entry
-											   : latest;
+	return tfs_binding_settling_ms(binding) > (latest ? tfs_binding_settling_ms(latest) : 0)
+		       ? binding
+		       : latest;
 }
 
-static struct tfs_entry *settling_in_step(const struct tfs_step *step)
+static struct tfs_binding *settling_in_step(const struct tfs_step *step)
 {
-	struct tfs_entry *latest = NULL;
+	struct tfs_binding *latest = NULL;
 
 	tfs_table_for_each (parked, &step->core->parked, struct tfs_parked)
-		if (parked->type == TFS_MSG_CLAIM && parked->entry->step == step)
-			latest = later_to_settle(latest, parked->entry);
+		if (parked->type == TFS_MSG_CLAIM && parked->binding->step == step)
+			latest = later_to_settle(latest, parked->binding);
 	return latest;
 }
 
-static struct tfs_entry *settling_in_folder(const struct tfs_folder *folder)
+static struct tfs_binding *settling_in_folder(const struct tfs_folder *folder)
 {
-	struct tfs_entry *latest = NULL;
+	struct tfs_binding *latest = NULL;
 
-	for (struct tfs_entry *entry = folder->first; entry; entry = tfs_folder_next(folder, entry))
-		latest = later_to_settle(latest, entry);
+	for (struct tfs_binding *binding = folder->first; binding;
+	     binding = tfs_folder_next(folder, binding))
+		latest = later_to_settle(latest, binding);
 	return latest;
 }
 
 void tfs_listing_resume(const struct tfs_parked *held)
 {
-	struct listing listing = { held->entry->step->core, held->ticket };
+	struct listing listing = { held->binding->step->core, held->ticket };
 
 	if (held->flags & TFS_MF_FOLDER)
-		add_contents(&listing, tfs_folder_of(held->entry), false);
+		add_contents(&listing, tfs_folder_of(held->binding), false);
 	else
-		add_keys(&listing, held->entry->step);
+		add_keys(&listing, held->binding->step);
 	finish(&listing);
 }
 
 static void list_step(struct listing *listing, struct tfs_step *step)
 {
-	struct tfs_entry *settling = settling_in_step(step);
+	struct tfs_binding *settling = settling_in_step(step);
 
 	if (settling) {
 		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, 0);
@@ -201,7 +204,7 @@ static void list_folder(struct listing *listing, struct tfs_step *step, const ch
 			bool only_one)
 {
 	const struct tfs_folder *folder = tfs_folder_find(step, path, path ? strlen(path) : 0);
-	struct tfs_entry *settling = folder && !only_one ? settling_in_folder(folder) : NULL;
+	struct tfs_binding *settling = folder && !only_one ? settling_in_folder(folder) : NULL;
 
 	if (settling) {
 		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, TFS_MF_FOLDER);

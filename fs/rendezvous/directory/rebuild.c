@@ -6,7 +6,7 @@
 /* A publisher that is away will announce its value on its return, unless it is told to drop it. */
 static void count_absent_owner(struct tfs_value *value)
 {
-	const struct tfs_core *core = value->entry->step->core;
+	const struct tfs_core *core = value->binding->step->core;
 	struct tfs_meta meta;
 
 	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
@@ -18,22 +18,22 @@ static bool is_kept_by_live_node(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		if (tfs_holders(value)[i].is_kept &&
-		    tfs_peer_is_live(value->entry->step->core, tfs_holders(value)[i].node))
+		    tfs_peer_is_live(value->binding->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
 }
 
 static void report_conflict(const struct tfs_value *loser)
 {
-	const struct tfs_entry *entry = loser->entry;
+	const struct tfs_binding *binding = loser->binding;
 	struct tfs_why why;
 
 	tfs_why_set(
 		&why,
 		"step %s, key '%.300s': two values were published while the nodes were apart; the one from view %" PRIu64
 		" gave way to the later",
-		entry->step->name, entry->key, loser->version.view);
-	entry->step->core->io->report(entry->step->core->io, "conflict", why.text);
+		binding->step->name, binding->key, loser->version.view);
+	binding->step->core->io->report(binding->step->core->io, "conflict", why.text);
 }
 
 /* Until everyone has announced, the later value may yet turn out to be whole nowhere. */
@@ -44,30 +44,31 @@ static void keep_later(struct tfs_value *announced, struct tfs_value *head)
 
 	if (announced->version.view != head->version.view && is_kept_by_live_node(loser))
 		report_conflict(loser);
-	if (head->entry->step->core->unsynced)
-		tfs_value_reprieve(loser);
+	if (head->binding->step->core->unsynced)
+		tfs_value_supersede(loser);
 	else
-		tfs_value_kill(loser);
+		tfs_value_invalidate(loser);
 }
 
-static struct tfs_value *find_or_create(struct tfs_entry *entry, const struct tfs_message *message)
+static struct tfs_value *find_or_create(struct tfs_binding *binding,
+					const struct tfs_message *message)
 {
-	struct tfs_value *value = tfs_value_find(&entry->values, message->id);
+	struct tfs_value *value = tfs_value_find(&binding->values, message->id);
 
 	if (!value)
-		value = tfs_value_find(&entry->affairs->dying, message->id);
-	return value && (value->is_reprieved || value == tfs_entry_head(entry))
+		value = tfs_value_find(&binding->pending->outdated, message->id);
+	return value && (value->is_superseded || value == tfs_binding_head(binding))
 		       ? value
-		       : tfs_value_create(entry, message);
+		       : tfs_value_create(binding, message);
 }
 
-void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
+void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 			  const struct tfs_message *message)
 {
 	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
-	struct tfs_value *head = tfs_entry_head(entry);
-	struct tfs_value *value = find_or_create(entry, message);
-	struct tfs_peer *sender = tfs_peer_find(entry->step->core, ticket.node);
+	struct tfs_value *head = tfs_binding_head(binding);
+	struct tfs_value *value = find_or_create(binding, message);
+	struct tfs_peer *sender = tfs_peer_find(binding->step->core, ticket.node);
 
 	if (sender)
 		sender->has_announced = sender->is_suspected;
@@ -82,16 +83,16 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
 	value->is_final |= message->flags & TFS_MF_LOST && message->version.view;
 	if (tfs_version_is_newer(message->version, value->version))
 		value->version = message->version;
-	if (value->is_reprieved && head && tfs_version_is_newer(value->version, head->version)) {
-		value->is_reprieved = false;
+	if (value->is_superseded && head && tfs_version_is_newer(value->version, head->version)) {
+		value->is_superseded = false;
 		tfs_list_remove(&value->link);
-		tfs_list_append(&entry->values, &value->link);
+		tfs_list_append(&binding->values, &value->link);
 	}
-	if (head && value != head && !value->is_reprieved)
+	if (head && value != head && !value->is_superseded)
 		keep_later(value, head);
 	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
 	if (!(message->flags & TFS_MF_LOST))
-		tfs_home_review(entry, NULL);
+		tfs_home_review(binding, NULL);
 }
 
 /*
@@ -100,10 +101,10 @@ void tfs_home_on_announce(struct tfs_entry *entry, struct tfs_ticket ticket,
  */
 static void hand_over_unannounced(const struct tfs_value *value)
 {
-	const struct tfs_entry *entry = value->entry;
-	struct tfs_core *core = entry->step->core;
+	const struct tfs_binding *binding = value->binding;
+	struct tfs_core *core = binding->step->core;
 	struct tfs_message message =
-		tfs_message_about(TFS_MSG_ANNOUNCE, entry->step, entry->key, false);
+		tfs_message_about(TFS_MSG_ANNOUNCE, binding->step, binding->key, false);
 	uint64_t home = 0;
 
 	message.flags |= TFS_MF_LOST;
@@ -116,44 +117,45 @@ static void hand_over_unannounced(const struct tfs_value *value)
 
 		if (!peer || !peer->member.is_away || !tfs_holders(value)[i].is_whole)
 			continue;
-		home = home ? home : tfs_home_of(core, entry->step->name, entry->key);
+		home = home ? home : tfs_home_of(core, binding->step->name, binding->key);
 		message.other = peer->member.incarnation;
 		tfs_core_send(core, home, &message);
 	}
 	if (tfs_value_is_lost(value))
-		tfs_core_send(core, tfs_home_of(core, entry->step->name, entry->key), &message);
+		tfs_core_send(core, tfs_home_of(core, binding->step->name, binding->key), &message);
 }
 
 /* Ends the leases of receivers that cannot be reached, and forgets the waiters that have ended. */
-static void review_peers(struct tfs_entry *entry)
+static void review_peers(struct tfs_binding *binding)
 {
-	struct tfs_core *core = entry->step->core;
+	struct tfs_core *core = binding->step->core;
 
-	tfs_list_for_each (value, &entry->values, struct tfs_value, link)
-		if (entry->is_edge && tfs_tenure(value)->lease.node != core->self &&
-		    !tfs_peer_is_reachable(core, tfs_tenure(value)->lease.node))
-			tfs_tenure(value)->lease = (struct tfs_ticket){ 0 };
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
+	tfs_list_for_each (value, &binding->values, struct tfs_value, link)
+		if (binding->is_edge && tfs_lease(value)->receiver.node != core->self &&
+		    !tfs_peer_is_reachable(core, tfs_lease(value)->receiver.node))
+			tfs_lease(value)->receiver = (struct tfs_ticket){ 0 };
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
 		if (!tfs_peer_find(core, parked->ticket.node))
 			tfs_parked_destroy(parked);
-	if (entry->is_edge || !tfs_entry_head(entry) || !tfs_value_is_lost(tfs_entry_head(entry)))
-		tfs_home_review(entry, NULL);
-	tfs_entry_settle(entry);
+	if (binding->is_edge || !tfs_binding_head(binding) ||
+	    !tfs_value_is_lost(tfs_binding_head(binding)))
+		tfs_home_review(binding, NULL);
+	tfs_binding_settle(binding);
 }
 
 void tfs_home_on_view(struct tfs_step *step)
 {
 	bool is_live = tfs_peer_is_live(step->core, step->core->self);
 
-	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
-		if (entry->is_edge) {
-			review_peers(entry);
+	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
+		if (binding->is_edge) {
+			review_peers(binding);
 			continue;
 		}
 		/* A home that was away knows only the past. An unfinished replace may be undone. */
-		if (is_live && tfs_entry_head(entry) && !tfs_entry_has_reprieved(entry))
-			hand_over_unannounced(tfs_entry_head(entry));
-		tfs_entry_destroy(entry);
+		if (is_live && tfs_binding_head(binding) && !tfs_binding_has_superseded(binding))
+			hand_over_unannounced(tfs_binding_head(binding));
+		tfs_binding_destroy(binding);
 	}
 }
 
@@ -162,7 +164,8 @@ static bool is_within_reach(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++) {
 		const struct tfs_holder *holder = &tfs_holders(value)[i];
-		const struct tfs_peer *peer = tfs_peer_find(value->entry->step->core, holder->node);
+		const struct tfs_peer *peer =
+			tfs_peer_find(value->binding->step->core, holder->node);
 
 		if (holder->is_whole && peer && peer->has_announced && !peer->member.is_away)
 			return true;
@@ -172,29 +175,30 @@ static bool is_within_reach(const struct tfs_value *value)
 
 void tfs_home_on_open(struct tfs_step *step)
 {
-	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
-		const struct tfs_value *head = tfs_entry_head(entry);
+	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
+		const struct tfs_value *head = tfs_binding_head(binding);
 
-		if (head && !head->is_final && !is_within_reach(head) && tfs_entry_revert(entry))
-			tfs_home_review(entry, NULL);
-		tfs_entry_settle(entry);
+		if (head && !head->is_final && !is_within_reach(head) &&
+		    tfs_binding_revert(binding))
+			tfs_home_review(binding, NULL);
+		tfs_binding_settle(binding);
 	}
 }
 
 void tfs_home_on_reachability(struct tfs_step *step)
 {
-	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link)
-		review_peers(entry);
+	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link)
+		review_peers(binding);
 }
 
 /* Waiters learn of a removal from their own node. A held listing would not, so it is answered. */
 void tfs_home_clear(struct tfs_step *step)
 {
-	tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
-		tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
+	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
+		tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
 			if (parked->type == TFS_MSG_LIST)
 				tfs_core_reply(step->core, parked->ticket.node, parked->ticket.id,
 					       0, NULL);
-		tfs_entry_destroy(entry);
+		tfs_binding_destroy(binding);
 	}
 }

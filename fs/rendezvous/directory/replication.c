@@ -1,6 +1,6 @@
 /*
  * A home sees that enough nodes keep each value: as many as its `copies`, its owner among them.
- * A kept copy is never evicted. When a keeper goes, the next view brings the home here again.
+ * A kept copy is never evicted. When a replica goes, the next view brings the home here again.
  */
 #include <errno.h>
 
@@ -15,7 +15,7 @@ struct tally {
 
 static struct tally count(const struct tfs_value *value)
 {
-	const struct tfs_core *core = value->entry->step->core;
+	const struct tfs_core *core = value->binding->step->core;
 	struct tally tally = { 0 };
 
 	for (uint32_t i = 0; i < value->holder_count; i++) {
@@ -37,7 +37,7 @@ static struct tally count(const struct tfs_value *value)
  * Higher is better, and 0 will not do. A node that has the bytes anyway comes first, then one on
  * another host than the first holder; the hash spreads values over the rest.
  */
-static uint64_t merit_of(const struct tfs_value *value, const struct tfs_peer *peer)
+static uint64_t score_of(const struct tfs_value *value, const struct tfs_peer *peer)
 {
 	uint64_t node = peer->member.incarnation;
 	const struct tfs_holder *holder = tfs_value_find_holder(value, node);
@@ -53,16 +53,17 @@ static uint64_t merit_of(const struct tfs_value *value, const struct tfs_peer *p
 
 static bool ask_another(struct tfs_value *value)
 {
-	struct tfs_entry *entry = value->entry;
-	struct tfs_message keep = tfs_message_about(TFS_MSG_KEEP, entry->step, entry->key, false);
-	uint64_t best = 0, best_merit = 0;
+	struct tfs_binding *binding = value->binding;
+	struct tfs_message keep =
+		tfs_message_about(TFS_MSG_KEEP, binding->step, binding->key, false);
+	uint64_t best = 0, best_score = 0;
 
-	tfs_table_for_each (peer, &entry->step->core->peers, struct tfs_peer) {
-		uint64_t merit = merit_of(value, peer);
+	tfs_table_for_each (peer, &binding->step->core->peers, struct tfs_peer) {
+		uint64_t score = score_of(value, peer);
 
-		if (merit > best_merit) {
+		if (score > best_score) {
 			best = peer->member.incarnation;
-			best_merit = merit;
+			best_score = score;
 		}
 	}
 	if (!best)
@@ -70,16 +71,16 @@ static bool ask_another(struct tfs_value *value)
 	tfs_value_add_holder(value, best, false)->is_asked = true;
 	keep.id = value->id;
 	keep.flags |= TFS_MF_KEPT;
-	tfs_core_send(entry->step->core, best, &keep);
+	tfs_core_send(binding->step->core, best, &keep);
 	return true;
 }
 
-/* A keeper that was away and has come back leaves one too many. The owner's copy always stays. */
+/* A replica that was away and has come back leaves one too many. The owner's copy always stays. */
 static void release_surplus(struct tfs_value *value, uint32_t surplus)
 {
-	struct tfs_entry *entry = value->entry;
+	struct tfs_binding *binding = value->binding;
 	struct tfs_message release =
-		tfs_message_about(TFS_MSG_KEEP, entry->step, entry->key, false);
+		tfs_message_about(TFS_MSG_KEEP, binding->step, binding->key, false);
 	struct tfs_meta meta;
 
 	release.id = value->id;
@@ -88,10 +89,10 @@ static void release_surplus(struct tfs_value *value, uint32_t surplus)
 		struct tfs_holder *holder = &tfs_holders(value)[i];
 
 		if (!holder->is_kept || holder->is_leaving || holder->node == meta.owner ||
-		    !tfs_peer_is_reachable(entry->step->core, holder->node))
+		    !tfs_peer_is_reachable(binding->step->core, holder->node))
 			continue;
 		holder->is_kept = false;
-		tfs_core_send(entry->step->core, holder->node, &release);
+		tfs_core_send(binding->step->core, holder->node, &release);
 		surplus--;
 	}
 }
@@ -109,39 +110,40 @@ static int explain(struct tally tally, struct tfs_why *why)
 }
 
 /* Returns false if it has to go on waiting: for a copy that is on its way, or for nodes to join. */
-static bool try_secure(struct tfs_parked *secure, const struct tfs_value *value, struct tally tally)
+static bool try_to_answer(struct tfs_parked *wait, const struct tfs_value *value,
+			  struct tally tally)
 {
-	bool is_leaving = secure->flags & TFS_MF_LEAVING;
+	bool is_leaving = wait->flags & TFS_MF_LEAVING;
 	struct tfs_why why = { "" };
 	int err = 0;
 
-	if (tfs_entry_is_haunted(secure->entry, secure->version) && !is_leaving)
+	if (tfs_binding_is_invalidating(wait->binding, wait->version) && !is_leaving)
 		return false;
 
 	/* If it has been replaced, its successor stands for it, and must be safe first. */
-	if (value && tally.kept < value->copies && (value->id == secure->value_id || !is_leaving)) {
+	if (value && tally.kept < value->copies && (value->id == wait->value_id || !is_leaving)) {
 		if (tally.asked || (!is_leaving && tally.has_source && tally.refusal != -ENOSPC))
 			return false;
 		if (!is_leaving || !tally.kept)
 			err = explain(tally, &why);
 	}
-	tfs_core_reply(secure->entry->step->core, secure->ticket.node, secure->ticket.id, err,
+	tfs_core_reply(wait->binding->step->core, wait->ticket.node, wait->ticket.id, err,
 		       err ? why.text : NULL);
 	return true;
 }
 
 /* Whoever refused may have room by now, or a better connection. */
-static void forgive_refusals(struct tfs_timer *timer)
+static void expire_refusals(struct tfs_timer *timer)
 {
-	struct tfs_core *core = tfs_container_of(timer, struct tfs_core, forgiveness);
+	struct tfs_core *core = tfs_container_of(timer, struct tfs_core, refusal_expiry);
 
 	tfs_table_for_each (step, &core->steps, struct tfs_step) {
-		tfs_list_for_each (entry, &step->entries, struct tfs_entry, link) {
-			struct tfs_value *value = tfs_entry_head(entry);
+		tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
+			struct tfs_value *value = tfs_binding_head(binding);
 
 			for (uint32_t i = 0; value && i < value->holder_count; i++)
 				tfs_holders(value)[i].refusal = 0;
-			tfs_entry_settle(entry);
+			tfs_binding_settle(binding);
 		}
 	}
 }
@@ -153,37 +155,37 @@ static bool is_safe(const struct tfs_value *value, struct tally tally)
 	       (tally.has_source && !tally.asked && !tally.has_failures);
 }
 
-void tfs_keeping_review(struct tfs_entry *entry)
+void tfs_replication_review(struct tfs_binding *binding)
 {
-	struct tfs_core *core = entry->step->core;
-	struct tfs_value *value = tfs_entry_head(entry);
+	struct tfs_core *core = binding->step->core;
+	struct tfs_value *value = tfs_binding_head(binding);
 	struct tally tally = value ? count(value) : (struct tally){ 0 };
 
-	if (entry->is_edge || !tfs_home_is_open(core))
+	if (binding->is_edge || !tfs_home_is_open(core))
 		return;
-	while (value && tally.has_source && !entry->step->record.abort_reason &&
+	while (value && tally.has_source && !binding->step->record.abort_reason &&
 	       tally.kept + tally.asked < value->copies && ask_another(value))
 		tally.asked++;
 	if (value && tally.refusal && tally.kept + tally.asked < value->copies &&
-	    !tfs_timer_is_running(&core->forgiveness))
-		tfs_core_after(core, &core->forgiveness, core->config.grace_ms, forgive_refusals);
+	    !tfs_timer_is_running(&core->refusal_expiry))
+		tfs_core_after(core, &core->refusal_expiry, core->config.grace_ms, expire_refusals);
 	if (value && tally.kept > value->copies)
 		release_surplus(value, tally.kept - value->copies);
 	if (!value || is_safe(value, tally))
-		tfs_entry_end_reprieves(entry);
-	tfs_entry_bury(entry);
-	tfs_list_for_each (parked, &entry->affairs->parked, struct tfs_parked, link)
-		if (parked->type == TFS_MSG_SECURE && try_secure(parked, value, tally))
+		tfs_binding_invalidate_superseded(binding);
+	tfs_binding_finish_invalidations(binding);
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
+		if (parked->type == TFS_MSG_WAIT_REPLICAS && try_to_answer(parked, value, tally))
 			tfs_parked_destroy(parked);
 }
 
-void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
-			   const struct tfs_message *secure)
+void tfs_replication_on_wait(struct tfs_binding *binding, struct tfs_ticket ticket,
+			     const struct tfs_message *wait)
 {
-	struct tfs_value *value = tfs_value_find(&entry->values, secure->if_id);
+	struct tfs_value *value = tfs_value_find(&binding->values, wait->if_id);
 
-	if (entry->is_edge) {
-		tfs_core_reply(entry->step->core, ticket.node, ticket.id, 0, NULL);
+	if (binding->is_edge) {
+		tfs_core_reply(binding->step->core, ticket.node, ticket.id, 0, NULL);
 		return;
 	}
 	/* Whoever refused before may have room by now. */
@@ -192,20 +194,21 @@ void tfs_keeping_on_secure(struct tfs_entry *entry, struct tfs_ticket ticket,
 
 		holder->refusal = 0;
 		if (holder->node == ticket.node)
-			holder->is_leaving = secure->flags & TFS_MF_LEAVING;
+			holder->is_leaving = wait->flags & TFS_MF_LEAVING;
 	}
 
-	struct tfs_parked *parked = tfs_parked_create(entry, ticket, TFS_MSG_SECURE, secure->flags);
+	struct tfs_parked *parked =
+		tfs_parked_create(binding, ticket, TFS_MSG_WAIT_REPLICAS, wait->flags);
 
-	parked->value_id = secure->if_id;
-	parked->version =
-		(struct tfs_version){ entry->step->core->view, entry->step->core->last_sequence };
+	parked->value_id = wait->if_id;
+	parked->version = (struct tfs_version){ binding->step->core->view,
+						binding->step->core->last_sequence };
 }
 
-void tfs_keeping_on_kept(struct tfs_entry *entry, struct tfs_ticket ticket,
-			 const struct tfs_message *kept)
+void tfs_replication_on_kept(struct tfs_binding *binding, struct tfs_ticket ticket,
+			     const struct tfs_message *kept)
 {
-	struct tfs_value *value = tfs_value_find(&entry->values, kept->id);
+	struct tfs_value *value = tfs_value_find(&binding->values, kept->id);
 	struct tfs_holder *holder =
 		value ? tfs_value_add_holder(value, ticket.node, !kept->error) : NULL;
 

@@ -16,7 +16,7 @@ static struct tfs_holder *source_of(const struct tfs_value *value, const struct 
 /* Whether its bytes come, at some remove, from a whole copy, and not by way of the reader. */
 static bool is_fed(const struct tfs_value *value, const struct tfs_holder *holder, uint64_t reader)
 {
-	const struct tfs_core *core = value->entry->step->core;
+	const struct tfs_core *core = value->binding->step->core;
 
 	for (uint32_t hops = 0; holder && hops < value->holder_count; hops++) {
 		if (holder->node == reader || !tfs_peer_is_reachable(core, holder->node))
@@ -38,7 +38,7 @@ static uint64_t cost_of(const struct tfs_core *core, const struct tfs_holder *ho
 
 static void assign(struct tfs_value *value, struct tfs_holder *reader)
 {
-	const struct tfs_core *core = value->entry->step->core;
+	const struct tfs_core *core = value->binding->step->core;
 	struct tfs_holder *best = NULL;
 	uint64_t best_cost = UINT64_MAX;
 
@@ -84,9 +84,9 @@ bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader)
 		if (tfs_holders(value)[i].node != reader && tfs_holders(value)[i].source &&
 		    !tfs_holders(value)[i].is_whole)
 			return true;
-	tfs_list_for_each (parked, &value->entry->affairs->parked, struct tfs_parked, link)
+	tfs_list_for_each (parked, &value->binding->pending->parked, struct tfs_parked, link)
 		if (parked->type == TFS_MSG_WANT && parked->ticket.node != reader &&
-		    !value->entry->is_edge)
+		    !value->binding->is_edge)
 			return true;
 	return false;
 }

@@ -13,14 +13,14 @@
 #include "tensor/desc.h"
 
 /* Less than the askers wait, so that they learn what was missing. */
-#define SECURE_TIMEOUT_MS 20000
+#define REPLICAS_TIMEOUT_MS 20000
 
 struct update {
 	struct tfs_list link;
 	struct tfs_ticket ticket;
 	uint64_t generation;
 	struct tfs_meta meta;
-	struct tfs_operation operation;
+	struct tfs_atomic atomic;
 	struct tfs_result result;
 	uint8_t operands[];
 };
@@ -30,7 +30,7 @@ struct updater {
 	struct tfs_slot slot;
 	struct tfs_core *core;
 	struct tfs_list queue, round;
-	struct tfs_request request; /* the round's GET, and then its SECURE */
+	struct tfs_request request; /* the round's GET, and then its WAIT_REPLICAS */
 	struct tfs_fetch fetch;	    /* of memory for the result */
 	uint64_t base_id, generation, absences;
 	struct tfs_meta meta; /* of the result */
@@ -63,7 +63,7 @@ static void end_round(struct updater *updater, int err, const char *why)
 	start_round(updater);
 }
 
-static void on_secured(struct tfs_request *request, const struct tfs_outcome *outcome)
+static void on_replicated(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct updater *updater = tfs_container_of(request, struct updater, request);
 	struct tfs_why why;
@@ -97,8 +97,8 @@ static bool is_home(const struct updater *updater)
 
 static bool may_install(const struct updater *updater, const struct tfs_step *step)
 {
-	const struct tfs_entry *entry = tfs_entry_find(step, updater->key);
-	const struct tfs_value *head = entry ? tfs_entry_head(entry) : NULL;
+	const struct tfs_binding *binding = tfs_binding_find(step, updater->key);
+	const struct tfs_value *head = binding ? tfs_binding_head(binding) : NULL;
 
 	return is_home(updater) && tfs_home_is_open(updater->core) &&
 	       step->record.generation == updater->generation && !step->record.abort_reason &&
@@ -108,7 +108,7 @@ static bool may_install(const struct updater *updater, const struct tfs_step *st
 static uint64_t install(struct updater *updater, struct tfs_step *step, struct tfs_block *block)
 {
 	struct tfs_core *core = updater->core;
-	struct tfs_entry *entry = tfs_entry_get(step, updater->key, false);
+	struct tfs_binding *binding = tfs_binding_get(step, updater->key, false);
 	struct tfs_message publish = tfs_message_about(TFS_MSG_PUBLISH, step, updater->key, false);
 	struct tfs_buf meta = { 0 };
 
@@ -117,11 +117,12 @@ static uint64_t install(struct updater *updater, struct tfs_step *step, struct t
 	publish.ttl_ms = updater->meta.ttl_ms;
 	publish.meta = tfs_buf_bytes(&meta);
 	tfs_copy_own(step, &publish, block);
-	tfs_copy_confirm(core, publish.id, tfs_home_install(entry, core->self, &publish)->version);
+	tfs_copy_confirm(core, publish.id,
+			 tfs_home_install(binding, core->self, &publish)->version);
 	updater->absences = core->absences;
 	tfs_buf_finish(&meta);
-	tfs_home_review(entry, NULL);
-	tfs_entry_settle(entry);
+	tfs_home_review(binding, NULL);
+	tfs_binding_settle(binding);
 	return publish.id;
 }
 
@@ -136,10 +137,10 @@ static void on_room(struct tfs_core *core, struct tfs_fetch *fetch, int err, con
 	else if (!may_install(updater, step))
 		end_round(updater, -EAGAIN, NULL);
 	else
-		ask(updater, (struct tfs_request){ .verb = TFS_SECURE,
+		ask(updater, (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
 						   .if_id = install(updater, step, block),
-						   .timeout_ms = SECURE_TIMEOUT_MS,
-						   .done = on_secured });
+						   .timeout_ms = REPLICAS_TIMEOUT_MS,
+						   .done = on_replicated });
 	if (block)
 		core->io->unref(block);
 }
@@ -154,7 +155,7 @@ static bool apply_round(struct updater *updater, struct tfs_operand *value)
 			answer(updater, update,
 			       update->generation < updater->generation ? -ECANCELED : -EAGAIN,
 			       "the step was removed");
-		} else if (!tfs_operation_apply(&update->operation, value, &update->result)) {
+		} else if (!tfs_atomic_apply(&update->atomic, value, &update->result)) {
 			updater->meta = update->meta;
 			has_changed = true;
 		}
@@ -190,7 +191,8 @@ static void on_read(struct tfs_request *request, const struct tfs_outcome *outco
 	tfs_buf_finish(&value.bytes);
 }
 
-static int vet(struct tfs_request *request, const struct tfs_meta *meta, struct tfs_why *why)
+static int check_found(struct tfs_request *request, const struct tfs_meta *meta,
+		       struct tfs_why *why)
 {
 	if (meta->desc.size <= TENSORFS_UPDATE_MAX)
 		return 0;
@@ -211,9 +213,9 @@ static void start_round(struct updater *updater)
 	tfs_list_splice(&updater->round, &updater->queue);
 	updater->generation = tfs_core_step(updater->core, updater->step)->generation;
 	ask(updater, (struct tfs_request){ .verb = TFS_GET,
-					   .flags = TENSORFS_NO_WAIT | TFS_BYSTANDER,
+					   .flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP,
 					   .space = TENSORFS_HOST,
-					   .vet = vet,
+					   .check_found = check_found,
 					   .done = on_read });
 }
 
@@ -238,9 +240,10 @@ static struct updater *updater_get(struct tfs_core *core, const char *step, cons
 	return updater;
 }
 
-static struct tfs_bytes copy_to(uint8_t *room, struct tfs_bytes bytes)
+static struct tfs_bytes copy_to(uint8_t *first_placement, struct tfs_bytes bytes)
 {
-	return (struct tfs_bytes){ bytes.size ? memcpy(room, bytes.data, bytes.size) : room,
+	return (struct tfs_bytes){ bytes.size ? memcpy(first_placement, bytes.data, bytes.size)
+					      : first_placement,
 				   bytes.size };
 }
 
@@ -257,7 +260,7 @@ void tfs_update_on_message(struct tfs_core *core, uint64_t from, const struct tf
 	tfs_meta_decode(message->meta, &update->meta);
 	update->meta.space = TENSORFS_HOST;
 	update->meta.ttl_ms = message->ttl_ms;
-	update->operation = (struct tfs_operation){
+	update->atomic = (struct tfs_atomic){
 		.kind = (enum tfs_update_kind)message->other,
 		.operand = copy_to(update->operands, message->data),
 		.expected = copy_to(update->operands + message->data.size, message->expected),

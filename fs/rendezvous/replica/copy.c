@@ -67,7 +67,7 @@ struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message
 struct tfs_placement *tfs_placement_create(struct tfs_copy *copy, uint32_t space)
 {
 	struct tfs_placement *placement =
-		copy->room.copy ? tfs_alloc(sizeof(*placement)) : &copy->room;
+		copy->first_placement.copy ? tfs_alloc(sizeof(*placement)) : &copy->first_placement;
 	struct tfs_placement **end = &copy->placements;
 
 	while (*end)
@@ -91,7 +91,7 @@ static void placement_destroy(struct tfs_copy *copy, struct tfs_placement *place
 	} else {
 		placement->arrival->placement = NULL;
 	}
-	if (placement == &copy->room)
+	if (placement == &copy->first_placement)
 		*placement = (struct tfs_placement){ 0 };
 	else
 		free(placement);
@@ -109,7 +109,7 @@ static void copy_destroy(struct tfs_copy *copy)
 	}
 	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
-	tfs_step_doubt(copy->step);
+	tfs_step_mark_collectable(copy->step);
 	free(copy);
 }
 
@@ -203,8 +203,8 @@ bool tfs_copies_are_in_use(const struct tfs_step *step)
 }
 
 /* Nobody can read an aborted step, so nothing in it is worth saving. */
-void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const struct tfs_charge *),
-			  void *context)
+void tfs_core_each_kept(struct tfs_core *core, void (*visit)(void *, const struct tfs_kept_value *),
+			void *context)
 {
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
@@ -212,8 +212,9 @@ void tfs_core_each_charge(struct tfs_core *core, void (*visit)(void *, const str
 
 			if (is_kept(copy) && !copy->step->record.abort_reason &&
 			    tfs_meta_decode(tfs_copy_meta(copy), &meta))
-				visit(context, &(struct tfs_charge){ copy->step->name, key_of(copy),
-								     copy->id, meta.desc.size });
+				visit(context,
+				      &(struct tfs_kept_value){ copy->step->name, key_of(copy),
+								copy->id, meta.desc.size });
 		}
 }
 

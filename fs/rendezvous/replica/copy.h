@@ -1,4 +1,4 @@
-/* What a node holds of a value. copy.c keeps these records, and arrival.c brings their bytes. */
+/* What a node holds of a value. copy.c keeps these records, and fetch.c brings their bytes. */
 #ifndef TFS_FS_RENDEZVOUS_REPLICA_COPY_H
 #define TFS_FS_RENDEZVOUS_REPLICA_COPY_H
 
@@ -23,7 +23,7 @@ struct tfs_copy {
 	struct tfs_list link; /* in its step */
 	struct tfs_step *step;
 	struct tfs_placement *placements;
-	struct tfs_placement room; /* for one of those: most values have no more */
+	struct tfs_placement first_placement; /* for one of those: most values have no more */
 	uint64_t id, expires_ms;
 	struct tfs_version version; /* zero until its own PUBLISH is answered */
 	uint16_t meta_size;
@@ -32,11 +32,11 @@ struct tfs_copy {
 	char text[];   /* the encoded meta, then the key */
 };
 
-/* A fetch, and the errands that wait for it. They get its bytes even if the copy is dropped. */
+/* A fetch, and the operations that wait for it. They get its bytes even if the copy is dropped. */
 struct tfs_arrival {
 	struct tfs_fetch fetch;
 	struct tfs_placement *placement;
-	struct tfs_list errands;
+	struct tfs_list operations;
 };
 
 struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message *value);

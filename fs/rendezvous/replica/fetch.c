@@ -1,4 +1,4 @@
-/* The fetches that bring a value, or a part of one, to the errands that want it. */
+/* The fetches that bring a value, or a part of one, to the operations that want it. */
 #include <errno.h>
 
 #include "common/alloc.h"
@@ -30,29 +30,29 @@ static void on_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, 
 		       struct tfs_block *block, uint32_t transport)
 {
 	struct tfs_arrival *arrival = tfs_container_of(fetch, struct tfs_arrival, fetch);
-	struct tfs_errand *errand;
+	struct tfs_operation *op;
 
 	if (arrival->placement && err)
 		tfs_placement_give_up(arrival->placement);
 	else if (arrival->placement)
 		settle(arrival->placement, block, transport);
-	while ((errand = tfs_list_pop(&arrival->errands, struct tfs_errand, arrival_link))) {
-		errand->arrival = NULL;
-		tfs_get_on_arrival(errand, err, why, block, transport);
+	while ((op = tfs_list_pop(&arrival->operations, struct tfs_operation, arrival_link))) {
+		op->arrival = NULL;
+		tfs_get_on_fetched(op, err, why, block, transport);
 	}
 	if (block)
 		core->io->unref(block);
 	free(arrival);
 }
 
-static void await(struct tfs_arrival *arrival, struct tfs_errand *errand)
+static void await(struct tfs_arrival *arrival, struct tfs_operation *op)
 {
-	errand->arrival = arrival;
-	tfs_list_append(&arrival->errands, &errand->arrival_link);
+	op->arrival = arrival;
+	tfs_list_append(&arrival->operations, &op->arrival_link);
 }
 
-/* A part has no copy: it belongs to its errand alone. */
-static void start_fetch(struct tfs_errand *errand, struct tfs_copy *copy,
+/* A part has no copy: it belongs to its operation alone. */
+static void start_fetch(struct tfs_operation *op, struct tfs_copy *copy,
 			const struct tfs_fetch *fetch)
 {
 	struct tfs_arrival *arrival = tfs_alloc(sizeof(*arrival));
@@ -63,12 +63,12 @@ static void start_fetch(struct tfs_errand *errand, struct tfs_copy *copy,
 		arrival->placement = tfs_placement_create(copy, fetch->space);
 		arrival->placement->arrival = arrival;
 	}
-	tfs_list_init(&arrival->errands);
-	await(arrival, errand);
-	errand->core->io->fetch(errand->core->io, &arrival->fetch);
+	tfs_list_init(&arrival->operations);
+	await(arrival, op);
+	op->core->io->fetch(op->core->io, &arrival->fetch);
 }
 
-static bool use_placement(struct tfs_errand *errand, const struct tfs_copy *copy, uint32_t space)
+static bool use_placement(struct tfs_operation *op, const struct tfs_copy *copy, uint32_t space)
 {
 	struct tfs_placement *placement = copy ? copy->placements : NULL;
 
@@ -78,18 +78,18 @@ static bool use_placement(struct tfs_errand *errand, const struct tfs_copy *copy
 		return false;
 	if (placement->block) {
 		tfs_placement_touch(placement);
-		tfs_get_on_arrival(errand, 0, NULL, placement->block, placement->transport);
+		tfs_get_on_fetched(op, 0, NULL, placement->block, placement->transport);
 	} else {
-		await(placement->arrival, errand);
+		await(placement->arrival, op);
 	}
 	return true;
 }
 
-static bool is_listed(const struct tfs_errand *errand, uint64_t node)
+static bool is_listed(const struct tfs_operation *op, uint64_t node)
 {
-	const uint64_t *holders = (const void *)errand->holders.data;
+	const uint64_t *holders = (const void *)op->holders.data;
 
-	for (size_t i = 0; i < errand->holders.size / sizeof(*holders); i++)
+	for (size_t i = 0; i < op->holders.size / sizeof(*holders); i++)
 		if (holders[i] == node)
 			return true;
 	return false;
@@ -114,43 +114,43 @@ static bool choose_origin(struct tfs_fetch *fetch, const struct tfs_copy *copy,
 	return true;
 }
 
-void tfs_copy_bring(struct tfs_errand *errand, const struct tfs_message *found, uint32_t space,
+void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, uint32_t space,
 		    uint64_t source)
 {
-	struct tfs_core *core = errand->core;
+	struct tfs_core *core = op->core;
 	struct tfs_copy *copy = tfs_copy_find(core, found->id);
-	struct tfs_fetch fetch = { .id = found->id, .space = space, .part = errand->request->part };
+	struct tfs_fetch fetch = { .id = found->id, .space = space, .part = op->request->part };
 	struct tfs_meta meta;
 
-	if (!fetch.part && use_placement(errand, copy, space))
+	if (!fetch.part && use_placement(op, copy, space))
 		return;
 	tfs_meta_decode(copy ? tfs_copy_meta(copy) : found->meta, &meta);
 	fetch.size = fetch.part ? tfs_layout_size(fetch.part) : meta.desc.size;
 	if (!choose_origin(&fetch, copy, found, source)) {
-		tfs_copy_decline(core, errand->target, found);
-		tfs_get_on_arrival(errand, is_listed(errand, core->self) ? -ENOENT : -EHOSTDOWN,
+		tfs_copy_decline(core, op->target, found);
+		tfs_get_on_fetched(op, is_listed(op, core->self) ? -ENOENT : -EHOSTDOWN,
 				   "this node cannot reach any that holds it; see .sys/nodes", NULL,
 				   0);
 		return;
 	}
 	if (!copy && !fetch.part) {
-		copy = tfs_copy_create(errand->step, found);
+		copy = tfs_copy_create(op->step, found);
 		copy->version = found->version;
 	}
-	start_fetch(errand, fetch.part ? NULL : copy, &fetch);
+	start_fetch(op, fetch.part ? NULL : copy, &fetch);
 }
 
-void tfs_copy_abandon(struct tfs_errand *errand)
+void tfs_copy_abandon(struct tfs_operation *op)
 {
-	struct tfs_arrival *arrival = errand->arrival;
+	struct tfs_arrival *arrival = op->arrival;
 
 	if (!arrival)
 		return;
-	errand->arrival = NULL;
-	tfs_list_remove(&errand->arrival_link);
-	if (!tfs_list_is_empty(&arrival->errands))
+	op->arrival = NULL;
+	tfs_list_remove(&op->arrival_link);
+	if (!tfs_list_is_empty(&arrival->operations))
 		return;
 	if (arrival->placement)
 		tfs_placement_give_up(arrival->placement);
-	errand->core->io->cancel_fetch(errand->core->io, &arrival->fetch);
+	op->core->io->cancel_fetch(op->core->io, &arrival->fetch);
 }

@@ -4,7 +4,7 @@
 #include "common/alloc.h"
 #include "fs/rendezvous/core.h"
 
-struct keeping {
+struct replica {
 	struct tfs_request request;
 	struct tfs_core *core;
 	uint64_t generation;
@@ -20,19 +20,19 @@ static void answer(struct tfs_core *core, struct tfs_message kept, int err)
 
 static void on_fetched(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
-	struct keeping *keeping = tfs_container_of(request, struct keeping, request);
-	struct tfs_core *core = keeping->core;
+	struct replica *replica = tfs_container_of(request, struct replica, request);
+	struct tfs_core *core = replica->core;
 	struct tfs_message about = { .step = request->step,
 				     .key = request->key,
-				     .generation = keeping->generation,
+				     .generation = replica->generation,
 				     .id = request->if_id };
 	int err = core->is_leaving ? -ESHUTDOWN : outcome->status;
 
 	answer(core, about, err || tfs_copy_keep(core, request->if_id) ? err : -ENOENT);
-	free(keeping);
+	free(replica);
 }
 
-void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	/* The home of a later view counts on what this node announced to it. */
 	if (message->view != core->view)
@@ -47,18 +47,18 @@ void tfs_keeper_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_m
 	}
 
 	size_t step_size = strlen(message->step) + 1, key_size = strlen(message->key) + 1;
-	struct keeping *keeping = tfs_alloc(sizeof(*keeping) + step_size + key_size);
+	struct replica *replica = tfs_alloc(sizeof(*replica) + step_size + key_size);
 
-	keeping->core = core;
-	keeping->generation = message->generation;
-	keeping->request = (struct tfs_request){
+	replica->core = core;
+	replica->generation = message->generation;
+	replica->request = (struct tfs_request){
 		.verb = TFS_GET,
-		.flags = TENSORFS_NO_WAIT | TFS_BYSTANDER,
-		.step = memcpy(keeping->names, message->step, step_size),
-		.key = memcpy(keeping->names + step_size, message->key, key_size),
+		.flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP,
+		.step = memcpy(replica->names, message->step, step_size),
+		.key = memcpy(replica->names + step_size, message->key, key_size),
 		.space = TENSORFS_HOST, /* GPU memory is too dear for a copy that nobody reads */
 		.if_id = message->id,
 		.done = on_fetched,
 	};
-	tfs_core_submit(core, &keeping->request);
+	tfs_core_submit(core, &replica->request);
 }

@@ -7,204 +7,203 @@
 /* For what does not wait for a key. Silent peers are found out sooner; this is the last line. */
 #define ANSWER_TIMEOUT_MS 30000
 
-void tfs_errand_unask(struct tfs_errand *errand)
+void tfs_operation_ignore_reply(struct tfs_operation *op)
 {
-	if (errand->request_id)
-		tfs_table_remove(&errand->core->asked, &errand->slot);
-	errand->request_id = 0;
+	if (op->request_id)
+		tfs_table_remove(&op->core->asked, &op->slot);
+	op->request_id = 0;
 }
 
 /* With NULL, only takes a request id for the caller to send. */
-void tfs_errand_ask(struct tfs_errand *errand, struct tfs_message *message)
+void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message)
 {
-	tfs_errand_unask(errand);
-	errand->state = TFS_ASKING;
-	errand->request_id = tfs_core_new_id(errand->core);
-	tfs_table_add_id(&errand->core->asked, &errand->slot, &errand->request_id);
+	tfs_operation_ignore_reply(op);
+	op->state = TFS_ASKING;
+	op->request_id = tfs_core_new_id(op->core);
+	tfs_table_add_id(&op->core->asked, &op->slot, &op->request_id);
 	if (!message)
 		return;
-	message->request = errand->request_id;
-	message->flags |= errand->is_repeated ? TFS_MF_AGAIN : 0;
-	tfs_core_send(errand->core, errand->target, message);
+	message->request = op->request_id;
+	message->flags |= op->is_repeated ? TFS_MF_AGAIN : 0;
+	tfs_core_send(op->core, op->target, message);
 }
 
-/* Takes back whatever the home keeps for this errand, or may yet do for it. */
-void tfs_errand_withdraw(struct tfs_errand *errand)
+/* Takes back whatever the home keeps for this operation, or may yet do for it. */
+void tfs_operation_withdraw(struct tfs_operation *op)
 {
 	struct tfs_message message =
-		tfs_message_about(TFS_MSG_WITHDRAW, errand->step, errand->key, errand->edge);
-	bool is_asking = errand->state == TFS_ASKING;
+		tfs_message_about(TFS_MSG_WITHDRAW, op->step, op->key, op->edge);
+	bool is_asking = op->state == TFS_ASKING;
 
-	if (tfs_request_is_wait(errand->request) && (is_asking || errand->lease_id)) {
-		message.other = is_asking ? errand->request_id : errand->lease_id;
-		tfs_core_send(errand->core, errand->target, &message);
-	} else if (errand->request->verb == TFS_PUBLISH && is_asking) {
+	if (tfs_request_is_wait(op->request) && (is_asking || op->lease_id)) {
+		message.other = is_asking ? op->request_id : op->lease_id;
+		tfs_core_send(op->core, op->target, &message);
+	} else if (op->request->verb == TFS_PUBLISH && is_asking) {
 		message.type = TFS_MSG_UNLINK;
-		message.if_id = errand->id;
-		tfs_core_send(errand->core, errand->target, &message);
+		message.if_id = op->id;
+		tfs_core_send(op->core, op->target, &message);
 	}
-	errand->lease_id = 0;
-	tfs_errand_unask(errand);
-	tfs_copy_abandon(errand);
-	errand->state = TFS_UNROUTED;
+	op->lease_id = 0;
+	tfs_operation_ignore_reply(op);
+	tfs_copy_abandon(op);
+	op->state = TFS_UNROUTED;
 }
 
-static void finish(struct tfs_errand *errand, int status)
+static void finish(struct tfs_operation *op, int status)
 {
-	struct tfs_core *core = errand->core;
+	struct tfs_core *core = op->core;
 
-	tfs_errand_unask(errand);
-	tfs_timers_stop(&core->timers, &errand->deadline);
-	tfs_timers_stop(&core->timers, &errand->pause);
-	tfs_list_remove(&errand->link);
-	tfs_list_append(&core->finished, &errand->link);
-	tfs_step_doubt(errand->step);
-	errand->state = TFS_FINISHED;
-	errand->status = status;
-	tfs_errand_note_end(errand);
-	core->counts.waiters -= tfs_request_is_get(errand->request);
+	tfs_operation_ignore_reply(op);
+	tfs_timers_stop(&core->timers, &op->deadline);
+	tfs_timers_stop(&core->timers, &op->pause);
+	tfs_list_remove(&op->link);
+	tfs_list_append(&core->finished, &op->link);
+	tfs_step_mark_collectable(op->step);
+	op->state = TFS_FINISHED;
+	op->status = status;
+	tfs_operation_measure_end(op);
+	core->counts.waiters -= tfs_request_is_get(op->request);
 	core->io->wake(core->io);
 }
 
-void tfs_errand_succeed(struct tfs_errand *errand)
+void tfs_operation_succeed(struct tfs_operation *op)
 {
-	errand->core->counts.gets += tfs_request_is_get(errand->request);
-	errand->core->counts.publishes += errand->request->verb == TFS_PUBLISH;
-	finish(errand, 0);
+	op->core->counts.gets += tfs_request_is_get(op->request);
+	op->core->counts.publishes += op->request->verb == TFS_PUBLISH;
+	finish(op, 0);
 }
 
-void tfs_errand_fail(struct tfs_errand *errand, int err, const char *format, ...)
+void tfs_operation_fail(struct tfs_operation *op, int err, const char *format, ...)
 {
-	const char *node = tfs_peer_name(errand->core, errand->core->self);
+	const char *node = tfs_peer_name(op->core, op->core->self);
 	struct tfs_why why;
 	va_list arguments;
 
 	va_start(arguments, format);
 	tfs_why_vset(&why, format, arguments);
 	va_end(arguments);
-	if (*errand->key)
-		tfs_why_set(&why, "step %s, key '%.300s', on node %s: %s", errand->step->name,
-			    errand->key, node, why.text);
-	else if (*errand->step->name)
-		tfs_why_set(&why, "step %s, on node %s: %s", errand->step->name, node, why.text);
-	errand->why = tfs_strdup(why.text);
+	if (*op->key)
+		tfs_why_set(&why, "step %s, key '%.300s', on node %s: %s", op->step->name, op->key,
+			    node, why.text);
+	else if (*op->step->name)
+		tfs_why_set(&why, "step %s, on node %s: %s", op->step->name, node, why.text);
+	op->why = tfs_strdup(why.text);
 
-	tfs_errand_withdraw(errand);
-	if (errand->request->verb == TFS_PUBLISH)
-		tfs_copy_discard(errand->core, errand->id);
-	if (errand->request->verb == TFS_CLAIM)
-		tfs_core_unclaim(errand->core, errand->request->claim);
-	finish(errand, err);
+	tfs_operation_withdraw(op);
+	if (op->request->verb == TFS_PUBLISH)
+		tfs_copy_discard(op->core, op->id);
+	if (op->request->verb == TFS_CLAIM)
+		tfs_core_unclaim(op->core, op->request->claim);
+	finish(op, err);
 }
 
-static void complete(struct tfs_errand *errand)
+static void complete(struct tfs_operation *op)
 {
-	struct tfs_request *request = errand->request;
+	struct tfs_request *request = op->request;
 	struct tfs_outcome outcome = {
-		.status = errand->status,
-		.why = errand->why ? errand->why : "",
-		.id = errand->id,
-		.block = errand->status ? NULL : errand->block,
-		.transport = errand->transport,
-		.holders = (const void *)errand->holders.data,
-		.holder_count = errand->holders.size / sizeof(uint64_t),
-		.names = tfs_buf_bytes(&errand->names),
-		.data = tfs_buf_bytes(&errand->data),
+		.status = op->status,
+		.why = op->why ? op->why : "",
+		.id = op->id,
+		.block = op->status ? NULL : op->block,
+		.transport = op->transport,
+		.holders = (const void *)op->holders.data,
+		.holder_count = op->holders.size / sizeof(uint64_t),
+		.names = tfs_buf_bytes(&op->names),
+		.data = tfs_buf_bytes(&op->data),
 	};
 
-	if (errand->meta.size)
-		tfs_meta_decode(tfs_buf_bytes(&errand->meta), &outcome.meta);
-	outcome.meta.ttl_ms = errand->ttl_ms;
-	request->errand = NULL;
+	if (op->meta.size)
+		tfs_meta_decode(tfs_buf_bytes(&op->meta), &outcome.meta);
+	outcome.meta.ttl_ms = op->ttl_ms;
+	request->operation = NULL;
 	request->done(request, &outcome);
 
-	if (errand->block)
-		errand->core->io->unref(errand->block);
-	tfs_buf_finish(&errand->awaited);
-	tfs_buf_finish(&errand->meta);
-	tfs_buf_finish(&errand->holders);
-	tfs_buf_finish(&errand->names);
-	tfs_buf_finish(&errand->data);
-	free(errand->why);
-	free(errand->edge);
-	free(errand);
+	if (op->block)
+		op->core->io->unref(op->block);
+	tfs_buf_finish(&op->awaited);
+	tfs_buf_finish(&op->meta);
+	tfs_buf_finish(&op->holders);
+	tfs_buf_finish(&op->names);
+	tfs_buf_finish(&op->data);
+	free(op->why);
+	free(op->edge);
+	free(op);
 }
 
-void tfs_errands_complete(struct tfs_core *core)
+void tfs_operations_complete(struct tfs_core *core)
 {
-	struct tfs_errand *errand;
+	struct tfs_operation *op;
 
-	while ((errand = tfs_list_pop(&core->finished, struct tfs_errand, link)))
-		complete(errand);
+	while ((op = tfs_list_pop(&core->finished, struct tfs_operation, link)))
+		complete(op);
 }
 
 static void time_out(struct tfs_timer *timer)
 {
-	struct tfs_errand *errand = tfs_container_of(timer, struct tfs_errand, deadline);
-	struct tfs_word seconds = tfs_seconds_text(tfs_core_now(errand->core) - errand->started_ms);
-	bool is_moving = errand->state == TFS_FETCHING;
+	struct tfs_operation *op = tfs_container_of(timer, struct tfs_operation, deadline);
+	struct tfs_word seconds = tfs_seconds_text(tfs_core_now(op->core) - op->started_ms);
+	bool is_moving = op->state == TFS_FETCHING;
 
 	/* A commit cannot be recalled, and a step's timeout is for publishing, not for moving. */
-	if (errand->state == TFS_COMMITTING || (is_moving && !errand->request->timeout_ms)) {
-		tfs_core_after(errand->core, timer, errand->core->config.grace_ms, time_out);
+	if (op->state == TFS_COMMITTING || (is_moving && !op->request->timeout_ms)) {
+		tfs_core_after(op->core, timer, op->core->config.grace_ms, time_out);
 		return;
 	}
-	errand->core->counts.timeouts++;
+	op->core->counts.timeouts++;
 	if (is_moving)
-		tfs_errand_fail(errand, -ETIMEDOUT,
-				"still in transit after %s s; raise the timeout", seconds.text);
-	else if (errand->request->verb == TFS_SECURE)
-		tfs_errand_fail(
-			errand, -ETIMEDOUT,
+		tfs_operation_fail(op, -ETIMEDOUT, "still in transit after %s s; raise the timeout",
+				   seconds.text);
+	else if (op->request->verb == TFS_WAIT_REPLICAS)
+		tfs_operation_fail(
+			op, -ETIMEDOUT,
 			"it is published, but after %s s too few nodes have a copy; see .sys/nodes, or lower `copies`",
 			seconds.text);
-	else if (errand->edge && !errand->target)
-		tfs_errand_fail(errand, -ETIMEDOUT,
-				"its source has not joined after %s s; mount a node with --task %s",
-				seconds.text, errand->edge->source_task);
-	else if (!errand->no_wait)
-		tfs_errand_fail(
-			errand, -ETIMEDOUT,
+	else if (op->edge && !op->target)
+		tfs_operation_fail(
+			op, -ETIMEDOUT,
+			"its source has not joined after %s s; mount a node with --task %s",
+			seconds.text, op->edge->source_task);
+	else if (!op->no_wait)
+		tfs_operation_fail(
+			op, -ETIMEDOUT,
 			"not published after %s s; check its producer, or raise the timeout",
 			seconds.text);
 	else
-		tfs_errand_fail(errand, -ETIMEDOUT,
-				"no answer from the cluster after %s s%s; see .sys/nodes",
-				seconds.text,
-				errand->request->verb == TFS_UPDATE
-					? ", which may or may not have made this change"
-					: "");
+		tfs_operation_fail(op, -ETIMEDOUT,
+				   "no answer from the cluster after %s s%s; see .sys/nodes",
+				   seconds.text,
+				   op->request->verb == TFS_UPDATE
+					   ? ", which may or may not have made this change"
+					   : "");
 }
 
 /* A replace is answered only when the new value has its copies, however large it is. */
-static bool awaits_copies(const struct tfs_errand *errand)
+static bool awaits_copies(const struct tfs_operation *op)
 {
 	struct tfs_meta meta;
 
-	return errand->meta.size && tfs_meta_decode(tfs_buf_bytes(&errand->meta), &meta) &&
-	       meta.copies > 1;
+	return op->meta.size && tfs_meta_decode(tfs_buf_bytes(&op->meta), &meta) && meta.copies > 1;
 }
 
-static uint64_t answer_timeout_ms(const struct tfs_errand *errand)
+static uint64_t answer_timeout_ms(const struct tfs_operation *op)
 {
-	return (errand->request->flags & TFS_IMPATIENT ? 0 : ANSWER_TIMEOUT_MS) +
-	       2 * errand->core->config.grace_ms + TFS_SETTLING_MS;
+	return (op->request->flags & TFS_FAIL_FAST ? 0 : ANSWER_TIMEOUT_MS) +
+	       2 * op->core->config.grace_ms + TFS_SETTLING_MS;
 }
 
-static void set_deadline(struct tfs_errand *errand)
+static void set_deadline(struct tfs_operation *op)
 {
-	const struct tfs_request *request = errand->request;
+	const struct tfs_request *request = op->request;
 	uint64_t timeout_ms = tfs_min(request->timeout_ms, TFS_TIMEOUT_MAX_MS);
 
-	if (!timeout_ms && (tfs_request_is_wait(request) || awaits_copies(errand)))
-		timeout_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TIMEOUT_MS,
-					      errand->core->config.timeout_ms);
-	errand->no_wait =
+	if (!timeout_ms && (tfs_request_is_wait(request) || awaits_copies(op)))
+		timeout_ms = tfs_step_setting(&op->step->record, TFS_SETTING_TIMEOUT_MS,
+					      op->core->config.timeout_ms);
+	op->no_wait =
 		!tfs_request_is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
-	if (errand->no_wait && !request->timeout_ms)
-		timeout_ms =
-			tfs_max(awaits_copies(errand) ? timeout_ms : 0, answer_timeout_ms(errand));
-	tfs_core_after(errand->core, &errand->deadline, timeout_ms, time_out);
+	if (op->no_wait && !request->timeout_ms)
+		timeout_ms = tfs_max(awaits_copies(op) ? timeout_ms : 0, answer_timeout_ms(op));
+	tfs_core_after(op->core, &op->deadline, timeout_ms, time_out);
 }
 
 static int check_names(const struct tfs_request *request, struct tfs_edge *edge, bool *is_edge,
@@ -214,7 +213,7 @@ static int check_names(const struct tfs_request *request, struct tfs_edge *edge,
 	int err = request->step ? tfs_step_name_check(request->step, why) : 0;
 
 	*is_edge = false;
-	if (err || tfs_request_is_survey(request))
+	if (err || tfs_request_is_broadcast(request))
 		return err;
 	err = tfs_key_check(request->key, why);
 	if (err)
@@ -224,42 +223,42 @@ static int check_names(const struct tfs_request *request, struct tfs_edge *edge,
 	return must_be_edge ? err : 0;
 }
 
-static struct tfs_errand *errand_create(struct tfs_core *core, struct tfs_request *request,
-					const char *step, const char *key)
+static struct tfs_operation *operation_create(struct tfs_core *core, struct tfs_request *request,
+					      const char *step, const char *key)
 {
 	size_t key_size = strlen(key) + 1;
-	struct tfs_errand *errand = tfs_alloc(sizeof(*errand) + key_size);
+	struct tfs_operation *op = tfs_alloc(sizeof(*op) + key_size);
 
-	errand->core = core;
-	errand->request = request;
-	errand->step = tfs_step_get(core, step);
-	errand->started_ms = tfs_core_now(core);
-	memcpy(errand->key, key, key_size);
-	tfs_list_append(&errand->step->errands, &errand->link);
+	op->core = core;
+	op->request = request;
+	op->step = tfs_step_get(core, step);
+	op->started_ms = tfs_core_now(core);
+	memcpy(op->key, key, key_size);
+	tfs_list_append(&op->step->operations, &op->link);
 	core->counts.waiters += tfs_request_is_get(request);
-	request->errand = errand;
-	tfs_errand_note_start(errand);
-	return errand;
+	request->operation = op;
+	tfs_operation_measure_start(op);
+	return op;
 }
 
-static int admit(struct tfs_errand *errand, struct tfs_why *why)
+static int admit(struct tfs_operation *op, struct tfs_why *why)
 {
-	const struct tfs_request *request = errand->request;
-	struct tfs_step *step = errand->step;
+	const struct tfs_request *request = op->request;
+	struct tfs_step *step = op->step;
 
-	if (errand->core->is_stopped)
+	if (op->core->is_stopped)
 		return tfs_fail(why, -ESHUTDOWN, "this node is being unmounted");
 	if (request->verb > TFS_LIST)
 		tfs_step_change(step, request);
 	if (!tfs_request_is_get(request) && !tfs_request_is_send(request))
 		return 0;
 	if (!step->record.is_made && !tfs_step_is_numbered(step->name) &&
-	    !(request->flags & TFS_BYSTANDER)) {
+	    !(request->flags & TFS_NO_MAKE_STEP)) {
 		tfs_step_change(step, request);
 		tfs_step_tell_all(step);
 	}
 	if (tfs_request_is_send(request))
-		tfs_step_note_key(step, errand->key);
+		tfs_step_note_key(step, op->key);
 	return tfs_step_check_abort(&step->record, why);
 }
 
@@ -270,135 +269,134 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 	bool is_edge;
 	int err = check_names(request, &edge, &is_edge, &why);
 	const char *step = err || !request->step ? "" : request->step;
-	bool has_key = !tfs_request_is_survey(request) || request->flags & TFS_IN_FOLDER;
+	bool has_key = !tfs_request_is_broadcast(request) || request->flags & TFS_IN_FOLDER;
 	const char *key = err || !has_key ? "" : request->key;
-	struct tfs_errand *errand =
-		errand_create(core, request, step, is_edge ? edge.canonical : key);
+	struct tfs_operation *op =
+		operation_create(core, request, step, is_edge ? edge.canonical : key);
 
 	if (is_edge)
-		errand->edge = tfs_memdup(&edge, sizeof(edge));
+		op->edge = tfs_memdup(&edge, sizeof(edge));
 	if (!err)
-		err = admit(errand, &why);
+		err = admit(op, &why);
 	if (err) {
-		tfs_errand_fail(errand, err, "%s", why.text);
+		tfs_operation_fail(op, err, "%s", why.text);
 		return;
 	}
 	if (request->verb == TFS_PUBLISH || request->verb == TFS_REPUBLISH ||
 	    request->verb == TFS_UPDATE)
-		tfs_publish_prepare(errand);
-	set_deadline(errand);
-	tfs_errand_route(errand);
+		tfs_publish_prepare(op);
+	set_deadline(op);
+	tfs_operation_route(op);
 }
 
 void tfs_core_cancel(struct tfs_request *request, int err)
 {
-	struct tfs_errand *errand = request->errand;
+	struct tfs_operation *op = request->operation;
 
-	if (!errand || !tfs_request_is_wait(request))
+	if (!op || !tfs_request_is_wait(request))
 		return;
-	errand->cancel_err = err;
-	if (errand->state < TFS_COMMITTING)
-		tfs_errand_fail(errand, err, "the wait was cancelled");
+	op->cancel_err = err;
+	if (op->state < TFS_COMMITTING)
+		tfs_operation_fail(op, err, "the wait was cancelled");
 }
 
-static void take_result(struct tfs_errand *errand, const struct tfs_message *reply)
+static void take_result(struct tfs_operation *op, const struct tfs_message *reply)
 {
 	struct tfs_reader holders = tfs_reader_of(reply->holders);
 
-	errand->id = reply->id;
-	errand->ttl_ms = reply->ttl_ms;
-	errand->meta.size = errand->holders.size = 0;
-	tfs_buf_append(&errand->meta, reply->meta.data, reply->meta.size);
+	op->id = reply->id;
+	op->ttl_ms = reply->ttl_ms;
+	op->meta.size = op->holders.size = 0;
+	tfs_buf_append(&op->meta, reply->meta.data, reply->meta.size);
 	while (holders.left) {
 		uint64_t node = tfs_get_u64(&holders);
 
-		tfs_buf_append(&errand->holders, &node, sizeof(node));
+		tfs_buf_append(&op->holders, &node, sizeof(node));
 	}
 }
 
-static void on_answer(struct tfs_errand *errand, const struct tfs_message *reply)
+static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 {
-	enum tfs_verb verb = errand->request->verb;
+	enum tfs_verb verb = op->request->verb;
 
 	if (verb == TFS_PUBLISH)
-		tfs_copy_confirm(errand->core, errand->id, reply->version);
+		tfs_copy_confirm(op->core, op->id, reply->version);
 	if (verb == TFS_CLAIM)
-		tfs_claim_confirm(errand);
-	if (verb != TFS_STAT && !tfs_request_is_get(errand->request)) {
-		tfs_errand_succeed(errand);
+		tfs_claim_confirm(op);
+	if (verb != TFS_STAT && !tfs_request_is_get(op->request)) {
+		tfs_operation_succeed(op);
 		return;
 	}
 	if (!reply->meta.size) {
-		tfs_errand_fail(errand, -EPROTO, "its home answered without describing it");
+		tfs_operation_fail(op, -EPROTO, "its home answered without describing it");
 		return;
 	}
-	take_result(errand, reply);
+	take_result(op, reply);
 	if (verb == TFS_STAT)
-		tfs_errand_succeed(errand);
+		tfs_operation_succeed(op);
 	else
-		tfs_get_on_found(errand, reply);
+		tfs_get_on_found(op, reply);
 }
 
-void tfs_errand_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	struct tfs_errand *errand = tfs_table_find_id(&core->asked, message->request);
+	struct tfs_operation *op = tfs_table_find_id(&core->asked, message->request);
 	int err = -(int)message->error;
 
 	if (message->other)
 		tfs_peer_find(core, from)->last_grant = message->other;
-	if (!errand) {
+	if (!op) {
 		tfs_copy_decline(core, from, message);
 		return;
 	}
-	if (tfs_request_is_survey(errand->request)) {
-		tfs_survey_strike(errand, from);
+	if (tfs_request_is_broadcast(op->request)) {
+		tfs_broadcast_on_answer(op, from);
 		return;
 	}
 	/* An UNLINK that was sent twice may well find its own work done. */
-	if (errand->request->verb == TFS_UNLINK && errand->is_repeated && err == -ENOENT)
+	if (op->request->verb == TFS_UNLINK && op->is_repeated && err == -ENOENT)
 		err = 0;
-	if (errand->request->verb == TFS_UPDATE)
-		tfs_buf_append(&errand->data, message->data.data, message->data.size);
-	if (errand->request->verb == TFS_UPDATE && err == -EAGAIN) {
-		tfs_errand_route_later(errand, TFS_UPDATE_PAUSE_MS);
-	} else if (errand->state == TFS_COMMITTING) {
-		tfs_get_on_commit(errand, err);
+	if (op->request->verb == TFS_UPDATE)
+		tfs_buf_append(&op->data, message->data.data, message->data.size);
+	if (op->request->verb == TFS_UPDATE && err == -EAGAIN) {
+		tfs_operation_route_later(op, TFS_UPDATE_PAUSE_MS);
+	} else if (op->state == TFS_COMMITTING) {
+		tfs_get_on_commit(op, err);
 	} else if (err) {
-		errand->state = TFS_UNROUTED;
-		tfs_errand_fail(errand, err, "%s", message->why ? message->why : strerror(-err));
+		op->state = TFS_UNROUTED;
+		tfs_operation_fail(op, err, "%s", message->why ? message->why : strerror(-err));
 	} else {
-		on_answer(errand, message);
+		on_answer(op, message);
 	}
 }
 
 /* What has been sent is left to its home, which knows whether it came first. */
-void tfs_errands_on_abort(struct tfs_step *step)
+void tfs_operations_on_abort(struct tfs_step *step)
 {
 	struct tfs_why why;
 	int err = tfs_step_check_abort(&step->record, &why);
 
-	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-		if (tfs_request_is_wait(errand->request) && errand->state != TFS_COMMITTING)
-			tfs_errand_fail(errand, err, "%s", why.text);
+	tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+		if (tfs_request_is_wait(op->request) && op->state != TFS_COMMITTING)
+			tfs_operation_fail(op, err, "%s", why.text);
 }
 
-void tfs_errands_on_removal(struct tfs_step *step)
+void tfs_operations_on_removal(struct tfs_step *step)
 {
-	tfs_list_for_each (errand, &step->errands, struct tfs_errand, link) {
-		bool only_looks =
-			errand->request->verb == TFS_STAT || errand->request->verb == TFS_UNLINK;
+	tfs_list_for_each (op, &step->operations, struct tfs_operation, link) {
+		bool only_looks = op->request->verb == TFS_STAT || op->request->verb == TFS_UNLINK;
 
-		if (!tfs_request_is_survey(errand->request))
-			tfs_errand_fail(errand, only_looks ? -ENOENT : -ECANCELED,
-					"the step was removed");
+		if (!tfs_request_is_broadcast(op->request))
+			tfs_operation_fail(op, only_looks ? -ENOENT : -ECANCELED,
+					   "the step was removed");
 	}
 }
 
-static const char *state_of(const struct tfs_errand *errand)
+static const char *state_of(const struct tfs_operation *op)
 {
-	if (errand->state == TFS_ASKING)
-		return errand->request->unless_id ? "waiting-for-newer" : "waiting";
-	return errand->state == TFS_UNROUTED ? "no-home" : "in-transit";
+	if (op->state == TFS_ASKING)
+		return op->request->unless_id ? "waiting-for-newer" : "waiting";
+	return op->state == TFS_UNROUTED ? "no-home" : "in-transit";
 }
 
 void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),
@@ -407,12 +405,11 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 	uint64_t now_ms = tfs_core_now(core);
 
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-			if (tfs_request_is_get(errand->request))
-				visit(context,
-				      &(struct tfs_waiter){
-					      step->name, errand->key, state_of(errand),
-					      errand->request->pid, now_ms - errand->started_ms,
-					      errand->state == TFS_FETCHING ? errand->source
-									    : errand->target });
+		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+			if (tfs_request_is_get(op->request))
+				visit(context, &(struct tfs_waiter){
+						       step->name, op->key, state_of(op),
+						       op->request->pid, now_ms - op->started_ms,
+						       op->state == TFS_FETCHING ? op->source
+										 : op->target });
 }

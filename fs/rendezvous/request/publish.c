@@ -3,7 +3,8 @@
 #include "common/alloc.h"
 #include "fs/rendezvous/core.h"
 
-/* A mark that this node has left at a home. It outlives its errand, to be made again in new views.
+/* A mark that this node has left at a home. It outlives its operation, to be made again in new
+ * views.
  */
 struct claim {
 	struct tfs_slot slot;
@@ -20,86 +21,85 @@ struct proxy {
 	uint64_t asker, request_id;
 };
 
-static struct tfs_message describe(const struct tfs_errand *errand, enum tfs_message_type type)
+static struct tfs_message describe(const struct tfs_operation *op, enum tfs_message_type type)
 {
-	struct tfs_message message =
-		tfs_message_about(type, errand->step, errand->key, errand->edge);
+	struct tfs_message message = tfs_message_about(type, op->step, op->key, op->edge);
 
-	message.id = errand->id;
-	message.ttl_ms = errand->ttl_ms;
-	message.meta = tfs_buf_bytes(&errand->meta);
+	message.id = op->id;
+	message.ttl_ms = op->ttl_ms;
+	message.meta = tfs_buf_bytes(&op->meta);
 	return message;
 }
 
-void tfs_publish_prepare(struct tfs_errand *errand)
+void tfs_publish_prepare(struct tfs_operation *op)
 {
-	const struct tfs_request *request = errand->request;
-	struct tfs_core *core = errand->core;
+	const struct tfs_request *request = op->request;
+	struct tfs_core *core = op->core;
 	struct tfs_meta meta = *request->meta;
 
-	errand->ttl_ms = tfs_min(meta.ttl_ms, TFS_TIMEOUT_MAX_MS);
+	op->ttl_ms = tfs_min(meta.ttl_ms, TFS_TIMEOUT_MAX_MS);
 	if (request->verb == TFS_REPUBLISH) {
-		errand->id = request->id;
-		tfs_meta_encode(&meta, &errand->meta);
+		op->id = request->id;
+		tfs_meta_encode(&meta, &op->meta);
 		return;
 	}
-	if (!errand->ttl_ms)
-		errand->ttl_ms = tfs_step_setting(&errand->step->record, TFS_SETTING_TTL_MS, 0);
+	if (!op->ttl_ms)
+		op->ttl_ms = tfs_step_setting(&op->step->record, TFS_SETTING_TTL_MS, 0);
 	if (!meta.copies)
 		meta.copies =
-			(uint32_t)tfs_min(tfs_step_setting(&errand->step->record,
-							   TFS_SETTING_COPIES, core->config.copies),
+			(uint32_t)tfs_min(tfs_step_setting(&op->step->record, TFS_SETTING_COPIES,
+							   core->config.copies),
 					  TFS_COPIES_MAX);
 	meta.owner = core->self;
 	meta.space = request->block ? core->io->space_of(request->block) : TENSORFS_HOST;
-	tfs_meta_encode(&meta, &errand->meta);
-	errand->id = tfs_core_new_id(core);
+	tfs_meta_encode(&meta, &op->meta);
+	op->id = tfs_core_new_id(core);
 	if (request->verb == TFS_UPDATE)
 		return;
 
-	struct tfs_message value = describe(errand, TFS_MSG_PUBLISH);
+	struct tfs_message value = describe(op, TFS_MSG_PUBLISH);
 
-	errand->block = core->io->ref(request->block);
-	tfs_copy_own(errand->step, &value, errand->block);
+	op->block = core->io->ref(request->block);
+	tfs_copy_own(op->step, &value, op->block);
 }
 
-void tfs_publish_ask(struct tfs_errand *errand)
+void tfs_publish_ask(struct tfs_operation *op)
 {
-	const struct tfs_request *request = errand->request;
+	const struct tfs_request *request = op->request;
 	bool is_own = request->verb == TFS_PUBLISH;
-	struct tfs_message message = describe(errand, is_own ? TFS_MSG_PUBLISH : TFS_MSG_REPUBLISH);
+	struct tfs_message message = describe(op, is_own ? TFS_MSG_PUBLISH : TFS_MSG_REPUBLISH);
 
 	/* Only a home that had accepted it can have had it dropped, so it was published. */
-	if (is_own && !tfs_copy_exists(errand->core, errand->id)) {
-		tfs_errand_succeed(errand);
+	if (is_own && !tfs_copy_exists(op->core, op->id)) {
+		tfs_operation_succeed(op);
 		return;
 	}
 	message.if_id = request->if_id;
 	message.other = request->claim;
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
-	if (is_own && errand->target != errand->core->self)
-		tfs_copy_attach(errand->core, &message);
-	tfs_errand_ask(errand, &message);
+	if (is_own && op->target != op->core->self)
+		tfs_copy_attach(op->core, &message);
+	tfs_operation_ask(op, &message);
 }
 
 /* Once sent it cannot be repeated, so it is not sent to a home that may be dead already. */
-void tfs_update_ask(struct tfs_errand *errand)
+void tfs_update_ask(struct tfs_operation *op)
 {
-	struct tfs_message message = describe(errand, TFS_MSG_UPDATE);
+	struct tfs_message message = describe(op, TFS_MSG_UPDATE);
 
-	message.other = errand->request->update;
-	message.data = errand->request->operand;
-	message.expected = errand->request->expected;
-	if (errand->edge)
-		tfs_errand_fail(errand, -EINVAL,
-				"an edge key is a queue; only a plain key can be updated");
+	message.other = op->request->update;
+	message.data = op->request->operand;
+	message.expected = op->request->expected;
+	if (op->edge)
+		tfs_operation_fail(op, -EINVAL,
+				   "an edge key is a queue; only a plain key can be updated");
 	else if (tfs_max(message.data.size, message.expected.size) > TENSORFS_UPDATE_MAX)
-		tfs_errand_fail(errand, -E2BIG, "an atomic operation takes at most %d bytes",
-				TENSORFS_UPDATE_MAX);
-	else if (tfs_peer_is_reachable(errand->core, errand->target))
-		tfs_errand_ask(errand, &message);
+		tfs_operation_fail(op, -E2BIG, "an atomic operation takes at most %d bytes",
+				   TENSORFS_UPDATE_MAX);
+	else if (tfs_peer_is_reachable(op->core, op->target))
+		tfs_operation_ask(op, &message);
 	else
-		tfs_errand_route_later(errand, TFS_UPDATE_PAUSE_MS);
+		tfs_operation_route_later(op, TFS_UPDATE_PAUSE_MS);
 }
 
 static void proxy_done(struct tfs_request *request, const struct tfs_outcome *outcome)
@@ -145,15 +145,15 @@ void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 	tfs_core_submit(core, &proxy->request);
 }
 
-static struct claim *claim_create(struct tfs_errand *errand)
+static struct claim *claim_create(struct tfs_operation *op)
 {
-	size_t step_size = strlen(errand->step->name) + 1, key_size = strlen(errand->key) + 1;
+	size_t step_size = strlen(op->step->name) + 1, key_size = strlen(op->key) + 1;
 	struct claim *claim = tfs_alloc(sizeof(*claim) + step_size + key_size);
 
-	claim->id = errand->request->claim;
-	memcpy(claim->step, errand->step->name, step_size);
-	claim->key = memcpy(claim->step + step_size, errand->key, key_size);
-	tfs_table_add_id(&errand->core->claims, &claim->slot, &claim->id);
+	claim->id = op->request->claim;
+	memcpy(claim->step, op->step->name, step_size);
+	claim->key = memcpy(claim->step + step_size, op->key, key_size);
+	tfs_table_add_id(&op->core->claims, &claim->slot, &claim->id);
 	return claim;
 }
 
@@ -164,28 +164,27 @@ static void claim_destroy(struct tfs_core *core, struct claim *claim)
 }
 
 /* An edge key is never replaced, so there is nothing to reserve and no older value to hide. */
-void tfs_claim_ask(struct tfs_errand *errand)
+void tfs_claim_ask(struct tfs_operation *op)
 {
-	const struct tfs_request *request = errand->request;
-	struct tfs_message message =
-		tfs_message_about(TFS_MSG_CLAIM, errand->step, errand->key, false);
-	struct claim *claim = tfs_table_find_id(&errand->core->claims, request->claim);
+	const struct tfs_request *request = op->request;
+	struct tfs_message message = tfs_message_about(TFS_MSG_CLAIM, op->step, op->key, false);
+	struct claim *claim = tfs_table_find_id(&op->core->claims, request->claim);
 
-	if (errand->edge) {
-		tfs_errand_succeed(errand);
+	if (op->edge) {
+		tfs_operation_succeed(op);
 		return;
 	}
 	if (!claim)
-		claim = claim_create(errand);
+		claim = claim_create(op);
 	claim->flags |= request->flags & TFS_PENDING ? TFS_MF_PENDING : 0;
 	message.other = claim->id;
 	message.flags = claim->flags | (request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0);
-	tfs_errand_ask(errand, &message);
+	tfs_operation_ask(op, &message);
 }
 
-void tfs_claim_confirm(struct tfs_errand *errand)
+void tfs_claim_confirm(struct tfs_operation *op)
 {
-	struct claim *claim = tfs_table_find_id(&errand->core->claims, errand->request->claim);
+	struct claim *claim = tfs_table_find_id(&op->core->claims, op->request->claim);
 
 	if (claim)
 		claim->is_granted = true;

@@ -1,30 +1,30 @@
-/* Whom an errand asks, and what becomes of it when that node goes or the view changes. */
+/* Whom an operation asks, and what becomes of it when that node goes or the view changes. */
 #include <errno.h>
 #include <inttypes.h>
 
 #include "fs/rendezvous/core.h"
 
-static void fail_for_silence(struct tfs_errand *errand)
+static void fail_for_silence(struct tfs_operation *op)
 {
-	bool is_in_doubt = errand->request->verb == TFS_UPDATE && errand->state == TFS_ASKING;
+	bool is_in_doubt = op->request->verb == TFS_UPDATE && op->state == TFS_ASKING;
 
-	tfs_errand_fail(
-		errand, -EHOSTDOWN,
+	tfs_operation_fail(
+		op, -EHOSTDOWN,
 		"node %s, which %s it, is unreachable%s; see .sys/nodes, and restart that node",
-		tfs_peer_name(errand->core, errand->target),
-		errand->request->verb == TFS_REPUBLISH ? "holds" : "is the home of",
+		tfs_peer_name(op->core, op->target),
+		op->request->verb == TFS_REPUBLISH ? "holds" : "is the home of",
 		is_in_doubt ? ", and may or may not have made this change" : "");
 }
 
 /* Whether it is no use waiting for the target any longer. */
-static bool is_hopeless(const struct tfs_errand *errand)
+static bool is_hopeless(const struct tfs_operation *op)
 {
-	const struct tfs_peer *peer = tfs_peer_find(errand->core, errand->target);
+	const struct tfs_peer *peer = tfs_peer_find(op->core, op->target);
 
-	if (errand->target == errand->core->self)
+	if (op->target == op->core->self)
 		return false;
 	return !peer || peer->member.is_away || peer->is_given_up ||
-	       (peer->is_suspected && errand->request->flags & TFS_IMPATIENT);
+	       (peer->is_suspected && op->request->flags & TFS_FAIL_FAST);
 }
 
 static int check_edge(struct tfs_core *core, enum tfs_verb verb, const struct tfs_edge *edge,
@@ -62,125 +62,120 @@ int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *ke
 }
 
 /* 0 if there is nobody to ask in this view. */
-static uint64_t target_of(const struct tfs_errand *errand)
+static uint64_t target_of(const struct tfs_operation *op)
 {
-	const struct tfs_core *core = errand->core;
+	const struct tfs_core *core = op->core;
 
-	if (errand->request->verb == TFS_REPUBLISH)
-		return errand->request->holder;
-	if (errand->edge) {
-		const struct tfs_peer *source = tfs_peer_of_task(core, errand->edge->source_task);
+	if (op->request->verb == TFS_REPUBLISH)
+		return op->request->holder;
+	if (op->edge) {
+		const struct tfs_peer *source = tfs_peer_of_task(core, op->edge->source_task);
 
 		return source ? source->member.incarnation : 0;
 	}
-	return tfs_peer_is_live(core, core->self)
-		       ? tfs_home_of(core, errand->step->name, errand->key)
-		       : 0;
+	return tfs_peer_is_live(core, core->self) ? tfs_home_of(core, op->step->name, op->key) : 0;
 }
 
-static void ask_about_value(struct tfs_errand *errand, enum tfs_message_type type)
+static void ask_about_value(struct tfs_operation *op, enum tfs_message_type type)
 {
-	struct tfs_message message =
-		tfs_message_about(type, errand->step, errand->key, errand->edge);
+	struct tfs_message message = tfs_message_about(type, op->step, op->key, op->edge);
 
-	message.if_id = errand->request->if_id;
-	message.flags |= errand->request->flags & TFS_LEAVING ? TFS_MF_LEAVING : 0;
-	tfs_errand_ask(errand, &message);
+	message.if_id = op->request->if_id;
+	message.flags |= op->request->flags & TFS_LEAVING ? TFS_MF_LEAVING : 0;
+	tfs_operation_ask(op, &message);
 }
 
-static void ask_target(struct tfs_errand *errand)
+static void ask_target(struct tfs_operation *op)
 {
-	switch (errand->request->verb) {
+	switch (op->request->verb) {
 	case TFS_PUBLISH:
 	case TFS_REPUBLISH:
-		tfs_publish_ask(errand);
+		tfs_publish_ask(op);
 		break;
 	case TFS_UPDATE:
-		tfs_update_ask(errand);
+		tfs_update_ask(op);
 		break;
 	case TFS_CLAIM:
-		tfs_claim_ask(errand);
+		tfs_claim_ask(op);
 		break;
 	case TFS_UNLINK:
-		ask_about_value(errand, TFS_MSG_UNLINK);
+		ask_about_value(op, TFS_MSG_UNLINK);
 		break;
-	case TFS_SECURE:
-		ask_about_value(errand, TFS_MSG_SECURE);
+	case TFS_WAIT_REPLICAS:
+		ask_about_value(op, TFS_MSG_WAIT_REPLICAS);
 		break;
 	default:
-		tfs_get_ask(errand);
+		tfs_get_ask(op);
 	}
 }
 
-void tfs_errand_route(struct tfs_errand *errand)
+void tfs_operation_route(struct tfs_operation *op)
 {
 	struct tfs_why why;
-	int err = errand->edge ? check_edge(errand->core, errand->request->verb, errand->edge, &why)
-			       : 0;
+	int err = op->edge ? check_edge(op->core, op->request->verb, op->edge, &why) : 0;
 
-	tfs_errand_unask(errand);
-	errand->state = TFS_UNROUTED;
-	if (tfs_request_is_survey(errand->request)) {
-		tfs_survey_start(errand);
+	tfs_operation_ignore_reply(op);
+	op->state = TFS_UNROUTED;
+	if (tfs_request_is_broadcast(op->request)) {
+		tfs_broadcast_start(op);
 		return;
 	}
-	errand->target = target_of(errand);
+	op->target = target_of(op);
 	if (err)
-		tfs_errand_fail(errand, err, "%s", why.text);
-	else if (errand->target && is_hopeless(errand))
-		fail_for_silence(errand);
-	else if (errand->target)
-		ask_target(errand);
-	else if (errand->edge && errand->no_wait)
-		tfs_errand_fail(errand, -ENOENT, "no node is task %s", errand->edge->source_task);
+		tfs_operation_fail(op, err, "%s", why.text);
+	else if (op->target && is_hopeless(op))
+		fail_for_silence(op);
+	else if (op->target)
+		ask_target(op);
+	else if (op->edge && op->no_wait)
+		tfs_operation_fail(op, -ENOENT, "no node is task %s", op->edge->source_task);
 }
 
 static void resume(struct tfs_timer *timer)
 {
-	tfs_errand_route(tfs_container_of(timer, struct tfs_errand, pause));
+	tfs_operation_route(tfs_container_of(timer, struct tfs_operation, pause));
 }
 
-void tfs_errand_route_later(struct tfs_errand *errand, uint64_t pause_ms)
+void tfs_operation_route_later(struct tfs_operation *op, uint64_t pause_ms)
 {
-	tfs_errand_unask(errand);
-	errand->state = TFS_UNROUTED;
-	tfs_core_after(errand->core, &errand->pause, pause_ms, resume);
+	tfs_operation_ignore_reply(op);
+	op->state = TFS_UNROUTED;
+	tfs_core_after(op->core, &op->pause, pause_ms, resume);
 }
 
-static void follow_view(struct tfs_errand *errand)
+static void follow_view(struct tfs_operation *op)
 {
-	bool has_fixed_target = errand->edge || errand->request->verb == TFS_REPUBLISH;
-	bool is_unrepeatable = errand->request->verb == TFS_UPDATE;
+	bool has_fixed_target = op->edge || op->request->verb == TFS_REPUBLISH;
+	bool is_unrepeatable = op->request->verb == TFS_UPDATE;
 
-	if (errand->state == TFS_FETCHING || tfs_timer_is_running(&errand->pause))
+	if (op->state == TFS_FETCHING || tfs_timer_is_running(&op->pause))
 		return;
-	if (errand->state != TFS_UNROUTED &&
-	    (is_unrepeatable ||
-	     (has_fixed_target && tfs_peer_find(errand->core, errand->target)))) {
-		if (is_hopeless(errand))
-			fail_for_silence(errand);
+	if (op->state != TFS_UNROUTED &&
+	    (is_unrepeatable || (has_fixed_target && tfs_peer_find(op->core, op->target)))) {
+		if (is_hopeless(op))
+			fail_for_silence(op);
 		return;
 	}
-	errand->is_repeated |= errand->state != TFS_UNROUTED;
-	if (errand->state == TFS_COMMITTING)
-		tfs_get_on_commit(errand, -EAGAIN);
+	op->is_repeated |= op->state != TFS_UNROUTED;
+	if (op->state == TFS_COMMITTING)
+		tfs_get_on_commit(op, -EAGAIN);
 	else
-		tfs_errand_route(errand);
+		tfs_operation_route(op);
 }
 
-void tfs_errands_on_view(struct tfs_core *core)
+void tfs_operations_on_view(struct tfs_core *core)
 {
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (errand, &step->errands, struct tfs_errand, link)
-			follow_view(errand);
+		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+			follow_view(op);
 }
 
-void tfs_errands_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer)
+void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer)
 {
-	tfs_table_for_each (errand, &core->asked, struct tfs_errand) {
-		if (tfs_request_is_survey(errand->request))
-			tfs_survey_strike(errand, peer->member.incarnation);
-		else if (errand->target == peer->member.incarnation && is_hopeless(errand))
-			fail_for_silence(errand);
+	tfs_table_for_each (op, &core->asked, struct tfs_operation) {
+		if (tfs_request_is_broadcast(op->request))
+			tfs_broadcast_on_answer(op, peer->member.incarnation);
+		else if (op->target == peer->member.incarnation && is_hopeless(op))
+			fail_for_silence(op);
 	}
 }

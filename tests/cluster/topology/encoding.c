@@ -61,7 +61,7 @@ static void unknown_fields_of_a_member_and_a_view_are_passed_over(void **state)
 		tfs_put_text(&message, "a new field");
 		tfs_counted_end(&message, member_start);
 	}
-	tfs_ledger_encode(&view.ledger, &message);
+	tfs_device_table_encode(&view.devices, &message);
 	tfs_put_text(&message, "a new field");
 	tfs_counted_end(&message, view_start);
 

@@ -54,7 +54,7 @@ static void host_that_shows_nothing_is_unknown(void **state)
 {
 	struct tfs_host host;
 
-	tfs_hardware_survey(root, NULL, 0, &host);
+	tfs_hardware_detect(root, NULL, 0, &host);
 	assert_string_equal(host.boot_id, "");
 	assert_int_equal(host.nic_count, 0);
 }
@@ -76,7 +76,7 @@ static void physical_nics_that_are_up_are_listed_with_rdma_first(void **state)
 	put("sys/class/infiniband/mlx5_0/ports/2", "state", "1: DOWN");
 	put("sys/class/infiniband/mlx5_0/ports/2", "rate", "400 Gb/sec (4X NDR)");
 	put("sys/class/infiniband/mlx5_1/ports/1", "state", "1: DOWN");
-	tfs_hardware_survey(root, NULL, 0, &host);
+	tfs_hardware_detect(root, NULL, 0, &host);
 	assert_string_equal(host.boot_id, "1234");
 	assert_int_equal(host.nic_count, 2);
 	assert_nic(&host.nics[0], "mlx5_0", 2500, 1);
@@ -96,7 +96,7 @@ static void container_lists_its_virtual_nics_up_to_the_bound(void **state)
 		put(folder, "operstate", "up");
 		put(folder, "speed", "-1");
 	}
-	tfs_hardware_survey(root, NULL, 0, &host);
+	tfs_hardware_detect(root, NULL, 0, &host);
 	assert_int_equal(host.nic_count, TFS_NICS_MAX);
 	assert_nic(&host.nics[0], "net0", 0, TFS_NO_NUMA_NODE);
 }
@@ -111,7 +111,7 @@ static void gpus_have_their_numa_nodes_and_only_real_fabrics(void **state)
 	struct tfs_host host;
 
 	put("sys/bus/pci/devices/0000:0a:00.0", "numa_node", "3");
-	tfs_hardware_survey(root, gpus, TFS_COUNT(gpus), &host);
+	tfs_hardware_detect(root, gpus, TFS_COUNT(gpus), &host);
 	assert_int_equal(host.gpus[0].numa_node, 3);
 	assert_int_equal(host.gpus[1].numa_node, TFS_NO_NUMA_NODE);
 	assert_string_equal(host.gpus[0].fabric, "abababab-abab-abab-abab-abababababab/7");

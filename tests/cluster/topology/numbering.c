@@ -130,7 +130,7 @@ static void reboot_keeps_the_numbers_and_draws_new_neighbours(void **state)
 	join(&view, NODE("a", .boot_id = "again", .network = "z", .gpus = 2));
 	join(&view, NODE("c", .boot_id = "again", .gpus = 1));
 	assert_string_equal(numbers(&view), "a:0:0 b:1:2 c:0:4");
-	assert_int_equal(tfs_ledger_find(&view.ledger, "a")->renumbered, 0);
+	assert_int_equal(tfs_device_table_find(&view.devices, "a")->renumbered, 0);
 	tfs_view_finish(&view);
 }
 
@@ -144,7 +144,7 @@ static void restart_with_other_gpus_gets_ids_that_were_never_used(void **state)
 	assert_false(tfs_topology_apply(&view));
 	tfs_topology_number(&view, 0);
 	assert_string_equal(numbers(&view), "a:0:4 b:1:2");
-	assert_int_equal(tfs_ledger_find(&view.ledger, "a")->renumbered,
+	assert_int_equal(tfs_device_table_find(&view.devices, "a")->renumbered,
 			 named(&view, "a")->incarnation);
 	join(&view, NODE("a", .boot_id = "elsewhere", .gpus = 1));
 	assert_string_equal(numbers(&view), "a:2:6 b:1:2");
@@ -175,7 +175,7 @@ static void lead_without_its_state_takes_a_members_ledger(void **state)
 
 	join(&view, NODE("c", .gpus = 1));
 	tfs_topology_recover(&view, &known);
-	assert_non_null(tfs_ledger_find(&view.ledger, "c"));
+	assert_non_null(tfs_device_table_find(&view.devices, "c"));
 	tfs_view_finish(&known);
 	tfs_view_finish(&view);
 }
@@ -185,15 +185,15 @@ static void full_ledger_forgets_the_oldest_absentee(void **state)
 	struct tfs_view view = { 0 };
 
 	join(&view, NODE("a", .gpus = 1));
-	for (unsigned i = 1; i < TFS_SEATS_MAX; i++) {
-		struct tfs_seat seat = { 0 };
+	for (unsigned i = 1; i < TFS_DEVICE_ROWS_MAX; i++) {
+		struct tfs_device_row row = { 0 };
 
-		snprintf(seat.name, sizeof(seat.name), "gone%u", i);
-		tfs_ledger_add(&view.ledger, &seat);
+		snprintf(row.name, sizeof(row.name), "gone%u", i);
+		tfs_device_table_add(&view.devices, &row);
 	}
 	join(&view, NODE("b", .gpus = 1));
-	assert_int_equal(view.ledger.count, TFS_SEATS_MAX);
-	assert_null(tfs_ledger_find(&view.ledger, "gone1"));
+	assert_int_equal(view.devices.count, TFS_DEVICE_ROWS_MAX);
+	assert_null(tfs_device_table_find(&view.devices, "gone1"));
 	assert_string_equal(numbers(&view), "a:0:0 b:1:1");
 	tfs_view_finish(&view);
 }

@@ -93,9 +93,9 @@ static size_t count_own_entries(const struct tfs_folder *folder)
 {
 	size_t count = 0;
 
-	for (struct tfs_entry *entry = folder->first; entry;
-	     entry = tfs_folder_next(folder, entry)) {
-		assert_ptr_equal(tfs_folder_of(entry), folder);
+	for (struct tfs_binding *binding = folder->first; binding;
+	     binding = tfs_folder_next(folder, binding)) {
+		assert_ptr_equal(tfs_folder_of(binding), folder);
 		count++;
 	}
 	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling) {
@@ -118,11 +118,11 @@ static void walking_a_folder_meets_its_entries_and_no_others(void **state)
 
 		snprintf(key, sizeof(key), "%s%d", folder, (int)unit_random(&random, 4));
 
-		struct tfs_entry *entry = tfs_entry_get(step, key, false);
+		struct tfs_binding *binding = tfs_binding_get(step, key, false);
 
 		if (unit_random(&random, 2))
-			tfs_entry_destroy(entry);
-		assert_int_equal(count_own_entries(&step->top), step->entry_index.count);
+			tfs_binding_destroy(binding);
+		assert_int_equal(count_own_entries(&step->top), step->binding_index.count);
 	}
 	tfs_home_clear(step);
 	assert_int_equal(tfs_table_count(&step->folders), 0);

@@ -106,7 +106,7 @@ static void count(struct run *run, size_t node)
 		sim_add_one(run->sim, node, "count", 2);
 }
 
-static void secure_latest(struct run *run)
+static void wait_for_latest_replicas(struct run *run)
 {
 	const struct sim_call *latest = NULL;
 
@@ -116,7 +116,7 @@ static void secure_latest(struct run *run)
 			latest = call;
 	if (latest)
 		sim_submit(run->sim, latest->node,
-			   (struct tfs_request){ TFS_SECURE, .step = latest->step,
+			   (struct tfs_request){ TFS_WAIT_REPLICAS, .step = latest->step,
 						 .key = latest->key, .if_id = latest->id,
 						 .timeout_ms = SIM_TIMEOUT_MS },
 			   NULL);
@@ -285,7 +285,7 @@ static void act(struct run *run)
 	else if (choice < 92)
 		create(run, node);
 	else if (choice < 93)
-		secure_latest(run);
+		wait_for_latest_replicas(run);
 	else if (choice < 94)
 		cancel_one(run);
 	else if (choice < 96 && sim->nodes[node].is_up)

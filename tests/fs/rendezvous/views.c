@@ -157,7 +157,7 @@ static void silent_home_fails_its_waiters_after_the_grace(void **state)
 	const char *key = sim_key_at(sim, 1);
 	struct sim_call *patient = sim_ask(sim, 2, TFS_GET, key);
 	struct sim_call *impatient =
-		sim_do(sim, 2, (struct tfs_request){ TFS_GET, TFS_IMPATIENT, .key = key }, NULL);
+		sim_do(sim, 2, (struct tfs_request){ TFS_GET, TFS_FAIL_FAST, .key = key }, NULL);
 
 	sim_crash(sim, 1);
 	sim_set_reachable(sim, 1, false);

@@ -14,7 +14,7 @@ struct client {
 	char *view_base, *fill_base;
 };
 
-/* A batch of one entry, at the start of the desk. */
+/* A batch of one entry, at the start of the command buffer. */
 struct desk {
 	struct tensorfs_batch batch;
 	struct tensorfs_entry entry;
@@ -237,7 +237,7 @@ static void cancel_note_finishes_a_waiting_batch(void **state)
 	assert_settles(a, 0);
 }
 
-/* The bell is open only while the daemon polls, which a run of pings gets it to do. */
+/* The doorbell is open only while the daemon polls, which a run of pings gets it to do. */
 static void ring(struct client *client, uint64_t notes_sent, uint64_t offset)
 {
 	uint64_t *bell = mmap(NULL, sizeof(*bell), PROT_READ | PROT_WRITE, MAP_SHARED,

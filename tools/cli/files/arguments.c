@@ -108,7 +108,7 @@ int tfs_arguments_run(const struct tfs_syntax *syntax, int argc, char **argv)
 	return syntax->run(&arguments);
 }
 
-struct tensorfs_options tfs_arguments_patience(const struct tfs_arguments *arguments)
+struct tensorfs_options tfs_arguments_wait_options(const struct tfs_arguments *arguments)
 {
 	return (struct tensorfs_options){
 		.timeout_ms = arguments->timeout_ms,

@@ -32,7 +32,7 @@ struct tfs_syntax {
 int tfs_arguments_run(const struct tfs_syntax *syntax, int argc, char **argv);
 
 /* With --timeout: 0 does not wait, and without one the step's applies. */
-struct tensorfs_options tfs_arguments_patience(const struct tfs_arguments *arguments);
+struct tensorfs_options tfs_arguments_wait_options(const struct tfs_arguments *arguments);
 
 /* Prints `why` if there was an error. */
 int tfs_exit_status(int err, const struct tfs_why *why);

@@ -34,7 +34,7 @@ struct load {
 	struct tensorfs_item *items; /* in the manifest's order */
 	size_t count;
 	bool replaces_keys;
-	struct tfs_porter porter;
+	struct tfs_staging_buffer staging;
 	struct tfs_progress progress;
 };
 
@@ -45,7 +45,7 @@ static int fill_piece(struct load *load, const struct tfs_cargo *cargo, const vo
 		      struct tfs_piece piece, struct tfs_why *why)
 {
 	const struct tfs_npy *layout = &cargo->layout;
-	void *room = tfs_porter_room(&load->porter, piece);
+	void *room = tfs_staging_buffer_space(&load->staging, piece);
 	int err = 0;
 
 	if (column_major)
@@ -58,7 +58,7 @@ static int fill_piece(struct load *load, const struct tfs_cargo *cargo, const vo
 	if (layout->is_swapped)
 		tfs_reorder_bytes(layout->desc.dtype, room, piece.size);
 	tfs_progress_add(&load->progress, piece.size);
-	return tfs_porter_deliver(&load->porter, piece, why);
+	return tfs_staging_buffer_deliver(&load->staging, piece, why);
 }
 
 static int fill_tensor(struct load *load, const struct tfs_cargo *cargo,
@@ -214,7 +214,7 @@ static int run(const struct tfs_arguments *arguments)
 	    !(err = publish(&load, arguments, &why)))
 		tfs_print_receipt(arguments, "loaded", load.count, load.manifest.size);
 	tensorfs_disconnect(load.fs);
-	tfs_porter_finish(&load.porter);
+	tfs_staging_buffer_finish(&load.staging);
 	tfs_manifest_finish(&load.manifest);
 	free(load.items);
 	return tfs_exit_status(err, &why);

@@ -38,7 +38,7 @@ struct save {
 	uint64_t size;
 	struct tfs_buf header;
 	struct tfs_replacement file;
-	struct tfs_porter porter;
+	struct tfs_staging_buffer staging;
 	struct tfs_progress progress;
 };
 
@@ -100,7 +100,7 @@ static int write_tensor(struct save *save, const struct tensorfs_item *listed,
 	for (struct tfs_piece piece = tfs_piece_first(view); piece.size;
 	     piece = tfs_piece_after(piece)) {
 		const void *bytes;
-		int err = tfs_porter_read(&save->porter, piece, &bytes, why);
+		int err = tfs_staging_buffer_read(&save->staging, piece, &bytes, why);
 
 		if (err || (err = tfs_replacement_write(&save->file, bytes, piece.size, why)))
 			return err;
@@ -171,7 +171,7 @@ static int run(const struct tfs_arguments *arguments)
 	    !(err = write_file(&save, file, &why)))
 		tfs_print_receipt(arguments, "saved", save.count, save.size);
 	tensorfs_disconnect(save.fs);
-	tfs_porter_finish(&save.porter);
+	tfs_staging_buffer_finish(&save.staging);
 	tfs_catalog_finish(&save.catalog);
 	tfs_buf_finish(&save.header);
 	free(save.tensors);

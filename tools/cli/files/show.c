@@ -22,7 +22,7 @@ static const char help[] =
 
 struct show {
 	const struct tfs_arguments *arguments;
-	struct tfs_porter porter;
+	struct tfs_staging_buffer staging;
 	json_t *shown; /* NULL without --json */
 	size_t count;
 };
@@ -49,13 +49,13 @@ static void report(struct show *show, const char *path, const struct tfs_place *
 	if (show->shown) {
 		json_t *object = tfs_label_json(label);
 
-		tfs_portrait_json(summary, object);
+		tfs_summary_json(summary, object);
 		json_array_append_new(show->shown, object);
 	} else {
 		if (show->count++)
 			putchar('\n');
 		print_heading(path, label);
-		tfs_portrait_print(summary);
+		tfs_summary_print(summary);
 	}
 	tfs_labels_destroy(label, 1);
 }
@@ -74,7 +74,7 @@ static uint32_t find_origin(struct tensorfs *fs, const char *step, const struct 
 static int summarise(struct show *show, const struct tfs_place *place, struct tfs_summary *summary,
 		     uint32_t *device, struct tfs_why *why)
 {
-	struct tensorfs_options options = tfs_arguments_patience(show->arguments);
+	struct tensorfs_options options = tfs_arguments_wait_options(show->arguments);
 	struct tensorfs_item item = { .key = place->key };
 	struct tensorfs *fs;
 	int err = tfs_place_connect(place, &fs, why);
@@ -85,7 +85,7 @@ static int summarise(struct show *show, const struct tfs_place *place, struct tf
 		err = tfs_view_for_reading(fs, place->step, &item, 1, options, why);
 	if (!err) {
 		*device = find_origin(fs, place->step, &item);
-		err = tfs_summarise(&item.tensor, &show->porter, summary, why);
+		err = tfs_summarise(&item.tensor, &show->staging, summary, why);
 	}
 	tensorfs_disconnect(fs);
 	return err;
@@ -120,7 +120,7 @@ static int run(const struct tfs_arguments *arguments)
 		putchar('\n');
 	}
 	json_decref(show.shown);
-	tfs_porter_finish(&show.porter);
+	tfs_staging_buffer_finish(&show.staging);
 	return status;
 }
 

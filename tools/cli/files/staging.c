@@ -6,12 +6,12 @@
 #include "gpu/device.h"
 #include "tools/cli/files/place.h"
 
-void tfs_porter_finish(struct tfs_porter *porter)
+void tfs_staging_buffer_finish(struct tfs_staging_buffer *staging)
 {
-	if (porter->has_driver)
+	if (staging->has_driver)
 		tfs_gpus_close();
-	free(porter->buffer);
-	*porter = (struct tfs_porter){ 0 };
+	free(staging->buffer);
+	*staging = (struct tfs_staging_buffer){ 0 };
 }
 
 static struct tfs_address address_of(struct tfs_piece piece)
@@ -23,43 +23,44 @@ static struct tfs_address address_of(struct tfs_piece piece)
 							     : (int)(device - TENSORFS_GPU(0)) };
 }
 
-void *tfs_porter_room(struct tfs_porter *porter, struct tfs_piece piece)
+void *tfs_staging_buffer_space(struct tfs_staging_buffer *staging, struct tfs_piece piece)
 {
 	if (piece.tensor->device == TENSORFS_HOST)
 		return address_of(piece).data;
-	if (!porter->buffer)
-		porter->buffer = tfs_alloc(TFS_PIECE_SIZE);
-	return porter->buffer;
+	if (!staging->buffer)
+		staging->buffer = tfs_alloc(TFS_PIECE_SIZE);
+	return staging->buffer;
 }
 
-static int copy(struct tfs_porter *porter, struct tfs_address to, struct tfs_address from,
+static int copy(struct tfs_staging_buffer *staging, struct tfs_address to, struct tfs_address from,
 		size_t size, struct tfs_why *why)
 {
 	int gpu = to.gpu == TFS_HOST ? from.gpu : to.gpu, count, err;
 
 	if (gpu == TFS_HOST)
 		return 0;
-	if (!porter->has_driver && (err = tfs_gpus_open(&count, why)))
+	if (!staging->has_driver && (err = tfs_gpus_open(&count, why)))
 		return err;
-	porter->has_driver = true;
+	staging->has_driver = true;
 	err = tfs_gpu_queue_copy(to, from, size, NULL, why);
 	return err ? err : tfs_gpu_drain(gpu, NULL, why);
 }
 
-int tfs_porter_read(struct tfs_porter *porter, struct tfs_piece piece, const void **bytes,
-		    struct tfs_why *why)
+int tfs_staging_buffer_read(struct tfs_staging_buffer *staging, struct tfs_piece piece,
+			    const void **bytes, struct tfs_why *why)
 {
-	struct tfs_address room = { tfs_porter_room(porter, piece), TFS_HOST };
+	struct tfs_address room = { tfs_staging_buffer_space(staging, piece), TFS_HOST };
 
 	*bytes = room.data;
-	return copy(porter, room, address_of(piece), piece.size, why);
+	return copy(staging, room, address_of(piece), piece.size, why);
 }
 
-int tfs_porter_deliver(struct tfs_porter *porter, struct tfs_piece piece, struct tfs_why *why)
+int tfs_staging_buffer_deliver(struct tfs_staging_buffer *staging, struct tfs_piece piece,
+			       struct tfs_why *why)
 {
-	struct tfs_address room = { tfs_porter_room(porter, piece), TFS_HOST };
+	struct tfs_address room = { tfs_staging_buffer_space(staging, piece), TFS_HOST };
 
-	return copy(porter, address_of(piece), room, piece.size, why);
+	return copy(staging, address_of(piece), room, piece.size, why);
 }
 
 /*

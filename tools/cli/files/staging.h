@@ -10,7 +10,7 @@
 #define TFS_PIECE_SIZE (4 * TFS_MIB)
 
 /* Zeroed, it is ready. */
-struct tfs_porter {
+struct tfs_staging_buffer {
 	void *buffer;
 	bool has_driver;
 };
@@ -33,15 +33,16 @@ static inline struct tfs_piece tfs_piece_first(const struct tensorfs_tensor *ten
 	return tfs_piece_after((struct tfs_piece){ tensor });
 }
 
-void tfs_porter_finish(struct tfs_porter *porter);
+void tfs_staging_buffer_finish(struct tfs_staging_buffer *staging);
 
 /* The bytes last until the porter's next call. */
-int tfs_porter_read(struct tfs_porter *porter, struct tfs_piece piece, const void **bytes,
-		    struct tfs_why *why);
+int tfs_staging_buffer_read(struct tfs_staging_buffer *staging, struct tfs_piece piece,
+			    const void **bytes, struct tfs_why *why);
 
 /* To write a piece, put its bytes where the first says, and then call the second. */
-void *tfs_porter_room(struct tfs_porter *porter, struct tfs_piece piece);
-int tfs_porter_deliver(struct tfs_porter *porter, struct tfs_piece piece, struct tfs_why *why);
+void *tfs_staging_buffer_space(struct tfs_staging_buffer *staging, struct tfs_piece piece);
+int tfs_staging_buffer_deliver(struct tfs_staging_buffer *staging, struct tfs_piece piece,
+			       struct tfs_why *why);
 
 /* A VIEW batch for reading on the host. After a failure too, the caller releases the items. */
 int tfs_view_for_reading(struct tensorfs *fs, const char *step, struct tensorfs_item *items,

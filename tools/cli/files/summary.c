@@ -47,7 +47,7 @@ static void scan_bytes(struct pass *pass, const char *bytes, size_t size, uint64
 }
 
 /* Counting bit patterns is many times faster than decoding each element, and reads them once. */
-static int count_patterns(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+static int count_patterns(const struct tensorfs_tensor *tensor, struct tfs_staging_buffer *staging,
 			  uint64_t tally[PATTERNS], struct tfs_why *why)
 {
 	size_t width = tfs_dtype_size(tensor->desc.dtype);
@@ -55,7 +55,7 @@ static int count_patterns(const struct tensorfs_tensor *tensor, struct tfs_porte
 	for (struct tfs_piece piece = tfs_piece_first(tensor); piece.size;
 	     piece = tfs_piece_after(piece)) {
 		const void *bytes;
-		int err = tfs_porter_read(porter, piece, &bytes, why);
+		int err = tfs_staging_buffer_read(staging, piece, &bytes, why);
 
 		if (err)
 			return err;
@@ -80,8 +80,8 @@ static void scan_tally(struct pass *pass)
 	}
 }
 
-static int scan(struct pass *pass, const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
-		struct tfs_why *why)
+static int scan(struct pass *pass, const struct tensorfs_tensor *tensor,
+		struct tfs_staging_buffer *staging, struct tfs_why *why)
 {
 	if (pass->tally) {
 		scan_tally(pass);
@@ -90,7 +90,7 @@ static int scan(struct pass *pass, const struct tensorfs_tensor *tensor, struct 
 	for (struct tfs_piece piece = tfs_piece_first(tensor); piece.size;
 	     piece = tfs_piece_after(piece)) {
 		const void *bytes;
-		int err = tfs_porter_read(porter, piece, &bytes, why);
+		int err = tfs_staging_buffer_read(staging, piece, &bytes, why);
 
 		if (err)
 			return err;
@@ -184,7 +184,7 @@ static struct tfs_ends ends_of(uint64_t length)
 	return ends;
 }
 
-static int read_value(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+static int read_value(const struct tensorfs_tensor *tensor, struct tfs_staging_buffer *staging,
 		      uint64_t position, struct tfs_value *value, struct tfs_why *why)
 {
 	uint32_t dtype = tensor->desc.dtype;
@@ -192,7 +192,7 @@ static int read_value(const struct tensorfs_tensor *tensor, struct tfs_porter *p
 	struct tfs_piece element = { tensor, position / packing * width, width };
 	long double parts[2];
 	const void *bytes;
-	int err = tfs_porter_read(porter, element, &bytes, why);
+	int err = tfs_staging_buffer_read(staging, element, &bytes, why);
 
 	if (err)
 		return err;
@@ -202,7 +202,7 @@ static int read_value(const struct tensorfs_tensor *tensor, struct tfs_porter *p
 	return 0;
 }
 
-static int read_corners(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+static int read_corners(const struct tensorfs_tensor *tensor, struct tfs_staging_buffer *staging,
 			struct tfs_corners *corners, struct tfs_why *why)
 {
 	const struct tensorfs_desc *desc = &tensor->desc;
@@ -214,30 +214,30 @@ static int read_corners(const struct tensorfs_tensor *tensor, struct tfs_porter 
 	corners->columns = ends_of(across);
 	for (size_t row = 0; row < corners->rows.count; row++)
 		for (size_t column = 0; column < corners->columns.count && !err; column++)
-			err = read_value(tensor, porter,
+			err = read_value(tensor, staging,
 					 corners->rows.at[row] * across +
 						 corners->columns.at[column],
 					 &corners->values[row][column], why);
 	return err;
 }
 
-static int measure(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+static int measure(const struct tensorfs_tensor *tensor, struct tfs_staging_buffer *staging,
 		   const uint64_t *tally, struct tfs_summary *summary, struct tfs_why *why)
 {
 	struct pass range = { summary, tally, take_range },
 		    spread = { summary, tally, take_spread };
-	int err = scan(&range, tensor, porter, why);
+	int err = scan(&range, tensor, staging, why);
 
 	if (err || !summary->finite)
 		return err;
 	summary->mean = range.sum / summary->finite;
 	lay_out_bins(summary);
-	err = scan(&spread, tensor, porter, why);
+	err = scan(&spread, tensor, staging, why);
 	summary->deviation = sqrtl(spread.sum / summary->finite);
 	return err;
 }
 
-int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_staging_buffer *staging,
 		  struct tfs_summary *summary, struct tfs_why *why)
 {
 	uint64_t *tally = NULL;
@@ -246,14 +246,14 @@ int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_porter *porte
 	if (!tensor->desc.size)
 		return 0;
 
-	int err = read_corners(tensor, porter, &summary->corners, why);
+	int err = read_corners(tensor, staging, &summary->corners, why);
 
 	if (!err && tfs_dtype_size(tensor->desc.dtype) <= sizeof(uint16_t)) {
 		tally = tfs_alloc(PATTERNS * sizeof(*tally));
-		err = count_patterns(tensor, porter, tally, why);
+		err = count_patterns(tensor, staging, tally, why);
 	}
 	if (!err)
-		err = measure(tensor, porter, tally, summary, why);
+		err = measure(tensor, staging, tally, summary, why);
 	free(tally);
 	return err;
 }

@@ -42,7 +42,7 @@ struct tfs_summary {
 	struct tfs_corners corners;
 };
 
-int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_porter *porter,
+int tfs_summarise(const struct tensorfs_tensor *tensor, struct tfs_staging_buffer *staging,
 		  struct tfs_summary *summary, struct tfs_why *why);
 
 /* The position of one of the corners' rows in all the dimensions but the last. Gives how many. */

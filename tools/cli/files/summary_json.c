@@ -68,7 +68,7 @@ static json_t *statistic_json(const struct tfs_summary *summary, long double num
 	return summary->finite ? number_json(number, is_integer) : json_null();
 }
 
-void tfs_portrait_json(const struct tfs_summary *summary, json_t *object)
+void tfs_summary_json(const struct tfs_summary *summary, json_t *object)
 {
 	bool is_integer = tfs_dtype_is_integer(summary->desc.dtype);
 	uint64_t values = summary->finite + summary->nans + summary->infinities;

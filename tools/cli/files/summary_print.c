@@ -140,7 +140,7 @@ static void print_histogram(const struct tfs_summary *summary)
 	}
 }
 
-void tfs_portrait_print(const struct tfs_summary *summary)
+void tfs_summary_print(const struct tfs_summary *summary)
 {
 	if (!summary->desc.size)
 		return;

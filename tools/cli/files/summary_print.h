@@ -6,9 +6,9 @@
 
 #include "tools/cli/files/summary.h"
 
-void tfs_portrait_print(const struct tfs_summary *summary);
+void tfs_summary_print(const struct tfs_summary *summary);
 
 /* Adds its fields to `object`. */
-void tfs_portrait_json(const struct tfs_summary *summary, json_t *object);
+void tfs_summary_json(const struct tfs_summary *summary, json_t *object);
 
 #endif

@@ -65,7 +65,7 @@ static int add_path(struct wait *wait, size_t index, struct tfs_why *why)
 /* All at once, so that they share the deadline and `tensorfs status` shows every one. */
 static int start_batches(struct wait *wait, struct tfs_why *why)
 {
-	struct tensorfs_options options = tfs_arguments_patience(wait->arguments);
+	struct tensorfs_options options = tfs_arguments_wait_options(wait->arguments);
 	int err = 0;
 
 	for (size_t i = 0; i < wait->batch_count && !err; i++) {

@@ -10,15 +10,16 @@
 #include "common/why.h"
 
 /* It, and all that `run` touches, must last until it is done: for good, if it is given up. */
-struct tfs_chore {
-	void (*run)(struct tfs_chore *chore);
+struct tfs_background {
+	void (*run)(struct tfs_background *call);
 	int done_fd; /* polls readable once it is */
 	pthread_t thread;
 };
 
-int tfs_chore_start(struct tfs_chore *chore, void (*run)(struct tfs_chore *), struct tfs_why *why);
+int tfs_background_start(struct tfs_background *call, void (*run)(struct tfs_background *),
+			 struct tfs_why *why);
 
 /* After true it is finished, and may be started again. */
-bool tfs_chore_await(struct tfs_chore *chore, int timeout_ms);
+bool tfs_background_await(struct tfs_background *call, int timeout_ms);
 
 #endif

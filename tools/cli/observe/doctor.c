@@ -23,11 +23,11 @@ static const char help[] =
 	"Example:\n\n"
 	"  tensorfs doctor --json | jq '.[] | select(.verdict == \"warning\")'";
 
-/* These two are static, since a chore that is given up goes on using them. */
+/* These two are static, since a background call that is given up goes on using them. */
 static struct check {
 	const char *name;
 	tfs_check_fn *run;
-	struct tfs_chore chore;
+	struct tfs_background call;
 	struct tfs_examination examination;
 } checks[] = {
 	{ "fuse", tfs_check_fuse },
@@ -43,11 +43,11 @@ static struct check {
 };
 
 static struct {
-	struct tfs_chore chore;
+	struct tfs_background call;
 	struct tfs_patient answered, silent;
 } interview;
 
-static void interview_node(struct tfs_chore *chore)
+static void interview_node(struct tfs_background *call)
 {
 	struct tfs_patient *patient = &interview.answered;
 	json_t *status = NULL, *caller = NULL, *members = NULL;
@@ -78,10 +78,10 @@ static const struct tfs_patient *meet_patient(const struct tfs_watching *options
 	struct tfs_patient *silent = &interview.silent;
 
 	interview.answered = *silent = (struct tfs_patient){ options->mount, options->names_mount };
-	silent->err = tfs_chore_start(&interview.chore, interview_node, &silent->why);
+	silent->err = tfs_background_start(&interview.call, interview_node, &silent->why);
 	if (silent->err)
 		return silent;
-	if (tfs_chore_await(&interview.chore, TFS_ANSWER_TIMEOUT_S * 1000))
+	if (tfs_background_await(&interview.call, TFS_ANSWER_TIMEOUT_S * 1000))
 		return &interview.answered;
 	silent->err = tfs_fail(
 		&silent->why, -ETIMEDOUT,
@@ -90,9 +90,9 @@ static const struct tfs_patient *meet_patient(const struct tfs_watching *options
 	return silent;
 }
 
-static void run_check(struct tfs_chore *chore)
+static void run_check(struct tfs_background *call)
 {
-	struct check *check = tfs_container_of(chore, struct check, chore);
+	struct check *check = tfs_container_of(call, struct check, call);
 
 	check->run(&check->examination);
 }
@@ -103,8 +103,8 @@ static json_t *examine(struct check *check, const struct tfs_patient *patient)
 	struct tfs_why why;
 
 	check->examination = (struct tfs_examination){ check->name, patient, json_array() };
-	if (!tfs_chore_start(&check->chore, run_check, &why)) {
-		if (tfs_chore_await(&check->chore, CHECK_TIMEOUT_S * 1000))
+	if (!tfs_background_start(&check->call, run_check, &why)) {
+		if (tfs_background_await(&check->call, CHECK_TIMEOUT_S * 1000))
 			return check->examination.findings;
 		tfs_why_set(&why, "the check did not end in %d s; look for a stuck driver in dmesg",
 			    CHECK_TIMEOUT_S);

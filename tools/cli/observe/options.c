@@ -75,7 +75,8 @@ static int take_folder(int count, char **words, struct tfs_watching *options, st
 
 int tfs_watcher_main(const struct tfs_watcher *watcher, int argc, char **argv)
 {
-	static struct tfs_watching options; /* a chore that is stuck may outlive this call */
+	static struct tfs_watching
+		options; /* a background call that is stuck may outlive this call */
 	struct option known[TFS_COUNT(every_option) + 1] = { 0 };
 	const char *letters = takes(watcher, "output") ? ":ho:" : ":h";
 	struct tfs_why why;

@@ -46,7 +46,7 @@ struct part {
 };
 
 struct sampler {
-	struct tfs_chore chore;
+	struct tfs_background call;
 	const char *mount;
 	json_t *report;
 	struct tfs_why why;
@@ -160,9 +160,9 @@ static void draw(const struct tfs_screen *screen, const json_t *report, uint64_t
 	free(text);
 }
 
-static void sample(struct tfs_chore *chore)
+static void sample(struct tfs_background *call)
 {
-	struct sampler *sampler = tfs_container_of(chore, struct sampler, chore);
+	struct sampler *sampler = tfs_container_of(call, struct sampler, call);
 
 	tfs_report_gather(sampler->mount, (struct tfs_report_scope){ WAITERS_MAX },
 			  &sampler->report, &sampler->why);
@@ -184,7 +184,7 @@ static bool sample_now(struct sampler *sampler, json_t **report)
 {
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 	if (!tfs_command_check_mount(sampler->mount, &sampler->why))
-		sample(&sampler->chore);
+		sample(&sampler->call);
 	tfs_command_set_deadline(0);
 	return take_sample(sampler, report);
 }
@@ -200,12 +200,12 @@ static bool pause_until(struct tfs_screen *screen, const json_t *report, uint64_
 	return true;
 }
 
-static bool await_chore(struct tfs_screen *screen, const json_t *report, struct tfs_chore *chore)
+static bool await_call(struct tfs_screen *screen, const json_t *report, struct tfs_background *call)
 {
 	uint64_t started_ms = tfs_now_ms();
 
-	while (tfs_screen_wait(screen, chore->done_fd, TICK_MS)) {
-		if (tfs_chore_await(chore, 0))
+	while (tfs_screen_wait(screen, call->done_fd, TICK_MS)) {
+		if (tfs_background_await(call, 0))
 			return true;
 		draw(screen, report, tfs_now_ms() - started_ms);
 	}
@@ -220,8 +220,8 @@ static bool watch_live(struct sampler *sampler, json_t **report, uint64_t interv
 	if (tfs_screen_open(&screen, &sampler->why))
 		return false;
 	while (is_well && pause_until(&screen, *report, tfs_now_ms() + interval_ms)) {
-		is_well = !tfs_chore_start(&sampler->chore, sample, &sampler->why);
-		if (!is_well || !await_chore(&screen, *report, &sampler->chore))
+		is_well = !tfs_background_start(&sampler->call, sample, &sampler->why);
+		if (!is_well || !await_call(&screen, *report, &sampler->call))
 			break;
 		is_well = take_sample(sampler, report);
 	}
@@ -249,7 +249,7 @@ static bool print_pictures(struct sampler *sampler, json_t **report, uint64_t in
 
 static int run(const struct tfs_watching *options)
 {
-	static struct sampler sampler; /* its chore may be stuck when the user quits */
+	static struct sampler sampler; /* its background call may be stuck when the user quits */
 	uint64_t interval_ms = options->interval_ms ? options->interval_ms : DEFAULT_INTERVAL_MS;
 	bool is_live = tfs_is_terminal(stdout) && !options->count && !options->wants_json;
 	json_t *report = NULL;

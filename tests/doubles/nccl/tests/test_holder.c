@@ -66,8 +66,8 @@ static void start(struct node *node, struct end end)
 	static const struct tfs_transport_ops rdma_ops = { TENSORFS_VIA_RDMA,
 							   .is_direct = is_rdma_direct,
 							   .offer = offer_rdma };
-	static struct tfs_gate gate = { .incarnation = PEER + 1 };
-	static struct tfs_links links = { .gate = &gate };
+	static struct tfs_listener listener = { .incarnation = PEER + 1 };
+	static struct tfs_links links = { .listener = &listener };
 	struct tfs_why why;
 
 	setenv("NCCL_HOSTID", end.host, 1);
