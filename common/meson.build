@@ -1,11 +1,12 @@
 # What the client library shares with the daemon. It needs nothing but libc.
 base = static_library('base',
-  'list.c', 'names.c', 'packet.c', 'parallel.c', 'spin.c', 'text.c', 'why.c',
+  'list.c', 'loader.c', 'names.c', 'packet.c', 'parallel.c', 'spin.c', 'text.c', 'why.c',
   include_directories: includes,
-  dependencies: threads,
+  dependencies: [dl, threads],
   gnu_symbol_visibility: 'hidden',
 )
-base_dep = declare_dependency(link_with: base, include_directories: includes, dependencies: threads)
+base_dep = declare_dependency(link_with: base, include_directories: includes,
+  dependencies: [dl, threads])
 if is_wheel
   subdir_done()
 endif
