@@ -129,7 +129,7 @@ void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *mes
 		return;
 	message->view = core->view;
 	if (message->type == TFS_MSG_FORGET)
-		message->other = peer->last_grant;
+		message->last_grant = peer->last_grant;
 	if (node == core->self) {
 		send_to_self(core, message);
 		return;

@@ -10,7 +10,10 @@ enum kind {
 	BYTES
 };
 
-/* A field's position here is its bit in the mask that starts a message. */
+/*
+ * A field's position here is its bit in the mask that starts a message. A union is listed once, by
+ * its first member.
+ */
 static const struct field {
 	enum kind kind;
 	size_t offset;
@@ -21,7 +24,7 @@ static const struct field {
 	{ NUMBER, offsetof(struct tfs_message, flags), UINT64_MAX },
 	{ NUMBER, offsetof(struct tfs_message, generation), INT64_MAX },
 	{ NUMBER, offsetof(struct tfs_message, id), UINT64_MAX },
-	{ NUMBER, offsetof(struct tfs_message, other), UINT64_MAX },
+	{ NUMBER, offsetof(struct tfs_message, claim), UINT64_MAX },
 	{ NUMBER, offsetof(struct tfs_message, if_id), UINT64_MAX },
 	{ NUMBER, offsetof(struct tfs_message, ttl_ms), TFS_TIMEOUT_MAX_MS },
 	{ NUMBER, offsetof(struct tfs_message, error), 511 },
@@ -113,15 +116,15 @@ static bool is_complete(const struct tfs_message *message)
 		return has_sound_key(message);
 	case TFS_MSG_UPDATE:
 		return has_sound_key(message) && !(message->flags & TFS_MF_EDGE) &&
-		       has_sound_tensor(message) && message->other < TFS_UPDATE_KINDS;
+		       has_sound_tensor(message) && message->update_kind < TFS_UPDATE_KINDS;
 	case TFS_MSG_STEP:
-		return message->step && tfs_step_record_decode(message->data, &record);
+		return message->step && tfs_step_record_decode(message->step_record, &record);
 	case TFS_MSG_REPLY:
 		return (!message->key || has_sound_key(message)) &&
 		       (!message->meta.size || (message->key && has_sound_tensor(message)));
 	case TFS_MSG_NAMES:
-		return message->data.size &&
-		       !((const char *)message->data.data)[message->data.size - 1];
+		return message->names.size &&
+		       !((const char *)message->names.data)[message->names.size - 1];
 	case TFS_MSG_LIST:
 	case TFS_MSG_SYNCED:
 		return true;

@@ -50,7 +50,7 @@ enum tfs_message_flag {
 	TFS_MF_LEASE = 1 << 5,	  /* keep this edge value from other receivers */
 	TFS_MF_HAS_DATA = 1 << 6, /* `data` is the tensor; in a WANT, it would be welcome */
 	TFS_MF_ARRIVING = 1 << 7, /* the announced copy is not whole yet */
-	TFS_MF_LOST = 1 << 8,	  /* its only holder is `other`, who is away, or 0 */
+	TFS_MF_LOST = 1 << 8,	  /* announces a value that the sender does not hold */
 	TFS_MF_AGAIN = 1 << 9,	  /* first sent in an earlier view, and perhaps carried out */
 	TFS_MF_KEPT =
 		1 << 10, /* the copy is never evicted; a KEEP without it makes it spare again */
@@ -59,9 +59,9 @@ enum tfs_message_flag {
 	TFS_MF_FILLED = 1 << 13, /* list only the steps that have keys */
 	TFS_MF_BUSY = 1 << 14,	 /* list only the steps that have a waiter, a writer or a pin */
 	TFS_MF_NO_COPY = 1 << 15, /* the sender waits, but will keep no copy */
-	TFS_MF_OTHER = 1 << 16,	  /* the sender wants any value but `if_id` */
+	TFS_MF_UNLESS = 1 << 16,  /* the sender wants any value but `unless_id` */
 
-	TFS_MF_FOLDER = 1 << 24, /* list only what the folder `key` holds, with types */
+	TFS_MF_FOLDER = 1 << 24, /* list only what `folder` holds, with types */
 	TFS_MF_ANY = 1 << 25,	 /* and of that, one name at most */
 };
 
@@ -75,17 +75,50 @@ static inline bool tfs_version_is_newer(struct tfs_version a, struct tfs_version
 	return a.view != b.view ? a.view > b.view : a.sequence > b.sequence;
 }
 
-/* A field that is zero or NULL takes no room on the wire. Decoded, it points into the input. */
+/*
+ * A field that is zero or NULL takes no room on the wire. Decoded, it points into the input.
+ * Each union is one field on the wire, and the message's type says which name applies.
+ */
 struct tfs_message {
 	enum tfs_message_type type;
-	uint64_t view, request, flags, generation;
-	uint64_t id;	/* of a value */
-	uint64_t other; /* a claim, a node or a grant, by type */
-	uint64_t if_id, ttl_ms, error;
+	uint64_t view;	  /* that the sender was in */
+	uint64_t request; /* the asker's id for it, which the REPLY repeats; 0 asks for no REPLY */
+	uint64_t flags;
+	uint64_t generation; /* of the step, as the sender knows it */
+	uint64_t id;	     /* of a value */
+	union {
+		uint64_t claim;	      /* CLAIM: the one to make. PUBLISH: the one to end, or 0 */
+		uint64_t withdrawn;   /* WITHDRAW: a claim, or the request of a waiter or lease */
+		uint64_t grant;	      /* REPLY to a WANT: numbers it, if it makes a holder */
+		uint64_t last_grant;  /* FORGET: the latest that its sender has had from the home */
+		uint64_t away_holder; /* ANNOUNCE with TFS_MF_LOST: a holder that is away, or 0 */
+		uint64_t update_kind; /* UPDATE: an enum tfs_update_kind */
+	};
+	union {
+		uint64_t if_id;	    /* the only value that the request applies to, or 0 for any */
+		uint64_t unless_id; /* WANT with TFS_MF_UNLESS: the value that will not do */
+	};
+	uint64_t ttl_ms, error;
 	uint64_t source; /* the node to pull from */
-	struct tfs_version version;
-	const char *step, *key, *why;
-	struct tfs_bytes meta, holders, data, expected;
+	union {
+		struct tfs_version version; /* of the value */
+		uint64_t drop_view;	    /* UNLINK that passes on a DROP: that DROP's view */
+	};
+	const char *step;
+	union {
+		const char *key;
+		const char *folder; /* LIST with TFS_MF_FOLDER; NULL is the step's top */
+	};
+	const char *why;
+	struct tfs_bytes meta, holders;
+	union {
+		struct tfs_bytes data;	      /* with TFS_MF_HAS_DATA: the tensor */
+		struct tfs_bytes step_record; /* STEP */
+		struct tfs_bytes names;	      /* NAMES */
+		struct tfs_bytes operand;     /* UPDATE */
+		struct tfs_bytes result;      /* REPLY to an UPDATE */
+	};
+	struct tfs_bytes expected; /* UPDATE: what a compare-and-set must find */
 };
 
 void tfs_message_encode(const struct tfs_message *message, struct tfs_buf *buf);

@@ -151,7 +151,7 @@ void tfs_step_tell(struct tfs_step *step, uint64_t node, uint64_t request)
 	struct tfs_buf record = { 0 };
 
 	tfs_step_record_encode(&step->record, &record);
-	message.data = tfs_buf_bytes(&record);
+	message.step_record = tfs_buf_bytes(&record);
 	tfs_core_send(step->core, node, &message);
 	tfs_buf_finish(&record);
 }
@@ -178,7 +178,7 @@ void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_m
 {
 	struct tfs_step_record record;
 
-	tfs_step_record_decode(message->data, &record);
+	tfs_step_record_decode(message->step_record, &record);
 	merge(tfs_step_get(core, message->step), &record, from);
 	tfs_core_reply(core, from, message->request, 0, NULL);
 }

@@ -85,10 +85,10 @@ void sample_message(struct tfs_message message, unsigned key, uint64_t size, str
 	if (!message.id)
 		message.id = facts.owner + 1 + key;
 	if (message.type == TFS_MSG_UPDATE) {
-		message.other = (key + (size > sizeof(zeros))) % TFS_UPDATE_KINDS;
-		message.data = message.expected = (struct tfs_bytes){ "1", 1 };
+		message.update_kind = (key + (size > sizeof(zeros))) % TFS_UPDATE_KINDS;
+		message.operand = message.expected = (struct tfs_bytes){ "1", 1 };
 	} else if (message.type == TFS_MSG_STEP) {
-		message.data = tfs_buf_bytes(&record);
+		message.step_record = tfs_buf_bytes(&record);
 	} else if (size <= sizeof(zeros)) {
 		message.data = (struct tfs_bytes){ zeros, size };
 		message.flags |= TFS_MF_HAS_DATA;

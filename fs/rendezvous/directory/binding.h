@@ -73,7 +73,10 @@ struct tfs_parked {
 	enum tfs_message_type type;
 	uint64_t flags;
 	uint64_t since_ms; /* of a claim's latest close */
-	uint64_t value_id; /* that a WAIT_REPLICAS is about, or that a WANT has had enough of */
+	union {
+		uint64_t unless_id;  /* WANT: the value that will not do, or 0 */
+		uint64_t awaited_id; /* WAIT_REPLICAS: the value whose copies it waits for */
+	};
 	struct tfs_version version; /* no answer while a value up to this one is outdated */
 	struct tfs_timer timeout;
 };

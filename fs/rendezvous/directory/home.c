@@ -51,7 +51,7 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	bool was_holder = known && (known->is_whole || known->source);
 	struct tfs_holder *holder = tfs_value_add_holder(value, ticket.node, false);
 
-	holder->grant = reply->other = ++value->binding->step->core->last_sequence;
+	holder->grant = reply->grant = ++value->binding->step->core->last_sequence;
 	reply->source = tfs_source_assign(value, holder);
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
@@ -137,7 +137,7 @@ static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 
 	if (parked->type == TFS_MSG_LIST)
 		tfs_listing_resume(parked);
-	else if (!try_want(binding, parked->ticket, parked->flags, parked->value_id, publish))
+	else if (!try_want(binding, parked->ticket, parked->flags, parked->unless_id, publish))
 		return;
 	tfs_parked_destroy(parked);
 }
@@ -174,7 +174,7 @@ struct tfs_parked *tfs_home_hold(struct tfs_binding *binding, struct tfs_ticket 
 static void on_want(struct tfs_binding *binding, struct tfs_ticket ticket,
 		    const struct tfs_message *want)
 {
-	uint64_t unless_id = want->flags & TFS_MF_OTHER ? want->if_id : 0;
+	uint64_t unless_id = want->flags & TFS_MF_UNLESS ? want->unless_id : 0;
 	uint64_t if_id = unless_id ? 0 : want->if_id;
 	struct tfs_value *named = if_id ? tfs_value_find(&binding->values, if_id) : NULL;
 
@@ -183,9 +183,10 @@ static void on_want(struct tfs_binding *binding, struct tfs_ticket ticket,
 	else if (if_id)
 		refuse(binding, ticket, -ENOENT, "it has changed meanwhile");
 	else if (want->flags & TFS_MF_NO_WAIT && tfs_binding_settling_ms(binding))
-		tfs_home_hold(binding, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+		tfs_home_hold(binding, ticket, TFS_MSG_WANT, want->flags)->unless_id = unless_id;
 	else if (!try_want(binding, ticket, want->flags, unless_id, NULL))
-		tfs_parked_create(binding, ticket, TFS_MSG_WANT, want->flags)->value_id = unless_id;
+		tfs_parked_create(binding, ticket, TFS_MSG_WANT, want->flags)->unless_id =
+			unless_id;
 }
 
 static struct tfs_parked *find_parked(const struct tfs_binding *binding, uint64_t node, uint64_t id)
@@ -213,7 +214,7 @@ static bool is_taken(const struct tfs_binding *binding, const struct tfs_parked 
 static void on_claim(struct tfs_binding *binding, struct tfs_ticket ticket,
 		     const struct tfs_message *message)
 {
-	struct tfs_parked *claim = find_parked(binding, ticket.node, message->other);
+	struct tfs_parked *claim = find_parked(binding, ticket.node, message->claim);
 
 	if (message->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim)) {
 		refuse(binding, ticket, -EEXIST, "it exists already, or is being written");
@@ -221,7 +222,7 @@ static void on_claim(struct tfs_binding *binding, struct tfs_ticket ticket,
 	}
 	if (!claim)
 		claim = tfs_parked_create(binding,
-					  (struct tfs_ticket){ ticket.node, message->other },
+					  (struct tfs_ticket){ ticket.node, message->claim },
 					  TFS_MSG_CLAIM, 0);
 	claim->flags |= message->flags;
 	claim->since_ms = tfs_core_now(binding->step->core);
@@ -255,7 +256,7 @@ static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
 static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 		       const struct tfs_message *publish)
 {
-	struct tfs_parked *claim = find_parked(binding, ticket.node, publish->other);
+	struct tfs_parked *claim = find_parked(binding, ticket.node, publish->claim);
 	struct tfs_value *head = tfs_binding_head(binding);
 	struct tfs_value *known =
 		head && head->id == publish->id
@@ -282,7 +283,7 @@ static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
  */
 static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_message *unlink)
 {
-	bool is_publisher = !unlink->version.view;
+	bool is_publisher = !unlink->drop_view;
 
 	/* Once another node has it, it stands: the old value may have gone already. */
 	if (is_publisher && tfs_value_has_source_but(head, sender)) {
@@ -298,7 +299,7 @@ static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_
 /* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
 static bool is_meant(const struct tfs_value *value, const struct tfs_message *unlink)
 {
-	return value && (!unlink->version.view || value->version.view <= unlink->version.view);
+	return value && (!unlink->drop_view || value->version.view <= unlink->drop_view);
 }
 
 static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
@@ -322,7 +323,7 @@ static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 static void on_withdraw(struct tfs_binding *binding, struct tfs_ticket ticket,
 			const struct tfs_message *message)
 {
-	struct tfs_parked *parked = find_parked(binding, ticket.node, message->other);
+	struct tfs_parked *parked = find_parked(binding, ticket.node, message->withdrawn);
 	bool was_waiter = parked && parked->type != TFS_MSG_CLAIM;
 
 	if (parked)
@@ -331,7 +332,7 @@ static void on_withdraw(struct tfs_binding *binding, struct tfs_ticket ticket,
 		return;
 	tfs_list_for_each (value, &binding->values, struct tfs_value, link)
 		if (binding->is_edge && tfs_lease(value)->receiver.node == ticket.node &&
-		    tfs_lease(value)->receiver.id == message->other)
+		    tfs_lease(value)->receiver.id == message->withdrawn)
 			tfs_lease(value)->receiver = (struct tfs_ticket){ 0 };
 	tfs_home_review(binding, NULL);
 }
@@ -373,9 +374,9 @@ static void on_forget(struct tfs_binding *binding, struct tfs_ticket ticket,
 	/* An outdated value dies once for each node that announces it. */
 	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
 		if (value->id == forget->id)
-			tfs_value_remove_holder(value, ticket.node, forget->other);
+			tfs_value_remove_holder(value, ticket.node, forget->last_grant);
 	if (current)
-		forget_holder(current, ticket.node, forget->other);
+		forget_holder(current, ticket.node, forget->last_grant);
 }
 
 void tfs_binding_settle(struct tfs_binding *binding)

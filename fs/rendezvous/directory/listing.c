@@ -14,7 +14,7 @@ static void flush(struct listing *listing)
 	struct tfs_message message = {
 		.type = TFS_MSG_NAMES,
 		.request = listing->ticket.id,
-		.data = tfs_buf_bytes(&listing->names),
+		.names = tfs_buf_bytes(&listing->names),
 	};
 
 	if (listing->names.size)
@@ -224,7 +224,7 @@ void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_mes
 		add_steps(&listing, message->flags);
 		finish(&listing);
 	} else if (message->flags & TFS_MF_FOLDER) {
-		list_folder(&listing, step, message->key, message->flags & TFS_MF_ANY);
+		list_folder(&listing, step, message->folder, message->flags & TFS_MF_ANY);
 	} else {
 		list_step(&listing, step);
 	}

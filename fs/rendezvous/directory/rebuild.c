@@ -65,7 +65,7 @@ static struct tfs_value *find_or_create(struct tfs_binding *binding,
 void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 			  const struct tfs_message *message)
 {
-	uint64_t holder = message->flags & TFS_MF_LOST ? message->other : ticket.node;
+	uint64_t holder = message->flags & TFS_MF_LOST ? message->away_holder : ticket.node;
 	struct tfs_value *head = tfs_binding_head(binding);
 	struct tfs_value *value = find_or_create(binding, message);
 	struct tfs_peer *sender = tfs_peer_find(binding->step->core, ticket.node);
@@ -118,7 +118,7 @@ static void hand_over_unannounced(const struct tfs_value *value)
 		if (!peer || !peer->member.is_away || !tfs_holders(value)[i].is_whole)
 			continue;
 		home = home ? home : tfs_home_of(core, binding->step->name, binding->key);
-		message.other = peer->member.incarnation;
+		message.away_holder = peer->member.incarnation;
 		tfs_core_send(core, home, &message);
 	}
 	if (tfs_value_is_lost(value))

@@ -121,7 +121,7 @@ static bool try_to_answer(struct tfs_parked *wait, const struct tfs_value *value
 		return false;
 
 	/* If it has been replaced, its successor stands for it, and must be safe first. */
-	if (value && tally.kept < value->copies && (value->id == wait->value_id || !is_leaving)) {
+	if (value && tally.kept < value->copies && (value->id == wait->awaited_id || !is_leaving)) {
 		if (tally.asked || (!is_leaving && tally.has_source && tally.refusal != -ENOSPC))
 			return false;
 		if (!is_leaving || !tally.kept)
@@ -200,7 +200,7 @@ void tfs_replication_on_wait(struct tfs_binding *binding, struct tfs_ticket tick
 	struct tfs_parked *parked =
 		tfs_parked_create(binding, ticket, TFS_MSG_WAIT_REPLICAS, wait->flags);
 
-	parked->value_id = wait->if_id;
+	parked->awaited_id = wait->if_id;
 	parked->version = (struct tfs_version){ binding->step->core->view,
 						binding->step->core->last_sequence };
 }

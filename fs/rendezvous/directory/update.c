@@ -47,7 +47,7 @@ static void answer(struct updater *updater, struct update *update, int err, cons
 		.request = update->ticket.id,
 		.error = (uint64_t) - (err ? err : update->result.err),
 		.why = err ? why : update->result.why,
-		.data = err ? (struct tfs_bytes){ 0 } : tfs_buf_bytes(&update->result.data),
+		.result = err ? (struct tfs_bytes){ 0 } : tfs_buf_bytes(&update->result.data),
 	};
 
 	tfs_core_send(updater->core, update->ticket.node, &reply);
@@ -251,7 +251,7 @@ void tfs_update_on_message(struct tfs_core *core, uint64_t from, const struct tf
 {
 	struct updater *updater = updater_get(core, message->step, message->key);
 	struct update *update =
-		tfs_alloc(sizeof(*update) + message->data.size + message->expected.size);
+		tfs_alloc(sizeof(*update) + message->operand.size + message->expected.size);
 	bool is_idle = tfs_list_is_empty(&updater->round);
 
 	tfs_step_catch_up(tfs_step_get(core, message->step), message->generation);
@@ -261,9 +261,9 @@ void tfs_update_on_message(struct tfs_core *core, uint64_t from, const struct tf
 	update->meta.space = TENSORFS_HOST;
 	update->meta.ttl_ms = message->ttl_ms;
 	update->atomic = (struct tfs_atomic){
-		.kind = (enum tfs_update_kind)message->other,
-		.operand = copy_to(update->operands, message->data),
-		.expected = copy_to(update->operands + message->data.size, message->expected),
+		.kind = (enum tfs_update_kind)message->update_kind,
+		.operand = copy_to(update->operands, message->operand),
+		.expected = copy_to(update->operands + message->operand.size, message->expected),
 	};
 	tfs_list_append(&updater->queue, &update->link);
 	if (is_idle)

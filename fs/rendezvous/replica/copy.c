@@ -371,7 +371,7 @@ void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_mes
 		if (!copy->version.view || copy->version.view > message->view)
 			return;
 		unlink.if_id = copy->id;
-		unlink.version.view = message->view;
+		unlink.drop_view = message->view;
 		unlink.flags |= TFS_MF_AGAIN;
 		send_home(copy, &unlink);
 	}

@@ -13,7 +13,7 @@ static void ask(struct tfs_operation *op, uint64_t node)
 			 (flags & TFS_IN_FOLDER ? TFS_MF_FOLDER : 0) |
 			 (flags & TFS_ANY_NAME ? TFS_MF_ANY : 0),
 		.step = *step->name ? step->name : NULL,
-		.key = *op->key ? op->key : NULL,
+		.folder = *op->key ? op->key : NULL,
 	};
 
 	if (op->request->verb == TFS_LIST)
@@ -56,7 +56,7 @@ void tfs_broadcast_on_names(struct tfs_core *core, uint64_t from, const struct t
 
 	if (!op)
 		return;
-	tfs_buf_append(&op->names, message->data.data, message->data.size);
+	tfs_buf_append(&op->names, message->names.data, message->names.size);
 	if (op->request->flags & TFS_ANY_NAME)
 		tfs_operation_succeed(op);
 }

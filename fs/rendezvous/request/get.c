@@ -45,8 +45,12 @@ void tfs_get_ask(struct tfs_operation *op)
 			space - TENSORFS_GPU(0), op->core->config.gpu_count);
 		return;
 	}
-	want.if_id = op->request->unless_id ? op->request->unless_id : op->request->if_id;
-	want.flags |= op->request->unless_id ? TFS_MF_OTHER : 0;
+	if (op->request->unless_id) {
+		want.unless_id = op->request->unless_id;
+		want.flags |= TFS_MF_UNLESS;
+	} else {
+		want.if_id = op->request->if_id;
+	}
 	want.flags |= keeps_copy ? 0 : TFS_MF_NO_COPY;
 	want.flags |= op->no_wait ? TFS_MF_NO_WAIT : 0;
 	want.flags |= verb == TFS_STAT ? TFS_MF_STAT : 0;

@@ -36,7 +36,7 @@ void tfs_operation_withdraw(struct tfs_operation *op)
 	bool is_asking = op->state == TFS_ASKING;
 
 	if (tfs_request_is_wait(op->request) && (is_asking || op->lease_id)) {
-		message.other = is_asking ? op->request_id : op->lease_id;
+		message.withdrawn = is_asking ? op->request_id : op->lease_id;
 		tfs_core_send(op->core, op->target, &message);
 	} else if (op->request->verb == TFS_PUBLISH && is_asking) {
 		message.type = TFS_MSG_UNLINK;
@@ -343,8 +343,8 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 	struct tfs_operation *op = tfs_table_find_id(&core->asked, message->request);
 	int err = -(int)message->error;
 
-	if (message->other)
-		tfs_peer_find(core, from)->last_grant = message->other;
+	if (message->grant)
+		tfs_peer_find(core, from)->last_grant = message->grant;
 	if (!op) {
 		tfs_copy_decline(core, from, message);
 		return;
@@ -357,7 +357,7 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 	if (op->request->verb == TFS_UNLINK && op->is_repeated && err == -ENOENT)
 		err = 0;
 	if (op->request->verb == TFS_UPDATE)
-		tfs_buf_append(&op->data, message->data.data, message->data.size);
+		tfs_buf_append(&op->data, message->result.data, message->result.size);
 	if (op->request->verb == TFS_UPDATE && err == -EAGAIN) {
 		tfs_operation_route_later(op, TFS_UPDATE_PAUSE_MS);
 	} else if (op->state == TFS_COMMITTING) {

@@ -75,7 +75,7 @@ void tfs_publish_ask(struct tfs_operation *op)
 		return;
 	}
 	message.if_id = request->if_id;
-	message.other = request->claim;
+	message.claim = request->claim;
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
 	if (is_own && op->target != op->core->self)
 		tfs_copy_attach(op->core, &message);
@@ -87,13 +87,13 @@ void tfs_update_ask(struct tfs_operation *op)
 {
 	struct tfs_message message = describe(op, TFS_MSG_UPDATE);
 
-	message.other = op->request->update;
-	message.data = op->request->operand;
+	message.update_kind = op->request->update;
+	message.operand = op->request->operand;
 	message.expected = op->request->expected;
 	if (op->edge)
 		tfs_operation_fail(op, -EINVAL,
 				   "an edge key is a queue; only a plain key can be updated");
-	else if (tfs_max(message.data.size, message.expected.size) > TENSORFS_UPDATE_MAX)
+	else if (tfs_max(message.operand.size, message.expected.size) > TENSORFS_UPDATE_MAX)
 		tfs_operation_fail(op, -E2BIG, "an atomic operation takes at most %d bytes",
 				   TENSORFS_UPDATE_MAX);
 	else if (tfs_peer_is_reachable(op->core, op->target))
@@ -177,7 +177,7 @@ void tfs_claim_ask(struct tfs_operation *op)
 	if (!claim)
 		claim = claim_create(op);
 	claim->flags |= request->flags & TFS_PENDING ? TFS_MF_PENDING : 0;
-	message.other = claim->id;
+	message.claim = claim->id;
 	message.flags = claim->flags | (request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0);
 	tfs_operation_ask(op, &message);
 }
@@ -196,7 +196,10 @@ static void tell_home(struct tfs_core *core, const struct claim *claim, enum tfs
 	struct tfs_message message =
 		tfs_message_about(type, tfs_step_get(core, claim->step), claim->key, false);
 
-	message.other = claim->id;
+	if (type == TFS_MSG_WITHDRAW)
+		message.withdrawn = claim->id;
+	else
+		message.claim = claim->id;
 	message.flags = flags;
 	if (tfs_peer_is_live(core, core->self))
 		tfs_core_send(core, tfs_home_of(core, claim->step, claim->key), &message);

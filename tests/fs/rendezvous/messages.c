@@ -28,7 +28,7 @@ static struct tfs_message sample(enum tfs_message_type type, struct tfs_buf *par
 				       .flags = TFS_MF_AGAIN,
 				       .generation = 3,
 				       .id = 4,
-				       .other = 2,
+				       .update_kind = TFS_UPDATE_COMPARE_SET,
 				       .if_id = 6,
 				       .ttl_ms = 7,
 				       .error = 8,
@@ -127,7 +127,7 @@ static void put_plausible(struct sim *sim, uint64_t *random, struct tfs_buf *wir
 {
 	struct tfs_buf parts = { 0 };
 	struct tfs_message message = sample(1 + unit_random(random, TFS_MSG_TYPES - 1), &parts);
-	uint64_t *ids[] = { &message.request, &message.id, &message.other, &message.if_id };
+	uint64_t *ids[] = { &message.request, &message.id, &message.claim, &message.if_id };
 
 	for (size_t i = 0; i < TFS_COUNT(ids); i++)
 		*ids[i] = unit_random(random, 3)

@@ -85,14 +85,14 @@ static bool add_nothing(struct tfs_message *message)
 	static bool is_second;
 
 	if (message->type == TFS_MSG_UPDATE && !(is_second = !is_second))
-		message->data = unit_bytes("0");
+		message->operand = unit_bytes("0");
 	return true;
 }
 
 static bool add_twice(struct tfs_message *message)
 {
 	if (message->type == TFS_MSG_UPDATE)
-		message->data = unit_bytes("2");
+		message->operand = unit_bytes("2");
 	return true;
 }
 
