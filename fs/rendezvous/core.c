@@ -57,7 +57,7 @@ void tfs_core_stop(struct tfs_core *core)
 	core->is_stopped = true;
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
-			tfs_operation_fail(op, -ESHUTDOWN, "this node is being unmounted");
+			tfs_operation_fail(op, -ESHUTDOWN, "this node is stopping");
 }
 
 void tfs_core_destroy(struct tfs_core *core)

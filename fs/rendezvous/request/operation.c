@@ -247,7 +247,7 @@ static int admit(struct tfs_operation *op, struct tfs_why *why)
 	struct tfs_step *step = op->step;
 
 	if (op->core->is_stopped)
-		return tfs_fail(why, -ESHUTDOWN, "this node is being unmounted");
+		return tfs_fail(why, -ESHUTDOWN, "this node is stopping");
 	if (request->verb > TFS_LIST)
 		tfs_step_change(step, request);
 	if (!tfs_request_is_get(request) && !tfs_request_is_send(request))
