@@ -1,3 +1,4 @@
+/* What both ends of the exchange share: its transports, and the routing of its messages. */
 #include <assert.h>
 #include <errno.h>
 

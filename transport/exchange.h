@@ -24,7 +24,7 @@ struct tfs_pull {
 	struct tfs_pull_set *set;
 	unsigned avoided; /* a bit for each transport that has failed it */
 	bool is_cancelled;
-	uint64_t retry_until_ms; /* with a relay that does not have these bytes yet */
+	uint64_t retry_until_ms; /* while its relay does not have these bytes yet */
 };
 
 /* This node's copy of a value, in the space that was asked for if it is there. Borrowed. */

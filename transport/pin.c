@@ -1,4 +1,4 @@
-/* The holder's end of the exchange. */
+/* The holder's end of the exchange: pins what a PULL asks for, and offers it over a transport. */
 #include <errno.h>
 
 #include "common/alloc.h"
@@ -139,7 +139,7 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 	    size > found.arrived - offset) {
 		tfs_put_u8(&pin->offer, found.is_arriving ? TFS_ITEM_NOT_YET : TFS_ITEM_GONE);
 	} else if (block->size <= exchange->inline_max && block->pool->gpu == TFS_HOST &&
-		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_BATCH_INLINE) {
+		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_PULL_SET_INLINE) {
 		tfs_put_u8(&pin->offer, TFS_ITEM_INLINE);
 		tfs_put_bytes(&pin->offer,
 			      (struct tfs_bytes){ tfs_block_data(block) + offset, size });
@@ -161,7 +161,7 @@ static enum tfs_rank rank_of(struct pin *pin, struct tfs_transport *transport,
 	return tfs_transport_rank(transport, &pin->transfer);
 }
 
-/* Appends the proposals of one rank. Only the holder knows both ends. */
+/* Appends the proposals of one rank. The holder ranks them again, since it knows both ends. */
 static void keep_proposals(struct pin *pin, struct tfs_reader proposals, enum tfs_rank rank)
 {
 	while (proposals.left) {
@@ -185,7 +185,7 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	uint32_t target_space = tfs_get_u8(body);
 	uint32_t count = tfs_get_count(body, 3 * sizeof(uint64_t));
 
-	if (body->failed || count > TFS_BATCH_TENSORS || find(exchange, peer, id))
+	if (body->failed || count > TFS_PULL_SET_TENSORS || find(exchange, peer, id))
 		return -EPROTO;
 
 	struct pin *pin = tfs_alloc(sizeof(*pin));
@@ -207,7 +207,10 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 			pin, -ENOTSUP,
 			"the two nodes have no transport in common; give them the same --transport");
 	} else {
-		/* Nothing would release a pin for a node that is already given up. */
+		/*
+		 * Either nothing is pinned, or the receiver is unreachable. Its pins were withdrawn
+		 * when it became so, and nothing would withdraw a new one.
+		 */
 		send_offer(pin, transfer->count ? -EHOSTDOWN : 0, "it cannot reach this node",
 			   (struct tfs_bytes){ 0 });
 		tfs_transfer_withdrawn(transfer);

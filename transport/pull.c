@@ -1,4 +1,4 @@
-/* The receiver's end of the exchange. */
+/* The receiver's end of the exchange: groups pulls into sets, and carries each set to its end. */
 #include <errno.h>
 
 #include "common/alloc.h"
@@ -7,11 +7,14 @@
 #include "transport/exchange_parts.h"
 
 /* A set completes as a whole, so a larger one would only make its first tensors late. */
-#define BATCH_BYTES (256 * TFS_MIB)
+#define PULL_SET_BYTES (256 * TFS_MIB)
 #define WATCHDOG_CHECKS 4
 #define RETRY_MS 2
 
-/* A relay's own transfer has the watchdog, so this only ends a wait that should never be. */
+/*
+ * How many stall timeouts a pull waits for its relay to get the bytes. It is a last resort: if the
+ * relay's own transfer stalls, the watchdog on that node ends it sooner.
+ */
 #define RELAY_STALLS 8
 
 enum stage {
@@ -50,7 +53,7 @@ void tfs_exchange_pull(struct tfs_exchange *exchange, struct tfs_pull *pull)
 	enqueue(exchange, pull);
 }
 
-/* Takes a pull out of its set, before the callback that may free it or cancel its fellows. */
+/* Takes a pull out of its set, before the callback that may free it or cancel other pulls. */
 static void detach(struct tfs_pull *pull)
 {
 	tfs_list_remove(&pull->link);
@@ -171,7 +174,10 @@ static bool is_peer_moving(const struct tfs_exchange *exchange, uint64_t peer)
 	return false;
 }
 
-/* A set that stands still may only be queued behind another, so it is peers that stall. */
+/*
+ * A set that makes no progress may only be queued behind another from the same peer. So it times
+ * out only when none of that peer's sets has moved for stall_ms.
+ */
 static void watch_progress(struct tfs_timer *timer)
 {
 	struct tfs_exchange *exchange = tfs_container_of(timer, struct tfs_exchange, watchdog);
@@ -289,8 +295,8 @@ static void gather(struct tfs_pull_set *set, const struct tfs_pull *first)
 		size += pull->block->size;
 		if (pull->block->size <= exchange->inline_max && pull->block->pool->gpu == TFS_HOST)
 			inline_size += pull->block->size;
-		if (set->wanted == TFS_BATCH_TENSORS || inline_size > TFS_BATCH_INLINE ||
-		    (set->wanted && size > BATCH_BYTES))
+		if (set->wanted == TFS_PULL_SET_TENSORS || inline_size > TFS_PULL_SET_INLINE ||
+		    (set->wanted && size > PULL_SET_BYTES))
 			break;
 		tfs_list_remove(&pull->link);
 		tfs_list_append(&set->pulls, &pull->link);

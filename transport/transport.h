@@ -55,8 +55,7 @@ struct tfs_transport_ops {
 	int (*propose)(struct tfs_transport *transport, const struct tfs_transfer *transfer,
 		       struct tfs_buf *proposal, struct tfs_why *why);
 
-	/* Optional: false if it would stage this end, so that a transport that need not goes first.
-	 */
+	/* Optional: false if it would stage this end's bytes. Direct transports go first. */
 	bool (*is_direct)(struct tfs_transport *transport, const struct tfs_transfer *transfer);
 
 	/* Holder, and optional: whether to try this proposal ahead of the receiver's order. */
@@ -67,8 +66,10 @@ struct tfs_transport_ops {
 	void (*offer)(struct tfs_transport *transport, struct tfs_transfer *transfer,
 		      struct tfs_bytes proposal);
 
-	/* Holder: ends in tfs_transfer_withdrawn(). Unless `was_delivered`, it cuts the receiver
-	 * off. */
+	/*
+	 * Holder: ends in tfs_transfer_withdrawn(). Unless `was_delivered`, it cuts the receiver
+	 * off.
+	 */
 	void (*withdraw)(struct tfs_transport *transport, struct tfs_transfer *transfer,
 			 bool was_delivered);
 

@@ -1,3 +1,4 @@
+/* A core's lifetime and run loop, and the sending, deferring and delivery of its messages. */
 #include "fs/rendezvous/core.h"
 
 #include <assert.h>
@@ -11,8 +12,8 @@ typedef void handler_fn(struct tfs_core *core, uint64_t from, const struct tfs_m
 
 static const struct {
 	handler_fn *handle;
-	bool is_for_home; /* what a home knows of plain keys lasts for one view */
-	bool needs_sync;  /* and it must know all of that before it answers */
+	bool is_for_home; /* it counts only in the view in which it was sent */
+	bool needs_sync;  /* and waits until every member has announced */
 } handlers[TFS_MSG_TYPES] = {
 	[TFS_MSG_PUBLISH] = { tfs_home_on_message, true, true },
 	[TFS_MSG_WANT] = { tfs_home_on_message, true, true },
@@ -169,19 +170,29 @@ static bool needs_sync(const struct tfs_message *message)
 	       (message->type != TFS_MSG_CLAIM || message->request);
 }
 
-/* A replace that a view cut short may have dropped the old value: no look may come before it. */
+/*
+ * Changes that are repeated from an earlier view go ahead of everything else, and above all of
+ * reads. Otherwise a key that is being replaced could look absent:
+ *  1. The old home accepts a PUBLISH, and the holders drop the old value.
+ *  2. The view changes before the publisher is answered. It does not announce a value that is
+ *     unconfirmed, but repeats its PUBLISH.
+ *  3. The new home knows neither value until it has handled that PUBLISH.
+ */
 static struct tfs_deferred_queue *queue_until_synced(struct tfs_core *core,
 						     const struct tfs_message *message)
 {
-	bool only_looks = message->type == TFS_MSG_WANT || message->type == TFS_MSG_LIST;
+	bool is_read = message->type == TFS_MSG_WANT || message->type == TFS_MSG_LIST;
 
-	return message->flags & TFS_MF_AGAIN && !only_looks ? &core->repeated : &core->fresh;
+	return message->flags & TFS_MF_AGAIN && !is_read ? &core->repeated : &core->fresh;
 }
 
 static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_message *message,
 		    struct tfs_bytes encoded)
 {
-	/* An edge key's home never moves, and nobody would announce a lost key a second time. */
+	/*
+	 * Two kinds of message to a home outlast their view, since nobody would send them again:
+	 * those about an edge key, whose home never moves, and reports of lost values.
+	 */
 	bool is_for_view = handlers[message->type].is_for_home &&
 			   !(message->flags & (TFS_MF_EDGE | TFS_MF_LOST));
 

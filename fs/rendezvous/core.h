@@ -1,12 +1,25 @@
 /*
- * The core's insides. A node plays three parts, and they meet only through messages, even when
- * they are on the same node:
+ * The core's private declarations. A node plays three roles, each with a folder. Requests reach a
+ * home as messages, even when it is on the same node.
  *
- *   operation.c  asks: carries a local request from its submission to its completion
- *   home.c    answers: orders the values of the keys that live here, and parks their waiters
- *   copy.c    holds: this node's copies of values, and the fetches that bring them
+ *   request/    carries each local request, as an operation, from submission to completion
+ *   directory/  is the home of the keys that hash to this node: it orders their values, tracks
+ *               who holds each one, and parks the requests that have to wait
+ *   replica/    holds this node's copies of values, and fetches their bytes
  *
- * Around them, core.c routes messages, peer.c follows the view and step.c keeps the steps.
+ * Around them, core.c delivers messages, peer.c follows the view and step.c keeps the steps.
+ *
+ * A get of a large tensor that the reader does not have yet:
+ *
+ *   reader                             home                              holder
+ *   request/  ---- WANT ------------>  parks it until there is a value,
+ *                                      then counts the reader as a holder
+ *             <--- REPLY: source ----
+ *   replica/  <=============== the bytes, pulled by the exchange ======  replica/
+ *             ---- HAVE ------------>  may name the reader as a source
+ *
+ * When the value is replaced or unlinked, the home sends DROP to each holder, and answers the
+ * writer once every reachable one has sent FORGET.
  */
 #ifndef TFS_FS_RENDEZVOUS_CORE_H
 #define TFS_FS_RENDEZVOUS_CORE_H
@@ -19,7 +32,10 @@
 /* Between tries of an UPDATE whose home is about to change. */
 #define TFS_UPDATE_PAUSE_MS 10
 
-/* How long a home holds back a look at a key that has just been closed. */
+/*
+ * A file is published a moment after it is closed. A home holds back lookups and listings for up to
+ * this long after the close, so that they see it.
+ */
 #define TFS_SETTLING_MS 100
 
 struct tfs_peer {
@@ -27,12 +43,12 @@ struct tfs_peer {
 	struct tfs_core *core;
 	struct tfs_member member;
 	uint64_t name_hash;
-	uint64_t view;	    /* the last that listed it */
-	bool is_suspected;  /* this node cannot reach it */
-	bool is_given_up;   /* and no view has replaced it within the grace */
-	bool has_announced; /* a value in this view, although it is suspected */
-	bool is_synced;	    /* it has announced everything, in this view */
-	bool knows_steps;
+	uint64_t view;	     /* the last that listed it */
+	bool is_suspected;   /* this node cannot reach it */
+	bool is_given_up;    /* and no view has replaced it within the grace */
+	bool has_announced;  /* it has sent an ANNOUNCE in this view while suspected */
+	bool is_synced;	     /* it has announced everything, in this view */
+	bool knows_steps;    /* it has been sent every step's record */
 	uint64_t last_grant; /* the latest that this node has had from it; see on_forget() */
 	struct tfs_timer grace;
 };
@@ -41,14 +57,14 @@ struct tfs_step {
 	struct tfs_slot slot;
 	struct tfs_core *core;
 	struct tfs_step_record record;
-	uint64_t changed_by; /* if that node goes, its broadcast may be incomplete */
+	uint64_t changed_by; /* author of the last change, who may die while broadcasting it */
 	size_t writers;
 	struct tfs_index binding_index;
 	struct tfs_list bindings; /* those of one folder are neighbours */
 	struct tfs_table folders;
 	struct tfs_folder top;
 	struct tfs_list operations, copies;
-	struct tfs_list candidate_link; /* in core->doubtful: it may no longer be needed */
+	struct tfs_list candidate_link; /* in core->candidate_steps: it may be unused */
 	char name[];
 };
 
@@ -60,15 +76,16 @@ struct tfs_deferred_queue {
 
 /* What is under way for a key at its home. */
 struct tfs_pending {
-	struct tfs_list outdated;
-	struct tfs_list parked; /* claims first, then the rest in order of arrival */
+	struct tfs_list outdated; /* values that are superseded, or being invalidated */
+	struct tfs_list parked;	  /* claims first, then the rest in order of arrival */
 };
 
 struct tfs_core {
 	struct tfs_core_io *io;
 	struct tfs_core_config config;
 	uint64_t self, view, last_id, last_sequence;
-	bool is_stopped, is_fenced, is_leaving, is_opening;
+	bool is_stopped, is_fenced, is_leaving;
+	bool is_opening; /* `repeated` is being delivered; see open_if_synced() */
 	struct tfs_timers timers;
 	struct tfs_core_counts counts;
 	struct tfs_buf scratch; /* the message being sent */
@@ -81,9 +98,9 @@ struct tfs_core {
 
 	struct tfs_deferred_queue loopback; /* from this node to itself */
 	struct tfs_deferred_queue ahead;    /* from a later view */
-	struct tfs_deferred_queue
-		repeated; /* to this home before it is synced: sent again, so older */
-	struct tfs_deferred_queue fresh; /* the same, but new */
+
+	/* For this home, while it is not synced or is fenced; see queue_until_synced(). */
+	struct tfs_deferred_queue repeated, fresh;
 
 	struct tfs_table steps;
 	struct tfs_list candidate_steps;
@@ -95,7 +112,7 @@ struct tfs_core {
 	struct tfs_index copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
 	struct tfs_table parked;
-	struct tfs_pending nothing_pending;
+	struct tfs_pending nothing_pending; /* always empty, and shared by idle bindings */
 	struct tfs_table updaters;
 	struct tfs_timer refusal_expiry; /* of the nodes that declined to keep a copy */
 };
@@ -121,8 +138,9 @@ struct tfs_operation {
 	uint64_t target;
 	struct tfs_buf awaited; /* of uint64_t */
 	struct tfs_edge *edge;	/* NULL for a plain key */
-	bool no_wait, is_repeated;
-	int cancel_err; /* remembered through a commit, in case that fails */
+	bool no_wait;
+	bool is_repeated; /* a new view made it ask again */
+	int cancel_err;	  /* of a cancel during the commit, which counts if that fails */
 	unsigned failed_fetches;
 	uint64_t source;   /* of the last fetch */
 	uint64_t lease_id; /* the request under which the home keeps an edge value for it */
@@ -166,7 +184,7 @@ static inline uint64_t tfs_core_now(const struct tfs_core *core)
 	return core->io->now_ms(core->io);
 }
 
-/* Whether it knows all that there is to know as a home, and may act on it. */
+/* Whether this node may act as a home: it has heard every announcement, and is not fenced. */
 static inline bool tfs_home_is_open(const struct tfs_core *core)
 {
 	return !core->unsynced && !core->is_fenced && !core->is_opening;
@@ -215,7 +233,7 @@ void tfs_step_tell_all(struct tfs_step *step);
 void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_steps_finish(struct tfs_core *core);
 
-/* operation.c */
+/* request/operation.c */
 void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message);
 void tfs_operation_ignore_reply(struct tfs_operation *op);
 void tfs_operation_withdraw(struct tfs_operation *op);
@@ -228,24 +246,24 @@ void tfs_operations_complete(struct tfs_core *core);
 void tfs_operations_on_abort(struct tfs_step *step);
 void tfs_operations_on_removal(struct tfs_step *step);
 
-/* inspect.c */
+/* directory/inspect.c */
 void tfs_operation_measure_start(struct tfs_operation *op);
 void tfs_operation_measure_end(const struct tfs_operation *op);
 
-/* route.c */
+/* request/route.c */
 void tfs_operation_route(struct tfs_operation *op);
 void tfs_operation_route_later(struct tfs_operation *op, uint64_t pause_ms);
 void tfs_operations_on_view(struct tfs_core *core);
 void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer);
 
-/* get.c: the part of a GET or TAKE that follows the home's answer. */
+/* request/get.c: GET, TAKE and STAT. */
 void tfs_get_ask(struct tfs_operation *op);
 void tfs_get_on_found(struct tfs_operation *op, const struct tfs_message *found);
 void tfs_get_on_fetched(struct tfs_operation *op, int err, const char *why, struct tfs_block *block,
 			uint32_t transport);
 void tfs_get_on_commit(struct tfs_operation *op, int err);
 
-/* publish.c: PUBLISH, REPUBLISH, UPDATE and CLAIM. */
+/* request/publish.c: PUBLISH, REPUBLISH, UPDATE and CLAIM. */
 void tfs_publish_prepare(struct tfs_operation *op);
 void tfs_publish_ask(struct tfs_operation *op);
 void tfs_update_ask(struct tfs_operation *op);
@@ -256,19 +274,19 @@ void tfs_claim_confirm(struct tfs_operation *op);
 void tfs_claims_announce(struct tfs_core *core);
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NULL: all */
 
-/* replica.c */
+/* replica/replica.c */
 void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
-/* broadcast.c: the operations that ask every member. */
+/* request/broadcast.c: the operations that ask every member. */
 void tfs_broadcast_start(struct tfs_operation *op);
 void tfs_broadcast_on_answer(struct tfs_operation *op, uint64_t node);
 void tfs_broadcast_on_names(struct tfs_core *core, uint64_t from,
 			    const struct tfs_message *message);
 
-/* update.c */
+/* directory/update.c */
 void tfs_update_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
-/* copy.c and fetch.c */
+/* replica/copy.c and replica/fetch.c */
 void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block);
 void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version version);
 bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
@@ -283,7 +301,10 @@ void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, u
 		    uint64_t source);
 void tfs_copy_abandon(struct tfs_operation *op);
 
-/* Undoes an answer that nobody waits for any more: the home has counted this node as a holder. */
+/*
+ * Declines a REPLY that no operation will act on. The home counted this node as a holder when it
+ * answered, so it is sent FORGET, unless a copy is here anyway.
+ */
 void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply);
 
 /* Sets the message's data, if the value is small and in host memory here. */
@@ -292,7 +313,7 @@ void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_mes
 void tfs_copies_announce(struct tfs_step *step);
 void tfs_copies_clear(struct tfs_step *step);
 
-/* home.c */
+/* directory/home.c, listing.c and rebuild.c */
 void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_home_on_view(struct tfs_step *step);

@@ -1,5 +1,4 @@
-/* Looking into a core, to explain it. Nothing here changes it, and all that it shows is borrowed.
- */
+/* Read-only queries of a core's state, for tables and metrics. All that they show is borrowed. */
 #ifndef TFS_FS_RENDEZVOUS_INSPECT_H
 #define TFS_FS_RENDEZVOUS_INSPECT_H
 

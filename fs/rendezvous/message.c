@@ -1,3 +1,4 @@
+/* Encodes the core's messages, and decodes and validates those that arrive. */
 #include "fs/rendezvous/message.h"
 
 #include <string.h>

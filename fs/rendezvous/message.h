@@ -30,7 +30,7 @@ enum tfs_message_type {
 	TFS_MSG_REPLY = 14,
 	TFS_MSG_NAMES = 15,
 
-	/* Keeping copies: to the home, from there to a node that should keep one, and back. */
+	/* Replication: to the home, from there to a node that should keep a copy, and back. */
 	TFS_MSG_WAIT_REPLICAS = 16,
 	TFS_MSG_KEEP = 17,
 	TFS_MSG_KEPT = 18,
@@ -42,19 +42,18 @@ enum tfs_message_type {
 };
 
 enum tfs_message_flag {
-	TFS_MF_EDGE = 1 << 0,
-	TFS_MF_EXCLUSIVE = 1 << 1,
-	TFS_MF_PENDING = 1 << 2,
-	TFS_MF_NO_WAIT = 1 << 3,
-	TFS_MF_STAT = 1 << 4,	  /* the sender will not fetch it */
-	TFS_MF_LEASE = 1 << 5,	  /* keep this edge value from other receivers */
-	TFS_MF_HAS_DATA = 1 << 6, /* `data` is the tensor; in a WANT, it would be welcome */
-	TFS_MF_ARRIVING = 1 << 7, /* the announced copy is not whole yet */
-	TFS_MF_LOST = 1 << 8,	  /* announces a value that the sender does not hold */
-	TFS_MF_AGAIN = 1 << 9,	  /* first sent in an earlier view, and perhaps carried out */
-	TFS_MF_KEPT =
-		1 << 10, /* the copy is never evicted; a KEEP without it makes it spare again */
-	TFS_MF_LEAVING = 1 << 11, /* the sender's own copy does not count */
+	TFS_MF_EDGE = 1 << 0,	   /* the key is an edge key */
+	TFS_MF_EXCLUSIVE = 1 << 1, /* fail if the key exists, or another has claimed it */
+	TFS_MF_PENDING = 1 << 2,   /* the claimed file was closed: readers wait for it */
+	TFS_MF_NO_WAIT = 1 << 3,   /* fail if the key has no value */
+	TFS_MF_STAT = 1 << 4,	   /* the sender will not fetch it */
+	TFS_MF_LEASE = 1 << 5,	   /* keep this edge value from other receivers */
+	TFS_MF_HAS_DATA = 1 << 6,  /* `data` is the tensor; in a WANT, it would be welcome */
+	TFS_MF_ARRIVING = 1 << 7,  /* the announced copy is not whole yet */
+	TFS_MF_LOST = 1 << 8,	   /* an ANNOUNCE on behalf of `away_holder`, or of no holder */
+	TFS_MF_AGAIN = 1 << 9,	   /* first sent in an earlier view, and perhaps carried out */
+	TFS_MF_KEPT = 1 << 10,	   /* the copy is never evicted; a KEEP without it undoes that */
+	TFS_MF_LEAVING = 1 << 11,  /* the sender's own copy does not count */
 	TFS_MF_RELAY = 1 << 12,	 /* others may pull this value from the receiver while it arrives */
 	TFS_MF_FILLED = 1 << 13, /* list only the steps that have keys */
 	TFS_MF_BUSY = 1 << 14,	 /* list only the steps that have a waiter, a writer or a pin */

@@ -1,3 +1,4 @@
+/* The members as the core sees them: who is a key's home, who is reachable, and view changes. */
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -68,7 +69,13 @@ uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *
 	return home;
 }
 
-/* What is repeated may be the rest of a replace, so values are weighed only after it. */
+/*
+ * Starts to answer as a home, once every reachable member has announced. The order matters:
+ *  1. Repeated requests come first. The publisher of an unfinished replace makes its copy known
+ *     only by repeating its PUBLISH. `is_opening` keeps replication from acting meanwhile.
+ *  2. Only then can the home tell which new values no node holds whole, and revert those keys.
+ *  3. New requests see the result.
+ */
 static void open_if_synced(struct tfs_core *core)
 {
 	if (core->unsynced || core->is_fenced)
@@ -113,7 +120,11 @@ static void give_up(struct tfs_timer *timer)
 
 	peer->is_given_up = true;
 
-	/* No view has come to undo a replace that it left unfinished, as when it was the lead. */
+	/*
+	 * If the peer died in the middle of a replace, readers are waiting for a new view to bring
+	 * the old value back. None has come within the grace, and none will if the peer was the
+	 * lead, so revert such keys now.
+	 */
 	if (tfs_home_is_open(peer->core))
 		tfs_table_for_each (step, &peer->core->steps, struct tfs_step)
 			tfs_home_on_open(step);
@@ -167,7 +178,10 @@ static void update_peer(struct tfs_core *core, const struct tfs_member *member)
 	core->unsynced += !peer->is_synced;
 }
 
-/* Newcomers hear of every step. All hear again of a change whose author may have died midway. */
+/*
+ * Sends every step's record to members that are new or were away. If the author of a step's last
+ * change has gone, it may have told only some nodes, so that record goes to all.
+ */
 static void share_steps(struct tfs_core *core)
 {
 	tfs_table_for_each (peer, &core->peers, struct tfs_peer) {

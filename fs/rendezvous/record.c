@@ -1,3 +1,4 @@
+/* Encodes and decodes tensor metadata, step records and key records, and merges step records. */
 #include "fs/rendezvous/record.h"
 
 #include <string.h>
@@ -64,7 +65,10 @@ void tfs_step_record_finish(struct tfs_step_record *record)
 	*record = (struct tfs_step_record){ 0 };
 }
 
-/* A node that knows one reason gives no other, so two that meet were given at the same time. */
+/*
+ * A node never aborts a step that it knows to be aborted, so two reasons come from concurrent
+ * aborts. Every node keeps the one that sorts first.
+ */
 static bool merge_reason(char **into, const char *from)
 {
 	if (!from || (*into && strcmp(*into, from) <= 0))

@@ -8,7 +8,7 @@
 #define TFS_REASON_MAX TENSORFS_KEY_MAX
 #define TFS_COPIES_MAX 32
 
-/* What a key is to a path. To the library, each is a tensor. */
+/* How a key appears in the mount. To the library, each is a tensor. */
 enum tfs_file_type {
 	TFS_FILE,
 	TFS_SYMLINK, /* its bytes are the target */
@@ -22,8 +22,7 @@ struct tfs_meta {
 	uint32_t space; /* that it was published in, on that node */
 	uint32_t mode;
 	enum tfs_file_type type;
-	uint32_t copies; /* how many nodes should keep it; 0 is the step's choice, or else the
-			    node's */
+	uint32_t copies; /* how many nodes should keep it; 0: as the step or node says */
 	uint64_t mtime_ns;
 	uint64_t ttl_ms; /* what is left of it, or 0; travels apart, since it keeps changing */
 };
@@ -56,7 +55,7 @@ enum tfs_setting {
 struct tfs_step_record {
 	uint64_t generation; /* how often it was removed; a later one replaces all the rest */
 	bool is_made;
-	bool has_folders;   /* perhaps; until then, no lookup has to ask every node about one */
+	bool has_folders;   /* may have; if not, no lookup has to ask every node for one */
 	char *abort_reason; /* NULL unless aborted */
 	struct {
 		uint64_t stamp, value; /* the later stamp wins; 0 was never set */

@@ -43,13 +43,15 @@ enum tfs_verb {
 /* Beside TENSORFS_NO_WAIT, TENSORFS_EXCLUSIVE and TENSORFS_EDGE_ONLY. */
 #define TFS_PENDING 0x100u   /* of a CLAIM: readers wait for it */
 #define TFS_FAIL_FAST 0x200u /* fail at once if the home is suspected, not when it is given up */
-#define TFS_LEAVING \
-	0x400u /* of a WAIT_REPLICAS: as many as can, and at least one, not counting this node */
+
+/* Of a WAIT_REPLICAS: as many copies as can be made, and at least one, on other nodes. */
+#define TFS_LEAVING 0x400u
+
 #define TFS_FILLED_ONLY 0x800u	 /* of a LIST of steps: those that have keys */
 #define TFS_BUSY_ONLY 0x1000u	 /* the same: those that have a waiter, a writer or a pin */
-#define TFS_NO_MAKE_STEP 0x2000u /* of a GET: it is no use of the step, so it does not make it */
+#define TFS_NO_MAKE_STEP 0x2000u /* of a GET: it does not create a named step */
 #define TFS_LOOK_ONLY 0x4000u	 /* of a GET: it ends when the key is found, and brings nothing */
-#define TFS_PARTIAL 0x8000u	 /* of a GET or TAKE: `vet` will set `part` */
+#define TFS_PARTIAL 0x8000u	 /* of a GET or TAKE: `check_found` will set `part` */
 
 /*
  * Of a LIST of a step: only what lies directly in the folder `key`, where "" is the step's top.
@@ -69,8 +71,7 @@ struct tfs_outcome {
 	const uint64_t *holders;
 	size_t holder_count;
 	struct tfs_bytes names; /* of a LIST: each ends in a NUL; steps may repeat */
-	struct tfs_bytes
-		data; /* of an UPDATE, failed or not: the sum, or the value compared with */
+	struct tfs_bytes data;	/* of an UPDATE, failed or not: the sum, or the value found */
 };
 
 typedef void tfs_request_fn(struct tfs_request *request, const struct tfs_outcome *outcome);
@@ -231,7 +232,10 @@ void tfs_core_drop_spare(struct tfs_core *core, uint64_t id, uint32_t space); /*
 /* Never NULL: a step that nobody has touched has an empty record. Valid until the next call. */
 const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *name);
 
-/* Take back what save_step and own_key were given. The key is then known as lost, if it matters. */
+/*
+ * After a restart, these take the records that save_step and own_key were given. The key's bytes
+ * are gone, so its readers get -ESTALE unless another node holds a copy.
+ */
 int tfs_core_restore_step(struct tfs_core *core, const char *name, struct tfs_bytes bytes);
 void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_key_record *record);
 

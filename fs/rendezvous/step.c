@@ -1,3 +1,4 @@
+/* Steps: their records, which every node keeps and merges, and their removal. */
 #include <errno.h>
 
 #include "common/alloc.h"
@@ -63,7 +64,7 @@ static void step_destroy(struct tfs_step *step)
 	free(step);
 }
 
-/* A removed step's record stays, since its generation is what turns late messages away. */
+/* A removed step's record stays: its generation is how late messages about it are refused. */
 void tfs_steps_collect(struct tfs_core *core)
 {
 	struct tfs_step *step;
@@ -129,7 +130,7 @@ void tfs_step_change(struct tfs_step *step, const struct tfs_request *request)
 
 	change.is_made = request->verb == TFS_MAKE_STEP || !tfs_step_is_numbered(step->name);
 	if (request->verb == TFS_REMOVE_STEP) {
-		/* Past that limit, peers would refuse every message about the step. */
+		/* Past INT64_MAX, peers would refuse every message about the step. */
 		change = (struct tfs_step_record){ 0 };
 		change.generation = tfs_min(step->record.generation + 1, INT64_MAX);
 	} else if (request->verb == TFS_ABORT_STEP && !step->record.abort_reason) {

@@ -1,3 +1,4 @@
+/* Well-formed views, keys and messages, from which the fuzz targets build their seeds. */
 #include "tests/fuzz/samples.h"
 
 #include <stdio.h>

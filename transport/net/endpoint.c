@@ -1,3 +1,4 @@
+/* Parses, resolves and prints addresses, and opens listening sockets. */
 #include "transport/net/endpoint.h"
 
 #include <errno.h>
@@ -101,7 +102,7 @@ struct tfs_endpoint tfs_endpoint_of_socket(int fd, bool far_end)
 	else
 		getsockname(fd, &endpoint.any, &size);
 
-	/* A socket that takes both families shows an IPv4 caller in IPv6 dress. */
+	/* A socket that takes both families shows an IPv4 caller as ::ffff:a.b.c.d. */
 	if (endpoint.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&endpoint.v6.sin6_addr)) {
 		struct sockaddr_in v4 = { .sin_family = AF_INET,
 					  .sin_port = endpoint.v6.sin6_port };

@@ -1,3 +1,4 @@
+/* The socket I/O, banner and proofs that both ends of a handshake use. */
 #include "transport/net/handshake.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* The receiving half of a link: reads frames, delivers them and acknowledges them. */
 #include <endian.h>
 #include <errno.h>
 
@@ -27,7 +28,7 @@ void tfs_inbound_acknowledge(struct tfs_link *link)
 		tfs_inbound_hang_up(link);
 }
 
-static void complain(const struct tfs_link *link, const char *what)
+static void report_malformed(const struct tfs_link *link, const char *what)
 {
 	tfs_event(link->links->listener->events, "malformed",
 		  "node %s sent %s; check that all nodes run one release of tensorfs", link->name,
@@ -53,7 +54,7 @@ static ssize_t consume_frames(struct tfs_link *link, bool *is_urgent)
 			break;
 		if (link->links->ops->receive(link->links, link->node, channel,
 					      (struct tfs_bytes){ reader.next, size }))
-			complain(link, "a malformed message");
+			report_malformed(link, "a malformed message");
 		*is_urgent |= channel == TFS_CHANNEL_MEMBERSHIP;
 		done += TFS_FRAME_HEADER + size;
 		in->consumed += TFS_FRAME_HEADER + size;
@@ -68,7 +69,7 @@ static void on_readable(struct tfs_watch *watch, uint32_t events)
 	struct tfs_inbound *in = &link->in;
 	uint8_t *room = tfs_buf_reserve(&in->unread, READ_SIZE);
 	ssize_t size = recv(watch->fd, room, in->unread.capacity - in->unread.size, 0);
-	bool is_urgent = false; /* a node that is leaving waits to hear that it was heard */
+	bool is_urgent = false; /* a node that is leaving waits for the ack of its LEAVE */
 
 	if (size <= 0) {
 		if (!size || errno != EAGAIN)
@@ -80,7 +81,7 @@ static void on_readable(struct tfs_watch *watch, uint32_t events)
 	ssize_t missing = consume_frames(link, &is_urgent);
 
 	if (missing < 0) {
-		complain(link, "a frame that is too long");
+		report_malformed(link, "a frame that is too long");
 		tfs_inbound_hang_up(link);
 		return;
 	}

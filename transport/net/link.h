@@ -1,4 +1,4 @@
-/* One node's pair of control streams: links.c keeps them, outbound.c and inbound.c work them. */
+/* The two control streams with one peer. links.c owns them; outbound.c and inbound.c do the I/O. */
 #ifndef TFS_TRANSPORT_NET_LINK_H
 #define TFS_TRANSPORT_NET_LINK_H
 
@@ -20,7 +20,7 @@ struct tfs_outbound {
 	uint8_t open_channel;  /* 0 if there is none */
 	uint8_t ack[8];
 	size_t ack_size;
-	bool may_redial; /* once between pulses */
+	bool may_redial; /* at once, but only once between pulses */
 };
 
 struct tfs_inbound {
@@ -41,7 +41,7 @@ struct tfs_link {
 	uint64_t carried; /* both ways, as of the last pulse */
 	struct tfs_outbound out;
 	struct tfs_inbound in;
-	struct tfs_task burial;
+	struct tfs_task removal;
 };
 
 static inline struct tfs_loop *tfs_link_loop(const struct tfs_link *link)

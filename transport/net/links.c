@@ -1,8 +1,12 @@
+/* The table of links, and the heartbeat that finds out which peers are reachable. */
 #include "common/alloc.h"
 #include "common/text.h"
 #include "transport/net/link.h"
 
-/* Silence is counted in pulses, not in time, so a node that was itself frozen blames nobody. */
+/*
+ * A peer's silence is counted in pulses of the heartbeat timer, not in time. A node that was frozen
+ * has run no pulses, so it does not wake to find all its peers unreachable.
+ */
 #define PULSES_PER_SILENCE 6
 
 static struct tfs_link *find(const struct tfs_links *links, uint64_t node)
@@ -34,7 +38,7 @@ static void trim(struct tfs_buf *buf)
 		tfs_buf_finish(buf);
 }
 
-/* Growing them again costs a page fault for every 4 KiB, so only a lull is worth it. */
+/* Regrowing a buffer costs a page fault for every 4 KiB, so only a quiet link's are freed. */
 static void trim_if_quiet(struct tfs_link *link)
 {
 	uint64_t carried = link->in.consumed + link->out.sent;
@@ -47,7 +51,7 @@ static void trim_if_quiet(struct tfs_link *link)
 	trim(&link->out.stream);
 }
 
-static void check_on(struct tfs_link *link)
+static void check_link(struct tfs_link *link)
 {
 	tfs_inbound_acknowledge(link);
 	trim_if_quiet(link);
@@ -59,7 +63,9 @@ static void check_on(struct tfs_link *link)
 
 	if (is_silent)
 		tfs_outbound_hang_up(link);
-	/* The peer's own pulse may be slower than this node's patience. An empty frame asks it now.
+	/*
+	 * The peer may have a longer --peer-timeout, and so acknowledge too rarely for this node. A
+	 * membership frame, even an empty one, is acknowledged at once.
 	 */
 	if (link->silent_pulses >= 2 && tfs_watch_is_active(&link->out.watch))
 		tfs_outbound_send(link, TFS_CHANNEL_MEMBERSHIP, (struct tfs_bytes){ 0 });
@@ -103,7 +109,7 @@ static void pulse(struct tfs_timer *timer)
 
 	note_stall(links);
 	tfs_table_for_each (link, &links->table, struct tfs_link)
-		check_on(link);
+		check_link(link);
 	keep_pulsing(links);
 }
 
@@ -123,7 +129,10 @@ static struct tfs_link *get(struct tfs_links *links, uint64_t node)
 	return link;
 }
 
-/* The old connection goes first, so that nothing more is consumed after the answer is given. */
+/*
+ * The answer tells the caller where to resume. Its old connection is closed first: a frame that was
+ * consumed from it after the answer would be sent again, and delivered twice.
+ */
 static int admit(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
 		 struct tfs_buf *answer, struct tfs_why *why)
 {
@@ -152,7 +161,7 @@ void tfs_links_init(struct tfs_links *links, struct tfs_listener *listener,
 
 static void link_destroy(struct tfs_link *link)
 {
-	tfs_task_cancel(&link->burial);
+	tfs_task_cancel(&link->removal);
 	tfs_task_cancel(&link->out.flush);
 	tfs_outbound_hang_up(link);
 	tfs_inbound_hang_up(link);
@@ -175,25 +184,25 @@ void tfs_links_add(struct tfs_links *links, uint64_t node, const char *name,
 {
 	struct tfs_link *link = get(links, node);
 
-	tfs_task_cancel(&link->burial);
+	tfs_task_cancel(&link->removal);
 	tfs_copy_text(link->name, sizeof(link->name), name);
 	link->endpoint = *endpoint;
 	link->out.may_redial = true;
 	tfs_outbound_dial(link);
 }
 
-static void bury(struct tfs_task *task)
+static void remove_now(struct tfs_task *task)
 {
-	link_destroy(tfs_container_of(task, struct tfs_link, burial));
+	link_destroy(tfs_container_of(task, struct tfs_link, removal));
 }
 
-/* Deferred, because the news often comes over this very link. */
+/* Deferred, because the caller is often handling a message that came over this very link. */
 void tfs_links_remove(struct tfs_links *links, uint64_t node)
 {
 	struct tfs_link *link = find(links, node);
 
 	if (link)
-		tfs_loop_defer(links->listener->loop, &link->burial, bury);
+		tfs_loop_defer(links->listener->loop, &link->removal, remove_now);
 }
 
 void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel channel,
@@ -209,7 +218,7 @@ bool tfs_links_reach(const struct tfs_links *links, uint64_t node)
 {
 	const struct tfs_link *link = find(links, node);
 
-	return link && link->is_reachable && !tfs_list_is_linked(&link->burial.link);
+	return link && link->is_reachable && !tfs_list_is_linked(&link->removal.link);
 }
 
 bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node)

@@ -39,8 +39,8 @@ struct tfs_links {
 
 	struct tfs_acceptor acceptor;
 	struct tfs_table table;
-	struct tfs_timer pulse;
-	uint64_t awake_ms; /* when this node was last seen to run */
+	struct tfs_timer pulse; /* the heartbeat, several times in each silence_ms */
+	uint64_t awake_ms;	/* when this node was last seen to run */
 	bool has_stalled;
 };
 
@@ -57,7 +57,10 @@ void tfs_links_remove(struct tfs_links *links, uint64_t node); /* its incarnatio
 void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel channel,
 		    struct tfs_bytes message);
 
-/* Whether, since the last call, this node stood still for long enough to be given up. */
+/*
+ * Whether, since the last call, this node's own loop has been stopped for so long that its peers
+ * may have found it unreachable.
+ */
 bool tfs_links_take_stall(struct tfs_links *links);
 
 bool tfs_links_reach(const struct tfs_links *links, uint64_t node);
@@ -66,7 +69,7 @@ const char *tfs_links_name(const struct tfs_links *links, uint64_t node);
 const struct tfs_endpoint *tfs_links_endpoint(const struct tfs_links *links,
 					      uint64_t node); /* or NULL */
 
-/* Whether the node has consumed all that it was sent, or is past waiting for. */
+/* Whether the node has consumed all that it was sent, or is unreachable or unknown. */
 bool tfs_links_is_drained(const struct tfs_links *links, uint64_t node);
 
 #endif

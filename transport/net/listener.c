@@ -8,7 +8,7 @@
 #include "transport/net/handshake.h"
 
 #define CALLERS_MAX 512
-#define REST_MS 100
+#define ACCEPT_PAUSE_MS 100
 
 struct pending {
 	struct tfs_handshake handshake;
@@ -36,7 +36,7 @@ static void report(const struct pending *pending, const char *why)
 		  tfs_endpoint_text(&pending->caller.endpoint).text, why);
 }
 
-static void turn_away(struct pending *pending, const char *why)
+static void refuse(struct pending *pending, const char *why)
 {
 	report(pending, why);
 	pending_destroy(pending);
@@ -60,8 +60,8 @@ static void on_verdict_sent(struct tfs_handshake *handshake, struct tfs_reader *
 	pending_destroy(pending);
 }
 
-static int judge(struct pending *pending, struct tfs_reader *input, struct tfs_buf *answer,
-		 struct tfs_why *why)
+static int admit_caller(struct pending *pending, struct tfs_reader *input, struct tfs_buf *answer,
+			struct tfs_why *why)
 {
 	struct tfs_listener *listener = pending->handshake.listener;
 	const char *cluster_id = tfs_get_text(input, TFS_CLUSTER_ID_MAX);
@@ -94,7 +94,7 @@ static void on_body(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
 	struct tfs_buf answer = { 0 }, verdict = { 0 };
 	struct tfs_why why = { "" };
-	int err = judge(pending_of(handshake), input, &answer, &why);
+	int err = admit_caller(pending_of(handshake), input, &answer, &why);
 
 	if (err == -EACCES || err == -EPROTO)
 		report(pending_of(handshake), why.text);
@@ -118,7 +118,9 @@ static void on_seal(struct tfs_handshake *handshake, struct tfs_reader *input)
 		tfs_handshake_expect(handshake, body_size, on_body);
 		return;
 	}
-	/* A stranger gets no proof to guess the secret from, only one that tells it what is wrong.
+	/*
+	 * A real proof would let a caller without the secret guess at it offline. It gets zeros
+	 * instead, which fail its own check, so that it reports a wrong secret.
 	 */
 	report(pending_of(handshake), why.text);
 	tfs_buf_append(&handshake->output, no_seal, sizeof(no_seal));
@@ -130,7 +132,7 @@ static void on_banner(struct tfs_handshake *handshake, struct tfs_reader *input)
 	struct tfs_why why;
 
 	if (tfs_handshake_check_banner(input, &why))
-		turn_away(pending_of(handshake), why.text);
+		refuse(pending_of(handshake), why.text);
 	else
 		tfs_handshake_expect(handshake, TFS_NONCE_SIZE + TFS_SEAL_SIZE, on_seal);
 }
@@ -153,12 +155,12 @@ static void on_caller(struct tfs_watch *watch, uint32_t events)
 		tfs_event(listener->events, "error", "cannot accept a connection: %s",
 			  strerror(errno));
 		tfs_loop_rewatch(listener->loop, watch, 0);
-		tfs_loop_after(listener->loop, &listener->rest, REST_MS, listen_again);
+		tfs_loop_after(listener->loop, &listener->rest, ACCEPT_PAUSE_MS, listen_again);
 		return;
 	}
 	if (listener->caller_count == CALLERS_MAX)
-		turn_away(tfs_list_first(&listener->callers, struct pending, link),
-			  "too many are waiting to finish their handshakes");
+		refuse(tfs_list_first(&listener->callers, struct pending, link),
+		       "too many are waiting to finish their handshakes");
 
 	struct pending *pending = tfs_alloc(sizeof(*pending));
 

@@ -46,7 +46,7 @@ struct tfs_listener {
 
 	struct tfs_endpoint bound;
 	struct tfs_watch watch;
-	struct tfs_timer rest;
+	struct tfs_timer rest;	 /* the pause after accept() has failed */
 	struct tfs_list callers; /* not admitted yet, oldest first */
 	size_t caller_count;
 };
@@ -58,9 +58,9 @@ int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint
 void tfs_listener_close(struct tfs_listener *listener);
 
 struct tfs_dialed {
-	int status; /* -EACCES, -EPROTO and -EPROTONOSUPPORT will not pass by trying again */
+	int status; /* trying again cannot mend -EACCES, -EPROTO or -EPROTONOSUPPORT */
 	const char *why;
-	int fd; /* on success; the callee takes it over */
+	int fd; /* on success; `done` takes it over */
 	struct tfs_bytes answer;
 };
 

@@ -1,3 +1,4 @@
+/* The sending half of a link: frames messages, and keeps them until they are acknowledged. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -58,7 +59,10 @@ static bool take_ack(struct tfs_outbound *out, struct tfs_bytes bytes)
 		return false;
 	out->acked = consumed;
 
-	/* Only when it frees at least as much as it moves, to keep a long backlog linear. */
+	/*
+	 * Dropping the acknowledged bytes moves the rest. Doing so only when they are at least half
+	 * of the buffer keeps the cost of a long backlog linear.
+	 */
 	if (out->acked - out->base >= end_of(out) - out->acked) {
 		tfs_buf_drop_front(&out->stream, out->acked - out->base);
 		out->base = out->acked;
@@ -99,7 +103,7 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	out->dial = NULL;
 	link->is_dead = dialed->status == -ECONNREFUSED || dialed->status == -ESTALE;
 	if (dialed->status == -ECONNRESET && out->may_redial) {
-		reconnect(link); /* a dying process takes calls until its listener closes */
+		reconnect(link); /* a dying process accepts until its listener closes */
 		return;
 	}
 	if (dialed->status) {
@@ -107,7 +111,10 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 		return;
 	}
 
-	/* It may have consumed more than this connection's predecessor was seen to send. */
+	/*
+	 * The answer is how much of the stream the peer has consumed, and sending resumes there.
+	 * `sent` goes back with each new connection, so the bound on it is the stream's end.
+	 */
 	out->sent = end_of(out);
 	if (!take_ack(out, dialed->answer)) {
 		close(dialed->fd);

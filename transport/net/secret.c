@@ -1,3 +1,4 @@
+/* Loads or creates the secret file, and makes and checks proofs of the secret. */
 #include "transport/net/secret.h"
 
 #include <ctype.h>

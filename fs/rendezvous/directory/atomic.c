@@ -1,3 +1,4 @@
+/* Applies an add, an append or a compare-and-set to a value's bytes. */
 #include "fs/rendezvous/directory/atomic.h"
 
 #include <errno.h>

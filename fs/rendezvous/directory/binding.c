@@ -1,3 +1,4 @@
+/* Makes, finds and frees a home's records: bindings, values, holders and parked requests. */
 #include "fs/rendezvous/directory/binding.h"
 
 #define XXH_INLINE_ALL
@@ -248,7 +249,10 @@ void tfs_parked_destroy(struct tfs_parked *parked)
 	free(parked);
 }
 
-/* 0 if it is not pending. A writer that cannot be reached holds nobody back. */
+/*
+ * Until when reads are held back for a file that was closed, or 0 if none was. The claim of a
+ * writer that cannot be reached does not count.
+ */
 static uint64_t settled_at_ms(const struct tfs_binding *binding)
 {
 	uint64_t latest_ms = 0;

@@ -1,4 +1,4 @@
-/* What a home keeps of one key. binding.c has the parts, and home.c the rules. */
+/* A binding is what a home keeps of one key. binding.c has the records, and home.c the rules. */
 #ifndef TFS_FS_RENDEZVOUS_DIRECTORY_BINDING_H
 #define TFS_FS_RENDEZVOUS_DIRECTORY_BINDING_H
 
@@ -28,10 +28,10 @@ struct tfs_holder {
 struct tfs_lease {
 	struct tfs_value *value;
 	struct tfs_timer expiry;
-	struct tfs_ticket receiver; /* of the receiver that it is kept for */
+	struct tfs_ticket receiver; /* the WANT that an edge value is leased to, or zero */
 };
 
-/* A home may have millions of these and of bindings, so both keep what is rare elsewhere. */
+/* One published value. A home may have millions, so rare fields are in struct tfs_lease. */
 struct tfs_value {
 	struct tfs_list link;
 	struct tfs_binding *binding;
@@ -45,11 +45,10 @@ struct tfs_value {
 	uint16_t meta_size;
 	uint8_t copies;
 	bool has_many_holders : 1;
-	bool has_lease : 1;	/* after its meta */
+	bool has_lease : 1;	/* which follows `meta` in memory */
 	bool is_relayable : 1;	/* large enough for its readers to feed each other */
-	bool is_superseded : 1; /* outdated, but its holders are not told until its successor is
-				   safe */
-	bool is_final : 1;	/* an earlier home has seen its predecessors go */
+	bool is_superseded : 1; /* replaced, but held until its successor has its copies */
+	bool is_final : 1;	/* an earlier home finished the replace that installed it */
 	_Alignas(8) uint8_t meta[];
 };
 
@@ -70,7 +69,7 @@ struct tfs_parked {
 	struct tfs_ticket ticket;
 	struct tfs_list link;
 	struct tfs_binding *binding;
-	enum tfs_message_type type;
+	enum tfs_message_type type; /* TFS_MSG_PUBLISH also stands for an UNLINK */
 	uint64_t flags;
 	uint64_t since_ms; /* of a claim's latest close */
 	union {
@@ -86,7 +85,7 @@ struct tfs_binding {
 	struct tfs_list link;
 	struct tfs_step *step;
 	struct tfs_list values;	     /* a queue, for an edge key; else at most one */
-	struct tfs_pending *pending; /* its core's empty ones, until tfs_binding_pending() */
+	struct tfs_pending *pending; /* core->nothing_pending, until tfs_binding_pending() */
 	bool is_edge;
 	char key[];
 };
@@ -111,13 +110,13 @@ uint64_t tfs_value_ttl_ms(const struct tfs_value *value);
 struct tfs_holder *tfs_value_find_holder(const struct tfs_value *value, uint64_t node);
 struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, bool is_whole);
 
-/* Unless it has had a later grant than `last_grant`. */
+/* A holder with a later grant than `last_grant` stays, but is no longer whole. */
 void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant);
 
 /* Whether no node holds it whole, not even one that is away. */
 bool tfs_value_is_lost(const struct tfs_value *value);
 
-/* Whether a reachable node holds it whole. */
+/* Whether a reachable node, other than `node`, holds it whole. */
 bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node);
 static inline bool tfs_value_has_source(const struct tfs_value *value)
 {
@@ -130,8 +129,8 @@ struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticke
 void tfs_parked_destroy(struct tfs_parked *parked);
 
 /*
- * How much longer a look at this key should be held back. A close is followed within moments by
- * its PUBLISH, and whoever looks in between would be surprised not to see the file.
+ * How much longer a lookup or listing of this key should be held back. A file's PUBLISH is sent
+ * only after close() has returned, and a program that looks in between expects to see the file.
  */
 uint64_t tfs_binding_settling_ms(const struct tfs_binding *binding);
 bool tfs_binding_is_closing(const struct tfs_binding *binding);
@@ -141,10 +140,11 @@ void tfs_value_invalidate(struct tfs_value *value);
 void tfs_value_supersede(struct tfs_value *value);
 void tfs_binding_invalidate_superseded(struct tfs_binding *binding);
 bool tfs_binding_has_superseded(const struct tfs_binding *binding);
-bool tfs_binding_revert(
-	struct tfs_binding *binding); /* from its head to a superseded value, if it can */
 bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version);
 void tfs_binding_finish_invalidations(struct tfs_binding *binding);
+
+/* Undoes an unfinished replace. False if there is no superseded value to go back to. */
+bool tfs_binding_revert(struct tfs_binding *binding);
 
 /* Answers once no value up to `version` can come back. */
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
@@ -155,7 +155,7 @@ void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 			  const struct tfs_message *message);
 
 /* source.c */
-#define TFS_RELAY_MIN TFS_MIB /* below this, waiting for a relay costs more than it spares */
+#define TFS_RELAY_MIN TFS_MIB /* below this, waiting for a relay costs more than it saves */
 uint64_t tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
 void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader);
 bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader);
@@ -170,9 +170,8 @@ void tfs_replication_on_kept(struct tfs_binding *binding, struct tfs_ticket tick
 /* listing.c */
 void tfs_listing_resume(const struct tfs_parked *held);
 
-/* home.c */
-void tfs_binding_settle(
-	struct tfs_binding *binding); /* after any change; it may destroy the binding */
+/* home.c. Settle a binding after any change to it, which may destroy it. */
+void tfs_binding_settle(struct tfs_binding *binding);
 struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 				   const struct tfs_message *publish);
 void tfs_home_review(struct tfs_binding *binding, const struct tfs_message *publish);

@@ -1,3 +1,4 @@
+/* A home's index of a step's bindings by folder. */
 #include "fs/rendezvous/folder.h"
 
 #include "common/alloc.h"

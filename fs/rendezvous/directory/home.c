@@ -1,3 +1,4 @@
+/* How a home handles each message about a key, and answers the requests that it has parked. */
 #include <errno.h>
 
 #include "fs/rendezvous/directory/binding.h"
@@ -10,7 +11,7 @@ static void refuse(struct tfs_binding *binding, struct tfs_ticket ticket, int er
 	tfs_core_reply(binding->step->core, ticket.node, ticket.id, err, why);
 }
 
-/* Those that have it whole and can be reached. */
+/* Lists the reachable nodes that hold the value whole. */
 static void name_holders(const struct tfs_value *value, struct tfs_buf *out)
 {
 	for (uint32_t i = 0;
@@ -100,7 +101,11 @@ static struct tfs_value *value_for(const struct tfs_binding *binding, uint64_t f
 	if (tfs_binding_is_closing(binding))
 		return NULL;
 
-	/* Either its publisher answers again, or the next view brings the old value back. */
+	/*
+	 * A replace is unfinished, and no reachable node holds the new value. The reader waits
+	 * instead of failing: either the publisher becomes reachable again, or the home reverts to
+	 * the old value.
+	 */
 	if (head && !(flags & TFS_MF_NO_WAIT) && tfs_binding_has_superseded(binding) &&
 	    !tfs_value_has_source(head))
 		return NULL;
@@ -142,7 +147,10 @@ static void serve(struct tfs_parked *parked, const struct tfs_message *publish)
 	tfs_parked_destroy(parked);
 }
 
-/* `publish` may carry the bytes of the value that has just come. */
+/*
+ * Answers the parked reads that can be answered now. `publish`, if not NULL, may carry the bytes of
+ * the value that has just come.
+ */
 void tfs_home_review(struct tfs_binding *binding, const struct tfs_message *publish)
 {
 	if (tfs_binding_is_closing(binding))
@@ -160,7 +168,10 @@ static void on_timeout(struct tfs_timer *timer)
 	serve(tfs_container_of(timer, struct tfs_parked, timeout), NULL);
 }
 
-/* For what must not wait for a key, but should see a file that has just been closed. */
+/*
+ * Parks a request that does not wait for keys, but should see a file that was just closed. It is
+ * served when the file's PUBLISH comes, or when the settling time is over.
+ */
 struct tfs_parked *tfs_home_hold(struct tfs_binding *binding, struct tfs_ticket ticket,
 				 enum tfs_message_type type, uint64_t flags)
 {
@@ -244,7 +255,11 @@ struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 	return value;
 }
 
-/* An earlier home accepted it, and a reader has announced it here. It may have ended since. */
+/*
+ * Handles a repeated PUBLISH whose value is known already: an earlier home accepted it, and a node
+ * that fetched it has announced it here. It must not be installed again, since it may have been
+ * replaced or unlinked meanwhile. In that case the publisher is sent a DROP too.
+ */
 static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
 {
 	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
@@ -285,7 +300,10 @@ static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_
 {
 	bool is_publisher = !unlink->drop_view;
 
-	/* Once another node has it, it stands: the old value may have gone already. */
+	/*
+	 * A publisher cannot take back a value that another node holds whole: once that copy was
+	 * made, the old value's holders may have been told to drop theirs.
+	 */
 	if (is_publisher && tfs_value_has_source_but(head, sender)) {
 		tfs_value_remove_holder(head, sender, UINT64_MAX);
 		return true;
@@ -296,8 +314,11 @@ static bool take_back(struct tfs_value *head, uint64_t sender, const struct tfs_
 	return true;
 }
 
-/* A DROP that is passed on from an earlier view cannot undo a PUBLISH of a later one. */
-static bool is_meant(const struct tfs_value *value, const struct tfs_message *unlink)
+/*
+ * Whether the UNLINK applies to the value. A DROP that is passed on from an earlier view does not
+ * if the value's PUBLISH was repeated, and installed anew, in a later one.
+ */
+static bool applies_to(const struct tfs_value *value, const struct tfs_message *unlink)
 {
 	return value && (!unlink->drop_view || value->version.view <= unlink->drop_view);
 }
@@ -309,9 +330,9 @@ static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 						: tfs_binding_head(binding);
 	struct tfs_value *replaced = tfs_value_find(&binding->pending->outdated, unlink->if_id);
 
-	if (!ticket.id && is_meant(replaced, unlink) && replaced->is_superseded)
+	if (!ticket.id && applies_to(replaced, unlink) && replaced->is_superseded)
 		tfs_value_invalidate(replaced);
-	if (!is_meant(value, unlink)) {
+	if (!applies_to(value, unlink)) {
 		refuse(binding, ticket, -ENOENT, "it has not been published");
 	} else if (ticket.id || binding->is_edge || !take_back(value, ticket.node, unlink)) {
 		tfs_value_invalidate(value);
@@ -351,7 +372,10 @@ static void on_have(struct tfs_binding *binding, struct tfs_ticket ticket,
 		tfs_core_send(binding->step->core, ticket.node, &drop);
 }
 
-/* One that was asked to keep a copy stays on the books, so that its refusal can be remembered. */
+/*
+ * A node that was sent KEEP and fails to fetch sends FORGET, and only then KEPT with the error. It
+ * stays a holder in between, or the home would ask it again before hearing its refusal.
+ */
 static void forget_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant)
 {
 	struct tfs_holder *holder = tfs_value_find_holder(value, node);
@@ -365,13 +389,20 @@ static void forget_holder(struct tfs_value *value, uint64_t node, uint64_t last_
 		tfs_value_remove_holder(value, node, last_grant);
 }
 
-/* A FORGET may cross a grant. Its sender then stays a holder, since it will act on the grant. */
+/*
+ * A FORGET may cross a grant:
+ *  1. The home answers a node's WANT, and counts that node as a holder.
+ *  2. Before the answer arrives, the node evicts an earlier copy of the value and sends FORGET.
+ *  3. The node gets the answer, and fetches the value again.
+ * If the FORGET removed the holder, the new copy could miss a DROP. So a FORGET carries the last
+ * grant that its sender had received, and a holder with a later grant stays.
+ */
 static void on_forget(struct tfs_binding *binding, struct tfs_ticket ticket,
 		      const struct tfs_message *forget)
 {
 	struct tfs_value *current = tfs_value_find(&binding->values, forget->id);
 
-	/* An outdated value dies once for each node that announces it. */
+	/* A value that is announced after its invalidation gets a further record here. */
 	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
 		if (value->id == forget->id)
 			tfs_value_remove_holder(value, ticket.node, forget->last_grant);
@@ -412,6 +443,7 @@ static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
 		tfs_core_reply(core, ticket.node, ticket.id, -ECANCELED, why.text);
 		return false;
 	}
+	/* A report of a lost value is sent only once, and the key's home may have moved since. */
 	if (message->flags & TFS_MF_LOST && message->view < core->view) {
 		struct tfs_message forward = *message;
 

@@ -1,3 +1,4 @@
+/* Measures operations, and reports the keys and steps that this node knows as a home. */
 #include "fs/rendezvous/inspect.h"
 
 #include "fs/rendezvous/directory/binding.h"

@@ -77,7 +77,10 @@ bool tfs_binding_revert(struct tfs_binding *binding)
 	if (!previous)
 		return false;
 
-	/* Before the DROP, which a publisher would take for a sign of success. */
+	/*
+	 * The error must reach the publisher before the DROP. If the view changed between the two,
+	 * a publisher that had only the DROP would report success; see tfs_publish_ask().
+	 */
 	refuse_later_than(binding, previous->version);
 	tfs_value_invalidate(tfs_binding_head(binding));
 	previous->is_superseded = false;
@@ -102,7 +105,10 @@ static void confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_
 	tfs_core_send(core, ticket.node, &reply);
 }
 
-/* Nobody announces an edge value, so nobody need wait for its copies to go. */
+/*
+ * An edge value is never announced in a new view, so a leftover copy cannot bring it back, and the
+ * answer need not wait for its holders.
+ */
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
 			 struct tfs_version version)
 {

@@ -149,7 +149,7 @@ static void add_steps(struct listing *listing, uint64_t flags)
 			add(listing, step->name);
 }
 
-/* Of two keys, the one that was closed last, if its PUBLISH is still to come. */
+/* Of two bindings, the one whose settling time ends later. NULL if neither is settling. */
 static struct tfs_binding *later_to_settle(struct tfs_binding *latest, struct tfs_binding *binding)
 {
 	return tfs_binding_settling_ms(binding) > (latest ? tfs_binding_settling_ms(latest) : 0)

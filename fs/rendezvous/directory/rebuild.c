@@ -3,7 +3,10 @@
 
 #include "fs/rendezvous/directory/binding.h"
 
-/* A publisher that is away will announce its value on its return, unless it is told to drop it. */
+/*
+ * A publisher that is away announces nothing now, but keeps its value and will announce it on its
+ * return. Counting it as a holder means that it gets the DROP if the value ends meanwhile.
+ */
 static void count_absent_owner(struct tfs_value *value)
 {
 	const struct tfs_core *core = value->binding->step->core;
@@ -36,7 +39,10 @@ static void report_conflict(const struct tfs_value *loser)
 	binding->step->core->io->report(binding->step->core->io, "conflict", why.text);
 }
 
-/* Until everyone has announced, the later value may yet turn out to be whole nowhere. */
+/*
+ * Of two announced values, the later version wins. Until every member has announced, the other is
+ * only superseded: the later one may turn out to be whole nowhere, and the key then reverts.
+ */
 static void keep_later(struct tfs_value *announced, struct tfs_value *head)
 {
 	bool is_later = tfs_version_is_newer(announced->version, head->version);
@@ -90,7 +96,7 @@ void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 	}
 	if (head && value != head && !value->is_superseded)
 		keep_later(value, head);
-	/* Whoever already waits for a key that turns out to be lost expects a new value anyway. */
+	/* Parked readers wait on for a new value, instead of failing over one that is lost. */
 	if (!(message->flags & TFS_MF_LOST))
 		tfs_home_review(binding, NULL);
 }
@@ -152,14 +158,23 @@ void tfs_home_on_view(struct tfs_step *step)
 			review_peers(binding);
 			continue;
 		}
-		/* A home that was away knows only the past. An unfinished replace may be undone. */
+		/*
+		 * Nothing is handed over in two cases. If this node is away, another home may have
+		 * replaced the key, so its own record must not win. And if a replace is unfinished,
+		 * the new home must be free to revert it, but would take a value that is handed
+		 * over as final.
+		 */
 		if (is_live && tfs_binding_head(binding) && !tfs_binding_has_superseded(binding))
 			hand_over_unannounced(tfs_binding_head(binding));
 		tfs_binding_destroy(binding);
 	}
 }
 
-/* After a partition, announcements can outrun the heartbeats that lift a suspicion. */
+/*
+ * Whether a node that holds the value whole is reachable, or has just been heard from. When a
+ * partition heals, a node's ANNOUNCE can arrive before the heartbeat that ends this node's
+ * suspicion of it. Going by the suspicion alone would revert the key to an older value.
+ */
 static bool is_within_reach(const struct tfs_value *value)
 {
 	for (uint32_t i = 0; i < value->holder_count; i++) {
@@ -191,7 +206,10 @@ void tfs_home_on_reachability(struct tfs_step *step)
 		review_peers(binding);
 }
 
-/* Waiters learn of a removal from their own node. A held listing would not, so it is answered. */
+/*
+ * Forgets a step's keys. When a step is removed, each node fails its own waiters, but not its
+ * listings, so a listing that is parked here has to be answered.
+ */
 void tfs_home_clear(struct tfs_step *step)
 {
 	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {

@@ -1,6 +1,6 @@
 /*
- * A home sees that enough nodes keep each value: as many as its `copies`, its owner among them.
- * A kept copy is never evicted. When a replica goes, the next view brings the home here again.
+ * A home sees that enough nodes keep each value: as many as its `copies`, its owner among them. A
+ * kept copy is never evicted. When a replica is lost, the home counts too few, and asks another.
  */
 #include <errno.h>
 
@@ -10,7 +10,7 @@ struct tally {
 	uint32_t kept, asked;
 	int refusal; /* of some node that was asked */
 	bool has_source;
-	bool has_failures; /* to fetch, which is how a dead source first shows */
+	bool has_failures; /* a fetch failed: the source may be dead, but not yet suspected */
 };
 
 static struct tally count(const struct tfs_value *value)
@@ -34,8 +34,9 @@ static struct tally count(const struct tfs_value *value)
 }
 
 /*
- * Higher is better, and 0 will not do. A node that has the bytes anyway comes first, then one on
- * another host than the first holder; the hash spreads values over the rest.
+ * How good a replica the peer would make: higher is better, and 0 rules it out. A node that has the
+ * bytes anyway comes first, then one on another host than the first holder; the hash spreads values
+ * over the rest.
  */
 static uint64_t score_of(const struct tfs_value *value, const struct tfs_peer *peer)
 {
@@ -120,7 +121,10 @@ static bool try_to_answer(struct tfs_parked *wait, const struct tfs_value *value
 	if (tfs_binding_is_invalidating(wait->binding, wait->version) && !is_leaving)
 		return false;
 
-	/* If it has been replaced, its successor stands for it, and must be safe first. */
+	/*
+	 * `value` is the key's present one. If that has replaced the awaited value, the wait is for
+	 * its copies instead. A node that is leaving does not wait for those.
+	 */
 	if (value && tally.kept < value->copies && (value->id == wait->awaited_id || !is_leaving)) {
 		if (tally.asked || (!is_leaving && tally.has_source && tally.refusal != -ENOSPC))
 			return false;

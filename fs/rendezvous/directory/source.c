@@ -13,7 +13,10 @@ static struct tfs_holder *source_of(const struct tfs_value *value, const struct 
 		       : NULL;
 }
 
-/* Whether its bytes come, at some remove, from a whole copy, and not by way of the reader. */
+/*
+ * Whether the holder's chain of sources is reachable and ends at a whole copy. A chain through the
+ * reader would be a cycle.
+ */
 static bool is_fed(const struct tfs_value *value, const struct tfs_holder *holder, uint64_t reader)
 {
 	const struct tfs_core *core = value->binding->step->core;

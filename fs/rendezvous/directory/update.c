@@ -12,7 +12,7 @@
 #include "fs/rendezvous/directory/binding.h"
 #include "tensor/desc.h"
 
-/* Less than the askers wait, so that they learn what was missing. */
+/* Shorter than the askers' own timeout, so that they hear that copies were missing. */
 #define REPLICAS_TIMEOUT_MS 20000
 
 struct update {
@@ -25,7 +25,7 @@ struct update {
 	uint8_t operands[];
 };
 
-/* It exists while its key has updates under way. */
+/* Runs one key's updates, in rounds. It exists while any are under way. */
 struct updater {
 	struct tfs_slot slot;
 	struct tfs_core *core;
@@ -68,6 +68,10 @@ static void on_replicated(struct tfs_request *request, const struct tfs_outcome 
 	struct updater *updater = tfs_container_of(request, struct updater, request);
 	struct tfs_why why;
 
+	/*
+	 * If this node was fenced or away since it installed the result, another home may have
+	 * taken over and gone on from the old value.
+	 */
 	if (updater->absences != updater->core->absences || outcome->status == -ESHUTDOWN) {
 		end_round(
 			updater, -EHOSTDOWN,
@@ -126,8 +130,8 @@ static uint64_t install(struct updater *updater, struct tfs_step *step, struct t
 	return publish.id;
 }
 
-static void on_room(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
-		    struct tfs_block *block, uint32_t transport)
+static void on_allocated(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
+			 struct tfs_block *block, uint32_t transport)
 {
 	struct updater *updater = tfs_container_of(fetch, struct updater, fetch);
 	struct tfs_step *step = tfs_step_get(core, updater->step);
@@ -183,7 +187,7 @@ static void on_read(struct tfs_request *request, const struct tfs_outcome *outco
 		updater->fetch = (struct tfs_fetch){ .size = value.bytes.size,
 						     .space = TENSORFS_HOST,
 						     .bytes = tfs_buf_bytes(&value.bytes),
-						     .done = on_room };
+						     .done = on_allocated };
 		core->io->fetch(core->io, &updater->fetch);
 	} else {
 		end_round(updater, 0, NULL);
@@ -240,10 +244,9 @@ static struct updater *updater_get(struct tfs_core *core, const char *step, cons
 	return updater;
 }
 
-static struct tfs_bytes copy_to(uint8_t *first_placement, struct tfs_bytes bytes)
+static struct tfs_bytes copy_to(uint8_t *to, struct tfs_bytes bytes)
 {
-	return (struct tfs_bytes){ bytes.size ? memcpy(first_placement, bytes.data, bytes.size)
-					      : first_placement,
+	return (struct tfs_bytes){ bytes.size ? memcpy(to, bytes.data, bytes.size) : to,
 				   bytes.size };
 }
 

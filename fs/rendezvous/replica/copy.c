@@ -1,3 +1,4 @@
+/* This node's copies: their placements, eviction, and what their homes are told of them. */
 #include "fs/rendezvous/replica/copy.h"
 
 #include "common/alloc.h"
@@ -174,7 +175,7 @@ void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
 {
 	core->is_leaving = is_leaving;
 
-	/* It stays after all, so its copies count again. */
+	/* If the node stays after all, tell the homes that its kept copies count again. */
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
 			if (!is_leaving && is_kept(copy) && !copy->is_edge && copy->version.view)
@@ -327,7 +328,10 @@ void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_mes
 		tfs_core_send(core, home, &forget);
 }
 
-/* Just after a node has gone, a spare may be the last copy, which its home will ask to keep. */
+/*
+ * For a while after a value's owner becomes unreachable, a spare copy may be the last one, and the
+ * home may be about to ask this node to keep it. Its first whole placement stays until then.
+ */
 static bool is_evictable(const struct tfs_placement *placement)
 {
 	const struct tfs_core *core = placement->copy->step->core;
@@ -363,11 +367,21 @@ void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_mes
 {
 	struct tfs_copy *copy = tfs_copy_find(core, message->id);
 
-	/* If the view has moved on, this node has announced the copy to a new home meanwhile. */
+	/*
+	 * A DROP can cross a view change:
+	 *  1. The old home sends DROP.
+	 *  2. This node enters the next view, and announces its copy to the new home.
+	 *  3. The DROP arrives, while the new home takes the value to be current.
+	 * So this node passes the DROP on to the new home, as an UNLINK.
+	 */
 	if (copy && !copy->is_edge && message->view != core->view) {
 		struct tfs_message unlink = message_about(copy, TFS_MSG_UNLINK);
 
-		/* Its PUBLISH was repeated there, and may be what replaced the other value. */
+		/*
+		 * The exception is a value whose PUBLISH is repeated to the new home. There it may
+		 * replace the very value that replaced it at the old home, and dropping it would
+		 * leave the key with neither.
+		 */
 		if (!copy->version.view || copy->version.view > message->view)
 			return;
 		unlink.if_id = copy->id;
@@ -404,7 +418,10 @@ void tfs_copies_announce(struct tfs_step *step)
 	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
 		bool is_orphaned_edge = copy->is_edge && !tfs_peer_find(core, owner_of(copy));
 
-		/* A node that is away misses drops, so it cannot vouch for what it fetched. */
+		/*
+		 * A node that is away announces nothing, so the new homes would send it no DROP for
+		 * the copies that it fetched. It discards all but those it keeps.
+		 */
 		if (is_orphaned_edge || (is_away && !is_kept(copy)))
 			copy_destroy(copy);
 		else if (!is_away && !copy->is_edge && copy->version.view)
@@ -430,7 +447,10 @@ void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_k
 		.meta = record->meta,
 	};
 
-	/* An edge key names its incarnation itself, and a removed step has nothing to miss. */
+	/*
+	 * An edge key needs no report: a receiver that names the old incarnation gets -ESTALE from
+	 * its own node. Nor does a key whose step has been removed since.
+	 */
 	if (!tfs_key_is_edge(record->key) &&
 	    record->generation == tfs_core_step(core, record->step)->generation)
 		tfs_core_send(core, tfs_home_of(core, record->step, record->key), &message);

@@ -34,7 +34,10 @@ static void on_fetched(struct tfs_request *request, const struct tfs_outcome *ou
 
 void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	/* The home of a later view counts on what this node announced to it. */
+	/*
+	 * A KEEP from an earlier view is stale. This node has since announced which copies it
+	 * keeps, and the new home relies on that.
+	 */
 	if (message->view != core->view)
 		return;
 	if (!(message->flags & TFS_MF_KEPT)) {
@@ -56,7 +59,7 @@ void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_
 		.flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP,
 		.step = memcpy(replica->names, message->step, step_size),
 		.key = memcpy(replica->names + step_size, message->key, key_size),
-		.space = TENSORFS_HOST, /* GPU memory is too dear for a copy that nobody reads */
+		.space = TENSORFS_HOST, /* GPU memory is too scarce for a copy that nobody reads */
 		.if_id = message->id,
 		.done = on_fetched,
 	};

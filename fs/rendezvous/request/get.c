@@ -1,3 +1,4 @@
+/* A GET, TAKE or STAT: asking the home, choosing a source, retrying, and committing a TAKE. */
 #include <errno.h>
 
 #include "fs/rendezvous/core.h"
@@ -5,7 +6,7 @@
 #define FETCH_TRIES 4
 #define PAUSE_MS 50
 
-/* TENSORFS_AUTO where only the tensor itself can tell. */
+/* TENSORFS_AUTO if the space depends on where the tensor was published. */
 static uint32_t space_asked_for(const struct tfs_operation *op)
 {
 	const struct tfs_core *core = op->core;
@@ -103,7 +104,7 @@ void tfs_get_on_found(struct tfs_operation *op, const struct tfs_message *found)
 	}
 }
 
-/* The home knows best what went wrong: it names a new value, another holder or the final errno. */
+/* Asks the home again, which answers with a new value, another holder or the final error. */
 static void start_over(struct tfs_operation *op, uint64_t pause_ms)
 {
 	if (op->cancel_err) {
@@ -135,11 +136,11 @@ static void commit(struct tfs_operation *op)
 static void on_failed_fetch(struct tfs_operation *op, int err, const char *why)
 {
 	bool has_others = op->holders.size > sizeof(uint64_t);
-	bool may_pass = err == -EHOSTDOWN || (err == -ETIMEDOUT && has_others);
+	bool is_transient = err == -EHOSTDOWN || (err == -ETIMEDOUT && has_others);
 
 	if (err == -ENOENT)
-		start_over(op, 1); /* replaced or evicted under our feet, which is no fault */
-	else if (may_pass && ++op->failed_fetches < FETCH_TRIES)
+		start_over(op, 1); /* replaced or evicted meanwhile: not a failed try */
+	else if (is_transient && ++op->failed_fetches < FETCH_TRIES)
 		start_over(op, (uint64_t)PAUSE_MS * op->failed_fetches);
 	else
 		tfs_operation_fail(op, err, "%s", why);
@@ -175,5 +176,5 @@ void tfs_get_on_commit(struct tfs_operation *op, int err)
 	else if (err == -EAGAIN)
 		commit(op);
 	else
-		start_over(op, 0); /* somebody else was quicker */
+		start_over(op, 0); /* another request removed or replaced the value first */
 }

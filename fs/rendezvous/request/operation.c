@@ -1,10 +1,14 @@
+/* An operation's life: submission, deadline, replies, cancellation and completion. */
 #include <errno.h>
 
 #include "common/alloc.h"
 #include "common/text.h"
 #include "fs/rendezvous/core.h"
 
-/* For what does not wait for a key. Silent peers are found out sooner; this is the last line. */
+/*
+ * The deadline of requests that do not wait for a key. It is a last resort: a request to a silent
+ * peer fails sooner, when that peer is given up.
+ */
 #define ANSWER_TIMEOUT_MS 30000
 
 void tfs_operation_ignore_reply(struct tfs_operation *op)
@@ -144,7 +148,11 @@ static void time_out(struct tfs_timer *timer)
 	struct tfs_word seconds = tfs_seconds_text(tfs_core_now(op->core) - op->started_ms);
 	bool is_moving = op->state == TFS_FETCHING;
 
-	/* A commit cannot be recalled, and a step's timeout is for publishing, not for moving. */
+	/*
+	 * Two states outlast the deadline. A commit cannot be recalled, since the home may have
+	 * removed the value already. And a step's timeout limits the wait for a value, not its
+	 * transfer; only a request's own timeout covers both.
+	 */
 	if (op->state == TFS_COMMITTING || (is_moving && !op->request->timeout_ms)) {
 		tfs_core_after(op->core, timer, op->core->config.grace_ms, time_out);
 		return;
@@ -353,7 +361,7 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 		tfs_broadcast_on_answer(op, from);
 		return;
 	}
-	/* An UNLINK that was sent twice may well find its own work done. */
+	/* An UNLINK repeated in a new view may have been carried out by the old home. */
 	if (op->request->verb == TFS_UNLINK && op->is_repeated && err == -ENOENT)
 		err = 0;
 	if (op->request->verb == TFS_UPDATE)
@@ -370,7 +378,10 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 	}
 }
 
-/* What has been sent is left to its home, which knows whether it came first. */
+/*
+ * Fails the step's waits. A write or a commit that has been sent is left to its home, since only
+ * the home knows whether it arrived before the abort.
+ */
 void tfs_operations_on_abort(struct tfs_step *step)
 {
 	struct tfs_why why;
@@ -384,10 +395,11 @@ void tfs_operations_on_abort(struct tfs_step *step)
 void tfs_operations_on_removal(struct tfs_step *step)
 {
 	tfs_list_for_each (op, &step->operations, struct tfs_operation, link) {
-		bool only_looks = op->request->verb == TFS_STAT || op->request->verb == TFS_UNLINK;
+		bool reports_absence =
+			op->request->verb == TFS_STAT || op->request->verb == TFS_UNLINK;
 
 		if (!tfs_request_is_broadcast(op->request))
-			tfs_operation_fail(op, only_looks ? -ENOENT : -ECANCELED,
+			tfs_operation_fail(op, reports_absence ? -ENOENT : -ECANCELED,
 					   "the step was removed");
 	}
 }

@@ -1,11 +1,10 @@
+/* The asking side of PUBLISH, REPUBLISH, UPDATE and CLAIM, and a holder's side of REPUBLISH. */
 #include <errno.h>
 
 #include "common/alloc.h"
 #include "fs/rendezvous/core.h"
 
-/* A mark that this node has left at a home. It outlives its operation, to be made again in new
- * views.
- */
+/* This node's claim on a key. It outlives its operation, to be announced in each new view. */
 struct claim {
 	struct tfs_slot slot;
 	uint64_t id, flags;
@@ -69,7 +68,11 @@ void tfs_publish_ask(struct tfs_operation *op)
 	bool is_own = request->verb == TFS_PUBLISH;
 	struct tfs_message message = describe(op, is_own ? TFS_MSG_PUBLISH : TFS_MSG_REPUBLISH);
 
-	/* Only a home that had accepted it can have had it dropped, so it was published. */
+	/*
+	 * The copy is gone if an earlier home accepted this PUBLISH and then sent DROP, because the
+	 * value was replaced or unlinked, and the view changed before the answer came. The publish
+	 * has succeeded, and repeating it would bring the value back.
+	 */
 	if (is_own && !tfs_copy_exists(op->core, op->id)) {
 		tfs_operation_succeed(op);
 		return;
@@ -82,7 +85,7 @@ void tfs_publish_ask(struct tfs_operation *op)
 	tfs_operation_ask(op, &message);
 }
 
-/* Once sent it cannot be repeated, so it is not sent to a home that may be dead already. */
+/* An UPDATE cannot be repeated once it is sent, so it is held back from a suspected home. */
 void tfs_update_ask(struct tfs_operation *op)
 {
 	struct tfs_message message = describe(op, TFS_MSG_UPDATE);

@@ -4,7 +4,7 @@
 
 #include "fs/rendezvous/core.h"
 
-static void fail_for_silence(struct tfs_operation *op)
+static void fail_as_unreachable(struct tfs_operation *op)
 {
 	bool is_in_doubt = op->request->verb == TFS_UPDATE && op->state == TFS_ASKING;
 
@@ -17,7 +17,7 @@ static void fail_for_silence(struct tfs_operation *op)
 }
 
 /* Whether it is no use waiting for the target any longer. */
-static bool is_hopeless(const struct tfs_operation *op)
+static bool is_target_down(const struct tfs_operation *op)
 {
 	const struct tfs_peer *peer = tfs_peer_find(op->core, op->target);
 
@@ -123,8 +123,8 @@ void tfs_operation_route(struct tfs_operation *op)
 	op->target = target_of(op);
 	if (err)
 		tfs_operation_fail(op, err, "%s", why.text);
-	else if (op->target && is_hopeless(op))
-		fail_for_silence(op);
+	else if (op->target && is_target_down(op))
+		fail_as_unreachable(op);
 	else if (op->target)
 		ask_target(op);
 	else if (op->edge && op->no_wait)
@@ -152,8 +152,8 @@ static void follow_view(struct tfs_operation *op)
 		return;
 	if (op->state != TFS_UNROUTED &&
 	    (is_unrepeatable || (has_fixed_target && tfs_peer_find(op->core, op->target)))) {
-		if (is_hopeless(op))
-			fail_for_silence(op);
+		if (is_target_down(op))
+			fail_as_unreachable(op);
 		return;
 	}
 	op->is_repeated |= op->state != TFS_UNROUTED;
@@ -175,7 +175,7 @@ void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *p
 	tfs_table_for_each (op, &core->asked, struct tfs_operation) {
 		if (tfs_request_is_broadcast(op->request))
 			tfs_broadcast_on_answer(op, peer->member.incarnation);
-		else if (op->target == peer->member.incarnation && is_hopeless(op))
-			fail_for_silence(op);
+		else if (op->target == peer->member.incarnation && is_target_down(op))
+			fail_as_unreachable(op);
 	}
 }

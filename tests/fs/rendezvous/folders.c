@@ -89,7 +89,7 @@ static void only_the_first_key_in_a_folder_is_told_to_every_node(void **state)
 	assert_int_equal(messages_to_publish(sim, "b/c/w"), flat);
 }
 
-static size_t count_own_entries(const struct tfs_folder *folder)
+static size_t count_bindings(const struct tfs_folder *folder)
 {
 	size_t count = 0;
 
@@ -100,12 +100,12 @@ static size_t count_own_entries(const struct tfs_folder *folder)
 	}
 	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling) {
 		assert_true(child->first || !tfs_list_is_empty(&child->children));
-		count += count_own_entries(child);
+		count += count_bindings(child);
 	}
 	return count;
 }
 
-static void walking_a_folder_meets_its_entries_and_no_others(void **state)
+static void walking_a_folder_meets_its_bindings_and_no_others(void **state)
 {
 	static const char *const folders[] = { "", "a/", "b/", "a/b/", "a/b/c/", "/" };
 	struct sim *sim = *state;
@@ -122,7 +122,7 @@ static void walking_a_folder_meets_its_entries_and_no_others(void **state)
 
 		if (unit_random(&random, 2))
 			tfs_binding_destroy(binding);
-		assert_int_equal(count_own_entries(&step->top), step->binding_index.count);
+		assert_int_equal(count_bindings(&step->top), step->binding_index.count);
 	}
 	tfs_home_clear(step);
 	assert_int_equal(tfs_table_count(&step->folders), 0);
@@ -136,7 +136,7 @@ int main(void)
 		sim_test(waiter_makes_no_folder),
 		sim_test(folders_outlast_a_change_of_view),
 		sim_test(only_the_first_key_in_a_folder_is_told_to_every_node),
-		sim_test(walking_a_folder_meets_its_entries_and_no_others),
+		sim_test(walking_a_folder_meets_its_bindings_and_no_others),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

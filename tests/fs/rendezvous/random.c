@@ -13,7 +13,7 @@
 #define DEFAULT_SEEDS 1000
 #define MINORITY_MAX 16
 
-/* A view costs the square of the cluster's size, so large ones get a ration of them. */
+/* A view costs the square of the cluster's size, so large ones get only a few. */
 #define LARGE_FROM 50
 #define LARGE_MEMBER_CHANGES 2
 #define LARGE_CUTS 2
@@ -155,7 +155,7 @@ static bool is_mended(const struct sim *sim)
 	return live > 1;
 }
 
-/* The lead stays up, since it stands for whoever makes the views. */
+/* Node 0 is the lead and never crashes, since the views are taken to come from it. */
 static void change_members(struct run *run, size_t node)
 {
 	struct sim *sim = run->sim;
@@ -368,7 +368,7 @@ static void a_large_cluster_keeps_them_too(void **state)
 	try_seed(LARGE_SEED, SIM_LARGE);
 }
 
-/* In this seed, a new view repeats two publishes, of which one is announced by a keeper. */
+/* In this seed, a new view repeats two publishes, of which one is announced by a replica. */
 static void repeated_publish_of_a_replaced_value_loses_nothing(void **state)
 {
 	if (getenv("TENSORFS_TEST_SEED"))

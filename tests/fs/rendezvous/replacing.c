@@ -8,8 +8,8 @@
 #define READER 0
 #define MOMENTS 40 /* more events than a replace has */
 
-static struct sim_call *put_twice_over(struct sim *sim, size_t node, const char *key,
-				       const char *value)
+static struct sim_call *put_with_two_copies(struct sim *sim, size_t node, const char *key,
+					    const char *value)
 {
 	return sim_submit(sim, node,
 			  (struct tfs_request){ TFS_PUBLISH, .key = key,
@@ -35,7 +35,7 @@ static bool take_steps(struct sim *sim, size_t count)
 	return !count;
 }
 
-/* Fetches from it fail before anybody suspects it, and only then comes a view. */
+/* As in a real crash: fetches from it fail first, then it is suspected, then a view comes. */
 static void kill_node(struct sim *sim, size_t node)
 {
 	sim_crash(sim, node);
@@ -53,9 +53,9 @@ static struct sim *start_replacing(char key[16], struct sim_call **replace)
 
 	sim->is_bulky = true;
 	snprintf(key, 16, "%s", sim_key_at(sim, HOME));
-	put_twice_over(sim, PUBLISHER, key, "old");
+	put_with_two_copies(sim, PUBLISHER, key, "old");
 	sim_settle(sim);
-	*replace = put_twice_over(sim, PUBLISHER, key, "new");
+	*replace = put_with_two_copies(sim, PUBLISHER, key, "new");
 	return sim;
 }
 
@@ -88,7 +88,7 @@ static void a_new_view_during_a_replace_loses_nothing(void **state)
 
 		take_steps(sim, moment);
 
-		struct sim_call *next = put_twice_over(sim, 2, key, "newest");
+		struct sim_call *next = put_with_two_copies(sim, 2, key, "newest");
 
 		take_steps(sim, moment % 7);
 		sim_start(sim, 5);
@@ -156,7 +156,7 @@ static void readers_do_not_wait_for_a_dead_lead_to_finish_its_replace(void **sta
 		struct sim *sim = start_replacing(key, &replace);
 
 		sim_settle(sim);
-		put_twice_over(sim, 0, key, "newest");
+		put_with_two_copies(sim, 0, key, "newest");
 		take_steps(sim, moment);
 		sim_crash(sim, 0);
 		sim_set_reachable(sim, 0, false);
@@ -192,9 +192,9 @@ static void an_add_does_not_undo_a_put_that_races_it(void **state)
 	}
 }
 
-static void a_home_that_was_fenced_midway_does_not_vouch_for_an_add(void **state)
+static void a_home_that_was_fenced_midway_reports_an_add_as_uncertain(void **state)
 {
-	size_t doubts = 0;
+	size_t uncertain = 0;
 
 	for (size_t moment = 0; moment <= MOMENTS; moment++) {
 		struct sim *sim = sim_create(5);
@@ -206,10 +206,10 @@ static void a_home_that_was_fenced_midway_does_not_vouch_for_an_add(void **state
 			tfs_core_set_fenced(sim->nodes[node].core, false);
 		}
 		sim_advance(sim, 100);
-		doubts += add->status == -EHOSTDOWN && strstr(add->why, "may or may not");
+		uncertain += add->status == -EHOSTDOWN && strstr(add->why, "may or may not");
 		sim_destroy(sim);
 	}
-	assert_in_range(doubts, 1, MOMENTS - 1);
+	assert_in_range(uncertain, 1, MOMENTS - 1);
 }
 
 /* A view may come before the heartbeats that lift a suspicion. */
@@ -246,7 +246,7 @@ int main(void)
 		cmocka_unit_test(a_publisher_that_stops_leaves_a_value),
 		cmocka_unit_test(readers_do_not_wait_for_a_dead_lead_to_finish_its_replace),
 		cmocka_unit_test(an_add_does_not_undo_a_put_that_races_it),
-		cmocka_unit_test(a_home_that_was_fenced_midway_does_not_vouch_for_an_add),
+		cmocka_unit_test(a_home_that_was_fenced_midway_reports_an_add_as_uncertain),
 		cmocka_unit_test(a_lingering_suspicion_does_not_undo_the_later_value),
 	};
 

@@ -1,10 +1,11 @@
+/* The simulated cluster: each core's io, and the delivery of messages, fetches and views. */
 #include "tests/fs/rendezvous/sim.h"
 
 #include <inttypes.h>
 
 #include "common/text.h"
 
-struct letter {
+struct packet {
 	struct tfs_list link;
 	size_t from, size;
 	uint8_t bytes[];
@@ -63,14 +64,14 @@ static void ask_for_view(struct tfs_core_io *io, uint64_t node)
 
 static void post(struct sim *sim, size_t from, size_t to, struct tfs_bytes message)
 {
-	struct letter *letter = tfs_alloc(sizeof(*letter) + message.size);
+	struct packet *packet = tfs_alloc(sizeof(*packet) + message.size);
 
 	sim_trace_message(from, to, "sent", message);
 	sim->messages++;
-	letter->from = from;
-	letter->size = message.size;
-	memcpy(letter->bytes, message.data, message.size);
-	tfs_list_append(&sim->nodes[to].inbox, &letter->link);
+	packet->from = from;
+	packet->size = message.size;
+	memcpy(packet->bytes, message.data, message.size);
+	tfs_list_append(&sim->nodes[to].inbox, &packet->link);
 }
 
 static void post_tampered(struct sim *sim, size_t from, size_t to, struct tfs_bytes bytes)
@@ -214,33 +215,33 @@ void sim_run(struct sim *sim, size_t node)
 		tfs_core_run(sim->nodes[node].core);
 }
 
-static bool deliver(struct sim *sim, struct letter *letter, size_t to)
+static bool deliver(struct sim *sim, struct packet *packet, size_t to)
 {
-	struct tfs_bytes message = { letter->bytes, letter->size };
-	uint64_t sender = sim->nodes[letter->from].incarnation;
+	struct tfs_bytes message = { packet->bytes, packet->size };
+	uint64_t sender = sim->nodes[packet->from].incarnation;
 
-	if (!can_talk(sim, to, letter->from))
+	if (!can_talk(sim, to, packet->from))
 		return false;
-	tfs_list_remove(&letter->link);
-	sim_trace_message(letter->from, to, "delivered", message);
+	tfs_list_remove(&packet->link);
+	sim_trace_message(packet->from, to, "delivered", message);
 	assert_int_equal(tfs_core_receive(sim->nodes[to].core, sender, message), 0);
-	free(letter);
+	free(packet);
 	return true;
 }
 
 bool sim_deliver(struct sim *sim, size_t from, size_t to)
 {
-	tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link)
-		if (letter->from == from)
-			return deliver(sim, letter, to);
+	tfs_list_for_each (packet, &sim->nodes[to].inbox, struct packet, link)
+		if (packet->from == from)
+			return deliver(sim, packet, to);
 	return false;
 }
 
 bool sim_deliver_any(struct sim *sim, size_t to, size_t skipped)
 {
-	tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link)
-		if (can_talk(sim, to, letter->from) && !skipped--)
-			return sim_deliver(sim, letter->from, to);
+	tfs_list_for_each (packet, &sim->nodes[to].inbox, struct packet, link)
+		if (can_talk(sim, to, packet->from) && !skipped--)
+			return sim_deliver(sim, packet->from, to);
 	return false;
 }
 
@@ -248,8 +249,8 @@ static bool deliver_all(struct sim *sim, size_t to)
 {
 	bool is_busy = false;
 
-	tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link)
-		is_busy |= deliver(sim, letter, to);
+	tfs_list_for_each (packet, &sim->nodes[to].inbox, struct packet, link)
+		is_busy |= deliver(sim, packet, to);
 	return is_busy;
 }
 
@@ -390,14 +391,14 @@ void sim_report_lost_keys(struct sim *sim, size_t node)
 	}
 }
 
-static void drop_letters(struct sim *sim, size_t node)
+static void drop_packets(struct sim *sim, size_t node)
 {
 	for (size_t to = 0; to < sim->size; to++) {
-		tfs_list_for_each (letter, &sim->nodes[to].inbox, struct letter, link) {
-			if (to != node && letter->from != node)
+		tfs_list_for_each (packet, &sim->nodes[to].inbox, struct packet, link) {
+			if (to != node && packet->from != node)
 				continue;
-			tfs_list_remove(&letter->link);
-			free(letter);
+			tfs_list_remove(&packet->link);
+			free(packet);
 		}
 	}
 }
@@ -420,7 +421,7 @@ void sim_crash(struct sim *sim, size_t node)
 	tfs_core_run(self->core);
 	tfs_core_destroy(self->core);
 	self->core = NULL;
-	drop_letters(sim, node);
+	drop_packets(sim, node);
 }
 
 static void set_cut_one_way(struct sim *sim, size_t from, size_t to, bool is_cut)

@@ -95,7 +95,7 @@ struct sim {
 	uint64_t now_ms, ticks, starts, messages;
 	struct tfs_list calls;
 	size_t blocks;
-	uint64_t era;  /* ends with whatever may cost a counter all its copies */
+	uint64_t era;  /* goes up with each fault that may cost a counter all its copies */
 	bool is_bulky; /* values published meanwhile are too large to ride in messages */
 
 	/* Sabotage: it may change any message between two nodes, or swallow it by returning false.
