@@ -41,7 +41,7 @@ static void batch_finish(struct batch *batch)
 /* NULL if the list or its element is None. */
 static PyObject *element(PyObject *list, size_t index)
 {
-	PyObject *found = list == Py_None ? list : PyList_GET_ITEM(list, index);
+	PyObject *found = list == Py_None ? list : PyList_GetItem(list, index);
 
 	return found == Py_None ? NULL : found;
 }
@@ -105,19 +105,19 @@ static int take_selections(struct tfs_py_loan *loan, struct tensorfs_tensor *ten
 
 static bool fits(PyObject *list, size_t count)
 {
-	return list == Py_None || (PyList_Check(list) && (size_t)PyList_GET_SIZE(list) == count);
+	return list == Py_None || (PyList_Check(list) && (size_t)PyList_Size(list) == count);
 }
 
 static int batch_init(struct batch *batch, struct tfs_py_link *link, PyObject *args)
 {
 	PyObject *keys, *tensors, *indexes, *blocks;
 
-	*batch = (struct batch){ (void *)Py_NewRef(link), Py_NewRef(args) };
+	*batch = (struct batch){ (void *)Py_NewRef(&link->ob_base), Py_NewRef(args) };
 	if (!PyArg_ParseTuple(args, "IO&O!OOOO&", &batch->op, tfs_py_to_text, &batch->step,
 			      &PyList_Type, &keys, &tensors, &indexes, &blocks, tfs_py_to_options,
 			      &batch->options))
 		return -1;
-	batch->count = (size_t)PyList_GET_SIZE(keys);
+	batch->count = (size_t)PyList_Size(keys);
 	if (!fits(tensors, batch->count) || !fits(indexes, batch->count) ||
 	    !fits(blocks, batch->count)) {
 		tfs_py_raise(-EINVAL, "a batch needs as many tensors, indexes and blocks as keys");
@@ -130,7 +130,7 @@ static int batch_init(struct batch *batch, struct tfs_py_link *link, PyObject *a
 		return -1;
 	}
 	for (size_t i = 0; i < batch->count; i++)
-		if (!tfs_py_to_text(PyList_GET_ITEM(keys, i), &batch->items[i].key) ||
+		if (!tfs_py_to_text(PyList_GetItem(keys, i), &batch->items[i].key) ||
 		    (element(tensors, i) && take_tensor(batch, i, element(tensors, i))) ||
 		    ((indexes != Py_None || blocks != Py_None) &&
 		     take_selections(&batch->loans[i], &batch->items[i].tensor, element(indexes, i),
@@ -177,7 +177,7 @@ static PyObject *collect(struct batch *batch)
 		PyObject *result = result_of(batch, &batch->items[i]);
 
 		if (results && result) {
-			PyList_SET_ITEM(results, i, result);
+			PyList_SetItem(results, i, result);
 		} else {
 			Py_CLEAR(results);
 			Py_XDECREF(result);
@@ -238,7 +238,7 @@ PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args)
 
 PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args)
 {
-	struct request *self = (void *)tfs_py_request_type.tp_alloc(&tfs_py_request_type, 0);
+	struct request *self = (void *)PyType_GenericAlloc(tfs_py_request_type, 0);
 
 	if (!self || batch_init(&self->batch, link, args)) {
 		Py_XDECREF(self);
@@ -265,7 +265,7 @@ static void dealloc(struct request *self)
 	tensorfs_request_free(self->request);
 	PyEval_RestoreThread(thread);
 	batch_finish(&self->batch);
-	Py_TYPE(self)->tp_free(self);
+	tfs_py_free(&self->ob_base);
 }
 
 static PyObject *get_descriptor(struct request *self, PyObject *unused)
@@ -302,11 +302,15 @@ static PyMethodDef methods[] = {
 	{ NULL },
 };
 
-PyTypeObject tfs_py_request_type = {
-	.ob_base = { PyObject_HEAD_INIT(NULL) },
-	.tp_name = "tensorfs._core.Request",
-	.tp_basicsize = sizeof(struct request),
-	.tp_flags = Py_TPFLAGS_DEFAULT,
-	.tp_dealloc = (destructor)dealloc,
-	.tp_methods = methods,
+static PyType_Slot slots[] = {
+	{ Py_tp_dealloc, dealloc },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec tfs_py_request_spec = {
+	.name = "tensorfs._core.Request",
+	.basicsize = sizeof(struct request),
+	.flags = TFS_PY_TYPE_FLAGS | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	.slots = slots,
 };

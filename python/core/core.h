@@ -1,6 +1,7 @@
 /*
  * tensorfs._core: libtensorfs for the Python package, which gives it arguments in a few plain
  * forms. Everything needs the GIL, and fails as CPython does: with -1 or NULL, and an exception.
+ * It keeps to the stable ABI of Python 3.10, so one build serves every later release.
  */
 #ifndef TFS_PYTHON_CORE_CORE_H
 #define TFS_PYTHON_CORE_CORE_H
@@ -12,6 +13,7 @@
 
 #include "common/list.h"
 #include "common/why.h"
+#include "python/core/buffer.h"
 
 struct tfs_py_link {
 	PyObject ob_base;
@@ -37,15 +39,24 @@ struct tfs_py_loan {
 	struct tensorfs_blocks blocks;
 };
 
-extern PyTypeObject tfs_py_link_type, tfs_py_tensor_type, tfs_py_request_type, tfs_py_group_type;
+#define TFS_PY_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+
+extern PyType_Spec tfs_py_link_spec, tfs_py_tensor_spec, tfs_py_request_spec, tfs_py_group_spec;
 
 /* module.c */
+extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type;
 extern PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class; /* the package's subclasses */
 PyObject *tfs_py_error(int err, const char *why);		/* a new exception */
 PyObject *tfs_py_raise(int err, const char *why); /* NULL; an earlier exception stands */
 PyObject *tfs_py_text(const char *text);
 int tfs_py_to_text(PyObject *object, const char **text);		  /* for "O&"; borrows */
 int tfs_py_to_options(PyObject *tuple, struct tensorfs_options *options); /* for "O&" */
+
+/* The last step of a type's dealloc. */
+void tfs_py_free(PyObject *self);
+
+/* The name of an object's type, for a message. Raises nothing. */
+struct tfs_why tfs_py_type_name(PyObject *object);
 
 /* As PyEval_SaveThread(), and has a wait under `options` obey signals and cancellation. */
 PyThreadState *tfs_py_begin_wait(struct tensorfs_options *options);
@@ -65,7 +76,8 @@ PyObject *tfs_py_pin_shared(PyObject *module, PyObject *unused);
 
 /* export.c */
 PyObject *tfs_py_tensor_capsule(struct tfs_py_tensor *self, PyObject *args);
-extern PyBufferProcs tfs_py_tensor_buffer;
+int tfs_py_tensor_get_buffer(struct tfs_py_tensor *self, Py_buffer *buffer, int flags);
+void tfs_py_tensor_release_buffer(struct tfs_py_tensor *self, Py_buffer *buffer);
 
 /* batch.c */
 PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args);

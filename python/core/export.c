@@ -6,10 +6,6 @@
 #include "python/core/dlpack.h"
 #include "tensor/desc.h"
 
-#if PY_VERSION_HEX < 0x030d0000
-#define Py_IsFinalizing _Py_IsFinalizing // NOLINT(readability-identifier-naming): CPython's name
-#endif
-
 struct lending {
 	union {
 		struct tfs_dl_legacy legacy;
@@ -38,10 +34,13 @@ static struct lending *lending_create(struct tfs_py_tensor *self, int64_t unit)
 	return lending;
 }
 
-/* From any thread, and perhaps when Python has gone, in which case the process is going too. */
+/*
+ * From any thread. Python counts as uninitialised from when it starts to shut down, after which
+ * other threads cannot take the GIL, and the process is about to end anyway.
+ */
 static void lending_destroy(struct lending *lending)
 {
-	if (Py_IsInitialized() && !Py_IsFinalizing()) {
+	if (Py_IsInitialized()) {
 		PyGILState_STATE state = PyGILState_Ensure();
 
 		tfs_py_tensor_unexport(lending->owner);
@@ -132,7 +131,7 @@ static const char *why_no_buffer(const struct tfs_py_tensor *self, int flags)
 }
 
 /* A dtype that buffers lack shows as unsigned integers of its size. */
-static int get_buffer(struct tfs_py_tensor *self, Py_buffer *buffer, int flags)
+int tfs_py_tensor_get_buffer(struct tfs_py_tensor *self, Py_buffer *buffer, int flags)
 {
 	static const char *const unsigned_formats[] = { [1] = "B", [2] = "H", [4] = "I" };
 	const struct tensorfs_desc *desc = &self->tensor.desc;
@@ -148,7 +147,7 @@ static int get_buffer(struct tfs_py_tensor *self, Py_buffer *buffer, int flags)
 		return -1;
 	*buffer = (Py_buffer){
 		.buf = self->tensor.data ? self->tensor.data : lending,
-		.obj = Py_NewRef(self),
+		.obj = Py_NewRef(&self->ob_base),
 		.len = (Py_ssize_t)desc->size,
 		.itemsize = unit,
 		.readonly = !self->is_writable,
@@ -164,11 +163,8 @@ static int get_buffer(struct tfs_py_tensor *self, Py_buffer *buffer, int flags)
 	return 0;
 }
 
-static void release_buffer(struct tfs_py_tensor *self, Py_buffer *buffer)
+void tfs_py_tensor_release_buffer(struct tfs_py_tensor *self, Py_buffer *buffer)
 {
 	free(buffer->internal);
 	tfs_py_tensor_unexport(self);
 }
-
-PyBufferProcs tfs_py_tensor_buffer = { (getbufferproc)get_buffer,
-				       (releasebufferproc)release_buffer };

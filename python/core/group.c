@@ -21,11 +21,11 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 	unsigned rank, size;
 	const char *step;
 
-	if (!PyArg_ParseTuple(args, "O!O&II", &tfs_py_link_type, &link, tfs_py_to_text, &step,
-			      &rank, &size))
+	if (!PyArg_ParseTuple(args, "O!O&II", tfs_py_link_type, &link, tfs_py_to_text, &step, &rank,
+			      &size))
 		return NULL;
 
-	struct group *self = (void *)type->tp_alloc(type, 0);
+	struct group *self = (void *)PyType_GenericAlloc(type, 0);
 	int err = self ? tensorfs_group_open(link->fs, step, rank, size, &self->group) : 0;
 
 	if (err) {
@@ -34,7 +34,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 	}
 	if (!self)
 		return NULL;
-	self->link = (void *)Py_NewRef(link);
+	self->link = (void *)Py_NewRef(&link->ob_base);
 	snprintf(self->name, sizeof(self->name), "%s", step);
 	return (PyObject *)self;
 }
@@ -56,7 +56,7 @@ static void dealloc(struct group *self)
 {
 	Py_DECREF(close_group(self, NULL));
 	Py_XDECREF(self->link);
-	Py_TYPE(self)->tp_free(self);
+	tfs_py_free(&self->ob_base);
 }
 
 static int collect(struct tensorfs_group *group, enum collective kind, unsigned choice,
@@ -112,12 +112,16 @@ static PyMethodDef methods[] = {
 	{ NULL },
 };
 
-PyTypeObject tfs_py_group_type = {
-	.ob_base = { PyObject_HEAD_INIT(NULL) },
-	.tp_name = "tensorfs._core.Group",
-	.tp_basicsize = sizeof(struct group),
-	.tp_flags = Py_TPFLAGS_DEFAULT,
-	.tp_new = create,
-	.tp_dealloc = (destructor)dealloc,
-	.tp_methods = methods,
+static PyType_Slot slots[] = {
+	{ Py_tp_new, create },
+	{ Py_tp_dealloc, dealloc },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec tfs_py_group_spec = {
+	.name = "tensorfs._core.Group",
+	.basicsize = sizeof(struct group),
+	.flags = TFS_PY_TYPE_FLAGS,
+	.slots = slots,
 };

@@ -30,7 +30,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 	if (err)
 		return tfs_py_raise(err, tensorfs_error());
 
-	struct tfs_py_link *self = (void *)type->tp_alloc(type, 0);
+	struct tfs_py_link *self = (void *)PyType_GenericAlloc(type, 0);
 
 	if (self)
 		self->fs = fs;
@@ -45,7 +45,7 @@ static void dealloc(struct tfs_py_link *self)
 
 	tensorfs_disconnect(self->fs);
 	PyEval_RestoreThread(thread);
-	Py_TYPE(self)->tp_free(self);
+	tfs_py_free(&self->ob_base);
 }
 
 /* Takes the GIL back. Returns whether the call has raised. */
@@ -74,7 +74,7 @@ static PyObject *list(struct tfs_py_link *self, PyObject *object)
 		PyObject *name = tfs_py_text(names[i]);
 
 		if (name)
-			PyList_SET_ITEM(list, i, name);
+			PyList_SetItem(list, i, name);
 		else
 			Py_CLEAR(list);
 	}
@@ -214,12 +214,16 @@ static PyMethodDef methods[] = {
 	{ NULL },
 };
 
-PyTypeObject tfs_py_link_type = {
-	.ob_base = { PyObject_HEAD_INIT(NULL) },
-	.tp_name = "tensorfs._core.Link",
-	.tp_basicsize = sizeof(struct tfs_py_link),
-	.tp_flags = Py_TPFLAGS_DEFAULT,
-	.tp_new = create,
-	.tp_dealloc = (destructor)dealloc,
-	.tp_methods = methods,
+static PyType_Slot slots[] = {
+	{ Py_tp_new, create },
+	{ Py_tp_dealloc, dealloc },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec tfs_py_link_spec = {
+	.name = "tensorfs._core.Link",
+	.basicsize = sizeof(struct tfs_py_link),
+	.flags = TFS_PY_TYPE_FLAGS,
+	.slots = slots,
 };

@@ -112,7 +112,7 @@ static int borrow_buffer(PyObject *object, bool must_be_writable, struct tfs_py_
 		return tfs_fail(
 			why, -ENOTSUP,
 			"this %s is not a tensor of numbers; give a DLPack or buffer object that is",
-			Py_TYPE(object)->tp_name);
+			tfs_py_type_name(object).text);
 	}
 
 	const char *format = buffer->format ? buffer->format : "B";
@@ -150,14 +150,14 @@ static int check_distinct(const struct tensorfs_tensor *tensor, struct tfs_why *
 int tfs_py_borrow(PyObject *object, bool must_be_writable, struct tfs_py_loan *loan,
 		  struct tensorfs_tensor *tensor, struct tfs_why *why)
 {
-	bool is_pair = PyTuple_CheckExact(object) && PyTuple_GET_SIZE(object) == 2;
-	PyObject *bytes = is_pair ? PyTuple_GET_ITEM(object, 0) : object;
+	bool is_pair = PyTuple_CheckExact(object) && PyTuple_Size(object) == 2;
+	PyObject *bytes = is_pair ? PyTuple_GetItem(object, 0) : object;
 	int err = (PyCapsule_CheckExact(bytes) ? borrow_capsule : borrow_buffer)(
 		bytes, must_be_writable, loan, tensor, why);
 
 	if (!err && is_pair)
 		tensor->desc.dtype =
-			(uint32_t)PyLong_AsUnsignedLongMask(PyTuple_GET_ITEM(object, 1));
+			(uint32_t)PyLong_AsUnsignedLongMask(PyTuple_GetItem(object, 1));
 	return err || !must_be_writable ? err : check_distinct(tensor, why);
 }
 

@@ -5,7 +5,7 @@
 
 #include "tensor/desc.h"
 
-PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class;
+PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_tensor_class, *tfs_py_buffer_class;
 static PyObject *make_error, *check_cancelled;
 
 /* A key that a path made may be any bytes. */
@@ -31,6 +31,27 @@ PyObject *tfs_py_raise(int err, const char *why)
 	return NULL;
 }
 
+void tfs_py_free(PyObject *self)
+{
+	PyTypeObject *type = Py_TYPE(self);
+	freefunc free_object = PyType_GetSlot(type, Py_tp_free);
+
+	free_object(self);
+	Py_DECREF(type);
+}
+
+struct tfs_why tfs_py_type_name(PyObject *object)
+{
+	PyObject *name = PyObject_GetAttrString((PyObject *)Py_TYPE(object), "__name__");
+	const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
+	struct tfs_why copy;
+
+	tfs_why_set(&copy, "%s", text ? text : "object");
+	Py_XDECREF(name);
+	PyErr_Clear();
+	return copy;
+}
+
 int tfs_py_to_text(PyObject *object, const char **text)
 {
 	Py_ssize_t size = 0;
@@ -43,7 +64,8 @@ int tfs_py_to_text(PyObject *object, const char **text)
 	else if (PyBytes_Check(object))
 		PyBytes_AsStringAndSize(object, (char **)text, &size);
 	else
-		PyErr_Format(PyExc_TypeError, "a key is a str, not %s", Py_TYPE(object)->tp_name);
+		PyErr_Format(PyExc_TypeError, "a key is a str, not %s",
+			     tfs_py_type_name(object).text);
 	if (*text && strlen(*text) != (size_t)size) {
 		tfs_py_raise(-EINVAL, "a key or a step has a NUL in it; they are text");
 		return 0;
@@ -110,6 +132,22 @@ static int add_dtypes(PyObject *module)
 	return err;
 }
 
+/* The type lasts as long as the process. */
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
+{
+	PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+
+	return type && !PyModule_AddType(module, type) ? type : NULL;
+}
+
+static bool add_types(PyObject *module)
+{
+	tfs_py_link_type = add_type(module, &tfs_py_link_spec);
+	tfs_py_request_type = tfs_py_link_type ? add_type(module, &tfs_py_request_spec) : NULL;
+	return tfs_py_request_type && add_type(module, &tfs_py_tensor_spec) &&
+	       add_type(module, &tfs_py_group_spec);
+}
+
 PyMODINIT_FUNC PyInit__core(void); // NOLINT(readability-identifier-naming): CPython's name
 PyMODINIT_FUNC PyInit__core(void)  // NOLINT(readability-identifier-naming)
 {
@@ -122,10 +160,7 @@ PyMODINIT_FUNC PyInit__core(void)  // NOLINT(readability-identifier-naming)
 					  functions };
 	PyObject *module = PyModule_Create(&definition);
 
-	if (module && (PyModule_AddType(module, &tfs_py_link_type) ||
-		       PyModule_AddType(module, &tfs_py_tensor_type) ||
-		       PyModule_AddType(module, &tfs_py_request_type) ||
-		       PyModule_AddType(module, &tfs_py_group_type) || add_dtypes(module) ||
+	if (module && (!add_types(module) || add_dtypes(module) ||
 		       PyModule_AddStringConstant(module, "VERSION", TFS_VERSION)))
 		Py_CLEAR(module);
 	return module;

@@ -34,13 +34,13 @@ static void let_go(struct tfs_py_tensor *self, uint32_t flags)
 PyObject *tfs_py_tensor_create(PyTypeObject *class, struct tfs_py_link *link,
 			       struct tensorfs_tensor *tensor, bool is_writable)
 {
-	struct tfs_py_tensor *self = (void *)class->tp_alloc(class, 0);
+	struct tfs_py_tensor *self = (void *)PyType_GenericAlloc(class, 0);
 
 	if (!self) {
 		give_back(link, *tensor, TENSORFS_NO_WAIT);
 		return NULL;
 	}
-	self->link = (void *)Py_NewRef(link);
+	self->link = (void *)Py_NewRef(&link->ob_base);
 	self->tensor = *tensor;
 	self->is_writable = is_writable;
 	if (tensor->data && tensor->handle != TENSORFS_PRIVATE && tensor->device == TENSORFS_HOST)
@@ -52,7 +52,7 @@ static void dealloc(struct tfs_py_tensor *self)
 {
 	let_go(self, TENSORFS_NO_WAIT);
 	Py_XDECREF(self->link);
-	Py_TYPE(self)->tp_free(self);
+	tfs_py_free(&self->ob_base);
 }
 
 static int check_held(const struct tfs_py_tensor *self)
@@ -151,7 +151,7 @@ static PyObject *shape_of(const struct tensorfs_desc *desc)
 		PyObject *length = PyLong_FromUnsignedLongLong(desc->shape[i]);
 
 		if (length)
-			PyTuple_SET_ITEM(shape, i, length);
+			PyTuple_SetItem(shape, i, length);
 		else
 			Py_CLEAR(shape);
 	}
@@ -203,13 +203,18 @@ static PyGetSetDef attributes[] = {
 	{ NULL },
 };
 
-PyTypeObject tfs_py_tensor_type = {
-	.ob_base = { PyObject_HEAD_INIT(NULL) },
-	.tp_name = "tensorfs._core.Tensor",
-	.tp_basicsize = sizeof(struct tfs_py_tensor),
-	.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-	.tp_dealloc = (destructor)dealloc,
-	.tp_as_buffer = &tfs_py_tensor_buffer,
-	.tp_methods = methods,
-	.tp_getset = attributes,
+static PyType_Slot slots[] = {
+	{ Py_tp_dealloc, dealloc },
+	{ Py_tp_methods, methods },
+	{ Py_tp_getset, attributes },
+	{ Py_bf_getbuffer, tfs_py_tensor_get_buffer },
+	{ Py_bf_releasebuffer, tfs_py_tensor_release_buffer },
+	{ 0 },
+};
+
+PyType_Spec tfs_py_tensor_spec = {
+	.name = "tensorfs._core.Tensor",
+	.basicsize = sizeof(struct tfs_py_tensor),
+	.flags = TFS_PY_TYPE_FLAGS | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_BASETYPE,
+	.slots = slots,
 };
