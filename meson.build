@@ -1,5 +1,5 @@
 project('tensorfs', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
   default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'],
@@ -33,6 +33,7 @@ is_wheel = get_option('wheel')
 has_python = is_wheel or get_option('python') != ''
 if has_python
   python = import('python').find_installation(get_option('python'), pure: false)
+  package_folder = python.get_install_dir() / 'tensorfs'
 endif
 
 # Only CUDA's headers are needed to build: the driver is loaded at run time.
@@ -54,22 +55,44 @@ have_cuda = cc.has_header('cuda.h', args: cuda_args, required: get_option('cuda'
 cuda_headers = declare_dependency(compile_args: cuda_args)
 add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
 
+# The node's libraries, each with its package on Debian and on RHEL. Where any is missing, a
+# wheel is the client alone.
+node_libraries = {
+  'jansson': 'libjansson-dev jansson-devel',
+  'libcrypto': 'libssl-dev openssl-devel',
+  'libcurl': 'libcurl4-openssl-dev libcurl-devel',
+  'libxxhash': 'libxxhash-dev xxhash-devel',
+  'lmdb': 'liblmdb-dev lmdb-devel',
+}
+missing = []
+foreach name, packages : node_libraries
+  if not dependency(name, method: 'pkg-config', required: not is_wheel).found()
+    missing += f'@name@ @packages@'
+  endif
+endforeach
+if not cc.has_header('uthash.h', required: not is_wheel)
+  missing += 'uthash uthash-dev uthash-devel'
+endif
+has_node = missing.length() == 0
+
 subdir('common')
 subdir('tensor')
 subdir('gpu')
 subdir('client')
+if has_node
+  subdir('tensor/formats')
+  subdir('kvstore')
+  subdir('transport')
+  subdir('cluster')
+  subdir('fs')
+  subdir('tools')
+endif
 if has_python
   subdir('python')
 endif
 if is_wheel
   subdir_done()
 endif
-subdir('tensor/formats')
-subdir('kvstore')
-subdir('transport')
-subdir('cluster')
-subdir('fs')
-subdir('tools')
 subdir('packaging')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

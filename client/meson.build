@@ -12,16 +12,22 @@ client_sources = files(
 )
 client_deps = declare_dependency(link_with: reducers, dependencies: gpu_mapping_dep)
 
+if is_wheel
+  # The extension and the program each have the library linked in.
+  libtensorfs = static_library('tensorfs', client_sources,
+    dependencies: client_deps,
+    gnu_symbol_visibility: 'hidden',
+  )
+  libtensorfs_dep = declare_dependency(link_with: libtensorfs)
+  subdir_done()
+endif
+
 libtensorfs = shared_library('tensorfs', client_sources,
   dependencies: client_deps,
   gnu_symbol_visibility: 'hidden',
   version: '1.0.0',
-  install: not is_wheel,
+  install: true,
 )
-if is_wheel
-  subdir_done()
-endif
-
 libtensorfs_dep = declare_dependency(
   link_with: libtensorfs,
   include_directories: include_directories('../include'),

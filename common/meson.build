@@ -7,12 +7,11 @@ base = static_library('base',
 )
 base_dep = declare_dependency(link_with: base, include_directories: includes,
   dependencies: [dl, threads])
-if is_wheel
+if not has_node
   subdir_done()
 endif
 
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
-cc.has_header('uthash.h', required: true)
 jansson = dependency('jansson')
 common = static_library('common',
   'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'path.c', 'table.c',

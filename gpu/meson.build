@@ -6,7 +6,7 @@ gpu_mapping = static_library('gpu_mapping',
   gnu_symbol_visibility: 'hidden',
 )
 gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [tensor_dep, dl, threads])
-if is_wheel
+if not has_node
   subdir_done()
 endif
 

@@ -38,7 +38,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: tensorfs
-          image: tensorfs:0.1.0
+          image: tensorfs:0.2.0
           command: [tensorfs, mount]
           args:
             - /var/lib/tensorfs/mount
