@@ -30,6 +30,9 @@ threads = dependency('threads')
 dl = dependency('dl')
 
 is_wheel = get_option('wheel')
+# PyTorch's wheels put NCCL beside the package. dlopen() searches the rpath of whatever calls it,
+# after LD_LIBRARY_PATH and before the system's folders.
+nccl_rpath = is_wheel ? ['-Wl,--enable-new-dtags,-rpath,$ORIGIN/../nvidia/nccl/lib'] : []
 has_python = is_wheel or get_option('python') != ''
 if has_python
   python = import('python').find_installation(get_option('python'), pure: false)

@@ -13,6 +13,9 @@ struct tfs_symbol {
 	bool is_optional; /* its pointer is then NULL where the library lacks it */
 };
 
+/* The symbol for the member of `type` that is named after its function. */
+#define TFS_SYMBOL(type, name) { #name, offsetof(type, name) },
+
 /*
  * Opens the library and fills in `table`. The library stays loaded for as long as the process
  * lives. Gives -ENOENT if it cannot be opened, and -ENOSYS if it lacks a symbol that is required;

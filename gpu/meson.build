@@ -2,10 +2,10 @@
 gpu_mapping = static_library('gpu_mapping',
   'copier.c', 'host/mapping.c',
   have_cuda ? ['cuda/driver.c', 'cuda/mapping.c', 'cuda/stream.c'] : ['cuda/left_out.c'],
-  dependencies: [tensor_dep, cuda_headers, dl, threads],
+  dependencies: [tensor_dep, cuda_headers, threads],
   gnu_symbol_visibility: 'hidden',
 )
-gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [tensor_dep, dl, threads])
+gpu_mapping_dep = declare_dependency(link_with: gpu_mapping, dependencies: [tensor_dep, threads])
 if not has_node
   subdir_done()
 endif

@@ -1,9 +1,9 @@
 #include "gpu/nvml.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "common/loader.h"
 #include "common/text.h"
 
 /* The little of nvml.h that is needed, since that header does not come with CUDA's runtime. */
@@ -32,26 +32,19 @@ struct nvml {
 	int (*get_fabric_v2)(void *device, struct fabric_info_v2 *info); /* or NULL */
 };
 
-static bool load_symbol(void *library, const char *name, void *slot)
-{
-	void *address = dlsym(library, name);
-
-	memcpy(slot, &address, sizeof(address));
-	return address;
-}
-
-/* Like the driver, the library stays loaded. */
 static bool load(struct nvml *nvml)
 {
-	void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+	static const struct tfs_symbol symbols[] = {
+		{ "nvmlInit_v2", offsetof(struct nvml, init) },
+		{ "nvmlShutdown", offsetof(struct nvml, shutdown) },
+		{ "nvmlDeviceGetHandleByPciBusId_v2", offsetof(struct nvml, find_device) },
+		{ "nvmlDeviceGetGpuFabricInfo", offsetof(struct nvml, get_fabric),
+		  .is_optional = true },
+		{ "nvmlDeviceGetGpuFabricInfoV", offsetof(struct nvml, get_fabric_v2),
+		  .is_optional = true },
+	};
 
-	if (!library)
-		return false;
-	load_symbol(library, "nvmlDeviceGetGpuFabricInfo", &nvml->get_fabric);
-	load_symbol(library, "nvmlDeviceGetGpuFabricInfoV", &nvml->get_fabric_v2);
-	return load_symbol(library, "nvmlInit_v2", &nvml->init) &&
-	       load_symbol(library, "nvmlShutdown", &nvml->shutdown) &&
-	       load_symbol(library, "nvmlDeviceGetHandleByPciBusId_v2", &nvml->find_device);
+	return !tfs_library_load("libnvidia-ml.so.1", symbols, TFS_COUNT(symbols), nvml, NULL);
 }
 
 static bool ask(const struct nvml *nvml, void *device, struct fabric_info *info)
@@ -76,8 +69,8 @@ static void find_fabric(const struct nvml *nvml, const struct tfs_gpu_info *gpu,
 	    info.state != REGISTRATION_COMPLETED || info.status ||
 	    tfs_is_zero(info.cluster, sizeof(info.cluster)))
 		return;
-	snprintf(fabric->text, sizeof(fabric->text), "%s/%u",
-		 tfs_uuid_text(info.cluster).text + strlen("GPU-"), info.clique);
+	memcpy(fabric->cluster, info.cluster, sizeof(fabric->cluster));
+	fabric->clique = info.clique;
 }
 
 void tfs_gpus_find_fabrics(const struct tfs_gpu_info *gpus, size_t count,
@@ -91,4 +84,20 @@ void tfs_gpus_find_fabrics(const struct tfs_gpu_info *gpus, size_t count,
 	for (size_t i = 0; i < count; i++)
 		find_fabric(&nvml, &gpus[i], &fabrics[i]);
 	nvml.shutdown();
+}
+
+bool tfs_fabric_is_shared(const struct tfs_fabric *a, const struct tfs_fabric *b)
+{
+	return !tfs_is_zero(a->cluster, sizeof(a->cluster)) &&
+	       !memcmp(a->cluster, b->cluster, sizeof(a->cluster)) && a->clique == b->clique;
+}
+
+struct tfs_fabric_name tfs_fabric_name(const struct tfs_fabric *fabric)
+{
+	struct tfs_fabric_name name = { "" };
+
+	if (!tfs_is_zero(fabric->cluster, sizeof(fabric->cluster)))
+		snprintf(name.text, sizeof(name.text), "%s/%u",
+			 tfs_uuid_text(fabric->cluster).text + strlen("GPU-"), fabric->clique);
+	return name;
 }

@@ -4,7 +4,7 @@ curl_headers = dependency('libcurl', version: '>= 7.68').partial_dependency(
 crypto = dependency('libcrypto')
 lmdb = dependency('lmdb')
 
-kvstore_needs = [common_dep, crypto, curl_headers, dl, jansson, lmdb]
+kvstore_needs = [common_dep, crypto, curl_headers, jansson, lmdb]
 kvstore = static_library('kvstore',
   'db.c', 'libcurl.c',
   'etcd/address.c', 'etcd/client.c', 'etcd/http.c', 'etcd/json.c', 'etcd/keys.c',

@@ -7,6 +7,6 @@ transport = static_library('transport',
   'net/listener.c', 'net/outbound.c', 'net/secret.c',
   'tcp/fetch.c', 'tcp/pump.c', 'tcp/serve.c', 'tcp/tcp.c',
   nccl_sources, verbs_sources,
-  dependencies: [gpu_dep, crypto, nccl_deps, verbs_deps],
+  dependencies: [gpu_dep, crypto, nccl_deps],
 )
 transport_dep = declare_dependency(link_with: transport, dependencies: [gpu_dep, crypto])

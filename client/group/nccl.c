@@ -2,13 +2,13 @@
  * Collectives on GPU tensors, by NCCL in the caller's process. NCCL hangs on a missing rank, and an
  * aborted one looks finished, so each call lies between two barriers, which know better.
  */
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/group/nccl_abi.h"
 #include "client/group/parts.h"
+#include "common/loader.h"
 #include "tensor/desc.h"
 
 #define DEFAULT_TIMEOUT_MS 300000
@@ -16,7 +16,7 @@
 #define ABORT_TIMEOUT_MS 30000
 #define NAP_US 100
 
-static struct {
+static struct api {
 	int (*get_id)(struct tfs_nccl_id *id);
 	int (*init)(void **comm, int size, struct tfs_nccl_id id, int rank,
 		    struct tfs_nccl_config *config);
@@ -39,27 +39,21 @@ struct tfs_communicator {
 
 static void load(void)
 {
-	const struct {
-		const char *name;
-		void *slot;
-	} symbols[] = {
-		{ "ncclGetUniqueId", &nccl.get_id },
-		{ "ncclCommInitRankConfig", &nccl.init },
-		{ "ncclCommGetAsyncError", &nccl.get_state },
-		{ "ncclCommAbort", &nccl.abort },
-		{ "ncclGetErrorString", &nccl.describe },
-		{ "ncclBroadcast", &nccl.broadcast },
-		{ "ncclAllGather", &nccl.all_gather },
-		{ "ncclAllReduce", &nccl.all_reduce },
+	static const struct tfs_symbol symbols[] = {
+		{ "ncclGetUniqueId", offsetof(struct api, get_id) },
+		{ "ncclCommInitRankConfig", offsetof(struct api, init) },
+		{ "ncclCommGetAsyncError", offsetof(struct api, get_state) },
+		{ "ncclCommAbort", offsetof(struct api, abort) },
+		{ "ncclGetErrorString", offsetof(struct api, describe) },
+		{ "ncclBroadcast", offsetof(struct api, broadcast) },
+		{ "ncclAllGather", offsetof(struct api, all_gather) },
+		{ "ncclAllReduce", offsetof(struct api, all_reduce) },
 	};
-	void *library = dlopen("libnccl.so.2", RTLD_NOW);
+	struct tfs_why cause;
 
-	for (size_t i = 0; library && i < TFS_COUNT(symbols); i++)
-		if (!(*(void **)symbols[i].slot = dlsym(library, symbols[i].name)))
-			library = NULL;
-	if (!library)
+	if (tfs_library_load("libnccl.so.2", symbols, TFS_COUNT(symbols), &nccl, &cause))
 		tfs_why_set(&nccl.trouble, "collectives on a GPU need NCCL 2.14 or later: %s",
-			    dlerror());
+			    cause.text);
 }
 
 /* NCCL's number for it, or -1. */

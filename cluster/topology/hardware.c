@@ -164,7 +164,7 @@ static void describe_gpus(const char *root, const struct tfs_gpu_info *gpus, str
 					      .numa_node = numa_node_of(root, &gpus[i]) };
 		memcpy(gpu->uuid, gpus[i].uuid, sizeof(gpu->uuid));
 		tfs_copy_text(gpu->name, sizeof(gpu->name), gpus[i].name);
-		tfs_copy_text(gpu->fabric, sizeof(gpu->fabric), fabrics[i].text);
+		tfs_copy_text(gpu->fabric, sizeof(gpu->fabric), tfs_fabric_name(&fabrics[i]).text);
 	}
 }
 

@@ -1,12 +1,14 @@
 #include "gpu/cuda/driver.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
 
+#include "common/loader.h"
+
 #define OLDEST_DRIVER 12000
 #define ORDINALS_MAX 64
+#define SYMBOL(name) TFS_SYMBOL(struct tfs_cuda_api, name)
 
 struct tfs_cuda_api tfs_cuda;
 
@@ -58,31 +60,17 @@ int tfs_cuda_check(CUresult result, const char *call, struct tfs_why *why)
 			name ? name : "an unknown error", (int)result, advice_for(result));
 }
 
-/* The library stays loaded for good: CUDA does not support being unloaded. */
 static int load_symbols(struct tfs_why *why)
 {
-	static const struct {
-		const char *name;
-		void *slot;
-	} symbols[] = {
-#define SYMBOL(name) { #name, &tfs_cuda.name },
-		TFS_CUDA_SYMBOLS(SYMBOL)
-#undef SYMBOL
-	};
-	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+	static const struct tfs_symbol symbols[] = { TFS_CUDA_SYMBOLS(SYMBOL) };
+	struct tfs_why cause;
+	int err = tfs_library_load("libcuda.so.1", symbols, TFS_COUNT(symbols), &tfs_cuda, &cause);
 
-	if (!library)
-		return tfs_fail(why, -ENODEV, "no NVIDIA driver is installed (%s)", dlerror());
-	for (size_t i = 0; i < TFS_COUNT(symbols); i++) {
-		void *address = dlsym(library, symbols[i].name);
-
-		if (!address)
-			return tfs_fail(
-				why, -ENODEV,
-				"the NVIDIA driver lacks %s; install one for CUDA 12 or later",
-				symbols[i].name);
-		memcpy(symbols[i].slot, &address, sizeof(address));
-	}
+	if (err == -ENOENT)
+		return tfs_fail(why, -ENODEV, "no NVIDIA driver is installed (%s)", cause.text);
+	if (err)
+		return tfs_fail(why, -ENODEV, "%s; install an NVIDIA driver for CUDA 12 or later",
+				cause.text);
 	return 0;
 }
 

@@ -2,7 +2,7 @@
 python.extension_module('_core', extension_sources,
   objects: libtensorfs.extract_all_objects(recursive: false),
   dependencies: [client_deps, python.dependency(include_type: 'system')],
-  link_args: '-Wl,--version-script=' + extension_exports,
+  link_args: ['-Wl,--version-script=' + extension_exports, nccl_rpath],
   subdir: 'tensorfs',
   install: is_wheel,
   kwargs: stable_abi,

@@ -6,11 +6,11 @@
 #if TFS_HAVE_CUDA
 
 #include <cuda.h>
-#include <dlfcn.h>
+
+#include "common/loader.h"
 
 /* Written only by tfs_bench_cuda_open(). */
-static struct {
-	void *library;
+static struct api {
 	struct gpu {
 		CUdevice device;
 		CUcontext context;
@@ -28,7 +28,8 @@ static struct {
 	CUresult (*copy)(CUdeviceptr to, CUdeviceptr from, size_t size);
 	CUresult (*upload)(CUdeviceptr to, const void *host, size_t size);
 	CUresult (*download)(void *host, CUdeviceptr from, size_t size);
-	__typeof__(cuMemGetHandleForAddressRange) *export_range;
+	__typeof__(cuMemGetHandleForAddressRange) *export_range; /* or NULL */
+	void (*double_only)(void);				 /* NULL in NVIDIA's driver */
 } cuda;
 
 static void require(CUresult result, const char *action)
@@ -103,34 +104,28 @@ static const struct tfs_bench_memory cuda_memory = {
 	.close = cuda_close,
 };
 
-static void *find_symbol(const char *name)
+static int load_driver(struct tfs_why *why)
 {
-	void *symbol = dlsym(cuda.library, name);
+	static const struct tfs_symbol symbols[] = {
+		{ "cuInit", offsetof(struct api, init) },
+		{ "cuGetErrorName", offsetof(struct api, get_error_name) },
+		{ "cuDeviceGetCount", offsetof(struct api, count_devices) },
+		{ "cuDeviceGet", offsetof(struct api, get_device) },
+		{ "cuDevicePrimaryCtxRetain", offsetof(struct api, retain_context) },
+		{ "cuDevicePrimaryCtxRelease_v2", offsetof(struct api, release_context) },
+		{ "cuCtxSetCurrent", offsetof(struct api, set_context) },
+		{ "cuStreamSynchronize", offsetof(struct api, synchronize) },
+		{ "cuMemAlloc_v2", offsetof(struct api, allocate) },
+		{ "cuMemFree_v2", offsetof(struct api, release) },
+		{ "cuMemcpyDtoD_v2", offsetof(struct api, copy) },
+		{ "cuMemcpyHtoD_v2", offsetof(struct api, upload) },
+		{ "cuMemcpyDtoH_v2", offsetof(struct api, download) },
+		{ "cuMemGetHandleForAddressRange", offsetof(struct api, export_range),
+		  .is_optional = true },
+		{ "cuda_double_read", offsetof(struct api, double_only), .is_optional = true },
+	};
 
-	if (!symbol)
-		tfs_bench_fail("the CUDA driver lacks %s; it must be for CUDA 12 or later", name);
-	return symbol;
-}
-
-static void load_driver(void)
-{
-	cuda.library = dlopen("libcuda.so.1", RTLD_NOW);
-	if (!cuda.library)
-		tfs_bench_fail("--device cuda needs NVIDIA's driver: %s", dlerror());
-	cuda.init = find_symbol("cuInit");
-	cuda.get_error_name = find_symbol("cuGetErrorName");
-	cuda.count_devices = find_symbol("cuDeviceGetCount");
-	cuda.export_range = dlsym(cuda.library, "cuMemGetHandleForAddressRange");
-	cuda.get_device = find_symbol("cuDeviceGet");
-	cuda.retain_context = find_symbol("cuDevicePrimaryCtxRetain");
-	cuda.release_context = find_symbol("cuDevicePrimaryCtxRelease_v2");
-	cuda.set_context = find_symbol("cuCtxSetCurrent");
-	cuda.synchronize = find_symbol("cuStreamSynchronize");
-	cuda.allocate = find_symbol("cuMemAlloc_v2");
-	cuda.release = find_symbol("cuMemFree_v2");
-	cuda.copy = find_symbol("cuMemcpyDtoD_v2");
-	cuda.upload = find_symbol("cuMemcpyHtoD_v2");
-	cuda.download = find_symbol("cuMemcpyDtoH_v2");
+	return tfs_library_load("libcuda.so.1", symbols, TFS_COUNT(symbols), &cuda, why);
 }
 
 const struct tfs_bench_memory *tfs_bench_cuda_open(int ordinal)
@@ -140,7 +135,12 @@ const struct tfs_bench_memory *tfs_bench_cuda_open(int ordinal)
 	struct gpu *gpu = cuda.current = &cuda.gpus[ordinal];
 
 	if (!gpu->context) {
-		load_driver();
+		struct tfs_why why;
+
+		if (load_driver(&why))
+			tfs_bench_fail(
+				"--device cuda needs NVIDIA's driver for CUDA 12 or later: %s",
+				why.text);
 		require(cuda.init(0), "start CUDA");
 		require(cuda.get_device(&gpu->device, ordinal), "find that GPU");
 		require(cuda.retain_context(&gpu->context, gpu->device), "open that GPU");
@@ -169,14 +169,14 @@ int tfs_bench_cuda_export(void *data, size_t size)
 void tfs_bench_cuda_probe(struct tfs_bench_host *host)
 {
 	const char *name = NULL;
+	struct tfs_why why;
 	CUresult result;
 
-	if (!dlopen("libcuda.so.1", RTLD_NOW)) {
-		snprintf(host->no_gpu, sizeof(host->no_gpu), "no NVIDIA driver: %s", dlerror());
+	if (load_driver(&why)) {
+		snprintf(host->no_gpu, sizeof(host->no_gpu), "no NVIDIA driver: %s", why.text);
 		return;
 	}
-	load_driver();
-	host->gpu_is_double = dlsym(cuda.library, "cuda_double_read");
+	host->gpu_is_double = cuda.double_only;
 	result = cuda.init(0);
 	if (result == CUDA_SUCCESS)
 		result = cuda.count_devices(&host->gpu_count);

@@ -24,5 +24,4 @@ bench_features = declare_dependency(compile_args: [
   '-DTFS_BENCH_HAVE_NCCL=@0@'.format(have_nccl.to_int()),
   '-DTFS_BENCH_HAVE_VERBS=@0@'.format(have_verbs.to_int()),
 ])
-bench_deps = [jansson, tensor_dep, threads, dl, cuda_headers, bench_features,
-  nccl_deps, verbs_deps]
+bench_deps = [jansson, tensor_dep, threads, cuda_headers, bench_features, nccl_deps]

@@ -2,7 +2,6 @@
  */
 #include "tools/bench/nic.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -10,6 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/loader.h"
 #include "common/text.h"
 #include "tools/bench/case.h"
 
@@ -37,7 +37,9 @@
 /* The header hides the function behind a macro that would need linking. */
 #undef ibv_query_port
 
-static struct {
+#define SYMBOL(name) TFS_SYMBOL(struct api, name)
+
+static struct api {
 #define MEMBER(name) __typeof__(name) *(name);
 	VERBS_SYMBOLS(MEMBER)
 #undef MEMBER
@@ -46,13 +48,12 @@ static struct {
 /* Returns NULL, or what is wrong. */
 static const char *load(void)
 {
-	void *library = dlopen("libibverbs.so.1", RTLD_NOW);
-	bool is_whole = library;
+	static const struct tfs_symbol symbols[] = { VERBS_SYMBOLS(SYMBOL) };
+	static struct tfs_why why;
 
-#define LOAD(name) is_whole = is_whole && (verbs.name = dlsym(library, #name));
-	VERBS_SYMBOLS(LOAD)
-#undef LOAD
-	return is_whole ? NULL : dlerror();
+	return tfs_library_load("libibverbs.so.1", symbols, TFS_COUNT(symbols), &verbs, &why)
+		       ? why.text
+		       : NULL;
 }
 
 static bool find_active_port(struct tfs_bench_nic *nic)

@@ -5,7 +5,6 @@
 
 #if TFS_BENCH_HAVE_NCCL
 
-#include <dlfcn.h>
 #include <nccl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,9 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/loader.h"
 #include "common/text.h"
 
-#define LIBRARY "libnccl.so.2"
 #define RUN_LIMIT_S 120 /* NCCL has no deadline of its own */
 
 #define NCCL_SYMBOLS(X)           \
@@ -42,7 +41,9 @@ struct rank {
 	void *data;
 };
 
-static struct {
+#define SYMBOL(name) TFS_SYMBOL(struct api, name)
+
+static struct api {
 #define MEMBER(name) __typeof__(name) *(name);
 	NCCL_SYMBOLS(MEMBER)
 #undef MEMBER
@@ -51,13 +52,11 @@ static struct {
 /* Returns NULL, or what is wrong. */
 static const char *load(void)
 {
-	void *library = dlopen(LIBRARY, RTLD_NOW);
-	bool is_whole = library;
+	static const struct tfs_symbol symbols[] = { NCCL_SYMBOLS(SYMBOL) };
+	static struct tfs_why why;
 
-#define LOAD(name) is_whole = is_whole && (nccl.name = dlsym(library, #name));
-	NCCL_SYMBOLS(LOAD)
-#undef LOAD
-	return is_whole ? NULL : dlerror();
+	return tfs_library_load("libnccl.so.2", symbols, TFS_COUNT(symbols), &nccl, &why) ? why.text
+											  : NULL;
 }
 
 void tfs_bench_nccl_probe(struct tfs_bench_host *host)

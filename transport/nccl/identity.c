@@ -54,7 +54,7 @@ void tfs_nccl_identity_init(struct tfs_nccl_identity *identity, uint32_t version
 	memcpy(identity->uuid, info->uuid, sizeof(identity->uuid));
 	snprintf(identity->pci_address, sizeof(identity->pci_address), "%s", info->pci_address);
 	name_host(identity->host, sizeof(identity->host));
-	identity->fabric = tfs_fabric_find(info->pci_address);
+	tfs_gpus_find_fabrics(info, 1, &identity->fabric);
 	list_peers(info->ordinal, &identity->peers);
 }
 

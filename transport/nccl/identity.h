@@ -5,7 +5,7 @@
 
 #include "common/buf.h"
 #include "gpu/device.h"
-#include "transport/nccl/fabric.h"
+#include "gpu/nvml.h"
 
 struct tfs_nccl_identity {
 	uint32_t version;

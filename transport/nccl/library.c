@@ -1,11 +1,13 @@
 #include "transport/nccl/library.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/loader.h"
+
 #define OLDEST_VERSION NCCL_VERSION(2, 18, 0)
+#define SYMBOL(name) TFS_SYMBOL(struct tfs_nccl_api, name)
 
 struct tfs_nccl_api tfs_nccl_api;
 
@@ -22,31 +24,16 @@ int tfs_nccl_check(ncclResult_t result, const char *what, struct tfs_why *why)
 			detail && *detail ? detail : "mount with NCCL_DEBUG=WARN to see more");
 }
 
-/* The library stays loaded for good: its threads can outlive its communicators. */
 static int load_symbols(struct tfs_why *why)
 {
-	static const struct {
-		const char *name;
-		void *slot;
-	} symbols[] = {
-#define SYMBOL(name) { #name, &tfs_nccl_api.name },
-		TFS_NCCL_SYMBOLS(SYMBOL)
-#undef SYMBOL
-	};
-	void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+	static const struct tfs_symbol symbols[] = { TFS_NCCL_SYMBOLS(SYMBOL) };
+	struct tfs_why cause;
+	int err = tfs_library_load("libnccl.so.2", symbols, TFS_COUNT(symbols), &tfs_nccl_api,
+				   &cause);
 
-	if (!library)
-		return tfs_fail(why, -ENODEV, "NCCL is not installed (%s)", dlerror());
-	for (size_t i = 0; i < TFS_COUNT(symbols); i++) {
-		void *address = dlsym(library, symbols[i].name);
-
-		if (!address)
-			return tfs_fail(why, -ELIBBAD,
-					"libnccl.so.2 lacks %s; install NCCL 2.18 or later",
-					symbols[i].name);
-		memcpy(symbols[i].slot, &address, sizeof(address));
-	}
-	return 0;
+	if (err == -ENOENT)
+		return tfs_fail(why, -ENODEV, "NCCL is not installed (%s)", cause.text);
+	return err ? tfs_fail(why, -ELIBBAD, "%s; install NCCL 2.18 or later", cause.text) : 0;
 }
 
 /* A job's launcher may have set these for the job's own communicators. */

@@ -1,36 +1,25 @@
 #include "transport/verbs/api.h"
 
-#include <dlfcn.h>
 #include <sys/resource.h>
 
+#include "common/loader.h"
 #include "common/text.h"
+
+#define SYMBOL(name) TFS_SYMBOL(struct tfs_ibv_api, name)
 
 struct tfs_ibv_api tfs_ibv;
 
-/* The library stays loaded for good, since its providers register themselves with it. */
 int tfs_ibv_load(struct tfs_why *why)
 {
-	static const struct {
-		const char *name;
-		void *slot;
-	} symbols[] = {
-#define SYMBOL(name) { #name, &tfs_ibv.name },
-		TFS_IBV_SYMBOLS(SYMBOL)
-#undef SYMBOL
-	};
-	void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
+	static const struct tfs_symbol symbols[] = { TFS_IBV_SYMBOLS(SYMBOL) };
+	struct tfs_why cause;
+	int err =
+		tfs_library_load("libibverbs.so.1", symbols, TFS_COUNT(symbols), &tfs_ibv, &cause);
 
-	if (!library)
-		return tfs_fail(why, -ENODEV, "libibverbs is not installed (%s)", dlerror());
-	for (size_t i = 0; i < TFS_COUNT(symbols); i++) {
-		void *address = dlsym(library, symbols[i].name);
-
-		if (!address)
-			return tfs_fail(why, -ENOSYS,
-					"libibverbs lacks %s; install rdma-core 34 or later",
-					symbols[i].name);
-		memcpy(symbols[i].slot, &address, sizeof(address));
-	}
+	if (err == -ENOENT)
+		return tfs_fail(why, -ENODEV, "libibverbs is not installed (%s)", cause.text);
+	if (err)
+		return tfs_fail(why, err, "%s; install rdma-core 34 or later", cause.text);
 
 	/* libfuse forks to mount and unmount. Kernels from 5.12 on make this a no-op. */
 	tfs_ibv.ibv_fork_init();

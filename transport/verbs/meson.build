@@ -2,7 +2,6 @@
 have_verbs = cc.has_header_symbol('infiniband/verbs.h', 'ibv_reg_dmabuf_mr',
   required: get_option('verbs'),
 )
-verbs_deps = [dl]
 
 # These need no libibverbs, so their tests run everywhere.
 verbs_pure_sources = files('choice.c', 'layout.c')
