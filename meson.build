@@ -58,19 +58,20 @@ have_cuda = cc.has_header('cuda.h', args: cuda_args, required: get_option('cuda'
 cuda_headers = declare_dependency(compile_args: cuda_args)
 add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language: 'c')
 
-# The node's libraries, each with its package on Debian and on RHEL. Where any is missing, a
-# wheel is the client alone.
+# The node's libraries, each with its oldest version, and its packages on Debian and on RHEL. Where
+# any is missing, a wheel is the client alone.
 node_libraries = {
-  'jansson': 'libjansson-dev jansson-devel',
-  'libcrypto': 'libssl-dev openssl-devel',
-  'libcurl': 'libcurl4-openssl-dev libcurl-devel',
-  'libxxhash': 'libxxhash-dev xxhash-devel',
-  'lmdb': 'liblmdb-dev lmdb-devel',
+  'jansson': ['2.13', 'libjansson-dev jansson-devel'],
+  'libcrypto': ['1.1.1', 'libssl-dev openssl-devel'],
+  'libcurl': ['7.61', 'libcurl4-openssl-dev libcurl-devel'],
+  'libxxhash': ['0.8', 'libxxhash-dev xxhash-devel'],
+  'lmdb': ['0.9', 'liblmdb-dev lmdb-devel'],
 }
 missing = []
-foreach name, packages : node_libraries
-  if not dependency(name, method: 'pkg-config', required: not is_wheel).found()
-    missing += f'@name@ @packages@'
+foreach name, row : node_libraries
+  library = dependency(name, version: '>=' + row[0], method: 'pkg-config', required: not is_wheel)
+  if not library.found()
+    missing += '@0@>=@1@ @2@'.format(name, row[0], row[1])
   endif
 endforeach
 if not cc.has_header('uthash.h', required: not is_wheel)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/compat.h"
 #include "common/text.h"
 #include "common/why.h"
 
@@ -50,7 +51,7 @@ void tfs_event(struct tfs_events *events, const char *kind, const char *format, 
 void tfs_event_failure(struct tfs_events *events, int err, const char *why)
 {
 	bool is_everyday = !err || err == -ENOENT || err == -EEXIST || err == -EINTR;
-	const char *name = strerrorname_np(-err);
+	const char *name = tfs_errno_name(-err);
 
 	if (!is_everyday && why && *why)
 		tfs_event(events, name ? name : "error", "%s", why);

@@ -1,6 +1,7 @@
 # What the client library shares with the daemon. It needs nothing but libc.
 base = static_library('base',
-  'list.c', 'loader.c', 'names.c', 'packet.c', 'parallel.c', 'spin.c', 'text.c', 'why.c',
+  'compat.c', 'list.c', 'loader.c', 'names.c', 'packet.c', 'parallel.c', 'spin.c', 'text.c',
+  'why.c',
   include_directories: includes,
   dependencies: [dl, threads],
   gnu_symbol_visibility: 'hidden',

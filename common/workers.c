@@ -25,11 +25,15 @@ struct tfs_workers {
 struct tfs_workers *tfs_workers_create(struct tfs_loop *loop, unsigned max_threads)
 {
 	struct tfs_workers *workers = tfs_alloc(sizeof(*workers));
+	pthread_condattr_t monotonic;
 
 	workers->loop = loop;
 	workers->max_threads = max_threads;
 	pthread_mutex_init(&workers->lock, NULL);
-	pthread_cond_init(&workers->changed, NULL);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&workers->changed, &monotonic);
+	pthread_condattr_destroy(&monotonic);
 	tfs_list_init(&workers->queue);
 	return workers;
 }
@@ -50,8 +54,7 @@ static struct tfs_job *await_job(struct tfs_workers *workers)
 
 	workers->idle++;
 	while (!workers->queued && !workers->stopping && err != ETIMEDOUT)
-		err = pthread_cond_clockwait(&workers->changed, &workers->lock, CLOCK_MONOTONIC,
-					     &deadline);
+		err = pthread_cond_timedwait(&workers->changed, &workers->lock, &deadline);
 	workers->idle--;
 	if (workers->queued)
 		workers->queued--;

@@ -1,6 +1,5 @@
 # libcurl is loaded at run time.
-curl_headers = dependency('libcurl', version: '>= 7.68').partial_dependency(
-  compile_args: true, includes: true)
+curl_headers = dependency('libcurl').partial_dependency(compile_args: true, includes: true)
 crypto = dependency('libcrypto')
 lmdb = dependency('lmdb')
 

@@ -183,6 +183,10 @@ int tfs_discovery_http_create(const char *url, const char *name, struct tfs_disc
 
 	if (err)
 		return err;
+	if (!lib.curl_url)
+		return tfs_fail(
+			why, -ENOENT,
+			"--discovery over HTTP needs libcurl 7.62 or later; use a shared folder or etcd");
 
 	CURLU *parsed = lib.curl_url();
 

@@ -1,4 +1,5 @@
 /* Recording for `tensorfs trace`, which lasts only as long as that keeps collecting it. */
+#include "common/compat.h"
 #include "fs/observe/tables.h"
 #include "tensor/desc.h"
 
@@ -23,7 +24,7 @@ struct trace {
 static void add_row(struct trace *trace, const struct tfs_span *span)
 {
 	struct tfs_columns *table = &trace->table;
-	const char *error = strerrorname_np(-span->status);
+	const char *error = tfs_errno_name(-span->status);
 
 	trace->rows++;
 	tfs_cell_number(table, trace->sequence++);

@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/text.h"
@@ -22,6 +24,7 @@ struct tfs_etcd_http {
 	CURLM *multi;
 	CURL *easy;
 	atomic_bool is_cancelled;
+	int wake_fd; /* an eventfd, which ends a wait when is_cancelled changes */
 	char error[CURL_ERROR_SIZE];
 	char peer[80];
 };
@@ -107,7 +110,8 @@ int tfs_etcd_http_create(const struct tfs_etcd_access *access, struct tfs_etcd_h
 	http->access = access;
 	http->easy = http->lib.curl_easy_init();
 	http->multi = http->lib.curl_multi_init();
-	if (!http->easy || !http->multi) {
+	http->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (!http->easy || !http->multi || http->wake_fd < 0) {
 		tfs_etcd_http_destroy(http);
 		return tfs_fail(why, -EIO, "libcurl cannot start");
 	}
@@ -122,6 +126,8 @@ void tfs_etcd_http_destroy(struct tfs_etcd_http *http)
 		return;
 	http->lib.curl_easy_cleanup(http->easy);
 	http->lib.curl_multi_cleanup(http->multi);
+	if (http->wake_fd >= 0)
+		close(http->wake_fd);
 	free(http);
 }
 
@@ -165,6 +171,15 @@ static int conclude(struct tfs_etcd_http *http, struct transfer *transfer, CURLc
 	return transfer->err;
 }
 
+static void await_activity(struct tfs_etcd_http *http, uint64_t timeout_ms)
+{
+	struct curl_waitfd wake = { .fd = http->wake_fd, .events = CURL_WAIT_POLLIN };
+	eventfd_t count;
+
+	http->lib.curl_multi_wait(http->multi, &wake, 1, (int)tfs_min(timeout_ms, INT_MAX), NULL);
+	eventfd_read(http->wake_fd, &count);
+}
+
 static int perform(struct tfs_etcd_http *http, struct transfer *transfer)
 {
 	while (!atomic_load(&http->is_cancelled)) {
@@ -181,9 +196,7 @@ static int perform(struct tfs_etcd_http *http, struct transfer *transfer)
 		if (now_ms >= transfer->deadline_ms)
 			return tfs_fail(transfer->why, -ETIMEDOUT, "no answer within %s s",
 					tfs_seconds_text(transfer->post->timeout_ms).text);
-		http->lib.curl_multi_poll(http->multi, NULL, 0,
-					  (int)tfs_min(transfer->deadline_ms - now_ms, INT_MAX),
-					  NULL);
+		await_activity(http, transfer->deadline_ms - now_ms);
 	}
 	return tfs_fail(transfer->why, -ECANCELED, "the request was cancelled");
 }
@@ -235,7 +248,7 @@ int tfs_etcd_http_post(struct tfs_etcd_http *http, const struct tfs_etcd_post *p
 void tfs_etcd_http_set_cancelled(struct tfs_etcd_http *http, bool is_cancelled)
 {
 	atomic_store(&http->is_cancelled, is_cancelled);
-	http->lib.curl_multi_wakeup(http->multi);
+	eventfd_write(http->wake_fd, 1);
 }
 
 const char *tfs_etcd_http_peer(const struct tfs_etcd_http *http)

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/compat.h"
 #include "fs/daemon/daemon.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/mount_options.h"
@@ -88,7 +89,7 @@ static int run_behind(const struct tfs_config *config)
 	/* A daemon that kept its caller's pipes and locks would keep the caller waiting. */
 	dup2(ready[1], STDERR_FILENO + 1);
 	fcntl(STDERR_FILENO + 1, F_SETFD, FD_CLOEXEC);
-	closefrom(STDERR_FILENO + 2);
+	tfs_close_from(STDERR_FILENO + 2);
 	return run_daemon(config, go_to_background,
 			  &(struct backgrounding){ config, STDERR_FILENO + 1 });
 }

@@ -18,7 +18,9 @@
 
 void tfs_random(void *bytes, size_t size)
 {
-	arc4random_buf(bytes, size);
+	/* It takes up to 256 bytes, and can then fail only on a kernel from before Linux 3.17. */
+	if (getentropy(bytes, size))
+		abort();
 }
 
 static bool write_random_hex(int fd)
