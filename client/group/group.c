@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "client/group/parts.h"
 #include "common/names.h"
@@ -14,6 +15,10 @@
 #define FIRST_LOOK_MS 200
 #define LOOK_EVERY_MAX_MS 2000
 #define LOOK_TIMEOUT_MS 2000
+
+/* How long to wait for a view without a node that has died. None comes while the lead is away. */
+#define NEXT_VIEW_MS 3000
+#define NEXT_VIEW_POLL_MS 50
 
 /* Only a group whose ranks all die at once leaves messages to expire. */
 #define TTL_MARGIN_MS 60000
@@ -76,27 +81,32 @@ static void name_seat(char *key, size_t capacity, uint64_t nonce)
 	snprintf(key, capacity, "seat.%016" PRIx64, nonce);
 }
 
-/* Each rank keeps its row reserved, so whoever can reserve it has outlived that rank. */
+/*
+ * Each rank keeps a name reserved, so whoever can reserve it has outlived that rank. A rank that is
+ * known to be gone is left out: while this one holds its name, the others take it for alive.
+ */
 static bool find_departures(struct tensorfs_group *group)
 {
 	const struct tensorfs_options briefly = { .timeout_ms = LOOK_TIMEOUT_MS };
 	struct tensorfs_item *seats = calloc(group->size, sizeof(*seats));
 	char(*keys)[32] = calloc(group->size, sizeof(*keys));
-	uint32_t count = seats && keys ? group->size - 1 : 0;
+	uint32_t other_count = seats && keys ? group->size - 1 : 0, count = 0;
+	struct tfs_why why = *tfs_last_error();
 	bool has_found = false;
 
-	for (uint32_t i = 0; i < count; i++) {
+	for (uint32_t i = 0; i < other_count; i++) {
 		name_seat(keys[i], sizeof(keys[i]), group->others[i].greeting.nonce);
-		seats[i].key = keys[i];
+		if (!group->others[i].is_gone)
+			seats[count++].key = keys[i];
 	}
 	tensorfs_run(group->fs, TENSORFS_OP_RESERVE, group->step, seats, count, &briefly);
-	for (uint32_t i = 0; i < count; i++) {
-		has_found |= !seats[i].status && !group->others[i].is_gone;
-		group->others[i].is_gone |= !seats[i].status;
-	}
+	for (uint32_t i = 0, next = 0; i < other_count; i++)
+		if (!group->others[i].is_gone && !seats[next++].status)
+			has_found = group->others[i].is_gone = true;
 	tensorfs_run(group->fs, TENSORFS_OP_RELEASE, NULL, seats, count, NULL);
 	free(keys);
 	free(seats);
+	*tfs_last_error() = why;
 	return has_found;
 }
 
@@ -127,31 +137,94 @@ struct tensorfs_options tfs_group_options(struct tensorfs_group *group, uint32_t
 	};
 }
 
-static size_t name_unheard(const struct tensorfs_group *group, bool is_gone,
-			   struct tfs_names *names)
+static bool is_at_fault(const struct tfs_partner *other)
+{
+	return !other->is_heard && (other->is_gone || other->is_cut_off);
+}
+
+static bool is_gone_since_heard(const struct tfs_partner *other)
+{
+	return other->is_heard && other->is_gone;
+}
+
+static bool is_unheard(const struct tfs_partner *other)
+{
+	return !other->is_heard;
+}
+
+static size_t name_ranks(const struct tensorfs_group *group,
+			 bool (*is_meant)(const struct tfs_partner *), struct tfs_names *names)
 {
 	for (uint32_t rank = 0; rank < group->size; rank++) {
-		const struct tfs_partner *other =
-			&group->others[(rank + group->size - group->rank - 1) % group->size];
 		char text[16];
 
 		snprintf(text, sizeof(text), "%u", rank);
-		if (rank != group->rank && !other->is_heard && other->is_gone == is_gone)
+		if (rank != group->rank &&
+		    is_meant(&group->others[(rank + group->size - group->rank - 1) % group->size]))
 			tfs_names_add(names, text);
 	}
 	return names->count;
 }
 
+static bool knows_of_departure(const struct tensorfs_group *group)
+{
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		if (group->others[i].is_gone && !group->others[i].is_heard)
+			return true;
+	return false;
+}
+
+/*
+ * When a node dies, calls that need it fail at once, but the reservations of its ranks end only
+ * with the next view. Waiting for that tells which ranks were there. It also keeps this rank from
+ * leaving first, and being the only one that the others can blame. Returns the caller's poll's
+ * error.
+ */
+static int await_departure(struct tensorfs_group *group)
+{
+	uint64_t left_ms = tfs_group_options(group, 0).timeout_ms;
+	uint64_t until_ms =
+		tfs_now_ms() + (left_ms ? tfs_min(left_ms, NEXT_VIEW_MS) : NEXT_VIEW_MS);
+
+	while (!knows_of_departure(group) && tfs_now_ms() < until_ms) {
+		group->next_look_ms = 0;
+
+		int err = tfs_group_poll(group);
+
+		if (err && err != -ECONNRESET)
+			return tfs_fail(tfs_last_error(), err, "the wait was cancelled");
+		if (!err)
+			usleep(NEXT_VIEW_POLL_MS * 1000);
+	}
+	return 0;
+}
+
+/* A rank that was heard may have died since, and made the others fail, so it is named too. */
+static int blame_departed(const struct tensorfs_group *group, struct tfs_names *at_fault)
+{
+	struct tfs_names heard = { 0 };
+	struct tfs_why *why = tfs_last_error();
+
+	tfs_why_set(why, "rank%s %s died, left or failed", at_fault->count > 1 ? "s" : "",
+		    tfs_names_text(at_fault));
+	if (name_ranks(group, is_gone_since_heard, &heard))
+		tfs_why_set(why, "%s; also gone: rank%s %s", why->text, heard.count > 1 ? "s" : "",
+			    tfs_names_text(&heard));
+	return -ECONNRESET;
+}
+
 /* Words the last error in terms of the ranks that have not been heard in this round. */
 int tfs_group_blame(struct tensorfs_group *group, int err)
 {
-	struct tfs_names gone = { 0 }, missing = { 0 };
+	struct tfs_names at_fault = { 0 }, missing = { 0 };
 	struct tfs_why *why = tfs_last_error();
+	int poll_err = err == -EHOSTDOWN || err == -ESTALE ? await_departure(group) : 0;
 
-	if (err != -EINTR && err != -ECANCELED && name_unheard(group, true, &gone))
-		return tfs_fail(why, -ECONNRESET, "rank%s %s died, left or failed",
-				gone.count > 1 ? "s" : "", tfs_names_text(&gone));
-	if (!name_unheard(group, false, &missing))
+	if (poll_err)
+		return poll_err;
+	if (err != -EINTR && err != -ECANCELED && name_ranks(group, is_at_fault, &at_fault))
+		return blame_departed(group, &at_fault);
+	if (!name_ranks(group, is_unheard, &missing))
 		return err;
 	if (err == -ETIMEDOUT)
 		return tfs_fail(why, err, "rank%s %s did not come within %s s",
@@ -161,16 +234,25 @@ int tfs_group_blame(struct tensorfs_group *group, int err)
 			tfs_names_text(&missing), why->text);
 }
 
-/* For a failure outside any round, which a rank that has gone would explain. */
+/*
+ * For a failure that is about no rank's message, but that a rank which has gone would explain.
+ * NCCL reports a host that has died as -EIO.
+ */
 int tfs_group_blame_departures(struct tensorfs_group *group, int err)
 {
-	struct tfs_why why = *tfs_last_error();
+	struct tfs_names at_fault = { 0 };
 
-	find_departures(group);
+	if (err == -EINTR || err == -ECANCELED || !group->session)
+		return err;
 	for (uint32_t i = 0; i + 1 < group->size; i++)
-		group->others[i].is_heard = !group->others[i].is_gone;
-	*tfs_last_error() = why;
-	return tfs_group_blame(group, err);
+		group->others[i].is_heard = false;
+	find_departures(group);
+
+	int poll_err = err == -EHOSTDOWN || err == -EIO ? await_departure(group) : 0;
+
+	if (poll_err)
+		return poll_err;
+	return name_ranks(group, is_at_fault, &at_fault) ? blame_departed(group, &at_fault) : err;
 }
 
 static int take_seat(struct tensorfs_group *group, uint64_t nonce)
@@ -243,7 +325,7 @@ int tfs_group_begin(struct tensorfs_group *group, const struct tensorfs_options 
 	return group->session ? 0 : meet(group);
 }
 
-/* The row goes first: whoever still finds it taken can rely on this rank to clear up. */
+/* The reservation goes first: whoever still finds it taken can rely on this rank to clear up. */
 int tfs_group_end(struct tensorfs_group *group, int err)
 {
 	if (err && !group->err) {

@@ -37,7 +37,9 @@ struct tfs_partner {
 	uint32_t rank;
 	struct tfs_greeting greeting;
 	struct tensorfs_tensor outgoing, incoming; /* in this round */
-	bool is_asked, is_heard, is_gone;
+	bool is_asked, is_told, is_heard;	   /* in this round */
+	bool is_gone;				   /* its reservation has ended */
+	bool is_cut_off;			   /* its message was lost with its node */
 	char key[96];
 };
 

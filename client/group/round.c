@@ -6,6 +6,7 @@
 
 /* Below this, a copy for each rank costs less than the extra round that sharing one needs. */
 #define SHARED_MIN (32 * TFS_KIB)
+#define STAT_TIMEOUT_MS 2000
 #define CLEARING_TIMEOUT_MS 5000
 
 const char *const tfs_round_names[TFS_ROUND_KINDS] = {
@@ -36,28 +37,54 @@ static void start_round(struct tensorfs_group *group, const char *name)
 	group->last_round = group->round;
 	group->round = (struct tfs_round){ name, group->round.number + 1 };
 	for (uint32_t i = 0; i + 1 < group->size; i++)
-		group->others[i].is_heard = false;
+		group->others[i].is_told = group->others[i].is_heard = false;
 }
 
-static int send_to_each(struct tensorfs_group *group, uint32_t flags)
+/* Sends to those that have not been told yet, unless they are gone. */
+static int tell(struct tensorfs_group *group, uint32_t flags)
 {
 	const struct tensorfs_options options = tfs_group_options(group, flags);
 	struct tensorfs_item *items =
 		flags & TENSORFS_TIED ? group->ties + group->tie_count : group->items;
-	uint32_t count = group->size - 1;
+	uint32_t count = 0;
 
-	for (uint32_t i = 0; i < count; i++) {
+	for (uint32_t i = 0; i + 1 < group->size; i++) {
 		struct tfs_partner *other = &group->others[i];
 
-		items[i] = (struct tensorfs_item){ name_message(group, group->round, group->rank,
-								other->rank, other),
-						   .tensor = other->outgoing };
+		other->is_told |= other->is_gone;
+		if (!other->is_told)
+			items[count++] = (struct tensorfs_item){
+				name_message(group, group->round, group->rank, other->rank, other),
+				.tensor = other->outgoing
+			};
 	}
 
 	int err = tensorfs_run(group->fs, TENSORFS_OP_PUT, group->step, items, count, &options);
 
+	for (uint32_t i = 0; i + 1 < group->size; i++)
+		if (!group->others[i].is_told)
+			group->others[i].is_told = !items++->status;
 	group->tie_count += flags & TENSORFS_TIED ? count : 0;
 	return err;
+}
+
+/*
+ * Whether a message could not be had because its sender's node is down. -EHOSTDOWN may also be
+ * about the key's home, which can be any node, but then that does not answer a stat either.
+ */
+static bool is_lost_with_sender(struct tensorfs_group *group, const struct tensorfs_item *message)
+{
+	const struct tensorfs_options briefly = { .timeout_ms = STAT_TIMEOUT_MS };
+	struct tensorfs_item item = { message->key };
+
+	if (message->status != -EHOSTDOWN)
+		return message->status == -ESTALE;
+
+	struct tfs_why why = *tfs_last_error();
+	int err = tensorfs_run(group->fs, TENSORFS_OP_STAT, group->step, &item, 1, &briefly);
+
+	*tfs_last_error() = why;
+	return !err || err == -ENOENT;
 }
 
 /* Asks those not heard yet that are gone, or else those that are not. */
@@ -91,29 +118,47 @@ static int listen_to(struct tensorfs_group *group, enum tensorfs_op op, uint32_t
 		if (!other->is_asked)
 			continue;
 		other->is_heard = !item->status;
+		other->is_cut_off = is_lost_with_sender(group, item);
 		other->incoming = item++->tensor;
 	}
 	return err;
 }
 
-/* A rank that has gone may have done its part first, and that is no fault. */
+/*
+ * -ECONNRESET says that a rank was found gone during the call. It may have done its part first,
+ * which is no fault, so its message is asked for before the round goes on.
+ */
 static int hear_all(struct tensorfs_group *group, enum tensorfs_op op, uint32_t to)
 {
 	int err;
 
-	while (!(err = listen_to(group, op, to, true)) &&
-	       (err = listen_to(group, op, to, false)) == -ECONNRESET)
-		continue;
+	do {
+		err = listen_to(group, op, to, true);
+		if (!err)
+			err = listen_to(group, op, to, false);
+	} while (err == -ECONNRESET);
 	return err ? tfs_group_blame(group, err) : 0;
+}
+
+/* As hear_all(), but it starts by sending. */
+static int exchange(struct tensorfs_group *group, enum tensorfs_op op, uint32_t flags)
+{
+	int err = tell(group, flags);
+
+	while (err == -ECONNRESET) {
+		err = listen_to(group, op, group->rank, true);
+		if (err && err != -ECONNRESET)
+			return tfs_group_blame(group, err);
+		if (!err)
+			err = tell(group, flags);
+	}
+	return err ? tfs_group_blame_departures(group, err) : hear_all(group, op, group->rank);
 }
 
 int tfs_round_copy(struct tensorfs_group *group, const char *name, uint32_t flags)
 {
 	start_round(group, name);
-
-	int err = send_to_each(group, flags);
-
-	return err ? err : hear_all(group, TENSORFS_OP_GET, group->rank);
+	return exchange(group, TENSORFS_OP_GET, flags);
 }
 
 static int check_mapped(const struct tfs_partner *other, const struct tensorfs_desc *expected)
@@ -131,10 +176,8 @@ int tfs_round_map(struct tensorfs_group *group, const char *name,
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		group->others[i].incoming = (struct tensorfs_tensor){ 0 };
 
-	int err = send_to_each(group, 0);
+	int err = exchange(group, TENSORFS_OP_RECV, 0);
 
-	if (!err)
-		err = hear_all(group, TENSORFS_OP_RECV, group->rank);
 	for (uint32_t i = 0; i + 1 < group->size && !err; i++)
 		err = check_mapped(&group->others[i], expected);
 	return err;
@@ -173,7 +216,7 @@ static int share_one_copy(struct tensorfs_group *group, const char *name,
 	int err = tensorfs_run(group->fs, TENSORFS_OP_PUT, group->step, &item, 1, &options);
 
 	if (err)
-		return err;
+		return tfs_group_blame_departures(group, err);
 	err = hear_all(group, TENSORFS_OP_GET, TFS_ALL_RANKS);
 	if (!err)
 		err = tfs_round_barrier(group, name);
@@ -194,6 +237,15 @@ int tfs_round_share(struct tensorfs_group *group, const char *name,
 	return tfs_round_copy(group, name, 0);
 }
 
+/* Before the ranks have met, a greeting that is not lost may be meant for this rank's next try. */
+static bool is_abandoned(const struct tensorfs_group *group, const struct tfs_partner *other,
+			 bool is_inbound)
+{
+	if (!group->session)
+		return !is_inbound || other->is_cut_off;
+	return is_inbound || other->is_gone || other->is_cut_off;
+}
+
 /* What was sent to this rank, or else what it sent to ranks that will never take it. */
 static void clear_round(struct tensorfs_group *group, struct tfs_round round, bool is_inbound,
 			uint64_t deadline_ms)
@@ -206,7 +258,7 @@ static void clear_round(struct tensorfs_group *group, struct tfs_round round, bo
 	for (uint32_t i = 0; i + 1 < group->size && round.name; i++) {
 		struct tfs_partner *other = &group->others[i];
 
-		if (is_inbound || other->is_gone || !group->session)
+		if (is_abandoned(group, other, is_inbound))
 			group->items[count++] = (struct tensorfs_item){ name_message(
 				group, round, is_inbound ? other->rank : group->rank,
 				is_inbound ? group->rank : other->rank, other) };
@@ -225,13 +277,11 @@ static void clear_strays(struct tensorfs_group *group, uint64_t deadline_ms)
 				    deadline_ms);
 }
 
-/* Greetings that have come meanwhile may be meant for this rank's next try. */
 void tfs_rounds_clear(struct tensorfs_group *group)
 {
 	uint64_t deadline_ms = tfs_now_ms() + CLEARING_TIMEOUT_MS;
 
-	if (group->session)
-		clear_round(group, group->round, true, deadline_ms);
+	clear_round(group, group->round, true, deadline_ms);
 	clear_round(group, group->round, false, deadline_ms);
 	if (group->last_round.number > 1)
 		clear_round(group, group->last_round, false, deadline_ms);

@@ -5,6 +5,7 @@ import ctypes.util
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from harness import CHECKOUT, PATIENCE_S, eventually
@@ -16,18 +17,24 @@ RANK = CHECKOUT / "tests/python/harness/gpu_rank.py"
 
 
 @pytest.fixture
-def start_ranks(driver, cluster):
+def nodes(driver, cluster):
+    """A lead with no rank, and two members that have the ranks in turn."""
+    return cluster(3)
+
+
+@pytest.fixture
+def start_ranks(driver, nodes):
     if not driver.is_real and not (DOUBLES / "libnccl.so.2").exists():
         pytest.skip("the NCCL double is not built, for want of nccl.h")
     if driver.is_real and not ctypes.util.find_library("nccl"):
         pytest.skip("this machine has no NCCL")
-    nodes, stack = cluster(2), contextlib.ExitStack()
+    stack = contextlib.ExitStack()
 
     def start(size, role):
         if driver.is_real and driver.gpu_count < size:
             pytest.skip(f"NCCL needs a GPU for each of {size} ranks")
         for rank in range(size):
-            command = [RANK, role, nodes[rank % 2], str(rank), str(size)]
+            command = [RANK, role, nodes[1 + rank % 2], str(rank), str(size)]
             env = os.environ | {"CUDA_DOUBLE_DEVICES": str(size), "NCCL_SOCKET_IFNAME": "lo"}
             process = subprocess.Popen([sys.executable, *command], env=env, stdin=subprocess.PIPE)
             stack.enter_context(process)
@@ -66,4 +73,22 @@ def test_a_rank_that_dies_inside_nccl_is_named(driver, start_ranks, point, loss)
         process.stdin.close()
     eventually((driver.folder / f"nccl.held.{point}").exists, "the victim to get there")
     victim.kill()
+    assert_all_pass([survivor])
+
+
+def test_a_rank_whose_host_dies_is_named_though_nccl_knows_first(driver, nodes, start_ranks):
+    if driver.is_real:
+        pytest.skip("only the double can hold a rank inside NCCL")
+    lead, host, _ = nodes
+    victim, survivor = processes = start_ranks(2, "outlive_rank_0")
+    (driver.folder / "nccl.loss").write_text("error")
+    (driver.folder / "nccl.hold.collective").write_text(str(victim.pid))
+    for process in processes:
+        process.stdin.close()
+    eventually((driver.folder / "nccl.held.collective").exists, "the victim to get there")
+    lead.freeze()
+    host.kill()
+    victim.kill()
+    time.sleep(0.5)  # how late the view without that host comes
+    lead.thaw()
     assert_all_pass([survivor])

@@ -160,19 +160,6 @@ def test_a_killed_rank_fails_the_others_by_name(pair, ranks, step, collective, c
         assert isinstance(error, ConnectionResetError) and "rank 3 died" in str(error)
 
 
-def test_a_rank_whose_node_dies_fails_the_others_by_name(cluster):
-    nodes = cluster(3, "--peer-timeout", "2")
-
-    def work(rank):
-        with tensorfs.connect(nodes[rank]).group("g", rank, 3, timeout=PATIENCE_S) as group:
-            group.barrier()
-            if rank == 2:
-                return nodes[2].kill()
-            return str(failure_of(lambda: [group.barrier() for _ in range(2)]))
-
-    assert all("2 died" in why for why in together(work, 3)[:2])
-
-
 def test_a_rank_that_fails_a_round_behind_clears_what_was_sent_ahead(ends, step):
     fs = ends[0]
     ahead, behind, third = groups = [fs.group(step, rank, 3) for rank in range(3)]
