@@ -17,6 +17,7 @@
 struct listener {
 	atomic_bool closed;
 	atomic_bool cut;
+	atomic_size_t allowance; /* of each flow, once closed */
 	atomic_uint stalled;
 	atomic_uint connections;
 };
@@ -110,7 +111,7 @@ static void *pump(void *argument)
 
 	while ((length = read(flow->from, buffer, sizeof(buffer))) > 0) {
 		since_closed = listener->closed ? since_closed + (size_t)length : 0;
-		if (since_closed > MIB && !wait_at_gate())
+		if (since_closed > listener->allowance && !wait_at_gate())
 			break;
 		if (send(flow->to, buffer, (size_t)length, MSG_NOSIGNAL) != length)
 			break;
@@ -178,10 +179,16 @@ const char *relay_flags(void)
 	return format("--listen %s --advertise %s", relay.target, address);
 }
 
-void relay_stall(void)
+void relay_stall_after(size_t bytes)
 {
+	listener->allowance = bytes;
 	listener->cut = false;
 	listener->closed = true;
+}
+
+void relay_stall(void)
+{
+	relay_stall_after(MIB);
 }
 
 void relay_await_stall(void)

@@ -21,6 +21,7 @@ const char *relay_flags(void);
 
 /* From now on, every relayed connection stops after one more MiB. Control traffic is far less. */
 void relay_stall(void);
+void relay_stall_after(size_t bytes);
 void relay_await_stall(void);
 void relay_resume(void);
 

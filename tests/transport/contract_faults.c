@@ -6,64 +6,50 @@ enum {
 	RECEIVER
 };
 
-enum {
-	ATTEMPTS = 20,
-	GRACE_MS = 50 /* for a message that was on its way when its sender was frozen */
-};
-
 /* Each fault costs a peer timeout or a restart, so mixed routes are left to the healthy checks. */
 static bool is_worth_a_fault(const struct route *route)
 {
 	return route->from_gpu == route->to_gpu && (!contract.is_slow || route == contract.routes);
 }
 
-static bool is_done(const struct pending *pending, int timeout_ms)
+static const char *transfer_cell(const struct end *end, const char *column)
 {
-	return readable(tensorfs_request_fd(pending->request), timeout_ms);
+	return sys_cell(end->node, "transfers", "TRANSPORT", contract.transport, column);
 }
 
+/* Over TCP, both ends count the bytes as they move, so it can be caught after the first. */
 static bool shows_transfer(const struct end *ends, int side)
 {
-	return same_text(sys_cell(ends[side].node, "transfers", "TRANSPORT", contract.transport,
-				  "DIRECTION"),
-			 side == HOLDER ? "out" : "in");
+	return same_text(transfer_cell(&ends[side], "DIRECTION"), side == HOLDER ? "out" : "in") &&
+	       !(transport_is("tcp") && same_text(transfer_cell(&ends[side], "MOVED"), "0"));
 }
 
-/* Freezes one side as soon as the other shows the transfer. False if that came too late. */
-static bool freeze_in_time(const struct end *ends, int victim, const struct pending *pending)
+/* Lets one side run while the other is frozen, until it has dealt with what it had been sent. */
+static void give_turn(const struct end *ends, int side)
 {
-	const int64_t until_ms = deadline_ms();
-
-	while (!shows_transfer(ends, !victim)) {
-		if (is_done(pending, 0))
-			return false;
-		check_deadline(PLACE("the transfer shows"), until_ms);
-	}
-	node_freeze(ends[victim].node);
-	if (!is_done(pending, GRACE_MS) && shows_transfer(ends, !victim))
-		return true;
-	node_thaw(ends[victim].node);
-	return false;
+	node_freeze(ends[!side].node);
+	node_thaw(ends[side].node);
+	sys_rows(ends[side].node, "transfers");
 }
 
 /*
  * Returns a request for "w", of seed 1, with the victim frozen before its transfer has ended. One
- * cannot end without both sides, whoever moves the bytes.
+ * cannot end without messages both ways, whoever moves the bytes. So the two sides run in turns,
+ * and the turns stop as soon as the victim's peer shows the transfer.
  */
 static struct pending *catch_transfer(const struct end *ends, const struct route *route, int victim)
 {
-	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-		end_put(&ends[HOLDER], route->from_gpu, "w", contract.bulk_size, 1);
-		struct pending *pending = end_ask(&ends[RECEIVER], route->to_gpu, "w");
+	end_put(&ends[HOLDER], route->from_gpu, "w", contract.bulk_size, 1);
+	give_turn(ends, RECEIVER);
+	struct pending *pending = end_ask(&ends[RECEIVER], route->to_gpu, "w");
+	const int64_t until_ms = deadline_ms();
 
-		if (freeze_in_time(ends, victim, pending))
-			return pending;
-		assert_arrives(pending, contract.bulk_size, 1);
-		assert_ok(tensorfs_unlink(ends[HOLDER].fs, "1", "w"));
-		await_metric(ends[HOLDER].node, "tensorfs_pins", 0);
+	for (give_turn(ends, !victim); !shows_transfer(ends, !victim); give_turn(ends, !victim)) {
+		check_deadline(PLACE("the transfer shows"), until_ms);
+		give_turn(ends, victim);
 	}
-	fail_because("none of %d transfers showed as %s in .sys/transfers", ATTEMPTS,
-		     contract.transport);
+	assert_false(readable(tensorfs_request_fd(pending->request), 0));
+	return pending;
 }
 
 static void await_reunion(const struct end *ends)

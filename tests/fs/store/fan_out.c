@@ -2,7 +2,6 @@
 #include "tests/harness/harness.h"
 
 #define READERS 8
-#define RELAY_POLLS 200
 #define SENT "tensorfs_sent_bytes_total"
 
 struct crowd {
@@ -10,9 +9,11 @@ struct crowd {
 	struct child *readers[READERS];
 };
 
-static struct crowd crowd_form(const char *flags)
+/* A reader that timed out, or took its source for dead, would be fed twice. */
+static struct crowd crowd_form(const char *owner_flags, const char *more_flags)
 {
-	struct crowd crowd = { .owner = node_lead(flags) };
+	const char *flags = format("--timeout 900 --peer-timeout 900 %s", more_flags);
+	struct crowd crowd = { .owner = node_lead(format("%s %s", flags, owner_flags)) };
 
 	for (size_t i = 0; i < READERS; i++)
 		crowd.nodes[i] = node_join(crowd.owner, flags);
@@ -45,7 +46,7 @@ static void assert_all_read_it_from_a_tree(struct crowd *crowd, size_t size)
 
 static void owner_sends_at_most_twice_its_size_to_readers_that_wait(void **state)
 {
-	struct crowd crowd = crowd_form("--host-memory 300M --peer-timeout 30");
+	struct crowd crowd = crowd_form("", "--host-memory 300M");
 
 	crowd_read(&crowd, 256 * MIB);
 	crowd_await_waiters(&crowd);
@@ -55,7 +56,7 @@ static void owner_sends_at_most_twice_its_size_to_readers_that_wait(void **state
 
 static void the_same_holds_for_readers_that_come_later(void **state)
 {
-	struct crowd crowd = crowd_form("");
+	struct crowd crowd = crowd_form("", "");
 
 	assert_ok(put_pattern(client_connect(crowd.owner), "1", "w", 9 * MIB + 256, 1));
 	crowd_read(&crowd, 9 * MIB + 256);
@@ -95,37 +96,26 @@ static uint64_t sent_by_readers(const struct crowd *crowd)
 }
 
 /*
- * Stops the owner after a piece. That shows nothing if a reader had the whole by then, or if the
- * piece was not a first one, since a relay passes on only what it has from the start.
+ * Each of the owner's lanes stops after 9 MiB. That lets the first two pieces of 4 MiB through,
+ * even on one lane, and a reader's four lanes at most cannot carry the whole.
  */
-static bool relays_while_owner_is_stopped(struct crowd *crowd, size_t size)
-{
-	uint64_t owner_before = sys_metric(crowd->owner, SENT), before = sent_by_readers(crowd);
-	size_t finished = 0;
-	bool has_relayed = false;
-
-	crowd_read(crowd, size);
-	crowd_await_waiters(crowd);
-	assert_ok(put_pattern(client_connect(crowd->owner), "1", "w", size, 1));
-	assert_eventually(sys_metric(crowd->owner, SENT) > owner_before);
-	node_freeze(crowd->owner);
-	for (int polls = 0; polls < RELAY_POLLS && !has_relayed; polls++, nap())
-		has_relayed = sent_by_readers(crowd) > before;
-	for (size_t i = 0; i < READERS; i++)
-		finished += !sys_metric(crowd->nodes[i], "tensorfs_waiters");
-	node_thaw(crowd->owner);
-	for (size_t i = 0; i < READERS; i++)
-		assert_exit(crowd->readers[i], 0);
-	must(rmdir(at(crowd->owner, "1")));
-	return has_relayed && !finished;
-}
-
 static void a_relay_passes_on_pieces_before_it_has_the_whole(void **state)
 {
-	struct crowd crowd = crowd_form("--peer-timeout 60");
+	const size_t size = 64 * MIB;
+	struct crowd crowd = crowd_form(relay_flags(), "--tcp-streams 1");
 
-	for (int tries = 0; !relays_while_owner_is_stopped(&crowd, 64 * MIB); tries++)
-		assert_in_range(tries, 0, 10);
+	relay_stall_after(9 * MIB);
+	crowd_read(&crowd, size);
+	crowd_await_waiters(&crowd);
+	assert_ok(put_pattern(client_connect(crowd.owner), "1", "w", size, 1));
+	relay_await_stall();
+	assert_eventually(sent_by_readers(&crowd) > 0);
+	for (size_t i = 0; i < READERS; i++) {
+		assert_in_range(sys_metric(crowd.nodes[i], RECEIVED_BY("tcp")), 0, size - 1);
+		assert_int_equal(sys_metric(crowd.nodes[i], "tensorfs_waiters"), 1);
+	}
+	relay_resume();
+	assert_all_read_it_from_a_tree(&crowd, size);
 }
 
 static void a_transfer_goes_on_from_another_holder(void **state)
