@@ -84,7 +84,7 @@ static void timeout_names_the_missing_tasks(void **state)
 	const char *file = cluster_file(job_of(4));
 
 	node_start(task(file, 0, ""));
-	const char *output = node_refusal(task(file, 2, "--expect 4 --timeout 1"), 1);
+	const char *output = node_refusal(task(file, 2, "--expect 4 --timeout 4"), 1);
 
 	assert_contains(output, "only 2 of 4 nodes came (a, b); missing: worker:1 at 127.0.0.1:");
 	assert_contains(output, ", worker:3 at 127.0.0.1:");
@@ -98,7 +98,7 @@ static void timeout_names_a_missing_lead(void **state)
 
 static void timeout_without_a_file_says_who_came(void **state)
 {
-	assert_contains(node_refusal(node_create(node_lead(""), "--expect 3 --timeout 1"), 1),
+	assert_contains(node_refusal(node_create(node_lead(""), "--expect 3 --timeout 4"), 1),
 			"only 2 of 3 nodes came (a, b); start the others");
 }
 

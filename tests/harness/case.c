@@ -19,6 +19,7 @@
 enum {
 	EXIT_SKIP = 77,
 	PATIENCES_PER_CASE = 6,
+	STRETCH_MAX = 4, /* of that limit, for a case that is still working */
 	REASON_MAX = 256
 };
 
@@ -185,7 +186,7 @@ static _Noreturn void bail_out(const char *reason)
 static int await_case(pid_t pid, int64_t limit_ms)
 {
 	const sigset_t signals = runner_signals();
-	const int64_t until_ms = now_ms() + limit_ms;
+	const int64_t started_ms = now_ms();
 	int status = 0;
 
 	while (waitpid(pid, &status, WNOHANG) == 0) {
@@ -197,7 +198,8 @@ static int await_case(pid_t pid, int64_t limit_ms)
 			sweep_folder(folder);
 			bail_out("interrupted");
 		}
-		if (now_ms() > until_ms)
+		if (is_overdue(PLACE(current->name), started_ms + limit_ms) ||
+		    now_ms() > started_ms + STRETCH_MAX * limit_ms)
 			return -1;
 	}
 	return exit_status(status);

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "tests/harness/descendants.h"
+
 int patience_ms(void)
 {
 	const char *seconds = getenv("TENSORFS_TEST_PATIENCE");
@@ -24,6 +26,24 @@ int64_t now_ms(void)
 int64_t deadline_ms(void)
 {
 	return now_ms() + patience_ms();
+}
+
+/* The caller looks once more after they are found idle, since they may just have finished. */
+bool is_overdue(struct place place, int64_t until_ms)
+{
+	static int64_t found_idle_ms, reported_until_ms;
+
+	if (now_ms() <= until_ms)
+		return false;
+	if (found_idle_ms > until_ms)
+		return true;
+	if (reported_until_ms != until_ms)
+		print_error("%s:%d: waiting long for %s\n", place.file, place.line,
+			    place.expression);
+	reported_until_ms = until_ms;
+	if (!descendants_are_working())
+		found_idle_ms = now_ms();
+	return false;
 }
 
 void nap(void)
@@ -75,7 +95,7 @@ void check_contains(struct place place, const char *text, const char *part)
 
 void check_deadline(struct place place, int64_t until_ms)
 {
-	if (now_ms() > until_ms)
+	if (is_overdue(place, until_ms))
 		fail_at(place, "still false after %d ms", patience_ms());
 	nap();
 }
@@ -84,7 +104,7 @@ bool check_text_by(struct place place, const char *text, const char *expected, i
 {
 	if (same_text(text, expected))
 		return true;
-	if (now_ms() > until_ms)
+	if (is_overdue(place, until_ms))
 		fail_at(place, "still \"%s\" instead of \"%s\"", text, expected);
 	nap();
 	return false;

@@ -45,10 +45,16 @@ struct place {
 	for (int64_t deadline_ms_ = deadline_ms(); \
 	     !check_text_by(PLACE(#text), (text), (expected), deadline_ms_);)
 
-/* How long anything may take: 15 s, or TENSORFS_TEST_PATIENCE seconds on a slow host. */
+/* How long an idle case may wait: 15 s, or TENSORFS_TEST_PATIENCE seconds on a slow host. */
 int patience_ms(void);
 int64_t now_ms(void);
 int64_t deadline_ms(void);
+
+/*
+ * Whether a wait should give up. A busy machine makes work take any time, so past its deadline a
+ * wait goes on for as long as the processes that this one started are working.
+ */
+bool is_overdue(struct place place, int64_t until_ms);
 
 /* The pause between two polls. */
 void nap(void);

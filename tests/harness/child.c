@@ -143,7 +143,7 @@ bool child_running(struct child *child)
 int child_wait(struct child *child)
 {
 	for (int64_t until_ms = deadline_ms(); child_running(child); nap())
-		if (now_ms() > until_ms)
+		if (is_overdue(PLACE(child->name), until_ms))
 			fail_because("process %d (%s) does not end", child->pid, child->name);
 	return child->status;
 }

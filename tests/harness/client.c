@@ -194,7 +194,7 @@ struct pending *pending_start(struct tensorfs *fs, enum tensorfs_op op, const ch
 
 int pending_finish(struct pending *pending)
 {
-	assert_true(readable(tensorfs_request_fd(pending->request), patience_ms()));
+	await_readable(tensorfs_request_fd(pending->request));
 	int status = tensorfs_wait(pending->request);
 
 	assert_int_equal(pending->item.status, status);

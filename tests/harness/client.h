@@ -75,6 +75,7 @@ const char *pending_text(struct pending *pending);
 
 /* Whether the descriptor polls readable within that time. */
 bool readable(int fd, int timeout_ms);
+#define await_readable(fd) assert_eventually(readable(fd, 100))
 
 /* A well-formed argument for an ioctl. `fs` may be NULL where no memory is involved. */
 struct tensorfs_call *call_make(const struct tensorfs *fs, const char *step, const char *key);

@@ -169,7 +169,8 @@ static void await_round(const struct worker *worker, const atomic_uint *count)
 	unsigned goal = *count + ROUND;
 
 	for (int64_t until_ms = deadline_ms(); *count < goal; nap())
-		if (!child_running(worker->child) || now_ms() > until_ms)
+		if (!child_running(worker->child) ||
+		    is_overdue(PLACE(worker->child->name), until_ms))
 			fail_because("%s gets no further", worker->child->name);
 }
 

@@ -3,6 +3,7 @@ harness_sources = files(
   'check.c',
   'child.c',
   'client.c',
+  'descendants.c',
   'etcd.c',
   'file.c',
   'hosts.c',

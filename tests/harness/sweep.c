@@ -1,6 +1,5 @@
 #include "tests/harness/sweep.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <ftw.h>
 #include <mntent.h>
@@ -14,6 +13,7 @@
 #include <unistd.h>
 
 #include "tests/harness/case.h"
+#include "tests/harness/descendants.h"
 
 enum {
 	WALK_DESCRIPTORS = 16,
@@ -21,55 +21,19 @@ enum {
 	LOG_TAIL_BYTES = 16384
 };
 
-/* Returns 0 if the process is gone. */
-static pid_t parent_of(pid_t pid)
+static void kill_one(pid_t pid, void *unused)
 {
-	char line[512];
-
-	snprintf(line, sizeof(line), "/proc/%d/stat", pid);
-	FILE *file = fopen(line, "re");
-
-	if (!file)
-		return 0;
-	const char *name_end = fgets(line, sizeof(line), file) ? strrchr(line, ')') : NULL;
-
-	fclose(file);
-	return name_end ? (pid_t)strtol(name_end + strlen(") S "), NULL, 10) : 0;
-}
-
-static bool is_descendant(pid_t pid)
-{
-	while (pid > 1) {
-		pid = parent_of(pid);
-		if (pid == getpid())
-			return true;
-	}
-	return false;
+	kill(pid, SIGKILL);
 }
 
 /* All at once: a process that waits for a frozen daemon cannot die before that daemon does. */
-static void kill_descendants(void)
-{
-	DIR *processes = opendir("/proc");
-
-	if (!processes)
-		return;
-	for (struct dirent *entry; (entry = readdir(processes));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (is_descendant(pid))
-			kill(pid, SIGKILL);
-	}
-	closedir(processes);
-}
-
 void sweep_processes(void)
 {
 	const int64_t until_ms = deadline_ms();
 
 	for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) >= 0 && now_ms() < until_ms;) {
 		if (pid == 0) {
-			kill_descendants();
+			descendants_each(kill_one, NULL);
 			nap();
 		}
 	}

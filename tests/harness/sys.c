@@ -137,7 +137,7 @@ void check_metric(struct place place, const struct node *node, const char *serie
 	const int64_t until_ms = deadline_ms();
 
 	for (uint64_t seen; (seen = sys_metric(node, series)) != value; nap())
-		if (now_ms() > until_ms)
+		if (is_overdue(place, until_ms))
 			fail_at(place, "%s is still %" PRIu64 " instead of %" PRIu64, series, seen,
 				value);
 }

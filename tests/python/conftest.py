@@ -12,7 +12,7 @@ from harness.driver import Driver
 from harness.forks import Fork
 from harness.tap import TapReport
 
-DEADLINE_S = 8 * PATIENCE_S
+DEADLINE_S = 5 * PATIENCE_S
 
 # Gloo would listen on whatever the host's name resolves to, and JAX would probe for accelerators.
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"

@@ -133,7 +133,7 @@ def test_wait_blames_a_frozen_node_and_not_the_key(cluster, start):
     waiter = start("wait", a / "1/x", "--timeout", 3)
     await_waiters(a, 1)
     a.freeze()
-    assert waiter.wait(PATIENCE_S) == 1
+    assert waiter.wait(28) == 1  # it would give up after 30 s of silence with no timeout too
     assert "does not answer" in waiter.stderr.read()
 
 

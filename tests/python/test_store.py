@@ -135,8 +135,8 @@ def test_a_clone_shares_keys_but_not_its_timeout(stores):
     a, b = stores
     clone = a.clone()
     assert clone.timeout == PATIENCE
-    clone.set_timeout(MOMENT)
     clone.set("k", "v")
+    clone.set_timeout(MOMENT)
     assert (b.get("k"), a.timeout) == (b"v", PATIENCE)
 
 

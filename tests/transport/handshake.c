@@ -25,7 +25,7 @@ static int dial(const struct node *node, struct greeting *greeting)
 {
 	int fd = loopback_connect(node->address);
 
-	assert_true(readable(fd, patience_ms()));
+	await_readable(fd);
 	assert_int_equal(recv(fd, greeting, sizeof(*greeting), MSG_WAITALL), sizeof(*greeting));
 	return fd;
 }
@@ -35,7 +35,7 @@ static void await_hangup(int fd)
 	char bytes[256];
 
 	do
-		assert_true(readable(fd, patience_ms()));
+		await_readable(fd);
 	while (read(fd, bytes, sizeof(bytes)) > 0);
 	close(fd);
 }

@@ -40,7 +40,7 @@ static void an_overdue_request_polls_readable_though_the_daemon_is_frozen(void *
 	struct pending *view =
 		pending_start(fs, TENSORFS_OP_VIEW, "1", "w", OPTIONS(.timeout_ms = 100));
 
-	assert_true(readable(tensorfs_request_fd(view->request), patience_ms()));
+	await_readable(tensorfs_request_fd(view->request));
 	node_thaw(a);
 	assert_int_equal(pending_finish(view), -ETIMEDOUT);
 }

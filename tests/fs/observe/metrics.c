@@ -19,7 +19,7 @@ static const char *response_on(int fd)
 	size_t size = 0;
 
 	for (ssize_t more = 1; more > 0; size += more > 0 ? (size_t)more : 0) {
-		assert_true(readable(fd, patience_ms()));
+		await_readable(fd);
 		more = read(fd, response + size, MIB - 1 - size);
 	}
 	must(close(fd));

@@ -58,7 +58,7 @@ static struct packet hear(const struct client *client)
 				  .msg_control = &rights,
 				  .msg_controllen = sizeof(rights) };
 
-	assert_true(readable(client->socket, patience_ms()));
+	await_readable(client->socket);
 	if (recvmsg(client->socket, &message, MSG_CMSG_CLOEXEC) > 0 && CMSG_FIRSTHDR(&message))
 		memcpy(&packet.fd, CMSG_DATA(&rights.header), sizeof(packet.fd));
 	return packet;

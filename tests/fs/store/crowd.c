@@ -178,7 +178,7 @@ static int dial(const struct node *node, char greeting[GREETING_SIZE])
 {
 	int fd = loopback_connect(node->address);
 
-	assert_true(readable(fd, patience_ms()));
+	await_readable(fd);
 	assert_int_equal(recv(fd, greeting, GREETING_SIZE, MSG_WAITALL), GREETING_SIZE);
 	return fd;
 }

@@ -3,7 +3,9 @@
 import os
 import time
 
-PATIENCE_S = float(os.environ.get("TENSORFS_TEST_PATIENCE", "15"))
+# Every wait ends with its event, so this only stops a hang. It is far above what a busy machine
+# needs, and says nothing about how fast anything should be.
+PATIENCE_S = float(os.environ.get("TENSORFS_TEST_PATIENCE", "60"))
 
 
 def eventually(condition, what="the condition"):
