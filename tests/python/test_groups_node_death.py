@@ -133,3 +133,14 @@ def test_a_rank_that_died_after_it_was_heard_is_named_too(cluster, job):
     error = call.exception(PATIENCE_S)
     assert isinstance(error, ConnectionResetError)
     assert "rank 1 died, left or failed; also gone: rank 2" in str(error)
+
+
+def test_a_rank_that_died_with_the_lead_before_it_sent_did_not_come(cluster, job):
+    """With no lead there is no new view, so nothing ends the dead rank's reservation."""
+    a, b = cluster(2)
+    ranks = job(b, a, {"g": lambda group: group.barrier(timeout=0.5)})
+    ranks.meet()
+    a.kill()
+    [call] = ranks.start(0)
+    error = call.exception(PATIENCE_S)
+    assert isinstance(error, TimeoutError) and "ranks 1, 2 did not come" in str(error)
