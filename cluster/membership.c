@@ -242,7 +242,7 @@ int tfs_membership_admit(struct tfs_membership *membership, const struct tfs_mem
 			 const struct tfs_view *known, struct tfs_why *why)
 {
 	if (membership->has_left)
-		return tfs_fail(why, -ESHUTDOWN, "the lead is being unmounted");
+		return tfs_fail(why, -ESHUTDOWN, "the lead is stopping");
 	if (tfs_view_find(&membership->view, joiner->incarnation) &&
 	    known->number <= membership->view.number)
 		return 0;

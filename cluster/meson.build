@@ -1,8 +1,8 @@
 cluster_needs = [kvstore_dep, transport_dep]
 cluster = static_library('cluster',
-  'cluster.c', 'history.c', 'interface.c', 'membership.c', 'position.c', 'quorum.c', 'startup.c',
-  'discovery/folder.c', 'discovery/http.c', 'discovery/record.c', 'discovery/spec.c',
-  'discovery/store.c',
+  'cluster.c', 'cluster_file.c', 'history.c', 'interface.c', 'membership.c', 'position.c',
+  'quorum.c', 'spec.c', 'startup.c', 'stored_view.c',
+  'discovery/folder.c', 'discovery/http.c', 'discovery/record.c', 'discovery/store.c',
   'etcd/authority.c', 'etcd/mirror.c', 'etcd/record.c', 'etcd/session.c',
   'lead/election.c', 'lead/join.c', 'lead/lead.c', 'lead/query.c', 'lead/recovery.c',
   'topology/hardware.c', 'topology/host.c', 'topology/table.c', 'topology/topology.c',

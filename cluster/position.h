@@ -2,12 +2,14 @@
 #ifndef TFS_CLUSTER_POSITION_H
 #define TFS_CLUSTER_POSITION_H
 
-#include "fs/daemon/node.h"
+#include "cluster/cluster.h"
+#include "gpu/device.h"
 
 /* Describes the host in membership.self, once the GPUs are known and before joining. */
-int tfs_position_publish(struct tfs_node *node, struct tfs_why *why);
+int tfs_position_publish(struct tfs_cluster *cluster, const struct tfs_gpu_info *gpus,
+			 uint32_t gpu_count, struct tfs_why *why);
 
 /* Raises an event for each member that is new since `old`, and came with other GPUs. */
-void tfs_position_report(struct tfs_node *node, const struct tfs_view *old);
+void tfs_position_report(struct tfs_cluster *cluster, const struct tfs_view *old);
 
 #endif

@@ -15,7 +15,7 @@ endif
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 jansson = dependency('jansson')
 common = static_library('common',
-  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'path.c', 'table.c',
+  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'path.c', 'proc.c', 'table.c',
   'timers.c', 'workers.c',
   dependencies: [base_dep, threads, xxhash],
 )

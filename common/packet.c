@@ -72,7 +72,7 @@ static int use_path(int socket, const char *path, bool is_server)
 		tfs_copy_text(address.sun_path, sizeof(address.sun_path), path);
 		return use_address(socket, &address, is_server);
 	}
-	if (!name || name - path >= PATH_MAX)
+	if (!name || name - path >= PATH_MAX || strlen(name + 1) > TFS_SOCKET_NAME_MAX)
 		return -ENAMETOOLONG;
 	tfs_copy_text(folder, (size_t)(name - path) + 1, path);
 

@@ -1,4 +1,4 @@
-/* The attach socket, as both of its ends use it. */
+/* The client socket, as both of its ends use it. */
 #ifndef TFS_COMMON_PACKET_H
 #define TFS_COMMON_PACKET_H
 
@@ -14,7 +14,8 @@ int tfs_packet_send(int socket, const void *data, size_t size, int fd, int flags
  */
 ssize_t tfs_packet_receive(int socket, void *data, size_t capacity, int *fd);
 
-/* bind() or connect() by path, even one too long for a sockaddr_un. */
+/* bind() or connect() by path. Only its last part must fit in a sockaddr_un. */
+#define TFS_SOCKET_NAME_MAX 80
 int tfs_socket_bind(int socket, const char *path);
 int tfs_socket_connect(int socket, const char *path);
 

@@ -21,10 +21,10 @@
 #define TURNS_MAX 10
 
 struct authority {
-	struct tfs_node *node;
+	struct tfs_cluster *cluster;
 	struct tfs_etcd_session session;
 	struct tfs_etcd_mirror mirror;
-	bool has_served;
+	bool has_started, is_fenced, has_served;
 	int write_err; /* that was last told of */
 
 	uint64_t offset;	   /* of the last record */
@@ -43,12 +43,12 @@ static struct authority *authority_of(struct tfs_etcd_session *session)
 	return tfs_container_of(session, struct authority, session);
 }
 
-static uint64_t wanted_ttl_s(const struct tfs_config *config)
+static uint64_t wanted_ttl_s(const struct tfs_cluster_config *config)
 {
 	return tfs_max(config->peer_timeout_ms / 1000, TTL_MIN_S);
 }
 
-static uint64_t grace_ms(const struct tfs_config *config)
+static uint64_t grace_ms(const struct tfs_cluster_config *config)
 {
 	return wanted_ttl_s(config) * 1000 + LAPSE_SLACK_MS;
 }
@@ -63,25 +63,26 @@ static const char *trouble(const struct authority *authority)
 
 static void set_fenced(struct authority *authority, bool is_fenced)
 {
-	struct tfs_node *node = authority->node;
+	struct tfs_cluster *cluster = authority->cluster;
 
-	if (node->is_fenced == is_fenced)
+	if (authority->is_fenced == is_fenced)
 		return;
-	node->is_fenced = is_fenced;
-	if (is_fenced && !node->membership.has_left)
-		tfs_event(&node->events, "fenced", "this node stops acting as a home: %s",
+	authority->is_fenced = is_fenced;
+	if (is_fenced && !cluster->membership.has_left)
+		tfs_event(cluster->events, "fenced", "this node stops acting as a home: %s",
 			  trouble(authority));
 	if (!is_fenced && authority->has_served)
-		tfs_event(&node->events, "unfenced", "etcd vouches for this node again");
+		tfs_event(cluster->events, "unfenced", "etcd vouches for this node again");
 	authority->has_served = true;
-	tfs_core_set_fenced(node->core, is_fenced);
+	cluster->ops->set_fenced(cluster, is_fenced);
 }
 
-static void check(struct tfs_node *node)
+static void check(struct tfs_cluster *cluster)
 {
-	struct authority *authority = node->authority_state;
+	struct authority *authority = cluster->authority_state;
 
-	if (authority && !node->is_fenced && !tfs_etcd_session_is_proven(&authority->session))
+	if (authority->has_started && !authority->is_fenced &&
+	    !tfs_etcd_session_is_proven(&authority->session))
 		set_fenced(authority, true);
 }
 
@@ -93,7 +94,7 @@ static bool may_serve(const struct authority *authority)
 
 static void write_view(struct authority *authority, struct tfs_etcd_plan *plan)
 {
-	const struct tfs_member *self = &authority->node->membership.self;
+	const struct tfs_member *self = &authority->cluster->membership.self;
 	struct tfs_etcd_change change = {
 		.old_revision = authority->mirror.revision,
 		.incarnation = self->incarnation,
@@ -108,15 +109,15 @@ static void write_view(struct authority *authority, struct tfs_etcd_plan *plan)
 
 static void note_obstacle(struct authority *authority, int err)
 {
-	struct tfs_node *node = authority->node;
+	struct tfs_cluster *cluster = authority->cluster;
 
 	if (err != authority->obstacle)
 		authority->obstacle_ms = tfs_now_ms();
 	authority->obstacle = err;
-	if (err == -ESTALE && !node->should_stop) {
-		tfs_event(&node->events, "expelled", "this node stops: %s", trouble(authority));
-		node->exit_err = err;
-		node->should_stop = true;
+	if (err == -ESTALE && !cluster->should_stop) {
+		tfs_event(cluster->events, "expelled", "this node stops: %s", trouble(authority));
+		cluster->exit_err = err;
+		cluster->should_stop = true;
 	}
 }
 
@@ -126,7 +127,7 @@ static uint64_t turn_ms(const struct authority *authority)
 	uint64_t before = 0;
 
 	for (size_t i = 0; i < view->count && before < TURNS_MAX; i++) {
-		if (view->members[i].incarnation == authority->node->incarnation)
+		if (view->members[i].incarnation == authority->cluster->incarnation)
 			break;
 		before += !!tfs_etcd_mirror_lease(&authority->mirror, view->members[i].incarnation);
 	}
@@ -156,8 +157,8 @@ static void act(struct authority *authority, bool is_its_turn)
 		if (plan.need == TFS_ETCD_THIS_MEMBER || is_its_turn)
 			write_view(authority, &plan);
 		else if (!tfs_timer_is_running(&authority->turn))
-			tfs_loop_after(authority->node->loop, &authority->turn, turn_ms(authority),
-				       on_turn);
+			tfs_loop_after(authority->cluster->loop, &authority->turn,
+				       turn_ms(authority), on_turn);
 	}
 	tfs_etcd_record_finish(&plan.record);
 }
@@ -192,7 +193,7 @@ static void report_writes(struct authority *authority)
 		return;
 	authority->write_err = writer->err;
 	if (writer->err && writer->err != -EAGAIN)
-		tfs_event(&authority->node->events, "etcd", "cannot write a view: %s",
+		tfs_event(authority->cluster->events, "etcd", "cannot write a view: %s",
 			  writer->why.text);
 }
 
@@ -209,13 +210,13 @@ static void on_review(struct tfs_etcd_session *session)
 static void install(struct authority *authority)
 {
 	const struct tfs_etcd_record *record = &authority->mirror.record;
-	struct tfs_membership *membership = &authority->node->membership;
+	struct tfs_membership *membership = &authority->cluster->membership;
 	struct tfs_view view = { 0 };
 
 	/* etcd has lost the leases too, but their holders may rely on them for a while yet. */
 	if (record->offset != authority->offset && membership->view.number) {
 		authority->lenient_until_ms = tfs_now_ms() + authority->session.lease.ttl_ms;
-		tfs_event(&authority->node->events, "restored",
+		tfs_event(authority->cluster->events, "restored",
 			  "etcd had lost the view, and a member has put it back");
 	}
 	authority->offset = record->offset;
@@ -248,13 +249,13 @@ static int open_session(struct authority *authority, struct tfs_why *why)
 {
 	static const struct tfs_etcd_session_ops ops = { on_news, on_review };
 	struct tfs_etcd_session *session = &authority->session;
-	const struct tfs_config *config = authority->node->config;
+	const struct tfs_cluster_config *config = authority->cluster->config;
 	int err = tfs_etcd_address_parse(config->discovery, &session->address, why);
 
-	session->loop = authority->node->loop;
+	session->loop = authority->cluster->loop;
 	session->ops = &ops;
 	session->folder = tfs_etcd_folder_of(session->address.prefix, config->cluster_id);
-	session->incarnation = authority->node->incarnation;
+	session->incarnation = authority->cluster->incarnation;
 	session->wanted_ttl_s = wanted_ttl_s(config);
 	session->err = tfs_fail(&session->why, -ETIMEDOUT, "etcd does not answer");
 	return err ? err : tfs_etcd_session_open(session, &config->etcd, why);
@@ -275,55 +276,62 @@ static int go_on_joining(struct authority *authority, struct tfs_start_wait *wai
 	if (authority->obstacle ? err != -EADDRINUSE || has_lasted
 				: err == -EACCES || err == -E2BIG)
 		return tfs_fail(why, err, "cannot join: %s", reason);
-	if (authority->node->should_stop)
+	if (authority->cluster->should_stop)
 		return tfs_fail(why, -EINTR, "stopped while joining the cluster");
 	if (!tfs_start_wait_turn(wait, reason))
 		return tfs_fail(why, -ETIMEDOUT, "could not join within --timeout: %s", reason);
 	return 0;
 }
 
-static int start(struct tfs_node *node, struct tfs_why *why)
+static void init(struct tfs_cluster *cluster)
 {
-	struct tfs_start_wait wait = { .node = node };
 	struct authority *authority = tfs_alloc(sizeof(*authority));
+
+	authority->cluster = cluster;
+	cluster->authority_state = authority;
+}
+
+static int start(struct tfs_cluster *cluster, struct tfs_why *why)
+{
+	struct tfs_start_wait wait = { .cluster = cluster };
+	struct authority *authority = cluster->authority_state;
 	struct tfs_etcd_session *session = &authority->session;
 
-	node->authority_state = authority;
-	authority->node = node;
-	authority->mirror.membership = &node->membership;
+	authority->has_started = true;
+	authority->mirror.membership = &cluster->membership;
 	authority->mirror.seal =
-		(struct tfs_etcd_seal){ &node->listener.secret, session->folder.path };
-	authority->mirror.expected = node->config->expect;
-	node->is_fenced = true;
-	tfs_core_set_fenced(node->core, true);
+		(struct tfs_etcd_seal){ &cluster->listener.secret, session->folder.path };
+	authority->mirror.expected = cluster->config->expect;
+	authority->is_fenced = true;
+	cluster->ops->set_fenced(cluster, true);
 
 	int err = open_session(authority, why);
 
 	while (!err && !session->lease.id)
 		err = go_on_joining(authority, &wait, why);
 	if (!err)
-		err = tfs_cluster_listen(node, &session->peer, why);
+		err = tfs_cluster_listen(cluster, &session->peer, why);
 	if (err)
 		return err;
 	if (session->lease.ttl_ms > session->wanted_ttl_s * 1000)
 		tfs_event(
-			&node->events, "etcd",
+			cluster->events, "etcd",
 			"etcd's shortest lease is %s s; raise --peer-timeout to that, or requests may fail before a dead home is replaced",
 			tfs_seconds_text(session->lease.ttl_ms).text);
 	tfs_etcd_session_follow(session);
-	while (!err && node->is_fenced)
+	while (!err && authority->is_fenced)
 		err = go_on_joining(authority, &wait, why);
 	return err;
 }
 
 /* What this node can reach decides nothing: only leases do. */
-static void review(struct tfs_node *node)
+static void review(struct tfs_cluster *cluster)
 {
 }
 
-static int forget(struct tfs_node *node, const struct tfs_member *member, struct tfs_why *why)
+static int forget(struct tfs_cluster *cluster, const struct tfs_member *member, struct tfs_why *why)
 {
-	struct authority *authority = node->authority_state;
+	struct authority *authority = cluster->authority_state;
 
 	if (!may_serve(authority))
 		return tfs_fail(why, -EHOSTUNREACH, "nobody can be forgotten without etcd: %s",
@@ -332,7 +340,7 @@ static int forget(struct tfs_node *node, const struct tfs_member *member, struct
 		return tfs_fail(
 			why, -EBUSY,
 			"node %s still holds its lease in etcd; stop it, and try again in %s s",
-			member->name, tfs_seconds_text(grace_ms(node->config)).text);
+			member->name, tfs_seconds_text(grace_ms(cluster->config)).text);
 	if (!tfs_view_find(&authority->mirror.unwanted, member->incarnation))
 		tfs_view_add(&authority->mirror.unwanted, member);
 	act(authority, true);
@@ -342,50 +350,66 @@ static int forget(struct tfs_node *node, const struct tfs_member *member, struct
 static bool is_listed(const struct authority *authority)
 {
 	return authority->session.writer.is_busy || authority->has_written ||
-	       tfs_view_find(&authority->mirror.record.view, authority->node->incarnation);
+	       tfs_view_find(&authority->mirror.record.view, authority->cluster->incarnation);
 }
 
 /* If etcd cannot be told, the lease lapses and the others find this node away. */
-static void leave(struct tfs_node *node)
+static void leave(struct tfs_cluster *cluster)
 {
-	struct authority *authority = node->authority_state;
+	struct authority *authority = cluster->authority_state;
 	uint64_t deadline_ms = tfs_now_ms() + LEAVE_TIMEOUT_MS;
-
-	if (!authority)
-		return;
 
 	struct tfs_etcd_session *session = &authority->session;
 
+	if (!authority->has_started)
+		return;
 	act(authority, true);
 	while (is_listed(authority) && !authority->obstacle && tfs_now_ms() < deadline_ms &&
-	       (session->err != -EHOSTUNREACH || !node->is_fenced))
-		tfs_loop_turn(node->loop, deadline_ms);
+	       (session->err != -EHOSTUNREACH || !authority->is_fenced))
+		tfs_loop_turn(cluster->loop, deadline_ms);
 	if (is_listed(authority) || !session->lease.id)
 		return;
 	tfs_etcd_session_revoke(session);
 	while (session->writer.is_busy && tfs_now_ms() < deadline_ms)
-		tfs_loop_turn(node->loop, deadline_ms);
+		tfs_loop_turn(cluster->loop, deadline_ms);
 }
 
-static void finish(struct tfs_node *node)
+static void finish(struct tfs_cluster *cluster)
 {
-	struct authority *authority = node->authority_state;
+	struct authority *authority = cluster->authority_state;
 
-	if (!authority)
-		return;
-	tfs_loop_stop_timer(node->loop, &authority->turn);
-	tfs_etcd_session_close(&authority->session);
+	tfs_loop_stop_timer(cluster->loop, &authority->turn);
+	if (authority->has_started)
+		tfs_etcd_session_close(&authority->session);
 	tfs_etcd_mirror_finish(&authority->mirror);
-	node->authority_state = NULL;
 	free(authority);
 }
 
+static struct tfs_endpoint locate(const struct tfs_cluster *cluster,
+				  const struct tfs_member *member)
+{
+	struct tfs_endpoint endpoint = { 0 };
+
+	tfs_endpoint_parse(member->address, &endpoint);
+	return endpoint;
+}
+
+static const char *frozen_by(const struct tfs_cluster *cluster)
+{
+	const struct authority *authority = cluster->authority_state;
+
+	return authority->is_fenced ? "no-lease" : "no";
+}
+
 const struct tfs_authority_ops tfs_etcd_authority = {
+	.init = init,
 	.start = start,
 	.review = review,
 	.forget = forget,
 	.leave = leave,
 	.finish = finish,
 	.check = check,
+	.locate = locate,
+	.frozen_by = frozen_by,
 	.grace_ms = grace_ms,
 };

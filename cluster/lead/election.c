@@ -10,6 +10,7 @@
 #include "cluster/lead/query.h"
 #include "common/alloc.h"
 #include "common/path.h"
+#include "common/workers.h"
 
 /* Parts of --peer-timeout: between looks at the discovery store, and for a rival's claim to land.
  */
@@ -29,7 +30,7 @@ struct access {
 };
 
 struct tfs_election {
-	struct tfs_node *node;
+	struct tfs_cluster *cluster;
 	struct tfs_discovery_store *store;
 	struct tfs_workers *worker;
 	struct access access;
@@ -76,7 +77,7 @@ static void look(struct tfs_timer *timer)
 	struct tfs_election *election = tfs_container_of(timer, struct tfs_election, pause);
 
 	election->access.update.size = 0;
-	if (tfs_join_has_lead(election->node))
+	if (tfs_join_has_lead(election->cluster))
 		rest(election);
 	else
 		tfs_workers_submit(election->worker, &election->access.job, run_access, on_access);
@@ -84,16 +85,17 @@ static void look(struct tfs_timer *timer)
 
 static void rest(struct tfs_election *election)
 {
-	const struct tfs_node *node = election->node;
-	unsigned looks = node->membership.view.number ? MEMBER_LOOKS : SEEKER_LOOKS;
+	const struct tfs_cluster *cluster = election->cluster;
+	unsigned looks = cluster->membership.view.number ? MEMBER_LOOKS : SEEKER_LOOKS;
 
-	tfs_loop_after(node->loop, &election->pause, node->config->peer_timeout_ms / looks, look);
+	tfs_loop_after(cluster->loop, &election->pause, cluster->config->peer_timeout_ms / looks,
+		       look);
 }
 
 /* Replaces what the last access found with this node's record, unless that is what it found. */
 static void post(struct tfs_election *election)
 {
-	const struct tfs_membership *membership = &election->node->membership;
+	const struct tfs_membership *membership = &election->cluster->membership;
 	struct access *access = &election->access;
 
 	access->update.size = access->expected.size = 0;
@@ -110,15 +112,15 @@ static void post(struct tfs_election *election)
 
 static void follow(struct tfs_election *election, const struct tfs_member *guide)
 {
-	tfs_join_aim(election->node, guide->address);
+	tfs_join_aim(election->cluster, guide->address);
 	rest(election);
 }
 
 static void claim(struct tfs_election *election)
 {
-	struct tfs_joining *joining = &election->node->joining;
+	struct tfs_joining *joining = tfs_joining(election->cluster);
 
-	tfs_join_aim(election->node, NULL);
+	tfs_join_aim(election->cluster, NULL);
 	joining->err = tfs_fail(&joining->why, -EAGAIN, "no lead has been elected yet");
 	post(election);
 }
@@ -127,12 +129,12 @@ static void claim(struct tfs_election *election)
 static void consider_vacancy(struct tfs_election *election, const struct tfs_member_query *query)
 {
 	const struct tfs_member *lead = &query->view.members[0];
-	struct tfs_joining *joining = &election->node->joining;
+	struct tfs_joining *joining = tfs_joining(election->cluster);
 	bool is_silent = query->queried[0].state == TFS_SILENT;
 
 	if (is_silent && query->newest.number &&
-	    strcmp(lead->name, election->node->config->name) != 0) {
-		tfs_join_aim(election->node, NULL);
+	    strcmp(lead->name, election->cluster->config->name) != 0) {
+		tfs_join_aim(election->cluster, NULL);
 		joining->err = tfs_fail(
 			&joining->why, -EHOSTDOWN,
 			"the lead %s at %s is silent, though its members live; if it is dead, start a node with --name %s",
@@ -166,10 +168,10 @@ static void seek(struct tfs_election *election, const struct tfs_member_query *q
 	consider_vacancy(election, query);
 }
 
-static bool has_succeeded(const struct tfs_view *rival, const struct tfs_node *node)
+static bool has_succeeded(const struct tfs_view *rival, const struct tfs_cluster *cluster)
 {
 	for (size_t i = 0; i < rival->count; i++)
-		if (tfs_view_find(&node->membership.view, rival->members[i].incarnation))
+		if (tfs_view_find(&cluster->membership.view, rival->members[i].incarnation))
 			return true;
 	return false;
 }
@@ -179,21 +181,21 @@ static bool has_succeeded(const struct tfs_view *rival, const struct tfs_node *n
 static void defend(struct tfs_election *election, const struct tfs_member_query *query)
 {
 	const struct tfs_member *rival = &query->view.members[0];
-	struct tfs_node *node = election->node;
+	struct tfs_cluster *cluster = election->cluster;
 
 	if (query->queried[0].state != TFS_LEADING) {
 		post(election);
 		return;
 	}
-	if (node->membership.view.count <= 1 || has_succeeded(&query->newest, node)) {
-		tfs_event(&node->events, "expelled",
+	if (cluster->membership.view.count <= 1 || has_succeeded(&query->newest, cluster)) {
+		tfs_event(cluster->events, "expelled",
 			  "this node stops: node %s at %s became the lead while it was unreachable",
 			  rival->name, rival->address);
-		node->exit_err = -ESTALE;
-		node->should_stop = true;
+		cluster->exit_err = -ESTALE;
+		cluster->should_stop = true;
 	} else if (election->reported != rival->incarnation) {
 		tfs_event(
-			&node->events, "discovery",
+			cluster->events, "discovery",
 			"%s names another live lead, node %s at %s, which newcomers will join; give each cluster its own --cluster-id",
 			election->store->location, rival->name, rival->address);
 	}
@@ -205,9 +207,9 @@ static void on_queried(struct tfs_member_query *query)
 {
 	struct tfs_election *election = tfs_container_of(query, struct tfs_election, query);
 
-	if (election->node->joining.is_elected)
+	if (tfs_joining(election->cluster)->is_elected)
 		defend(election, query);
-	else if (election->node->membership.view.number)
+	else if (election->cluster->membership.view.number)
 		rest(election);
 	else
 		seek(election, query);
@@ -216,37 +218,37 @@ static void on_queried(struct tfs_member_query *query)
 
 static void on_record(struct tfs_election *election, const struct tfs_view *record)
 {
-	struct tfs_node *node = election->node;
+	struct tfs_cluster *cluster = election->cluster;
 	const struct tfs_member *lead = tfs_view_lead(record);
-	bool is_member = node->membership.view.number && !node->joining.is_elected;
+	bool is_member = cluster->membership.view.number && !tfs_joining(cluster)->is_elected;
 
 	if (lead && lead->incarnation == election->silent_lead)
 		election->live_lead = lead->incarnation;
 	if (!lead && is_member) {
 		rest(election);
-	} else if (!lead && !node->joining.is_elected) {
+	} else if (!lead && !tfs_joining(cluster)->is_elected) {
 		claim(election);
-	} else if (!lead || (lead->incarnation == node->incarnation && !is_member)) {
-		node->joining.is_elected = true;
+	} else if (!lead || (lead->incarnation == cluster->incarnation && !is_member)) {
+		tfs_joining(cluster)->is_elected = true;
 		post(election);
-	} else if (is_member ||
-		   (lead->incarnation == election->live_lead && !node->joining.is_elected)) {
+	} else if (is_member || (lead->incarnation == election->live_lead &&
+				 !tfs_joining(cluster)->is_elected)) {
 		follow(election, lead);
 	} else {
-		tfs_member_query_start(&election->query, node, record, on_queried);
+		tfs_member_query_start(&election->query, cluster, record, on_queried);
 	}
 }
 
 static void note_outcome(struct tfs_election *election)
 {
-	struct tfs_node *node = election->node;
+	struct tfs_cluster *cluster = election->cluster;
 	const struct access *access = &election->access;
 
-	if (access->err && !node->membership.view.number)
-		node->joining.err = tfs_fail(&node->joining.why, access->err,
-					     "%s; check --discovery", access->why.text);
+	if (access->err && !cluster->membership.view.number)
+		tfs_joining(cluster)->err = tfs_fail(&tfs_joining(cluster)->why, access->err,
+						     "%s; check --discovery", access->why.text);
 	else if (access->err && !election->is_failing)
-		tfs_event(&node->events, "discovery", "%s; the cluster goes on without it",
+		tfs_event(cluster->events, "discovery", "%s; the cluster goes on without it",
 			  access->why.text);
 	election->is_failing = access->err;
 }
@@ -254,7 +256,7 @@ static void note_outcome(struct tfs_election *election)
 /* A write that failed may have landed all the same, at any time. */
 static uint64_t claim_wait_ms(const struct tfs_election *election)
 {
-	uint64_t timeout_ms = election->node->config->peer_timeout_ms;
+	uint64_t timeout_ms = election->cluster->config->peer_timeout_ms;
 	const struct access *access = &election->access;
 
 	if (access->err || election->silent_lead || access->took_ms >= timeout_ms / CLAIM_WAITS)
@@ -265,14 +267,14 @@ static uint64_t claim_wait_ms(const struct tfs_election *election)
 static void on_access(struct tfs_job *job)
 {
 	struct tfs_election *election = election_of(job);
-	struct tfs_node *node = election->node;
+	struct tfs_cluster *cluster = election->cluster;
 	struct tfs_view record;
 
-	if (node->membership.has_left)
+	if (cluster->membership.has_left)
 		return;
 	note_outcome(election);
-	if (election->access.has_written && !node->joining.is_elected) {
-		tfs_loop_after(node->loop, &election->pause, claim_wait_ms(election), look);
+	if (election->access.has_written && !tfs_joining(cluster)->is_elected) {
+		tfs_loop_after(cluster->loop, &election->pause, claim_wait_ms(election), look);
 	} else if (election->access.has_written || election->access.err) {
 		rest(election);
 	} else {
@@ -284,7 +286,7 @@ static void on_access(struct tfs_job *job)
 
 static int open_store(struct tfs_election *election, struct tfs_why *why)
 {
-	const struct tfs_config *config = election->node->config;
+	const struct tfs_cluster_config *config = election->cluster->config;
 	const char *folder = strncmp(config->discovery, "dir:", strlen("dir:"))
 				     ? NULL
 				     : config->discovery + strlen("dir:");
@@ -300,14 +302,14 @@ static int open_store(struct tfs_election *election, struct tfs_why *why)
 						&election->store, why);
 }
 
-int tfs_election_start(struct tfs_node *node, struct tfs_why *why)
+int tfs_election_start(struct tfs_cluster *cluster, struct tfs_why *why)
 {
 	struct tfs_election *election = tfs_alloc(sizeof(*election));
 	struct tfs_endpoint server;
 
-	node->joining.election = election;
-	election->node = node;
-	election->worker = tfs_workers_create(node->loop, 1);
+	tfs_joining(cluster)->election = election;
+	election->cluster = cluster;
+	election->worker = tfs_workers_create(cluster->loop, 1);
 
 	int err = open_store(election, why);
 
@@ -317,27 +319,27 @@ int tfs_election_start(struct tfs_node *node, struct tfs_why *why)
 	bool has_server = election->store->server &&
 			  tfs_endpoint_resolve(election->store->server, &server, 1, NULL) > 0;
 
-	node->joining.target = election->store->location;
-	err = tfs_cluster_listen(node, has_server ? &server : NULL, why);
+	tfs_joining(cluster)->target = election->store->location;
+	err = tfs_cluster_listen(cluster, has_server ? &server : NULL, why);
 	if (!err)
 		look(&election->pause);
 	return err;
 }
 
-const struct tfs_view *tfs_election_survivors(const struct tfs_node *node)
+const struct tfs_view *tfs_election_survivors(const struct tfs_cluster *cluster)
 {
-	const struct tfs_election *election = node->joining.election;
+	const struct tfs_election *election = tfs_joining(cluster)->election;
 
 	return election && election->survivors.count ? &election->survivors : NULL;
 }
 
-void tfs_election_finish(struct tfs_node *node)
+void tfs_election_finish(struct tfs_cluster *cluster)
 {
-	struct tfs_election *election = node->joining.election;
+	struct tfs_election *election = tfs_joining(cluster)->election;
 
 	if (!election)
 		return;
-	tfs_loop_stop_timer(node->loop, &election->pause);
+	tfs_loop_stop_timer(cluster->loop, &election->pause);
 	tfs_member_query_finish(&election->query);
 	if (election->store)
 		tfs_discovery_store_cancel(election->store);
@@ -348,5 +350,5 @@ void tfs_election_finish(struct tfs_node *node)
 	tfs_buf_finish(&election->access.update);
 	tfs_buf_finish(&election->access.found);
 	free(election);
-	node->joining.election = NULL;
+	tfs_joining(cluster)->election = NULL;
 }

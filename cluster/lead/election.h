@@ -10,15 +10,15 @@
 #ifndef TFS_CLUSTER_LEAD_ELECTION_H
 #define TFS_CLUSTER_LEAD_ELECTION_H
 
-#include "fs/daemon/node.h"
+#include "cluster/cluster.h"
 
 /* Listens, and keeps node->joining pointed at the lead, or sets its is_elected. */
-int tfs_election_start(struct tfs_node *node, struct tfs_why *why);
+int tfs_election_start(struct tfs_cluster *cluster, struct tfs_why *why);
 
 /* Once elected: the earlier lead's members, if any of them answered. */
-const struct tfs_view *tfs_election_survivors(const struct tfs_node *node);
+const struct tfs_view *tfs_election_survivors(const struct tfs_cluster *cluster);
 
 /* Turns the loop until the worker has let go. Takes a node without discovery. */
-void tfs_election_finish(struct tfs_node *node);
+void tfs_election_finish(struct tfs_cluster *cluster);
 
 #endif

@@ -1,5 +1,6 @@
 /* The authority that needs no server: one of the nodes numbers the views. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cluster/cluster.h"
@@ -11,21 +12,21 @@
 
 #define LEAVE_TIMEOUT_MS 1000
 
-static int find_lead(struct tfs_node *node, struct tfs_why *why)
+static int find_lead(struct tfs_cluster *cluster, struct tfs_why *why)
 {
-	struct tfs_joining *joining = &node->joining;
+	struct tfs_joining *joining = tfs_joining(cluster);
 	int err;
 
-	if (node->config->discovery)
-		return tfs_election_start(node, why);
-	if (!node->config->join) {
+	if (cluster->config->discovery)
+		return tfs_election_start(cluster, why);
+	if (!cluster->config->join) {
 		joining->is_elected = true;
-		return node->config->listen ? tfs_cluster_listen(node, NULL, why) : 0;
+		return cluster->config->listen ? tfs_cluster_listen(cluster, NULL, why) : 0;
 	}
-	joining->target = node->config->join;
-	err = tfs_join_resolve(node, why);
+	joining->target = cluster->config->join;
+	err = tfs_join_resolve(cluster, why);
 	return err ? err
-		   : tfs_cluster_listen(node, joining->count ? joining->endpoints : NULL, why);
+		   : tfs_cluster_listen(cluster, joining->count ? joining->endpoints : NULL, why);
 }
 
 static bool starts_a_job(const struct tfs_spec_task *task)
@@ -52,131 +53,149 @@ static void list_rivals(const struct tfs_cluster_spec *spec, struct tfs_view *ri
 }
 
 /* Each listens before it asks, so of two that start together at least one finds the other. */
-static int refuse_second_lead(struct tfs_node *node, struct tfs_why *why)
+static int refuse_second_lead(struct tfs_cluster *cluster, struct tfs_why *why)
 {
 	struct tfs_view rivals = { 0 };
 	struct tfs_member_query query;
 	int err = 0;
 
-	list_rivals(&node->config->spec, &rivals);
-	tfs_member_query_take(&query, node, &rivals);
+	list_rivals(&cluster->config->spec, &rivals);
+	tfs_member_query_take(&query, cluster, &rivals);
 	for (size_t i = 0; i < rivals.count && !err; i++)
 		if (query.queried[i].state == TFS_LEADING)
 			err = tfs_fail(
 				why, -EEXIST,
 				"task %s at %s leads already, but this node's cluster starts with %s; give every node the jobs in the same order",
 				rivals.members[i].task, rivals.members[i].address,
-				node->config->task);
+				cluster->config->task);
 	tfs_member_query_finish(&query);
 	tfs_view_finish(&rivals);
 	return err;
 }
 
-static int start(struct tfs_node *node, struct tfs_why *why)
+static int start(struct tfs_cluster *cluster, struct tfs_why *why)
 {
-	tfs_join_init(node);
-
-	int err = find_lead(node, why);
+	int err = find_lead(cluster, why);
 
 	if (!err)
-		err = tfs_join(node, why);
-	if (!err && node->joining.is_elected)
-		err = refuse_second_lead(node, why);
-	if (!err && node->joining.is_elected)
-		err = tfs_recover_view(node, tfs_election_survivors(node), why);
+		err = tfs_join(cluster, why);
+	if (!err && tfs_joining(cluster)->is_elected)
+		err = refuse_second_lead(cluster, why);
+	if (!err && tfs_joining(cluster)->is_elected)
+		err = tfs_recover_view(cluster, tfs_election_survivors(cluster), why);
 	return err;
 }
 
-static void report_freezing(struct tfs_node *node)
+static void report_freezing(struct tfs_cluster *cluster)
 {
-	const struct tfs_membership *membership = &node->membership;
+	const struct tfs_membership *membership = &cluster->membership;
 	struct tfs_why why;
 
-	if (node->joining.was_frozen == membership->is_frozen)
+	if (tfs_joining(cluster)->was_frozen == membership->is_frozen)
 		return;
-	node->joining.was_frozen = membership->is_frozen;
+	tfs_joining(cluster)->was_frozen = membership->is_frozen;
 	if (membership->is_frozen) {
 		tfs_membership_explain_freeze(membership, &why);
-		tfs_event(&node->events, "frozen", "%s", why.text);
+		tfs_event(cluster->events, "frozen", "%s", why.text);
 	} else {
-		tfs_event(&node->events, "thawed", "the lead hears at least half the nodes again");
+		tfs_event(cluster->events, "thawed",
+			  "the lead hears at least half the nodes again");
 	}
 }
 
 static void lift_fence(struct tfs_timer *timer)
 {
-	struct tfs_node *node = tfs_container_of(timer, struct tfs_node, joining.doubt);
+	struct tfs_cluster *cluster = tfs_container_of(timer, struct tfs_joining, fence)->cluster;
 
-	tfs_loop_stop_timer(node->loop, timer);
-	tfs_core_set_fenced(node->core, false);
+	tfs_loop_stop_timer(cluster->loop, timer);
+	cluster->ops->set_fenced(cluster, false);
 }
 
 /*
  * A node that was frozen may have been replaced as a home meanwhile, so it answers nothing until
  * the lead has told it so, or has had time to. Alone, or as the lead, it cannot have been.
  */
-static void check(struct tfs_node *node)
+static void check(struct tfs_cluster *cluster)
 {
-	if (!tfs_links_take_stall(&node->links) || node->membership.self.is_lead ||
-	    node->membership.has_left)
+	if (!tfs_links_take_stall(&cluster->links) || cluster->membership.self.is_lead ||
+	    cluster->membership.has_left)
 		return;
-	tfs_loop_after(node->loop, &node->joining.doubt, node->config->peer_timeout_ms, lift_fence);
-	tfs_core_set_fenced(node->core, true);
+	tfs_loop_after(cluster->loop, &tfs_joining(cluster)->fence,
+		       cluster->config->peer_timeout_ms, lift_fence);
+	cluster->ops->set_fenced(cluster, true);
 }
 
-static void review(struct tfs_node *node)
+static void review(struct tfs_cluster *cluster)
 {
-	const struct tfs_member *self = tfs_view_find(&node->membership.view, node->incarnation);
+	const struct tfs_member *self =
+		tfs_view_find(&cluster->membership.view, cluster->incarnation);
 
-	if (self && self->is_away && tfs_timer_is_running(&node->joining.doubt))
-		lift_fence(&node->joining.doubt);
-	report_freezing(node);
-	tfs_join_review(node);
+	if (self && self->is_away && tfs_timer_is_running(&tfs_joining(cluster)->fence))
+		lift_fence(&tfs_joining(cluster)->fence);
+	report_freezing(cluster);
+	tfs_join_review(cluster);
 }
 
-static int forget(struct tfs_node *node, const struct tfs_member *member, struct tfs_why *why)
+static int forget(struct tfs_cluster *cluster, const struct tfs_member *member, struct tfs_why *why)
 {
-	if (!node->membership.self.is_lead && !tfs_join_has_lead(node))
+	if (!cluster->membership.self.is_lead && !tfs_join_has_lead(cluster))
 		return tfs_fail(
 			why, -EHOSTDOWN,
 			"only the lead can forget node %s, and this node cannot reach one; start the lead again first",
 			member->name);
-	tfs_membership_forget(&node->membership, member->incarnation);
+	tfs_membership_forget(&cluster->membership, member->incarnation);
 	return 0;
 }
 
-static bool was_heard(const struct tfs_node *node)
+static bool was_heard(const struct tfs_cluster *cluster)
 {
-	const struct tfs_view *view = &node->membership.view;
+	const struct tfs_view *view = &cluster->membership.view;
 
 	for (size_t i = 0; i < view->count; i++)
-		if (!tfs_links_is_drained(&node->links, view->members[i].incarnation))
+		if (!tfs_links_is_drained(&cluster->links, view->members[i].incarnation))
 			return false;
 	return true;
 }
 
-static void leave(struct tfs_node *node)
+static void leave(struct tfs_cluster *cluster)
 {
 	uint64_t deadline_ms = tfs_now_ms() + LEAVE_TIMEOUT_MS;
 
-	tfs_membership_leave(&node->membership);
-	tfs_join_review(node);
-	tfs_election_finish(node);
-	while (!was_heard(node) && tfs_now_ms() < deadline_ms)
-		tfs_loop_turn(node->loop, deadline_ms);
+	tfs_membership_leave(&cluster->membership);
+	tfs_join_review(cluster);
+	tfs_election_finish(cluster);
+	while (!was_heard(cluster) && tfs_now_ms() < deadline_ms)
+		tfs_loop_turn(cluster->loop, deadline_ms);
 }
 
-static void finish(struct tfs_node *node)
+static void finish(struct tfs_cluster *cluster)
 {
-	tfs_loop_stop_timer(node->loop, &node->joining.doubt);
-	tfs_join_review(node);
+	tfs_loop_stop_timer(cluster->loop, &tfs_joining(cluster)->fence);
+	tfs_join_review(cluster);
+	free(cluster->authority_state);
+}
+
+static const char *frozen_by(const struct tfs_cluster *cluster)
+{
+	if (!cluster->membership.self.is_lead && !tfs_join_has_lead(cluster))
+		return "no-lead";
+	return cluster->membership.is_frozen ? "minority" : "no";
+}
+
+static uint64_t grace_ms(const struct tfs_cluster_config *config)
+{
+	return config->peer_timeout_ms;
 }
 
 const struct tfs_authority_ops tfs_lead_authority = {
+	.init = tfs_join_init,
 	.start = start,
 	.review = review,
 	.forget = forget,
 	.leave = leave,
 	.finish = finish,
 	.check = check,
+	.locate = tfs_join_locate,
+	.frozen_by = frozen_by,
+	.grace_ms = grace_ms,
 };

@@ -65,57 +65,57 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 		queried->state = TFS_GONE;
 	}
 	if (!--query->pending || (member->is_lead && !dialed->status))
-		tfs_loop_after(query->node->loop, &query->deadline, 0, conclude);
+		tfs_loop_after(query->cluster->loop, &query->deadline, 0, conclude);
 }
 
 static void call_member(struct tfs_queried_member *queried, const struct tfs_member *member)
 {
 	struct tfs_member_query *query = queried->query;
-	struct tfs_dialing dialing = { .endpoint = tfs_join_locate(query->node, member),
+	struct tfs_dialing dialing = { .endpoint = tfs_join_locate(query->cluster, member),
 				       .incarnation = member->incarnation,
 				       .purpose = TFS_FOR_JOIN,
 				       .done = on_dialed,
 				       .context = queried };
 
 	/* The state folder's lock proves that this node's earlier incarnations have ended. */
-	if (tfs_history_is_own(&query->node->history, member->incarnation) ||
+	if (tfs_history_is_own(&query->cluster->history, member->incarnation) ||
 	    !dialing.endpoint.any.sa_family) {
 		queried->state = TFS_GONE;
 		return;
 	}
 	queried->state = TFS_SILENT;
-	queried->dial = tfs_dial(&query->node->listener, &dialing);
+	queried->dial = tfs_dial(&query->cluster->listener, &dialing);
 	query->pending++;
 }
 
-void tfs_member_query_start(struct tfs_member_query *query, struct tfs_node *node,
+void tfs_member_query_start(struct tfs_member_query *query, struct tfs_cluster *cluster,
 			    const struct tfs_view *view, tfs_member_query_fn *done)
 {
-	*query = (struct tfs_member_query){ .node = node, .done = done };
+	*query = (struct tfs_member_query){ .cluster = cluster, .done = done };
 	query->queried = tfs_alloc((view->count + 1) * sizeof(*query->queried));
 	for (size_t i = 0; i < view->count; i++) {
 		tfs_view_add(&query->view, &view->members[i]);
 		query->queried[i].query = query;
 		call_member(&query->queried[i], &view->members[i]);
 	}
-	tfs_loop_after(node->loop, &query->deadline,
-		       query->pending ? node->config->peer_timeout_ms : 0, conclude);
+	tfs_loop_after(cluster->loop, &query->deadline,
+		       query->pending ? cluster->config->peer_timeout_ms : 0, conclude);
 }
 
-void tfs_member_query_take(struct tfs_member_query *query, struct tfs_node *node,
+void tfs_member_query_take(struct tfs_member_query *query, struct tfs_cluster *cluster,
 			   const struct tfs_view *view)
 {
-	tfs_member_query_start(query, node, view, NULL);
-	while (query->pending && !query->is_over && !node->should_stop)
-		tfs_loop_turn(node->loop, TFS_NEVER);
+	tfs_member_query_start(query, cluster, view, NULL);
+	while (query->pending && !query->is_over && !cluster->should_stop)
+		tfs_loop_turn(cluster->loop, TFS_NEVER);
 }
 
 void tfs_member_query_finish(struct tfs_member_query *query)
 {
-	if (!query->node)
+	if (!query->cluster)
 		return;
 	hang_up(query);
-	tfs_loop_stop_timer(query->node->loop, &query->deadline);
+	tfs_loop_stop_timer(query->cluster->loop, &query->deadline);
 	tfs_view_finish(&query->view);
 	tfs_view_finish(&query->newest);
 	free(query->queried);
@@ -130,17 +130,17 @@ enum tfs_member_state tfs_member_query_standing(const struct tfs_member_query *q
 	return member ? query->queried[member - query->view.members].state : TFS_SILENT;
 }
 
-static enum tfs_member_state own_state(const struct tfs_node *node)
+static enum tfs_member_state own_state(const struct tfs_cluster *cluster)
 {
-	if (node->joining.is_elected)
+	if (tfs_joining(cluster)->is_elected)
 		return TFS_LEADING;
-	if (!node->membership.view.number)
+	if (!cluster->membership.view.number)
 		return TFS_SEEKING;
-	return tfs_join_has_lead(node) ? TFS_FOLLOWING : TFS_ORPHANED;
+	return tfs_join_has_lead(cluster) ? TFS_FOLLOWING : TFS_ORPHANED;
 }
 
-void tfs_member_query_answer(const struct tfs_node *node, struct tfs_buf *answer)
+void tfs_member_query_answer(const struct tfs_cluster *cluster, struct tfs_buf *answer)
 {
-	tfs_put_u8(answer, (uint8_t)own_state(node));
-	tfs_view_encode(&node->membership.view, answer);
+	tfs_put_u8(answer, (uint8_t)own_state(cluster));
+	tfs_view_encode(&cluster->membership.view, answer);
 }

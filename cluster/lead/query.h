@@ -5,7 +5,7 @@
 #include "cluster/view/view.h"
 #include "transport/net/listener.h"
 
-struct tfs_node;
+struct tfs_cluster;
 struct tfs_member_query;
 
 enum tfs_member_state {
@@ -31,7 +31,7 @@ typedef void tfs_member_query_fn(struct tfs_member_query *query);
 
 /* Zeroed, it is finished. */
 struct tfs_member_query {
-	struct tfs_node *node;
+	struct tfs_cluster *cluster;
 	struct tfs_view view;		    /* who is called */
 	struct tfs_queried_member *queried; /* in the same order */
 	struct tfs_view newest; /* of the views that they gave, leaving out those ELSEWHERE */
@@ -45,11 +45,11 @@ struct tfs_member_query {
  * Copies `view`. The call is over when its lead answers, when everyone is accounted for, or after
  * --peer-timeout. Then `done` runs, unless it is NULL or the call was finished before.
  */
-void tfs_member_query_start(struct tfs_member_query *query, struct tfs_node *node,
+void tfs_member_query_start(struct tfs_member_query *query, struct tfs_cluster *cluster,
 			    const struct tfs_view *view, tfs_member_query_fn *done);
 
 /* The same, but turns the loop until the call is over or the node should stop. */
-void tfs_member_query_take(struct tfs_member_query *query, struct tfs_node *node,
+void tfs_member_query_take(struct tfs_member_query *query, struct tfs_cluster *cluster,
 			   const struct tfs_view *view);
 void tfs_member_query_finish(struct tfs_member_query *query);
 
@@ -62,6 +62,6 @@ static inline bool tfs_member_state_is_present(enum tfs_member_state state)
 }
 
 /* The other end. */
-void tfs_member_query_answer(const struct tfs_node *node, struct tfs_buf *answer);
+void tfs_member_query_answer(const struct tfs_cluster *cluster, struct tfs_buf *answer);
 
 #endif

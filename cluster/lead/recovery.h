@@ -2,12 +2,13 @@
 #ifndef TFS_CLUSTER_LEAD_RECOVERY_H
 #define TFS_CLUSTER_LEAD_RECOVERY_H
 
-#include "fs/daemon/node.h"
+#include "cluster/cluster.h"
 
 /*
  * Calls the roll of `survivors`, or with NULL of the stored view if this node led that, and
  * installs a first view. Turns the loop, for up to twice --peer-timeout.
  */
-int tfs_recover_view(struct tfs_node *node, const struct tfs_view *survivors, struct tfs_why *why);
+int tfs_recover_view(struct tfs_cluster *cluster, const struct tfs_view *survivors,
+		     struct tfs_why *why);
 
 #endif

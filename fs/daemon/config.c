@@ -8,24 +8,41 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cluster/cluster_file.h"
 #include "common/path.h"
 #include "common/text.h"
-#include "fs/daemon/cluster_file.h"
 
-/* Others may pass through, to the attach socket, which checks who they are. */
+/* Others may pass through, to the client socket, which checks who they are. */
 #define STATE_MODE 0711
 
 static int choose_name(struct tfs_config *config, struct tfs_why *why)
 {
 	char host[256] = "";
 
-	if (*config->name)
+	if (*config->cluster.name)
 		return 0;
 	gethostname(host, sizeof(host) - 1);
-	tfs_copy_text(config->name, sizeof(config->name), host);
-	if (!tfs_node_name_is_valid(config->name))
+	/* Several programs on one host may each start a node. */
+	if (config->parent)
+		snprintf(config->cluster.name, sizeof(config->cluster.name), "%.52s-%d", host,
+			 getpid());
+	else
+		tfs_copy_text(config->cluster.name, sizeof(config->cluster.name), host);
+	if (!tfs_node_name_is_valid(config->cluster.name))
 		return tfs_fail(why, -EINVAL, "the host name '%s' cannot name a node; give --name",
 				host);
+	return 0;
+}
+
+static int make_temporary_state(struct tfs_config *config, struct tfs_why *why)
+{
+	const char *base = getenv("TMPDIR");
+
+	base = base && *base == '/' ? base : "/tmp";
+	snprintf(config->state_folder, sizeof(config->state_folder), "%s/tensorfs-XXXXXX", base);
+	config->is_state_temporary = mkdtemp(config->state_folder);
+	if (!config->is_state_temporary || chmod(config->state_folder, STATE_MODE))
+		return tfs_fail_errno(why, "cannot make a state folder in %s; give --state", base);
 	return 0;
 }
 
@@ -37,6 +54,8 @@ static int choose_state_folder(struct tfs_config *config, struct tfs_why *why)
 
 	if (*config->state_folder)
 		return 0;
+	if (config->parent)
+		return make_temporary_state(config, why);
 	if (geteuid())
 		snprintf(base, sizeof(base), "/var/tmp/tensorfs-%u", geteuid());
 
@@ -48,7 +67,8 @@ static int choose_state_folder(struct tfs_config *config, struct tfs_why *why)
 	    (S_ISDIR(status.st_mode) && status.st_mode & S_IWOTH))
 		return tfs_fail(why, -EACCES,
 				"%s is not this user's own; give --state another folder", base);
-	snprintf(config->state_folder, sizeof(config->state_folder), "%s/%s", base, config->name);
+	snprintf(config->state_folder, sizeof(config->state_folder), "%s/%s", base,
+		 config->cluster.name);
 	return 0;
 }
 
@@ -57,7 +77,7 @@ static int choose_secret_file(struct tfs_config *config, struct tfs_why *why)
 	const char *base = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
 	char folder[PATH_MAX];
 
-	if (*config->secret_file || !tfs_config_has_peers(config))
+	if (*config->cluster.secret_file || !tfs_config_has_peers(&config->cluster))
 		return 0;
 	if (!home || *home != '/') {
 		const struct passwd *user = getpwuid(geteuid());
@@ -71,40 +91,59 @@ static int choose_secret_file(struct tfs_config *config, struct tfs_why *why)
 	else
 		return tfs_fail(why, -ENOENT,
 				"this user has no home to keep the secret in; give --secret-file");
-	snprintf(config->secret_file, sizeof(config->secret_file), "%s/secret", folder);
+	snprintf(config->cluster.secret_file, sizeof(config->cluster.secret_file), "%s/secret",
+		 folder);
 	return tfs_make_folders(folder, 0700, why);
 }
 
-/* A daemon that opened such a path would wait for itself. */
-static bool is_under(const char *path, const char *folder)
+static int choose_socket(struct tfs_config *config, struct tfs_why *why)
 {
-	size_t length = strlen(folder);
+	char *path = config->server.path;
+	const size_t capacity = sizeof(config->server.path);
 
-	return !strncmp(path, folder, length) && (!path[length] || path[length] == '/');
+	if (!*path &&
+	    (size_t)snprintf(path, capacity, "%s/attach.sock", config->state_folder) >= capacity)
+		return tfs_fail(
+			why, -ENAMETOOLONG,
+			"the path of the state folder is too long; give --state a shorter one");
+	return 0;
+}
+
+/* A daemon that opened a path in its own mount would wait for itself. */
+static int check_outside_mount(const struct tfs_config *config, const char *what,
+			       const char *option, const char *path, struct tfs_why *why)
+{
+	size_t length = strlen(config->mount.mountpoint);
+
+	if (!length || strncmp(path, config->mount.mountpoint, length) != 0 ||
+	    (path[length] && path[length] != '/'))
+		return 0;
+	return tfs_fail(why, -EINVAL, "the %s %s is inside the mount; give %s one outside it", what,
+			path, option);
 }
 
 int tfs_config_complete(struct tfs_config *config, struct tfs_why *why)
 {
-	int err = tfs_cluster_file_apply(config, getenv("TF_CONFIG"), why);
+	int err = tfs_cluster_file_apply(&config->cluster, getenv("TF_CONFIG"), why);
 
-	if (!err && config->expect > 1 && !tfs_config_has_peers(config))
+	config->cluster.join_timeout_ms = config->store.timeout_ms;
+	if (!err && config->cluster.expect > 1 && !tfs_config_has_peers(&config->cluster))
 		err = tfs_fail(why, -EINVAL,
 			       "--expect needs --listen, --join, --cluster or --discovery");
 	if (!err)
 		err = choose_name(config, why);
 	if (!err)
+		err = check_outside_mount(config, "pid file", "--pid-file", config->pid_file, why);
+	if (!err)
+		err = check_outside_mount(config, "socket", "--socket", config->server.path, why);
+	if (!err)
+		err = choose_secret_file(config, why);
+	if (!err)
 		err = choose_state_folder(config, why);
-	if (!err && is_under(config->state_folder, config->mountpoint))
-		err = tfs_fail(
-			why, -EINVAL,
-			"the state folder %s is inside the mount; give --state one outside it",
-			config->state_folder);
-	if (!err && is_under(config->pid_file, config->mountpoint))
-		err = tfs_fail(
-			why, -EINVAL,
-			"the pid file %s is inside the mount; give --pid-file one outside it",
-			config->pid_file);
+	if (!err)
+		err = check_outside_mount(config, "state folder", "--state", config->state_folder,
+					  why);
 	if (!err)
 		err = tfs_make_folders(config->state_folder, STATE_MODE, why);
-	return err ? err : choose_secret_file(config, why);
+	return err ? err : choose_socket(config, why);
 }

@@ -2,19 +2,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "fs/daemon/node.h"
 #include "fs/daemon/supervisor.h"
-#include "fs/fuse/mount.h"
 #include "fs/fuse/mountpoint.h"
 #include "fs/store/handover.h"
-#include "fs/store/retention.h"
 
 /* Stopping waits for workers, and one may be stuck in a driver. SIGALRM then ends the process. */
 #define STOP_LIMIT_S 30
@@ -22,10 +23,10 @@
 /* What a service manager is asked to allow, beyond the time for joining or handing over. */
 #define MARGIN_MS (UINT64_C(2000) * STOP_LIMIT_S)
 
+#define PARENT_SIGNAL SIGUSR1
+
 struct daemon {
 	struct tfs_node node;
-	struct tfs_mount *mount;
-	struct tfs_retention *retention;
 	struct tfs_supervisor supervisor;
 	struct tfs_watch signals;
 	bool has_pid_file;
@@ -39,13 +40,19 @@ static void on_signal(struct tfs_watch *watch, uint32_t events)
 	if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
 		return;
 
+	/* The kernel sends it when any thread of the parent ends, which need not be the last. */
+	if (info.ssi_signo == PARENT_SIGNAL) {
+		daemon->node.cluster.should_stop |= getppid() != daemon->node.config->parent;
+		return;
+	}
 	/* The second one does not wait for the hand-over. */
-	if (daemon->node.should_stop && daemon->node.handover)
-		tfs_handover_cancel(daemon->node.handover);
-	daemon->node.should_stop = true;
+	if (daemon->node.cluster.should_stop && daemon->node.store.handover)
+		tfs_handover_cancel(daemon->node.store.handover);
+	daemon->node.cluster.should_stop = true;
 }
 
-static int catch_signals(struct daemon *daemon, struct tfs_loop *loop, struct tfs_why *why)
+static int catch_signals(struct daemon *daemon, struct tfs_loop *loop, pid_t parent,
+			 struct tfs_why *why)
 {
 	sigset_t stops;
 
@@ -54,7 +61,12 @@ static int catch_signals(struct daemon *daemon, struct tfs_loop *loop, struct tf
 	sigaddset(&stops, SIGTERM);
 	sigaddset(&stops, SIGINT);
 	sigaddset(&stops, SIGHUP);
+	if (parent)
+		sigaddset(&stops, PARENT_SIGNAL);
 	sigprocmask(SIG_BLOCK, &stops, NULL);
+	if (parent && (prctl(PR_SET_PDEATHSIG, PARENT_SIGNAL) || getppid() != parent))
+		return tfs_fail(why, -ESRCH, "process %d is not this one's parent; see --parent",
+				parent);
 
 	int fd = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
 
@@ -95,6 +107,7 @@ static int start(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 		 struct tfs_why *why)
 {
 	struct tfs_node *node = &daemon->node;
+	const struct tfs_memory *memory = &node->store.memory;
 	int err = tfs_node_init(node, loop, config, why);
 
 	if (!err)
@@ -102,33 +115,36 @@ static int start(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 	if (!err)
 		err = tfs_node_start(node, why);
 	if (!err)
-		err = tfs_mount_create(node, &daemon->mount, why);
-	if (!err)
 		tfs_event(&node->events, "started",
 			  "node %s, incarnation %016" PRIx64 ", at %s, with %u GPUs%s%s",
-			  config->name, node->incarnation, config->mountpoint,
-			  node->memory.gpu_count, node->memory.gpu_count ? "" : ": ",
-			  node->memory.gpu_count ? "" : node->memory.no_gpus.text);
+			  config->cluster.name, node->cluster.incarnation,
+			  *config->mount.mountpoint ? config->mount.mountpoint
+						    : config->server.path,
+			  memory->gpu_count, memory->gpu_count ? "" : ": ",
+			  memory->gpu_count ? "" : memory->no_gpus.text);
 	return err;
 }
 
 static void on_handed_over(void *context, int err, const char *summary)
 {
-	struct tfs_node *node = context;
+	struct tfs_store *store = context;
 
-	node->has_handed_over = true;
+	store->has_handed_over = true;
 	if (*summary)
-		tfs_event(&node->events, err ? "unsaved" : "leaving", "%s%s", err ? "dropped " : "",
+		tfs_event(store->events, err ? "unsaved" : "leaving", "%s%s", err ? "dropped " : "",
 			  summary);
 }
 
-/* One that an unmount began may end in a refusal, which a signal does not take for an answer. */
-static void hand_over(struct tfs_node *node)
+/*
+ * A hand-over that `tensorfs stop` began may be under way, and may end with the node staying. A
+ * signal overrules that, so another is started whose result does not matter.
+ */
+static void hand_over(struct tfs_store *store)
 {
-	while (!node->has_handed_over) {
-		if (!node->handover)
-			tfs_handover_start(node, on_handed_over, node);
-		tfs_loop_turn(node->loop, TFS_NEVER);
+	while (!store->has_handed_over) {
+		if (!store->handover)
+			tfs_handover_start(store, on_handed_over, store);
+		tfs_loop_turn(store->loop, TFS_NEVER);
 	}
 }
 
@@ -137,10 +153,7 @@ static void stop(struct daemon *daemon)
 	struct tfs_node *node = &daemon->node;
 
 	alarm(STOP_LIMIT_S);
-	tfs_mount_stop(daemon->mount);
 	tfs_node_stop(node);
-	tfs_retention_destroy(daemon->retention);
-	tfs_mount_destroy(daemon->mount);
 	if (daemon->has_pid_file)
 		unlink(node->config->pid_file);
 	tfs_node_finish(node);
@@ -148,7 +161,9 @@ static void stop(struct daemon *daemon)
 
 static void announce_readiness(struct daemon *daemon)
 {
-	int err = tfs_supervisor_ready(&daemon->supervisor, daemon->node.config->mountpoint);
+	const struct tfs_config *config = daemon->node.config;
+	int err = tfs_supervisor_ready(&daemon->supervisor, config->mount.mountpoint,
+				       config->server.path);
 
 	if (err)
 		tfs_event(&daemon->node.events, "unannounced",
@@ -158,7 +173,7 @@ static void announce_readiness(struct daemon *daemon)
 static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_config *config,
 		 void (*ready)(void *), void *context, struct tfs_why *why)
 {
-	tfs_supervisor_starting(&daemon->supervisor, config->timeout_ms + MARGIN_MS);
+	tfs_supervisor_starting(&daemon->supervisor, config->store.timeout_ms + MARGIN_MS);
 
 	int err = start(daemon, loop, config, why);
 
@@ -166,26 +181,37 @@ static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 		ready(context);
 		tfs_events_unmute(&daemon->node.events);
 		announce_readiness(daemon);
-		daemon->retention = tfs_retention_create(&daemon->node);
 	}
-	while (!err && !daemon->node.should_stop)
+	while (!err && !daemon->node.cluster.should_stop)
 		tfs_loop_turn(loop, TFS_NEVER);
-	if (!err && !daemon->node.exit_err) {
-		tfs_supervisor_stopping(&daemon->supervisor, config->handover_ms + MARGIN_MS);
-		hand_over(&daemon->node);
+	if (!err && !daemon->node.cluster.exit_err) {
+		tfs_supervisor_stopping(&daemon->supervisor, config->store.handover_ms + MARGIN_MS);
+		hand_over(&daemon->node.store);
 	}
-	if (!err && daemon->node.exit_err)
-		err = tfs_fail(why, daemon->node.exit_err,
+	if (!err && daemon->node.cluster.exit_err)
+		err = tfs_fail(why, daemon->node.cluster.exit_err,
 			       "the node had to stop; its log says why");
 	stop(daemon);
 	return err;
 }
 
-int tfs_daemon_run(const struct tfs_config *config, void (*ready)(void *), void *context,
-		   struct tfs_why *why)
+static int prepare_mount(const char *mountpoint, struct tfs_why *why)
+{
+	int err = tfs_mount_check_support(why);
+
+	if (err)
+		return tfs_fail(
+			why, err,
+			"cannot mount at %s: %s; or run tensorfs serve, which needs no mount",
+			mountpoint, why->text);
+	return tfs_mountpoint_prepare(mountpoint, why);
+}
+
+static int run(const struct tfs_config *config, void (*ready)(void *), void *context,
+	       struct tfs_why *why)
 {
 	struct tfs_loop *loop;
-	int err = tfs_mountpoint_prepare(config->mountpoint, why);
+	int err = *config->mount.mountpoint ? prepare_mount(config->mount.mountpoint, why) : 0;
 
 	if (err)
 		return err;
@@ -198,7 +224,7 @@ int tfs_daemon_run(const struct tfs_config *config, void (*ready)(void *), void 
 	struct daemon *daemon = tfs_alloc(sizeof(*daemon));
 
 	tfs_supervisor_init(&daemon->supervisor);
-	err = catch_signals(daemon, loop, why);
+	err = catch_signals(daemon, loop, config->parent, why);
 	if (!err)
 		err = serve(daemon, loop, config, ready, context, why);
 	if (err)
@@ -206,5 +232,20 @@ int tfs_daemon_run(const struct tfs_config *config, void (*ready)(void *), void 
 	tfs_loop_close(loop, &daemon->signals);
 	tfs_loop_destroy(loop);
 	free(daemon);
+	return err;
+}
+
+static int remove_file(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+	return remove(path);
+}
+
+int tfs_daemon_run(const struct tfs_config *config, void (*ready)(void *), void *context,
+		   struct tfs_why *why)
+{
+	int err = run(config, ready, context, why);
+
+	if (config->is_state_temporary)
+		nftw(config->state_folder, remove_file, 1, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 	return err;
 }

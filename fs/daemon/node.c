@@ -1,224 +1,154 @@
 #include "fs/daemon/node.h"
 
-#include <errno.h>
-
-#include "cluster/cluster.h"
 #include "cluster/position.h"
 #include "fs/daemon/transports.h"
-#include "fs/store/fetch.h"
 #include "fs/store/records.h"
-#include "fs/store/slice.h"
+#include "fs/store/retention.h"
 
-#define COPY_WORKERS 8
-
-/* A live peer's transfer gets this many times as long as a silent peer does. */
-#define STALL_FACTOR 5
-
-static struct tfs_node *node_of(struct tfs_core_io *io)
+static struct tfs_node *node_of(struct tfs_cluster *cluster)
 {
-	return tfs_container_of(io, struct tfs_node, io);
+	return tfs_container_of(cluster, struct tfs_node, cluster);
 }
 
-static void wake_core(struct tfs_core_io *io);
-
-static void on_core_timer(struct tfs_timer *timer)
+static int receive(struct tfs_cluster *cluster, uint64_t peer, uint8_t channel,
+		   struct tfs_bytes messages)
 {
-	wake_core(&tfs_container_of(timer, struct tfs_node, core_timer)->io);
+	struct tfs_node *node = node_of(cluster);
+
+	return channel == TFS_CHANNEL_INQUIRY
+		       ? tfs_inquiries_receive(&node->observer.inquiries, peer, messages)
+		       : tfs_store_receive(&node->store, peer, channel, messages);
 }
 
-static void run_core(struct tfs_task *task)
+static void set_reachable(struct tfs_cluster *cluster, uint64_t peer, bool is_reachable)
 {
-	struct tfs_node *node = tfs_container_of(task, struct tfs_node, core_task);
+	struct tfs_store *store = &node_of(cluster)->store;
 
-	tfs_cluster_check(node);
-
-	uint64_t due_ms = tfs_core_run(node->core), now_ms = tfs_now_ms();
-
-	/* The run has seen to whatever woke it meanwhile. */
-	tfs_task_cancel(task);
-	if (due_ms == TFS_NEVER)
-		tfs_loop_stop_timer(node->loop, &node->core_timer);
-	else
-		tfs_loop_after(node->loop, &node->core_timer, tfs_max(due_ms, now_ms) - now_ms,
-			       on_core_timer);
+	if (!is_reachable)
+		tfs_store_end_transfers(store, peer);
+	tfs_core_set_reachable(store->core, peer, is_reachable);
 }
 
-static void wake_core(struct tfs_core_io *io)
+static void remove_peer(struct tfs_cluster *cluster, uint64_t peer)
 {
-	tfs_loop_defer(node_of(io)->loop, &node_of(io)->core_task, run_core);
+	struct tfs_node *node = node_of(cluster);
+
+	tfs_store_end_transfers(&node->store, peer);
+	tfs_inquiries_forget(&node->observer.inquiries, peer);
+	tfs_meter_forget(&node->observer.meter, peer);
 }
 
-static uint64_t now_ms(struct tfs_core_io *io)
+static void set_view(struct tfs_cluster *cluster, const struct tfs_view *view)
 {
-	return tfs_now_ms();
+	tfs_store_set_view(&node_of(cluster)->store, view);
 }
 
-static uint64_t now_ns(struct tfs_core_io *io)
+static void set_fenced(struct tfs_cluster *cluster, bool is_fenced)
 {
-	return tfs_clock_ns(CLOCK_MONOTONIC);
+	tfs_core_set_fenced(node_of(cluster)->store.core, is_fenced);
+}
+
+/* The core first handles what it has sent to itself, which no turn of the loop need wait for. */
+static bool is_synced(struct tfs_cluster *cluster)
+{
+	tfs_core_run(node_of(cluster)->store.core);
+	return tfs_core_is_synced(node_of(cluster)->store.core);
 }
 
 static void on_request_ended(struct tfs_core_io *io, const struct tfs_ending *ending)
 {
-	tfs_meter_add_request(&node_of(io)->meter, ending);
+	tfs_meter_add_request(&node_of(tfs_store_of(io)->cluster)->observer.meter, ending);
 }
 
 static void on_transfer_ended(const struct tfs_transfer_report *report, int err)
 {
 	struct tfs_node *node =
-		tfs_container_of(report->transfer->exchange, struct tfs_node, exchange);
+		tfs_container_of(report->transfer->exchange, struct tfs_node, store.exchange);
 
-	tfs_meter_add_transfer(&node->meter, report, err);
+	tfs_meter_add_transfer(&node->observer.meter, report, err);
 }
 
-static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes message)
+static void init_parts(struct tfs_node *node, struct tfs_loop *loop)
 {
-	tfs_links_send(&node_of(io)->links, peer, TFS_CHANNEL_RENDEZVOUS, message);
-}
+	static const struct tfs_cluster_ops ops = { receive,  set_reachable, remove_peer,
+						    set_view, set_fenced,    is_synced };
+	const struct tfs_config *config = node->config;
+	bool uses_etcd = tfs_etcd_is_url(config->cluster.discovery);
 
-static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
-{
-	tfs_membership_ask_for_view(&node_of(io)->membership, peer);
-}
-
-static void report(struct tfs_core_io *io, const char *kind, const char *sentence)
-{
-	tfs_event(&node_of(io)->events, kind, "%s", sentence);
-}
-
-static bool is_shared(const struct tfs_block *block)
-{
-	return block->refs > 1;
-}
-
-static uint32_t space_of(const struct tfs_block *block)
-{
-	return block->pool->space;
-}
-
-static const void *host_bytes(const struct tfs_block *block)
-{
-	return tfs_block_data(block);
-}
-
-static void create_core(struct tfs_node *node)
-{
-	struct tfs_core_config config = {
-		.incarnation = node->incarnation,
-		.timeout_ms = node->config->timeout_ms,
-		.grace_ms = node->authority->grace_ms ? node->authority->grace_ms(node->config)
-						      : node->config->peer_timeout_ms,
-		.gpu_count = node->memory.gpu_count,
-		.copies = node->config->copies,
-	};
-
-	node->io = (struct tfs_core_io){
-		.now_ms = now_ms,
-		.wake = wake_core,
-		.send = send_message,
-		.ask_for_view = ask_for_view,
-		.fetch = tfs_landing_start,
-		.cancel_fetch = tfs_landing_cancel,
-		.ref = tfs_block_ref,
-		.unref = tfs_block_unref,
-		.is_shared = is_shared,
-		.space_of = space_of,
-		.host_bytes = host_bytes,
-		.report = report,
-		.now_ns = now_ns,
-		.ended = on_request_ended,
-		.own_key = tfs_records_own_key,
-		.disown_key = tfs_records_disown_key,
-		.save_step = tfs_records_save_step,
-	};
-	node->core = tfs_core_create(&node->io, &config);
-}
-
-static void init_exchange(struct tfs_node *node)
-{
-	node->exchange = (struct tfs_exchange){
-		.loop = node->loop,
-		.links = &node->links,
-		.events = &node->events,
-		.find = tfs_landing_find,
-		.ended = on_transfer_ended,
-		.inline_max = TFS_INLINE_MAX,
-		.stall_ms = STALL_FACTOR * node->config->peer_timeout_ms,
-	};
-	tfs_exchange_init(&node->exchange);
+	node->cluster.config = &config->cluster;
+	node->cluster.ops = &ops;
+	node->cluster.authority = uses_etcd ? &tfs_etcd_authority : &tfs_lead_authority;
+	node->cluster.loop = loop;
+	node->cluster.events = &node->events;
+	tfs_cluster_init(&node->cluster);
+	tfs_store_init(&node->store, &config->store, &node->cluster);
+	tfs_observer_init(&node->observer, &node->store, config->state_folder);
+	tfs_server_init(&node->server, &config->server, &node->observer);
 }
 
 int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs_config *config,
 		  struct tfs_why *why)
 {
-	*node = (struct tfs_node){ .config = config, .loop = loop, .started_ms = tfs_now_ms() };
+	const struct tfs_memory *memory = &node->store.memory;
+
+	node->config = config;
 	node->events.is_muted = !config->logs_at_start;
-	while (!node->incarnation)
-		tfs_random(&node->incarnation, sizeof(node->incarnation));
-	tfs_loop_set_spin(loop, config->spin_us);
-	node->workers = tfs_workers_create(loop, COPY_WORKERS);
-	tfs_list_init(&node->lost_keys);
-	tfs_cluster_init(node);
-	init_exchange(node);
-	node->inquiries = (struct tfs_inquiries){ loop, &node->links, &node->membership.view };
+	tfs_loop_set_spin(loop, config->server.spin_us);
+	init_parts(node, loop);
 
 	int err = tfs_db_open(loop, &node->events, config->state_folder, &node->db, why);
 
+	if (!err)
+		err = tfs_server_prepare(&config->server, why);
 	if (!err && config->metrics)
-		err = tfs_exporter_listen(&node->exporter, loop, config->metrics, why);
+		err = tfs_exporter_listen(&node->observer.exporter, loop, config->metrics, why);
 	if (!err)
-		err = tfs_memory_init(&node->memory, loop, &config->memory, why);
+		err = tfs_cluster_load(&node->cluster, node->db, why);
 	if (!err)
-		err = tfs_position_publish(node, why);
+		err = tfs_store_open(&node->store, why);
+	if (!err)
+		err = tfs_position_publish(&node->cluster, memory->gpus, memory->gpu_count, why);
 	if (err)
 		return err;
-	create_core(node);
-	err = tfs_records_load(node, why);
-	return err ? err : tfs_transports_add(node, why);
+	node->store.io.ended = on_request_ended;
+	node->store.exchange.ended = on_transfer_ended;
+	return tfs_transports_add(&node->store, config, why);
 }
 
 int tfs_node_start(struct tfs_node *node, struct tfs_why *why)
 {
-	int err = tfs_cluster_start(node, why);
+	const struct tfs_mount_config *mount = &node->config->mount;
+	int err = tfs_cluster_start(&node->cluster, why);
 
-	if (!err)
-		tfs_records_report_losses(node);
+	if (err)
+		return err;
+	tfs_records_report_losses(&node->store);
+	tfs_observer_start(&node->observer);
+	node->retention = tfs_retention_create(&node->store);
+	err = tfs_server_listen(&node->server, why);
+	if (!err && *mount->mountpoint)
+		err = tfs_mount_create(&node->server, mount, &node->mount, why);
 	return err;
 }
 
 void tfs_node_stop(struct tfs_node *node)
 {
-	if (!node->core)
-		return;
-	tfs_core_stop(node->core);
-	tfs_core_run(node->core);
-	tfs_cluster_leave(node);
+	tfs_mount_stop(node->mount);
+	tfs_server_stop(&node->server);
+	if (node->store.core)
+		tfs_store_stop(&node->store);
+	tfs_retention_destroy(node->retention);
+	tfs_mount_destroy(node->mount);
+	tfs_server_finish(&node->server);
+	tfs_observer_stop(&node->observer);
 }
 
 void tfs_node_finish(struct tfs_node *node)
 {
-	tfs_exporter_close(&node->exporter);
-	tfs_exchange_finish(&node->exchange);
-	tfs_slices_disconnect(node, 0);
-	tfs_cluster_finish(node);
-	while (node->landings)
-		tfs_loop_turn(node->loop, TFS_NEVER);
-	tfs_workers_destroy(node->workers);
-	tfs_task_cancel(&node->core_task);
-	tfs_loop_stop_timer(node->loop, &node->core_timer);
-	tfs_core_destroy(node->core);
-	tfs_inquiries_finish(&node->inquiries);
-	tfs_meter_finish(&node->meter);
-	tfs_buf_finish(&node->description);
-	tfs_records_finish(node);
-	tfs_memory_finish(&node->memory);
-	tfs_db_close(node->db); /* last: umount waits for its lock */
+	tfs_store_disconnect(&node->store);
+	tfs_cluster_finish(&node->cluster);
+	tfs_store_finish(&node->store);
+	tfs_observer_finish(&node->observer);
+	tfs_db_close(node->db); /* last: `tensorfs stop` waits for its lock */
 	tfs_events_finish(&node->events);
-}
-
-const char *tfs_node_name_of(const struct tfs_node *node, uint64_t incarnation)
-{
-	const struct tfs_member *member = tfs_view_find(&node->membership.view, incarnation);
-
-	return member ? member->name : "-";
 }

@@ -74,11 +74,13 @@ void tfs_supervisor_stopping(const struct tfs_supervisor *supervisor, uint64_t l
 	ask_for_time(supervisor, "STOPPING=1\n", limit_ms, "Handing tensors over");
 }
 
-int tfs_supervisor_ready(const struct tfs_supervisor *supervisor, const char *mountpoint)
+int tfs_supervisor_ready(const struct tfs_supervisor *supervisor, const char *mountpoint,
+			 const char *socket)
 {
 	char status[MESSAGE_MAX];
 
-	snprintf(status, sizeof(status), "Mounted at %s", mountpoint);
+	snprintf(status, sizeof(status), "%s at %s", *mountpoint ? "Mounted" : "Serving",
+		 *mountpoint ? mountpoint : socket);
 	return tell(supervisor, "READY=1\n", status);
 }
 

@@ -19,7 +19,8 @@ void tfs_supervisor_starting(const struct tfs_supervisor *supervisor, uint64_t l
 void tfs_supervisor_stopping(const struct tfs_supervisor *supervisor, uint64_t limit_ms);
 
 /* Returns a negative errno if there is a manager and it could not be told. */
-int tfs_supervisor_ready(const struct tfs_supervisor *supervisor, const char *mountpoint);
+int tfs_supervisor_ready(const struct tfs_supervisor *supervisor, const char *mountpoint,
+			 const char *socket);
 
 void tfs_supervisor_failed(const struct tfs_supervisor *supervisor, const char *reason);
 

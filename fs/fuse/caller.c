@@ -15,41 +15,10 @@
 /* Newer than some of the headers that this builds with; the same on every architecture. */
 #define SYSCALL_FCHMODAT2 452
 
-struct page {
-	char text[8192];
-};
-
 struct call {
 	long number;
 	uint64_t arguments[3];
 };
-
-static bool read_proc_at(pid_t thread, const char *name, uint64_t offset, struct page *page)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", thread, name);
-
-	int fd = thread > 0 ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	ssize_t size = fd < 0 ? -1 : pread(fd, page->text, sizeof(page->text) - 1, (off_t)offset);
-
-	if (fd >= 0)
-		close(fd);
-	page->text[size < 0 ? 0 : size] = '\0';
-	return size > 0;
-}
-
-static bool read_proc(pid_t thread, const char *name, struct page *page)
-{
-	return read_proc_at(thread, name, 0, page);
-}
-
-static uint64_t status_number(const struct page *status, const char *label, int base)
-{
-	const char *line = strstr(status->text, label);
-
-	return line ? strtoull(line + strlen(label), NULL, base) : 0;
-}
 
 static enum tfs_intent intent_of_open(uint64_t flags)
 {
@@ -109,7 +78,7 @@ static enum tfs_intent intent_of_command(pid_t thread)
 		{ "ln", TFS_INTENT_OTHER },    { "mktemp", TFS_INTENT_OTHER },
 		{ "rsync", TFS_INTENT_OTHER }, { "tar", TFS_INTENT_OTHER },
 	};
-	struct tfs_word command = tfs_caller_command(thread);
+	struct tfs_word command = tfs_proc_command(thread);
 
 	for (size_t i = 0; i < TFS_COUNT(known); i++)
 		if (!strcmp(command.text, known[i].name))
@@ -120,10 +89,10 @@ static enum tfs_intent intent_of_command(pid_t thread)
 /* rsync opens each file that it is about to make, in case it can reuse parts of an old one. */
 bool tfs_caller_only_probes(pid_t thread)
 {
-	return !strcmp(tfs_caller_command(thread).text, "rsync");
+	return !strcmp(tfs_proc_command(thread).text, "rsync");
 }
 
-static struct call parse_call(const struct page *syscall)
+static struct call parse_call(const struct tfs_proc_page *syscall)
 {
 	char *next;
 	struct call call = { strtol(syscall->text, &next, 10) };
@@ -135,9 +104,9 @@ static struct call parse_call(const struct page *syscall)
 
 enum tfs_intent tfs_caller_intent(pid_t thread)
 {
-	struct page page;
+	struct tfs_proc_page page;
 
-	if (!read_proc(thread, "syscall", &page))
+	if (!tfs_proc_read(thread, "syscall", &page))
 		return intent_of_command(thread);
 	return page.text[0] == 'r' ? TFS_INTENT_RUNNING : intent_of_call(parse_call(&page));
 }
@@ -154,44 +123,25 @@ static bool ends_at_first(char *path, const char *name)
 bool tfs_caller_makes(pid_t thread, const char *root, const char *name)
 {
 	size_t root_length = strlen(root);
-	struct page page;
+	struct tfs_proc_page page;
 
-	if (!read_proc(thread, "syscall", &page))
+	if (!tfs_proc_read(thread, "syscall", &page))
 		return false;
 
 	struct call call = parse_call(&page);
 
 	if (intent_of_call(call) != TFS_INTENT_MKDIR ||
-	    !read_proc_at(thread, "mem", call.arguments[call.number == SYS_mkdirat], &page))
+	    !tfs_proc_read_at(thread, "mem", call.arguments[call.number == SYS_mkdirat], &page))
 		return false;
 	return ends_at_first(page.text + (strncmp(page.text, root, root_length) ? 0 : root_length),
 			     name);
 }
 
-pid_t tfs_caller_process(pid_t thread)
-{
-	struct page status;
-
-	return read_proc(thread, "status", &status) ? (pid_t)status_number(&status, "\nTgid:", 10)
-						    : thread;
-}
-
-struct tfs_word tfs_caller_command(pid_t thread)
-{
-	struct tfs_word command = { "" };
-	struct page page;
-
-	if (read_proc(thread, "comm", &page))
-		tfs_copy_text(command.text, tfs_min(strlen(page.text), sizeof(command.text)),
-			      page.text);
-	return command;
-}
-
 bool tfs_caller_in_group(pid_t thread, gid_t group)
 {
-	struct page status;
-	char *next =
-		read_proc(thread, "status", &status) ? strstr(status.text, "\nGroups:\t") : NULL;
+	struct tfs_proc_page status;
+	char *next = tfs_proc_read(thread, "status", &status) ? strstr(status.text, "\nGroups:\t")
+							      : NULL;
 
 	if (!next)
 		return false;
@@ -202,7 +152,7 @@ bool tfs_caller_in_group(pid_t thread, gid_t group)
 }
 
 /* Fields count from 1. The second is the command, which may itself hold spaces and brackets. */
-static uint64_t stat_field(const struct page *stat, int field)
+static uint64_t stat_field(const struct tfs_proc_page *stat, int field)
 {
 	const char *next = strrchr(stat->text, ')');
 
@@ -213,15 +163,15 @@ static uint64_t stat_field(const struct page *stat, int field)
 
 bool tfs_caller_was_killed(pid_t thread, bool is_inspectable)
 {
-	struct page page;
+	struct tfs_proc_page page;
 
 	/*
 	 * A process that is exiting has given up its memory. The test comes first because `stat`
 	 * takes a lock that execve() holds while it closes files, and so while it waits for us.
 	 */
-	if (!read_proc(thread, "status", &page) || strstr(page.text, "\nVmSize:"))
+	if (!tfs_proc_read(thread, "status", &page) || strstr(page.text, "\nVmSize:"))
 		return false;
-	if (!read_proc(thread, "stat", &page) || !(stat_field(&page, STAT_FLAGS) & PF_SIGNALED))
+	if (!tfs_proc_read(thread, "stat", &page) || !(stat_field(&page, STAT_FLAGS) & PF_SIGNALED))
 		return false;
 
 	/* A clean exit() ends the process's other threads by a signal too. */
@@ -237,15 +187,15 @@ bool tfs_caller_is_only_stopping(pid_t thread)
 {
 	uint64_t stops = bit_of(SIGSTOP) | bit_of(SIGTSTP) | bit_of(SIGTTIN) | bit_of(SIGTTOU) |
 			 bit_of(SIGCONT);
-	struct page status;
+	struct tfs_proc_page status;
 
-	if (!read_proc(thread, "status", &status))
+	if (!tfs_proc_read(thread, "status", &status))
 		return false;
 
-	uint64_t pending =
-		status_number(&status, "\nSigPnd:", 16) | status_number(&status, "\nShdPnd:", 16);
-	uint64_t harmless = status_number(&status, "\nSigBlk:", 16) |
-			    (stops & ~status_number(&status, "\nSigCgt:", 16));
+	uint64_t pending = tfs_proc_number(&status, "\nSigPnd:", 16) |
+			   tfs_proc_number(&status, "\nShdPnd:", 16);
+	uint64_t harmless = tfs_proc_number(&status, "\nSigBlk:", 16) |
+			    (stops & ~tfs_proc_number(&status, "\nSigCgt:", 16));
 
 	return !(pending & ~harmless);
 }

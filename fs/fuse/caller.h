@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#include "common/text.h"
+#include "common/proc.h"
 
 /* Why a name is being looked up. */
 enum tfs_intent {
@@ -31,8 +31,6 @@ bool tfs_caller_only_probes(pid_t thread);
  */
 bool tfs_caller_makes(pid_t thread, const char *root, const char *name);
 
-pid_t tfs_caller_process(pid_t thread);
-struct tfs_word tfs_caller_command(pid_t thread);
 bool tfs_caller_in_group(pid_t thread, gid_t group);
 
 /* For a thread that is closing a file: whether a signal is killing its process. */

@@ -1,6 +1,5 @@
 #include "fs/fuse/draft.h"
 
-#include "fs/observe/tables.h"
 #include "tensor/desc.h"
 
 struct publishing {
@@ -100,7 +99,7 @@ pid_t tfs_draft_author(const struct tfs_draft *draft)
 void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread)
 {
 	if (thread)
-		include(&draft->openers, tfs_caller_process(thread));
+		include(&draft->openers, tfs_proc_process(thread));
 }
 
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread)
@@ -108,7 +107,7 @@ void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread)
 	if (!thread || thread == draft->last_writer)
 		return;
 
-	pid_t process = tfs_caller_process(thread);
+	pid_t process = tfs_proc_process(thread);
 
 	draft->last_writer = thread;
 	include(&draft->openers, process);
@@ -120,7 +119,7 @@ void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_insp
 	const pid_t *writers = (const void *)draft->writers.data;
 	bool was_killed = thread != TFS_ANY_WRITER &&
 			  tfs_caller_was_killed(thread, is_inspectable) &&
-			  includes(&draft->writers, tfs_caller_process(thread));
+			  includes(&draft->writers, tfs_proc_process(thread));
 
 	for (size_t i = 0; thread == TFS_ANY_WRITER && i < draft->writers.size / sizeof(*writers);
 	     i++)
@@ -144,6 +143,7 @@ static void unclaim(struct tfs_draft *draft)
 
 int tfs_draft_fail(struct tfs_draft *draft, int err, const char *why)
 {
+	struct tfs_writer_report writer = tfs_draft_report(draft);
 	struct tfs_path path;
 	struct tfs_why sentence;
 
@@ -152,8 +152,10 @@ int tfs_draft_fail(struct tfs_draft *draft, int err, const char *why)
 	tfs_path_of(draft->inode, &path);
 	tfs_why_set(&sentence, "not published: %s", why);
 	draft->err = tfs_path_explain(draft->mount, &path, err, &sentence);
-	tfs_event_failure(&draft->mount->node->events, err, sentence.text);
-	tfs_sys_note_discard(draft, why);
+	tfs_event_failure(draft->mount->store->events, err, sentence.text);
+	/* ECANCELED has other causes, the step's removal or abort, but they leave nobody waiting.
+	 */
+	tfs_observer_add_discard(draft->mount->server->observer, &writer, err == -ECANCELED, why);
 	unclaim(draft);
 	return err;
 }
@@ -221,7 +223,7 @@ static void trim(struct tfs_draft *draft)
 {
 	if (!draft->size) {
 		tfs_block_unref(draft->block);
-		draft->block = tfs_pool_alloc(draft->mount->node->memory.pools[TENSORFS_HOST], 0);
+		draft->block = tfs_pool_alloc(draft->mount->store->memory.pools[TENSORFS_HOST], 0);
 	} else if (draft->block->size != draft->size) {
 		tfs_block_resize(draft->block, draft->size);
 	}

@@ -66,6 +66,12 @@ void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread);
 bool tfs_draft_has_opener(const struct tfs_draft *draft, pid_t process);
 pid_t tfs_draft_author(const struct tfs_draft *draft); /* a process to name for it, or 0 */
 
+static inline struct tfs_writer_report tfs_draft_report(const struct tfs_draft *draft)
+{
+	return (struct tfs_writer_report){ draft->inode->step, draft->inode->key, draft->generation,
+					   tfs_draft_author(draft) };
+}
+
 /* Fails it if a writer is being killed: this thread's process, or with TFS_ANY_WRITER any. */
 void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_inspectable);
 void tfs_draft_touch(struct tfs_draft *draft);

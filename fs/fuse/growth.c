@@ -106,7 +106,7 @@ static void on_backed(struct tfs_backing *backing, int err, const char *why)
 		tfs_draft_fail(growth->draft, err, why);
 		end_growth(growth);
 	} else {
-		tfs_workers_submit(growth->draft->mount->node->workers, &growth->job, run_move,
+		tfs_workers_submit(growth->draft->mount->store->workers, &growth->job, run_move,
 				   finish_move);
 	}
 }
@@ -137,7 +137,7 @@ static bool find_room(struct tfs_growth *growth, struct tfs_pool *pool)
 
 static void start_growth(struct tfs_draft *draft, const struct tfs_turn *turn)
 {
-	struct tfs_pool *pool = draft->mount->node->memory.pools[TENSORFS_HOST];
+	struct tfs_pool *pool = draft->mount->store->memory.pools[TENSORFS_HOST];
 	struct tfs_growth plan = { .draft = draft,
 				   .kept = kept_by(draft, turn),
 				   .zero_end = turn->start };

@@ -27,28 +27,28 @@ void tfs_handle_reply(struct tfs_handle *handle, fuse_req_t req, struct fuse_fil
 	handle->opener = tfs_thread_of(req);
 	tfs_hint_set(req, handle->inode->step, handle->inode->key, TFS_HINT_NONE);
 	if (is_create ? !tfs_inode_reply_entry(req, handle->inode, 0, file)
-		      : fuse_reply_open(req, file) != 0)
+		      : tfs_fuse.reply_open(req, file) != 0)
 		tfs_handle_destroy(handle, false);
 }
 
 void tfs_handle_refuse_write(struct tfs_handle *handle, fuse_req_t req, struct fuse_bufvec *data,
 			     uint64_t offset, const struct fuse_file_info *file)
 {
-	fuse_reply_err(req, EBADF);
+	tfs_fuse.reply_err(req, EBADF);
 }
 
 void tfs_handle_succeed(struct tfs_handle *handle, fuse_req_t req)
 {
-	fuse_reply_err(req, 0);
+	tfs_fuse.reply_err(req, 0);
 }
 
 void tfs_reply_part(fuse_req_t req, struct tfs_bytes whole, size_t size, uint64_t offset)
 {
 	if (offset >= whole.size)
-		fuse_reply_buf(req, NULL, 0);
+		tfs_fuse.reply_buf(req, NULL, 0);
 	else
-		fuse_reply_buf(req, (const char *)whole.data + offset,
-			       tfs_min(size, whole.size - offset));
+		tfs_fuse.reply_buf(req, (const char *)whole.data + offset,
+				   tfs_min(size, whole.size - offset));
 }
 
 int tfs_take_data(struct fuse_bufvec *data, void *to, size_t size)
@@ -56,5 +56,5 @@ int tfs_take_data(struct fuse_bufvec *data, void *to, size_t size)
 	struct fuse_bufvec target = FUSE_BUFVEC_INIT(size);
 
 	target.buf[0].mem = to;
-	return fuse_buf_copy(&target, data, 0) == (ssize_t)size ? 0 : -EIO;
+	return tfs_fuse.buf_copy(&target, data, 0) == (ssize_t)size ? 0 : -EIO;
 }

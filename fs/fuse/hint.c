@@ -128,5 +128,5 @@ void tfs_reply_stale(fuse_req_t req, struct tfs_inode *inode)
 {
 	tfs_inode_unname(inode);
 	tfs_hint_set(req, inode->step, inode->key, TFS_HINT_FRESH);
-	fuse_reply_err(req, ESTALE);
+	tfs_fuse.reply_err(req, ESTALE);
 }

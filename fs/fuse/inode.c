@@ -136,8 +136,8 @@ static void tell_size(struct tfs_inode *inode)
 
 	last.buf[0].mem = "";
 	inode->cached_id = 0;
-	fuse_lowlevel_notify_store(inode->mount->session, (uintptr_t)inode, (off_t)inode->size - 1,
-				   &last, 0);
+	tfs_fuse.lowlevel_notify_store(inode->mount->session, (uintptr_t)inode,
+				       (off_t)inode->size - 1, &last, 0);
 }
 
 void tfs_inode_show_opened(struct tfs_inode *inode, uint64_t id, const struct tfs_meta *meta)
@@ -203,7 +203,7 @@ void tfs_inode_reply_attr(fuse_req_t req, const struct tfs_inode *inode)
 	struct stat status;
 
 	tfs_inode_stat(inode, &status);
-	fuse_reply_attr(req, &status, 0);
+	tfs_fuse.reply_attr(req, &status, 0);
 }
 
 bool tfs_inode_reply_entry(fuse_req_t req, struct tfs_inode *inode, double valid_s,
@@ -212,7 +212,7 @@ bool tfs_inode_reply_entry(fuse_req_t req, struct tfs_inode *inode, double valid
 	struct fuse_entry_param entry = { .ino = (uintptr_t)inode, .entry_timeout = valid_s };
 
 	tfs_inode_stat(inode, &entry.attr);
-	if (file ? fuse_reply_create(req, &entry, file) : fuse_reply_entry(req, &entry))
+	if (file ? tfs_fuse.reply_create(req, &entry, file) : tfs_fuse.reply_entry(req, &entry))
 		return false;
 	inode->lookups++;
 	return true;
@@ -271,7 +271,7 @@ int tfs_path_explain(const struct tfs_mount *mount, const struct tfs_path *path,
 		     struct tfs_why *why)
 {
 	return tfs_fail(why, err, "step %s, key '%.300s', on node %s: %s", path->step, path->key,
-			mount->node->config->name, why->text);
+			mount->store->cluster->config->name, why->text);
 }
 
 void tfs_path_of(const struct tfs_inode *inode, struct tfs_path *path)

@@ -104,7 +104,7 @@ static inline bool tfs_inode_is_virtual(const struct tfs_inode *inode)
 /* Of a step, and of a folder that has not been given one. */
 static inline uint32_t tfs_folder_mode(const struct tfs_mount *mount)
 {
-	return mount->node->config->has_group ? 0775 : 0755;
+	return mount->access->has_group ? 0775 : 0755;
 }
 
 static inline bool tfs_inode_floats(const struct tfs_inode *inode)

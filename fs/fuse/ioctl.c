@@ -1,16 +1,17 @@
 /* The ioctls of <tensorfs/ioctl.h>. */
+#include "common/text.h"
 #include "fs/fuse/operations.h"
+#include "fs/server/admin.h"
 #include "fs/server/call.h"
 
 struct single {
 	struct tfs_op op;
-	struct tfs_call call;
 	struct tensorfs_call argument;
 };
 
-struct submission {
+struct stopping {
 	struct tfs_op op;
-	struct tfs_call *call;
+	struct tfs_stop stop;
 };
 
 static bool is_known(uint32_t abi_version)
@@ -31,31 +32,31 @@ static void reply_single(struct single *single, int status, const char *why)
 	single->argument.entry.status = status;
 	tfs_copy_text(single->argument.message, sizeof(single->argument.message), why);
 	if (status == -EINTR)
-		fuse_reply_err(single->op.req, EINTR);
+		tfs_fuse.reply_err(single->op.req, EINTR);
 	else
-		fuse_reply_ioctl(single->op.req, 0, &single->argument, sizeof(single->argument));
+		tfs_fuse.reply_ioctl(single->op.req, 0, &single->argument,
+				     sizeof(single->argument));
 	tfs_op_destroy(&single->op);
 }
 
 static void on_single_done(struct tfs_call *call)
 {
-	reply_single(tfs_container_of(call, struct single, call), call->status, call->why.text);
+	reply_single(call->context, call->status, call->why.text);
 }
 
-static void interrupt_single(struct tfs_op *op)
+static void interrupt_call(struct tfs_op *op)
 {
-	tfs_call_cancel(&((struct single *)op)->call, -EINTR);
+	tfs_call_cancel(op->context, -EINTR);
 }
 
-static int find_client(struct single *single, struct tfs_why *why)
+static int find_client(struct tfs_call *call, uint64_t id, struct tfs_why *why)
 {
-	struct tfs_call *call = &single->call;
 	bool involves_memory = call->op != TENSORFS_OP_STAT &&
 			       (call->op < TENSORFS_OP_UNLINK || call->op == TENSORFS_OP_RESERVE ||
 				call->op == TFS_OP_POINTER);
 
-	call->client = tfs_client_find(call->server, single->argument.client);
-	if (call->client || (!involves_memory && !single->argument.client))
+	call->client = tfs_client_find(call->server, id);
+	if (call->client || (!involves_memory && !id))
 		return 0;
 	return tfs_fail(why, -ENOTCONN,
 			"the call names no attached client; set `client` from tensorfs_client()");
@@ -64,10 +65,10 @@ static int find_client(struct single *single, struct tfs_why *why)
 static void start_single(struct single *single, uint32_t op, struct tfs_block *block)
 {
 	struct tensorfs_call *argument = &single->argument;
-	struct tfs_call *call = &single->call;
+	struct tfs_call *call = tfs_alloc(sizeof(*call));
 	struct tfs_why why;
 
-	call->server = &single->op.mount->server;
+	call->server = single->op.mount->server;
 	call->pid = tfs_thread_of(single->op.req);
 	call->op = op;
 	call->terms = argument->terms;
@@ -76,6 +77,7 @@ static void start_single(struct single *single, uint32_t op, struct tfs_block *b
 	call->keys = (struct tfs_bytes){ argument->key, sizeof(argument->key) };
 	call->block = block;
 	call->done = on_single_done;
+	call->context = single;
 	argument->entry.status = 0;
 	argument->entry.key_offset = 0;
 	argument->entry.key_length = (uint32_t)strnlen(argument->key, sizeof(argument->key));
@@ -83,13 +85,15 @@ static void start_single(struct single *single, uint32_t op, struct tfs_block *b
 	int err = tfs_terms_check(&call->terms, op, &why);
 
 	if (!err)
-		err = find_client(single, &why);
+		err = find_client(call, argument->client, &why);
 	if (err) {
+		free(call);
 		reply_single(single, err, why.text);
 		return;
 	}
 	tfs_call_start(call);
-	tfs_op_allow_interrupt(&single->op, interrupt_single);
+	single->op.context = call;
+	tfs_op_allow_interrupt(&single->op, interrupt_call);
 }
 
 static void describe(struct single *single, const struct tfs_opened *opened, bool gives_pointer)
@@ -124,51 +128,90 @@ static void run_single(fuse_req_t req, unsigned command, const struct tfs_handle
 		start_single(single, _IOC_NR(command), NULL);
 }
 
-static void on_batch_done(void *context)
+static void on_batch_done(struct tfs_call *call)
 {
-	struct tfs_op *op = context;
+	struct tfs_op *op = call->context;
 
-	fuse_reply_ioctl(op->req, 0, NULL, 0);
+	tfs_fuse.reply_ioctl(op->req, 0, NULL, 0);
 	tfs_op_destroy(op);
-}
-
-static void interrupt_batch(struct tfs_op *op)
-{
-	tfs_call_cancel(((struct submission *)op)->call, -EINTR);
 }
 
 static void run_batch(fuse_req_t req, const void *input)
 {
 	struct tfs_mount *mount = tfs_mount_of(req);
-	struct submission *submission = tfs_op_create(mount, req, NULL, sizeof(*submission));
 	struct tensorfs_submit submit;
 
 	memcpy(&submit, input, sizeof(submit));
 
-	struct tfs_client *client = tfs_client_find(&mount->server, submit.client);
+	struct tfs_client *client = tfs_client_find(mount->server, submit.client);
+	struct tfs_call *call = client ? tfs_batch_submit(client, submit.offset) : NULL;
 
-	submission->call =
-		client ? tfs_batch_submit(client, submit.offset, on_batch_done, submission) : NULL;
-	if (submission->call) {
-		tfs_op_allow_interrupt(&submission->op, interrupt_batch);
+	if (!call) {
+		refuse(req, client ? -EINVAL : -ENOTCONN,
+		       client ? "no batch can start at that offset"
+			      : "it names no attached client");
 		return;
 	}
-	refuse(req, client ? -EINVAL : -ENOTCONN,
-	       client ? "no batch can start at that offset" : "it names no attached client");
-	tfs_op_destroy(&submission->op);
+
+	struct tfs_op *op = tfs_op_create(mount, req, NULL, sizeof(*op));
+
+	op->context = call;
+	call->uid = tfs_fuse.req_ctx(req)->uid;
+	call->done = on_batch_done;
+	call->context = op;
+	tfs_op_allow_interrupt(op, interrupt_call);
+}
+
+static void on_stopped(struct tfs_stop *stop, int err, const char *message)
+{
+	struct tensorfs_stop answer = { .abi_version = TENSORFS_ABI_VERSION, .status = err };
+	struct tfs_op *op = stop->context;
+
+	tfs_copy_text(answer.message, sizeof(answer.message), message);
+	tfs_fuse.reply_ioctl(op->req, 0, &answer, sizeof(answer));
+	tfs_op_destroy(op);
+}
+
+static void interrupt_stop(struct tfs_op *op)
+{
+	tfs_stop_interrupt(&((struct stopping *)op)->stop);
 }
 
 static void stop(fuse_req_t req, const void *input)
 {
+	struct tfs_mount *mount = tfs_mount_of(req);
+	struct stopping *stopping = tfs_op_create(mount, req, NULL, sizeof(*stopping));
 	struct tensorfs_stop argument;
-	const char *why;
+	struct tfs_why why;
 
 	memcpy(&argument, input, sizeof(argument));
+	stopping->stop =
+		(struct tfs_stop){ mount->server, .done = on_stopped, .context = stopping };
 
-	int err = tfs_stop_start(req, &argument, &why);
+	int err = tfs_stop_start(&stopping->stop, tfs_fuse.req_ctx(req)->uid, argument.flags, &why);
 
-	if (err)
-		refuse(req, err, why);
+	if (err) {
+		refuse(req, err, why.text);
+		tfs_op_destroy(&stopping->op);
+	} else {
+		tfs_op_allow_interrupt(&stopping->op, interrupt_stop);
+	}
+}
+
+static void forget(fuse_req_t req, const void *input)
+{
+	struct tensorfs_forget argument;
+	struct tfs_why why = { "" };
+
+	memcpy(&argument, input, sizeof(argument));
+	if (argument.flags || !memchr(argument.node, 0, sizeof(argument.node))) {
+		refuse(req, -EINVAL, "a flag is unknown, or the name has no end");
+		return;
+	}
+	argument.status = tfs_forget_node(tfs_mount_of(req)->server, tfs_fuse.req_ctx(req)->uid,
+					  argument.node, &why);
+	tfs_copy_text(argument.message, sizeof(argument.message), why.text);
+	tfs_fuse.reply_ioctl(req, 0, &argument, sizeof(argument));
 }
 
 static bool is_single(unsigned command)
@@ -176,7 +219,8 @@ static bool is_single(unsigned command)
 	unsigned op = _IOC_NR(command);
 
 	return command == TENSORFS_IOC_DESCRIBE || command == TENSORFS_IOC_POINTER ||
-	       (op >= TENSORFS_OP_ALLOC && op <= TFS_OP_LAST && command == TENSORFS_IOC_OP(op));
+	       (op >= TENSORFS_OP_ALLOC && op <= TENSORFS_OP_COMPARE_SET &&
+		command == TENSORFS_IOC_OP(op));
 }
 
 /* Every struct that a caller passes in starts with its ABI version and a reserved word. */
@@ -204,16 +248,16 @@ void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *a
 	int err;
 
 	if (command == TENSORFS_IOC_INFO) {
-		tfs_server_describe(&tfs_mount_of(req)->server, &info);
-		fuse_reply_ioctl(req, 0, &info, sizeof(info));
+		tfs_server_describe(tfs_mount_of(req)->server, &info);
+		tfs_fuse.reply_ioctl(req, 0, &info, sizeof(info));
 	} else if (!has_input || input_size != _IOC_SIZE(command)) {
-		fuse_reply_err(req, ENOTTY);
+		tfs_fuse.reply_err(req, ENOTTY);
 	} else if ((err = check_start(input, &why))) {
 		refuse(req, err, why);
 	} else if (command == TENSORFS_IOC_BATCH) {
 		run_batch(req, input);
 	} else if (command == TENSORFS_IOC_FORGET) {
-		tfs_forget_run(req, input);
+		forget(req, input);
 	} else if (command == TENSORFS_IOC_STOP) {
 		stop(req, input);
 	} else {

@@ -10,8 +10,8 @@
 
 void tfs_reply_failure(fuse_req_t req, int err, const char *why)
 {
-	tfs_event_failure(&tfs_mount_of(req)->node->events, err, why);
-	fuse_reply_err(req, -err);
+	tfs_event_failure(tfs_mount_of(req)->store->events, err, why);
+	tfs_fuse.reply_err(req, -err);
 }
 
 void *tfs_op_create(struct tfs_mount *mount, fuse_req_t req, struct tfs_inode *inode, size_t size)
@@ -39,9 +39,9 @@ void tfs_op_destroy(struct tfs_op *op)
 
 void tfs_op_finish(struct tfs_op *op, int err, const char *why)
 {
-	tfs_event_failure(&op->mount->node->events, err, why);
+	tfs_event_failure(op->mount->store->events, err, why);
 	if (op->req)
-		fuse_reply_err(op->req, -err);
+		tfs_fuse.reply_err(op->req, -err);
 	tfs_op_destroy(op);
 }
 
@@ -53,7 +53,7 @@ void tfs_op_finish_as(struct tfs_op *op, const struct tfs_outcome *outcome)
 void tfs_op_finish_with_attr(struct tfs_op *op, int err)
 {
 	if (err)
-		fuse_reply_err(op->req, -err);
+		tfs_fuse.reply_err(op->req, -err);
 	else
 		tfs_inode_reply_attr(op->req, op->inode);
 	tfs_op_destroy(op);
@@ -109,7 +109,7 @@ static void interrupted(fuse_req_t req, void *data)
 void tfs_op_allow_interrupt(struct tfs_op *op, tfs_op_fn *on_interrupt)
 {
 	op->on_interrupt = on_interrupt;
-	fuse_req_interrupt_func(op->req, interrupted, op);
+	tfs_fuse.req_interrupt_func(op->req, interrupted, op);
 }
 
 /* Waking this thread has often preempted the caller just short of its sleep. */

@@ -1,12 +1,10 @@
 /* The table of operations, and those that only pass a request on or turn it down. */
 #include "fs/fuse/operations.h"
 
-#include "fs/fuse/file/virtual.h"
-
 static void on_forget(fuse_req_t req, fuse_ino_t number, uint64_t lookups)
 {
 	tfs_inode_forget(tfs_inode_of(req, number), lookups);
-	fuse_reply_none(req);
+	tfs_fuse.reply_none(req);
 }
 
 static void on_open(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file)
@@ -74,12 +72,12 @@ static void on_fsync(fuse_req_t req, fuse_ino_t number, int data_only, struct fu
 static void on_release(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file)
 {
 	tfs_handle_destroy(tfs_handle_of(file), true);
-	fuse_reply_err(req, 0);
+	tfs_fuse.reply_err(req, 0);
 }
 
 static void on_statfs(fuse_req_t req, fuse_ino_t number)
 {
-	const struct tfs_pool *pool = tfs_mount_of(req)->node->memory.pools[TENSORFS_HOST];
+	const struct tfs_pool *pool = tfs_mount_of(req)->store->memory.pools[TENSORFS_HOST];
 	uint64_t free_blocks = (pool->capacity - pool->extents.used) / TENSORFS_ALIGNMENT;
 	struct statvfs status = {
 		.f_bsize = TFS_MIB,
@@ -92,7 +90,7 @@ static void on_statfs(fuse_req_t req, fuse_ino_t number)
 		.f_namemax = TENSORFS_KEY_MAX,
 	};
 
-	fuse_reply_statfs(req, &status);
+	tfs_fuse.reply_statfs(req, &status);
 }
 
 static void refuse_lock(fuse_req_t req, fuse_ino_t number)
@@ -126,12 +124,12 @@ static void on_flock(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *f
 
 static void on_link(fuse_req_t req, fuse_ino_t number, fuse_ino_t parent, const char *name)
 {
-	fuse_reply_err(req, EPERM);
+	tfs_fuse.reply_err(req, EPERM);
 }
 
 static void on_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
-	fuse_reply_err(req, EPERM);
+	tfs_fuse.reply_err(req, EPERM);
 }
 
 const struct fuse_lowlevel_ops tfs_fuse_operations = {

@@ -9,7 +9,9 @@
 /* operations.c */
 extern const struct fuse_lowlevel_ops tfs_fuse_operations;
 
-/* mount.c */
+/* negotiation.c: answers the INIT in mount->input. libfuse calls the second meanwhile. */
+#define TFS_FUSE_WRITE_MAX TFS_MIB
+void tfs_fuse_negotiate(struct tfs_mount *mount);
 void tfs_fuse_init(void *userdata, struct fuse_conn_info *connection);
 
 /* lookup.c */
@@ -32,6 +34,11 @@ void tfs_reader_await(struct tfs_op *op, const struct fuse_file_info *file,
 		      tfs_answer_fn *on_answer);
 bool tfs_reader_has_arrived(struct tfs_op *op, const struct tfs_outcome *outcome);
 void tfs_reader_reply(struct tfs_handle *handle, fuse_req_t req, struct fuse_file_info file);
+
+/* virtual.c */
+void tfs_virtual_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
+void tfs_virtual_list_pins(const struct tfs_handle *handle,
+			   struct tfs_pin_list *pins); /* if it is one */
 
 /* symlink.c */
 void tfs_fuse_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name);
@@ -70,11 +77,8 @@ void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_in
 void tfs_abort_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
 		    bool is_create);
 
-/* stop.c: after an error the request has not been answered. */
-int tfs_stop_start(fuse_req_t req, const struct tensorfs_stop *stop, const char **why);
-
-/* forget.c */
-void tfs_forget_run(fuse_req_t req, const void *input);
+/* report.c: lets the observer see the open files, until the mount is destroyed. */
+void tfs_mount_report_to(struct tfs_mount *mount, struct tfs_observer *observer);
 
 /* ioctl.c */
 void tfs_fuse_ioctl(fuse_req_t req, fuse_ino_t number, unsigned command, void *argument,

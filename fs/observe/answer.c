@@ -10,8 +10,8 @@
 /* The whole of `waiting` and `pins` can be too much, so summaries stand in for them. */
 static const struct topic {
 	const char *name;
-	void (*print)(struct tfs_mount *mount, struct tfs_buf *out);
-	void (*print_for)(struct tfs_mount *mount, char **words, size_t count, struct tfs_buf *out);
+	tfs_print_fn *print;
+	tfs_print_for_fn *print_for;
 } topics[] = {
 	{ "waiting", tfs_sys_print_oldest },	{ "pins", tfs_sys_print_pinners },
 	{ "unheard", tfs_sys_print_unheard },	{ "clues", NULL, tfs_sys_print_clues },
@@ -20,12 +20,10 @@ static const struct topic {
 
 static struct topic find_topic(const char *name)
 {
-	const struct tfs_sys_file *file = tfs_sys_find(name);
-
 	for (size_t i = 0; i < TFS_COUNT(topics); i++)
 		if (!strcmp(topics[i].name, name))
 			return topics[i];
-	return (struct topic){ name, file ? file->print : NULL };
+	return (struct topic){ name, tfs_sys_find(name) };
 }
 
 /* Keeps the whole rows that fit, with room for the empty line. */
@@ -39,7 +37,7 @@ static void cut_to_fit(struct tfs_buf *answer)
 	answer->size = (size_t)(last + 1 - answer->data);
 }
 
-static void answer_line(struct tfs_mount *mount, char *line, struct tfs_buf *answer)
+static void answer_line(struct tfs_observer *observer, char *line, struct tfs_buf *answer)
 {
 	char *words[WORDS_MAX];
 	size_t count = tfs_columns_split(line, words, WORDS_MAX);
@@ -47,16 +45,16 @@ static void answer_line(struct tfs_mount *mount, char *line, struct tfs_buf *ans
 
 	if (!topic.print && !topic.print_for)
 		return;
-	tfs_buf_printf(answer, "%s %s\n", mount->node->config->name, topic.name);
+	tfs_buf_printf(answer, "%s %s\n", observer->cluster->config->name, topic.name);
 	if (topic.print)
-		topic.print(mount, answer);
+		topic.print(observer, answer);
 	else
-		topic.print_for(mount, words + 1, count - 1, answer);
+		topic.print_for(observer, words + 1, count - 1, answer);
 	cut_to_fit(answer);
 	tfs_buf_printf(answer, "\n");
 }
 
-void tfs_sys_answer(void *mount, struct tfs_bytes question, struct tfs_buf *out)
+void tfs_sys_answer(void *observer, struct tfs_bytes question, struct tfs_buf *out)
 {
 	struct tfs_buf text = { 0 }, answer = { 0 };
 
@@ -66,7 +64,7 @@ void tfs_sys_answer(void *mount, struct tfs_bytes question, struct tfs_buf *out)
 	char *rest = (char *)text.data;
 
 	for (size_t i = 0; rest && i < TOPICS_MAX; i++)
-		answer_line(mount, strsep(&rest, "\n"), &answer);
+		answer_line(observer, strsep(&rest, "\n"), &answer);
 	tfs_buf_append(out, answer.data, answer.size);
 	tfs_buf_finish(&answer);
 	tfs_buf_finish(&text);

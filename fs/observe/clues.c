@@ -1,5 +1,5 @@
 /* What this node can tell of why a key has not come. No one node knows it all. */
-#include "fs/fuse/draft.h"
+#include "common/alloc.h"
 #include "fs/observe/nearest.h"
 #include "fs/observe/tables.h"
 
@@ -11,10 +11,14 @@
 #define EFFORT 20000000
 #define EFFORT_PER_STEP 64
 
+struct name {
+	char step[TENSORFS_STEP_MAX + 1], key[TFS_KEY_MAX + 1];
+};
+
 /* A file that was written but never published. */
 struct discard {
 	struct tfs_slot slot;
-	struct tfs_path path; /* the table's key, zeroed past its text */
+	struct name path; /* the table's key, zeroed past its text */
 	struct tfs_who who;
 	uint64_t generation, at_ms;
 	bool was_killed;
@@ -30,50 +34,48 @@ struct clue {
 };
 
 struct search {
-	struct tfs_mount *mount;
+	struct tfs_observer *observer;
 	struct tfs_columns *table;
-	struct tfs_path path;
+	struct name path;
 	struct tfs_nearest nearest;
 	struct tfs_buf *steps; /* of const char *: those that have keys here, oldest first */
 };
 
-static struct tfs_who author_of(const struct tfs_draft *draft)
+static struct tfs_who who_is(pid_t process)
 {
-	pid_t process = tfs_draft_author(draft);
-
-	return (struct tfs_who){ process, process, tfs_caller_command(process) };
+	return (struct tfs_who){ process, process, tfs_proc_command(process) };
 }
 
-static void discard_destroy(struct tfs_mount *mount, struct discard *discard)
+static void discard_destroy(struct tfs_observer *observer, struct discard *discard)
 {
 	if (discard)
-		tfs_table_remove(&mount->discards, &discard->slot);
+		tfs_table_remove(&observer->discards, &discard->slot);
 	free(discard);
 }
 
-void tfs_sys_note_discard(const struct tfs_draft *draft, const char *why)
+void tfs_observer_add_discard(struct tfs_observer *observer, const struct tfs_writer_report *writer,
+			      bool was_killed, const char *why)
 {
-	struct tfs_mount *mount = draft->mount;
 	struct discard *discard = tfs_alloc(sizeof(*discard));
 
-	tfs_path_of(draft->inode, &discard->path);
-	discard->who = author_of(draft);
-	discard->generation = draft->generation;
+	tfs_copy_text(discard->path.step, sizeof(discard->path.step), writer->step);
+	tfs_copy_text(discard->path.key, sizeof(discard->path.key), writer->key);
+	discard->who = who_is(writer->process);
+	discard->generation = writer->generation;
 	discard->at_ms = tfs_now_ms();
-	/* Its other causes, the step's removal or abort, leave nobody waiting to be told. */
-	discard->was_killed = draft->err == -ECANCELED;
+	discard->was_killed = was_killed;
 	tfs_why_set(&discard->why, "%s", why);
-	discard_destroy(mount,
-			tfs_table_find(&mount->discards, &discard->path, sizeof(discard->path)));
-	tfs_table_add(&mount->discards, &discard->slot, &discard->path, sizeof(discard->path));
-	if (tfs_table_count(&mount->discards) > DISCARDS_KEPT)
-		discard_destroy(mount, tfs_table_first(&mount->discards));
+	discard_destroy(observer,
+			tfs_table_find(&observer->discards, &discard->path, sizeof(discard->path)));
+	tfs_table_add(&observer->discards, &discard->slot, &discard->path, sizeof(discard->path));
+	if (tfs_table_count(&observer->discards) > DISCARDS_KEPT)
+		discard_destroy(observer, tfs_table_first(&observer->discards));
 }
 
-void tfs_sys_forget_discards(struct tfs_mount *mount)
+void tfs_sys_forget_discards(struct tfs_observer *observer)
 {
-	tfs_table_for_each (discard, &mount->discards, struct discard)
-		discard_destroy(mount, discard);
+	tfs_table_for_each (discard, &observer->discards, struct discard)
+		discard_destroy(observer, discard);
 }
 
 static void tell(struct search *search, struct clue clue)
@@ -89,26 +91,31 @@ static void tell(struct search *search, struct clue clue)
 }
 
 /* A waiter has an edge key in its canonical spelling, and a writer in its own. */
-static bool is_about(const struct search *search, const char *step, const char *key)
+static bool is_about(const struct search *search, const char *step, const char *key,
+		     uint64_t generation)
 {
 	struct tfs_edge edge;
 
 	return !strcmp(step, search->path.step) &&
+	       generation == tfs_core_step(search->observer->store->core, step)->generation &&
 	       !strcmp(tfs_edge_parse(key, &edge, NULL) ? key : edge.canonical, search->path.key);
+}
+
+static void look_at_writer(void *search, const struct tfs_writer_report *writer)
+{
+	if (is_about(search, writer->step, writer->key, writer->generation))
+		tell(search, (struct clue){ "writing", .who = who_is(writer->process) });
 }
 
 static void look_at_writers(struct search *search)
 {
-	struct tfs_mount *mount = search->mount;
-	uint64_t generation = tfs_core_step(mount->core, search->path.step)->generation;
+	struct tfs_observer *observer = search->observer;
 
-	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
-		if (!draft->is_unlinked && !draft->err && draft->generation == generation &&
-		    is_about(search, draft->inode->step, draft->inode->key))
-			tell(search, (struct clue){ "writing", .who = author_of(draft) });
-	tfs_table_for_each (discard, &mount->discards, struct discard)
-		if (discard->generation == generation &&
-		    is_about(search, discard->path.step, discard->path.key))
+	tfs_list_for_each (front_end, &observer->front_ends, struct tfs_front_end, link)
+		if (front_end->each_writer)
+			front_end->each_writer(front_end, look_at_writer, search);
+	tfs_table_for_each (discard, &observer->discards, struct discard)
+		if (is_about(search, discard->path.step, discard->path.key, discard->generation))
 			tell(search, (struct clue){ discard->was_killed ? "killed" : "failed",
 						    discard->why.text, discard->who,
 						    tfs_now_ms() - discard->at_ms });
@@ -116,11 +123,12 @@ static void look_at_writers(struct search *search)
 
 static void look_at_home(struct search *search)
 {
-	const struct tfs_node *node = search->mount->node;
+	const struct tfs_store *store = search->observer->store;
 	uint64_t id = 0;
 	enum tfs_presence presence =
-		tfs_core_presence(node->core, search->path.step, search->path.key, &id);
-	const struct tfs_incarnation *owner = tfs_table_find_id(&node->history.incarnations, id);
+		tfs_core_presence(store->core, search->path.step, search->path.key, &id);
+	const struct tfs_incarnation *owner =
+		tfs_table_find_id(&store->cluster->history.incarnations, id);
 
 	if (presence != TFS_UNHEARD_OF)
 		tell(search, (struct clue){ presence == TFS_LOST ? "lost" : "published",
@@ -138,7 +146,8 @@ static void look_at_other_names(struct search *search)
 {
 	const struct tfs_near_name *names = search->nearest.names;
 
-	tfs_core_each_homed(search->mount->core, search->path.step, offer_name, &search->nearest);
+	tfs_core_each_homed(search->observer->store->core, search->path.step, offer_name,
+			    &search->nearest);
 	for (size_t i = 0; i < search->nearest.count; i++)
 		tell(search, (struct clue){ "near", names[i].name, .distance = names[i].distance,
 					    .other_step = search->path.step });
@@ -154,7 +163,8 @@ static void look_at_other_steps(struct search *search, int64_t effort)
 		const char *step = steps[--left];
 
 		if (strcmp(step, search->path.step) != 0 &&
-		    tfs_core_presence(search->mount->core, step, key, &owner) == TFS_PRESENT) {
+		    tfs_core_presence(search->observer->store->core, step, key, &owner) ==
+			    TFS_PRESENT) {
 			tell(search,
 			     (struct clue){ "near", key, .distance = 1, .other_step = step });
 			found++;
@@ -168,15 +178,16 @@ static void collect_step(void *context, const struct tfs_step_report *step)
 		tfs_buf_append(context, &step->name, sizeof(step->name));
 }
 
-void tfs_sys_print_clues(struct tfs_mount *mount, char **words, size_t count, struct tfs_buf *out)
+void tfs_sys_print_clues(struct tfs_observer *observer, char **words, size_t count,
+			 struct tfs_buf *out)
 {
 	struct tfs_buf steps = { 0 };
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, HEADER);
-	tfs_core_each_step(mount->core, collect_step, &steps);
+	tfs_core_each_step(observer->store->core, collect_step, &steps);
 	for (size_t i = 0; i + 1 < count; i += 2) {
-		struct search search = { mount, &table, .steps = &steps };
+		struct search search = { observer, &table, .steps = &steps };
 		int64_t effort = EFFORT / (int64_t)count;
 
 		tfs_copy_text(search.path.step, sizeof(search.path.step), words[i]);

@@ -112,7 +112,7 @@ void tfs_inquiry_start(struct tfs_inquiries *all, struct tfs_inquiry *inquiry,
 	conclude_if_complete(inquiry);
 }
 
-/* A node that has no mount yet answers too, with nothing, or it would stay a late node. */
+/* A node that is still starting answers too, with nothing, or it would stay a late node. */
 static void on_ask(struct tfs_inquiries *all, uint64_t peer, uint64_t id, struct tfs_bytes question)
 {
 	struct tfs_buf answer = { 0 };

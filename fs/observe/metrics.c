@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "cluster/cluster.h"
 #include "fs/observe/tables.h"
 #include "tensor/desc.h"
 
@@ -76,20 +75,21 @@ static void print_latencies(const struct tfs_meter *meter, struct tfs_buf *out)
 	}
 }
 
-static uint64_t count_unreachable(const struct tfs_node *node)
+static uint64_t count_unreachable(const struct tfs_store *store)
 {
 	uint64_t count = 0;
 
-	for (size_t i = 0; i < node->membership.view.count; i++)
-		count += !tfs_cluster_is_up(node, &node->membership.view.members[i]);
+	for (size_t i = 0; i < store->cluster->membership.view.count; i++)
+		count += !tfs_cluster_is_up(store->cluster,
+					    &store->cluster->membership.view.members[i]);
 	return count;
 }
 
-void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
+void tfs_metrics_print(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	const struct tfs_node *node = mount->node;
-	const struct tfs_exchange *exchange = &node->exchange;
-	struct tfs_core_counts counts = tfs_core_counts(mount->core);
+	const struct tfs_store *store = observer->store;
+	const struct tfs_exchange *exchange = &store->exchange;
+	struct tfs_core_counts counts = tfs_core_counts(observer->store->core);
 	uint64_t sent[TFS_VIAS];
 
 	memcpy(sent, exchange->sent_bytes, sizeof(sent));
@@ -97,14 +97,14 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 	by_transport(out, "sent_bytes_total", sent, "Tensor bytes delivered to other nodes.");
 	by_transport(out, "received_bytes_total", exchange->received_bytes,
 		     "Tensor bytes brought into this node's pools.");
-	by_space(out, "pool_capacity_bytes", &node->memory, capacity_of,
+	by_space(out, "pool_capacity_bytes", &store->memory, capacity_of,
 		 "The most that a pool may hold.");
-	by_space(out, "pool_used_bytes", &node->memory, use_of, "Pool memory that tensors take.");
-	by_space(out, "pool_mapped_bytes", &node->memory, mapping_of,
+	by_space(out, "pool_used_bytes", &store->memory, use_of, "Pool memory that tensors take.");
+	by_space(out, "pool_mapped_bytes", &store->memory, mapping_of,
 		 "Pool memory that has segments under it.");
-	single(out, "nodes", node->membership.view.count,
+	single(out, "nodes", store->cluster->membership.view.count,
 	       "Members of the cluster, reachable or not.");
-	single(out, "unreachable_nodes", count_unreachable(node),
+	single(out, "unreachable_nodes", count_unreachable(store),
 	       "Members that this node or the lead does not hear.");
 	single(out, "keys", counts.owned, "Values that this node published and still holds.");
 	single(out, "copies", counts.copies, "Values that this node holds, fetched ones included.");
@@ -115,7 +115,7 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 	       "Batches being pulled from other nodes.");
 	single(out, "pins", tfs_table_count(&exchange->pins),
 	       "Batches being pulled by other nodes.");
-	single(out, "clients", tfs_table_count(&mount->server.clients), "Attached processes.");
+	single(out, "clients", observer->client_count, "Attached processes.");
 	single(out, "publishes_total", counts.publishes, "Values published on this node.");
 	single(out, "gets_total", counts.gets, "Reads on this node that got their tensor.");
 	single(out, "timeouts_total", counts.timeouts, "Requests that ran out of time.");
@@ -128,9 +128,9 @@ void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out)
 	       "GPU bytes copied through host memory on their way to or from another node.");
 	single(out, "communicators_total", exchange->communicators_made,
 	       "NCCL communicators made.");
-	single(out, "control_messages_total", node->links.frames_sent,
+	single(out, "control_messages_total", store->cluster->links.frames_sent,
 	       "Frames sent on control connections.");
-	single(out, "control_bytes_total", node->links.bytes_sent,
+	single(out, "control_bytes_total", store->cluster->links.bytes_sent,
 	       "Bytes sent in them, inline tensors included.");
-	print_latencies(&node->meter, out);
+	print_latencies(&observer->meter, out);
 }

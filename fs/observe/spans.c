@@ -1,4 +1,7 @@
 /* Recording for `tensorfs trace`, which lasts only as long as that keeps collecting it. */
+#include <errno.h>
+
+#include "common/alloc.h"
 #include "common/compat.h"
 #include "fs/observe/tables.h"
 #include "tensor/desc.h"
@@ -10,10 +13,10 @@
 #define LEASE_MS 5000
 #define CALLERS_REMEMBERED 32
 
-struct trace {
+	struct trace {
 	struct tfs_slot slot;
 	uint64_t id;
-	struct tfs_mount *mount;
+	struct tfs_observer *observer;
 	struct tfs_timer lease;
 	struct tfs_columns table;
 	size_t rows;
@@ -36,7 +39,7 @@ static void add_row(struct trace *trace, const struct tfs_span *span)
 	tfs_cell_text(table, span->key);
 	tfs_cell_who(table, &trace->callers[(uint32_t)span->thread % CALLERS_REMEMBERED],
 		     span->thread);
-	tfs_cell_peer(table, trace->mount, span->peer);
+	tfs_cell_peer(table, trace->observer, span->peer);
 	tfs_cell_text(table, span->transport ? tfs_transport_name(span->transport) : "");
 	tfs_cell_number(table, span->size);
 }
@@ -51,20 +54,20 @@ static void record(struct trace *trace, const struct tfs_span *span)
 
 static void on_span(void *context, const struct tfs_span *span)
 {
-	tfs_table_for_each (trace, &((struct tfs_mount *)context)->traces, struct trace)
+	tfs_table_for_each (trace, &((struct tfs_observer *)context)->traces, struct trace)
 		record(trace, span);
 }
 
 static void trace_destroy(struct trace *trace)
 {
-	struct tfs_mount *mount = trace->mount;
+	struct tfs_observer *observer = trace->observer;
 
-	tfs_loop_stop_timer(mount->loop, &trace->lease);
-	tfs_table_remove(&mount->traces, &trace->slot);
+	tfs_loop_stop_timer(observer->store->loop, &trace->lease);
+	tfs_table_remove(&observer->traces, &trace->slot);
 	tfs_buf_finish(&trace->table.cells);
 	free(trace);
-	if (!tfs_table_count(&mount->traces))
-		mount->node->meter.listener = NULL;
+	if (!tfs_table_count(&observer->traces))
+		observer->meter.listener = NULL;
 }
 
 static void on_abandoned(struct tfs_timer *timer)
@@ -72,19 +75,19 @@ static void on_abandoned(struct tfs_timer *timer)
 	trace_destroy(tfs_container_of(timer, struct trace, lease));
 }
 
-static struct trace *trace_get(struct tfs_mount *mount, uint64_t id)
+static struct trace *trace_get(struct tfs_observer *observer, uint64_t id)
 {
-	struct trace *trace = tfs_table_find_id(&mount->traces, id);
+	struct trace *trace = tfs_table_find_id(&observer->traces, id);
 
-	if (trace || tfs_table_count(&mount->traces) == TRACES_MAX)
+	if (trace || tfs_table_count(&observer->traces) == TRACES_MAX)
 		return trace;
 	trace = tfs_alloc(sizeof(*trace));
 	trace->id = id;
-	trace->mount = mount;
+	trace->observer = observer;
 	tfs_columns_init(&trace->table, HEADER);
-	tfs_table_add_id(&mount->traces, &trace->slot, &trace->id);
-	mount->node->meter.listener = on_span;
-	mount->node->meter.context = mount;
+	tfs_table_add_id(&observer->traces, &trace->slot, &trace->id);
+	observer->meter.listener = on_span;
+	observer->meter.context = observer;
 	return trace;
 }
 
@@ -104,16 +107,18 @@ static void record_transfer(void *context, const struct tfs_transfer_report *rep
 /* What has not ended is what the trace of a hung job is for. */
 static void record_the_rest(struct trace *trace)
 {
-	tfs_core_each_waiter(trace->mount->core, record_waiter, trace);
-	tfs_exchange_each(&trace->mount->node->exchange, record_transfer, trace);
+	tfs_core_each_waiter(trace->observer->store->core, record_waiter, trace);
+	tfs_exchange_each(&trace->observer->store->exchange, record_transfer, trace);
 	add_row(trace, &(struct tfs_span){ "end", .step = "", .key = "" });
 }
 
-void tfs_sys_print_spans(struct tfs_mount *mount, char **words, size_t count, struct tfs_buf *out)
+void tfs_sys_print_spans(struct tfs_observer *observer, char **words, size_t count,
+			 struct tfs_buf *out)
 {
 	bool is_last = count > 1 && !strcmp(words[1], "end");
 	uint64_t id = 0;
-	struct trace *trace = count && !tfs_parse_u64(words[0], &id) ? trace_get(mount, id) : NULL;
+	struct trace *trace =
+		count && !tfs_parse_u64(words[0], &id) ? trace_get(observer, id) : NULL;
 
 	if (!trace)
 		return;
@@ -125,11 +130,11 @@ void tfs_sys_print_spans(struct tfs_mount *mount, char **words, size_t count, st
 	if (is_last)
 		trace_destroy(trace);
 	else
-		tfs_loop_after(mount->loop, &trace->lease, LEASE_MS, on_abandoned);
+		tfs_loop_after(observer->store->loop, &trace->lease, LEASE_MS, on_abandoned);
 }
 
-void tfs_sys_end_traces(struct tfs_mount *mount)
+void tfs_sys_end_traces(struct tfs_observer *observer)
 {
-	tfs_table_for_each (trace, &mount->traces, struct trace)
+	tfs_table_for_each (trace, &observer->traces, struct trace)
 		trace_destroy(trace);
 }

@@ -1,16 +1,16 @@
 /* .sys/status: one fact of this node to a row. */
 #include <inttypes.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "cluster/cluster.h"
 #include "fs/observe/tables.h"
 #include "tensor/desc.h"
 
 static void row_text(struct tfs_columns *table, const char *name, const char *value)
 {
 	tfs_cell_text(table, name);
-	tfs_cell_text(table, value);
+	tfs_cell_text(table, value ? value : "");
 }
 
 static void row_number(struct tfs_columns *table, const char *name, uint64_t value)
@@ -55,43 +55,46 @@ static void rows_of_process(struct tfs_columns *table)
 	row_number(table, "uid", geteuid());
 }
 
-void tfs_sys_print_status(struct tfs_mount *mount, struct tfs_buf *out)
+void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	const struct tfs_node *node = mount->node;
-	const struct tfs_view *view = &node->membership.view;
-	const struct tfs_member *self = tfs_view_find(view, node->incarnation),
+	const struct tfs_store *store = observer->store;
+	const struct tfs_view *view = &store->cluster->membership.view;
+	const struct tfs_member *self = tfs_view_find(view, store->cluster->incarnation),
 				*lead = tfs_view_lead(view);
-	struct tfs_core_counts counts = tfs_core_counts(mount->core);
+	struct tfs_core_counts counts = tfs_core_counts(observer->store->core);
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "NAME VALUE");
 	row_text(&table, "name", self->name);
 	tfs_cell_text(&table, "incarnation");
-	tfs_cell(&table, "%016" PRIx64, node->incarnation);
+	tfs_cell(&table, "%016" PRIx64, store->cluster->incarnation);
 	row_number(&table, "pid", (uint64_t)getpid());
 	row_text(&table, "version", TFS_VERSION);
-	row_text(&table, "uptime", tfs_seconds_text(tfs_now_ms() - node->started_ms).text);
+	row_text(&table, "uptime", tfs_seconds_text(tfs_now_ms() - observer->started_ms).text);
 	row_text(&table, "task", self->task);
 	row_text(&table, "address", self->address);
-	row_text(&table, "cluster", node->config->cluster_id);
+	row_text(&table, "cluster", store->cluster->config->cluster_id);
 	row_number(&table, "view", view->number);
 	row_text(&table, "lead", lead ? lead->name : "");
 	row_number(&table, "nodes", view->count);
-	row_text(&table, "frozen", tfs_cluster_frozen_by(node));
-	row_transports(&table, &node->exchange);
-	row_number(&table, "gpus", node->memory.gpu_count);
+	row_text(&table, "frozen", store->cluster->authority->frozen_by(store->cluster));
+	row_transports(&table, &store->exchange);
+	row_number(&table, "gpus", store->memory.gpu_count);
 	row_text(&table, "cuda", TFS_HAVE_CUDA ? "built-in" : "left-out");
-	row_text(&table, "reads", mount->uses_direct_io ? "direct" : "page-cache");
-	row_text(&table, "socket", mount->server.path);
-	row_text(&table, "state", node->config->state_folder);
-	row_text(&table, "timeout", tfs_seconds_text(node->config->timeout_ms).text);
+	row_text(&table, "reads", observer->reads);
+	row_text(&table, "socket", observer->socket);
+	row_text(&table, "state", observer->state_folder);
+	row_text(&table, "timeout", tfs_seconds_text(store->config->timeout_ms).text);
 	row_number(&table, "keys", counts.owned);
 	row_number(&table, "waiters", counts.waiters);
-	row_number(&table, "clients", tfs_table_count(&mount->server.clients));
+	row_number(&table, "clients", observer->client_count);
 	row_number(&table, "publishes", counts.publishes);
 	row_number(&table, "gets", counts.gets);
 	row_text(&table, "metrics",
-		 node->config->metrics ? tfs_endpoint_text(&node->exporter.bound).text : "");
+		 tfs_watch_is_active(&observer->exporter.listener)
+			 ? tfs_endpoint_text(&observer->exporter.bound).text
+			 : "");
 	rows_of_process(&table);
+	row_text(&table, "mount", observer->mountpoint);
 	tfs_columns_print(&table, out);
 }

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "cluster/topology/table.h"
-#include "fs/fuse/caller.h"
+#include "fs/store/records.h"
 #include "tensor/desc.h"
 
 struct tfs_word tfs_sys_space(uint32_t space)
@@ -25,27 +25,27 @@ void tfs_cell_who(struct tfs_columns *table, struct tfs_who *who, pid_t thread)
 {
 	if (thread != who->thread) {
 		who->thread = thread;
-		who->process = tfs_caller_process(thread);
-		who->command = tfs_caller_command(who->process);
+		who->process = tfs_proc_process(thread);
+		who->command = tfs_proc_command(who->process);
 	}
 	tfs_cell_number(table, (uint64_t)who->process);
 	tfs_cell_text(table, who->command.text);
 }
 
-void tfs_cell_peer(struct tfs_columns *table, const struct tfs_mount *mount, uint64_t node)
+void tfs_cell_peer(struct tfs_columns *table, const struct tfs_observer *observer, uint64_t peer)
 {
-	tfs_cell_text(table, node ? tfs_node_name_of(mount->node, node) : "");
+	tfs_cell_text(table, peer ? tfs_cluster_name_of(observer->cluster, peer) : "");
 }
 
-static void print_members(const struct tfs_node *node, bool only_unheard, struct tfs_buf *out)
+static void print_members(const struct tfs_store *store, bool only_unheard, struct tfs_buf *out)
 {
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "NAME INCARNATION ADDRESS TASK ROLE STATE");
-	for (size_t i = 0; i < node->membership.view.count; i++) {
-		const struct tfs_member *member = &node->membership.view.members[i];
-		bool is_heard = member->incarnation == node->incarnation ||
-				tfs_links_reach(&node->links, member->incarnation);
+	for (size_t i = 0; i < store->cluster->membership.view.count; i++) {
+		const struct tfs_member *member = &store->cluster->membership.view.members[i];
+		bool is_heard = member->incarnation == store->cluster->incarnation ||
+				tfs_links_reach(&store->cluster->links, member->incarnation);
 
 		if (only_unheard && is_heard)
 			continue;
@@ -59,19 +59,19 @@ static void print_members(const struct tfs_node *node, bool only_unheard, struct
 	tfs_columns_print(&table, out);
 }
 
-static void print_nodes(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_nodes(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	print_members(mount->node, false, out);
+	print_members(observer->store, false, out);
 }
 
-void tfs_sys_print_unheard(struct tfs_mount *mount, struct tfs_buf *out)
+void tfs_sys_print_unheard(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	print_members(mount->node, true, out);
+	print_members(observer->store, true, out);
 }
 
-static void print_memory(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_memory(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	const struct tfs_memory *memory = &mount->node->memory;
+	const struct tfs_memory *memory = &observer->store->memory;
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "SPACE CAPACITY USED MAPPED BLOCKS DEVICE");
@@ -109,21 +109,21 @@ static void add_transfer(void *context, const struct tfs_transfer_report *report
 	tfs_cell_text(table, tfs_seconds_text(age_ns / 1000000).text);
 }
 
-static void print_transfers(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_transfers(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "DIRECTION PEER TRANSPORT SPACE TENSORS SIZE MOVED AGE");
-	tfs_exchange_each(&mount->node->exchange, add_transfer, &table);
+	tfs_exchange_each(&observer->store->exchange, add_transfer, &table);
 	tfs_columns_print(&table, out);
 }
 
-static void print_incarnations(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_incarnations(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "NAME INCARNATION STARTED ENDED STATE");
-	tfs_table_for_each (incarnation, &mount->node->history.incarnations,
+	tfs_table_for_each (incarnation, &observer->cluster->history.incarnations,
 			    struct tfs_incarnation) {
 		tfs_cell_text(&table, incarnation->name);
 		cell_incarnation(&table, incarnation->id);
@@ -134,12 +134,12 @@ static void print_incarnations(struct tfs_mount *mount, struct tfs_buf *out)
 	tfs_columns_print(&table, out);
 }
 
-static void print_lost(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_lost(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "STEP KEY SIZE INCARNATION");
-	tfs_list_for_each (lost, &mount->node->lost_keys, struct tfs_lost_key, link) {
+	tfs_list_for_each (lost, &observer->store->lost_keys, struct tfs_lost_key, link) {
 		struct tfs_meta meta;
 
 		tfs_meta_decode(lost->record.meta, &meta);
@@ -151,9 +151,9 @@ static void print_lost(struct tfs_mount *mount, struct tfs_buf *out)
 	tfs_columns_print(&table, out);
 }
 
-static void print_topology(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_topology(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	tfs_topology_print(&mount->node->membership.view, out);
+	tfs_topology_print(&observer->cluster->membership.view, out);
 }
 
 static void add_traffic(struct tfs_columns *table, const char *peer, uint32_t via, uint64_t sent,
@@ -167,20 +167,20 @@ static void add_traffic(struct tfs_columns *table, const char *peer, uint32_t vi
 	tfs_cell_number(table, received);
 }
 
-static void print_traffic(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_traffic(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	const struct tfs_node *node = mount->node;
-	const uint64_t *received = node->exchange.received_bytes;
+	const struct tfs_store *store = observer->store;
+	const uint64_t *received = store->exchange.received_bytes;
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "PEER TRANSPORT SENT RECEIVED");
-	tfs_table_for_each (traffic, &node->meter.traffic, struct tfs_traffic)
+	tfs_table_for_each (traffic, &observer->meter.traffic, struct tfs_traffic)
 		for (uint32_t via = 0; via < TFS_VIAS; via++)
-			add_traffic(&table, tfs_node_name_of(node, traffic->peer), via,
+			add_traffic(&table, tfs_cluster_name_of(store->cluster, traffic->peer), via,
 				    traffic->sent[via], traffic->received[via]);
 	add_traffic(&table, "", TENSORFS_VIA_INLINE,
-		    node->exchange.sent_bytes[TENSORFS_VIA_INLINE] +
-			    tfs_core_counts(node->core).inline_bytes_sent,
+		    store->exchange.sent_bytes[TENSORFS_VIA_INLINE] +
+			    tfs_core_counts(store->core).inline_bytes_sent,
 		    received[TENSORFS_VIA_INLINE]);
 	add_traffic(&table, "", TENSORFS_VIA_COPY, 0, received[TENSORFS_VIA_COPY]);
 	tfs_columns_print(&table, out);
@@ -194,33 +194,26 @@ static void add_aborted(void *table, const struct tfs_step_report *step)
 	tfs_cell_text(table, step->record->abort_reason);
 }
 
-static void print_aborted(struct tfs_mount *mount, struct tfs_buf *out)
+static void print_aborted(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, "STEP REASON");
-	tfs_core_each_step(mount->core, add_aborted, &table);
+	tfs_core_each_step(observer->store->core, add_aborted, &table);
 	tfs_columns_print(&table, out);
 }
 
-/* What the daemon sees of the very process that opens it. */
-static void open_caller(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file)
+static void print_events(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	bool is_seen = tfs_caller_intent(tfs_thread_of(req)) != TFS_INTENT_UNKNOWN;
-	struct tfs_buf content = { 0 };
-	struct tfs_columns table;
+	const struct tfs_events *events = observer->store->events;
 
-	tfs_columns_init(&table, "PID COMMAND SYSCALL");
-	tfs_cell_who(&table, &(struct tfs_who){ 0 }, tfs_thread_of(req));
-	tfs_cell_text(&table, is_seen ? "visible" : "hidden");
-	tfs_columns_print(&table, &content);
-	tfs_text_open(req, inode, file, content);
+	tfs_buf_printf(out, TFS_EVENTS_HEADER);
+	tfs_events_read(events, events->start, events->end - events->start, out);
 }
 
-const struct tfs_sys_file tfs_sys_files[] = {
+const struct tfs_sys_table tfs_sys_tables[] = {
 	{ "aborted", print_aborted },
-	{ "caller", .open = open_caller },
-	{ "events", .open = tfs_sys_open_events },
+	{ "events", print_events },
 	{ "incarnations", print_incarnations },
 	{ "lost", print_lost },
 	{ "memory", print_memory },
@@ -235,34 +228,11 @@ const struct tfs_sys_file tfs_sys_files[] = {
 	{ NULL },
 };
 
-const struct tfs_sys_file *tfs_sys_find(const char *name)
+tfs_print_fn *tfs_sys_find(const char *name)
 {
-	static const struct tfs_sys_file inquiry = { "inquiry", .open = tfs_sys_open_inquiry };
+	const struct tfs_sys_table *table = tfs_sys_tables;
 
-	for (const struct tfs_sys_file *file = tfs_sys_files; file->name; file++)
-		if (!strcmp(file->name, name))
-			return file;
-	return strcmp(name, inquiry.name) ? NULL : &inquiry;
-}
-
-static void print_metrics(void *mount, struct tfs_buf *out)
-{
-	tfs_metrics_print(mount, out);
-}
-
-void tfs_sys_start(struct tfs_mount *mount)
-{
-	struct tfs_node *node = mount->node;
-
-	node->inquiries.answer = tfs_sys_answer;
-	node->exporter.print = print_metrics;
-	node->inquiries.context = node->exporter.context = mount;
-}
-
-void tfs_sys_finish(struct tfs_mount *mount)
-{
-	mount->node->inquiries.answer = NULL;
-	mount->node->exporter.print = NULL;
-	tfs_sys_end_traces(mount);
-	tfs_sys_forget_discards(mount);
+	while (table->name && strcmp(table->name, name) != 0)
+		table++;
+	return table->print;
 }

@@ -1,31 +1,30 @@
-/* The files of .sys. Programs read them, so columns are only ever added, and at the end. */
+/* The tables of .sys. Programs read them, so columns are only ever added, and at the end. */
 #ifndef TFS_FS_OBSERVE_TABLES_H
 #define TFS_FS_OBSERVE_TABLES_H
 
 #include "common/columns.h"
-#include "common/text.h"
-#include "fs/fuse/state.h"
+#include "common/proc.h"
+#include "fs/observe/observer.h"
 
 /* Past this many rows a table abridges, since printing it would hold up the loop. */
 #define TFS_SYS_ROWS_MAX 32768
+#define TFS_EVENTS_HEADER "TIME KIND MESSAGE\n"
 
-struct tfs_draft;
+typedef void tfs_print_fn(struct tfs_observer *observer, struct tfs_buf *out);
+/* For a topic of an inquiry that has arguments. */
+typedef void tfs_print_for_fn(struct tfs_observer *observer, char **words, size_t count,
+			      struct tfs_buf *out);
 
-/* A table is printed when it is opened. Other files open themselves. */
-struct tfs_sys_file {
+struct tfs_sys_table {
 	const char *name;
-	void (*print)(struct tfs_mount *mount, struct tfs_buf *out);
-	void (*open)(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file);
+	tfs_print_fn *print;
 };
 
-extern const struct tfs_sys_file tfs_sys_files[]; /* those that are listed; ends with a NULL name */
-
-/* sys.c. Between the first two, peers and Prometheus get answers. */
-void tfs_sys_start(struct tfs_mount *mount);
-void tfs_sys_finish(struct tfs_mount *mount);
-const struct tfs_sys_file *tfs_sys_find(const char *name);
+/* tables.c */
+extern const struct tfs_sys_table tfs_sys_tables[]; /* ends with a NULL name */
+tfs_print_fn *tfs_sys_find(const char *name);	    /* or NULL */
+tfs_print_fn tfs_sys_print_unheard;
 struct tfs_word tfs_sys_space(uint32_t space); /* "host" or "cuda:N" */
-void tfs_sys_print_unheard(struct tfs_mount *mount, struct tfs_buf *out);
 
 /* Who is behind a thread. It remembers the last one, since a batch has thousands alike. */
 struct tfs_who {
@@ -35,40 +34,24 @@ struct tfs_who {
 
 /* Adds the cells PID and COMMAND. */
 void tfs_cell_who(struct tfs_columns *table, struct tfs_who *who, pid_t thread);
-void tfs_cell_peer(struct tfs_columns *table, const struct tfs_mount *mount, uint64_t node);
+void tfs_cell_peer(struct tfs_columns *table, const struct tfs_observer *observer, uint64_t node);
 
-/* metrics.c and sys_status.c */
-void tfs_sys_print_status(struct tfs_mount *mount, struct tfs_buf *out);
-void tfs_metrics_print(struct tfs_mount *mount, struct tfs_buf *out);
+/* metrics.c and status.c */
+tfs_print_fn tfs_metrics_print, tfs_sys_print_status;
 
-/* sys_waiters.c and sys_pins.c: each has a whole table, and a summary of bounded size. */
-void tfs_sys_print_waiting(struct tfs_mount *mount, struct tfs_buf *out);
-void tfs_sys_print_oldest(struct tfs_mount *mount, struct tfs_buf *out);
-void tfs_sys_print_pins(struct tfs_mount *mount, struct tfs_buf *out);
-void tfs_sys_print_pinners(struct tfs_mount *mount, struct tfs_buf *out);
+/* waiters.c and pins.c: each has a whole table, and a summary of bounded size. */
+tfs_print_fn tfs_sys_print_waiting, tfs_sys_print_oldest;
+tfs_print_fn tfs_sys_print_pins, tfs_sys_print_pinners;
 
-/* sys_events.c. An inode of `events` is for one lookup, and is brought up to date by each look. */
-struct tfs_inode *tfs_sys_inode(struct tfs_mount *mount, const char *name); /* referenced */
-void tfs_sys_refresh(struct tfs_inode *inode);
-void tfs_sys_open_events(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file);
+/* answer.c */
+void tfs_sys_answer(void *observer, struct tfs_bytes question, struct tfs_buf *out);
 
-/* sys_inquiry.c */
-void tfs_sys_open_inquiry(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file);
+/* clues.c: what this node knows of keys that are waited for. The words are steps and keys. */
+tfs_print_for_fn tfs_sys_print_clues;
+void tfs_sys_forget_discards(struct tfs_observer *observer);
 
-/* sys_answer.c */
-void tfs_sys_answer(void *mount, struct tfs_bytes question, struct tfs_buf *out);
-
-/* sys_clues.c: what this node knows of keys that are waited for. `words` are steps and keys. */
-void tfs_sys_print_clues(struct tfs_mount *mount, char **words, size_t count, struct tfs_buf *out);
-void tfs_sys_note_discard(const struct tfs_draft *draft, const char *why);
-void tfs_sys_forget_discards(struct tfs_mount *mount);
-
-/* sys_spans.c: what has ended since the last call. `words` are a trace's id, and perhaps "end". */
-void tfs_sys_print_spans(struct tfs_mount *mount, char **words, size_t count, struct tfs_buf *out);
-void tfs_sys_end_traces(struct tfs_mount *mount);
-
-/* texts.c. Takes over `content`. */
-void tfs_text_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
-		   struct tfs_buf content);
+/* spans.c: what has ended since the last call. The words are a trace's id, and perhaps "end". */
+tfs_print_for_fn tfs_sys_print_spans;
+void tfs_sys_end_traces(struct tfs_observer *observer);
 
 #endif

@@ -1,4 +1,5 @@
 /* Who waits on this node. */
+#include "common/alloc.h"
 #include "fs/observe/tables.h"
 
 #define HEADER "STEP KEY PID COMMAND AGE STATE PEER"
@@ -12,7 +13,7 @@ struct run {
 };
 
 struct waiter_table {
-	struct tfs_mount *mount;
+	struct tfs_observer *observer;
 	struct tfs_columns table;
 	struct tfs_who who;
 	size_t rows;
@@ -29,7 +30,7 @@ static void add_row(struct waiter_table *waiters, const struct tfs_waiter *waite
 	tfs_cell_who(table, &waiters->who, waiter->pid);
 	tfs_cell_text(table, tfs_seconds_text(waiter->age_ms).text);
 	tfs_cell_text(table, waiter->state);
-	tfs_cell_peer(table, waiters->mount, waiter->peer);
+	tfs_cell_peer(table, waiters->observer, waiter->peer);
 }
 
 /* One large batch must not crowd out the other processes. */
@@ -52,12 +53,12 @@ static void add_if_room(void *context, const struct tfs_waiter *waiter)
 		add_row(waiters, waiter);
 }
 
-void tfs_sys_print_waiting(struct tfs_mount *mount, struct tfs_buf *out)
+void tfs_sys_print_waiting(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	struct waiter_table waiters = { mount };
+	struct waiter_table waiters = { observer };
 
 	tfs_columns_init(&waiters.table, HEADER);
-	tfs_core_each_waiter(mount->core, add_if_room, &waiters);
+	tfs_core_each_waiter(observer->store->core, add_if_room, &waiters);
 	tfs_columns_print(&waiters.table, out);
 }
 
@@ -82,12 +83,12 @@ static void consider(void *context, const struct tfs_waiter *waiter)
 	selection->count += selection->count < OLDEST_MAX;
 }
 
-void tfs_sys_print_oldest(struct tfs_mount *mount, struct tfs_buf *out)
+void tfs_sys_print_oldest(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	struct selection *selection = tfs_alloc(sizeof(*selection));
-	struct waiter_table waiters = { mount };
+	struct waiter_table waiters = { observer };
 
-	tfs_core_each_waiter(mount->core, consider, selection);
+	tfs_core_each_waiter(observer->store->core, consider, selection);
 	tfs_columns_init(&waiters.table, HEADER);
 	for (size_t i = 0; i < selection->count; i++)
 		add_row(&waiters, &selection->oldest[i]);

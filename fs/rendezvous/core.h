@@ -120,7 +120,7 @@ struct tfs_core {
 enum tfs_operation_state {
 	TFS_UNROUTED,	/* there is nobody to ask yet, or it pauses before another try */
 	TFS_ASKING,	/* `target`, or all of `awaited` */
-	TFS_FETCHING,	/* in some arrival's list */
+	TFS_FETCHING,	/* among the waiters of a fetch */
 	TFS_COMMITTING, /* a TAKE has its bytes, and asks the home to remove the value */
 	TFS_FINISHED,
 };
@@ -145,8 +145,8 @@ struct tfs_operation {
 	uint64_t source;   /* of the last fetch */
 	uint64_t lease_id; /* the request under which the home keeps an edge value for it */
 
-	struct tfs_arrival *arrival;
-	struct tfs_list arrival_link;
+	struct tfs_fetch *fetch;
+	struct tfs_list fetch_link;
 
 	int status;
 	char *why;

@@ -110,20 +110,25 @@ struct tfs_request {
 	struct tfs_operation *operation; /* the core's; NULL unless the request is under way */
 };
 
+struct tfs_fetch;
+/* Takes over the reference to `block`, which is NULL after an error. */
+typedef void tfs_fetch_fn(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
+			  struct tfs_block *block, uint32_t transport);
+
 /* Brings a value into one memory space, from exactly one of: node, local, or else `bytes`. */
 struct tfs_fetch {
 	uint64_t id, size;
 	uint32_t space;
 	uint64_t node;
 	struct tfs_block *local;
-	struct tfs_bytes bytes; /* valid only during the call */
-	bool may_be_relayed;	/* others are likely to pull it from here before it is whole */
-	const struct tfs_layout *part; /* of node or local; valid only during the call */
-	void *context;		       /* the host's */
+	struct tfs_bytes bytes;
+	bool may_be_relayed; /* others are likely to pull it from here before it is whole */
+	const struct tfs_layout *part; /* of node or local */
+	tfs_fetch_fn *done;
 
-	/* For the host to call. It takes over the reference to `block`, NULL after an error. */
-	void (*done)(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
-		     struct tfs_block *block, uint32_t transport);
+	/* These two are for whoever started it. */
+	void *owner;		 /* what the block is for; NULL once that has gone */
+	struct tfs_list waiters; /* the core's operations, which get the bytes even then */
 };
 
 struct tfs_core_io;
@@ -140,8 +145,9 @@ struct tfs_core_io {
 	/* That node has a newer view. Its messages are held until this core has it too. */
 	void (*ask_for_view)(struct tfs_core_io *io, uint64_t node);
 
-	/* Every fetch ends in its `done`, cancelled or not. */
-	void (*fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);
+	/* Starts a copy of `wanted`. That ends later in its `done`, cancelled or not, and is freed.
+	 */
+	struct tfs_fetch *(*fetch)(struct tfs_core_io *io, const struct tfs_fetch *wanted);
 	void (*cancel_fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);
 
 	struct tfs_block *(*ref)(struct tfs_block *block);

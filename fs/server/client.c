@@ -11,7 +11,10 @@
 #define HELLO_TIMEOUT_MS 10000
 #define OUTBOX_MAX 65536
 
-/* A dying process closes its socket before the driver has stopped its kernels. */
+/*
+ * A dying process closes its socket before the driver has stopped its kernels, which may still
+ * write to its GPU buffers. So those are not reused for this long.
+ */
 #define GPU_QUARANTINE_MS 1000
 
 struct queued {
@@ -22,7 +25,7 @@ struct queued {
 
 static struct tfs_loop *loop_of(const struct tfs_client *client)
 {
-	return client->server->node->loop;
+	return client->server->store->loop;
 }
 
 struct tfs_client *tfs_client_find(const struct tfs_server *server, uint64_t id)
@@ -75,6 +78,7 @@ void tfs_client_unref(struct tfs_client *client)
 void tfs_client_disconnect(struct tfs_client *client)
 {
 	client->is_gone = true;
+	client->server->observer->client_count--;
 	tfs_list_remove(&client->doorbell.link);
 	tfs_table_remove(&client->server->clients, &client->slot);
 	tfs_loop_close(loop_of(client), &client->watch);
@@ -86,7 +90,10 @@ void tfs_client_disconnect(struct tfs_client *client)
 	tfs_client_unref(client);
 }
 
-/* A failure shows as the end of the socket, so that no caller has the client vanish under it. */
+/*
+ * Does not free the client, which the callers up the stack are still using. The loop sees the end
+ * of the socket in its next turn, and disconnects it then.
+ */
 static void hang_up(struct tfs_client *client)
 {
 	shutdown(client->watch.fd, SHUT_RDWR);
@@ -158,7 +165,8 @@ static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
 	} packet = { .message = { .type = TENSORFS_NOTE_WELCOME,
 				  .id = client->id,
 				  .size = TFS_COMMANDS_SIZE,
-				  .offset = TFS_COMMANDS_SIZE } };
+				  .offset = TFS_COMMANDS_SIZE,
+				  .view_base = hello->offset } };
 	int commands = hello->id && hello->id <= TENSORFS_ABI_VERSION ? make_commands(client)
 								      : -EPROTONOSUPPORT;
 
@@ -171,6 +179,7 @@ static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
 		return commands;
 	close(commands);
 	client->is_welcome = true;
+	client->last_handle = hello->offset;
 	tfs_loop_stop_timer(loop_of(client), &client->timer);
 	return err;
 }
@@ -182,7 +191,7 @@ static uint64_t *doorbell_of(const struct tfs_client *client)
 
 static void report_malformed(const struct tfs_client *client, const char *what)
 {
-	tfs_event(&client->server->node->events, "malformed", "dropped the client with pid %d: %s",
+	tfs_event(client->server->store->events, "malformed", "dropped the client with pid %d: %s",
 		  client->pid, what);
 }
 
@@ -198,7 +207,7 @@ static bool answer_doorbell(struct tfs_poller *doorbell, bool is_last)
 
 	if (rung == TENSORFS_BELL_CLOSED || rung % 2)
 		return false;
-	if (!tfs_batch_submit(client, rung - TENSORFS_BELL_RUNG(0), NULL, NULL)) {
+	if (!tfs_batch_submit(client, rung - TENSORFS_BELL_RUNG(0))) {
 		report_malformed(client,
 				 "it rang for a batch that cannot start; see docs/ioctl.md");
 		hang_up(client);
@@ -206,7 +215,10 @@ static bool answer_doorbell(struct tfs_poller *doorbell, bool is_last)
 	return true;
 }
 
-/* Whatever was rung came before the message that is being taken, which may be its CANCEL. */
+/*
+ * A client can ring for a batch and then send its CANCEL, both before this thread has looked at the
+ * doorbell. So the doorbell is answered before each message, or that CANCEL would find no batch.
+ */
 static void open_doorbell(struct tfs_client *client, const struct tensorfs_note *message)
 {
 	client->batch_messages +=
@@ -230,7 +242,7 @@ static int take_message(struct tfs_client *client, const struct tensorfs_note *m
 	case TENSORFS_NOTE_MAPPED:
 		return tfs_window_on_message(client, message);
 	case TENSORFS_NOTE_SUBMIT:
-		return tfs_batch_submit(client, message->offset, NULL, NULL) ? 0 : -EPROTO;
+		return tfs_batch_submit(client, message->offset) ? 0 : -EPROTO;
 	case TENSORFS_NOTE_CANCEL:
 		tfs_batch_cancel(client, message->offset);
 		return 0;
@@ -270,14 +282,16 @@ static void on_silence(struct tfs_timer *timer)
 	tfs_client_disconnect(tfs_container_of(timer, struct tfs_client, timer));
 }
 
-void tfs_client_create(struct tfs_server *server, int fd, pid_t pid)
+void tfs_client_create(struct tfs_server *server, int fd, const struct ucred *peer)
 {
 	struct tfs_client *client = tfs_alloc(sizeof(*client));
 
-	client->id = tfs_core_new_id(server->node->core);
+	client->id = tfs_core_new_id(server->store->core);
 	client->server = server;
 	client->refs = 1;
-	client->pid = pid;
+	client->pid = peer->pid;
+	client->uid = peer->uid;
+	server->observer->client_count++;
 	tfs_list_init(&client->outbox);
 	tfs_list_init(&client->calls);
 	tfs_list_init(&client->mappings);

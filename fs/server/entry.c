@@ -26,6 +26,10 @@ static const struct {
 	[TENSORFS_OP_ADD] = { tfs_entry_update, true },
 	[TENSORFS_OP_APPEND] = { tfs_entry_update, true },
 	[TENSORFS_OP_COMPARE_SET] = { tfs_entry_update, true },
+	[TENSORFS_OP_HOLDERS] = { tfs_entry_holders, true },
+	[TENSORFS_OP_SYS] = { tfs_entry_sys, true },
+	[TENSORFS_OP_STOP] = { tfs_entry_stop },
+	[TENSORFS_OP_FORGET] = { tfs_entry_forget, true },
 	[TFS_OP_POINTER] = { tfs_entry_point },
 };
 
@@ -34,12 +38,13 @@ void tfs_entry_end(struct tfs_entry *entry, int status, const char *why)
 	tfs_list_remove(&entry->link);
 	tfs_allocation_cancel(&entry->allocation);
 	tfs_mapping_cancel(&entry->mapping);
-	tfs_loop_stop_timer(tfs_entry_node(entry)->loop, &entry->timer);
+	tfs_loop_stop_timer(tfs_entry_store(entry)->loop, &entry->timer);
 	tfs_block_unref(entry->block);
-	if (entry->cloning)
-		entry->cloning->entry = NULL;
+	if (entry->clone)
+		entry->clone->owner = NULL;
 	tfs_call_entry_ended(entry->call, entry->index, status, why);
 	free(entry->part);
+	free(entry->state);
 	free(entry);
 }
 
@@ -53,15 +58,15 @@ static void try_again(struct tfs_timer *timer)
 static bool may_wait_for_room(struct tfs_entry *entry)
 {
 	const struct tfs_call *call = entry->call;
-	const struct tfs_node *node = tfs_entry_node(entry);
+	const struct tfs_store *store = tfs_entry_store(entry);
 	struct tfs_pool *pool;
 
 	if (!entry->room_deadline_ms)
 		entry->room_deadline_ms = call->deadline_ms
 						  ? call->deadline_ms
-						  : tfs_now_ms() + node->config->timeout_ms;
+						  : tfs_now_ms() + store->config->timeout_ms;
 	return entry->retry && call->terms.flags & TENSORFS_WAIT_FOR_ROOM && !call->cancel_err &&
-	       (tfs_memory_find(&node->memory, entry->space, &pool, NULL) ||
+	       (tfs_memory_find(&store->memory, entry->space, &pool, NULL) ||
 		entry->size <= pool->capacity) &&
 	       tfs_now_ms() + ROOM_POLL_MS < entry->room_deadline_ms;
 }
@@ -69,7 +74,8 @@ static bool may_wait_for_room(struct tfs_entry *entry)
 void tfs_entry_fail(struct tfs_entry *entry, int err, const char *why)
 {
 	if (err == -ENOSPC && may_wait_for_room(entry))
-		tfs_loop_after(tfs_entry_node(entry)->loop, &entry->timer, ROOM_POLL_MS, try_again);
+		tfs_loop_after(tfs_entry_store(entry)->loop, &entry->timer, ROOM_POLL_MS,
+			       try_again);
 	else
 		tfs_entry_end(entry, err, why);
 }
@@ -99,7 +105,7 @@ void tfs_entry_submit(struct tfs_entry *entry, struct tfs_request request)
 		call->deadline_ms ? tfs_max(call->deadline_ms, now_ms + 1) - now_ms : 0;
 	entry->request.space = entry->space;
 	entry->request.pid = call->pid;
-	tfs_core_submit(tfs_entry_node(entry)->core, &entry->request);
+	tfs_core_submit(tfs_entry_store(entry)->core, &entry->request);
 }
 
 int tfs_entry_choose_space(struct tfs_entry *entry, uint32_t space, struct tfs_why *why)
@@ -107,7 +113,7 @@ int tfs_entry_choose_space(struct tfs_entry *entry, uint32_t space, struct tfs_w
 	struct tfs_pool *pool;
 
 	entry->space = space;
-	return space ? tfs_memory_find(&tfs_entry_node(entry)->memory, space, &pool, why) : 0;
+	return space ? tfs_memory_find(&tfs_entry_store(entry)->memory, space, &pool, why) : 0;
 }
 
 static int check_entry(const struct tfs_call *call, const struct tensorfs_entry *fields,
@@ -122,10 +128,10 @@ static int check_entry(const struct tfs_call *call, const struct tensorfs_entry 
 		return tfs_fail(why, -ENAMETOOLONG, "a key is too long; the limit is %d bytes",
 				TENSORFS_KEY_MAX);
 	if ((uint64_t)fields->key_offset + fields->key_length > call->keys.size)
-		return tfs_fail(why, -EINVAL, "a key lies outside the desk");
+		return tfs_fail(why, -EINVAL, "a key lies outside the command buffer");
 	if ((uint64_t)fields->data_offset + fields->data_length > call->keys.size ||
 	    fields->head_length > fields->data_length)
-		return tfs_fail(why, -EINVAL, "an entry's data lies outside the desk");
+		return tfs_fail(why, -EINVAL, "an entry's data lies outside the command buffer");
 	return 0;
 }
 
@@ -171,6 +177,8 @@ void tfs_entries_cancel(struct tfs_call *call)
 	tfs_list_for_each (entry, &call->running, struct tfs_entry, link) {
 		if (entry->request.operation)
 			tfs_core_cancel(&entry->request, call->cancel_err);
+		else if (entry->cancel)
+			entry->cancel(entry);
 		else
 			tfs_entry_end(entry, call->cancel_err, "it was cancelled");
 	}

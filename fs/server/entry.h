@@ -19,13 +19,6 @@ typedef int tfs_entry_start_fn(struct tfs_entry *entry, const struct tensorfs_en
 			       struct tfs_why *why);
 typedef void tfs_entry_fn(struct tfs_entry *entry);
 
-/* The making of a writable copy. It cannot be recalled, so it may outlast its entry. */
-struct tfs_cloning {
-	struct tfs_fetch fetch;
-	struct tfs_layout whole;
-	struct tfs_entry *entry;
-};
-
 struct tfs_entry {
 	struct tfs_list link;
 	struct tfs_call *call;
@@ -41,8 +34,11 @@ struct tfs_entry {
 	bool is_writable;
 	int ready_err;
 	struct tfs_part *part;
-	struct tfs_cloning *cloning;
-	tfs_entry_fn *retry; /* once there may be room */
+	struct tfs_fetch
+		*clone; /* makes a writable copy; it cannot be recalled, and may outlast this */
+	void *state;	/* of an entry of entry_admin.c; freed with it */
+	tfs_entry_fn *cancel; /* optional: in place of just ending it */
+	tfs_entry_fn *retry;  /* once there may be room */
 	uint64_t room_deadline_ms;
 
 	struct tfs_request request;
@@ -52,9 +48,9 @@ struct tfs_entry {
 	char key[];
 };
 
-static inline struct tfs_node *tfs_entry_node(const struct tfs_entry *entry)
+static inline struct tfs_store *tfs_entry_store(const struct tfs_entry *entry)
 {
-	return entry->call->server->node;
+	return entry->call->server->store;
 }
 
 static inline struct tensorfs_entry *tfs_entry_fields(const struct tfs_entry *entry)
@@ -78,10 +74,13 @@ int tfs_entry_choose_space(struct tfs_entry *entry, uint32_t space, struct tfs_w
 
 /* entry_read.c */
 void tfs_entry_deliver(struct tfs_entry *entry, struct tfs_block *block);
-tfs_entry_start_fn tfs_entry_read, tfs_entry_point, tfs_entry_list;
+tfs_entry_start_fn tfs_entry_read, tfs_entry_point, tfs_entry_list, tfs_entry_holders;
 
 /* entry_write.c */
 tfs_entry_start_fn tfs_entry_alloc, tfs_entry_publish, tfs_entry_release, tfs_entry_reserve,
 	tfs_entry_update, tfs_entry_remove;
+
+/* entry_admin.c */
+tfs_entry_start_fn tfs_entry_sys, tfs_entry_stop, tfs_entry_forget;
 
 #endif

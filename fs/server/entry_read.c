@@ -4,6 +4,7 @@
 #include "common/alloc.h"
 #include "common/text.h"
 #include "fs/server/entry.h"
+#include "fs/store/fetch.h"
 #include "tensor/desc.h"
 
 /* A client's first GPU mapping makes a context, which can take seconds. */
@@ -50,14 +51,17 @@ static void end_unready(struct tfs_entry *entry)
 		    err == -ENOSPC ? "%s has no room for the caller's own copy: %s"
 				   : "the calling process could not map %s memory: %s",
 		    tfs_space_text(entry->block->pool->space).text,
-		    err == -ETIMEDOUT ? "it does not answer on the attach socket" : strerror(-err));
+		    err == -ETIMEDOUT ? "it does not answer on the client socket" : strerror(-err));
 	tfs_entry_end(entry, err, entry->call->cancel_err ? "" : why.text);
 }
 
-/* A receive has its value ready before it takes it, so that failing to loses nothing. */
+/*
+ * A receive maps its value in the client first, and only then commits to taking it. If the mapping
+ * fails, the value is still there for the next receiver.
+ */
 static void on_ready(struct tfs_entry *entry, int err)
 {
-	tfs_loop_stop_timer(tfs_entry_node(entry)->loop, &entry->timer);
+	tfs_loop_stop_timer(tfs_entry_store(entry)->loop, &entry->timer);
 	entry->ready_err = !err && tfs_call_is_abandoned(entry->call) ? -ECANCELED : err;
 	if (entry->request.operation && entry->ready_err)
 		tfs_core_cancel(&entry->request, entry->ready_err);
@@ -102,25 +106,22 @@ static bool map(struct tfs_entry *entry)
 	uint64_t left_ms =
 		call->deadline_ms ? tfs_max(call->deadline_ms, now_ms) - now_ms : TFS_NEVER;
 
-	tfs_loop_after(tfs_entry_node(entry)->loop, &entry->timer, tfs_min(left_ms, MAP_TIMEOUT_MS),
-		       on_map_timeout);
+	tfs_loop_after(tfs_entry_store(entry)->loop, &entry->timer,
+		       tfs_min(left_ms, MAP_TIMEOUT_MS), on_map_timeout);
 	return false;
 }
 
 static void on_cloned(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
 		      struct tfs_block *block, uint32_t transport)
 {
-	struct tfs_cloning *cloning = tfs_container_of(fetch, struct tfs_cloning, fetch);
-	struct tfs_entry *entry = cloning->entry;
-	uint32_t space = fetch->space;
+	struct tfs_entry *entry = fetch->owner;
 
-	free(cloning);
 	if (entry) {
-		entry->cloning = NULL;
+		entry->clone = NULL;
 		entry->is_writable = !err;
 		if (!err)
 			set_block(entry, block);
-		tfs_core_drop_spare(core, entry->unspared_id, space);
+		tfs_core_drop_spare(core, entry->unspared_id, fetch->space);
 		if (err || map(entry))
 			on_ready(entry, err);
 	}
@@ -129,18 +130,17 @@ static void on_cloned(struct tfs_core *core, struct tfs_fetch *fetch, int err, c
 
 static void clone_block(struct tfs_entry *entry)
 {
-	struct tfs_node *node = tfs_entry_node(entry);
-	struct tfs_cloning *cloning = tfs_alloc(sizeof(*cloning));
+	struct tfs_block *block = entry->block;
+	const struct tfs_fetch wanted = {
+		.size = block->size,
+		.space = block->pool->space,
+		.local = block,
+		.part = &(struct tfs_layout){ .run = block->size },
+		.done = on_cloned,
+		.owner = entry,
+	};
 
-	cloning->entry = entry;
-	cloning->whole.run = entry->block->size;
-	cloning->fetch = (struct tfs_fetch){ .size = entry->block->size,
-					     .space = entry->block->pool->space,
-					     .local = entry->block,
-					     .part = &cloning->whole,
-					     .done = on_cloned };
-	entry->cloning = cloning;
-	node->io.fetch(&node->io, &cloning->fetch);
+	entry->clone = tfs_fetch_start(&tfs_entry_store(entry)->io, &wanted);
 }
 
 /* Returns whether it is ready already; otherwise on_ready() follows. */
@@ -171,13 +171,16 @@ int tfs_entry_point(struct tfs_entry *entry, const struct tensorfs_entry *fields
 	return 0;
 }
 
-/* Whatever was being made ready is of a value that the request no longer means. */
+/*
+ * While a receive was mapping one value, another receiver may have taken it, so that the request
+ * ended with a different one or with an error. The first value's mapping is then of no use.
+ */
 static void stop_readying(struct tfs_entry *entry)
 {
 	tfs_mapping_cancel(&entry->mapping);
-	if (entry->cloning)
-		entry->cloning->entry = NULL;
-	entry->cloning = NULL;
+	if (entry->clone)
+		entry->clone->owner = NULL;
+	entry->clone = NULL;
 }
 
 static void on_found(struct tfs_request *request, const struct tfs_outcome *outcome)
@@ -191,6 +194,11 @@ static void on_found(struct tfs_request *request, const struct tfs_outcome *outc
 			end_unready(entry);
 		else
 			tfs_entry_fail(entry, outcome->status, outcome->why);
+		return;
+	}
+	if (outcome->meta.type == TFS_SYMLINK && entry->call->terms.flags & TENSORFS_NO_SYMLINKS &&
+	    request->verb == TFS_STAT) {
+		tfs_entry_end(entry, -ENOENT, "the key is a symlink, and not a tensor");
 		return;
 	}
 	fields->desc = entry->part ? entry->part->desc : outcome->meta.desc;
@@ -219,7 +227,7 @@ static bool may_commit(struct tfs_request *request, struct tfs_block *block)
 
 	if (!tfs_call_is_abandoned(entry->call))
 		return make_ready(entry, block);
-	tfs_loop_after(tfs_entry_node(entry)->loop, &entry->timer, 0, cancel_abandoned);
+	tfs_loop_after(tfs_entry_store(entry)->loop, &entry->timer, 0, cancel_abandoned);
 	return false;
 }
 
@@ -310,5 +318,22 @@ int tfs_entry_list(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 		   struct tfs_why *why)
 {
 	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_LIST, .done = on_listed });
+	return 0;
+}
+
+static void on_holders(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_entry *entry = tfs_entry_of(request);
+	struct tfs_buf names = { 0 };
+
+	tfs_store_print_holders(tfs_entry_store(entry), outcome, &names);
+	tfs_entry_answer(entry, outcome, tfs_buf_bytes(&names));
+	tfs_buf_finish(&names);
+}
+
+int tfs_entry_holders(struct tfs_entry *entry, const struct tensorfs_entry *fields,
+		      struct tfs_why *why)
+{
+	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_STAT, .done = on_holders });
 	return 0;
 }

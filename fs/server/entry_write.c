@@ -113,7 +113,7 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 
 static void allocate(struct tfs_entry *entry)
 {
-	struct tfs_block *block = tfs_allocate(&entry->allocation, tfs_entry_node(entry),
+	struct tfs_block *block = tfs_allocate(&entry->allocation, tfs_entry_store(entry),
 					       entry->space, entry->size, on_allocated);
 
 	if (block)
@@ -214,7 +214,7 @@ int tfs_entry_reserve(struct tfs_entry *entry, const struct tensorfs_entry *fiel
 	tfs_entry_submit(
 		entry, (struct tfs_request){ .verb = TFS_CLAIM,
 					     .flags = TENSORFS_EXCLUSIVE,
-					     .claim = tfs_core_new_id(tfs_entry_node(entry)->core),
+					     .claim = tfs_core_new_id(tfs_entry_store(entry)->core),
 					     .done = on_reserved });
 	return 0;
 }

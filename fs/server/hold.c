@@ -60,7 +60,7 @@ uint64_t tfs_client_tie_key(struct tfs_client *client, const char *step, const c
 
 void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold)
 {
-	struct tfs_core *core = client->server->node->core;
+	struct tfs_core *core = client->server->store->core;
 	uint32_t space = hold->block ? hold->block->pool->space : TENSORFS_AUTO;
 
 	tfs_table_remove(&client->holds, &hold->slot);

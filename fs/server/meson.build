@@ -1,7 +1,7 @@
 server_needs = [observe_dep]
 server = static_library('server',
-  'batch.c', 'call.c', 'client.c', 'entry.c', 'entry_read.c', 'entry_write.c', 'hold.c', 'server.c',
-  'windows.c',
+  'admin.c', 'call.c', 'client.c', 'entry.c', 'entry_admin.c', 'entry_read.c', 'entry_write.c',
+  'hold.c', 'server.c', 'windows.c',
   dependencies: server_needs,
 )
 server_dep = declare_dependency(link_with: server, dependencies: server_needs)

@@ -27,44 +27,43 @@ static bool is_in_group(int fd, gid_t group)
 	return found;
 }
 
-static bool is_trusted(const struct tfs_config *config, int fd, const struct ucred *peer)
+static bool is_trusted(const struct tfs_access *access, int fd, const struct ucred *peer)
 {
-	return !peer->uid || peer->uid == geteuid() ||
-	       (config->has_group &&
-		(peer->gid == config->group || is_in_group(fd, config->group)));
+	return tfs_is_owner(peer->uid) || (access->has_group && (peer->gid == access->group ||
+								 is_in_group(fd, access->group)));
 }
 
 static void listen_again(struct tfs_timer *timer)
 {
 	struct tfs_server *server = tfs_container_of(timer, struct tfs_server, rest);
 
-	tfs_loop_rewatch(server->node->loop, &server->listener, EPOLLIN);
+	tfs_loop_rewatch(server->store->loop, &server->listener, EPOLLIN);
 }
 
 static void on_caller(struct tfs_watch *watch, uint32_t events)
 {
 	struct tfs_server *server = tfs_container_of(watch, struct tfs_server, listener);
-	struct tfs_node *node = server->node;
+	struct tfs_store *store = server->store;
 	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t size = sizeof(peer);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 	if (fd < 0 && errno != EAGAIN) {
-		tfs_event(&node->events, "error", "cannot accept a client: %s", strerror(errno));
-		tfs_loop_rewatch(node->loop, watch, 0);
-		tfs_loop_after(node->loop, &server->rest, REST_MS, listen_again);
+		tfs_event(store->events, "error", "cannot accept a client: %s", strerror(errno));
+		tfs_loop_rewatch(store->loop, watch, 0);
+		tfs_loop_after(store->loop, &server->rest, REST_MS, listen_again);
 	}
 	if (fd < 0)
 		return;
 	if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
-	    is_trusted(node->config, fd, &peer)) {
-		tfs_client_create(server, fd, peer.pid);
+	    is_trusted(&server->config->access, fd, &peer)) {
+		tfs_client_create(server, fd, &peer);
 		return;
 	}
 
 	struct tensorfs_note refusal = { .type = TENSORFS_NOTE_WELCOME, .status = -EACCES };
 
-	tfs_event(&node->events, "refused",
+	tfs_event(store->events, "refused",
 		  "a client of user %u, who is neither the owner nor in --allow-group", peer.uid);
 	tfs_packet_send(fd, &refusal, sizeof(refusal), -1, 0);
 	close(fd);
@@ -78,43 +77,81 @@ static void on_retiring(struct tfs_pool_hook *hook, struct tfs_segment *segment)
 		tfs_window_retire(client, segment);
 }
 
-/* The state folder is locked, so a socket that is there already is a dead node's. */
-static int listen_at(const char *path)
+static int make_socket(void)
 {
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
 
-	if (fd < 0)
-		return -errno;
-	unlink(path);
+int tfs_server_prepare(const struct tfs_server_config *config, struct tfs_why *why)
+{
+	const char *path = config->path;
+	struct stat status;
 
-	int err = tfs_socket_bind(fd, path);
+	if (lstat(path, &status))
+		return errno == ENOENT ? 0 : tfs_fail_errno(why, "cannot listen at %s", path);
+	if (!S_ISSOCK(status.st_mode))
+		return tfs_fail(why, -EEXIST,
+				"%s exists, and is not a socket; give --socket a path that is free",
+				path);
+
+	int fd = make_socket();
+	int err = fd < 0 ? -errno : tfs_socket_connect(fd, path);
+
+	if (fd >= 0)
+		close(fd);
+	if (err != -ECONNREFUSED)
+		return tfs_fail(
+			why, -EBUSY,
+			"the socket %s is in use; run tensorfs stop on it, or give --socket another path",
+			path);
+	return unlink(path) ? tfs_fail_errno(why, "cannot remove the old socket %s", path) : 0;
+}
+
+static void list_pins(struct tfs_front_end *front_end, struct tfs_pin_list *pins)
+{
+	struct tfs_server *server = tfs_container_of(front_end, struct tfs_server, front_end);
+
+	tfs_table_for_each (client, &server->clients, struct tfs_client)
+		tfs_table_for_each (hold, &client->holds, struct tfs_hold)
+			if (hold->block)
+				tfs_pin_list_add(pins,
+						 (struct tfs_pin_report){
+							 hold->is_writable ? "buffer" : "view",
+							 client->pid, .block = hold->block });
+}
+
+void tfs_server_init(struct tfs_server *server, const struct tfs_server_config *config,
+		     struct tfs_observer *observer)
+{
+	server->config = config;
+	server->store = observer->store;
+	server->observer = observer;
+	server->front_end.list_pins = list_pins;
+	tfs_list_init(&server->departed);
+	tfs_list_append(&observer->front_ends, &server->front_end.link);
+	observer->socket = config->path;
+}
+
+/* Anyone may connect, so that a user who is refused can be told why. */
+int tfs_server_listen(struct tfs_server *server, struct tfs_why *why)
+{
+	const struct tfs_memory *memory = &server->store->memory;
+	const char *path = server->config->path;
+	int fd = make_socket();
+	int err = fd < 0 ? -errno : tfs_socket_bind(fd, path);
 
 	if (!err && (chmod(path, 0666) || listen(fd, SOMAXCONN)))
 		err = -errno;
-	if (err)
-		close(fd);
-	return err ? err : fd;
-}
-
-int tfs_server_init(struct tfs_server *server, struct tfs_node *node, struct tfs_why *why)
-{
-	server->node = node;
-	tfs_list_init(&server->departed);
-	if ((size_t)snprintf(server->path, sizeof(server->path), "%s/attach.sock",
-			     node->config->state_folder) >= sizeof(server->path))
-		return tfs_fail(
-			why, -ENAMETOOLONG,
-			"the path of the state folder is too long; give --state a shorter one");
-
-	int fd = listen_at(server->path);
-
-	if (fd < 0)
-		return tfs_fail(why, fd, "cannot listen at %s: %s", server->path, strerror(-fd));
-	tfs_loop_watch(node->loop, &server->listener, fd, EPOLLIN, on_caller);
-	for (uint32_t space = TENSORFS_HOST; space < tfs_memory_end(&node->memory); space++) {
+	if (err) {
+		if (fd >= 0)
+			close(fd);
+		return tfs_fail(why, err, "cannot listen at %s: %s", path, strerror(-err));
+	}
+	tfs_loop_watch(server->store->loop, &server->listener, fd, EPOLLIN, on_caller);
+	for (uint32_t space = TENSORFS_HOST; space < tfs_memory_end(memory); space++) {
 		server->hooks[space] =
 			(struct tfs_server_hook){ { .retiring = on_retiring }, server };
-		tfs_pool_add_hook(node->memory.pools[space], &server->hooks[space].hook);
+		tfs_pool_add_hook(memory->pools[space], &server->hooks[space].hook);
 	}
 	return 0;
 }
@@ -122,36 +159,40 @@ int tfs_server_init(struct tfs_server *server, struct tfs_node *node, struct tfs
 void tfs_server_stop(struct tfs_server *server)
 {
 	if (tfs_watch_is_active(&server->listener))
-		unlink(server->path);
-	tfs_loop_close(server->node->loop, &server->listener);
-	tfs_loop_stop_timer(server->node->loop, &server->rest);
+		unlink(server->config->path);
+	tfs_loop_close(server->store->loop, &server->listener);
+	tfs_loop_stop_timer(server->store->loop, &server->rest);
 	tfs_table_for_each (client, &server->clients, struct tfs_client)
 		tfs_client_disconnect(client);
 }
 
 void tfs_server_finish(struct tfs_server *server)
 {
+	while (server->calls)
+		tfs_loop_turn(server->store->loop, TFS_NEVER);
+	tfs_list_remove(&server->front_end.link);
 	tfs_list_for_each (client, &server->departed, struct tfs_client, link)
 		tfs_client_free(client);
 	for (uint32_t space = TENSORFS_HOST; space < TFS_SPACES_MAX; space++)
 		if (server->hooks[space].server)
-			tfs_pool_remove_hook(server->node->memory.pools[space],
+			tfs_pool_remove_hook(server->store->memory.pools[space],
 					     &server->hooks[space].hook);
 }
 
 void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *info)
 {
-	const struct tfs_node *node = server->node;
+	const struct tfs_store *store = server->store;
 
 	*info = (struct tensorfs_info){
 		.abi_version = TENSORFS_ABI_VERSION,
 		.pid = (uint32_t)getpid(),
-		.incarnation = node->incarnation,
-		.gpu_count = node->memory.gpu_count,
-		.spin_us = (uint32_t)node->config->spin_us,
+		.incarnation = store->cluster->incarnation,
+		.gpu_count = store->memory.gpu_count,
+		.spin_us = (uint32_t)server->config->spin_us,
 	};
-	tfs_copy_text(info->node, sizeof(info->node), node->config->name);
-	tfs_copy_text(info->socket, sizeof(info->socket), server->path);
+	tfs_copy_text(info->node, sizeof(info->node), store->cluster->config->name);
+	tfs_copy_text(info->socket, sizeof(info->socket), server->config->path);
 	for (uint32_t i = 0; i < info->gpu_count; i++)
-		memcpy(info->gpus[i].bytes, node->memory.gpus[i].uuid, sizeof(info->gpus[i].bytes));
+		memcpy(info->gpus[i].bytes, store->memory.gpus[i].uuid,
+		       sizeof(info->gpus[i].bytes));
 }

@@ -1,19 +1,41 @@
-/* The attach socket and its clients. What a client holds lasts as long as its connection. */
+/* The client socket and its clients. What a client holds lasts as long as its connection. */
 #ifndef TFS_FS_SERVER_SERVER_H
 #define TFS_FS_SERVER_SERVER_H
 
+#include <sys/socket.h>
 #include <tensorfs/ioctl.h>
+#include <unistd.h>
 
-#include "fs/daemon/node.h"
+#include "common/index.h"
+#include "fs/observe/observer.h"
 
 struct tfs_server_hook {
 	struct tfs_pool_hook hook;
 	struct tfs_server *server;
 };
 
-struct tfs_server {
-	struct tfs_node *node;
+/* Who may use the node, beside root and the user who runs it. */
+struct tfs_access {
+	bool has_group;
+	gid_t group;
+};
+
+static inline bool tfs_is_owner(uid_t uid)
+{
+	return !uid || uid == geteuid();
+}
+
+struct tfs_server_config {
 	char path[sizeof(((struct tensorfs_info *)0)->socket)];
+	struct tfs_access access;
+	uint64_t spin_us;
+};
+
+struct tfs_server {
+	const struct tfs_server_config *config;
+	struct tfs_store *store;
+	struct tfs_observer *observer;
+	struct tfs_front_end front_end;
 	struct tfs_watch listener;
 	struct tfs_timer rest;
 	struct tfs_table clients;
@@ -51,16 +73,18 @@ struct tfs_client {
 	size_t refs;
 	bool is_welcome, is_gone;
 	pid_t pid;
+	uid_t uid;
 	struct tfs_watch watch;
 	struct tfs_list outbox;
 	size_t outbox_length;
 	struct tfs_list link; /* in attach->departed */
 	struct tfs_timer timer;
 
-	char *commands;
+	char *commands; /* the memory that it shares with the daemon, where its batches lie */
 	struct tfs_poller doorbell;
 	uint64_t batch_messages; /* SUBMIT and CANCEL, so far */
 	struct tfs_list calls;
+	struct tfs_index batches; /* the calls that lie in `commands`, by offset */
 	struct tfs_table holds;
 	uint64_t last_handle;
 	struct tfs_window windows[TFS_SPACES_MAX];
@@ -71,13 +95,19 @@ struct tfs_client {
 #define TFS_COMMANDS_SIZE (4 * TFS_GIB)
 #define TFS_COMMANDS_MAPPED_SIZE (TFS_COMMANDS_SIZE + sizeof(uint64_t))
 
-int tfs_server_init(struct tfs_server *server, struct tfs_node *node, struct tfs_why *why);
+/* Fails if the path is taken, and else clears away the socket of a node that has died. Blocks. */
+int tfs_server_prepare(const struct tfs_server_config *config, struct tfs_why *why);
+
+/* `server` is zeroed. Stop and finish it even if it never listened. */
+void tfs_server_init(struct tfs_server *server, const struct tfs_server_config *config,
+		     struct tfs_observer *observer);
+int tfs_server_listen(struct tfs_server *server, struct tfs_why *why);
 void tfs_server_stop(struct tfs_server *server);
-void tfs_server_finish(struct tfs_server *server); /* once no call is under way */
+void tfs_server_finish(struct tfs_server *server); /* turns the loop until all calls have ended */
 void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *info);
 
 /* client.c */
-void tfs_client_create(struct tfs_server *server, int fd, pid_t pid);
+void tfs_client_create(struct tfs_server *server, int fd, const struct ucred *peer);
 struct tfs_client *tfs_client_find(const struct tfs_server *server, uint64_t id);
 void tfs_client_disconnect(struct tfs_client *client);
 void tfs_client_unref(struct tfs_client *client); /* takes NULL */

@@ -127,7 +127,7 @@ int tfs_window_on_message(struct tfs_client *client, const struct tensorfs_note 
 	struct tfs_pool *pool;
 
 	if (message->status > 0 || message->status < -EHWPOISON ||
-	    tfs_memory_find(&client->server->node->memory, message->space, &pool, NULL))
+	    tfs_memory_find(&client->server->store->memory, message->space, &pool, NULL))
 		return -EPROTO;
 	return message->type == TENSORFS_NOTE_RESERVED ? on_reserved(client, pool, message)
 						       : on_mapped(client, pool, message);

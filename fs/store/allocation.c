@@ -19,13 +19,13 @@ int tfs_explain_full_pool(const struct tfs_pool *pool, uint64_t size, struct tfs
 static int carve(struct tfs_allocation *allocation, struct tfs_why *why)
 {
 	struct tfs_pool *pool;
-	int err = tfs_memory_find(&allocation->node->memory, allocation->space, &pool, why);
+	int err = tfs_memory_find(&allocation->store->memory, allocation->space, &pool, why);
 
 	if (err)
 		return err;
 	while (!(allocation->block = tfs_pool_alloc(pool, allocation->size)))
 		if (allocation->size > pool->capacity ||
-		    !tfs_core_evict(allocation->node->core, allocation->space))
+		    !tfs_core_evict(allocation->store->core, allocation->space))
 			return tfs_explain_full_pool(pool, allocation->size, why);
 	return 0;
 }
@@ -50,10 +50,10 @@ static void on_backed(struct tfs_backing *backing, int err, const char *why)
 		tfs_block_unref(hand_over(allocation));
 
 	/* The GPU itself is full, so the pool must make do with the segments that it has. */
-	while (err == -ENOSPC && tfs_core_evict(allocation->node->core, allocation->space))
+	while (err == -ENOSPC && tfs_core_evict(allocation->store->core, allocation->space))
 		has_evicted = true;
 	if (has_evicted)
-		tfs_loop_defer(allocation->node->loop, &allocation->task, try_again);
+		tfs_loop_defer(allocation->store->loop, &allocation->task, try_again);
 	else
 		allocation->done(allocation, hand_over(allocation), err, why);
 }
@@ -69,13 +69,14 @@ static void try_again(struct tfs_task *task)
 		allocation->done(allocation, hand_over(allocation), err, why.text);
 }
 
-struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_node *node,
+struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_store *store,
 			       uint32_t space, uint64_t size, tfs_allocation_fn *done)
 {
-	*allocation =
-		(struct tfs_allocation){ .node = node, .space = space, .size = size, .done = done };
+	*allocation = (struct tfs_allocation){
+		.store = store, .space = space, .size = size, .done = done
+	};
 	if (carve(allocation, NULL))
-		tfs_loop_defer(node->loop, &allocation->task, try_again);
+		tfs_loop_defer(store->loop, &allocation->task, try_again);
 	else if (tfs_block_back(allocation->block, size, &allocation->backing, on_backed))
 		return hand_over(allocation);
 	return NULL;

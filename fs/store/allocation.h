@@ -2,7 +2,7 @@
 #ifndef TFS_FS_STORE_ALLOCATION_H
 #define TFS_FS_STORE_ALLOCATION_H
 
-#include "fs/daemon/node.h"
+#include "fs/store/store.h"
 
 struct tfs_allocation;
 
@@ -11,7 +11,7 @@ typedef void tfs_allocation_fn(struct tfs_allocation *allocation, struct tfs_blo
 			       const char *why);
 
 struct tfs_allocation {
-	struct tfs_node *node;
+	struct tfs_store *store;
 	uint32_t space;
 	uint64_t size;
 	struct tfs_block *block;
@@ -21,7 +21,7 @@ struct tfs_allocation {
 };
 
 /* Gives the block at once where it can. Otherwise gives NULL, and `done` runs later. */
-struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_node *node,
+struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_store *store,
 			       uint32_t space, uint64_t size, tfs_allocation_fn *done);
 
 /* `done` will not run. Harmless on a room that is zeroed or finished. */

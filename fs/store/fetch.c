@@ -4,88 +4,174 @@
 
 #include "common/alloc.h"
 #include "fs/store/allocation.h"
-#include "fs/store/chunks.h"
 #include "fs/store/slice.h"
 #include "gpu/copier.h"
 
-struct landing {
-	struct tfs_node *node;
-	struct tfs_fetch *fetch;
-	struct tfs_allocation allocation;
-	struct tfs_block *block; /* NULL until there is room */
-	struct tfs_block *source;
-	void *bytes; /* a message's, while they wait for room */
-	struct tfs_layout *part;
-	struct tfs_slice_request slice;
-	struct tfs_haul haul;
-	struct tfs_job job;
-	struct tfs_task task;
-	int err;
-	char *why;
+/*
+ * A value that others may want too is pulled in chunks, so that this node can pass on the first
+ * while it receives the rest. Each level of such a tree lags by a chunk, and each chunk costs two
+ * round trips.
+ */
+#define CHUNKS 32
+#define CHUNK_MIN (4 * TFS_MIB)
+#define GPU_CHUNK_MIN (64 * TFS_MIB) /* their links move less than this in those round trips */
+
+struct chunk {
+	struct tfs_pull pull; /* its block is NULL unless it is under way */
+	struct fetch *fetch;
 };
 
-static void land(struct landing *landing, int err, const char *why, enum tensorfs_transport via)
+struct fetch {
+	struct tfs_fetch base; /* with a `local`, `bytes` and `part` of its own */
+	struct tfs_store *store;
+	struct tfs_allocation allocation;
+	struct tfs_block *block; /* once it is allocated */
+	struct tfs_job job;
+	struct tfs_task task;
+	int err; /* the first */
+	char *why;
+
+	struct tfs_slice_request slice;
+	uint64_t pull_id, pull_offset; /* what the peer calls these bytes, and where they start */
+	uint64_t asked;		       /* bytes, from the block's start */
+	struct chunk chunks[2];	       /* one moves while the other is being asked for */
+	uint64_t carried[TFS_VIAS];
+};
+
+static void set_error(struct fetch *fetch, int err, const char *why)
 {
-	if (err) {
-		tfs_block_unref(landing->block);
-		landing->block = NULL;
-	}
-	tfs_block_unref(landing->source);
-	tfs_slice_close(&landing->slice);
-	landing->node->landings--;
-	landing->fetch->done(landing->node->core, landing->fetch, err, why, landing->block, via);
-	free(landing->part);
-	free(landing->bytes);
-	free(landing->why);
-	free(landing);
+	if (!err || fetch->err)
+		return;
+	fetch->err = err;
+	fetch->why = tfs_strdup(why);
 }
 
-static void on_hauled(struct tfs_haul *haul, int err, const char *why, enum tensorfs_transport via)
+static void finish(struct fetch *fetch, enum tensorfs_transport via)
 {
-	land(tfs_container_of(haul, struct landing, haul), err, why, via);
+	if (fetch->err)
+		tfs_block_unref(fetch->block);
+	tfs_block_unref(fetch->base.local);
+	tfs_slice_close(&fetch->slice);
+	fetch->store->fetch_count--;
+	fetch->base.done(fetch->store->core, &fetch->base, fetch->err, fetch->why,
+			 fetch->err ? NULL : fetch->block, via);
+	free((void *)fetch->base.part);
+	free((void *)fetch->base.bytes.data);
+	free(fetch->why);
+	free(fetch);
 }
 
-static void haul(struct landing *landing, uint64_t id, uint64_t offset)
+static void fail(struct fetch *fetch, int err, const char *why)
 {
-	landing->haul = (struct tfs_haul){
-		.exchange = &landing->node->exchange,
-		.peer = landing->fetch->node,
-		.id = id,
-		.offset = offset,
-		.block = landing->block,
-		.is_piecewise = landing->fetch->may_be_relayed,
-		.done = on_hauled,
+	set_error(fetch, err, why);
+	finish(fetch, TENSORFS_VIA_INLINE);
+}
+
+static void finish_deferred(struct tfs_task *task)
+{
+	finish(tfs_container_of(task, struct fetch, task), TENSORFS_VIA_INLINE);
+}
+
+static bool is_pulling(const struct fetch *fetch)
+{
+	return fetch->chunks[0].pull.block || fetch->chunks[1].pull.block;
+}
+
+static void cancel_pulls(struct fetch *fetch, int err, const char *why)
+{
+	if (fetch->err)
+		return;
+	set_error(fetch, err, why);
+	for (size_t i = 0; i < TFS_COUNT(fetch->chunks); i++)
+		if (fetch->chunks[i].pull.block)
+			tfs_exchange_cancel(&fetch->chunks[i].pull);
+}
+
+/* Each chunk falls back to another transport on its own, so they need not have come one way. */
+static enum tensorfs_transport main_transport(const struct fetch *fetch)
+{
+	enum tensorfs_transport most = TENSORFS_VIA_INLINE;
+
+	for (enum tensorfs_transport via = most; via < TFS_VIAS; via++)
+		if (fetch->carried[via] > fetch->carried[most])
+			most = via;
+	return most;
+}
+
+static tfs_pull_fn on_chunk;
+
+static void pull_next(struct fetch *fetch, struct chunk *chunk)
+{
+	uint64_t whole = fetch->block->size;
+	uint64_t unit = fetch->block->pool->gpu == TFS_HOST ? CHUNK_MIN : GPU_CHUNK_MIN;
+	uint64_t most = fetch->base.may_be_relayed ? tfs_round_up(whole / CHUNKS + 1, unit) : whole;
+	uint64_t size = tfs_min(most, whole - fetch->asked);
+
+	if (!size || fetch->err)
+		return;
+	chunk->fetch = fetch;
+	chunk->pull = (struct tfs_pull){
+		.peer = fetch->base.node,
+		.id = fetch->pull_id,
+		.offset = fetch->pull_offset + fetch->asked,
+		.block = tfs_block_slice(fetch->block, fetch->asked, size),
+		.goes_alone = size < whole,
+		.done = on_chunk,
 	};
-	tfs_haul_start(&landing->haul);
+	fetch->asked += size;
+	tfs_exchange_pull(&fetch->store->exchange, &chunk->pull);
+}
+
+static void on_chunk(struct tfs_pull *pull, int err, const char *why, enum tensorfs_transport via)
+{
+	struct chunk *chunk = tfs_container_of(pull, struct chunk, pull);
+	struct fetch *fetch = chunk->fetch;
+
+	fetch->carried[via] += err ? 0 : pull->block->size;
+	tfs_block_unref(pull->block);
+	pull->block = NULL;
+	if (err)
+		cancel_pulls(fetch, err, why);
+	pull_next(fetch, chunk);
+	if (!is_pulling(fetch))
+		finish(fetch, main_transport(fetch));
+}
+
+static void pull(struct fetch *fetch, uint64_t id, uint64_t offset)
+{
+	fetch->pull_id = id;
+	fetch->pull_offset = offset;
+	for (size_t i = 0; i < TFS_COUNT(fetch->chunks); i++)
+		pull_next(fetch, &fetch->chunks[i]);
 }
 
 static void on_slice(struct tfs_slice_request *request, int err, const char *why)
 {
-	struct landing *landing = tfs_container_of(request, struct landing, slice);
+	struct fetch *fetch = tfs_container_of(request, struct fetch, slice);
 
 	if (err)
-		land(landing, err, why, TENSORFS_VIA_INLINE);
+		fail(fetch, err, why);
 	else
-		haul(landing, request->id, 0);
+		pull(fetch, request->id, 0);
 }
 
 /* A part that is one aligned run can be pulled from where it lies. */
-static void pull(struct landing *landing)
+static void fill_from_peer(struct fetch *fetch)
 {
-	const struct tfs_layout *part = landing->part;
+	const struct tfs_layout *part = fetch->base.part;
 
 	if (part && (part->rank || part->offset % TENSORFS_ALIGNMENT))
-		tfs_slice_request(&landing->slice, landing->node, landing->fetch, part, on_slice);
+		tfs_slice_request(&fetch->slice, fetch->store, &fetch->base, on_slice);
 	else
-		haul(landing, landing->fetch->id, part ? (uint64_t)part->offset : 0);
+		pull(fetch, fetch->base.id, part ? (uint64_t)part->offset : 0);
 }
 
-static int gather(const struct landing *landing, struct tfs_why *why)
+static int gather(const struct fetch *fetch, struct tfs_why *why)
 {
 	struct tfs_copier copier = { .deadline_ms =
-					     tfs_now_ms() + landing->node->exchange.stall_ms };
-	int err = tfs_copier_gather(&copier, tfs_block_address(landing->block),
-				    tfs_block_address(landing->source), landing->part, why);
+					     tfs_now_ms() + fetch->store->exchange.stall_ms };
+	int err = tfs_copier_gather(&copier, tfs_block_address(fetch->block),
+				    tfs_block_address(fetch->base.local), fetch->base.part, why);
 	int late = tfs_copier_finish(&copier, err ? NULL : why);
 
 	return err ? err : late;
@@ -93,110 +179,114 @@ static int gather(const struct landing *landing, struct tfs_why *why)
 
 static void run_copy(struct tfs_job *job)
 {
-	struct landing *landing = tfs_container_of(job, struct landing, job);
+	struct fetch *fetch = tfs_container_of(job, struct fetch, job);
 	struct tfs_why why;
+	int err = fetch->base.part ? gather(fetch, &why)
+				   : tfs_block_copy(fetch->block, fetch->base.local, &why);
 
-	landing->err = landing->part ? gather(landing, &why)
-				     : tfs_block_copy(landing->block, landing->source, &why);
-	if (landing->err)
-		landing->why = tfs_strdup(why.text);
+	set_error(fetch, err, why.text);
 }
 
 static void finish_copy(struct tfs_job *job)
 {
-	struct landing *landing = tfs_container_of(job, struct landing, job);
+	struct fetch *fetch = tfs_container_of(job, struct fetch, job);
 
-	if (!landing->err)
-		landing->node->exchange.received_bytes[TENSORFS_VIA_COPY] += landing->block->size;
-	land(landing, landing->err, landing->why, TENSORFS_VIA_COPY);
+	if (!fetch->err)
+		fetch->store->exchange.received_bytes[TENSORFS_VIA_COPY] += fetch->block->size;
+	finish(fetch, TENSORFS_VIA_COPY);
 }
 
-static void land_soon(struct tfs_task *task)
+static void fill(struct fetch *fetch, struct tfs_block *block, const void *bytes)
 {
-	struct landing *landing = tfs_container_of(task, struct landing, task);
+	struct tfs_store *store = fetch->store;
 
-	land(landing, landing->err, "it was cancelled", TENSORFS_VIA_INLINE);
-}
-
-static void fill(struct landing *landing, struct tfs_block *block, const void *bytes)
-{
-	struct tfs_node *node = landing->node;
-	const struct tfs_fetch *fetch = landing->fetch;
-
-	landing->block = block;
-	if (landing->source) {
-		tfs_workers_submit(node->workers, &landing->job, run_copy, finish_copy);
-	} else if (fetch->node) {
-		pull(landing);
+	fetch->block = block;
+	if (fetch->base.local) {
+		tfs_workers_submit(store->workers, &fetch->job, run_copy, finish_copy);
+	} else if (fetch->base.node) {
+		fill_from_peer(fetch);
 	} else {
 		if (block->size)
 			memcpy(tfs_block_data(block), bytes, block->size);
-		node->exchange.received_bytes[TENSORFS_VIA_INLINE] += block->size;
-		tfs_loop_defer(node->loop, &landing->task, land_soon);
+		store->exchange.received_bytes[TENSORFS_VIA_INLINE] += block->size;
+		tfs_loop_defer(store->loop, &fetch->task, finish_deferred);
 	}
 }
 
 static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *block, int err,
 			 const char *why)
 {
-	struct landing *landing = tfs_container_of(allocation, struct landing, allocation);
+	struct fetch *fetch = tfs_container_of(allocation, struct fetch, allocation);
 
 	if (err)
-		land(landing, err, why, TENSORFS_VIA_INLINE);
+		fail(fetch, err, why);
 	else
-		fill(landing, block, landing->bytes);
+		fill(fetch, block, fetch->base.bytes.data);
 }
 
-void tfs_landing_start(struct tfs_core_io *io, struct tfs_fetch *fetch)
+struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch *wanted)
 {
-	struct landing *landing = tfs_alloc(sizeof(*landing));
+	struct fetch *fetch = tfs_alloc(sizeof(*fetch));
 
-	landing->node = tfs_container_of(io, struct tfs_node, io);
-	landing->fetch = fetch;
-	landing->source = fetch->local ? tfs_block_ref(fetch->local) : NULL;
-	landing->node->landings++;
-	fetch->context = landing;
-	if (fetch->part)
-		landing->part = tfs_memdup(fetch->part, sizeof(*fetch->part));
+	fetch->base = *wanted;
+	fetch->base.bytes.data = NULL;
+	if (wanted->local)
+		tfs_block_ref(wanted->local);
+	if (wanted->part)
+		fetch->base.part = tfs_memdup(wanted->part, sizeof(*wanted->part));
+	fetch->store = tfs_store_of(io);
+	fetch->store->fetch_count++;
 
-	struct tfs_block *block = tfs_allocate(&landing->allocation, landing->node, fetch->space,
-					       fetch->size, on_allocated);
+	struct tfs_block *block = tfs_allocate(&fetch->allocation, fetch->store, wanted->space,
+					       wanted->size, on_allocated);
 
 	if (block)
-		fill(landing, block, fetch->bytes.data);
+		fill(fetch, block, wanted->bytes.data);
 	else
-		landing->bytes = tfs_memdup(fetch->bytes.data, fetch->bytes.size);
+		fetch->base.bytes.data = tfs_memdup(wanted->bytes.data, wanted->bytes.size);
+	return &fetch->base;
 }
 
 /* A copy within the node is left to finish: it cannot be recalled, and it is brief. */
-void tfs_landing_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch)
+void tfs_fetch_cancel(struct tfs_core_io *io, struct tfs_fetch *base)
 {
-	struct landing *landing = fetch->context;
+	struct fetch *fetch = tfs_container_of(base, struct fetch, base);
 
-	if (landing->haul.done) {
-		tfs_haul_cancel(&landing->haul);
-	} else if (!landing->block || landing->slice.node) {
-		tfs_slice_close(&landing->slice);
-		tfs_allocation_cancel(&landing->allocation);
-		landing->err = -ECANCELED;
-		tfs_loop_defer(landing->node->loop, &landing->task, land_soon);
+	if (is_pulling(fetch)) {
+		cancel_pulls(fetch, -ECANCELED, "nobody wants it any more");
+	} else if (!fetch->block || fetch->slice.store) {
+		tfs_slice_close(&fetch->slice);
+		tfs_allocation_cancel(&fetch->allocation);
+		set_error(fetch, -ECANCELED, "it was cancelled");
+		tfs_loop_defer(fetch->store->loop, &fetch->task, finish_deferred);
 	}
 }
 
-struct tfs_found tfs_landing_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+/* How many bytes from the block's start have arrived for good. */
+static uint64_t arrived(const struct fetch *fetch)
 {
-	struct tfs_node *node = tfs_container_of(exchange, struct tfs_node, exchange);
-	struct tfs_core *core = node->core;
+	/* Before the first pull, `err` may be a worker's to write. */
+	uint64_t size = fetch->asked && !fetch->err ? fetch->asked : 0;
+
+	for (size_t i = 0; i < TFS_COUNT(fetch->chunks); i++)
+		if (fetch->chunks[i].pull.block)
+			size = tfs_min(size, fetch->chunks[i].pull.offset - fetch->pull_offset);
+	return size;
+}
+
+struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+{
+	struct tfs_store *store = tfs_container_of(exchange, struct tfs_store, exchange);
 	uint32_t transport;
-	struct tfs_block *whole = tfs_core_find_copy(core, id, space, &transport);
-	const struct tfs_fetch *fetch = whole ? NULL : tfs_core_find_fetch(core, id);
+	struct tfs_block *whole = tfs_core_find_copy(store->core, id, space, &transport);
+	struct tfs_fetch *base = whole ? NULL : tfs_core_find_fetch(store->core, id);
 
-	if (!whole && !fetch)
-		whole = tfs_slice_find(node, id);
-	if (!fetch)
-		return (struct tfs_found){ whole, whole ? whole->size : 0, false };
+	if (base) {
+		const struct fetch *fetch = tfs_container_of(base, struct fetch, base);
 
-	const struct landing *landing = fetch->context;
-
-	return (struct tfs_found){ landing->block, tfs_haul_arrived(&landing->haul), true };
+		return (struct tfs_found){ fetch->block, arrived(fetch), true };
+	}
+	if (!whole)
+		whole = tfs_slice_find(store, id);
+	return (struct tfs_found){ whole, whole ? whole->size : 0, false };
 }

@@ -1,14 +1,14 @@
-/* Carries out the core's fetches: finds room, and fills it from a message, a pool or a peer. */
+/* Carries out fetches: allocates a block, and fills it from a message, a local pool or a peer. */
 #ifndef TFS_FS_STORE_FETCH_H
 #define TFS_FS_STORE_FETCH_H
 
-#include "fs/rendezvous/rendezvous.h"
-#include "transport/exchange.h"
+#include "fs/store/store.h"
 
-void tfs_landing_start(struct tfs_core_io *io, struct tfs_fetch *fetch);
-void tfs_landing_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch);
+/* As struct tfs_core_io describes them. The store's own copies and slices use them too. */
+struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch *wanted);
+void tfs_fetch_cancel(struct tfs_core_io *io, struct tfs_fetch *base);
 
-/* What a peer can pull of a value: a whole copy, or as much as a landing has so far. */
-struct tfs_found tfs_landing_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
+/* What a peer can pull of a value: a whole copy, a slice, or as much as a fetch has so far. */
+struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
 
 #endif

@@ -19,7 +19,7 @@ struct slot {
 };
 
 struct tfs_handover {
-	struct tfs_node *node;
+	struct tfs_store *store;
 	tfs_handover_fn *done;
 	void *context;
 	uint64_t deadline_ms;
@@ -53,55 +53,56 @@ static void count_unsaved(struct tfs_handover *handover, const struct slot *slot
 }
 
 /* Unreachable is not enough: a node behind a partition still wants these tensors. */
-static bool is_last(const struct tfs_node *node)
+static bool is_last(const struct tfs_store *store)
 {
-	const struct tfs_view *view = &node->membership.view;
+	const struct tfs_view *view = &store->cluster->membership.view;
 
 	for (size_t i = 0; i < view->count; i++)
-		if (view->members[i].incarnation != node->incarnation &&
-		    !tfs_links_is_dead(&node->links, view->members[i].incarnation))
+		if (view->members[i].incarnation != store->cluster->incarnation &&
+		    !tfs_links_is_dead(&store->cluster->links, view->members[i].incarnation))
 			return false;
 	return true;
 }
 
 /* Only a new view moves a key's home, so without one a node takes its keys out of reach. */
-static const char *warning_about_homes(const struct tfs_node *node)
+static const char *warning_about_homes(const struct tfs_store *store)
 {
-	const char *frozen_by = tfs_cluster_frozen_by(node);
+	const char *frozen_by = store->cluster->authority->frozen_by(store->cluster);
 
-	if (is_last(node))
+	if (is_last(store))
 		return NULL;
 	if (!strcmp(frozen_by, "no-lead"))
 		return "the lead is away, so keys whose home has left give EHOSTDOWN until the lead is mounted again";
-	if (node->membership.self.is_lead && node->membership.view.count > 2)
+	if (store->cluster->membership.self.is_lead && store->cluster->membership.view.count > 2)
 		return "without this lead, keys whose home leaves give EHOSTDOWN until it is mounted again";
 	return NULL;
 }
 
 static void conclude(struct tfs_handover *handover)
 {
-	struct tfs_node *node = handover->node;
+	struct tfs_store *store = handover->store;
 	struct tfs_why summary = { "" };
-	int err = is_last(node) ? 0 : handover->err;
+	int err = is_last(store) ? 0 : handover->err;
 	uint64_t count = handover->unsaved ? handover->unsaved : handover->saved;
 	const char *plural = count == 1 ? "" : "s";
-	const char *warning = warning_about_homes(node);
+	const char *warning = warning_about_homes(store);
 
 	if (err)
 		tfs_why_set(&summary, "%" PRIu64 " key%s (%s) that only node %s holds: %s. %s",
 			    count, plural, tfs_size_text(handover->unsaved_bytes).text,
-			    node->config->name, handover->unsaved_keys.text, handover->cause.text);
+			    store->cluster->config->name, handover->unsaved_keys.text,
+			    handover->cause.text);
 	else if (handover->unsaved)
 		tfs_why_set(&summary, "node %s was the last, and dropped %" PRIu64 " key%s (%s)",
-			    node->config->name, count, plural,
+			    store->cluster->config->name, count, plural,
 			    tfs_size_text(handover->unsaved_bytes).text);
 	else if (count)
 		tfs_why_set(&summary, "node %s left %" PRIu64 " key%s (%s) with other nodes",
-			    node->config->name, count, plural,
+			    store->cluster->config->name, count, plural,
 			    tfs_size_text(handover->saved_bytes).text);
 	if (warning)
 		tfs_why_set(&summary, "%s%s%s", summary.text, *summary.text ? "; " : "", warning);
-	node->handover = NULL;
+	store->handover = NULL;
 	handover->done(handover->context, err, summary.text);
 	tfs_buf_finish(&handover->values);
 	free(handover);
@@ -124,7 +125,7 @@ static bool has_other_values(const struct tfs_handover *handover)
 {
 	struct tfs_buf now = { 0 };
 
-	tfs_core_each_kept(handover->node->core, add_value, &now);
+	tfs_core_each_kept(handover->store->core, add_value, &now);
 
 	bool differs = now.size && (now.size != handover->values.size ||
 				    memcmp(now.data, handover->values.data, now.size) != 0);
@@ -136,7 +137,7 @@ static bool has_other_values(const struct tfs_handover *handover)
 static void end_pass(struct tfs_task *task)
 {
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
-	bool has_changed = handover->view != handover->node->membership.view.number ||
+	bool has_changed = handover->view != handover->store->cluster->membership.view.number ||
 			   has_other_values(handover);
 
 	if (!handover->err && has_changed)
@@ -150,7 +151,7 @@ static void on_replicated(struct tfs_request *request, const struct tfs_outcome 
 /* Gives the slot the next tensor that there is any use in asking about. */
 static void fill(struct tfs_handover *handover, struct slot *slot)
 {
-	bool is_alone = is_last(handover->node);
+	bool is_alone = is_last(handover->store);
 
 	while (handover->next.left) {
 		uint64_t now_ms = tfs_now_ms();
@@ -175,12 +176,12 @@ static void fill(struct tfs_handover *handover, struct slot *slot)
 				      "There was no time to hand it over; see --handover-timeout");
 		else {
 			handover->running++;
-			tfs_core_submit(handover->node->core, &slot->request);
+			tfs_core_submit(handover->store->core, &slot->request);
 			return;
 		}
 	}
 	if (!handover->running)
-		tfs_loop_defer(handover->node->loop, &handover->task, end_pass);
+		tfs_loop_defer(handover->store->loop, &handover->task, end_pass);
 }
 
 static void on_replicated(struct tfs_request *request, const struct tfs_outcome *outcome)
@@ -202,9 +203,9 @@ static void on_replicated(struct tfs_request *request, const struct tfs_outcome 
 static void start_pass(struct tfs_task *task)
 {
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
-	struct tfs_core *core = handover->node->core;
+	struct tfs_core *core = handover->store->core;
 
-	handover->view = handover->node->membership.view.number;
+	handover->view = handover->store->cluster->membership.view.number;
 	handover->saved = handover->saved_bytes = 0;
 	handover->values.size = 0;
 	tfs_core_each_kept(core, add_value, &handover->values);
@@ -213,17 +214,17 @@ static void start_pass(struct tfs_task *task)
 		fill(handover, &handover->slots[i]);
 }
 
-void tfs_handover_start(struct tfs_node *node, tfs_handover_fn *done, void *context)
+void tfs_handover_start(struct tfs_store *store, tfs_handover_fn *done, void *context)
 {
 	struct tfs_handover *handover = tfs_alloc(sizeof(*handover));
 
-	handover->node = node;
+	handover->store = store;
 	handover->done = done;
 	handover->context = context;
-	handover->deadline_ms = tfs_now_ms() + node->config->handover_ms;
-	node->handover = handover;
-	tfs_core_set_leaving(node->core, true);
-	tfs_loop_defer(node->loop, &handover->task, start_pass);
+	handover->deadline_ms = tfs_now_ms() + store->config->handover_ms;
+	store->handover = handover;
+	tfs_core_set_leaving(store->core, true);
+	tfs_loop_defer(store->loop, &handover->task, start_pass);
 }
 
 void tfs_handover_cancel(struct tfs_handover *handover)

@@ -2,7 +2,7 @@
 #ifndef TFS_FS_STORE_HANDOVER_H
 #define TFS_FS_STORE_HANDOVER_H
 
-#include "fs/daemon/node.h"
+#include "fs/store/store.h"
 
 struct tfs_handover;
 
@@ -15,7 +15,7 @@ typedef void tfs_handover_fn(void *context, int err, const char *summary);
 
 /* `done` runs once, later, and within --handover-timeout. Meanwhile it is node->handover.
  * A node that then stays must tell its core that it is no longer leaving. */
-void tfs_handover_start(struct tfs_node *node, tfs_handover_fn *done, void *context);
+void tfs_handover_start(struct tfs_store *store, tfs_handover_fn *done, void *context);
 
 /* Makes it end soon, with whatever is left unsaved. */
 void tfs_handover_cancel(struct tfs_handover *handover);

@@ -9,7 +9,7 @@
 #define SWEEP_MS 500
 
 struct tfs_retention {
-	struct tfs_node *node;
+	struct tfs_store *store;
 	struct tfs_timer timer;
 	struct tfs_request request;
 	uint64_t activity; /* at the last sweep that left nothing to do */
@@ -54,7 +54,8 @@ static void find_old(struct tfs_retention *retention)
 	retention->old_count = 0;
 	for (size_t i = 0; i < count; i++) {
 		name = steps[i];
-		if (strcmp(name, previous) != 0 && ++distinct > retention->node->config->keep_steps)
+		if (strcmp(name, previous) != 0 &&
+		    ++distinct > retention->store->config->keep_steps)
 			steps[retention->old_count++] = name;
 		previous = name;
 	}
@@ -64,13 +65,13 @@ static void sweep(struct tfs_timer *timer);
 
 static void rest(struct tfs_retention *retention)
 {
-	tfs_loop_after(retention->node->loop, &retention->timer, SWEEP_MS, sweep);
+	tfs_loop_after(retention->store->loop, &retention->timer, SWEEP_MS, sweep);
 }
 
 static void ask(struct tfs_retention *retention, struct tfs_request request)
 {
 	retention->request = request;
-	tfs_core_submit(retention->node->core, &retention->request);
+	tfs_core_submit(retention->store->core, &retention->request);
 }
 
 static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome);
@@ -84,13 +85,13 @@ static bool is_among(const char *step, struct tfs_bytes names)
 }
 
 /* A node that is only silent may be using any step, and did not answer. */
-static bool has_heard_everyone(const struct tfs_node *node)
+static bool has_heard_everyone(const struct tfs_store *store)
 {
-	const struct tfs_view *view = &node->membership.view;
+	const struct tfs_view *view = &store->cluster->membership.view;
 
 	for (size_t i = 0; i < view->count; i++)
-		if (!tfs_cluster_is_up(node, &view->members[i]) &&
-		    !tfs_links_is_dead(&node->links, view->members[i].incarnation))
+		if (!tfs_cluster_is_up(store->cluster, &view->members[i]) &&
+		    !tfs_links_is_dead(&store->cluster->links, view->members[i].incarnation))
 			return false;
 	return true;
 }
@@ -103,14 +104,14 @@ static void remove_idle(struct tfs_request *request, const struct tfs_outcome *o
 	while (retention->old_count) {
 		const char *step = retention->old[--retention->old_count];
 
-		if (outcome->status || !has_heard_everyone(retention->node) ||
+		if (outcome->status || !has_heard_everyone(retention->store) ||
 		    is_among(step, outcome->names)) {
 			retention->activity = 0; /* come back for it */
 			continue;
 		}
-		tfs_event(&retention->node->events, "swept",
+		tfs_event(retention->store->events, "swept",
 			  "step %s is removed, as older than the newest %" PRIu64, step,
-			  retention->node->config->keep_steps);
+			  retention->store->config->keep_steps);
 		ask(retention, (struct tfs_request){
 				       .verb = TFS_REMOVE_STEP, .step = step, .done = list_busy });
 		return;
@@ -145,7 +146,7 @@ static void on_filled(struct tfs_request *request, const struct tfs_outcome *out
 static void sweep(struct tfs_timer *timer)
 {
 	struct tfs_retention *retention = tfs_container_of(timer, struct tfs_retention, timer);
-	struct tfs_core_counts counts = tfs_core_counts(retention->node->core);
+	struct tfs_core_counts counts = tfs_core_counts(retention->store->core);
 	uint64_t activity = counts.publishes + counts.gets + counts.installs;
 
 	if (activity == retention->activity) {
@@ -157,14 +158,14 @@ static void sweep(struct tfs_timer *timer)
 	    (struct tfs_request){ .verb = TFS_LIST, .flags = TFS_FILLED_ONLY, .done = on_filled });
 }
 
-struct tfs_retention *tfs_retention_create(struct tfs_node *node)
+struct tfs_retention *tfs_retention_create(struct tfs_store *store)
 {
-	if (!node->config->keep_steps)
+	if (!store->config->keep_steps)
 		return NULL;
 
 	struct tfs_retention *retention = tfs_alloc(sizeof(*retention));
 
-	retention->node = node;
+	retention->store = store;
 	rest(retention);
 	return retention;
 }
@@ -173,7 +174,7 @@ void tfs_retention_destroy(struct tfs_retention *retention)
 {
 	if (!retention)
 		return;
-	tfs_loop_stop_timer(retention->node->loop, &retention->timer);
+	tfs_loop_stop_timer(retention->store->loop, &retention->timer);
 	tfs_buf_finish(&retention->filled);
 	free(retention->old);
 	free(retention);

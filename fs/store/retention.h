@@ -3,12 +3,12 @@
 #ifndef TFS_FS_STORE_RETENTION_H
 #define TFS_FS_STORE_RETENTION_H
 
-#include "fs/daemon/node.h"
+#include "fs/store/store.h"
 
 struct tfs_retention;
 
 /* NULL if the node keeps every step. Destroy it once the core has been stopped. */
-struct tfs_retention *tfs_retention_create(struct tfs_node *node);
+struct tfs_retention *tfs_retention_create(struct tfs_store *store);
 void tfs_retention_destroy(struct tfs_retention *retention);
 
 #endif

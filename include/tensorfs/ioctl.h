@@ -80,7 +80,7 @@ struct tensorfs_call {
 #define TENSORFS_BATCH_DONE 1u
 #define TENSORFS_BATCH_ABANDONED 2u /* swapped in for RUNNING by a client that has given up */
 
-/* A batch lies on the client's desk, followed by its entries and then their keys. */
+/* A batch lies in the client's command buffer, followed by its entries and then their keys. */
 struct tensorfs_batch {
 	uint32_t state;	 /* the daemon stores DONE last, then wakes this word's futex */
 	uint32_t op;	 /* enum tensorfs_op, the same for every entry */
@@ -93,9 +93,9 @@ struct tensorfs_batch {
 };
 
 /*
- * The bell is a uint64_t just past the end of the desk, in the same memory. While it is OPEN, a
- * client may swap in RUNG for a batch, atomically, instead of sending SUBMIT. OPEN says how many
- * SUBMIT and CANCEL notes have been taken, so that a ring need never overtake one.
+ * The doorbell is a uint64_t just past the end of the command buffer, in the same memory. While it
+ * is OPEN, a client may swap in RUNG for a batch, atomically, instead of sending SUBMIT. OPEN says
+ * how many SUBMIT and CANCEL notes have been taken, so that a ring need never overtake one.
  */
 #define TENSORFS_BELL_CLOSED 0u
 #define TENSORFS_BELL_OPEN(notes) (2 * (uint64_t)(notes) + 1)
@@ -105,10 +105,8 @@ struct tensorfs_submit {
 	uint32_t abi_version;
 	uint32_t reserved;
 	uint64_t client;
-	uint64_t offset; /* of the batch on the desk, a multiple of 8 */
+	uint64_t offset; /* of the batch in the command buffer, a multiple of 8 */
 };
-
-#define TENSORFS_STOP_FORCE 0x1u /* stop even if tensors could not be handed over */
 
 struct tensorfs_stop {
 	uint32_t abi_version;
@@ -160,13 +158,13 @@ struct tensorfs_forget {
 #define TENSORFS_IOC_POINTER _IOWR(TENSORFS_IOC_TYPE, 0x84, struct tensorfs_call)
 
 /*
- * The attach socket is SOCK_SEQPACKET and carries these notes. The daemon completes a call only
+ * The client socket is SOCK_SEQPACKET and carries these notes. The daemon completes a call only
  * when the client has answered the RESERVE and MAP notes that its pointers need, so some other
  * thread than the caller must answer them. libtensorfs has such a thread.
  */
 enum tensorfs_note_type {
 	/* From the client. */
-	TENSORFS_NOTE_HELLO = 1,    /* id: the ABI version */
+	TENSORFS_NOTE_HELLO = 1,    /* id: the ABI version; offset: number handles from here */
 	TENSORFS_NOTE_RESERVED = 2, /* status, space, view_base, fill_base */
 	TENSORFS_NOTE_MAPPED = 3,   /* status, space, offset, id: as in the MAP */
 	TENSORFS_NOTE_SUBMIT = 4,   /* offset: start this batch, as the BATCH ioctl would */
@@ -177,8 +175,11 @@ enum tensorfs_note_type {
 	 * From the daemon. WELCOME is followed, in the same packet, by a struct tensorfs_info. A
 	 * client ignores the types that it does not know.
 	 */
-	TENSORFS_NOTE_WELCOME =
-		64, /* status, id: the client; size, descriptor: the desk; offset: the bell, or 0 */
+	/*
+	 * status; id: the client; size and descriptor: the command buffer; offset: the doorbell, or
+	 * 0; view_base: the HELLO's offset, from a daemon that heeds it
+	 */
+	TENSORFS_NOTE_WELCOME = 64,
 	TENSORFS_NOTE_RESERVE = 65, /* space, size: reserve two windows of this size */
 	TENSORFS_NOTE_MAP = 66,	    /* space, offset, size, id, descriptor: map it in both */
 	TENSORFS_NOTE_UNMAP = 67,   /* space, offset, size: that segment is gone; no answer */

@@ -106,6 +106,12 @@ enum tensorfs_op {
 	TENSORFS_OP_APPEND = 14,
 	TENSORFS_OP_COMPARE_SET = 15,
 
+	/* Only in a batch. Each answers with text, and <tensorfs/admin.h> has a call for it. */
+	TENSORFS_OP_HOLDERS = 16, /* the nodes that have the key's value */
+	TENSORFS_OP_SYS = 17, /* the key names a table of .sys; the head is an inquiry's question */
+	TENSORFS_OP_STOP = 18,	 /* `id` has the flags of the STOP ioctl */
+	TENSORFS_OP_FORGET = 19, /* the key names a node */
+
 	/* The library builds these from the ones above. The ioctls do not take them. */
 	TENSORFS_OP_PUT = 64,	/* ALLOC, copy in, PUBLISH */
 	TENSORFS_OP_GET = 65,	/* VIEW, copy out, RELEASE */
@@ -116,15 +122,17 @@ enum tensorfs_op {
 #define TENSORFS_EXCLUSIVE 0x2u	    /* publishing a key that exists is EEXIST */
 #define TENSORFS_WAIT_FOR_ROOM 0x4u /* a full pool is waited out until the deadline */
 #define TENSORFS_EDGE_ONLY 0x8u	    /* a key that is not a well-formed edge key is EINVAL */
-#define TENSORFS_CHANGED                                                                       \
-	0x10u		    /* wait until the key has another value than the one named by `id` \
-			     */
-#define TENSORFS_TIED 0x20u /* a published key goes when its `handle` is released */
-#define TENSORFS_KEEP 0x40u /* PUBLISH leaves the caller its memory, as a view to release */
+#define TENSORFS_CHANGED 0x10u	    /* wait until the key has another value than `id` */
+#define TENSORFS_TIED 0x20u	    /* a published key goes when its `handle` is released */
+#define TENSORFS_KEEP 0x40u	    /* PUBLISH leaves the caller its memory, as a view to release */
+#define TENSORFS_NO_SYMLINKS 0x80u  /* to STAT, a key that is a symlink is absent */
 
 /* The library's alone. */
 #define TENSORFS_CONSUME 0x10000u     /* GET and CLONE take the value, as RECV does */
 #define TENSORFS_ALL_OR_NONE 0x20000u /* GET writes nothing unless every item has arrived */
 #define TENSORFS_ALL_STREAMS 0x40000u /* RELEASE waits for the whole GPU, not for one stream */
+#define TENSORFS_COPY_LATER 0x80000u  /* a started PUT copies in tensorfs_advance() */
+
+#define TENSORFS_STOP_FORCE 0x1u /* stop even if tensors could not be handed over */
 
 #endif

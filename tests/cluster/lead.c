@@ -173,7 +173,7 @@ static void forgetting_needs_an_unreachable_member_and_a_lead(void **state)
 	struct cluster nodes = cluster_pair("");
 	struct tensorfs_forget endless = { .abi_version = TENSORFS_ABI_VERSION };
 
-	assert_contains(nodes_command(nodes.a, "--forget b", 1), "node b is up; unmount it");
+	assert_contains(nodes_command(nodes.a, "--forget b", 1), "node b is up; stop it");
 	assert_contains(nodes_command(nodes.a, "--forget a", 1), "node a is up");
 	assert_contains(nodes_command(nodes.a, "--forget z", 1), "z is not in the cluster");
 	memset(endless.node, 'x', sizeof(endless.node));

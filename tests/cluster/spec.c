@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "cluster/discovery/spec.h"
+#include "cluster/spec.h"
 
 #include <cmocka.h>
 

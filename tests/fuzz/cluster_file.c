@@ -1,5 +1,5 @@
 /* Any bytes as a cluster file or TF_CONFIG. */
-#include "cluster/discovery/spec.h"
+#include "cluster/spec.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_task(const struct tfs_cluster_spec *spec, const struct tfs_spec_task *task)

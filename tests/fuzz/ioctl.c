@@ -1,6 +1,6 @@
 /*
  * Any bytes as ioctls, batches and notes of a client attached to a real node. The kernel's part is
- * played here: the linker sends the node's answers to this file, and each request must get one.
+ * played here: this file takes libfuse's place, and each request must get one.
  */
 #include <sys/socket.h>
 #include <unistd.h>
@@ -14,7 +14,7 @@
 
 #define OTHER_COMMAND 0x80
 #define ENTRIES_MAX 16
-#define DESK_SLOT (16 * TFS_KIB)
+#define BATCH_SLOT (16 * TFS_KIB)
 
 enum act {
 	IOCTL, /* which of `commands`, or else an operation; the argument */
@@ -26,43 +26,31 @@ struct fuse_req {
 	size_t output_size;
 };
 
-void *__wrap_fuse_req_userdata(fuse_req_t req);
-const struct fuse_ctx *__wrap_fuse_req_ctx(fuse_req_t req);
-void __wrap_fuse_req_interrupt_func(fuse_req_t req, fuse_interrupt_func_t function, void *data);
-int __wrap_fuse_reply_err(fuse_req_t req, int err);
-int __wrap_fuse_reply_ioctl(fuse_req_t req, int result, const void *output, size_t size);
-
 static const unsigned commands[] = { TENSORFS_IOC_INFO, TENSORFS_IOC_BATCH, TENSORFS_IOC_DESCRIBE,
 				     TENSORFS_IOC_POINTER, TENSORFS_IOC_FORGET };
 
 static struct tfs_mount *mount;
 static int client_socket;
-static uint64_t client_id, desk_used;
+static uint64_t client_id, commands_used;
 static size_t unanswered;
 
-void *__wrap_fuse_req_userdata(fuse_req_t req)
+static void *req_userdata(fuse_req_t req)
 {
 	return mount;
 }
 
-const struct fuse_ctx *__wrap_fuse_req_ctx(fuse_req_t req)
+static const struct fuse_ctx *req_ctx(fuse_req_t req)
 {
 	static const struct fuse_ctx caller = { .pid = 1 };
 
 	return &caller;
 }
 
-void __wrap_fuse_req_interrupt_func(fuse_req_t req, fuse_interrupt_func_t function, void *data)
+static void req_interrupt_func(fuse_req_t req, fuse_interrupt_func_t function, void *data)
 {
 }
 
-int __wrap_fuse_reply_err(fuse_req_t req, int err)
-{
-	require(err > 0);
-	return __wrap_fuse_reply_ioctl(req, 0, NULL, 0);
-}
-
-int __wrap_fuse_reply_ioctl(fuse_req_t req, int result, const void *output, size_t size)
+static int reply_ioctl(fuse_req_t req, int result, const void *output, size_t size)
 {
 	const struct tensorfs_call *call = output;
 
@@ -74,6 +62,12 @@ int __wrap_fuse_reply_ioctl(fuse_req_t req, int result, const void *output, size
 	unanswered--;
 	free(req);
 	return 0;
+}
+
+static int reply_err(fuse_req_t req, int err)
+{
+	require(err > 0);
+	return reply_ioctl(req, 0, NULL, 0);
 }
 
 static void send_note(const struct tensorfs_note *note)
@@ -143,18 +137,18 @@ static void play_ioctl(struct tfs_reader *arguments)
 /* A million entries are allowed, and only slow. */
 static void play_batch(struct tfs_reader *arguments)
 {
-	const struct tfs_client *client = tfs_client_find(&mount->server, client_id);
-	struct tensorfs_submit submit = { TENSORFS_ABI_VERSION, 0, client_id, desk_used };
+	const struct tfs_client *client = tfs_client_find(mount->server, client_id);
+	struct tensorfs_submit submit = { TENSORFS_ABI_VERSION, 0, client_id, commands_used };
 
 	if (!client)
 		return;
 
-	struct tensorfs_batch *batch = (void *)(client->commands + desk_used);
+	struct tensorfs_batch *batch = (void *)(client->commands + commands_used);
 
-	fill(batch, DESK_SLOT, arguments);
+	fill(batch, BATCH_SLOT, arguments);
 	if (batch->count <= TENSORFS_BATCH_MAX)
 		batch->count %= ENTRIES_MAX;
-	desk_used += DESK_SLOT;
+	commands_used += BATCH_SLOT;
 	run_ioctl(TENSORFS_IOC_BATCH, &submit);
 }
 
@@ -173,20 +167,24 @@ static void play(uint8_t kind, struct tfs_reader *arguments)
 	settle();
 }
 
-static void server(struct tfs_node *node)
+static void attach(struct tfs_node *node)
 {
-	struct tfs_why why;
 	int ends[2];
 
 	mount = tfs_alloc(sizeof(*mount));
-	mount->node = node;
-	mount->core = node->core;
-	mount->loop = node->loop;
-	require(!tfs_server_init(&mount->server, node, &why));
+	mount->server = &node->server;
+	mount->store = &node->store;
+	mount->core = node->store.core;
+	mount->loop = node->store.loop;
+	tfs_fuse = (struct tfs_libfuse){ .req_userdata = req_userdata,
+					 .req_ctx = req_ctx,
+					 .req_interrupt_func = req_interrupt_func,
+					 .reply_err = reply_err,
+					 .reply_ioctl = reply_ioctl };
 	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
-	tfs_client_create(&mount->server, ends[0], getpid());
+	tfs_client_create(mount->server, ends[0], &(struct ucred){ getpid(), geteuid() });
 	client_socket = ends[1];
-	client_id = desk_used = 0;
+	client_id = commands_used = 0;
 	send_note(
 		&(struct tensorfs_note){ .type = TENSORFS_NOTE_HELLO, .id = TENSORFS_ABI_VERSION });
 	settle();
@@ -202,14 +200,10 @@ void fuzz_one(struct tfs_bytes input)
 	/* With its segment mapped, the pool serves without a worker, and so repeatably. */
 	struct tfs_block *anchor = rig_block(1);
 
-	server(node);
+	attach(node);
 	script_play(input, play);
-	tfs_server_stop(&mount->server);
 	rig_stop();
-	while (mount->server.calls)
-		rig_settle();
 	require(!unanswered && !mount->busy);
-	tfs_server_finish(&mount->server);
 	close(client_socket);
 	free(mount);
 	tfs_block_unref(anchor);

@@ -1,15 +1,10 @@
 # The targets are programs only where everything is built for libFuzzer, as `tools/check fuzz` does.
 # Any other build still compiles them, so that they keep up with the code that they test.
 dialling = ['tfs_dial', 'tfs_dial_cancel', 'tfs_random']
-replying = [
-  'fuse_reply_err', 'fuse_reply_ioctl', 'fuse_req_ctx', 'fuse_req_interrupt_func',
-  'fuse_req_userdata',
-]
 
 # Each target, and the functions that it replaces.
 fuzz_targets = {
   'cluster_file': [],
-  'ioctl': dialling + replying,
   'keys': [],
   'npy': [],
   'peer': dialling,
@@ -17,6 +12,9 @@ fuzz_targets = {
   'safetensors': [],
   'view': [],
 }
+if have_fuse
+  fuzz_targets += {'ioctl': dialling}
+endif
 
 fuzz_support = static_library('fuzz', 'fuzz.c', 'rig.c', 'samples.c', dependencies: daemon_dep)
 foreach name, replaced : fuzz_targets

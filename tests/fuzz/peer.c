@@ -12,20 +12,20 @@
 #define HELD_ID 7
 #define MEMBERSHIP_TYPES 6
 #define CUT_TYPES 3
-#define FIRST_IDS 3 /* of the node; one of them is its key's, or its order's */
+#define FIRST_IDS 3 /* of the node; one of them is its key's, or its slice's */
 
 /* The other acts are the channels, with a node and its messages. */
 enum act {
 	JOIN = 0, /* node, request */
 	SUSPECT = TFS_CHANNEL_INQUIRY + 1,
 	PUBLISH, /* so that there is something to cut from */
-	ORDER,	 /* the node asks for a cut */
+	SLICE,	 /* the node asks for a slice */
 };
 
 static struct tfs_node *node;
 static struct tfs_block *held;
 static unsigned pull_endings;
-static struct tfs_slice_request order;
+static struct tfs_slice_request slice;
 
 static struct tfs_found find_held(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
 {
@@ -40,7 +40,7 @@ static void on_pulled(struct tfs_pull *pull, int err, const char *why, enum tens
 
 static int join(uint64_t incarnation, struct tfs_bytes request)
 {
-	struct tfs_acceptor *acceptor = node->listener.acceptors[TFS_FOR_JOIN];
+	struct tfs_acceptor *acceptor = node->cluster.listener.acceptors[TFS_FOR_JOIN];
 	struct tfs_caller caller = { .incarnation = incarnation, .request = request };
 	struct tfs_buf answer = { 0 };
 	struct tfs_why why = { "" };
@@ -78,7 +78,7 @@ static void become_member(void)
 {
 	struct tfs_view view = sample_view(2);
 
-	require(tfs_membership_install(&node->membership, &view));
+	require(tfs_membership_install(&node->cluster.membership, &view));
 }
 
 static void on_published(struct tfs_request *request, const struct tfs_outcome *outcome)
@@ -97,20 +97,22 @@ static void publish(void)
 					 .block = held,
 					 .meta = &meta,
 					 .done = on_published };
-	tfs_core_submit(node->core, request);
+	tfs_core_submit(node->store.core, request);
 }
 
-static void on_cut(struct tfs_slice_request *ended, int err, const char *why)
+static void on_slice(struct tfs_slice_request *ended, int err, const char *why)
 {
-	require(ended == &order && err <= 0);
+	require(ended == &slice && err <= 0);
 	tfs_slice_close(ended);
 }
 
-static void order_cut(uint64_t peer)
+static void ask_for_slice(uint64_t peer)
 {
-	tfs_slice_close(&order);
-	tfs_slice_request(&order, node, &(struct tfs_fetch){ .id = 1, .node = peer },
-			  &(struct tfs_layout){ .run = 1 }, on_cut);
+	tfs_slice_close(&slice);
+	tfs_slice_request(&slice, &node->store,
+			  &(struct tfs_fetch){
+				  .id = 1, .node = peer, .part = &(struct tfs_layout){ .run = 1 } },
+			  on_slice);
 }
 
 static void play(uint8_t kind, struct tfs_reader *arguments)
@@ -118,16 +120,18 @@ static void play(uint8_t kind, struct tfs_reader *arguments)
 	uint64_t peer = sample_incarnation(tfs_get_u8(arguments) == SAMPLE_LEAD ? SAMPLE_LEAD
 										: SAMPLE_PEER);
 
-	if (kind == JOIN && node->listener.acceptors[TFS_FOR_JOIN])
+	if (kind == JOIN && node->cluster.listener.acceptors[TFS_FOR_JOIN])
 		join(peer, take_rest(arguments));
 	else if (kind == PUBLISH)
 		publish();
-	else if (kind == ORDER)
-		order_cut(peer);
+	else if (kind == SLICE)
+		ask_for_slice(peer);
 	else if (kind == SUSPECT)
-		node->links.ops->reachable(&node->links, peer, tfs_get_u8(arguments));
+		node->cluster.links.ops->reachable(&node->cluster.links, peer,
+						   tfs_get_u8(arguments));
 	else
-		node->links.ops->receive(&node->links, peer, kind, take_rest(arguments));
+		node->cluster.links.ops->receive(&node->cluster.links, peer, kind,
+						 take_rest(arguments));
 	rig_settle();
 }
 
@@ -146,15 +150,15 @@ void fuzz_one(struct tfs_bytes input)
 	held = rig_block(TENSOR_SIZE);
 	pull.block = rig_block(TENSOR_SIZE);
 	pull_endings = 0;
-	node->exchange.find = find_held;
-	tfs_exchange_pull(&node->exchange, &pull);
+	node->store.exchange.find = find_held;
+	tfs_exchange_pull(&node->store.exchange, &pull);
 	rig_settle();
 	script_play(take_rest(&reader), play);
-	tfs_slice_close(&order);
+	tfs_slice_close(&slice);
 	if (!pull_endings)
 		tfs_exchange_cancel(&pull);
 	for (unsigned peer = SAMPLE_LEAD; peer <= SAMPLE_PEER; peer++)
-		tfs_exchange_disconnect(&node->exchange, sample_incarnation(peer));
+		tfs_exchange_disconnect(&node->store.exchange, sample_incarnation(peer));
 	rig_stop();
 	while (!pull_endings)
 		rig_settle();
@@ -242,7 +246,7 @@ static void seed_cut(uint64_t id)
 	tfs_put_status(&bodies[1], 0);
 	tfs_put_text(&bodies[1], "");
 	begin(&script, PUBLISH, SAMPLE_PEER);
-	begin(&script, ORDER, SAMPLE_PEER);
+	begin(&script, SLICE, SAMPLE_PEER);
 	for (uint8_t i = 0; i < CUT_TYPES; i++) {
 		begin(&script, TFS_CHANNEL_SLICES, SAMPLE_PEER);
 		tfs_put_u8(&script, i + 1);

@@ -86,10 +86,10 @@ static void check_sent(struct tfs_core_io *io, uint64_t node, struct tfs_bytes b
 	require(tfs_message_decode(&reader, &message) && !reader.left);
 }
 
-static void start_fetch(struct tfs_core_io *io, struct tfs_fetch *fetch)
+static struct tfs_fetch *start_fetch(struct tfs_core_io *io, const struct tfs_fetch *wanted)
 {
 	require(world.fetch_count < FETCHES_MAX);
-	world.fetches[world.fetch_count++] = fetch;
+	return world.fetches[world.fetch_count++] = tfs_memdup(wanted, sizeof(*wanted));
 }
 
 static void check_key(struct tfs_core_io *io, uint64_t id, struct tfs_bytes bytes)
@@ -200,6 +200,7 @@ static void land(bool fails)
 
 	fetch->done(world.core, fetch, fails ? -EHOSTDOWN : 0, fails ? "it broke" : "",
 		    fails ? NULL : block_create(fetch->size, fetch->space), TENSORFS_VIA_TCP);
+	free(fetch);
 }
 
 static uint64_t take_peer(struct tfs_reader *arguments)

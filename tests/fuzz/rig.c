@@ -3,6 +3,7 @@
 #include <ftw.h>
 #include <stdio.h>
 
+#include "common/alloc.h"
 #include "common/text.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/samples.h"
@@ -41,19 +42,19 @@ struct tfs_node *rig_create(void)
 	struct tfs_why why;
 
 	config = (struct tfs_config){
-		.name = "n0",
-		.task = "worker:0",
-		.cluster_id = "fuzz",
-		.probe_names = "",
-		.memory = { .host_size = 256 * TFS_KIB, .gpus = "none", .idle_ms = 60000 },
+		.cluster.name = "n0",
+		.cluster.task = "worker:0",
+		.cluster.cluster_id = "fuzz",
+		.store.memory = { .host_size = 256 * TFS_KIB, .gpus = "none", .idle_ms = 60000 },
 		.transport = TENSORFS_VIA_TCP,
-		.copies = 1,
-		.timeout_ms = 60000,
-		.peer_timeout_ms = 60000,
+		.store.copies = 1,
+		.store.timeout_ms = 60000,
+		.cluster.peer_timeout_ms = 60000,
 	};
 	snprintf(config.state_folder, sizeof(config.state_folder), "%s/tensorfs-fuzz-XXXXXX",
 		 parent ? parent : "/tmp");
 	require(mkdtemp(config.state_folder) && !tfs_loop_create(&loop));
+	snprintf(config.server.path, sizeof(config.server.path), "%s/socket", config.state_folder);
 	node = tfs_alloc(sizeof(*node));
 	require(!tfs_node_init(node, loop, &config, &why));
 	return node;
@@ -74,7 +75,7 @@ static void on_backed(struct tfs_backing *backing, int err, const char *why)
 
 struct tfs_block *rig_block(uint64_t size)
 {
-	struct tfs_block *block = tfs_pool_alloc(node->memory.pools[TENSORFS_HOST], size);
+	struct tfs_block *block = tfs_pool_alloc(node->store.memory.pools[TENSORFS_HOST], size);
 	struct tfs_backing backing;
 
 	require(block);
@@ -93,10 +94,10 @@ void rig_settle(void)
 /* Without links, there is nobody whose hearing of the farewell would be waited for. */
 void rig_stop(void)
 {
-	const struct tfs_view *view = &node->membership.view;
+	const struct tfs_view *view = &node->cluster.membership.view;
 
 	for (size_t i = 0; i < view->count; i++)
-		tfs_links_remove(&node->links, view->members[i].incarnation);
+		tfs_links_remove(&node->cluster.links, view->members[i].incarnation);
 	rig_settle();
 	tfs_node_stop(node);
 }

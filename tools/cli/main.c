@@ -9,6 +9,7 @@
 static const struct tfs_command node_commands[] = {
 	{ "mount", tfs_mount_main, "start a node, and mount it" },
 	{ "umount", tfs_umount_main, "stop a node" },
+	{ "serve", tfs_mount_main, "start a node without a mount" },
 	{ "nodes", tfs_nodes_main, "list the members, or ask whether one is alive" },
 	{ "topology", tfs_topology_main, "show the partitions, nodes, GPUs and NICs" },
 	{ "bench", tfs_bench_main,

@@ -1,4 +1,4 @@
-/* tensorfs mount: runs the daemon, in front or behind a parent that waits for it to be ready. */
+/* tensorfs mount and serve: run the daemon in front, behind, or as the child of a program. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -16,11 +16,18 @@
 
 struct backgrounding {
 	const struct tfs_config *config;
-	int ready_fd;
+	int ready_fd; /* or -1, with a --parent */
 };
 
-static void stay_in_front(void *context)
+/* Without a mount, or with a --parent that reads it, the socket's path is how to reach the node. */
+static void print_socket(void *context)
 {
+	const struct tfs_config *config = ((const struct backgrounding *)context)->config;
+
+	if (*config->mount.mountpoint && !config->parent)
+		return;
+	puts(config->server.path);
+	fflush(stdout);
 }
 
 /* Until now, errors went to the terminal, and ending the command ended the daemon. */
@@ -34,7 +41,9 @@ static void go_to_background(void *context)
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	int log = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 
-	prctl(PR_SET_PDEATHSIG, 0);
+	print_socket(context);
+	if (backgrounding->ready_fd >= 0)
+		prctl(PR_SET_PDEATHSIG, 0);
 	setsid();
 	dup2(null, STDIN_FILENO);
 	dup2(null, STDOUT_FILENO);
@@ -42,7 +51,11 @@ static void go_to_background(void *context)
 	close(null);
 	if (log >= 0)
 		close(log);
-	if (chdir("/") || write(backgrounding->ready_fd, "", 1) != 1)
+	if (chdir("/"))
+		raise(SIGTERM);
+	if (backgrounding->ready_fd < 0)
+		return;
+	if (write(backgrounding->ready_fd, "", 1) != 1)
 		raise(SIGTERM);
 	close(backgrounding->ready_fd);
 }
@@ -100,14 +113,16 @@ int tfs_mount_main(int argc, char **argv)
 	struct tfs_why why;
 
 	if (tfs_mount_options_parse(argc, argv, &options, &why))
-		return tfs_command_misuse("mount", "%s", why.text);
+		return tfs_command_misuse(argv[0], "%s", why.text);
 	if (options.wants_help) {
-		tfs_mount_options_help();
+		tfs_mount_options_help(&options);
 		return EXIT_SUCCESS;
 	}
 	if (tfs_config_complete(&options.config, &why))
 		return tfs_command_fail(&why);
 	options.config.logs_at_start = options.stays_in_front;
-	return options.stays_in_front ? run_daemon(&options.config, stay_in_front, NULL)
-				      : run_behind(&options.config);
+	if (!options.stays_in_front && !options.config.parent)
+		return run_behind(&options.config);
+	return run_daemon(&options.config, options.stays_in_front ? print_socket : go_to_background,
+			  &(struct backgrounding){ &options.config, -1 });
 }

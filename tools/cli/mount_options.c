@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "cluster/topology/host.h"
+#include "common/packet.h"
 #include "common/path.h"
 #include "common/spin.h"
 #include "common/text.h"
@@ -59,6 +60,27 @@ static const char *parse_address(const char *value, void *field)
 static const char *parse_path(const char *value, void *field)
 {
 	return tfs_absolute_path(value, field, NULL) ? "a path" : NULL;
+}
+
+static const char *parse_socket(const char *value, void *field)
+{
+	struct tfs_server_config *config = field;
+	char path[PATH_MAX];
+
+	if (tfs_absolute_path(value, path, NULL) || strlen(path) >= sizeof(config->path) ||
+	    strlen(strrchr(path, '/') + 1) > TFS_SOCKET_NAME_MAX)
+		return "a path of up to 1,023 bytes, and 80 in its last part";
+	tfs_copy_text(config->path, sizeof(config->path), path);
+	return NULL;
+}
+
+static const char *parse_pid(const char *value, void *field)
+{
+	uint64_t pid = 0;
+	int err = tfs_parse_u64(value, &pid);
+
+	*(pid_t *)field = (pid_t)pid;
+	return err || !pid || pid > INT32_MAX ? "a process id" : NULL;
 }
 
 static const char *parse_name(const char *value, void *field)
@@ -135,13 +157,13 @@ static const char *parse_positive(const char *value, void *field)
 
 static const char *parse_group(const char *value, void *field)
 {
-	struct tfs_config *config = field;
+	struct tfs_access *access = field;
 	const struct group *group = getgrnam(value);
 	uint64_t number = 0;
 
-	config->has_group = group || (!tfs_parse_u64(value, &number) && number < (gid_t)-1);
-	config->group = group ? group->gr_gid : (gid_t)number;
-	return config->has_group ? NULL : "the name or number of a group";
+	access->has_group = group || (!tfs_parse_u64(value, &number) && number < (gid_t)-1);
+	access->group = group ? group->gr_gid : (gid_t)number;
+	return access->has_group ? NULL : "the name or number of a group";
 }
 
 static const char *parse_network(const char *value, void *field)
@@ -154,7 +176,7 @@ static const char *parse_network(const char *value, void *field)
 
 static const char *parse_partition(const char *value, void *field)
 {
-	struct tfs_config *config = field;
+	struct tfs_cluster_config *config = field;
 	uint64_t index = 0;
 
 	config->has_partition = !tfs_parse_u64(value, &index) && index <= TFS_PARTITION_MAX;
@@ -197,52 +219,57 @@ static const struct flag {
 	  "stay in front, and log to standard error (-f)" },
 	{ "config", "FILE", parse_path, FIELD(settings_file),
 	  "of `option = value` lines, and `mountpoint = DIR`" },
-	{ "name", "NAME", parse_name, FIELD(config.name), "of this node (the host's)" },
-	{ "listen", "ADDR:PORT", parse_address, FIELD(config.listen),
+	{ "socket", "PATH", parse_socket, FIELD(config.server),
+	  "for clients (attach.sock in the state folder)" },
+	{ "name", "NAME", parse_name, FIELD(config.cluster.name), "of this node (the host's)" },
+	{ "listen", "ADDR:PORT", parse_address, FIELD(config.cluster.listen),
 	  "for other nodes; :PORT is every interface (none)" },
-	{ "advertise", "ADDR:PORT", parse_address, FIELD(config.advertise),
+	{ "advertise", "ADDR:PORT", parse_address, FIELD(config.cluster.advertise),
 	  "where others should dial, if not there" },
-	{ "join", "ADDR:PORT", parse_address, FIELD(config.join),
+	{ "join", "ADDR:PORT", parse_address, FIELD(config.cluster.join),
 	  "the lead; without it, this node is one" },
-	{ "cluster", "FILE", parse_path, FIELD(config.cluster_file),
+	{ "cluster", "FILE", parse_path, FIELD(config.cluster.cluster_file),
 	  "TensorFlow's cluster JSON ($TF_CONFIG)" },
-	{ "discovery", "WHERE", parse_discovery, FIELD(config.discovery),
+	{ "discovery", "WHERE", parse_discovery, FIELD(config.cluster.discovery),
 	  "dir:PATH, http://HOST/PATH or etcd://HOST:PORT" },
-	{ "etcd-ca", "FILE", parse_path, FIELD(config.etcd.ca_file),
+	{ "etcd-ca", "FILE", parse_path, FIELD(config.cluster.etcd.ca_file),
 	  "that signed etcd's certificate; turns TLS on" },
-	{ "etcd-cert", "FILE", parse_path, FIELD(config.etcd.cert_file),
+	{ "etcd-cert", "FILE", parse_path, FIELD(config.cluster.etcd.cert_file),
 	  "this node's certificate, if etcd wants one" },
-	{ "etcd-key", "FILE", parse_path, FIELD(config.etcd.key_file), "of that certificate" },
-	{ "etcd-user", "NAME", parse_text, FIELD(config.etcd.user), "if etcd has users" },
-	{ "etcd-password-file", "FILE", parse_path, FIELD(config.etcd.password_file),
+	{ "etcd-key", "FILE", parse_path, FIELD(config.cluster.etcd.key_file),
+	  "of that certificate" },
+	{ "etcd-user", "NAME", parse_text, FIELD(config.cluster.etcd.user), "if etcd has users" },
+	{ "etcd-password-file", "FILE", parse_path, FIELD(config.cluster.etcd.password_file),
 	  "whose first line is that user's password" },
-	{ "expect", "N", parse_expect, FIELD(config.expect),
+	{ "expect", "N", parse_expect, FIELD(config.cluster.expect),
 	  "nodes to wait for, this one included (1)" },
-	{ "task", "JOB:INDEX", parse_task, FIELD(config.task),
+	{ "task", "JOB:INDEX", parse_task, FIELD(config.cluster.task),
 	  "which task of an edge key this node is" },
-	{ "network", "A,B,C", parse_network, FIELD(config.network),
+	{ "network", "A,B,C", parse_network, FIELD(config.cluster.network),
 	  "this host's position, outermost first (XLA's variable)" },
-	{ "partition", "N", parse_partition, FIELD(config),
+	{ "partition", "N", parse_partition, FIELD(config.cluster),
 	  "on every node or none (by NVLink fabric, or host)" },
-	{ "host-id", "ID", parse_name, FIELD(config.host_id),
+	{ "host-id", "ID", parse_name, FIELD(config.cluster.host_id),
 	  "the same for all nodes on one host (the boot id)" },
-	{ "cluster-id", "ID", parse_text, FIELD(config.cluster_id),
+	{ "cluster-id", "ID", parse_text, FIELD(config.cluster.cluster_id),
 	  "nodes with another are refused (default)" },
-	{ "secret-file", "FILE", parse_path, FIELD(config.secret_file),
+	{ "secret-file", "FILE", parse_path, FIELD(config.cluster.secret_file),
 	  "made if absent (~/.config/tensorfs/secret)" },
-	{ "allow-group", "GROUP", parse_group, FIELD(config),
-	  "who may use the mount, beside its owner" },
+	{ "allow-group", "GROUP", parse_group, FIELD(config.server.access),
+	  "who may use the node, beside its owner" },
 	{ "state", "DIR", parse_path, FIELD(config.state_folder),
 	  "on a local disk (/var/lib/tensorfs/NAME for root)" },
 	{ "pid-file", "FILE", parse_path, FIELD(config.pid_file),
 	  "to write the daemon's process id to" },
+	{ "parent", "PID", parse_pid, FIELD(config.parent),
+	  "run as a child of that process, and stop when it ends" },
 	{ "metrics", "ADDR:PORT", parse_address, FIELD(config.metrics),
 	  "serve Prometheus at /metrics, to anyone there (none)" },
-	{ "host-memory", "SIZE", parse_size, FIELD(config.memory.host_size),
+	{ "host-memory", "SIZE", parse_size, FIELD(config.store.memory.host_size),
 	  "most that the host pool takes (half of RAM)" },
-	{ "gpu-memory", "SIZE", parse_size, FIELD(config.memory.gpu_size),
+	{ "gpu-memory", "SIZE", parse_size, FIELD(config.store.memory.gpu_size),
 	  "the same, for each GPU (what it has free)" },
-	{ "gpus", "LIST|none", parse_list, FIELD(config.memory.gpus),
+	{ "gpus", "LIST|none", parse_list, FIELD(config.store.memory.gpus),
 	  "ordinals or UUIDs, with commas (all)" },
 	{ "transport", "NAME", parse_transport, FIELD(config.transport),
 	  "tcp, rdma or nccl, to use nothing else (auto)" },
@@ -258,28 +285,29 @@ static const struct flag {
 	  "the service level (0)" },
 	{ "nccl-comms", "N", parse_count, FIELD(config.nccl.communicators_max),
 	  "most communicators kept for each GPU (4)" },
-	{ "copies", "N", parse_count, FIELD(config.copies),
+	{ "copies", "N", parse_count, FIELD(config.store.copies),
 	  "nodes that keep each tensor, its own included (1)" },
-	{ "keep-steps", "N", parse_positive, FIELD(config.keep_steps),
+	{ "keep-steps", "N", parse_positive, FIELD(config.store.keep_steps),
 	  "remove idle numbered steps older than the newest N" },
-	{ "handover-timeout", "SECONDS", parse_seconds, FIELD(config.handover_ms),
+	{ "handover-timeout", "SECONDS", parse_seconds, FIELD(config.store.handover_ms),
 	  "for passing on sole copies before leaving (20)" },
-	{ "timeout", "SECONDS", parse_seconds, FIELD(config.timeout_ms),
+	{ "timeout", "SECONDS", parse_seconds, FIELD(config.store.timeout_ms),
 	  "of waiting for a key, and of joining (300)" },
-	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.peer_timeout_ms),
+	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.cluster.peer_timeout_ms),
 	  "before a silent node is unreachable (3)" },
-	{ "idle-timeout", "SECONDS", parse_seconds, FIELD(config.memory.idle_ms),
+	{ "idle-timeout", "SECONDS", parse_seconds, FIELD(config.store.memory.idle_ms),
 	  "before free pool memory goes back (30)" },
-	{ "spin", "MICROSECONDS", parse_spin, FIELD(config.spin_us),
+	{ "spin", "MICROSECONDS", parse_spin, FIELD(config.server.spin_us),
 	  "for which a busy node and its clients poll before they sleep (500)" },
-	{ "probe-names", "GLOBS", parse_list, FIELD(config.probe_names),
+	{ "probe-names", "GLOBS", parse_list, FIELD(config.mount.probe_names),
 	  "that never wait (.*,<*>,*.pyc,__*.metadata)" },
-	{ "page-cache", NULL, parse_flag, FIELD(config.uses_page_cache),
+	{ "page-cache", NULL, parse_flag, FIELD(config.mount.uses_page_cache),
 	  "read files through the kernel's page cache" },
 	{ "help", NULL, parse_flag, FIELD(wants_help), "print this" },
 };
 
-static const struct flag mountpoint = { "mountpoint", "DIR", parse_path, FIELD(config.mountpoint) };
+static const struct flag mountpoint = { "mountpoint", "DIR", parse_path,
+					FIELD(config.mount.mountpoint) };
 
 /* Which flags one source has given. The mountpoint comes after those of the table. */
 struct given {
@@ -291,12 +319,26 @@ struct parsing {
 	struct given by_command, by_file;
 };
 
-void tfs_mount_options_help(void)
+static const char mount_usage[] =
+	"Usage: tensorfs mount [DIR] [OPTION...]\n\n"
+	"Starts a node and mounts it at DIR (" TFS_DEFAULT_MOUNT
+	"). Returns once the mount answers and has\n"
+	"joined. With no options it is a cluster of one, and listens on no port.\n";
+static const char mount_example[] = "  tensorfs mount ~/a --name a --listen 127.0.0.1:7000\n"
+				    "  tensorfs mount ~/b --name b --join 127.0.0.1:7000";
+
+static const char serve_usage[] =
+	"Usage: tensorfs serve [OPTION...]\n\n"
+	"Starts a node without a mount, which needs no FUSE and no privilege. Once it has joined,\n"
+	"prints the path of its socket and returns. Give that path to connect() and to the other\n"
+	"commands in place of a mount; tensorfs stop ends the node.\n";
+static const char serve_example[] =
+	"  tensorfs serve --socket ~/a.sock --name a --listen 127.0.0.1:7000\n"
+	"  tensorfs serve --socket ~/b.sock --name b --join 127.0.0.1:7000";
+
+void tfs_mount_options_help(const struct tfs_mount_options *options)
 {
-	puts("Usage: tensorfs mount [DIR] [OPTION...]\n\n"
-	     "Starts a node and mounts it at DIR (" TFS_DEFAULT_MOUNT
-	     "). Returns once the mount answers and has\n"
-	     "joined. With no options it is a cluster of one, and listens on no port.\n");
+	puts(options->is_unmounted ? serve_usage : mount_usage);
 	for (size_t i = 0; i < TFS_COUNT(flags); i++) {
 		char usage[64];
 
@@ -304,9 +346,8 @@ void tfs_mount_options_help(void)
 			 flags[i].value ? flags[i].value : "");
 		printf("  %-24s %s\n", usage, flags[i].help);
 	}
-	puts("\nExample, with two nodes on one machine:\n\n"
-	     "  tensorfs mount ~/a --name a --listen 127.0.0.1:7000\n"
-	     "  tensorfs mount ~/b --name b --join 127.0.0.1:7000");
+	printf("\nExample, with two nodes on one machine:\n\n%s\n",
+	       options->is_unmounted ? serve_example : mount_example);
 }
 
 static size_t index_of(const char *name)
@@ -347,11 +388,14 @@ static int read_command(int argc, char **argv, struct parsing *parsing, struct t
 		err = take_flag(letter, argv, parsing, why);
 	if (err || optind == argc)
 		return err;
+	if (parsing->options->is_unmounted)
+		return tfs_fail(why, -EINVAL, "it takes only options, not '%s'; see --socket",
+				argv[optind]);
 	if (argc - optind > 1)
 		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
 				argv[optind + 1]);
 	parsing->by_command.flags[index_of(mountpoint.name)] = true;
-	return tfs_absolute_path(argv[optind], parsing->options->config.mountpoint, why);
+	return tfs_absolute_path(argv[optind], parsing->options->config.mount.mountpoint, why);
 }
 
 /* The ways to find a cluster exclude each other, so any of them overrules all three. */
@@ -382,15 +426,16 @@ static int take_setting(void *context, const char *name, const char *value, stru
 		return 0;
 
 	/* No shell expands a ~ here, and a service has no working folder worth the name. */
-	const char *expected = flag->parse == parse_path && *value != '/'
-				       ? "a path that starts with /"
-				       : flag->parse(value, (char *)parsing->options + flag->field);
+	const char *expected =
+		(flag->parse == parse_path || flag->parse == parse_socket) && *value != '/'
+			? "a path that starts with /"
+			: flag->parse(value, (char *)parsing->options + flag->field);
 
 	return expected ? tfs_fail(why, -EINVAL, "%s takes %s, not '%s'", name, expected, value)
 			: 0;
 }
 
-static int check_combination(const struct tfs_config *config, struct tfs_why *why)
+static int check_combination(const struct tfs_cluster_config *config, struct tfs_why *why)
 {
 	if (!!config->join + !!config->discovery + !!*config->cluster_file > 1)
 		return tfs_fail(why, -EINVAL, "give only one of --join, --cluster and --discovery");
@@ -407,22 +452,27 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 	struct parsing parsing = { options };
 
 	*options = (struct tfs_mount_options){ .config = {
-						       .mountpoint = TFS_DEFAULT_MOUNT,
-						       .cluster_id = "default",
-						       .probe_names = ".*,<*>,*.pyc,__*.metadata",
-						       .memory.idle_ms = 30000,
+						       .mount.mountpoint = TFS_DEFAULT_MOUNT,
+						       .cluster.cluster_id = "default",
+						       .mount.probe_names =
+							       ".*,<*>,*.pyc,__*.metadata",
+						       .store.memory.idle_ms = 30000,
 						       .verbs.gid_index = -1,
-						       .copies = 1,
-						       .handover_ms = 20000,
-						       .timeout_ms = 300000,
-						       .peer_timeout_ms = 3000,
-						       .spin_us = TFS_SPIN_DEFAULT_US,
+						       .store.copies = 1,
+						       .store.handover_ms = 20000,
+						       .store.timeout_ms = 300000,
+						       .cluster.peer_timeout_ms = 3000,
+						       .server.spin_us = TFS_SPIN_DEFAULT_US,
 					       } };
+
+	options->is_unmounted = !strcmp(argv[0], "serve");
 
 	int err = read_command(argc, argv, &parsing, why);
 
 	if (!err && *options->settings_file && !options->wants_help)
 		err = tfs_settings_read(&options->settings, options->settings_file, take_setting,
 					&parsing, why);
-	return err ? err : check_combination(&options->config, why);
+	if (options->is_unmounted)
+		*options->config.mount.mountpoint = '\0';
+	return err ? err : check_combination(&options->config.cluster, why);
 }

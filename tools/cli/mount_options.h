@@ -6,7 +6,7 @@
 
 struct tfs_mount_options {
 	struct tfs_config config;
-	bool stays_in_front, wants_help;
+	bool is_unmounted, stays_in_front, wants_help;
 	char settings_file[PATH_MAX];
 	struct tfs_settings settings;
 };
@@ -14,6 +14,6 @@ struct tfs_mount_options {
 /* The configuration keeps pointers into `argv`, and into the options themselves. */
 int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *options,
 			    struct tfs_why *why);
-void tfs_mount_options_help(void);
+void tfs_mount_options_help(const struct tfs_mount_options *options);
 
 #endif

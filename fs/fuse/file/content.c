@@ -74,7 +74,7 @@ static void finish_assembly(struct tfs_job *job)
 			tfs_path_explain(op->mount, &op->path, assembly->err, &assembly->why),
 			assembly->why.text);
 	else
-		fuse_reply_buf(op->req, assembly->bytes, assembly->end - assembly->start);
+		tfs_fuse.reply_buf(op->req, assembly->bytes, assembly->end - assembly->start);
 	for (size_t i = 0; i < assembly->downloads.size / sizeof(*all); i++)
 		tfs_block_unref(all[i].block);
 	tfs_buf_finish(&assembly->downloads);
@@ -114,8 +114,8 @@ static void assemble(struct assembly *assembly, const struct tfs_content *conten
 	     i++)
 		add_part(assembly, &content->parts[i]);
 	if (assembly->downloads.size)
-		tfs_workers_submit(assembly->op.mount->node->workers, &assembly->job, run_downloads,
-				   finish_assembly);
+		tfs_workers_submit(assembly->op.mount->store->workers, &assembly->job,
+				   run_downloads, finish_assembly);
 	else
 		finish_assembly(&assembly->job);
 }
@@ -126,7 +126,7 @@ void tfs_content_read(const struct tfs_content *content, fuse_req_t req, struct 
 	uint64_t end = tfs_min(offset + size, tfs_content_size(content));
 
 	if (offset >= end) {
-		fuse_reply_buf(req, NULL, 0);
+		tfs_fuse.reply_buf(req, NULL, 0);
 		return;
 	}
 
@@ -134,8 +134,8 @@ void tfs_content_read(const struct tfs_content *content, fuse_req_t req, struct 
 	const struct tfs_part *part = first < content->part_count ? &content->parts[first] : NULL;
 
 	if (part && is_on_host(part) && offset >= part->offset && end <= end_of(part)) {
-		fuse_reply_buf(req, tfs_block_data(part->block) + (offset - part->offset),
-			       end - offset);
+		tfs_fuse.reply_buf(req, tfs_block_data(part->block) + (offset - part->offset),
+				   end - offset);
 		return;
 	}
 

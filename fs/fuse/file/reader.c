@@ -52,7 +52,7 @@ void tfs_reader_reply(struct tfs_handle *handle, fuse_req_t req, struct fuse_fil
 	inode->readers++;
 	file.direct_io = inode->mount->uses_direct_io;
 	file.keep_cache = inode->cached_id == inode->id;
-	file.noflush = true;
+	tfs_file_skip_flush(&file);
 	inode->cached_id = inode->id;
 	tfs_handle_reply(handle, req, &file, false);
 }

@@ -49,7 +49,7 @@ static void run_read(struct tfs_turn *turn, struct tfs_draft *draft, int err)
 	struct access *access = access_of(turn);
 
 	if (err)
-		fuse_reply_err(access->op.req, -err);
+		tfs_fuse.reply_err(access->op.req, -err);
 	else
 		reply_bytes(access->op.req, draft, access->size, access->offset);
 	tfs_op_destroy(&access->op);
@@ -69,12 +69,12 @@ static void finish_write(fuse_req_t req, struct tfs_draft *draft, const struct t
 			 int err)
 {
 	if (err) {
-		fuse_reply_err(req, -tfs_draft_fail(draft, err, "a write failed"));
+		tfs_fuse.reply_err(req, -tfs_draft_fail(draft, err, "a write failed"));
 		return;
 	}
 	draft->size = tfs_max(draft->size, turn->end);
 	tfs_draft_touch(draft);
-	fuse_reply_write(req, turn->end - turn->start);
+	tfs_fuse.reply_write(req, turn->end - turn->start);
 }
 
 static void run_write(struct tfs_turn *turn, struct tfs_draft *draft, int err)
@@ -93,7 +93,7 @@ static void write_draft(struct tfs_handle *handle, fuse_req_t req, struct fuse_b
 			uint64_t offset, const struct fuse_file_info *file)
 {
 	struct tfs_draft *draft = draft_of(handle);
-	size_t size = fuse_buf_size(data);
+	size_t size = tfs_fuse.buf_size(data);
 
 	/* The kernel's idea of the end may be from before the open waited for a newer version. */
 	uint64_t start = file->flags & O_APPEND && !file->writepage ? draft->size : offset;
@@ -105,7 +105,7 @@ static void write_draft(struct tfs_handle *handle, fuse_req_t req, struct fuse_b
 	else
 		tfs_draft_add_writer(draft, tfs_thread_of(req));
 	if (!size) {
-		fuse_reply_write(req, 0);
+		tfs_fuse.reply_write(req, 0);
 	} else if (tfs_draft_try_turn(draft, &turn)) {
 		finish_write(req, draft, &turn,
 			     tfs_take_data(data, tfs_block_data(draft->block) + start, size));
@@ -128,7 +128,7 @@ static int check_shape(const struct tfs_draft *draft, fuse_req_t req)
 
 	if (!draft->size || !tfs_draft_describe(draft, &desc, NULL))
 		return 0;
-	return opener && *opener == tfs_caller_process(tfs_thread_of(req)) ? -EINVAL : 0;
+	return opener && *opener == tfs_proc_process(tfs_thread_of(req)) ? -EINVAL : 0;
 }
 
 static void on_pending(struct tfs_op *op, const struct tfs_outcome *outcome)
@@ -149,17 +149,18 @@ static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 	struct tfs_draft *draft = draft_of(handle);
 
 	if (!draft->is_dirty || draft->is_unlinked) {
-		fuse_reply_err(req, -draft->err);
+		tfs_fuse.reply_err(req, -draft->err);
 		return;
 	}
 	tfs_draft_check_writers(draft, tfs_thread_of(req),
-				!draft->mount->uid || draft->mount->uid == fuse_req_ctx(req)->uid);
+				!draft->mount->uid ||
+					draft->mount->uid == tfs_fuse.req_ctx(req)->uid);
 	tfs_draft_check_step(draft);
 	if (draft->err)
-		fuse_reply_err(req, -draft->err);
+		tfs_fuse.reply_err(req, -draft->err);
 	else if (draft->pending_since_ms &&
 		 tfs_now_ms() < draft->pending_since_ms + PENDING_REFRESH_MS)
-		fuse_reply_err(req, -check_shape(draft, req));
+		tfs_fuse.reply_err(req, -check_shape(draft, req));
 	else
 		tfs_draft_claim(
 			draft,
@@ -169,7 +170,7 @@ static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 
 static void sync_draft(struct tfs_handle *handle, fuse_req_t req)
 {
-	fuse_reply_err(req, -draft_of(handle)->err);
+	tfs_fuse.reply_err(req, -draft_of(handle)->err);
 }
 
 static void close_draft(struct tfs_handle *handle, bool is_clean)
@@ -273,7 +274,7 @@ static void join_draft(fuse_req_t req, struct tfs_inode *inode, const struct fus
 	bool is_welcome = tfs_hint_is_reopening(req, inode) ||
 			  (!tfs_key_is_edge(inode->key) &&
 			   (only_adds(file) ||
-			    tfs_draft_has_opener(draft, tfs_caller_process(tfs_thread_of(req)))));
+			    tfs_draft_has_opener(draft, tfs_proc_process(tfs_thread_of(req)))));
 
 	if (draft->truncation || !is_welcome) {
 		tfs_reply_stale(req, inode);
@@ -412,7 +413,7 @@ void tfs_fuse_fallocate(fuse_req_t req, fuse_ino_t number, int mode, off_t offse
 	uint64_t end = (uint64_t)offset + (uint64_t)length;
 
 	if (mode || !draft) {
-		fuse_reply_err(req, EOPNOTSUPP);
+		tfs_fuse.reply_err(req, EOPNOTSUPP);
 		return;
 	}
 

@@ -226,9 +226,9 @@ void tfs_fuse_setattr(fuse_req_t req, fuse_ino_t number, struct stat *status, in
 		fields & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_MTIME_NOW);
 
 	if (inode->kind == TFS_INODE_TABLE || inode->kind == TFS_INODE_SYS)
-		fuse_reply_err(req, EPERM);
+		tfs_fuse.reply_err(req, EPERM);
 	else if (tfs_inode_is_virtual(inode))
-		fuse_reply_err(req, EROFS);
+		tfs_fuse.reply_err(req, EROFS);
 	else if (inode->kind == TFS_INODE_KEY && fields & FUSE_SET_ATTR_SIZE)
 		tfs_writer_truncate(req, inode, (uint64_t)status->st_size);
 	else if (inode->kind == TFS_INODE_KEY && changes_facts)

@@ -3,7 +3,7 @@
 
 #include "fs/fuse/namespace/subfolder.h"
 #include "fs/fuse/operations.h"
-#include "fs/observe/tables.h"
+#include "fs/fuse/sys/sys.h"
 
 /* The kernel fails a whole listing that has a longer name. */
 #define FUSE_NAME_LIMIT 1024
@@ -16,7 +16,7 @@ struct listing {
 	size_t count;
 };
 
-struct survey {
+struct listing_op {
 	struct tfs_op op;
 	struct listing *listing;
 	size_t size;
@@ -94,7 +94,7 @@ static const char *describe_key(const struct listing *listing, size_t index, str
 	if (strlen(escaped) <= FUSE_NAME_LIMIT)
 		return escaped;
 	tfs_event(
-		&folder->mount->node->events, "unlisted",
+		folder->mount->store->events, "unlisted",
 		"step %s, key '%.60s...': escaped, it is too long for a file name; the library can reach it",
 		folder->step, leaf);
 	return NULL;
@@ -123,15 +123,15 @@ static void reply_entries(const struct listing *listing, fuse_req_t req, size_t 
 	for (uint64_t i = offset; i < listing->count + 2; i++) {
 		struct stat status;
 		const char *name = describe(listing, i, &status, escaped);
-		size_t needed = name ? fuse_add_direntry(req, buffer + used, size - used, name,
-							 &status, (off_t)i + 1)
+		size_t needed = name ? tfs_fuse.add_direntry(req, buffer + used, size - used, name,
+							     &status, (off_t)i + 1)
 				     : 0;
 
 		if (needed > size - used)
 			break;
 		used += needed;
 	}
-	fuse_reply_buf(req, buffer, used);
+	tfs_fuse.reply_buf(req, buffer, used);
 	free(buffer);
 }
 
@@ -160,22 +160,23 @@ static void fill(struct listing *listing, struct tfs_bytes names)
 	}
 	if (kind == TFS_INODE_ROOT)
 		add_name(listing, TFS_FOLDER, ".sys");
-	for (const struct tfs_sys_file *file = tfs_sys_files; kind == TFS_INODE_SYS && file->name;
-	     file++)
-		add_name(listing, TFS_FILE, file->name);
+	if (kind == TFS_INODE_SYS)
+		add_name(listing, TFS_FILE, "caller");
+	for (size_t i = 0; kind == TFS_INODE_SYS && tfs_sys_tables[i].name; i++)
+		add_name(listing, TFS_FILE, tfs_sys_tables[i].name);
 	index_names(listing);
 }
 
 static void on_listed(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
-	struct survey *survey = (struct survey *)op;
+	struct listing_op *listing_op = (struct listing_op *)op;
 
 	if (outcome->status) {
 		tfs_op_finish_as(op, outcome);
 		return;
 	}
-	fill(survey->listing, outcome->names);
-	reply_entries(survey->listing, op->req, survey->size, 0);
+	fill(listing_op->listing, outcome->names);
+	reply_entries(listing_op->listing, op->req, listing_op->size, 0);
 	tfs_op_destroy(op);
 }
 
@@ -186,11 +187,12 @@ static void read_listing(struct tfs_handle *handle, fuse_req_t req, size_t size,
 	struct tfs_inode *folder = handle->inode;
 
 	if (!offset && folder->kind != TFS_INODE_SYS) {
-		struct survey *survey = tfs_op_create(folder->mount, req, folder, sizeof(*survey));
+		struct listing_op *listing_op =
+			tfs_op_create(folder->mount, req, folder, sizeof(*listing_op));
 
-		survey->listing = listing;
-		survey->size = size;
-		tfs_op_ask(&survey->op,
+		listing_op->listing = listing;
+		listing_op->size = size;
+		tfs_op_ask(&listing_op->op,
 			   &(struct tfs_request){ .verb = TFS_LIST,
 						  .flags = *folder->step ? TFS_IN_FOLDER : 0 },
 			   on_listed);

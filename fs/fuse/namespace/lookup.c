@@ -9,7 +9,7 @@
 #include "fs/fuse/file/virtual.h"
 #include "fs/fuse/namespace/subfolder.h"
 #include "fs/fuse/operations.h"
-#include "fs/observe/tables.h"
+#include "fs/fuse/sys/sys.h"
 
 /* A numbered step always exists, so only mkdir makes the kernel ask about one again. */
 #define NUMBERED_STEP_VALID_S 3600.0
@@ -35,7 +35,7 @@ bool tfs_is_probe(const struct tfs_mount *mount, const char *key)
 {
 	char pattern[256];
 
-	for (const char *next = mount->node->config->probe_names; *next;) {
+	for (const char *next = mount->config->probe_names; *next;) {
 		size_t length = strcspn(next, ",");
 
 		tfs_copy_text(pattern, tfs_min(length + 1, sizeof(pattern)), next);
@@ -70,7 +70,7 @@ static void read_mkdir(struct tfs_job *job)
 	struct step_lookup *lookup = tfs_container_of(job, struct step_lookup, job);
 
 	lookup->is_being_made = tfs_caller_makes(
-		lookup->thread, lookup->op.mount->node->config->mountpoint, lookup->op.path.step);
+		lookup->thread, lookup->op.mount->config->mountpoint, lookup->op.path.step);
 }
 
 static void on_mkdir_read(struct tfs_job *job)
@@ -90,7 +90,7 @@ static void on_step_intent(struct tfs_op *op)
 
 	lookup->thread = tfs_thread_of(op->req);
 	if (op->intent == TFS_INTENT_MKDIR)
-		tfs_workers_submit(op->mount->node->workers, &lookup->job, read_mkdir,
+		tfs_workers_submit(op->mount->store->workers, &lookup->job, read_mkdir,
 				   on_mkdir_read);
 	else
 		finish(op, step_inode(op), NUMBERED_STEP_VALID_S);
@@ -109,7 +109,7 @@ static void look_up_step(fuse_req_t req, struct tfs_mount *mount, const char *na
 	int err = tfs_step_name_check(name, NULL);
 
 	if (err) {
-		fuse_reply_err(req, err == -ENAMETOOLONG ? ENAMETOOLONG : ENOENT);
+		tfs_fuse.reply_err(req, err == -ENAMETOOLONG ? ENAMETOOLONG : ENOENT);
 		return;
 	}
 
@@ -215,7 +215,7 @@ static bool may_wait(const struct lookup *lookup)
 
 	/* An aborted step gives its reason in the open. */
 	return step->abort_reason ||
-	       tfs_step_setting(step, TFS_SETTING_TIMEOUT_MS, op->mount->node->config->timeout_ms);
+	       tfs_step_setting(step, TFS_SETTING_TIMEOUT_MS, op->mount->store->config->timeout_ms);
 }
 
 static void on_folder(struct tfs_op *op, struct tfs_inode *folder)
@@ -268,7 +268,7 @@ static void ask_home(struct tfs_op *op, tfs_answer_fn *on_answer)
 static struct tfs_draft *draft_for(const struct tfs_op *op)
 {
 	struct tfs_draft *own =
-		tfs_draft_find(op->mount, &op->path, tfs_caller_process(tfs_thread_of(op->req)));
+		tfs_draft_find(op->mount, &op->path, tfs_proc_process(tfs_thread_of(op->req)));
 	struct tfs_draft *draft = own ? own : tfs_draft_find(op->mount, &op->path, TFS_ANY_WRITER);
 
 	if (draft && op->intent == TFS_INTENT_EDIT)
@@ -308,17 +308,17 @@ static void look_up_key(fuse_req_t req, struct tfs_inode *folder, const char *na
 		ask_home(op, on_stat);
 }
 
-static void on_bundle(struct tfs_op *op, struct tfs_file_view *view, int err, const char *why)
+static void on_bundle(struct tfs_op *op, struct tfs_virtual_file *view, int err, const char *why)
 {
 	if (err) {
 		tfs_op_finish(op, err, why);
 		return;
 	}
 
-	struct tfs_meta meta = tfs_file_view_meta(view);
+	struct tfs_meta meta = tfs_virtual_file_meta(view);
 
 	finish(op, inode_showing(op, view->id, &meta), 0);
-	tfs_file_view_finish(view);
+	tfs_virtual_file_finish(view);
 }
 
 static void look_up_safetensors(fuse_req_t req, struct tfs_inode *step)
@@ -334,7 +334,7 @@ static void look_up_abort(fuse_req_t req, const struct tfs_inode *step)
 	const char *reason = tfs_core_step(step->mount->core, step->step)->abort_reason;
 
 	if (!reason) {
-		fuse_reply_err(req, ENOENT);
+		tfs_fuse.reply_err(req, ENOENT);
 		return;
 	}
 
@@ -365,10 +365,10 @@ void tfs_fuse_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 		reply(req, tfs_inode_get(mount, TFS_INODE_SYS, "", ""), 0);
 	else if (folder->kind == TFS_INODE_ROOT)
 		look_up_step(req, mount, name);
-	else if (folder->kind == TFS_INODE_SYS && tfs_sys_find(name))
+	else if (folder->kind == TFS_INODE_SYS && tfs_sys_has_file(name))
 		reply(req, tfs_sys_inode(mount, name), 0);
 	else if (folder->kind == TFS_INODE_SYS)
-		fuse_reply_err(req, ENOENT);
+		tfs_fuse.reply_err(req, ENOENT);
 	else if (folder->kind == TFS_INODE_STEP)
 		look_up_in_step(req, folder, name);
 	else
@@ -419,7 +419,7 @@ void tfs_fuse_getattr(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *
 		ask_home(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)),
 			 on_floating_attr);
 	else if (is_placeholder(inode))
-		fuse_reply_err(req, ENOENT);
+		tfs_fuse.reply_err(req, ENOENT);
 	else
 		tfs_inode_reply_attr(req, inode);
 }
@@ -435,10 +435,10 @@ void tfs_fuse_access(fuse_req_t req, fuse_ino_t number, int mask)
 		ask_home(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)),
 			 on_floating_access);
 	else if (is_placeholder(inode))
-		fuse_reply_err(req, ENOENT);
+		tfs_fuse.reply_err(req, ENOENT);
 	else if ((mask & X_OK && !(status.st_mode & 0111)) ||
 		 (mask & W_OK && (inode->kind == TFS_INODE_TABLE || tfs_inode_is_virtual(inode))))
-		fuse_reply_err(req, EACCES);
+		tfs_fuse.reply_err(req, EACCES);
 	else
-		fuse_reply_err(req, 0);
+		tfs_fuse.reply_err(req, 0);
 }

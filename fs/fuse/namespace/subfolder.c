@@ -64,7 +64,7 @@ static void publish_marker(struct tfs_op *op, const struct tfs_meta *meta, uint6
 	struct tfs_request publish = {
 		.verb = TFS_PUBLISH,
 		.flags = old_id ? 0 : TENSORFS_EXCLUSIVE,
-		.block = tfs_pool_alloc(op->mount->node->memory.pools[TENSORFS_HOST], 0),
+		.block = tfs_pool_alloc(op->mount->store->memory.pools[TENSORFS_HOST], 0),
 		.meta = meta,
 		.if_id = old_id,
 	};

@@ -71,8 +71,8 @@ void tfs_fuse_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, con
 	}
 	memcpy(linking->target, target, length);
 
-	struct tfs_block *block = tfs_allocate(&linking->allocation, op->mount->node, TENSORFS_HOST,
-					       length, on_allocated);
+	struct tfs_block *block = tfs_allocate(&linking->allocation, op->mount->store,
+					       TENSORFS_HOST, length, on_allocated);
 
 	if (block)
 		on_allocated(&linking->allocation, block, 0, "");
@@ -93,7 +93,7 @@ static void on_target(struct tfs_op *op, const struct tfs_outcome *outcome)
 		return;
 	}
 	memcpy(target, tfs_block_data(block), block->size);
-	fuse_reply_readlink(op->req, target);
+	tfs_fuse.reply_readlink(op->req, target);
 	tfs_op_destroy(op);
 }
 

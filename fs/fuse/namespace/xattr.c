@@ -59,11 +59,11 @@ static enum attribute find(const struct tfs_inode *inode, const char *name)
 static void reply_value(fuse_req_t req, struct tfs_buf *value, size_t size)
 {
 	if (!size)
-		fuse_reply_xattr(req, value->size);
+		tfs_fuse.reply_xattr(req, value->size);
 	else if (size < value->size)
-		fuse_reply_err(req, ERANGE);
+		tfs_fuse.reply_err(req, ERANGE);
 	else
-		fuse_reply_buf(req, (const char *)value->data, value->size);
+		tfs_fuse.reply_buf(req, (const char *)value->data, value->size);
 	tfs_buf_finish(value);
 }
 
@@ -99,7 +99,7 @@ static void print_placement(const struct tfs_inode *inode, enum attribute attrib
 static void print_key(const struct tfs_inode *inode, enum attribute attribute,
 		      const struct tfs_outcome *key, struct tfs_buf *out)
 {
-	const struct tfs_node *node = inode->mount->node;
+	const struct tfs_store *store = inode->mount->store;
 
 	switch (attribute) {
 	case DTYPE:
@@ -112,12 +112,10 @@ static void print_key(const struct tfs_inode *inode, enum attribute attribute,
 		tfs_buf_printf(out, "%d", !!(key->meta.desc.flags & TENSORFS_DEAD));
 		break;
 	case OWNER:
-		tfs_buf_printf(out, "%s", tfs_node_name_of(node, key->meta.owner));
+		tfs_buf_printf(out, "%s", tfs_cluster_name_of(store->cluster, key->meta.owner));
 		break;
 	case HOLDERS:
-		for (size_t i = 0; i < key->holder_count; i++)
-			tfs_buf_printf(out, "%s%s", i ? "," : "",
-				       tfs_node_name_of(node, key->holders[i]));
+		tfs_store_print_holders(store, key, out);
 		break;
 	case TTL:
 		tfs_buf_printf(out, "%s", tfs_seconds_text(key->meta.ttl_ms).text);
@@ -132,7 +130,7 @@ static void print_draft(const struct tfs_draft *draft, enum attribute attribute,
 {
 	struct tfs_outcome key = { .meta = draft->meta };
 
-	key.meta.owner = draft->mount->node->incarnation;
+	key.meta.owner = draft->mount->store->cluster->incarnation;
 	key.meta.space = TENSORFS_HOST;
 	tfs_draft_describe(draft, &key.meta.desc, NULL);
 	print_key(draft->inode, attribute, &key, out);
@@ -147,7 +145,7 @@ static enum tfs_setting setting_of(enum attribute attribute)
 
 static void print_step(const struct tfs_inode *inode, enum attribute attribute, struct tfs_buf *out)
 {
-	const struct tfs_config *config = inode->mount->node->config;
+	const struct tfs_store_config *config = inode->mount->store->config;
 	const uint64_t defaults[TFS_SETTINGS] = {
 		[TFS_SETTING_TIMEOUT_MS] = config->timeout_ms, [TFS_SETTING_COPIES] = config->copies
 	};
@@ -184,7 +182,7 @@ void tfs_fuse_getxattr(fuse_req_t req, fuse_ino_t number, const char *name, size
 	struct tfs_buf value = { 0 };
 
 	if (attribute == ATTRIBUTES) {
-		fuse_reply_err(req, ENODATA);
+		tfs_fuse.reply_err(req, ENODATA);
 	} else if (inode->kind == TFS_INODE_KEY && !inode->draft &&
 		   (attribute > DEAD || !inode->opened)) {
 		struct query *query = tfs_op_create(inode->mount, req, inode, sizeof(*query));
@@ -333,9 +331,9 @@ void tfs_fuse_setxattr(fuse_req_t req, fuse_ino_t number, const char *name, cons
 	if (change.attribute == ATTRIBUTES ||
 	    (inode->kind == TFS_INODE_KEY && change.attribute >= OWNER &&
 	     change.attribute <= DEVICE)) {
-		fuse_reply_err(req, ENOTSUP);
+		tfs_fuse.reply_err(req, ENOTSUP);
 	} else if (size > VALUE_MAX || memchr(value, '\0', size)) {
-		fuse_reply_err(req, size > VALUE_MAX ? E2BIG : EINVAL);
+		tfs_fuse.reply_err(req, size > VALUE_MAX ? E2BIG : EINVAL);
 	} else {
 		memcpy(change.value, value, size);
 		set(req, inode, &change);
@@ -348,11 +346,11 @@ void tfs_fuse_removexattr(fuse_req_t req, fuse_ino_t number, const char *name)
 	enum attribute attribute = find(inode, name);
 
 	if (attribute == ATTRIBUTES)
-		fuse_reply_err(req, ENODATA);
+		tfs_fuse.reply_err(req, ENODATA);
 	else if (inode->kind == TFS_INODE_STEP)
 		set_step(req, inode, attribute, TFS_UNSET);
 	else if (attribute == TTL || attribute == DEAD)
 		set(req, inode, &(struct change){ attribute, "0" });
 	else
-		fuse_reply_err(req, ENOTSUP);
+		tfs_fuse.reply_err(req, ENOTSUP);
 }

@@ -3,9 +3,9 @@
  * Each lookup gets an inode of its own, which starts at the oldest line that is kept at that time.
  */
 #include "fs/fuse/operations.h"
-#include "fs/observe/tables.h"
+#include "fs/fuse/sys/sys.h"
 
-static const char header[] = "TIME KIND MESSAGE\n";
+static const char header[] = TFS_EVENTS_HEADER;
 
 #define HEADER_SIZE (sizeof(header) - 1)
 
@@ -16,7 +16,7 @@ static bool is_events(const char *name)
 
 void tfs_sys_refresh(struct tfs_inode *inode)
 {
-	const struct tfs_events *events = &inode->mount->node->events;
+	const struct tfs_events *events = inode->mount->store->events;
 
 	if (inode->kind != TFS_INODE_TABLE || !is_events(inode->key))
 		return;
@@ -31,7 +31,7 @@ struct tfs_inode *tfs_sys_inode(struct tfs_mount *mount, const char *name)
 
 	struct tfs_inode *inode = tfs_inode_create(mount, TFS_INODE_TABLE, "", name);
 
-	inode->origin = mount->node->events.start;
+	inode->origin = mount->store->events->start;
 	tfs_sys_refresh(inode);
 	return inode;
 }
@@ -39,7 +39,7 @@ struct tfs_inode *tfs_sys_inode(struct tfs_mount *mount, const char *name)
 static void read_events(struct tfs_handle *handle, fuse_req_t req, size_t size, uint64_t offset)
 {
 	struct tfs_inode *inode = handle->inode;
-	const struct tfs_events *events = &inode->mount->node->events;
+	const struct tfs_events *events = inode->mount->store->events;
 	size_t in_header = tfs_min(offset, HEADER_SIZE);
 	uint64_t position = offset - in_header;
 	struct tfs_buf text = { 0 };

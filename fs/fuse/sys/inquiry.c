@@ -1,6 +1,6 @@
 /* .sys/inquiry: write a question, and then read what every node answers. One to a descriptor. */
 #include "fs/fuse/operations.h"
-#include "fs/observe/tables.h"
+#include "fs/fuse/sys/sys.h"
 
 struct asking {
 	struct tfs_handle handle;
@@ -51,7 +51,7 @@ static void ask(struct asking *asking, fuse_req_t req, size_t size)
 	asking->reading = tfs_op_create(mount, req, NULL, sizeof(*asking->reading));
 	asking->reading->asking = asking;
 	asking->reading->size = size;
-	tfs_inquiry_start(&mount->node->inquiries, &asking->inquiry,
+	tfs_inquiry_start(&mount->server->observer->inquiries, &asking->inquiry,
 			  tfs_buf_bytes(&asking->question), &asking->answers, on_answered);
 	tfs_op_allow_interrupt(&asking->reading->op, on_interrupt);
 }
@@ -61,7 +61,7 @@ static void read_answers(struct tfs_handle *handle, fuse_req_t req, size_t size,
 	struct asking *asking = (struct asking *)handle;
 
 	if (asking->reading)
-		fuse_reply_err(req, EBUSY);
+		tfs_fuse.reply_err(req, EBUSY);
 	else if (asking->is_asked || !asking->question.size)
 		give_answers(asking, req, size);
 	else
@@ -72,7 +72,7 @@ static void write_question(struct tfs_handle *handle, fuse_req_t req, struct fus
 			   uint64_t offset, const struct fuse_file_info *file)
 {
 	struct asking *asking = (struct asking *)handle;
-	size_t size = fuse_buf_size(data);
+	size_t size = tfs_fuse.buf_size(data);
 	int err = asking->reading || asking->is_asked ? -EBUSY : 0;
 
 	if (!err && size > TFS_QUESTION_MAX - asking->question.size)
@@ -80,11 +80,11 @@ static void write_question(struct tfs_handle *handle, fuse_req_t req, struct fus
 	if (!err)
 		err = tfs_take_data(data, tfs_buf_reserve(&asking->question, size), size);
 	if (err) {
-		fuse_reply_err(req, -err);
+		tfs_fuse.reply_err(req, -err);
 		return;
 	}
 	asking->question.size += size;
-	fuse_reply_write(req, size);
+	tfs_fuse.reply_write(req, size);
 }
 
 /* A read keeps its file open, and a mount that stops lets reads end first. */

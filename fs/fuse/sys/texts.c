@@ -2,7 +2,7 @@
 #include <ctype.h>
 
 #include "fs/fuse/operations.h"
-#include "fs/observe/tables.h"
+#include "fs/fuse/sys/sys.h"
 
 struct text {
 	struct tfs_handle handle;
@@ -20,8 +20,8 @@ static void close_text(struct tfs_handle *handle, bool is_clean)
 	tfs_buf_finish(&((struct text *)handle)->content);
 }
 
-void tfs_text_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
-		   struct tfs_buf content)
+static void open_text(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file,
+		      struct tfs_buf content)
 {
 	static const struct tfs_handle_ops ops = {
 		read_text,  tfs_handle_refuse_write, tfs_handle_succeed, tfs_handle_succeed,
@@ -33,21 +33,42 @@ void tfs_text_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_inf
 	tfs_handle_reply(&text->handle, req, file, false);
 }
 
+/* What the daemon sees of the very process that opens the file. */
+static void print_caller(pid_t thread, struct tfs_buf *out)
+{
+	struct tfs_columns table;
+
+	tfs_columns_init(&table, "PID COMMAND SYSCALL");
+	tfs_cell_who(&table, &(struct tfs_who){ 0 }, thread);
+	tfs_cell_text(&table,
+		      tfs_caller_intent(thread) == TFS_INTENT_UNKNOWN ? "hidden" : "visible");
+	tfs_columns_print(&table, out);
+}
+
+bool tfs_sys_has_file(const char *name)
+{
+	return tfs_sys_find(name) || !strcmp(name, "caller") || !strcmp(name, "inquiry");
+}
+
 void tfs_table_open(fuse_req_t req, struct tfs_inode *inode, struct fuse_file_info *file)
 {
-	const struct tfs_sys_file *table = tfs_sys_find(inode->key);
+	tfs_print_fn *print = tfs_sys_find(inode->key);
 	struct tfs_buf content = { 0 };
 
 	file->direct_io = true;
-	file->noflush =
-		true; /* a process that waits in FLUSH for a stuck daemon cannot be killed */
-	if ((file->flags & O_ACCMODE) != O_RDONLY && table->open != tfs_sys_open_inquiry) {
-		fuse_reply_err(req, EACCES);
-	} else if (table->open) {
-		table->open(req, inode, file);
+	tfs_file_skip_flush(file);
+	if (!strcmp(inode->key, "inquiry")) {
+		tfs_sys_open_inquiry(req, inode, file);
+	} else if ((file->flags & O_ACCMODE) != O_RDONLY) {
+		tfs_fuse.reply_err(req, EACCES);
+	} else if (!strcmp(inode->key, "events")) {
+		tfs_sys_open_events(req, inode, file);
 	} else {
-		table->print(inode->mount, &content);
-		tfs_text_open(req, inode, file, content);
+		if (print)
+			print(inode->mount->server->observer, &content);
+		else
+			print_caller(tfs_thread_of(req), &content);
+		open_text(req, inode, file, content);
 	}
 }
 
@@ -55,15 +76,15 @@ static void write_reason(struct tfs_handle *handle, fuse_req_t req, struct fuse_
 			 uint64_t offset, const struct fuse_file_info *file)
 {
 	struct tfs_buf *reason = &((struct text *)handle)->content;
-	size_t size = fuse_buf_size(data);
+	size_t size = tfs_fuse.buf_size(data);
 	int err = tfs_take_data(data, tfs_buf_reserve(reason, size), size);
 
 	if (err) {
-		fuse_reply_err(req, -err);
+		tfs_fuse.reply_err(req, -err);
 		return;
 	}
 	reason->size = tfs_min(reason->size + size, TFS_REASON_MAX);
-	fuse_reply_write(req, size);
+	tfs_fuse.reply_write(req, size);
 }
 
 static void abort_step(struct text *text, fuse_req_t req)
@@ -89,7 +110,7 @@ static void flush_reason(struct tfs_handle *handle, fuse_req_t req)
 	if (text->must_abort && text->content.size)
 		abort_step(text, req);
 	else
-		fuse_reply_err(req, 0);
+		tfs_fuse.reply_err(req, 0);
 }
 
 static void close_reason(struct tfs_handle *handle, bool is_clean)

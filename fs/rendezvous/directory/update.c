@@ -31,7 +31,6 @@ struct updater {
 	struct tfs_core *core;
 	struct tfs_list queue, round;
 	struct tfs_request request; /* the round's GET, and then its WAIT_REPLICAS */
-	struct tfs_fetch fetch;	    /* of memory for the result */
 	uint64_t base_id, generation, absences;
 	struct tfs_meta meta; /* of the result */
 	const char *key;
@@ -133,7 +132,7 @@ static uint64_t install(struct updater *updater, struct tfs_step *step, struct t
 static void on_allocated(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
 			 struct tfs_block *block, uint32_t transport)
 {
-	struct updater *updater = tfs_container_of(fetch, struct updater, fetch);
+	struct updater *updater = fetch->owner;
 	struct tfs_step *step = tfs_step_get(core, updater->step);
 
 	if (err)
@@ -184,11 +183,11 @@ static void on_read(struct tfs_request *request, const struct tfs_outcome *outco
 	if (apply_round(updater, &value)) {
 		updater->meta.desc = tfs_desc_of_bytes(value.bytes.size);
 		updater->meta.owner = core->self;
-		updater->fetch = (struct tfs_fetch){ .size = value.bytes.size,
-						     .space = TENSORFS_HOST,
-						     .bytes = tfs_buf_bytes(&value.bytes),
-						     .done = on_allocated };
-		core->io->fetch(core->io, &updater->fetch);
+		core->io->fetch(core->io, &(struct tfs_fetch){ .size = value.bytes.size,
+							       .space = TENSORFS_HOST,
+							       .bytes = tfs_buf_bytes(&value.bytes),
+							       .done = on_allocated,
+							       .owner = updater });
 	} else {
 		end_round(updater, 0, NULL);
 	}

@@ -90,7 +90,7 @@ static void placement_destroy(struct tfs_copy *copy, struct tfs_placement *place
 		copy->step->core->io->unref(placement->block);
 		tfs_list_remove(&placement->spare);
 	} else {
-		placement->arrival->placement = NULL;
+		placement->fetch->owner = NULL;
 	}
 	if (placement == &copy->first_placement)
 		*placement = (struct tfs_placement){ 0 };

@@ -10,8 +10,8 @@ struct tfs_placement {
 	struct tfs_copy *copy;
 	struct tfs_block *block; /* once they have arrived */
 	union {
-		struct tfs_arrival *arrival; /* until then */
-		struct tfs_list spare;	     /* from then on: in core->spares, unless it is kept */
+		struct tfs_fetch *fetch; /* until then */
+		struct tfs_list spare;	 /* from then on: in core->spares, unless it is kept */
 	};
 	uint8_t space, transport;
 	bool is_kept; /* published here, or kept for its home */
@@ -30,13 +30,6 @@ struct tfs_copy {
 	bool is_edge;
 	bool is_owned; /* published here, and so in the store */
 	char text[];   /* the encoded meta, then the key */
-};
-
-/* A fetch, and the operations that wait for it. They get its bytes even if the copy is dropped. */
-struct tfs_arrival {
-	struct tfs_fetch fetch;
-	struct tfs_placement *placement;
-	struct tfs_list operations;
 };
 
 struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message *value);

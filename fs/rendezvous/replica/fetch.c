@@ -1,7 +1,6 @@
 /* The fetches that bring a value, or a part of one, to the operations that want it. */
 #include <errno.h>
 
-#include "common/alloc.h"
 #include "fs/rendezvous/replica/copy.h"
 
 struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
@@ -10,7 +9,7 @@ struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
 
 	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
 		if (!it->block)
-			return &it->arrival->fetch;
+			return it->fetch;
 	return NULL;
 }
 
@@ -29,43 +28,40 @@ static void settle(struct tfs_placement *placement, struct tfs_block *block, uin
 static void on_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
 		       struct tfs_block *block, uint32_t transport)
 {
-	struct tfs_arrival *arrival = tfs_container_of(fetch, struct tfs_arrival, fetch);
 	struct tfs_operation *op;
 
-	if (arrival->placement && err)
-		tfs_placement_give_up(arrival->placement);
-	else if (arrival->placement)
-		settle(arrival->placement, block, transport);
-	while ((op = tfs_list_pop(&arrival->operations, struct tfs_operation, arrival_link))) {
-		op->arrival = NULL;
+	if (fetch->owner && err)
+		tfs_placement_give_up(fetch->owner);
+	else if (fetch->owner)
+		settle(fetch->owner, block, transport);
+	while ((op = tfs_list_pop(&fetch->waiters, struct tfs_operation, fetch_link))) {
+		op->fetch = NULL;
 		tfs_get_on_fetched(op, err, why, block, transport);
 	}
 	if (block)
 		core->io->unref(block);
-	free(arrival);
 }
 
-static void await(struct tfs_arrival *arrival, struct tfs_operation *op)
+static void await(struct tfs_fetch *fetch, struct tfs_operation *op)
 {
-	op->arrival = arrival;
-	tfs_list_append(&arrival->operations, &op->arrival_link);
+	op->fetch = fetch;
+	tfs_list_append(&fetch->waiters, &op->fetch_link);
 }
 
 /* A part has no copy: it belongs to its operation alone. */
-static void start_fetch(struct tfs_operation *op, struct tfs_copy *copy,
-			const struct tfs_fetch *fetch)
+static void start_fetch(struct tfs_operation *op, struct tfs_copy *copy, struct tfs_fetch *wanted)
 {
-	struct tfs_arrival *arrival = tfs_alloc(sizeof(*arrival));
+	struct tfs_placement *placement = copy ? tfs_placement_create(copy, wanted->space) : NULL;
 
-	arrival->fetch = *fetch;
-	arrival->fetch.done = on_fetched;
-	if (copy) {
-		arrival->placement = tfs_placement_create(copy, fetch->space);
-		arrival->placement->arrival = arrival;
-	}
-	tfs_list_init(&arrival->operations);
-	await(arrival, op);
-	op->core->io->fetch(op->core->io, &arrival->fetch);
+	wanted->done = on_fetched;
+	wanted->owner = placement;
+
+	struct tfs_fetch *fetch = op->core->io->fetch(op->core->io, wanted);
+
+	if (placement)
+		placement->fetch = fetch;
+	tfs_list_init(&fetch->waiters);
+	await(fetch, op);
 }
 
 static bool use_placement(struct tfs_operation *op, const struct tfs_copy *copy, uint32_t space)
@@ -80,7 +76,7 @@ static bool use_placement(struct tfs_operation *op, const struct tfs_copy *copy,
 		tfs_placement_touch(placement);
 		tfs_get_on_fetched(op, 0, NULL, placement->block, placement->transport);
 	} else {
-		await(placement->arrival, op);
+		await(placement->fetch, op);
 	}
 	return true;
 }
@@ -142,15 +138,15 @@ void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, u
 
 void tfs_copy_abandon(struct tfs_operation *op)
 {
-	struct tfs_arrival *arrival = op->arrival;
+	struct tfs_fetch *fetch = op->fetch;
 
-	if (!arrival)
+	if (!fetch)
 		return;
-	op->arrival = NULL;
-	tfs_list_remove(&op->arrival_link);
-	if (!tfs_list_is_empty(&arrival->operations))
+	op->fetch = NULL;
+	tfs_list_remove(&op->fetch_link);
+	if (!tfs_list_is_empty(&fetch->waiters))
 		return;
-	if (arrival->placement)
-		tfs_placement_give_up(arrival->placement);
-	op->core->io->cancel_fetch(op->core->io, &arrival->fetch);
+	if (fetch->owner)
+		tfs_placement_give_up(fetch->owner);
+	op->core->io->cancel_fetch(op->core->io, fetch);
 }

@@ -11,9 +11,9 @@ struct packet {
 	uint8_t bytes[];
 };
 
-struct landing {
+struct pending_fetch {
 	struct tfs_list link;
-	struct tfs_fetch *fetch;
+	struct tfs_fetch fetch;
 	struct tfs_block *block; /* NULL if it has to come from another node */
 	uint32_t transport;
 	bool is_cancelled;
@@ -107,26 +107,26 @@ static struct tfs_block *fill(struct sim *sim, const struct tfs_fetch *fetch, co
 	return block;
 }
 
-static void start_fetch(struct tfs_core_io *io, struct tfs_fetch *fetch)
+static struct tfs_fetch *start_fetch(struct tfs_core_io *io, const struct tfs_fetch *fetch)
 {
 	struct sim_node *node = node_of(io);
-	struct landing *landing = tfs_alloc(sizeof(*landing));
+	struct pending_fetch *pending = tfs_alloc(sizeof(*pending));
 
-	landing->fetch = fetch;
-	landing->transport = TENSORFS_VIA_TCP;
+	pending->fetch = *fetch;
+	pending->transport = TENSORFS_VIA_TCP;
 	if (!fetch->node) {
-		landing->block = fill(node->sim, fetch,
+		pending->block = fill(node->sim, fetch,
 				      fetch->local ? fetch->local->bytes : fetch->bytes.data);
-		landing->transport = fetch->local ? TENSORFS_VIA_COPY : TENSORFS_VIA_INLINE;
+		pending->transport = fetch->local ? TENSORFS_VIA_COPY : TENSORFS_VIA_INLINE;
 	}
-	fetch->context = landing;
 	node->fetches_started++;
-	tfs_list_append(&node->fetches, &landing->link);
+	tfs_list_append(&node->fetches, &pending->link);
+	return &pending->fetch;
 }
 
 static void cancel_fetch(struct tfs_core_io *io, struct tfs_fetch *fetch)
 {
-	((struct landing *)fetch->context)->is_cancelled = true;
+	tfs_container_of(fetch, struct pending_fetch, fetch)->is_cancelled = true;
 }
 
 static bool is_shared(const struct tfs_block *block)
@@ -254,9 +254,9 @@ static bool deliver_all(struct sim *sim, size_t to)
 	return is_busy;
 }
 
-static int pull(struct sim *sim, size_t node, struct landing *landing)
+static int pull(struct sim *sim, size_t node, struct pending_fetch *pending)
 {
-	const struct tfs_fetch *fetch = landing->fetch;
+	const struct tfs_fetch *fetch = &pending->fetch;
 	struct sim_node *holder = find_node(sim, fetch->node);
 	uint32_t transport;
 
@@ -268,24 +268,24 @@ static int pull(struct sim *sim, size_t node, struct landing *landing)
 
 	if (!source || source->size != fetch->size)
 		return -ENOENT;
-	landing->block = fill(sim, fetch, source->bytes);
+	pending->block = fill(sim, fetch, source->bytes);
 	return 0;
 }
 
 bool sim_land(struct sim *sim, size_t node)
 {
 	struct sim_node *self = &sim->nodes[node];
-	struct landing *landing =
-		self->is_frozen ? NULL : tfs_list_pop(&self->fetches, struct landing, link);
+	struct pending_fetch *pending =
+		self->is_frozen ? NULL : tfs_list_pop(&self->fetches, struct pending_fetch, link);
 	int err = 0;
 
-	if (!landing)
+	if (!pending)
 		return false;
-	if (!landing->block)
-		err = landing->is_cancelled ? -ECANCELED : pull(sim, node, landing);
-	landing->fetch->done(self->core, landing->fetch, err, "the pull failed", landing->block,
-			     landing->transport);
-	free(landing);
+	if (!pending->block)
+		err = pending->is_cancelled ? -ECANCELED : pull(sim, node, pending);
+	pending->fetch.done(self->core, &pending->fetch, err, "the pull failed", pending->block,
+			    pending->transport);
+	free(pending);
 	return true;
 }
 

@@ -1,4 +1,4 @@
-#include "cluster/discovery/spec.h"
+#include "cluster/spec.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "fs/daemon/cluster_file.h"
+#include "cluster/cluster_file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -50,7 +50,8 @@ static int parse_variable(const char *text, struct tfs_cluster_spec *spec, struc
 }
 
 /* The file is the same on every host, so the variable's task goes before the file's. */
-static int choose_task(struct tfs_config *config, const char *tf_config, struct tfs_why *why)
+static int choose_task(struct tfs_cluster_config *config, const char *tf_config,
+		       struct tfs_why *why)
 {
 	const struct tfs_cluster_spec *spec = &config->spec;
 	struct tfs_cluster_spec variable = { 0 };
@@ -76,7 +77,7 @@ static int choose_task(struct tfs_config *config, const char *tf_config, struct 
  * A host's own name often resolves to loopback there, and to something else for everyone else. So a
  * name stands for every interface, and is advertised only if it means more than loopback.
  */
-static void take_address(struct tfs_config *config, const char *address)
+static void take_address(struct tfs_cluster_config *config, const char *address)
 {
 	struct tfs_endpoint endpoint = { 0 };
 	bool is_exact = !tfs_endpoint_parse(address, &endpoint) ||
@@ -92,7 +93,7 @@ static void take_address(struct tfs_config *config, const char *address)
 }
 
 /* Tasks often share a host, so its name would not tell them apart. */
-static void name_after_task(struct tfs_config *config)
+static void name_after_task(struct tfs_cluster_config *config)
 {
 	char name[TFS_TASK_MAX + 1];
 
@@ -102,7 +103,7 @@ static void name_after_task(struct tfs_config *config)
 		tfs_copy_text(config->name, sizeof(config->name), name);
 }
 
-static int take_place(struct tfs_config *config, const char *source, struct tfs_why *why)
+static int take_place(struct tfs_cluster_config *config, const char *source, struct tfs_why *why)
 {
 	const struct tfs_cluster_spec *spec = &config->spec;
 	const struct tfs_spec_task *own = tfs_cluster_spec_find(spec, config->task);
@@ -120,7 +121,8 @@ static int take_place(struct tfs_config *config, const char *source, struct tfs_
 	return 0;
 }
 
-int tfs_cluster_file_apply(struct tfs_config *config, const char *tf_config, struct tfs_why *why)
+int tfs_cluster_file_apply(struct tfs_cluster_config *config, const char *tf_config,
+			   struct tfs_why *why)
 {
 	bool has_file = *config->cluster_file;
 

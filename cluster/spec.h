@@ -1,6 +1,6 @@
 /* TensorFlow's description of a cluster: jobs of numbered tasks, each with an address. No I/O. */
-#ifndef TFS_CLUSTER_DISCOVERY_SPEC_H
-#define TFS_CLUSTER_DISCOVERY_SPEC_H
+#ifndef TFS_CLUSTER_SPEC_H
+#define TFS_CLUSTER_SPEC_H
 
 #include "cluster/view/view.h"
 #include "common/why.h"

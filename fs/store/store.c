@@ -1,0 +1,209 @@
+#include "fs/store/store.h"
+
+#include <errno.h>
+
+#include "fs/store/fetch.h"
+#include "fs/store/records.h"
+#include "fs/store/slice.h"
+
+#define COPY_WORKERS 8
+/* A live peer's transfer gets this many times as long as a silent peer does. */
+#define STALL_FACTOR 5
+
+static void wake_core(struct tfs_core_io *io);
+
+static void on_core_timer(struct tfs_timer *timer)
+{
+	wake_core(&tfs_container_of(timer, struct tfs_store, core_timer)->io);
+}
+
+static void run_core(struct tfs_task *task)
+{
+	struct tfs_store *store = tfs_container_of(task, struct tfs_store, core_task);
+
+	tfs_cluster_check(store->cluster);
+
+	uint64_t due_ms = tfs_core_run(store->core), now_ms = tfs_now_ms();
+
+	/* The run has seen to whatever woke it meanwhile. */
+	tfs_task_cancel(task);
+	if (due_ms == TFS_NEVER)
+		tfs_loop_stop_timer(store->loop, &store->core_timer);
+	else
+		tfs_loop_after(store->loop, &store->core_timer, tfs_max(due_ms, now_ms) - now_ms,
+			       on_core_timer);
+}
+
+static void wake_core(struct tfs_core_io *io)
+{
+	tfs_loop_defer(tfs_store_of(io)->loop, &tfs_store_of(io)->core_task, run_core);
+}
+
+static uint64_t now_ms(struct tfs_core_io *io)
+{
+	return tfs_now_ms();
+}
+
+static uint64_t now_ns(struct tfs_core_io *io)
+{
+	return tfs_clock_ns(CLOCK_MONOTONIC);
+}
+
+static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes message)
+{
+	tfs_links_send(&tfs_store_of(io)->cluster->links, peer, TFS_CHANNEL_RENDEZVOUS, message);
+}
+
+static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
+{
+	tfs_membership_ask_for_view(&tfs_store_of(io)->cluster->membership, peer);
+}
+
+static void report(struct tfs_core_io *io, const char *kind, const char *sentence)
+{
+	tfs_event(tfs_store_of(io)->events, kind, "%s", sentence);
+}
+
+static bool is_shared(const struct tfs_block *block)
+{
+	return block->refs > 1;
+}
+
+static uint32_t space_of(const struct tfs_block *block)
+{
+	return block->pool->space;
+}
+
+static const void *host_bytes(const struct tfs_block *block)
+{
+	return tfs_block_data(block);
+}
+
+static void create_core(struct tfs_store *store)
+{
+	struct tfs_core_config config = {
+		.incarnation = store->cluster->incarnation,
+		.timeout_ms = store->config->timeout_ms,
+		.grace_ms = store->cluster->authority->grace_ms(store->cluster->config),
+		.gpu_count = store->memory.gpu_count,
+		.copies = store->config->copies,
+	};
+
+	store->io = (struct tfs_core_io){
+		.now_ms = now_ms,
+		.wake = wake_core,
+		.send = send_message,
+		.ask_for_view = ask_for_view,
+		.fetch = tfs_fetch_start,
+		.cancel_fetch = tfs_fetch_cancel,
+		.ref = tfs_block_ref,
+		.unref = tfs_block_unref,
+		.is_shared = is_shared,
+		.space_of = space_of,
+		.host_bytes = host_bytes,
+		.report = report,
+		.now_ns = now_ns,
+		.own_key = tfs_records_own_key,
+		.disown_key = tfs_records_disown_key,
+		.save_step = tfs_records_save_step,
+	};
+	store->core = tfs_core_create(&store->io, &config);
+}
+
+void tfs_store_init(struct tfs_store *store, const struct tfs_store_config *config,
+		    struct tfs_cluster *cluster)
+{
+	store->config = config;
+	store->cluster = cluster;
+	store->loop = cluster->loop;
+	store->events = cluster->events;
+	store->workers = tfs_workers_create(store->loop, COPY_WORKERS);
+	tfs_list_init(&store->lost_keys);
+	store->exchange = (struct tfs_exchange){
+		.loop = store->loop,
+		.links = &cluster->links,
+		.events = store->events,
+		.find = tfs_fetch_find,
+		.inline_max = TFS_INLINE_MAX,
+		.stall_ms = STALL_FACTOR * cluster->config->peer_timeout_ms,
+	};
+	tfs_exchange_init(&store->exchange);
+}
+
+int tfs_store_open(struct tfs_store *store, struct tfs_why *why)
+{
+	int err = tfs_memory_init(&store->memory, store->loop, &store->config->memory, why);
+
+	if (err)
+		return err;
+	create_core(store);
+	return tfs_records_load(store, why);
+}
+
+int tfs_store_receive(struct tfs_store *store, uint64_t peer, uint8_t channel,
+		      struct tfs_bytes messages)
+{
+	switch (channel) {
+	case TFS_CHANNEL_RENDEZVOUS:
+		return tfs_core_receive(store->core, peer, messages);
+	case TFS_CHANNEL_SLICES:
+		return tfs_slices_receive(store, peer, messages);
+	case TFS_CHANNEL_EXCHANGE:
+		return tfs_exchange_receive(&store->exchange, peer, messages);
+	default:
+		return -EPROTO;
+	}
+}
+
+void tfs_store_end_transfers(struct tfs_store *store, uint64_t peer)
+{
+	tfs_exchange_disconnect(&store->exchange, peer);
+	tfs_slices_disconnect(store, peer);
+}
+
+void tfs_store_set_view(struct tfs_store *store, const struct tfs_view *view)
+{
+	tfs_core_set_view(store->core, view);
+	for (size_t i = 0; i < view->count; i++) {
+		uint64_t peer = view->members[i].incarnation;
+
+		if (peer != store->cluster->incarnation)
+			tfs_core_set_reachable(store->core, peer,
+					       tfs_links_reach(&store->cluster->links, peer));
+	}
+}
+
+void tfs_store_stop(struct tfs_store *store)
+{
+	tfs_core_stop(store->core);
+	tfs_core_run(store->core);
+	tfs_cluster_leave(store->cluster);
+	if (store->cluster->membership.view.number)
+		tfs_records_forget_steps(store);
+}
+
+void tfs_store_disconnect(struct tfs_store *store)
+{
+	tfs_exchange_finish(&store->exchange);
+	tfs_slices_disconnect(store, 0);
+}
+
+void tfs_store_finish(struct tfs_store *store)
+{
+	while (store->fetch_count)
+		tfs_loop_turn(store->loop, TFS_NEVER);
+	tfs_workers_destroy(store->workers);
+	tfs_task_cancel(&store->core_task);
+	tfs_loop_stop_timer(store->loop, &store->core_timer);
+	tfs_core_destroy(store->core);
+	tfs_records_finish(store);
+	tfs_memory_finish(&store->memory);
+}
+
+void tfs_store_print_holders(const struct tfs_store *store, const struct tfs_outcome *outcome,
+			     struct tfs_buf *out)
+{
+	for (size_t i = 0; i < outcome->holder_count; i++)
+		tfs_buf_printf(out, "%s%s", i ? "," : "",
+			       tfs_cluster_name_of(store->cluster, outcome->holders[i]));
+}

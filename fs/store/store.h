@@ -1,0 +1,66 @@
+/*
+ * This node's values. The store is the host of the rendezvous core: it gives the core its clock and
+ * its links, finds memory for values, fetches them, and serves them to peers. Loop thread only.
+ */
+#ifndef TFS_FS_STORE_STORE_H
+#define TFS_FS_STORE_STORE_H
+
+#include "cluster/cluster.h"
+#include "fs/rendezvous/rendezvous.h"
+#include "transport/exchange.h"
+
+struct tfs_store_config {
+	struct tfs_memory_config memory;
+	unsigned copies;
+	uint64_t keep_steps; /* 0 keeps all */
+	uint64_t timeout_ms, handover_ms;
+};
+
+struct tfs_store {
+	const struct tfs_store_config *config;
+	struct tfs_cluster *cluster;
+	struct tfs_loop *loop;
+	struct tfs_events *events;
+	struct tfs_workers *workers; /* for copies */
+	struct tfs_memory memory;
+	struct tfs_exchange exchange;
+
+	struct tfs_core *core; /* from tfs_store_open() on */
+	struct tfs_core_io io;
+	struct tfs_task core_task;
+	struct tfs_timer core_timer;
+
+	size_t fetch_count;
+	struct tfs_table slices, slice_requests; /* made for peers, and asked of them */
+	struct tfs_list lost_keys;
+	struct tfs_handover *handover; /* under way */
+	bool has_handed_over;
+};
+
+/* `store` is zeroed. After an error of tfs_store_open() too, it must be finished. */
+void tfs_store_init(struct tfs_store *store, const struct tfs_store_config *config,
+		    struct tfs_cluster *cluster);
+/* Makes the pools and the core, and reads what the last incarnation left in the cluster's db. */
+int tfs_store_open(struct tfs_store *store, struct tfs_why *why);
+
+/* The steps of stopping, in order. All three turn the loop. */
+void tfs_store_stop(struct tfs_store *store);	    /* fails all requests, and leaves the cluster */
+void tfs_store_disconnect(struct tfs_store *store); /* ends all transfers, while there are links */
+void tfs_store_finish(struct tfs_store *store);
+
+/* For struct tfs_cluster_ops. */
+int tfs_store_receive(struct tfs_store *store, uint64_t peer, uint8_t channel,
+		      struct tfs_bytes messages);
+void tfs_store_end_transfers(struct tfs_store *store, uint64_t peer);
+void tfs_store_set_view(struct tfs_store *store, const struct tfs_view *view);
+
+/* Their names, with commas. */
+void tfs_store_print_holders(const struct tfs_store *store, const struct tfs_outcome *outcome,
+			     struct tfs_buf *out);
+
+static inline struct tfs_store *tfs_store_of(struct tfs_core_io *io)
+{
+	return tfs_container_of(io, struct tfs_store, io);
+}
+
+#endif
