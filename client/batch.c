@@ -1,298 +1,383 @@
-/* Batches on the command buffer: finding room for one, submitting it, and waiting for it. */
+/* A request's room in the command buffer, and its way to the daemon and back. */
+#include <errno.h>
 #include <linux/futex.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "client/connection.h"
+#include "client/request.h"
 #include "common/spin.h"
+#include "common/text.h"
 
-#define ORDER_UNIT (64 * TFS_KIB) /* a multiple of every page size */
-
-/* A larger order gives its pages back. A smaller one leaves them warm for the next. */
+/* A larger request gives its pages back. A smaller one leaves them warm for the next. */
 #define WARM_MAX (16 * TFS_MIB)
 
 /* The daemon ends every wait itself. These are for a daemon that cannot. */
 #define PING_EVERY_MS 1000
 #define LATE_SILENCE_MS 2000 /* once the caller's deadline has passed, or it has cancelled */
 #define SILENCE_MS 30000
-
 #define POLL_EVERY_MS 100
 
-static bool is_done(const struct tfs_order *order)
+static bool is_done(const struct tensorfs_request *request)
 {
-	return __atomic_load_n(&order->batch->state, __ATOMIC_ACQUIRE) == TENSORFS_BATCH_DONE;
+	return __atomic_load_n(&request->batch->state, __ATOMIC_ACQUIRE) == TENSORFS_BATCH_DONE;
 }
 
-static void discard(struct tfs_order *order)
+static bool has_ended(const struct tensorfs_request *request)
 {
-	if (order->size > WARM_MAX)
-		madvise(order->batch, order->size, MADV_REMOVE);
-	tfs_list_remove(&order->link);
-	free(order);
+	return is_done(request) || request->is_given_up;
 }
 
-/* Under the lock. What an abandoned order got in the end is given back, and then its room. */
-static void sweep(struct tensorfs *fs, struct tfs_order *order)
+struct tensorfs_request *tfs_request_create(enum tensorfs_op op, size_t count,
+					    const struct tensorfs_options *options)
 {
-	const struct tensorfs_note submit = { .type = TENSORFS_NOTE_SUBMIT,
-					      .offset = order->offset };
+	struct tensorfs_request *request = malloc(sizeof(*request));
 
-	if (!order->is_abandoned || !is_done(order))
-		return;
-	if (fs->is_lost || order->is_swept) {
-		discard(order);
-		return;
+	if (!request)
+		return NULL;
+	memset(request, 0,
+	       offsetof(struct tensorfs_request, why) + 1); /* its text can stay unset */
+	request->op = op;
+	request->count = count;
+	request->event_fd = -1;
+	if (options)
+		request->options = *options;
+	if (request->options.timeout_ms)
+		request->deadline_ms =
+			tfs_now_ms() + tfs_min(request->options.timeout_ms, TFS_TIMEOUT_MAX_MS);
+	return request;
+}
+
+/* Under the session's lock. */
+static void discard(struct tensorfs_request *request)
+{
+	struct tfs_session *session = request->session;
+	size_t unit = request->offset / TFS_COMMANDS_UNIT;
+
+	if (request->size > WARM_MAX)
+		madvise(request->batch, request->size, MADV_REMOVE);
+	session->units[unit] = NULL;
+	session->first_free_unit = tfs_min(session->first_free_unit, unit);
+	tfs_list_remove(&request->link);
+	free(request);
+}
+
+/* For the session's thread, and for any thread under the lock: neither may wait for the daemon. */
+static bool send_at_once(struct tfs_session *session, uint32_t type, uint64_t offset)
+{
+	const struct tensorfs_note message = { .type = type, .offset = offset };
+	bool is_counted = type != TENSORFS_NOTE_PING;
+
+	session->batch_messages += is_counted;
+
+	bool is_sent =
+		send(session->socket, &message, sizeof(message), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+
+	session->batch_messages -= is_counted && !is_sent;
+	return is_sent;
+}
+
+/* Under the lock. What an abandoned request got in the end is given back, and then its room. */
+static void collect_abandoned(struct tfs_session *session)
+{
+	tfs_list_for_each (request, &session->abandoned, struct tensorfs_request, link) {
+		if (!is_done(request))
+			continue;
+		if (session->is_lost || request->holds_nothing) {
+			discard(request);
+			continue;
+		}
+		for (size_t i = 0; i < request->batch->count; i++)
+			request->entries[i].status = 0;
+		request->batch->op = TENSORFS_OP_RELEASE;
+		request->batch->state = TENSORFS_BATCH_RUNNING;
+		request->holds_nothing =
+			send_at_once(session, TENSORFS_NOTE_SUBMIT, request->offset);
+		if (!request->holds_nothing)
+			request->batch->state = TENSORFS_BATCH_DONE;
 	}
-	for (size_t i = 0; i < order->batch->count; i++)
-		order->entries[i].status = 0;
-	order->batch->op = TENSORFS_OP_RELEASE;
-	order->batch->state = TENSORFS_BATCH_RUNNING;
-	fs->batch_messages++;
-	order->is_swept =
-		send(fs->socket, &submit, sizeof(submit), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
-	fs->batch_messages -= !order->is_swept;
-	if (!order->is_swept)
-		order->batch->state = TENSORFS_BATCH_DONE;
 }
 
-/* First fit, under the lock. */
-static bool place(struct tensorfs *fs, struct tfs_order *new)
+/* First fit, under the lock, so that the same few pages serve one request after another. */
+static bool find_room(struct tfs_session *session, struct tensorfs_request *request)
 {
-	struct tfs_list *after = &fs->orders;
+	size_t wanted = request->size / TFS_COMMANDS_UNIT, start = session->first_free_unit;
 
-	tfs_list_for_each (order, &fs->orders, struct tfs_order, link)
-		sweep(fs, order);
-	tfs_list_for_each (order, &fs->orders, struct tfs_order, link) {
-		if (order->offset - new->offset >= new->size)
-			break;
-		new->offset = order->offset + order->size;
-		after = &order->link;
+	for (size_t unit = start; unit < session->commands_size / TFS_COMMANDS_UNIT;) {
+		if (session->units[unit]) {
+			bool is_first = unit == session->first_free_unit;
+
+			start = unit += session->units[unit]->size / TFS_COMMANDS_UNIT;
+			session->first_free_unit = is_first ? unit : session->first_free_unit;
+		} else if (++unit - start == wanted) {
+			session->units[start] = request;
+			request->offset = start * TFS_COMMANDS_UNIT;
+			return true;
+		}
 	}
-	if (new->size > fs->commands_size - new->offset)
-		return false;
-	new->batch = (void *)(fs->commands + new->offset);
-	new->entries = (void *)(new->batch + 1);
-	new->batch->state = TENSORFS_BATCH_DONE;
-	tfs_list_insert_after(after, &new->link);
-	return true;
+	return false;
 }
 
-int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t extra_bytes, struct tfs_order **out,
-		   struct tfs_why *why)
+int tfs_request_place(struct tensorfs_request *request, struct tfs_session *session,
+		      const char *step, uint64_t extra_bytes, struct tfs_why *why)
 {
-	struct tfs_order *order = calloc(1, sizeof(*order));
-
-	if (!order)
-		return tfs_fail(why, -ENOMEM, "out of memory");
-	order->fs = fs;
-	order->event_fd = -1;
-	order->size = tfs_round_up(
-		sizeof(*order->batch) + count * sizeof(*order->entries) + extra_bytes, ORDER_UNIT);
-	pthread_mutex_lock(&fs->lock);
-
-	bool is_placed = order->size <= UINT32_MAX && place(fs, order);
-
-	pthread_mutex_unlock(&fs->lock);
-	if (!is_placed) {
-		free(order);
+	request->session = session;
+	request->size = tfs_round_up(
+		sizeof(*request->batch) + request->count * sizeof(*request->entries) + extra_bytes,
+		TFS_COMMANDS_UNIT);
+	pthread_mutex_lock(&session->lock);
+	collect_abandoned(session);
+	if (request->size <= UINT32_MAX && find_room(session, request)) {
+		request->batch = (void *)(session->commands + request->offset);
+		request->entries = (void *)(request->batch + 1);
+		request->batch->state = TENSORFS_BATCH_DONE;
+		request->is_signalled = true;
+		tfs_list_append(&session->requests, &request->link);
+	}
+	pthread_mutex_unlock(&session->lock);
+	if (!request->batch)
 		return tfs_fail(
 			why, -EAGAIN,
 			"too many requests are under way on this connection; wait for some");
-	}
-	order->batch->count = (uint32_t)count;
-	memset(order->batch->reserved, 0, sizeof(order->batch->reserved));
-	*out = order;
+
+	struct tensorfs_batch *batch = request->batch;
+
+	batch->count = (uint32_t)request->count;
+	memset(batch->reserved, 0, sizeof(batch->reserved));
+	batch->terms = (struct tensorfs_terms){ .ttl_ms = request->options.ttl_ms,
+						.flags = request->options.flags & TFS_NODE_FLAGS };
+	tfs_copy_text(batch->terms.step, sizeof(batch->terms.step), step ? step : "");
 	return 0;
 }
 
-void tfs_order_close(struct tfs_order *order)
+void tfs_request_close(struct tensorfs_request *request)
 {
-	struct tensorfs *fs = order->fs;
+	struct tfs_session *session = request->session;
 
-	if (fs->is_inherited)
+	if (!request->batch) {
+		free(request);
 		return;
-	pthread_mutex_lock(&fs->lock);
-	order->event_fd = -1;
-	if (is_done(order) && !order->is_given_up)
-		discard(order);
-	else
-		order->is_abandoned = true;
-	pthread_mutex_unlock(&fs->lock);
+	}
+	if (session->fs->is_inherited)
+		return;
+	pthread_mutex_lock(&session->lock);
+	tfs_queue_withdraw(request);
+	if (request->event_fd >= 0)
+		close(request->event_fd);
+	request->is_async = false;
+	request->is_signalled = true;
+	if (is_done(request) && !request->is_given_up) {
+		discard(request);
+	} else {
+		tfs_list_remove(&request->link);
+		tfs_list_append(&session->abandoned, &request->link);
+	}
+	pthread_mutex_unlock(&session->lock);
 }
 
-void tfs_order_forget(struct tfs_order *order)
+static bool ring_doorbell(const struct tensorfs_request *request)
 {
-	order->is_swept = true;
-	tfs_order_close(order);
+	struct tfs_session *session = request->session;
+	uint64_t open = TENSORFS_BELL_OPEN(session->batch_messages);
+
+	return session->doorbell &&
+	       __atomic_compare_exchange_n(session->doorbell, &open,
+					   TENSORFS_BELL_RUNG(request->offset), false,
+					   __ATOMIC_RELEASE, __ATOMIC_RELAXED);
 }
 
-static bool ring_doorbell(const struct tfs_order *order)
+static int send_message(const struct tensorfs_request *request, uint32_t type, struct tfs_why *why)
 {
-	struct tensorfs *fs = order->fs;
-	uint64_t open = TENSORFS_BELL_OPEN(fs->batch_messages);
+	struct tfs_session *session = request->session;
 
-	return fs->doorbell &&
-	       __atomic_compare_exchange_n(fs->doorbell, &open, TENSORFS_BELL_RUNG(order->offset),
-					   false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
-}
+	session->batch_messages++;
 
-static int send_message(const struct tfs_order *order, uint32_t type, struct tfs_why *why)
-{
-	order->fs->batch_messages++;
+	int err = tfs_session_send(
+		session, &(struct tensorfs_note){ .type = type, .offset = request->offset }, why);
 
-	int err = tfs_connection_send(
-		order->fs, &(struct tensorfs_note){ .type = type, .offset = order->offset }, why);
-
-	order->fs->batch_messages -= !!err;
+	session->batch_messages -= !!err;
 	return err;
 }
 
-int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why)
+int tfs_request_submit(struct tensorfs_request *request, uint32_t op, struct tfs_why *why)
 {
-	struct tensorfs *fs = order->fs;
+	struct tfs_session *session = request->session;
+	struct tensorfs_batch *batch = request->batch;
 
-	/* Under the lock, so that the order is either refused here or cut off with the rest. */
-	pthread_mutex_lock(&fs->lock);
+	if (request->deadline_ms) {
+		uint64_t now_ms = tfs_now_ms();
 
-	int err = tfs_connection_check(fs, why);
+		batch->terms.timeout_ms = tfs_max(request->deadline_ms, now_ms + 1) - now_ms;
+	}
+	/* Under the lock, so that it is either refused here or cut off with the rest. */
+	pthread_mutex_lock(&session->lock);
 
-	order->event_fd = event_fd;
-	order->batch->op = op;
-	order->batch->notify = event_fd >= 0;
-	order->batch->state = err ? TENSORFS_BATCH_DONE : TENSORFS_BATCH_RUNNING;
-	pthread_mutex_unlock(&fs->lock);
-	if (!err && !ring_doorbell(order))
-		err = send_message(order, TENSORFS_NOTE_SUBMIT, why);
+	int err = session->is_lost ? tfs_session_fail_lost(session, why) : 0;
+
+	if (request->is_async) {
+		request->is_signalled = false;
+		tfs_queue_withdraw(request);
+	}
+	batch->op = op;
+	batch->notify = request->is_async;
+	batch->state = err ? TENSORFS_BATCH_DONE : TENSORFS_BATCH_RUNNING;
+	pthread_mutex_unlock(&session->lock);
+	if (!err && !ring_doorbell(request))
+		err = send_message(request, TENSORFS_NOTE_SUBMIT, why);
 	if (err)
-		order->batch->state = TENSORFS_BATCH_DONE;
+		batch->state = TENSORFS_BATCH_DONE;
 	return err;
 }
 
-void tfs_order_cancel(struct tfs_order *order)
+void tensorfs_cancel(struct tensorfs_request *request)
 {
-	order->is_cancelled = true;
-	if (!order->fs->is_inherited && !is_done(order))
-		send_message(order, TENSORFS_NOTE_CANCEL, NULL);
+	request->is_cancelled = true;
+	if (!request->session->fs->is_inherited && !is_done(request))
+		send_message(request, TENSORFS_NOTE_CANCEL, NULL);
 }
 
-static bool is_polled(const struct tfs_order *order)
+int tfs_request_status(const struct tensorfs_request *request, int status)
 {
-	return order->poll && !order->poll_err && order->batch->op != TENSORFS_OP_RELEASE;
+	return status == -ECANCELED && request->poll_err ? request->poll_err : status;
 }
 
-static void sleep_on(struct tfs_order *order, uint64_t until_ms)
+static bool is_polled(const struct tensorfs_request *request)
 {
-	for (uint64_t now_ms = tfs_now_ms(); !is_done(order) && now_ms < until_ms;
+	return request->options.poll && !request->poll_err &&
+	       request->batch->op != TENSORFS_OP_RELEASE;
+}
+
+static void sleep_on(struct tensorfs_request *request, uint64_t until_ms)
+{
+	for (uint64_t now_ms = tfs_now_ms(); !has_ended(request) && now_ms < until_ms;
 	     now_ms = tfs_now_ms()) {
-		struct timespec until = tfs_timespec(
-			(is_polled(order) ? tfs_min(until_ms, now_ms + POLL_EVERY_MS) : until_ms) *
-			1000000);
+		struct timespec until =
+			tfs_timespec((is_polled(request) ? tfs_min(until_ms, now_ms + POLL_EVERY_MS)
+							 : until_ms) *
+				     1000000);
 
-		syscall(SYS_futex, &order->batch->state, FUTEX_WAIT_BITSET, TENSORFS_BATCH_RUNNING,
-			&until, NULL, FUTEX_BITSET_MATCH_ANY);
-		if (!is_done(order) && is_polled(order) &&
-		    (order->poll_err = order->poll(order->context)))
-			tfs_order_cancel(order);
+		syscall(SYS_futex, &request->batch->state, FUTEX_WAIT_BITSET,
+			TENSORFS_BATCH_RUNNING, &until, NULL, FUTEX_BITSET_MATCH_ANY);
+		if (!is_done(request) && is_polled(request) &&
+		    (request->poll_err = request->options.poll(request->options.context)))
+			tensorfs_cancel(request);
 	}
 }
 
-/* False if it has finished after all. */
-static bool abandon(struct tfs_order *order)
+/*
+ * The mark in shared memory tells a daemon that wakes later not to carry the batch out. The swap
+ * fails if the daemon has finished it after all, and the result then stands.
+ */
+static void give_up_if_silent(struct tensorfs_request *request, uint64_t silent_ms)
 {
 	uint32_t running = TENSORFS_BATCH_RUNNING;
+	bool is_late = request->is_cancelled ||
+		       (request->deadline_ms && tfs_now_ms() >= request->deadline_ms);
 
-	return __atomic_compare_exchange_n(&order->batch->state, &running, TENSORFS_BATCH_ABANDONED,
-					   false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+	if (silent_ms < (is_late ? LATE_SILENCE_MS : SILENCE_MS) ||
+	    !__atomic_compare_exchange_n(&request->batch->state, &running, TENSORFS_BATCH_ABANDONED,
+					 false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+		return;
+	request->is_given_up = true;
+	send_at_once(request->session, TENSORFS_NOTE_CANCEL, request->offset);
+	tfs_request_signal(request);
 }
 
-/* Silence is counted in pings, not in time, so that being stopped itself makes no caller give up.
+/*
+ * Silence is counted in unanswered pings and not by the clock. A process that was itself stopped
+ * for a minute would otherwise give up on a healthy daemon as soon as it went on.
  */
-static int sleep_until_done(struct tfs_order *order, struct tfs_why *why)
+static void sleep_until_ended(struct tensorfs_request *request)
 {
-	const struct tensorfs_note ping = { .type = TENSORFS_NOTE_PING };
-	struct tensorfs *fs = order->fs;
-	uint64_t heard = fs->messages_heard, silent_ms = 0;
+	struct tfs_session *session = request->session;
+	uint64_t heard = session->messages_heard, silent_ms = 0;
 
-	for (sleep_on(order, tfs_now_ms() + PING_EVERY_MS); !is_done(order);
-	     sleep_on(order, tfs_now_ms() + PING_EVERY_MS)) {
-		bool is_late = order->is_cancelled ||
-			       (order->deadline_ms && tfs_now_ms() >= order->deadline_ms);
-
-		silent_ms = heard == fs->messages_heard ? silent_ms + PING_EVERY_MS : 0;
-		heard = fs->messages_heard;
-		if (silent_ms >= (is_late ? LATE_SILENCE_MS : SILENCE_MS) && abandon(order)) {
-			order->is_given_up = true;
-			tfs_order_cancel(order);
-			return tfs_fail(
-				why, -ETIMEDOUT,
-				"node %s does not answer; see whether its daemon is stopped",
-				fs->info.node);
-		}
-		send(fs->socket, &ping, sizeof(ping), MSG_DONTWAIT | MSG_NOSIGNAL);
+	for (sleep_on(request, tfs_now_ms() + PING_EVERY_MS); !has_ended(request);
+	     sleep_on(request, tfs_now_ms() + PING_EVERY_MS)) {
+		silent_ms = heard == session->messages_heard ? silent_ms + PING_EVERY_MS : 0;
+		heard = session->messages_heard;
+		pthread_mutex_lock(&session->lock);
+		give_up_if_silent(request, silent_ms);
+		pthread_mutex_unlock(&session->lock);
+		send_at_once(session, TENSORFS_NOTE_PING, 0);
 	}
-	return 0;
 }
 
-int tfs_order_await(struct tfs_order *order, struct tfs_why *why)
+int tfs_request_await(struct tensorfs_request *request, struct tfs_why *why)
 {
 	static _Thread_local struct tfs_spin spin;
-	struct tensorfs *fs = order->fs;
+	struct tfs_session *session = request->session;
+	int err = tfs_connection_check(session->fs, why);
 
-	if (fs->is_inherited)
-		return tfs_connection_check(fs, why);
-	spin.limit_ns = tfs_min(fs->info.spin_us, TFS_SPIN_MAX_US) * 1000;
+	if (err)
+		return err;
+	spin.limit_ns = tfs_min(session->info.spin_us, TFS_SPIN_MAX_US) * 1000;
 	tfs_spin_begin(&spin);
-	while (!is_done(order) && tfs_spin_again(&spin))
+	while (!has_ended(request) && tfs_spin_again(&spin))
 		continue;
-
-	int err = is_done(order) ? 0 : sleep_until_done(order, why);
-
+	if (!has_ended(request))
+		sleep_until_ended(request);
 	tfs_spin_end(&spin);
-	return !err && order->was_cut_off ? tfs_connection_check(fs, why) : err;
-}
-
-static void ring(const struct tfs_order *order)
-{
-	if (order->event_fd >= 0 && is_done(order))
-		eventfd_write(order->event_fd, 1);
-}
-
-void tfs_orders_notify(struct tensorfs *fs, uint64_t offset)
-{
-	pthread_mutex_lock(&fs->lock);
-	tfs_list_for_each (order, &fs->orders, struct tfs_order, link)
-		if (order->offset == offset)
-			ring(order);
-	pthread_mutex_unlock(&fs->lock);
-}
-
-void tfs_orders_tend(struct tensorfs *fs)
-{
-	tfs_releases_flush(fs);
-	pthread_mutex_lock(&fs->lock);
-	tfs_list_for_each (order, &fs->orders, struct tfs_order, link) {
-		if (order->event_fd >= 0 && order->deadline_ms &&
-		    tfs_now_ms() >= order->deadline_ms + LATE_SILENCE_MS)
-			eventfd_write(order->event_fd, 1);
-		sweep(fs, order);
+	if (request->is_async) {
+		/* The session's thread may be between its swap and setting is_given_up. */
+		pthread_mutex_lock(&session->lock);
+		pthread_mutex_unlock(&session->lock);
 	}
-	pthread_mutex_unlock(&fs->lock);
+	if (request->is_given_up)
+		return tfs_session_fail_silent(session, why);
+	return request->was_cut_off ? tfs_session_fail_lost(session, why) : 0;
 }
 
-void tfs_orders_cut_off(struct tensorfs *fs)
+void tfs_request_signal(struct tensorfs_request *request)
 {
-	pthread_mutex_lock(&fs->lock);
-	fs->is_lost = true;
-	tfs_list_for_each (order, &fs->orders, struct tfs_order, link) {
-		order->was_cut_off = !is_done(order);
-		__atomic_store_n(&order->batch->state, TENSORFS_BATCH_DONE, __ATOMIC_RELEASE);
-		syscall(SYS_futex, &order->batch->state, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
-		ring(order);
+	if (request->is_signalled || !has_ended(request))
+		return;
+	request->is_signalled = true;
+	tfs_queue_push(request);
+}
+
+void tfs_requests_on_done(struct tfs_session *session, uint64_t offset)
+{
+	pthread_mutex_lock(&session->lock);
+
+	struct tensorfs_request *request =
+		offset < session->commands_size ? session->units[offset / TFS_COMMANDS_UNIT] : NULL;
+
+	if (request && request->is_async)
+		tfs_request_signal(request);
+	pthread_mutex_unlock(&session->lock);
+}
+
+/* No thread sleeps on an asynchronous request, so this one pings for them all. */
+void tfs_requests_check(struct tfs_session *session, uint64_t *silent_ms)
+{
+	bool is_awaited = false;
+
+	pthread_mutex_lock(&session->lock);
+	tfs_list_for_each (request, &session->requests, struct tensorfs_request, link) {
+		if (!request->is_signalled) {
+			is_awaited = true;
+			give_up_if_silent(request, *silent_ms);
+		}
 	}
-	pthread_mutex_unlock(&fs->lock);
+	collect_abandoned(session);
+	pthread_mutex_unlock(&session->lock);
+	*silent_ms = is_awaited ? *silent_ms + PING_EVERY_MS : 0;
+	if (is_awaited)
+		send_at_once(session, TENSORFS_NOTE_PING, 0);
+}
+
+void tfs_requests_cut_off(struct tfs_session *session)
+{
+	pthread_mutex_lock(&session->lock);
+	session->is_lost = true;
+	tfs_list_for_each (request, &session->requests, struct tensorfs_request, link) {
+		request->was_cut_off = !is_done(request);
+		__atomic_store_n(&request->batch->state, TENSORFS_BATCH_DONE, __ATOMIC_RELEASE);
+		syscall(SYS_futex, &request->batch->state, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
+		tfs_request_signal(request);
+	}
+	pthread_mutex_unlock(&session->lock);
 }

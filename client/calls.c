@@ -118,29 +118,40 @@ int tensorfs_recv(struct tensorfs *fs, const char *step, const char *edge_key,
 	return run_one(fs, TENSORFS_OP_RECV, step, edge_key, &strict, tensor);
 }
 
-static bool release_without_node(struct tensorfs *fs, const struct tensorfs_options *options,
-				 const struct tensorfs_tensor *tensor)
+/* A node that has gone holds nothing for anyone. */
+static bool release_without_waiting(struct tensorfs *fs, const struct tensorfs_options *options,
+				    const struct tensorfs_tensor *tensor)
 {
-	if (tensor->handle == TENSORFS_PRIVATE) {
+	if (tensor->handle == TENSORFS_PRIVATE)
 		free(tensor->data);
+	if (tensor->handle == TENSORFS_PRIVATE || !tensor->handle)
 		return true;
-	}
-	return !tensor->handle ||
-	       (options && options->flags & TENSORFS_NO_WAIT && tensor->device <= TENSORFS_HOST &&
-		!tfs_connection_check(fs, NULL) &&
-		tfs_release_later(fs, tensor->handle, tensor->desc.size));
+	if (tfs_connection_check(fs, NULL))
+		return false;
+
+	struct tfs_session *session = tfs_session_of_handle(fs, tensor->handle);
+
+	if (!session)
+		return true;
+
+	bool is_queued = options && options->flags & TENSORFS_NO_WAIT &&
+			 tensor->device <= TENSORFS_HOST &&
+			 tfs_release_later(session, tensor->handle, tensor->desc.size);
+
+	tfs_session_put(session);
+	return is_queued;
 }
 
-/* A node that has gone holds nothing for anyone. */
 int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
 		     struct tensorfs_tensor *tensor)
 {
-	if (!tensor || !release_without_node(fs, options, tensor)) {
+	if (!tensor || !release_without_waiting(fs, options, tensor)) {
 		int err = run_one(fs, TENSORFS_OP_RELEASE, NULL, NULL, options, tensor);
 
 		if (err != -ENOTCONN || !tensor || fs->is_inherited)
 			return err;
 	}
+	tfs_count_handle(fs, tensor->handle, -1);
 	if (tensor->handle)
 		tensor->data = NULL;
 	tensor->handle = 0;

@@ -1,17 +1,19 @@
+/* Connecting, and keeping a session with whichever incarnation of the node is alive. */
 #include "client/connection.h"
 
-#include <fcntl.h>
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <tensorfs/admin.h>
 #include <unistd.h>
 
-#include "common/packet.h"
+#include "client/request.h"
 
 #define DEFAULT_MOUNT "/tensorfs"
-#define SOCKET_TIMEOUT_S 20
 
-static pthread_mutex_t connections_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t connections_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before any other */
 static struct tfs_list connections = { &connections, &connections }; /* connections_lock */
 
 struct tfs_why *tfs_last_error(void)
@@ -42,7 +44,8 @@ static void after_fork_in_child(void)
 	struct tensorfs *fs;
 
 	while ((fs = tfs_list_pop(&connections, struct tensorfs, link))) {
-		close(fs->socket);
+		tfs_list_for_each (session, &fs->sessions, struct tfs_session, link)
+			close(session->socket);
 		fs->is_inherited = true;
 	}
 	after_fork();
@@ -62,198 +65,279 @@ int tfs_connection_check(const struct tensorfs *fs, struct tfs_why *why)
 		return tfs_fail(
 			why, -ENOTCONN,
 			"this connection is the parent process's; connect again after fork()");
-	if (fs->is_lost)
-		return tfs_fail(why, -ENOTCONN,
-				"node %s has gone; mount it again, and connect again",
-				fs->info.node);
 	return 0;
 }
 
-int tfs_connection_send(struct tensorfs *fs, const struct tensorfs_note *message,
+/* The socket is made and listed under one lock, so that no fork() can miss it. */
+static int session_create(struct tensorfs *fs, struct tfs_session **out, struct tfs_why *why)
+{
+	struct tfs_session *session = calloc(1, sizeof(*session));
+
+	if (!session)
+		return tfs_fail(why, -ENOMEM, "out of memory");
+	session->fs = fs;
+	session->users = 1;
+	tfs_list_init(&session->requests);
+	tfs_list_init(&session->abandoned);
+	pthread_mutex_init(&session->lock, NULL);
+	pthread_mutex_lock(&connections_lock);
+	pthread_mutex_lock(&fs->lock);
+	session->number = fs->current ? fs->current->number + 1 : 0;
+	session->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+
+	int err = session->socket < 0 ? tfs_fail_errno(why, "cannot make a socket") : 0;
+
+	if (!err)
+		tfs_list_insert_after(&fs->sessions, &session->link);
+	pthread_mutex_unlock(&fs->lock);
+	pthread_mutex_unlock(&connections_lock);
+	if (err)
+		free(session);
+	*out = err ? NULL : session;
+	return err;
+}
+
+static void session_destroy(struct tfs_session *session)
+{
+	struct tensorfs *fs = session->fs;
+	struct tensorfs_request *request;
+
+	tfs_thread_stop(session);
+	if (!fs->is_inherited) {
+		pthread_mutex_lock(&connections_lock);
+		pthread_mutex_lock(&fs->lock);
+		tfs_list_remove(&session->link);
+		close(session->socket);
+		pthread_mutex_unlock(&fs->lock);
+		pthread_mutex_unlock(&connections_lock);
+	}
+	tfs_list_splice(&session->abandoned, &session->requests);
+	while ((request = tfs_list_pop(&session->abandoned, struct tensorfs_request, link)))
+		free(request);
+	if (session->commands)
+		munmap(session->commands, session->mapped_size);
+	free(session->units);
+	free(session);
+}
+
+/* Unlocks fs->lock. An earlier session goes, with its mappings, once nothing needs it. */
+static void unlock_and_collect(struct tfs_session *session)
+{
+	struct tensorfs *fs = session->fs;
+	bool is_needed = session == fs->current || session->users || session->handles > 0 ||
+			 session->is_pinned;
+
+	session->is_pinned |= !is_needed; /* so that no other thread collects it too */
+	pthread_mutex_unlock(&fs->lock);
+	if (!is_needed)
+		session_destroy(session);
+}
+
+void tfs_session_put(struct tfs_session *session)
+{
+	if (session->fs->is_inherited)
+		return;
+	pthread_mutex_lock(&session->fs->lock);
+	session->users--;
+	unlock_and_collect(session);
+}
+
+/* Makes a session the current one. One call at a time. */
+static int attach(struct tensorfs *fs, const char *path, uint64_t *incarnation, struct tfs_why *why)
+{
+	struct tfs_session *session;
+	int err = session_create(fs, &session, why);
+
+	if (err)
+		return err;
+	err = tfs_session_attach(session, path, incarnation, why);
+	if (err) {
+		session_destroy(session);
+		return err;
+	}
+	pthread_mutex_lock(&fs->lock);
+
+	struct tfs_session *last = fs->current ? fs->current : session;
+
+	fs->current = session;
+	session->users--;
+	unlock_and_collect(last);
+	return 0;
+}
+
+/* The current session if it lives and, with a `handle` other than NULL, if it gave that. */
+static struct tfs_session *get_live(struct tensorfs *fs, const uint64_t *handle)
+{
+	pthread_mutex_lock(&fs->lock);
+
+	struct tfs_session *session = fs->current;
+	bool is_live = !session->is_lost && (!handle || tfs_session_has_handle(session, *handle));
+
+	session->users += is_live;
+	pthread_mutex_unlock(&fs->lock);
+	return is_live ? session : NULL;
+}
+
+int tfs_session_get(struct tensorfs *fs, struct tfs_session **session, struct tfs_why *why)
+{
+	int err = tfs_connection_check(fs, why);
+
+	if (err || (*session = get_live(fs, NULL)))
+		return err;
+	pthread_mutex_lock(&fs->reconnect_lock);
+	if (!(*session = get_live(fs, NULL))) {
+		err = attach(fs, fs->path, &(uint64_t){ 0 }, why);
+		*session = err ? NULL : get_live(fs, NULL);
+	}
+	pthread_mutex_unlock(&fs->reconnect_lock);
+	/* Whatever the cause, it must not look like the call's own answer, such as ENOENT. */
+	return *session ? 0
+			: tfs_fail(why, -ENOTCONN, "the node has gone, and is not back: %s",
+				   err ? why->text : "it stopped again at once");
+}
+
+struct tfs_session *tfs_session_of_handle(struct tensorfs *fs, uint64_t handle)
+{
+	return get_live(fs, &handle);
+}
+
+void tfs_count_handle(struct tensorfs *fs, uint64_t handle, int change)
+{
+	if (!handle || handle == TENSORFS_PRIVATE || fs->is_inherited)
+		return;
+	pthread_mutex_lock(&fs->lock);
+	tfs_list_for_each (session, &fs->sessions, struct tfs_session, link) {
+		if (tfs_session_has_handle(session, handle)) {
+			session->handles += change;
+			unlock_and_collect(session);
+			return;
+		}
+	}
+	pthread_mutex_unlock(&fs->lock);
+}
+
+/* The path is kept absolute, since the program may change its working folder. */
+static int attach_first(struct tensorfs *fs, const char *path, uint64_t *incarnation,
 			struct tfs_why *why)
 {
-	int err = tfs_packet_send(fs->socket, message, sizeof(*message), -1, 0);
+	int err = attach(fs, path, incarnation, why);
+	char *folder = err || *path == '/' ? NULL : getcwd(NULL, 0);
 
-	if (err == -EAGAIN)
-		return tfs_fail(why, -ETIMEDOUT,
-				"node %s does not answer; see whether its daemon is stopped",
-				fs->info.node);
-	return err ? tfs_fail(why, -ENOTCONN, "node %s has gone; mount it again, and connect again",
-			      fs->info.node)
-		   : 0;
+	if (!err &&
+	    asprintf(&fs->path, "%s%s%s", folder ? folder : "", folder ? "/" : "", path) < 0) {
+		fs->path = NULL;
+		err = tfs_fail(why, -ENOMEM, "out of memory");
+	}
+	free(folder);
+	return err;
 }
 
-static int ask_mount(const char *mount, struct tensorfs_info *info, struct tfs_why *why)
-{
-	int fd = open(mount, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int err = fd < 0 || TEMP_FAILURE_RETRY(ioctl(fd, TENSORFS_IOC_INFO, info)) ? -errno : 0;
-
-	if (fd >= 0)
-		close(fd);
-	if (err == -ENOTCONN || err == -ECONNABORTED)
-		return tfs_fail(why, -ENOTCONN,
-				"the node at %s has died; run tensorfs mount on it again", mount);
-	if (err == -EACCES)
-		return tfs_fail(why, err, "this user may not use %s; mount it with --allow-group",
-				mount);
-	if (err)
-		return tfs_fail(why, fd < 0 ? err : -ENOTTY,
-				"no tensorfs is mounted at %s; run tensorfs mount %s", mount,
-				mount);
-	info->socket[sizeof(info->socket) - 1] = '\0';
-	return 0;
-}
-
-static int open_socket(struct tensorfs *fs, const char *path, struct tfs_why *why)
+/*
+ * `socket` is for a container that has the node's socket, but not its mount or not under the path
+ * that the mount gives. A node that is at `path` but frozen, or was served there, is not replaced.
+ */
+static int connect_to(const char *path, const char *socket, struct tensorfs **out)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	const struct timeval timeout = { .tv_sec = SOCKET_TIMEOUT_S };
+	struct tensorfs *fs = calloc(1, sizeof(*fs));
+	struct tfs_why *why = tfs_last_error();
+	uint64_t incarnation = 0;
 
+	*out = NULL;
+	if (!fs)
+		return tfs_fail(why, -ENOMEM, "out of memory");
+	tfs_list_init(&fs->sessions);
+	pthread_mutex_init(&fs->reconnect_lock, NULL);
+	pthread_mutex_init(&fs->lock, NULL);
+	pthread_mutex_init(&fs->gpu_lock, NULL);
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&connections_lock);
-	fs->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	if (fs->socket >= 0)
-		tfs_list_append(&connections, &fs->link);
+	tfs_list_append(&connections, &fs->link);
 	pthread_mutex_unlock(&connections_lock);
-	if (fs->socket < 0)
-		return tfs_fail_errno(why, "cannot make a socket");
-	setsockopt(fs->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	setsockopt(fs->socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 
-	int err = tfs_socket_connect(fs->socket, path);
+	int err = attach_first(fs, path, &incarnation, why);
 
+	if (err && socket && err != -ETIMEDOUT && (err != -ECONNREFUSED || incarnation))
+		err = attach_first(fs, socket, &incarnation, why);
 	if (err)
-		return tfs_fail(
-			why, err,
-			"cannot attach to %s: %s; in a container, share that socket and name it in TENSORFS_SOCKET",
-			path, strerror(-err));
-	return 0;
-}
-
-static int explain_refusal(int err, struct tfs_why *why)
-{
-	if (err == -EACCES)
-		return tfs_fail(why, err,
-				"the node refuses this user; mount it with --allow-group");
-	if (err == -EPROTONOSUPPORT)
-		return tfs_fail(why, err, "the daemon is older than this library; upgrade it");
-	if (err == -EAGAIN)
-		return tfs_fail(why, -ETIMEDOUT,
-				"the node does not answer; see whether its daemon is stopped");
-	return tfs_fail(why, err, "the node did not accept this process: %s", strerror(-err));
-}
-
-static int map_commands(struct tensorfs *fs, int fd, const struct tensorfs_note *welcome,
-			struct tfs_why *why)
-{
-	uint64_t size = welcome->offset ? welcome->offset + sizeof(*fs->doorbell) : welcome->size;
-	void *commands = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	if (commands == MAP_FAILED)
-		return tfs_fail_errno(
-			why,
-			"cannot map the memory that is shared with the node (see ulimit -v and -n)");
-	madvise(commands, size, MADV_DONTDUMP);
-	fs->commands = commands;
-	fs->commands_size = welcome->size;
-	fs->mapped_size = size;
-	fs->doorbell = welcome->offset ? (void *)(fs->commands + welcome->offset) : NULL;
-	return 0;
-}
-
-static int greet(struct tensorfs *fs, struct tfs_why *why)
-{
-	const struct tensorfs_note hello = { .type = TENSORFS_NOTE_HELLO,
-					     .id = TENSORFS_ABI_VERSION };
-	struct {
-		struct tensorfs_note message;
-		struct tensorfs_info info;
-	} welcome = { .message.status = -EPROTO };
-	int commands, err;
-
-	/* A node that refuses this process may hang up first, and has then left its reason. */
-	tfs_packet_send(fs->socket, &hello, sizeof(hello), -1, 0);
-
-	ssize_t size = tfs_packet_receive(fs->socket, &welcome, sizeof(welcome), &commands);
-
-	if (size == -ECONNRESET)
-		size = tfs_packet_receive(fs->socket, &welcome, sizeof(welcome), &commands);
-	if (size < (ssize_t)sizeof(welcome) || welcome.message.status)
-		err = explain_refusal(size < 0		       ? (int)size
-				      : welcome.message.status ? welcome.message.status
-							       : -EPROTO,
-				      why);
+		tensorfs_disconnect(fs);
 	else
-		err = map_commands(fs, commands, &welcome.message, why);
-	if (commands >= 0)
-		close(commands);
-	fs->id = welcome.message.id;
-	fs->info = welcome.info;
-	fs->info.node[sizeof(fs->info.node) - 1] = '\0';
-	fs->info.gpu_count = (uint32_t)tfs_min(fs->info.gpu_count, TENSORFS_GPUS_MAX);
+		*out = fs;
 	return err;
 }
 
-static int attach(struct tensorfs *fs, const char *mount, struct tfs_why *why)
+static const char *variable(const char *name)
 {
-	const char *path = secure_getenv("TENSORFS_SOCKET");
-	int err = path && *path ? 0 : ask_mount(mount ? mount : DEFAULT_MOUNT, &fs->info, why);
+	const char *value = secure_getenv(name);
 
-	if (!err)
-		err = open_socket(fs, path && *path ? path : fs->info.socket, why);
-	if (!err)
-		err = greet(fs, why);
-	return err ? err : tfs_thread_start(fs, why);
+	return value && *value ? value : NULL;
 }
 
-int tensorfs_connect(const char *mount, struct tensorfs **fs)
+const char *tensorfs_default_path(void)
 {
-	struct tensorfs *new = calloc(1, sizeof(*new));
+	const char *mount = variable("TENSORFS_MOUNT"), *socket = variable("TENSORFS_SOCKET");
 
-	*fs = NULL;
-	if (!new)
-		return tfs_fail(tfs_last_error(), -ENOMEM, "out of memory");
-	new->socket = -1;
-	tfs_list_init(&new->orders);
-	pthread_mutex_init(&new->lock, NULL);
-	pthread_mutex_init(&new->gpu_lock, NULL);
+	if (mount)
+		return mount;
+	return socket ? socket : DEFAULT_MOUNT;
+}
 
-	int err = attach(new, mount, tfs_last_error());
+int tensorfs_connect(const char *path, struct tensorfs **fs)
+{
+	return connect_to(path ? path : tensorfs_default_path(), variable("TENSORFS_SOCKET"), fs);
+}
 
-	if (err)
-		tensorfs_disconnect(new);
-	else
-		*fs = new;
-	return err;
+int tfs_connect_exactly(const char *path, struct tensorfs **fs)
+{
+	return connect_to(path, NULL, fs);
 }
 
 void tensorfs_disconnect(struct tensorfs *fs)
 {
-	struct tfs_order *order;
-
 	if (!fs)
 		return;
-	tfs_thread_stop(fs);
+	tfs_list_for_each (session, &fs->sessions, struct tfs_session, link)
+		session_destroy(session);
 	pthread_mutex_lock(&connections_lock);
 	tfs_list_remove(&fs->link);
-	if (fs->socket >= 0 && !fs->is_inherited)
-		close(fs->socket);
 	pthread_mutex_unlock(&connections_lock);
-	while ((order = tfs_list_pop(&fs->orders, struct tfs_order, link)))
-		free(order);
-	if (fs->commands)
-		munmap(fs->commands, fs->mapped_size);
 	if (fs->has_driver && !fs->is_inherited)
 		tfs_gpus_close();
+	free(fs->path);
 	free(fs);
+}
+
+/* These two answer for the node's last incarnation if there is no new one. */
+static struct tfs_session *lock_newest(const struct tensorfs *constant)
+{
+	struct tensorfs *fs = (struct tensorfs *)constant;
+	struct tfs_session *session;
+
+	if (!tfs_session_get(fs, &session, &(struct tfs_why){ "" }))
+		tfs_session_put(session);
+	if (!fs->is_inherited)
+		pthread_mutex_lock(&fs->lock);
+	return fs->current;
+}
+
+static uint64_t unlock_with(struct tfs_session *session, uint64_t result)
+{
+	if (!session->fs->is_inherited)
+		pthread_mutex_unlock(&session->fs->lock);
+	return result;
 }
 
 uint64_t tensorfs_client(const struct tensorfs *fs)
 {
-	return fs->id;
+	struct tfs_session *session = lock_newest(fs);
+
+	session->is_pinned = true;
+	return unlock_with(session, session->id);
 }
 
 uint64_t tensorfs_incarnation(const struct tensorfs *fs)
 {
-	return fs->info.incarnation;
+	struct tfs_session *session = lock_newest(fs);
+
+	return unlock_with(session, session->info.incarnation);
 }

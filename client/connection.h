@@ -1,11 +1,14 @@
-/* The library's insides. */
+/*
+ * The library's insides. A connection has one session with each incarnation of its node: the
+ * current one, and earlier ones for as long as the program holds memory that came through them.
+ */
 #ifndef TFS_CLIENT_CONNECTION_H
 #define TFS_CLIENT_CONNECTION_H
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
-
+#include <string.h>
 #include <tensorfs/ioctl.h>
 #include <tensorfs/tensorfs.h>
 
@@ -13,10 +16,28 @@
 #include "gpu/mapping.h"
 
 #define TFS_CLIENT_SPACES TENSORFS_GPU(TENSORFS_GPUS_MAX)
-
 #define TFS_UNWANTED_MAX 512
+/* Requests take the command buffer in units of this size, a multiple of every page size. */
+#define TFS_COMMANDS_UNIT (64 * TFS_KIB)
+/* The bits of a handle above these number its session, so that no two sessions share a handle. */
+#define TFS_HANDLE_BITS 44
 
-/* The two windows onto one of the node's pools. The thread's alone, while it runs. */
+struct tensorfs {
+	struct tfs_list link; /* among this process's connections, for fork() */
+	char *path;	      /* the mount or socket by which the node was reached */
+	bool is_inherited;
+
+	pthread_mutex_t reconnect_lock; /* taken before `lock` */
+	pthread_mutex_t lock;
+	struct tfs_session *current; /* lock */
+	struct tfs_list sessions;    /* lock, and connections_lock to change it; newest first */
+
+	pthread_mutex_t gpu_lock;
+	bool has_driver; /* gpu_lock */
+	int gpu_count;	 /* gpu_lock: in this process */
+};
+
+/* The two windows onto one of the node's pools. The session's thread's alone, while that runs. */
 struct tfs_windows {
 	int gpu;
 	void *bases[2]; /* read-only, then writable */
@@ -24,14 +45,21 @@ struct tfs_windows {
 	bool *is_mapped; /* by segment */
 };
 
-struct tensorfs {
-	struct tfs_list link; /* among this process's connections, for fork() */
+struct tfs_session {
+	struct tfs_list link;
+	struct tensorfs *fs;
+	uint64_t number;
+	size_t users;	 /* fs->lock: the caller's requests */
+	int64_t handles; /* fs->lock: in the caller's hands */
+	bool is_pinned;	 /* fs->lock: ioctls may have given pointers that nothing here counts */
+
 	int socket;
 	uint64_t id;
 	struct tensorfs_info info;
 	pthread_t thread; /* answers the daemon's messages */
-	bool has_thread, is_inherited;
+	bool has_thread;
 	atomic_bool is_lost;
+	atomic_bool is_stalled; /* the last send timed out, so the next does not wait */
 	_Atomic uint64_t messages_heard;
 	struct tfs_windows windows[TFS_CLIENT_SPACES];
 
@@ -39,76 +67,64 @@ struct tensorfs {
 	uint64_t commands_size, mapped_size;
 	uint64_t *doorbell;		 /* or NULL */
 	_Atomic uint64_t batch_messages; /* SUBMIT and CANCEL, counted before they are sent */
+
 	pthread_mutex_t lock;
-	struct tfs_list orders;		     /* lock; by offset */
+	struct tfs_list requests;  /* lock: all that the caller has */
+	struct tfs_list abandoned; /* lock: given up, but the daemon may still write to them */
+	struct tensorfs_request **units;     /* lock: the request that starts at each, or NULL */
+	size_t first_free_unit;		     /* lock: none before it is free */
 	uint64_t unwanted[TFS_UNWANTED_MAX]; /* lock: handles */
 	size_t unwanted_count;		     /* lock */
 	uint64_t unwanted_size;		     /* lock */
 	struct tfs_why map_error;	     /* lock: the daemon learns only its errno */
 
-	pthread_mutex_t gpu_lock;
-	bool has_driver;		 /* gpu_lock */
-	int gpu_count;			 /* gpu_lock: in this process */
-	int ordinals[TENSORFS_GPUS_MAX]; /* gpu_lock: of the node's GPUs here, or -1 */
-};
-
-/* A batch on the command buffer. It can be submitted again for another operation, on the same
- * entries. */
-struct tfs_order {
-	struct tfs_list link;
-	struct tensorfs *fs;
-	uint64_t offset, size;
-	struct tensorfs_batch *batch;
-	struct tensorfs_entry *entries;
-	int event_fd; /* or -1; fs->lock */
-	uint64_t
-		deadline_ms; /* when the daemon should have answered, or 0; set before submitting */
-	int (*poll)(void *context); /* as in the options */
-	void *context;
-	int poll_err;
-	atomic_bool is_cancelled;
-	bool is_given_up;  /* the daemon was silent, and may yet finish it */
-	bool is_abandoned; /* fs->lock: closed after that */
-	bool is_swept;	   /* fs->lock: and what it got in the end is being given back */
-	bool was_cut_off;  /* the daemon went while it ran */
+	bool has_ordinals;		 /* fs->gpu_lock */
+	int ordinals[TENSORFS_GPUS_MAX]; /* fs->gpu_lock: of the node's GPUs here, or -1 */
 };
 
 /* connection.c */
 struct tfs_why *tfs_last_error(void); /* this thread's */
+/* As tensorfs_connect(), but to that path alone, whatever the environment says. */
+int tfs_connect_exactly(const char *path, struct tensorfs **fs);
 int tfs_connection_check(const struct tensorfs *fs, struct tfs_why *why);
-int tfs_connection_send(struct tensorfs *fs, const struct tensorfs_note *message,
-			struct tfs_why *why);
+/* A session with a live node, made anew if the last has been lost. */
+int tfs_session_get(struct tensorfs *fs, struct tfs_session **session, struct tfs_why *why);
+void tfs_session_put(struct tfs_session *session);
+/* The same, but never a new one: NULL if the handle's node has gone. */
+struct tfs_session *tfs_session_of_handle(struct tensorfs *fs, uint64_t handle);
+/* The caller has been given a handle, or has given it up. Takes 0 and TENSORFS_PRIVATE. */
+void tfs_count_handle(struct tensorfs *fs, uint64_t handle, int change);
+
+static inline bool tfs_session_has_handle(const struct tfs_session *session, uint64_t handle)
+{
+	return handle >> TFS_HANDLE_BITS == session->number;
+}
+
+/*
+ * session.c. `incarnation` is that of the node that is wanted, or 0. It is set if `path` is a mount
+ * that answers, even when that node's socket then does not.
+ */
+int tfs_session_attach(struct tfs_session *session, const char *path, uint64_t *incarnation,
+		       struct tfs_why *why);
+int tfs_session_send(struct tfs_session *session, const struct tensorfs_note *message,
+		     struct tfs_why *why);
+int tfs_session_fail_lost(const struct tfs_session *session, struct tfs_why *why);
+int tfs_session_fail_silent(const struct tfs_session *session, struct tfs_why *why);
 
 /* thread.c */
-int tfs_thread_start(struct tensorfs *fs, struct tfs_why *why);
-void tfs_thread_stop(struct tensorfs *fs);
+int tfs_thread_start(struct tfs_session *session, struct tfs_why *why);
+void tfs_thread_stop(struct tfs_session *session);
 
 /* devices.c: between the caller's devices and the node's spaces. AUTO and HOST are the same. */
-int tfs_space_of_device(struct tensorfs *fs, uint32_t device, uint32_t *space, struct tfs_why *why);
-int tfs_gpu_of_space(struct tensorfs *fs, uint32_t space, int *gpu, struct tfs_why *why);
 int tfs_gpu_of_device(struct tensorfs *fs, uint32_t device, int *gpu, struct tfs_why *why);
-uint32_t tfs_device_of_space(struct tensorfs *fs, uint32_t space); /* AUTO if it is hidden here */
-
-/* order.c */
-int tfs_order_open(struct tensorfs *fs, size_t count, uint64_t extra_bytes, struct tfs_order **out,
-		   struct tfs_why *why);
-void tfs_order_close(struct tfs_order *order);
-void tfs_order_forget(struct tfs_order *order); /* closes a RELEASE that may still be running */
-
-/* `event_fd`, unless it is negative, is made readable when the order is done. */
-int tfs_order_submit(struct tfs_order *order, uint32_t op, int event_fd, struct tfs_why *why);
-void tfs_order_cancel(struct tfs_order *order);
-
-/* An error means that the daemon has gone or is frozen, and that the entries say nothing. */
-int tfs_order_await(struct tfs_order *order, struct tfs_why *why);
-
-/* Every second: wakes those who poll for an overdue order, and clears up after abandoned ones. */
-void tfs_orders_tend(struct tensorfs *fs);
-void tfs_orders_notify(struct tensorfs *fs, uint64_t offset);
-void tfs_orders_cut_off(struct tensorfs *fs);
+int tfs_space_of_device(struct tfs_session *session, uint32_t device, uint32_t *space,
+			struct tfs_why *why);
+int tfs_gpu_of_space(struct tfs_session *session, uint32_t space, int *gpu, struct tfs_why *why);
+/* AUTO if this process cannot see it. */
+uint32_t tfs_device_of_space(struct tfs_session *session, uint32_t space);
 
 /* release.c: handles that nobody waits to see released. They go to the node in batches. */
-bool tfs_release_later(struct tensorfs *fs, uint64_t handle, uint64_t size); /* false: no room */
-void tfs_releases_flush(struct tensorfs *fs);
+bool tfs_release_later(struct tfs_session *session, uint64_t handle, uint64_t size); /* if it can */
+void tfs_releases_flush(struct tfs_session *session);
 
 #endif

@@ -4,23 +4,25 @@
 #include "client/connection.h"
 #include "common/text.h"
 
-static void match_uuids(struct tensorfs *fs)
+static void match_uuids(struct tfs_session *session)
 {
 	for (uint32_t i = 0; i < TENSORFS_GPUS_MAX; i++)
-		fs->ordinals[i] = -1;
-	for (int gpu = 0; gpu < fs->gpu_count; gpu++) {
+		session->ordinals[i] = -1;
+	for (int gpu = 0; gpu < session->fs->gpu_count; gpu++) {
 		struct tfs_gpu_info info;
 
 		if (tfs_gpu_describe(gpu, &info, NULL))
 			continue;
-		for (uint32_t i = 0; i < fs->info.gpu_count; i++)
-			if (!memcmp(info.uuid, fs->info.gpus[i].bytes, sizeof(info.uuid)))
-				fs->ordinals[i] = gpu;
+		for (uint32_t i = 0; i < session->info.gpu_count; i++)
+			if (!memcmp(info.uuid, session->info.gpus[i].bytes, sizeof(info.uuid)))
+				session->ordinals[i] = gpu;
 	}
+	session->has_ordinals = true;
 }
 
-/* What it finds never changes afterwards, so callers read it without the lock. */
-static int load_driver(struct tensorfs *fs, struct tfs_why *why)
+/* What it finds never changes afterwards, so callers read it without the lock.
+ * With a session, it also finds that node's GPUs among this process's. */
+static int load_driver(struct tensorfs *fs, struct tfs_session *session, struct tfs_why *why)
 {
 	int err = 0;
 
@@ -28,9 +30,9 @@ static int load_driver(struct tensorfs *fs, struct tfs_why *why)
 	if (!fs->has_driver) {
 		err = tfs_gpus_open(&fs->gpu_count, why);
 		fs->has_driver = !err;
-		if (!err)
-			match_uuids(fs);
 	}
+	if (!err && session && !session->has_ordinals)
+		match_uuids(session);
 	pthread_mutex_unlock(&fs->gpu_lock);
 	return err;
 }
@@ -40,7 +42,7 @@ int tfs_gpu_of_device(struct tensorfs *fs, uint32_t device, int *gpu, struct tfs
 	*gpu = TFS_HOST;
 	if (device <= TENSORFS_HOST)
 		return 0;
-	if (load_driver(fs, why))
+	if (load_driver(fs, NULL, why))
 		return tfs_fail(why, -ENODEV, "this process has no %s: %s",
 				tfs_space_text(device).text, why->text);
 	if (device - TENSORFS_GPU(0) >= (uint32_t)fs->gpu_count)
@@ -52,25 +54,28 @@ int tfs_gpu_of_device(struct tensorfs *fs, uint32_t device, int *gpu, struct tfs
 	return 0;
 }
 
-int tfs_space_of_device(struct tensorfs *fs, uint32_t device, uint32_t *space, struct tfs_why *why)
+int tfs_space_of_device(struct tfs_session *session, uint32_t device, uint32_t *space,
+			struct tfs_why *why)
 {
 	int gpu = TFS_HOST;
-	int err = fs->info.gpu_count ? tfs_gpu_of_device(fs, device, &gpu, why) : 0;
+	int err = session->info.gpu_count ? tfs_gpu_of_device(session->fs, device, &gpu, why) : 0;
 
 	*space = device;
 	if (err || device <= TENSORFS_HOST)
 		return err;
-	for (uint32_t i = 0; i < fs->info.gpu_count; i++) {
+	if (session->info.gpu_count)
+		load_driver(session->fs, session, NULL);
+	for (uint32_t i = 0; i < session->info.gpu_count; i++) {
 		*space = TENSORFS_GPU(i);
-		if (fs->ordinals[i] == gpu)
+		if (session->ordinals[i] == gpu)
 			return 0;
 	}
 	return tfs_fail(why, -ENODEV,
 			"node %s does not have this process's %s; see its --gpus, and .sys/events",
-			fs->info.node, tfs_space_text(device).text);
+			session->info.node, tfs_space_text(device).text);
 }
 
-int tfs_gpu_of_space(struct tensorfs *fs, uint32_t space, int *gpu, struct tfs_why *why)
+int tfs_gpu_of_space(struct tfs_session *session, uint32_t space, int *gpu, struct tfs_why *why)
 {
 	uint32_t index = space - TENSORFS_GPU(0);
 
@@ -78,26 +83,26 @@ int tfs_gpu_of_space(struct tensorfs *fs, uint32_t space, int *gpu, struct tfs_w
 	if (space == TENSORFS_HOST)
 		return 0;
 
-	int err = index < fs->info.gpu_count
-			  ? load_driver(fs, why)
+	int err = index < session->info.gpu_count
+			  ? load_driver(session->fs, session, why)
 			  : tfs_fail(why, -EPROTO, "the node named a GPU that it lacks");
 
 	if (err)
 		return err;
-	if (fs->ordinals[index] < 0)
+	if (session->ordinals[index] < 0)
 		return tfs_fail(
 			why, -ENODEV,
 			"the tensor is on %s, which this process cannot see; ask for another device, or check CUDA_VISIBLE_DEVICES",
-			tfs_uuid_text(fs->info.gpus[index].bytes).text);
-	*gpu = fs->ordinals[index];
+			tfs_uuid_text(session->info.gpus[index].bytes).text);
+	*gpu = session->ordinals[index];
 	return 0;
 }
 
-uint32_t tfs_device_of_space(struct tensorfs *fs, uint32_t space)
+uint32_t tfs_device_of_space(struct tfs_session *session, uint32_t space)
 {
 	int gpu;
 
-	if (tfs_gpu_of_space(fs, space, &gpu, NULL))
+	if (tfs_gpu_of_space(session, space, &gpu, NULL))
 		return TENSORFS_AUTO;
 	return gpu == TFS_HOST ? TENSORFS_HOST : TENSORFS_GPU(gpu);
 }

@@ -29,12 +29,12 @@ static void fail_entry(struct tensorfs_request *request, size_t index, int err, 
 {
 	const char *key = request->items[index].key;
 
-	request->order->entries[index].status = err;
+	request->entries[index].status = err;
 	if (request->status)
 		return;
 	if (takes_key(request->op) && key)
-		tfs_why_set(why, "step %s, key '%.300s': %s", request->order->batch->terms.step,
-			    key, why->text);
+		tfs_why_set(why, "step %s, key '%.300s': %s", request->batch->terms.step, key,
+			    why->text);
 	request->status = tfs_fail(&request->why, err, "%s", why->text);
 }
 
@@ -127,8 +127,8 @@ static int hand_over(struct tensorfs_request *request, const struct tensorfs_ten
 		     struct tfs_copier *copier, struct tfs_why *why)
 {
 	int gpu;
-	int err = tfs_gpu_of_device(request->fs, tensor->handle ? tensor->device : TENSORFS_HOST,
-				    &gpu, why);
+	int err = tfs_gpu_of_device(request->session->fs,
+				    tensor->handle ? tensor->device : TENSORFS_HOST, &gpu, why);
 
 	if (err || gpu == TFS_HOST || !(request->options.flags & TENSORFS_ALL_STREAMS))
 		return err ? err : tfs_copier_wait(copier, gpu, why);
@@ -149,13 +149,18 @@ static int fill_entry(struct tensorfs_request *request, const struct tensorfs_te
 				TENSORFS_INDEX_MAX);
 	entry->desc = tensor->desc;
 	entry->id = tensor->id;
+	if (request->op == TENSORFS_OP_PUBLISH && tensor->handle && !entry->handle &&
+	    tensor->handle != TENSORFS_PRIVATE)
+		return tfs_fail(
+			why, -ENOTCONN,
+			"its memory came from the node before that restarted; put a copy of it");
 	if (request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE)
 		return hand_over(request, tensor, copier, why);
 	if (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_GET) {
 		device = device ? device : (uint32_t)tfs_max(tensor->device, TENSORFS_HOST);
 		err = describe_own(tensor, &entry->desc, why);
 	}
-	return err ? err : tfs_space_of_device(request->fs, device, &entry->space, why);
+	return err ? err : tfs_space_of_device(request->session, device, &entry->space, why);
 }
 
 static int check_key(enum tensorfs_op op, const char *key, struct tfs_why *why)
@@ -169,7 +174,7 @@ static int check_key(enum tensorfs_op op, const char *key, struct tfs_why *why)
 static uint32_t place(const struct tensorfs_request *request, const struct tensorfs_item *item,
 		      struct tensorfs_entry *entry, uint32_t offset)
 {
-	char *commands = (char *)request->order->batch;
+	char *commands = (char *)request->batch;
 	uint32_t key_size = (uint32_t)key_length(request->op, item->key);
 	uint32_t head_size = (uint32_t)head_length(request, &item->tensor);
 
@@ -180,8 +185,9 @@ static uint32_t place(const struct tensorfs_request *request, const struct tenso
 		.data_length = head_size + (uint32_t)body_length(request, &item->tensor),
 		.head_length = head_size,
 	};
-	if (request->op == TENSORFS_OP_PUBLISH ||
-	    (request->op == TENSORFS_OP_RELEASE && item->tensor.handle != TENSORFS_PRIVATE))
+	/* The node knows nothing of a private copy, nor of what an earlier incarnation gave. */
+	if ((request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE) &&
+	    tfs_session_has_handle(request->session, item->tensor.handle))
 		entry->handle = item->tensor.handle;
 	if (key_size)
 		memcpy(commands + offset, item->key, key_size);
@@ -192,19 +198,19 @@ static uint32_t place(const struct tensorfs_request *request, const struct tenso
 
 void tfs_entries_fill(struct tensorfs_request *request)
 {
-	struct tfs_order *order = request->order;
 	struct tfs_copier copier = tfs_request_copier(request);
 	uint32_t offset =
-		(uint32_t)((char *)(order->entries + request->count) - (char *)order->batch);
+		(uint32_t)((char *)(request->entries + request->count) - (char *)request->batch);
 	struct tfs_why why;
 
 	for (size_t i = 0; i < request->count; i++) {
 		const struct tensorfs_item *item = &request->items[i];
 		int err = takes_key(request->op) ? check_key(request->op, item->key, &why) : 0;
 
-		offset = place(request, item, &order->entries[i], offset);
+		offset = place(request, item, &request->entries[i], offset);
 		if (!err)
-			err = fill_entry(request, &item->tensor, &order->entries[i], &copier, &why);
+			err = fill_entry(request, &item->tensor, &request->entries[i], &copier,
+					 &why);
 		if (err)
 			fail_entry(request, i, err, &why);
 	}
@@ -215,13 +221,13 @@ static int locate(const struct tensorfs_request *request, const struct tensorfs_
 		  struct tfs_address *address, struct tfs_why *why)
 {
 	if (!entry->handle) {
-		*address = (struct tfs_address){ (char *)request->order->batch +
-							 entry->data_offset + entry->head_length,
-						 TFS_HOST };
+		*address = (struct tfs_address){
+			(char *)request->batch + entry->data_offset + entry->head_length, TFS_HOST
+		};
 		return 0;
 	}
 	address->data = (void *)(uintptr_t)entry->pointer;
-	return tfs_gpu_of_space(request->fs, entry->space, &address->gpu, why);
+	return tfs_gpu_of_space(request->session, entry->space, &address->gpu, why);
 }
 
 static void lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout)
@@ -239,7 +245,7 @@ static int copy_own(struct tensorfs_request *request, const struct tensorfs_tens
 {
 	struct tfs_address own = { tensor->data };
 	struct tfs_layout layout;
-	int err = tfs_gpu_of_device(request->fs, tensor->device, &own.gpu, why);
+	int err = tfs_gpu_of_device(request->session->fs, tensor->device, &own.gpu, why);
 
 	if (err)
 		return err;
@@ -267,7 +273,7 @@ static int make_private(struct tensorfs_tensor *tensor, uint64_t size, struct tf
 static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs_copier *copier,
 		      struct tfs_why *why)
 {
-	const struct tensorfs_entry *entry = &request->order->entries[index];
+	const struct tensorfs_entry *entry = &request->entries[index];
 	struct tensorfs_tensor *tensor = &request->items[index].tensor;
 	struct tfs_address dense;
 	int err = locate(request, entry, &dense, why);
@@ -284,7 +290,7 @@ static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs
 
 void tfs_entries_copy(struct tensorfs_request *request)
 {
-	const struct tensorfs_entry *entries = request->order->entries;
+	const struct tensorfs_entry *entries = request->entries;
 	struct tfs_copier copier = tfs_request_copier(request);
 	struct tfs_why why;
 	int err;
@@ -301,8 +307,8 @@ void tfs_entries_copy(struct tensorfs_request *request)
 void tfs_entries_withhold(struct tensorfs_request *request)
 {
 	for (size_t i = 0; i < request->count && request->status; i++)
-		if (!request->order->entries[i].status)
-			request->order->entries[i].status = -ECANCELED;
+		if (!request->entries[i].status)
+			request->entries[i].status = -ECANCELED;
 }
 
 /* The handle becomes the caller's. */
@@ -313,12 +319,13 @@ static void take_memory(struct tensorfs_request *request, struct tensorfs_entry 
 
 	*tensor = (struct tensorfs_tensor){
 		.data = is_private ? tensor->data : (void *)(uintptr_t)entry->pointer,
-		.device = tfs_device_of_space(request->fs, entry->space),
+		.device = tfs_device_of_space(request->session, entry->space),
 		.transport = entry->transport,
 		.handle = is_private ? TENSORFS_PRIVATE : entry->handle,
 		.id = request->op == TENSORFS_OP_ALLOC ? 0 : entry->id,
 		.desc = entry->desc,
 	};
+	tfs_count_handle(request->session->fs, tensor->handle, 1);
 	if (!is_private)
 		entry->handle = 0;
 }
@@ -333,19 +340,24 @@ static void take_description(const struct tensorfs_entry *entry, struct tensorfs
 		tensor->desc = entry->desc;
 }
 
-static void take_tie(struct tensorfs_entry *entry, struct tensorfs_tensor *tensor)
+static void take_tie(struct tensorfs_request *request, struct tensorfs_entry *entry,
+		     struct tensorfs_tensor *tensor)
 {
+	tfs_count_handle(request->session->fs, entry->handle, 1);
+	if (request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE)
+		tfs_count_handle(request->session->fs, tensor->handle, -1);
 	tensor->handle = entry->handle;
 	entry->handle = 0;
 }
 
 void tfs_entry_report(struct tensorfs_request *request, size_t index)
 {
-	struct tensorfs_entry *entry = &request->order->entries[index];
+	struct tensorfs_entry *entry = &request->entries[index];
 	struct tensorfs_tensor *tensor = &request->items[index].tensor;
 
 	/* A tensor whose copies failed is published all the same, and no longer the caller's. */
-	if (entry->status && (request->op != TENSORFS_OP_PUBLISH || entry->handle))
+	if (entry->status && (request->op != TENSORFS_OP_PUBLISH || entry->handle ||
+			      !tfs_session_has_handle(request->session, tensor->handle)))
 		return;
 	switch (request->op) {
 	case TENSORFS_OP_ALLOC:
@@ -370,11 +382,11 @@ void tfs_entry_report(struct tensorfs_request *request, size_t index)
 	case TENSORFS_OP_RESERVE:
 		if (!entry->handle || !(request->options.flags & TENSORFS_KEEP))
 			tensor->data = NULL;
-		take_tie(entry, tensor);
+		take_tie(request, entry, tensor);
 		break;
 	case TENSORFS_OP_PUT:
 		if (request->options.flags & TENSORFS_TIED)
-			take_tie(entry, tensor);
+			take_tie(request, entry, tensor);
 		break;
 	default:
 		break;

@@ -1,53 +1,58 @@
 /* A program that drops its views one by one, as a garbage collector does, pays no round trips. */
 #include <string.h>
 
-#include "client/connection.h"
+#include "client/request.h"
 
 /* So that what is held back is never what the pool is short of. */
 #define UNWANTED_SIZE_MAX TFS_MIB
 
-bool tfs_release_later(struct tensorfs *fs, uint64_t handle, uint64_t size)
+bool tfs_release_later(struct tfs_session *session, uint64_t handle, uint64_t size)
 {
-	pthread_mutex_lock(&fs->lock);
+	pthread_mutex_lock(&session->lock);
 
-	bool has_room = fs->unwanted_count < TFS_UNWANTED_MAX;
+	bool has_room = session->unwanted_count < TFS_UNWANTED_MAX;
 
 	if (has_room) {
-		fs->unwanted[fs->unwanted_count++] = handle;
-		fs->unwanted_size += size;
+		session->unwanted[session->unwanted_count++] = handle;
+		session->unwanted_size += size;
 	}
 
-	bool is_due =
-		fs->unwanted_count == TFS_UNWANTED_MAX || fs->unwanted_size >= UNWANTED_SIZE_MAX;
+	bool is_due = session->unwanted_count == TFS_UNWANTED_MAX ||
+		      session->unwanted_size >= UNWANTED_SIZE_MAX;
 
-	pthread_mutex_unlock(&fs->lock);
+	pthread_mutex_unlock(&session->lock);
 	if (is_due)
-		tfs_releases_flush(fs);
+		tfs_releases_flush(session);
 	return has_room;
 }
 
-static size_t take_unwanted(struct tensorfs *fs, struct tensorfs_entry *entries)
+static size_t take_unwanted(struct tfs_session *session, struct tensorfs_entry *entries)
 {
-	pthread_mutex_lock(&fs->lock);
+	pthread_mutex_lock(&session->lock);
 
-	size_t count = fs->unwanted_count;
+	size_t count = session->unwanted_count;
 
 	for (size_t i = 0; entries && i < count; i++)
-		entries[i] = (struct tensorfs_entry){ .handle = fs->unwanted[i] };
+		entries[i] = (struct tensorfs_entry){ .handle = session->unwanted[i] };
 	if (entries)
-		fs->unwanted_count = fs->unwanted_size = 0;
-	pthread_mutex_unlock(&fs->lock);
+		session->unwanted_count = session->unwanted_size = 0;
+	pthread_mutex_unlock(&session->lock);
 	return count;
 }
 
-void tfs_releases_flush(struct tensorfs *fs)
+void tfs_releases_flush(struct tfs_session *session)
 {
-	struct tfs_order *order;
+	struct tensorfs_request *request =
+		take_unwanted(session, NULL)
+			? tfs_request_create(TENSORFS_OP_RELEASE, TFS_UNWANTED_MAX, NULL)
+			: NULL;
 
-	if (!take_unwanted(fs, NULL) || tfs_order_open(fs, TFS_UNWANTED_MAX, 0, &order, NULL))
+	if (!request)
 		return;
-	memset(&order->batch->terms, 0, sizeof(order->batch->terms));
-	order->batch->count = (uint32_t)take_unwanted(fs, order->entries);
-	tfs_order_submit(order, TENSORFS_OP_RELEASE, -1, NULL);
-	tfs_order_forget(order);
+	request->holds_nothing = true;
+	if (!tfs_request_place(request, session, NULL, 0, NULL)) {
+		request->batch->count = (uint32_t)take_unwanted(session, request->entries);
+		tfs_request_submit(request, TENSORFS_OP_RELEASE, NULL);
+	}
+	tfs_request_close(request);
 }

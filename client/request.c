@@ -4,20 +4,16 @@
  */
 #include "client/request.h"
 
-#include <stdlib.h>
+#include <errno.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
-#include "common/text.h"
 #include "tensor/key.h"
 
 /* For the caller's stream, when the caller gave no timeout. */
 #define STREAM_TIMEOUT_MS 300000
 
-#define NODE_FLAGS                                                                             \
-	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
-	 TENSORFS_CHANGED | TENSORFS_TIED | TENSORFS_KEEP)
-#define LIBRARY_FLAGS (TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE | TENSORFS_ALL_STREAMS)
+#define LIBRARY_FLAGS \
+	(TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE | TENSORFS_ALL_STREAMS | TENSORFS_COPY_LATER)
 
 struct tfs_copier tfs_request_copier(const struct tensorfs_request *request)
 {
@@ -27,83 +23,11 @@ struct tfs_copier tfs_request_copier(const struct tensorfs_request *request)
 	return (struct tfs_copier){ .stream = request->options.stream, .deadline_ms = deadline_ms };
 }
 
-static int submit(struct tensorfs_request *request, uint32_t op, int event_fd, struct tfs_why *why)
-{
-	uint64_t now_ms = tfs_now_ms();
-
-	if (request->deadline_ms)
-		request->order->batch->terms.timeout_ms =
-			tfs_max(request->deadline_ms, now_ms + 1) - now_ms;
-	return tfs_order_submit(request->order, op, event_fd, why);
-}
-
-/* What the caller's poll has cancelled fails as the poll said. */
-static int outcome_of(const struct tensorfs_request *request, int status)
-{
-	return status == -ECANCELED && request->order->poll_err ? request->order->poll_err : status;
-}
-
-static int await(struct tensorfs_request *request, struct tfs_why *why)
-{
-	struct tensorfs *fs = request->fs;
-	const struct tensorfs_batch *batch = request->order->batch;
-	int err = tfs_order_await(request->order, why);
-
-	if (err || !batch->status || request->status)
-		return err;
-	request->status =
-		tfs_fail(&request->why, outcome_of(request, batch->status), "%s", batch->message);
-	pthread_mutex_lock(&fs->lock);
-	if (*fs->map_error.text)
-		tfs_why_set(&request->why, "%s (%s)", request->why.text, fs->map_error.text);
-	*fs->map_error.text = '\0';
-	pthread_mutex_unlock(&fs->lock);
-	return 0;
-}
-
-/* Gives back whatever the entries still hold. Their results are gone after this. */
-static void release_entries(struct tensorfs_request *request)
-{
-	bool holds = false;
-
-	if (request->order->is_given_up)
-		return;
-	for (size_t i = 0; i < request->count; i++) {
-		request->order->entries[i].status = 0;
-		holds |= request->order->entries[i].handle;
-	}
-	if (holds && !submit(request, TENSORFS_OP_RELEASE, -1, NULL))
-		tfs_order_await(request->order, NULL);
-}
-
-static int launch(struct tensorfs_request *request, struct tfs_why *why)
-{
-	uint32_t *flags = &request->order->batch->terms.flags;
-	int err = 0;
-
-	if (tfs_request_copies_out(request)) {
-		*flags |= TENSORFS_NO_GPU_SPARE |
-			  (request->op == TENSORFS_OP_GET ? TENSORFS_MATCH : TENSORFS_OWN_ON_GPU);
-		return submit(request,
-			      request->options.flags & TENSORFS_CONSUME ? TENSORFS_OP_RECV
-									: TENSORFS_OP_VIEW,
-			      request->event_fd, why);
-	}
-	if (request->op != TENSORFS_OP_PUT)
-		return submit(request, request->op, request->event_fd, why);
-	if (!request->carries && !(err = submit(request, TENSORFS_OP_ALLOC, -1, why)))
-		err = await(request, why);
-	if (err)
-		return err;
-	tfs_entries_copy(request);
-	return submit(request, TENSORFS_OP_PUBLISH, request->event_fd, why);
-}
-
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why)
 {
 	const uint32_t at_odds = TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE;
 
-	if (options->flags & ~(NODE_FLAGS | LIBRARY_FLAGS) ||
+	if (options->flags & ~(TFS_NODE_FLAGS | LIBRARY_FLAGS) ||
 	    !tfs_is_zero(options->reserved, sizeof(options->reserved)))
 		return tfs_fail(
 			why, -EINVAL,
@@ -111,22 +35,6 @@ int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *wh
 	if ((options->flags & at_odds) == at_odds)
 		return tfs_fail(why, -EINVAL, "a batch that consumes cannot be all or none");
 	return 0;
-}
-
-void tfs_terms_fill(struct tfs_order *order, const char *step,
-		    const struct tensorfs_options *options)
-{
-	struct tensorfs_terms *terms = &order->batch->terms;
-
-	*terms = (struct tensorfs_terms){ .timeout_ms = options->timeout_ms,
-					  .ttl_ms = options->ttl_ms,
-					  .flags = options->flags & NODE_FLAGS };
-	tfs_copy_text(terms->step, sizeof(terms->step), step ? step : "");
-	if (options->timeout_ms)
-		order->deadline_ms =
-			tfs_now_ms() + tfs_min(options->timeout_ms, TFS_TIMEOUT_MAX_MS);
-	order->poll = options->poll;
-	order->context = options->context;
 }
 
 static int check_call(const struct tensorfs_request *request, const char *step, struct tfs_why *why)
@@ -146,40 +54,139 @@ static int check_call(const struct tensorfs_request *request, const char *step, 
 	return step ? tfs_step_name_check(step, why) : tfs_fail(why, -EINVAL, "the step is NULL");
 }
 
-static int start(struct tensorfs_request *request, const char *step, struct tfs_why *why)
+/* Keeps the first failure of an entry. */
+static int await(struct tensorfs_request *request, struct tfs_why *why)
 {
-	int err = tfs_connection_check(request->fs, why);
+	struct tfs_session *session = request->session;
+	const struct tensorfs_batch *batch = request->batch;
+	int err = tfs_request_await(request, why);
 
-	if (!err)
-		err = check_call(request, step, why);
+	if (err || !batch->status || request->status)
+		return err;
+	request->status = tfs_fail(&request->why, tfs_request_status(request, batch->status), "%s",
+				   batch->message);
+	pthread_mutex_lock(&session->lock);
+	if (*session->map_error.text)
+		tfs_why_set(&request->why, "%s (%s)", request->why.text, session->map_error.text);
+	*session->map_error.text = '\0';
+	pthread_mutex_unlock(&session->lock);
+	return 0;
+}
+
+/* For an operation that the library waits for itself, so that no queue hears of it. */
+static void set_async(struct tensorfs_request *request, bool is_async)
+{
+	if (request->is_async == is_async)
+		return;
+	pthread_mutex_lock(&request->session->lock);
+	tfs_request_signal(request);
+	request->is_async = is_async;
+	pthread_mutex_unlock(&request->session->lock);
+}
+
+/* Gives back whatever the entries still hold. Their results are gone after this. */
+static void release_entries(struct tensorfs_request *request)
+{
+	bool holds = false;
+
+	if (request->is_given_up)
+		return;
+	for (size_t i = 0; i < request->count; i++) {
+		request->entries[i].status = 0;
+		holds |= request->entries[i].handle;
+	}
+	set_async(request, false);
+	if (holds && !tfs_request_submit(request, TENSORFS_OP_RELEASE, NULL))
+		tfs_request_await(request, NULL);
+}
+
+/* The second half of a PUT. */
+static int copy_and_publish(struct tensorfs_request *request, bool is_async, struct tfs_why *why)
+{
+	int err = request->is_allocating ? await(request, why) : 0;
+
+	request->is_allocating = false;
+	if (err)
+		return err;
+	if (request->is_cancelled && !request->status)
+		request->status = tfs_fail(&request->why, tfs_request_status(request, -ECANCELED),
+					   "it was cancelled");
+	if (request->is_cancelled)
+		tfs_entries_withhold(request);
+	tfs_entries_copy(request);
+	set_async(request, is_async);
+	return tfs_request_submit(request, TENSORFS_OP_PUBLISH, why);
+}
+
+static int launch_put(struct tensorfs_request *request, struct tfs_why *why)
+{
+	bool is_async = request->is_async;
+	bool copies_later = is_async && request->options.flags & TENSORFS_COPY_LATER;
+
+	if (request->carries)
+		return copy_and_publish(request, is_async, why);
+	set_async(request, copies_later);
+	request->is_allocating = true;
+
+	int err = tfs_request_submit(request, TENSORFS_OP_ALLOC, why);
+
+	return err || copies_later ? err : copy_and_publish(request, is_async, why);
+}
+
+static int launch(struct tensorfs_request *request, struct tfs_why *why)
+{
+	if (request->op == TENSORFS_OP_PUT)
+		return launch_put(request, why);
+	if (!tfs_request_copies_out(request))
+		return tfs_request_submit(request, request->op, why);
+	request->batch->terms.flags |=
+		TENSORFS_NO_GPU_SPARE |
+		(request->op == TENSORFS_OP_GET ? TENSORFS_MATCH : TENSORFS_OWN_ON_GPU);
+	return tfs_request_submit(request,
+				  request->options.flags & TENSORFS_CONSUME ? TENSORFS_OP_RECV
+									    : TENSORFS_OP_VIEW,
+				  why);
+}
+
+static int start(struct tensorfs_request *request, struct tensorfs *fs, const char *step,
+		 struct tfs_why *why)
+{
+	struct tfs_session *session;
+	int err = tfs_session_get(fs, &session, why);
+
+	if (err)
+		return err;
+	request->session = session;
+	err = check_call(request, step, why);
 	if (!err)
 		err = tfs_options_check(&request->options, why);
 	if (!err)
-		err = tfs_order_open(request->fs, request->count, tfs_entries_plan(request),
-				     &request->order, why);
+		err = tfs_request_place(request, session, step, tfs_entries_plan(request), why);
 	if (err)
 		return err;
-	tfs_terms_fill(request->order, step, &request->options);
-	request->deadline_ms = request->order->deadline_ms;
 	tfs_entries_fill(request);
 	return launch(request, why);
 }
 
-static int fail_all(struct tensorfs_request *request, int err)
+static int fail_items(struct tensorfs_item *items, size_t count, int err)
 {
-	for (size_t i = 0;
-	     request->items && request->count <= TENSORFS_BATCH_MAX && i < request->count; i++)
-		request->items[i].status = err;
+	for (size_t i = 0; items && count <= TENSORFS_BATCH_MAX && i < count; i++)
+		items[i].status = err;
 	return err;
 }
 
-/* A frozen daemon may have taken them already, so they cannot stay the caller's. */
-static void give_up_handles(struct tensorfs_request *request)
+/* The daemon has gone, or is frozen. */
+static void fail_whole(struct tensorfs_request *request, int err, const struct tfs_why *why)
 {
-	if (!request->order->is_given_up ||
-	    (request->op != TENSORFS_OP_PUBLISH && request->op != TENSORFS_OP_RELEASE))
-		return;
-	for (size_t i = 0; i < request->count; i++) {
+	bool gives_handles =
+		request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE;
+
+	request->is_finished = true;
+	request->status = tfs_fail(&request->why, fail_items(request->items, request->count, err),
+				   "%s", why->text);
+	/* A frozen daemon may have taken the handles already, so they cannot stay the caller's. */
+	for (size_t i = 0; gives_handles && request->is_given_up && i < request->count; i++) {
+		tfs_count_handle(request->session->fs, request->items[i].tensor.handle, -1);
 		request->items[i].tensor.data = NULL;
 		request->items[i].tensor.handle = 0;
 	}
@@ -187,62 +194,93 @@ static void give_up_handles(struct tensorfs_request *request)
 
 static void report(struct tensorfs_request *request)
 {
+	request->is_finished = true;
 	if (request->options.flags & TENSORFS_ALL_OR_NONE && request->op == TENSORFS_OP_GET)
 		tfs_entries_withhold(request);
 	if (tfs_request_copies_out(request))
 		tfs_entries_copy(request);
 	for (size_t i = 0; i < request->count; i++) {
-		request->items[i].status = outcome_of(request, request->order->entries[i].status);
+		request->items[i].status = tfs_request_status(request, request->entries[i].status);
 		tfs_entry_report(request, i);
 	}
 	if (request->op >= TENSORFS_OP_PUT)
 		release_entries(request);
 }
 
+int tensorfs_advance(struct tensorfs_request *request)
+{
+	struct tfs_why why;
+
+	if (!request->is_allocating)
+		return 0;
+
+	int err = copy_and_publish(request, true, &why);
+
+	if (err)
+		fail_whole(request, err, &why);
+	return !err;
+}
+
 int tensorfs_wait(struct tensorfs_request *request)
 {
 	struct tfs_why why;
 
+	tensorfs_advance(request);
 	if (!request->is_finished) {
 		int err = await(request, &why);
 
-		request->is_finished = true;
-		if (err) {
-			request->status =
-				tfs_fail(&request->why, fail_all(request, err), "%s", why.text);
-			give_up_handles(request);
-		} else {
+		if (err)
+			fail_whole(request, err, &why);
+		else
 			report(request);
-		}
 	}
 	return request->status
 		       ? tfs_fail(tfs_last_error(), request->status, "%s", request->why.text)
 		       : 0;
 }
 
-static void request_init(struct tensorfs_request *request, struct tensorfs *fs, enum tensorfs_op op,
-			 struct tensorfs_item *items, size_t count,
-			 const struct tensorfs_options *options)
+void tfs_request_destroy(struct tensorfs_request *request)
 {
-	*request = (struct tensorfs_request){
-		.fs = fs, .op = op, .items = items, .count = count, .event_fd = -1
-	};
-	if (options)
-		request->options = *options;
+	struct tfs_session *session = request->session;
+
+	tfs_request_close(request);
+	if (session)
+		tfs_session_put(session);
+}
+
+static int create_and_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
+			    struct tensorfs_item *items, size_t count,
+			    const struct tensorfs_options *options, bool is_async,
+			    struct tensorfs_request **out)
+{
+	struct tensorfs_request *request = tfs_request_create(op, count, options);
+
+	*out = NULL;
+	if (!request)
+		return fail_items(items, count,
+				  tfs_fail(tfs_last_error(), -ENOMEM, "out of memory"));
+	request->items = items;
+	request->is_async = is_async;
+
+	int err = start(request, fs, step, tfs_last_error());
+
+	if (err)
+		tfs_request_destroy(request);
+	else
+		*out = request;
+	return err ? fail_items(items, count, err) : 0;
 }
 
 int tensorfs_run(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		 struct tensorfs_item *items, size_t count, const struct tensorfs_options *options)
 {
-	struct tensorfs_request request;
+	struct tensorfs_request *request;
+	int err = create_and_start(fs, op, step, items, count, options, false, &request);
 
-	request_init(&request, fs, op, items, count, options);
-
-	int err = start(&request, step, tfs_last_error());
-
-	err = err ? fail_all(&request, err) : tensorfs_wait(&request);
-	if (request.order)
-		tfs_order_close(request.order);
+	if (!request)
+		return err;
+	err = tensorfs_wait(request);
+	tfs_request_destroy(request);
 	return err;
 }
 
@@ -250,36 +288,7 @@ int tensorfs_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		   struct tensorfs_item *items, size_t count,
 		   const struct tensorfs_options *options, struct tensorfs_request **request)
 {
-	struct tensorfs_request *new = malloc(sizeof(*new));
-
-	*request = NULL;
-	if (!new)
-		return tfs_fail(tfs_last_error(), -ENOMEM, "out of memory");
-	request_init(new, fs, op, items, count, options);
-	new->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-	int err = new->event_fd < 0
-			  ? tfs_fail_errno(tfs_last_error(), "cannot make a descriptor to poll")
-			  : start(new, step, tfs_last_error());
-
-	if (!err) {
-		*request = new;
-		return 0;
-	}
-	fail_all(new, err);
-	new->is_finished = true;
-	tensorfs_request_free(new);
-	return err;
-}
-
-int tensorfs_request_fd(const struct tensorfs_request *request)
-{
-	return request->event_fd;
-}
-
-void tensorfs_cancel(struct tensorfs_request *request)
-{
-	tfs_order_cancel(request->order);
+	return create_and_start(fs, op, step, items, count, options, true, request);
 }
 
 void tensorfs_request_free(struct tensorfs_request *request)
@@ -290,14 +299,10 @@ void tensorfs_request_free(struct tensorfs_request *request)
 		bool holds_own =
 			request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE;
 
-		request->order->poll = NULL;
-		tfs_order_cancel(request->order);
-		if (!tfs_order_await(request->order, NULL) && !holds_own)
+		request->options.poll = NULL;
+		tensorfs_cancel(request);
+		if (!tfs_request_await(request, NULL) && !holds_own)
 			release_entries(request);
 	}
-	if (request->order)
-		tfs_order_close(request->order);
-	if (request->event_fd >= 0)
-		close(request->event_fd);
-	free(request);
+	tfs_request_destroy(request);
 }

@@ -1,20 +1,45 @@
-/* A batch under way. request.c takes it through its operations, and entries.c does each item. */
+/*
+ * A batch under way, which lies in its session's command buffer. It can be submitted again for
+ * another operation on the same entries: a PUT is an ALLOC and then a PUBLISH.
+ */
 #ifndef TFS_CLIENT_REQUEST_H
 #define TFS_CLIENT_REQUEST_H
 
 #include "client/connection.h"
 #include "gpu/copier.h"
 
+/* The caller's flags that go to the node as they are. */
+#define TFS_NODE_FLAGS                                                                         \
+	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
+	 TENSORFS_CHANGED | TENSORFS_TIED | TENSORFS_KEEP | TENSORFS_NO_SYMLINKS)
+
 struct tensorfs_request {
-	struct tensorfs *fs;
-	enum tensorfs_op op;
-	struct tensorfs_item *items;
-	size_t count;
-	struct tfs_order *order;
+	struct tfs_list link; /* in its session */
+	struct tfs_session *session;
+	uint64_t offset, size;
+	struct tensorfs_batch *batch;
+	struct tensorfs_entry *entries;
 	struct tensorfs_options options;
-	uint64_t deadline_ms;
-	int event_fd;
-	bool carries; /* small tensors travel on the command buffer, which saves a round trip */
+	uint64_t deadline_ms; /* when the daemon should have answered, or 0 */
+	int poll_err;
+	atomic_bool is_cancelled;
+	atomic_bool is_given_up; /* the daemon was silent, and may yet finish it */
+	bool was_cut_off;	 /* the daemon went while it ran */
+	bool holds_nothing;	 /* session->lock: once abandoned, it needs no RELEASE */
+
+	/* How the caller of tensorfs_start() learns that it is done. */
+	bool is_async;
+	bool is_signalled;	      /* session->lock: since it was last submitted */
+	int event_fd;		      /* session->lock: or -1 */
+	struct tensorfs_queue *queue; /* session->lock: or NULL */
+	struct tfs_list queue_link;   /* the queue's lock */
+	void *tag;
+
+	enum tensorfs_op op;
+	struct tensorfs_item *items; /* NULL for a question */
+	size_t count;
+	bool carries; /* small tensors travel in the command buffer, which saves a round trip */
+	bool is_allocating; /* a PUT, before its copy */
 	bool is_finished;
 	int status; /* of the first failure */
 	struct tfs_why why;
@@ -25,10 +50,34 @@ static inline bool tfs_request_copies_out(const struct tensorfs_request *request
 	return request->op == TENSORFS_OP_GET || request->op == TENSORFS_OP_CLONE;
 }
 
-/* request.c */
+/* batch.c: a request's room in the command buffer, and its way to the daemon and back. */
+struct tensorfs_request *tfs_request_create(enum tensorfs_op op, size_t count,
+					    const struct tensorfs_options *options); /* or NULL */
+/* `extra_bytes` follow the entries. `step` may be NULL. */
+int tfs_request_place(struct tensorfs_request *request, struct tfs_session *session,
+		      const char *step, uint64_t extra_bytes, struct tfs_why *why);
+/* Frees it, or leaves it to its session if the daemon is not done with it. */
+void tfs_request_close(struct tensorfs_request *request);
+int tfs_request_submit(struct tensorfs_request *request, uint32_t op, struct tfs_why *why);
+/* An error means that the daemon has gone or is frozen, and that the entries say nothing. */
+int tfs_request_await(struct tensorfs_request *request, struct tfs_why *why);
+/* What the caller's poll has cancelled fails as the poll said. */
+int tfs_request_status(const struct tensorfs_request *request, int status);
+/* Under its session's lock: tells an asynchronous caller if there is news. */
+void tfs_request_signal(struct tensorfs_request *request);
+
+/* For the session's thread. The first runs every second, and is told if the daemon was silent. */
+void tfs_requests_check(struct tfs_session *session, uint64_t *silent_ms);
+void tfs_requests_on_done(struct tfs_session *session, uint64_t offset);
+void tfs_requests_cut_off(struct tfs_session *session);
+
+/* queue.c: gives and takes back the news, by queue and descriptor. Under the session's lock. */
+void tfs_queue_push(struct tensorfs_request *request);
+void tfs_queue_withdraw(struct tensorfs_request *request);
+
+/* request.c. The first frees a request that has had its session from tfs_session_get(), if any. */
+void tfs_request_destroy(struct tensorfs_request *request);
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why);
-void tfs_terms_fill(struct tfs_order *order, const char *step,
-		    const struct tensorfs_options *options);
 struct tfs_copier tfs_request_copier(const struct tensorfs_request *request);
 
 /* entries.c */

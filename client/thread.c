@@ -1,10 +1,10 @@
-/* The connection's thread. It maps and unmaps what the daemon says, and passes on completions. */
+/* A session's thread. It maps and unmaps what the daemon says, and passes on completions. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "client/connection.h"
+#include "client/request.h"
 #include "common/packet.h"
 
 enum {
@@ -41,10 +41,10 @@ static void close_windows(struct tfs_windows *windows)
 	*windows = (struct tfs_windows){ 0 };
 }
 
-static int reserve(struct tensorfs *fs, struct tensorfs_note *message, struct tfs_why *why)
+static int reserve(struct tfs_session *session, struct tensorfs_note *message, struct tfs_why *why)
 {
-	struct tfs_windows *windows = &fs->windows[message->space];
-	int err = tfs_gpu_of_space(fs, message->space, &windows->gpu, why);
+	struct tfs_windows *windows = &session->windows[message->space];
+	int err = tfs_gpu_of_space(session, message->space, &windows->gpu, why);
 
 	windows->size = message->size;
 	for (int which = VIEW; which <= FILL && !err; which++)
@@ -87,99 +87,103 @@ static int map_segment(struct tfs_windows *windows, const struct tensorfs_note *
 	return err;
 }
 
-static void answer(struct tensorfs *fs, struct tensorfs_note *message, uint32_t type, int err,
-		   const struct tfs_why *why)
+static void answer(struct tfs_session *session, struct tensorfs_note *message, uint32_t type,
+		   int err, const struct tfs_why *why)
 {
 	if (err) {
-		pthread_mutex_lock(&fs->lock);
-		fs->map_error = *why;
-		pthread_mutex_unlock(&fs->lock);
+		pthread_mutex_lock(&session->lock);
+		session->map_error = *why;
+		pthread_mutex_unlock(&session->lock);
 	}
 	message->type = type;
 	message->status = err;
-	while (tfs_connection_send(fs, message, NULL) == -ETIMEDOUT)
+	while (tfs_packet_send(session->socket, message, sizeof(*message), -1, 0) == -EAGAIN)
 		continue; /* disconnecting ends this, by shutting the socket down */
 }
 
-static void take_message(struct tensorfs *fs, struct tensorfs_note *message, int fd)
+static void take_message(struct tfs_session *session, struct tensorfs_note *message, int fd)
 {
 	struct tfs_why why;
 
 	if (message->space >= TFS_CLIENT_SPACES)
 		return;
 	if (message->type == TENSORFS_NOTE_RESERVE)
-		answer(fs, message, TENSORFS_NOTE_RESERVED, reserve(fs, message, &why), &why);
+		answer(session, message, TENSORFS_NOTE_RESERVED, reserve(session, message, &why),
+		       &why);
 	else if (message->type == TENSORFS_NOTE_MAP)
-		answer(fs, message, TENSORFS_NOTE_MAPPED,
-		       map_segment(&fs->windows[message->space], message, fd, &why), &why);
+		answer(session, message, TENSORFS_NOTE_MAPPED,
+		       map_segment(&session->windows[message->space], message, fd, &why), &why);
 	else if (message->type == TENSORFS_NOTE_UNMAP)
-		unmap_segment(&fs->windows[message->space], message->offset);
+		unmap_segment(&session->windows[message->space], message->offset);
 	else if (message->type == TENSORFS_NOTE_DONE)
-		tfs_orders_notify(fs, message->offset);
+		tfs_requests_on_done(session, message->offset);
 }
 
 static void *listen_to_node(void *argument)
 {
-	struct tensorfs *fs = argument;
+	struct tfs_session *session = argument;
 	struct tensorfs_note message;
-	uint64_t tended_ms = 0;
+	uint64_t checked_ms = 0, silent_ms = 0;
 	ssize_t size;
 	int fd;
 
-	while ((size = tfs_packet_receive(fs->socket, &message, sizeof(message), &fd)) == -EAGAIN ||
+	while ((size = tfs_packet_receive(session->socket, &message, sizeof(message), &fd)) ==
+		       -EAGAIN ||
 	       size >= (ssize_t)sizeof(message)) {
-		if (size < 0 || tfs_now_ms() >= tended_ms + 1000) {
-			tfs_orders_tend(fs);
-			tended_ms = tfs_now_ms();
+		if (size < 0 || tfs_now_ms() >= checked_ms + 1000) {
+			tfs_releases_flush(session);
+			tfs_requests_check(session, &silent_ms);
+			checked_ms = tfs_now_ms();
 		}
 		if (size < 0)
 			continue;
-		fs->messages_heard++;
-		take_message(fs, &message, fd);
+		session->messages_heard++;
+		silent_ms = 0;
+		take_message(session, &message, fd);
 		if (fd >= 0)
 			close(fd);
 	}
-	tfs_orders_cut_off(fs);
+	tfs_requests_cut_off(session);
 	return NULL;
 }
 
 /* The program's signals are not this thread's to take. */
-int tfs_thread_start(struct tensorfs *fs, struct tfs_why *why)
+int tfs_thread_start(struct tfs_session *session, struct tfs_why *why)
 {
 	const struct timeval second = { .tv_sec = 1 };
 	sigset_t all, before;
 
-	setsockopt(fs->socket, SOL_SOCKET, SO_RCVTIMEO, &second, sizeof(second));
+	setsockopt(session->socket, SOL_SOCKET, SO_RCVTIMEO, &second, sizeof(second));
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int err = -pthread_create(&fs->thread, NULL, listen_to_node, fs);
+	int err = -pthread_create(&session->thread, NULL, listen_to_node, session);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	fs->has_thread = !err;
+	session->has_thread = !err;
 	return err ? tfs_fail(why, err, "cannot start a thread: %s", strerror(-err)) : 0;
 }
 
 /* The GPU finishes first: hanging up lets the node reuse all that this process held. */
-static void drain_gpus(struct tensorfs *fs)
+static void drain_gpus(struct tfs_session *session)
 {
 	for (uint32_t space = TENSORFS_GPU(0); space < TFS_CLIENT_SPACES; space++)
-		if (__atomic_load_n(&fs->windows[space].bases[FILL], __ATOMIC_ACQUIRE))
-			tfs_gpu_quiesce(fs->windows[space].gpu);
+		if (__atomic_load_n(&session->windows[space].bases[FILL], __ATOMIC_ACQUIRE))
+			tfs_gpu_quiesce(session->windows[space].gpu);
 }
 
-void tfs_thread_stop(struct tensorfs *fs)
+void tfs_thread_stop(struct tfs_session *session)
 {
-	if (fs->has_thread && !fs->is_inherited) {
-		drain_gpus(fs);
-		shutdown(fs->socket, SHUT_RDWR);
-		pthread_join(fs->thread, NULL);
+	if (session->has_thread && !session->fs->is_inherited) {
+		drain_gpus(session);
+		shutdown(session->socket, SHUT_RDWR);
+		pthread_join(session->thread, NULL);
 	}
 	for (uint32_t space = TENSORFS_HOST; space < TFS_CLIENT_SPACES; space++) {
 		/* CUDA cannot be called after fork(). */
-		if (fs->is_inherited && space != TENSORFS_HOST)
-			free(fs->windows[space].is_mapped);
+		if (session->fs->is_inherited && space != TENSORFS_HOST)
+			free(session->windows[space].is_mapped);
 		else
-			close_windows(&fs->windows[space]);
+			close_windows(&session->windows[space]);
 	}
 }

@@ -22,6 +22,7 @@ extern "C" {
 
 struct tensorfs;
 struct tensorfs_request;
+struct tensorfs_queue;
 
 struct tensorfs_index {
 	const struct tensorfs_range *ranges;
@@ -75,10 +76,12 @@ struct tensorfs_options {
 };
 
 /*
- * Attaches to the node mounted at `mount`; NULL means /tensorfs. If TENSORFS_SOCKET is set, it
- * attaches to that socket instead and needs no mount.
+ * Attaches to the node whose mount or socket is at `path`. If there is none, it tries the socket
+ * that $TENSORFS_SOCKET names. NULL means $TENSORFS_MOUNT, or else that socket, or else /tensorfs.
+ *
+ * When the node goes, calls fail with -ENOTCONN, until the first that finds it started again.
  */
-int tensorfs_connect(const char *mount, struct tensorfs **fs);
+int tensorfs_connect(const char *path, struct tensorfs **fs);
 
 /* Releases all that is held: its pointers become invalid. No call or request may be under way. */
 void tensorfs_disconnect(struct tensorfs *fs);
@@ -244,7 +247,31 @@ int tensorfs_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		   struct tensorfs_item *items, size_t count,
 		   const struct tensorfs_options *options, struct tensorfs_request **request);
 
-/* A descriptor that polls readable once the request is done. The request owns it. */
+/*
+ * With TENSORFS_COPY_LATER, starting a PUT neither waits for room nor copies. When such a request
+ * is reported done, call this, on any thread. It copies, and returns 1 if the request has gone on
+ * and will be reported again. Otherwise, as for all other requests, it returns 0.
+ */
+int tensorfs_advance(struct tensorfs_request *request);
+
+/*
+ * A completion queue reports any number of requests, of any connections, through one descriptor,
+ * which polls readable while one is waiting to be taken. Free its requests before destroying it.
+ */
+int tensorfs_queue_create(struct tensorfs_queue **queue);
+void tensorfs_queue_destroy(struct tensorfs_queue *queue);
+int tensorfs_queue_fd(const struct tensorfs_queue *queue);
+
+/* Has the queue report a request once it is done, by `tag`, or by the request itself if NULL. */
+void tensorfs_queue_add(struct tensorfs_queue *queue, struct tensorfs_request *request, void *tag);
+
+/* Takes the tag of a request that is done, oldest first. NULL if there is none; it never waits. */
+void *tensorfs_queue_next(struct tensorfs_queue *queue);
+
+/*
+ * In place of a queue: a descriptor of the request's own, which polls readable once it is done. It
+ * is made by the first call, which gives a negative errno if it cannot be.
+ */
 int tensorfs_request_fd(const struct tensorfs_request *request);
 
 /*

@@ -19,12 +19,14 @@ struct batch {
 	struct tensorfs_item *items;
 	struct tfs_py_loan *loans;
 	struct tensorfs_options options;
+	struct tfs_question question; /* its op is 0 unless the batch is one */
 };
 
 struct request {
 	PyObject ob_base;
 	struct batch batch;
 	struct tensorfs_request *request;
+	PyObject *queue; /* which must outlive it */
 	bool is_waited_for;
 };
 
@@ -67,6 +69,10 @@ static int take_tensor(struct batch *batch, size_t index, PyObject *object)
 	struct tensorfs_item *item = &batch->items[index];
 	struct tfs_why why;
 
+	if (tfs_py_is_question(batch->op)) {
+		batch->question = (struct tfs_question){ batch->op, batch->step, item->key };
+		return tfs_py_to_question(object, &batch->question) ? 0 : -1;
+	}
 	if (batch->op == TENSORFS_OP_ALLOC)
 		return take_shape(object, &item->tensor);
 	if (batch->op != TENSORFS_OP_PUT && batch->op != TENSORFS_OP_GET) {
@@ -196,9 +202,12 @@ static void raise_with_results(struct batch *batch, int err)
 	Py_XDECREF(results);
 }
 
-static PyObject *conclude(struct batch *batch, int err)
+static PyObject *conclude(struct batch *batch, int err, struct iovec answer)
 {
 	PyObject *type, *value, *traceback;
+
+	if (batch->question.op)
+		return tfs_py_answer(&batch->question, err, answer);
 
 	PyErr_Fetch(&type, &value, &traceback);
 	if (type) {
@@ -226,11 +235,14 @@ PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args)
 
 	if (!batch_init(&batch, self, args)) {
 		PyThreadState *thread = tfs_py_begin_wait(&batch.options);
-		int err = tensorfs_run(self->fs, batch.op, batch.step, batch.items, batch.count,
-				       &batch.options);
+		struct iovec answer = { 0 };
+		int err = batch.question.op
+				  ? tfs_ask(self->fs, &batch.question, &batch.options, &answer)
+				  : tensorfs_run(self->fs, batch.op, batch.step, batch.items,
+						 batch.count, &batch.options);
 
 		PyEval_RestoreThread(thread);
-		results = conclude(&batch, err);
+		results = conclude(&batch, err, answer);
 	}
 	batch_finish(&batch);
 	return results;
@@ -246,9 +258,15 @@ PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args)
 	}
 
 	struct batch *batch = &self->batch;
+
+	batch->options.flags |= TENSORFS_COPY_LATER;
+
 	PyThreadState *thread = PyEval_SaveThread();
-	int err = tensorfs_start(link->fs, batch->op, batch->step, batch->items, batch->count,
-				 &batch->options, &self->request);
+	int err = batch->question.op
+			  ? tfs_question_start(link->fs, &batch->question, &batch->options, true,
+					       &self->request)
+			  : tensorfs_start(link->fs, batch->op, batch->step, batch->items,
+					   batch->count, &batch->options, &self->request);
 
 	PyEval_RestoreThread(thread);
 	if (err) {
@@ -265,12 +283,30 @@ static void dealloc(struct request *self)
 	tensorfs_request_free(self->request);
 	PyEval_RestoreThread(thread);
 	batch_finish(&self->batch);
+	Py_XDECREF(self->queue);
 	tfs_py_free(&self->ob_base);
 }
 
-static PyObject *get_descriptor(struct request *self, PyObject *unused)
+static PyObject *report_to(struct request *self, PyObject *args)
 {
-	return PyLong_FromLong(tensorfs_request_fd(self->request));
+	struct tfs_py_queue *queue;
+	PyObject *earlier = self->queue;
+
+	if (!PyArg_ParseTuple(args, "O!", tfs_py_queue_type, &queue))
+		return NULL;
+	self->queue = Py_NewRef(&queue->ob_base);
+	tensorfs_queue_add(queue->queue, self->request, self);
+	Py_XDECREF(earlier);
+	Py_RETURN_NONE;
+}
+
+static PyObject *advance(struct request *self, PyObject *unused)
+{
+	PyThreadState *thread = PyEval_SaveThread();
+	int has_gone_on = tensorfs_advance(self->request);
+
+	PyEval_RestoreThread(thread);
+	return PyBool_FromLong(has_gone_on);
 }
 
 static PyObject *cancel(struct request *self, PyObject *unused)
@@ -289,14 +325,17 @@ static PyObject *finish(struct request *self, PyObject *unused)
 	self->is_waited_for = true;
 
 	PyThreadState *thread = PyEval_SaveThread();
-	int err = tensorfs_wait(self->request);
+	struct iovec answer = { 0 };
+	int err = self->batch.question.op ? tfs_question_finish(self->request, &answer)
+					  : tensorfs_wait(self->request);
 
 	PyEval_RestoreThread(thread);
-	return conclude(&self->batch, err);
+	return conclude(&self->batch, err, answer);
 }
 
 static PyMethodDef methods[] = {
-	{ "fileno", TFS_PY_METHOD(get_descriptor), METH_NOARGS },
+	{ "report_to", TFS_PY_METHOD(report_to), METH_VARARGS },
+	{ "advance", TFS_PY_METHOD(advance), METH_NOARGS },
 	{ "cancel", TFS_PY_METHOD(cancel), METH_NOARGS },
 	{ "finish", TFS_PY_METHOD(finish), METH_NOARGS },
 	{ NULL },

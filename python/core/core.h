@@ -11,6 +11,7 @@
 #include <stdbool.h>
 #include <tensorfs/group.h>
 
+#include "client/question.h"
 #include "common/list.h"
 #include "common/why.h"
 #include "python/core/buffer.h"
@@ -18,6 +19,11 @@
 struct tfs_py_link {
 	PyObject ob_base;
 	struct tensorfs *fs;
+};
+
+struct tfs_py_queue {
+	PyObject ob_base;
+	struct tensorfs_queue *queue;
 };
 
 /* Its memory goes when it has been released, and no array that was made from it is left. */
@@ -41,10 +47,11 @@ struct tfs_py_loan {
 
 #define TFS_PY_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
 
-extern PyType_Spec tfs_py_link_spec, tfs_py_tensor_spec, tfs_py_request_spec, tfs_py_group_spec;
+extern PyType_Spec tfs_py_link_spec, tfs_py_tensor_spec, tfs_py_request_spec, tfs_py_group_spec,
+	tfs_py_queue_spec;
 
 /* module.c */
-extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type;
+extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type;
 extern PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class; /* the package's subclasses */
 PyObject *tfs_py_error(int err, const char *why);		/* a new exception */
 PyObject *tfs_py_raise(int err, const char *why); /* NULL; an earlier exception stands */
@@ -78,6 +85,12 @@ PyObject *tfs_py_pin_shared(PyObject *module, PyObject *unused);
 PyObject *tfs_py_tensor_capsule(struct tfs_py_tensor *self, PyObject *args);
 int tfs_py_tensor_get_buffer(struct tfs_py_tensor *self, Py_buffer *buffer, int flags);
 void tfs_py_tensor_release_buffer(struct tfs_py_tensor *self, Py_buffer *buffer);
+
+/* question.c: the operations of a batch whose one "tensor" is (head, body, id). */
+bool tfs_py_is_question(enum tensorfs_op op);
+int tfs_py_to_question(PyObject *tuple, struct tfs_question *question); /* borrows */
+/* Frees the answer. Gives [(errno, bytes or None)], or raises. */
+PyObject *tfs_py_answer(const struct tfs_question *question, int err, struct iovec answer);
 
 /* batch.c */
 PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args);

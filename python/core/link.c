@@ -1,4 +1,5 @@
-/* A connection, which lasts as long as anything that came through it, and its calls for one key. */
+/* A connection, which lasts as long as anything that came through it, and its calls that are no
+ * batch. */
 #include "python/core/core.h"
 
 #include <errno.h>
@@ -18,13 +19,14 @@ struct call {
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
 	struct tensorfs *fs;
-	const char *mount;
+	const char *path;
+	int is_exact;
 
-	if (!PyArg_ParseTuple(args, "y", &mount))
+	if (!PyArg_ParseTuple(args, "yp", &path, &is_exact))
 		return NULL;
 
 	PyThreadState *thread = PyEval_SaveThread();
-	int err = tensorfs_connect(mount, &fs);
+	int err = is_exact ? tfs_connect_exactly(path, &fs) : tensorfs_connect(path, &fs);
 
 	PyEval_RestoreThread(thread);
 	if (err)
@@ -80,59 +82,6 @@ static PyObject *list(struct tfs_py_link *self, PyObject *object)
 	}
 	free(names);
 	return list;
-}
-
-static PyObject *add(struct tfs_py_link *self, PyObject *args)
-{
-	struct call call;
-	long long amount;
-	int64_t sum = 0;
-
-	if (!PyArg_ParseTuple(args, CALL_FORMAT "L", CALL_FIELDS(call), &amount))
-		return NULL;
-
-	PyThreadState *thread = tfs_py_begin_wait(&call.options);
-	int err = tensorfs_add(self->fs, call.step, call.key, amount, &call.options, &sum);
-
-	return has_failed(thread, err) ? NULL : PyLong_FromLongLong(sum);
-}
-
-static PyObject *append(struct tfs_py_link *self, PyObject *args)
-{
-	struct iovec bytes;
-	struct call call;
-
-	if (!PyArg_ParseTuple(args, CALL_FORMAT "y#", CALL_FIELDS(call), &bytes.iov_base,
-			      &bytes.iov_len))
-		return NULL;
-
-	PyThreadState *thread = tfs_py_begin_wait(&call.options);
-	int err = tensorfs_append(self->fs, call.step, call.key, bytes, &call.options);
-
-	return has_failed(thread, err) ? NULL : Py_NewRef(Py_None);
-}
-
-/* Gives whether it was stored, and what the key holds now. */
-static PyObject *compare_set(struct tfs_py_link *self, PyObject *args)
-{
-	struct iovec expected, desired, found;
-	struct call call;
-
-	if (!PyArg_ParseTuple(args, CALL_FORMAT "y#y#", CALL_FIELDS(call), &expected.iov_base,
-			      &expected.iov_len, &desired.iov_base, &desired.iov_len))
-		return NULL;
-
-	PyThreadState *thread = tfs_py_begin_wait(&call.options);
-	int err = tensorfs_compare_set(self->fs, call.step, call.key, expected, desired,
-				       &call.options, &found);
-	struct iovec now = err ? found : desired;
-	PyObject *result = has_failed(thread, err == -EEXIST || err == -ENOENT ? 0 : err)
-				   ? NULL
-				   : Py_BuildValue("Ny#", PyBool_FromLong(!err), now.iov_base,
-						   (Py_ssize_t)now.iov_len);
-
-	free(found.iov_base);
-	return result;
 }
 
 static int borrow_shard(const struct call *call, PyObject *object, bool must_be_writable,
@@ -198,18 +147,25 @@ static PyObject *get_shard(struct tfs_py_link *self, PyObject *args)
 
 static PyObject *incarnation(struct tfs_py_link *self, PyObject *unused)
 {
-	return PyLong_FromUnsignedLongLong(tensorfs_incarnation(self->fs));
+	PyThreadState *thread = PyEval_SaveThread();
+	uint64_t number = tensorfs_incarnation(self->fs); /* which may reconnect */
+
+	PyEval_RestoreThread(thread);
+	return PyLong_FromUnsignedLongLong(number);
+}
+
+static PyObject *get_path(struct tfs_py_link *self, PyObject *unused)
+{
+	return PyBytes_FromString(self->fs->path);
 }
 
 static PyMethodDef methods[] = {
 	{ "run", TFS_PY_METHOD(tfs_py_link_run), METH_VARARGS },
 	{ "start", TFS_PY_METHOD(tfs_py_link_start), METH_VARARGS },
 	{ "list", TFS_PY_METHOD(list), METH_O },
-	{ "add", TFS_PY_METHOD(add), METH_VARARGS },
-	{ "append", TFS_PY_METHOD(append), METH_VARARGS },
-	{ "compare_set", TFS_PY_METHOD(compare_set), METH_VARARGS },
 	{ "put_shard", TFS_PY_METHOD(put_shard), METH_VARARGS },
 	{ "get_shard", TFS_PY_METHOD(get_shard), METH_VARARGS },
+	{ "path", TFS_PY_METHOD(get_path), METH_NOARGS },
 	{ "incarnation", TFS_PY_METHOD(incarnation), METH_NOARGS },
 	{ NULL },
 };

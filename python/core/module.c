@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <string.h>
+#include <tensorfs/admin.h>
 
 #include "tensor/desc.h"
 
-PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_tensor_class, *tfs_py_buffer_class;
+PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_tensor_class,
+	*tfs_py_buffer_class;
 static PyObject *make_error, *check_cancelled;
 
 /* A key that a path made may be any bytes. */
@@ -115,6 +117,11 @@ static PyObject *configure(PyObject *module, PyObject *args)
 	Py_RETURN_NONE;
 }
 
+static PyObject *default_path(PyObject *module, PyObject *unused)
+{
+	return PyUnicode_DecodeFSDefault(tensorfs_default_path());
+}
+
 static int add_dtypes(PyObject *module)
 {
 	PyObject *dtypes = PyList_New(0);
@@ -144,7 +151,8 @@ static bool add_types(PyObject *module)
 {
 	tfs_py_link_type = add_type(module, &tfs_py_link_spec);
 	tfs_py_request_type = tfs_py_link_type ? add_type(module, &tfs_py_request_spec) : NULL;
-	return tfs_py_request_type && add_type(module, &tfs_py_tensor_spec) &&
+	tfs_py_queue_type = tfs_py_request_type ? add_type(module, &tfs_py_queue_spec) : NULL;
+	return tfs_py_queue_type && add_type(module, &tfs_py_tensor_spec) &&
 	       add_type(module, &tfs_py_group_spec);
 }
 
@@ -153,6 +161,7 @@ PyMODINIT_FUNC PyInit__core(void)  // NOLINT(readability-identifier-naming)
 {
 	static PyMethodDef functions[] = {
 		{ "configure", configure, METH_VARARGS },
+		{ "default_path", default_path, METH_NOARGS },
 		{ "pin_shared", tfs_py_pin_shared, METH_NOARGS },
 		{ NULL },
 	};

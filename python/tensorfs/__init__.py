@@ -1,12 +1,12 @@
-"""Exchange tensors between hosts through a tensorfs mount.
+"""Exchange tensors between hosts through tensorfs.
 
-fs = tensorfs.connect("/tensorfs")
+fs = tensorfs.start(join="a:7000")    # or connect() to a node that is running
 fs.put(7, "w", x)             # on one host
 w = fs.get(7, "w").torch()    # on another, before or after
 """
 
 from tensorfs import _aio, _core, _errors
-from tensorfs._connection import Connection, connect
+from tensorfs._connection import Connection, connect, start
 from tensorfs._errors import (
     AbortedError,
     HostDownError,
@@ -35,6 +35,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "connect",
+    "start",
 ]
 __version__ = _core.VERSION
 

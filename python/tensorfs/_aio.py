@@ -1,4 +1,8 @@
-"""The asyncio forms. A read is a descriptor that the loop watches; the rest borrow a thread."""
+"""The asyncio forms.
+
+A call that is one request waits in its loop's completion queue, and borrows a thread of the loop's
+executor only to copy. Collectives and state dicts are many requests in turn, and have a thread.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import contextvars
 import errno
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -17,7 +22,7 @@ if TYPE_CHECKING:
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-# What a read comes to: where to run it, its batch, and how to make a result of the batch's.
+# What a call comes to: where to run it, its batch, and how to make a result of the batch's.
 Plan = tuple[_core.Link, tuple[Any, ...], Callable[[list[Any]], _R]]
 
 _cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("cancelled")
@@ -78,11 +83,22 @@ def _raise_cancelled(future: asyncio.Future[Any]) -> None:
     raise asyncio.CancelledError
 
 
-def threaded(function: Callable[_P, _R]) -> Callable[_P, Coroutine[Any, Any, _R]]:
+def _in_executor(work: Callable[[], _R]) -> asyncio.Future[_R]:
+    import asyncio
+
+    return asyncio.get_running_loop().run_in_executor(None, work)
+
+
+def threaded(
+    function: Callable[_P, _R], waits: bool = True
+) -> Callable[_P, Coroutine[Any, Any, _R]]:
+    """A function that never `waits` for another program shares the executor's few threads."""
+
     async def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         context, cancelled = contextvars.copy_context(), threading.Event()
         context.run(_cancelled.set, cancelled)
-        future = _in_new_thread(lambda: context.run(function, *args, **kwargs))
+        start = _in_new_thread if waits else _in_executor
+        future = start(lambda: context.run(function, *args, **kwargs))
         if await _outlast(future, cancelled.set):
             _raise_cancelled(future)
         return future.result()
@@ -100,28 +116,48 @@ def _has_taken(batch: tuple[Any, ...], error: BaseException | None) -> bool:
     return _consumes(batch) and any(not isinstance(got, int) for got in results)
 
 
+class _Completions:
+    """One event loop's completion queue. It lasts while a task of that loop waits in it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._queue = loop, _core.Queue()
+        self._awaited: dict[int, asyncio.Future[None]] = {}
+
+    def expect(self, request: _core.Request) -> asyncio.Future[None]:
+        if not self._awaited:
+            self._loop.add_reader(self._queue.fileno(), self._dispatch)
+        done = self._awaited[id(request)] = self._loop.create_future()
+        request.report_to(self._queue)
+        return done
+
+    def _dispatch(self) -> None:
+        while tag := self._queue.take():
+            if done := self._awaited.pop(tag, None):
+                done.set_result(None)
+        if not self._awaited:
+            self._loop.remove_reader(self._queue.fileno())
+
+
+_completions: weakref.WeakValueDictionary[int, _Completions] = weakref.WeakValueDictionary()
+
+
 async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
     import asyncio
 
-    loop, request = asyncio.get_running_loop(), link.start(*batch)
-    ready: asyncio.Future[None] = loop.create_future()
-
-    def stop_watching() -> None:
-        loop.remove_reader(request.fileno())
-        if not ready.done():
-            ready.set_result(None)
-
-    loop.add_reader(request.fileno(), stop_watching)
-    was_cancelled = False
-    try:
-        await ready
-    except asyncio.CancelledError:
-        was_cancelled = True
-        request.cancel()
-    finally:
-        stop_watching()
-
-    # Finishing copies the tensors out, which takes long enough to hold up other tasks.
+    loop = asyncio.get_running_loop()
+    completions = _completions.get(id(loop)) or _completions.setdefault(
+        id(loop), _Completions(loop)
+    )
+    request = link.start(*batch)
+    was_cancelled = await _outlast(completions.expect(request), request.cancel)
+    # Copying in and copying out take long enough to hold up other tasks.
+    if batch[0] == _abi.PUT:
+        has_gone_on = loop.run_in_executor(None, request.advance)
+        was_cancelled |= await _outlast(has_gone_on, request.cancel)
+        if was_cancelled:
+            request.cancel()
+        if has_gone_on.result():
+            was_cancelled |= await _outlast(completions.expect(request), request.cancel)
     finished = loop.run_in_executor(None, request.finish)
     was_cancelled |= await _outlast(finished, request.cancel)
     if was_cancelled and not _has_taken(batch, finished.exception()):
@@ -132,6 +168,9 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
 def _explain(error: BaseException, batch: tuple[Any, ...]) -> None:
     """A batch that consumes keeps what it did take, as the error's `taken`."""
     results = _errors.take_results(error)
+    # The node is told no key when it allocates, so its sentence names none.
+    if batch[0] == _abi.ALLOC and isinstance(error, OSError):
+        raise _errors.about(batch[1], batch[2][0], error) from None
     if _consumes(batch):
         outcomes = zip(batch[2], results, strict=False)
         vars(error)["taken"] = {key: got for key, got in outcomes if not isinstance(got, int)}

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensorfs import _abi, _core, _errors
-from tensorfs._arguments import Device, Step, Stream, options, step_name
-from tensorfs._lending import Lender, buffer_types
+from tensorfs import _abi, _errors
+from tensorfs._arguments import Device, Options, Step, Stream, options, step_name
+from tensorfs._lending import Lender, need_no_lender
 
 
 def as_bytes(data: bytes | str) -> bytes:
@@ -25,29 +25,37 @@ def for_each_key(keys: Sequence[str], given: Any, pack: Callable[[Any], Any]) ->
     return [pack(given.get(key)) for key in keys]
 
 
-def publish(
-    link: _core.Link,
+def plan_put(
     step: Step,
     keys: list[str],
     tensors: list[object],
     blocks: list[Any] | None,
-    timeout: float | None,
-    ttl: float | None,
-    device: Device,
-    flags: int,
-    stream: Stream,
-) -> list[Any]:
+    terms: tuple[float | None, float | None, Device, int, Stream],
+) -> tuple[Any, ...]:
+    """A batch that publishes copies of those tensors."""
     name = step_name(step)
-    if stream is None and buffer_types.issuperset(map(type, tensors)):
-        try:
-            terms = options(timeout, ttl, device, flags)
-            return link.run(_abi.PUT, name, keys, tensors, None, blocks, terms)
-        except _errors.UnsupportedError:
-            pass  # as for NumPy's bfloat16, which needs a lender after all
+    timeout, ttl, device, flags, stream = terms
+    if stream is None and need_no_lender(tensors):
+        return _abi.PUT, name, keys, tensors, None, blocks, options(timeout, ttl, device, flags)
     lender = Lender(False, stream)
     lent = lender.lend_all(name, keys, tensors)
-    terms = options(timeout, ttl, device, flags, lender.stream())
-    return link.run(_abi.PUT, name, keys, lent, None, blocks, terms)
+    settings = options(timeout, ttl, device, flags, lender.stream())
+    return _abi.PUT, name, keys, lent, None, blocks, settings
+
+
+def plan_question(
+    op: int, step: Step | None, key: str, terms: Options, head: bytes = b"", body: bytes = b""
+) -> tuple[Any, ...]:
+    """A batch whose one result is an errno and the node's answer."""
+    return (
+        op,
+        None if step is None else step_name(step),
+        [key],
+        [(head, body, 0)],
+        None,
+        None,
+        terms,
+    )
 
 
 def plan_read(

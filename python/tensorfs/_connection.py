@@ -6,10 +6,12 @@ import builtins
 import errno
 import operator
 import os
+import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
-from tensorfs import _abi, _core, _errors, _forks
+from tensorfs import _abi, _core, _errors, _forks, _nodes
 from tensorfs._aio import Plan, awaitable, blocking, threaded
 from tensorfs._arguments import (
     Blocks,
@@ -23,17 +25,35 @@ from tensorfs._arguments import (
     pack_sizes,
     step_name,
 )
-from tensorfs._batches import as_bytes, for_each_key, plan_read, publish
+from tensorfs._batches import as_bytes, for_each_key, plan_put, plan_question, plan_read
 from tensorfs._group import Group
 from tensorfs._lending import Lender
 from tensorfs._tensor import Buffer, Info, Tensor, describe
 
+_SHARDS_MAX = 65536
 _first = operator.itemgetter(0)
 
 
-def connect(mount: str | os.PathLike[str] = "/tensorfs") -> Connection:
-    """Attaches to the node mounted there, or to the socket that $TENSORFS_SOCKET names."""
-    return Connection(mount)
+def _nothing(results: list[Any]) -> None:
+    pass
+
+
+def connect(mount: str | os.PathLike[str] | None = None) -> Connection:
+    """Attaches to the node whose mount or socket is at that path.
+
+    If there is none, it tries the socket that $TENSORFS_SOCKET names. The default is
+    $TENSORFS_MOUNT, or else that socket, or else /tensorfs.
+    """
+    return Connection(_core.default_path() if mount is None else mount)
+
+
+def start(**settings: object) -> Connection:
+    """Runs a node that ends with this process, and connects to it. It needs no mount.
+
+    The keywords are the options of `tensorfs serve`, as in `listen=":7000"`, `join="a:7000"`,
+    `name="b"`, `socket="/tmp/b.sock"` and `host_memory="8G"`. Returns once the node has joined.
+    """
+    return Connection(_nodes.start(settings))
 
 
 def _listed(keys: str | Iterable[str]) -> list[str]:
@@ -41,7 +61,7 @@ def _listed(keys: str | Iterable[str]) -> list[str]:
 
 
 class Connection:
-    """Any thread may use it, and a forked child reconnects by itself.
+    """Any thread may use it. It reconnects by itself after a fork, and after its node restarts.
 
     A `timeout` is in seconds: None is the step's or the node's, and 0 does not wait. Each call
     that waits has an asyncio form, whose name starts with an "a".
@@ -50,14 +70,21 @@ class Connection:
     def __init__(self, mount: str | os.PathLike[str]) -> None:
         self.mount = os.path.abspath(mount)
         self._is_closed = False
-        self._link: _core.Link | None = None
-        self._attach()
+        try:
+            link = _core.Link(os.fsencode(self.mount), False)
+        except OSError as error:
+            raise _errors.of_connecting(error) from None
+        self._link: _core.Link | None = link
+        self._path = link.path()
         _forks.watched.add(self)
 
     def _attach(self) -> _core.Link:
         if self._is_closed:
             raise _errors.make(errno.ENOTCONN, f"the connection to {self.mount} is closed")
-        link = self._link = self._link or _core.Link(os.fsencode(self.mount))
+        try:
+            link = self._link = self._link or _core.Link(self._path, True)
+        except OSError as error:
+            raise _errors.make(errno.ENOTCONN, str(error.strerror)) from None
         return link
 
     def _forget_parent(self) -> None:
@@ -84,7 +111,26 @@ class Connection:
         """The node's, for the second field of the edge keys that it sends."""
         return self._attach().incarnation()
 
-    def put(
+    @property
+    def address(self) -> str | None:
+        """Where the node listens, as another node's `join`. None if it does not."""
+        rows = dict(line.split(None, 1) for line in self.sys("status").splitlines())
+        return None if rows["address"] == "-" else rows["address"]
+
+    def sys(self, name: str) -> str:
+        """What the file .sys/<name> holds, such as "waiting" or "nodes". It needs no mount."""
+        [(_, text)] = self._attach().run(*plan_question(_abi.SYS, None, name, options()))
+        return str(text, errors="backslashreplace")
+
+    def stop(self, *, force: bool = False) -> None:
+        """Has the node hand its tensors over and stop.
+
+        If some would be lost, it raises and the node stays, unless `force` is given.
+        """
+        self._attach().run(_abi.STOP, None, [""], [(b"", b"", bool(force))], None, None, options())
+        _nodes.await_exit(self.mount)
+
+    def _put(
         self,
         step: Step,
         key: str,
@@ -98,7 +144,7 @@ class Connection:
         wait_for_room: bool = False,
         dead: bool = False,
         stream: Stream = None,
-    ) -> None:
+    ) -> Plan[None]:
         """Publishes a copy of any DLPack or buffer object, or of the `blocks` of it."""
         flags = (
             exclusive * _abi.EXCLUSIVE
@@ -106,10 +152,10 @@ class Connection:
             | dead * _abi.PUT_AS_DEAD
         )
         pages = None if blocks is None else [pack_blocks(blocks)]
-        link = self._link or self._attach()
-        publish(link, step, [key], [tensor], pages, timeout, ttl, device, flags, stream)
+        batch = plan_put(step, [key], [tensor], pages, (timeout, ttl, device, flags, stream))
+        return self._link or self._attach(), batch, _nothing
 
-    def put_many(
+    def _put_many(
         self,
         step: Step,
         tensors: Mapping[str, object],
@@ -121,14 +167,15 @@ class Connection:
         exclusive: bool = False,
         wait_for_room: bool = False,
         stream: Stream = None,
-    ) -> None:
+    ) -> Plan[None]:
         """As put(), in one batch. `blocks` is for all the keys, or a mapping with each one's."""
         keys, sources = list(tensors), list(tensors.values())
         flags = exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
         pages = for_each_key(keys, blocks, pack_blocks)
-        publish(self._attach(), step, keys, sources, pages, timeout, ttl, device, flags, stream)
+        batch = plan_put(step, keys, sources, pages, (timeout, ttl, device, flags, stream))
+        return self._attach(), batch, _nothing
 
-    def send(
+    def _send(
         self,
         step: Step,
         edge_key: str,
@@ -138,14 +185,13 @@ class Connection:
         timeout: float | None = None,
         dead: bool = False,
         stream: Stream = None,
-    ) -> None:
+    ) -> Plan[None]:
         """Queues a copy on an edge key, on the node of its source device."""
         flags = _abi.EDGE_ONLY | dead * _abi.PUT_AS_DEAD
-        publish(
-            self._attach(), step, [edge_key], [tensor], None, timeout, None, device, flags, stream
-        )
+        batch = plan_put(step, [edge_key], [tensor], None, (timeout, None, device, flags, stream))
+        return self._attach(), batch, _nothing
 
-    def empty(
+    def _empty(
         self,
         step: Step,
         key: str,
@@ -156,20 +202,23 @@ class Connection:
         ttl: float | None = None,
         timeout: float | None = None,
         wait_for_room: bool = False,
-    ) -> Buffer:
+    ) -> Plan[Buffer]:
         """Memory to fill in place, whose publish() then copies nothing."""
         name, terms = (
             step_name(step),
             options(timeout, None, device, wait_for_room * _abi.WAIT_FOR_ROOM),
         )
-        link = self._attach()
         try:
             wanted = (dtype_number(dtype), pack_sizes(shape))
-            buffer: Buffer = link.run(_abi.ALLOC, None, [None], [wanted], None, None, terms)[0]
         except OSError as error:
             raise _errors.about(name, key, error) from None
-        buffer._step, buffer._key, buffer._ttl = name, key, ttl
-        return buffer
+
+        def name_buffer(results: builtins.list[Buffer]) -> Buffer:
+            [buffer] = results
+            buffer._step, buffer._key, buffer._ttl = name, key, ttl
+            return buffer
+
+        return self._attach(), (_abi.ALLOC, name, [key], [wanted], None, None, terms), name_buffer
 
     def _get(
         self,
@@ -291,7 +340,7 @@ class Connection:
     ) -> Plan[None]:
         """Waits until the keys are published, without moving them."""
         batch = (_abi.WAIT, step_name(step), _listed(keys), None, None, None, options(timeout))
-        return self._attach(), batch, lambda _: None
+        return self._attach(), batch, _nothing
 
     def put_shard(
         self,
@@ -333,7 +382,30 @@ class Connection:
         self._attach().get_shard(name, key, terms, lent, pack_sizes(offsets))
         return out
 
-    def add(
+    async def aget_shard(
+        self,
+        step: Step,
+        key: str,
+        *,
+        out: Any,
+        offsets: Iterable[SupportsIndex],
+        timeout: float | None = None,
+        stream: Stream = None,
+    ) -> Any:
+        """As get_shard(). It takes a thread only once every rank has published its shard."""
+        started = time.monotonic()
+
+        def left() -> float | None:
+            return timeout and max(timeout - (time.monotonic() - started), 0.001)
+
+        # A rank publishes where its shard lies last, and that starts with the number of ranks.
+        place = await self.aget(step, f"{key}/place.0", timeout=timeout)
+        size = min(int.from_bytes(bytes(place)[:8], sys.byteorder), _SHARDS_MAX)
+        await self.await_for(step, [f"{key}/place.{rank}" for rank in range(size)], timeout=left())
+        read = threaded(self.get_shard, waits=False)
+        return await read(step, key, out=out, offsets=offsets, timeout=left(), stream=stream)
+
+    def _add(
         self,
         step: Step,
         key: str,
@@ -341,11 +413,15 @@ class Connection:
         *,
         ttl: float | None = None,
         timeout: float | None = None,
-    ) -> int:
+    ) -> Plan[int]:
         """Adds to a counter, which is decimal text or absent, atomically. Returns the sum."""
-        return self._attach().add(step_name(step), key, options(timeout, ttl), amount)
+        if not -(2**63) <= operator.index(amount) < 2**63:
+            raise OverflowError(f"step {step}, key {key!r}: a counter has 64 bits")
+        operand = b"%d" % amount
+        batch = plan_question(_abi.ADD, step, key, options(timeout, ttl), body=operand)
+        return self._attach(), batch, lambda got: int(got[0][1])
 
-    def append(
+    def _append(
         self,
         step: Step,
         key: str,
@@ -353,11 +429,12 @@ class Connection:
         *,
         ttl: float | None = None,
         timeout: float | None = None,
-    ) -> None:
+    ) -> Plan[None]:
         """Appends to a key's bytes atomically, up to 1 MiB in all."""
-        self._attach().append(step_name(step), key, options(timeout, ttl), as_bytes(data))
+        batch = plan_question(_abi.APPEND, step, key, options(timeout, ttl), body=as_bytes(data))
+        return self._attach(), batch, _nothing
 
-    def compare_set(
+    def _compare_set(
         self,
         step: Step,
         key: str,
@@ -366,14 +443,14 @@ class Connection:
         *,
         ttl: float | None = None,
         timeout: float | None = None,
-    ) -> tuple[bool, bytes | None]:
+    ) -> Plan[tuple[bool, bytes | None]]:
         """Stores `desired` if the key holds `expected`, or is absent and that is empty.
 
         Returns whether it did, and what the key holds now.
         """
-        return self._attach().compare_set(
-            step_name(step), key, options(timeout, ttl), as_bytes(expected), as_bytes(desired)
-        )
+        old, new = as_bytes(expected), as_bytes(desired)
+        batch = plan_question(_abi.COMPARE_SET, step, key, options(timeout, ttl), old, new)
+        return self._attach(), batch, lambda got: (False, got[0][1]) if got[0][0] else (True, new)
 
     def _ask(self, op: int, step: Step, keys: builtins.list[Any]) -> builtins.list[Any]:
         return self._attach().run(op, step_name(step), keys, None, None, None, options())
@@ -414,9 +491,14 @@ class Connection:
     view_many, aview_many = blocking(_view_many), awaitable(_view_many)
     recv, arecv = blocking(_recv), awaitable(_recv)
     wait_for, await_for = blocking(_wait_for), awaitable(_wait_for)
-    aput, aput_many, asend = threaded(put), threaded(put_many), threaded(send)
-    aempty, aput_shard, aget_shard = threaded(empty), threaded(put_shard), threaded(get_shard)
-    aadd, aappend, acompare_set = threaded(add), threaded(append), threaded(compare_set)
+    put, aput = blocking(_put), awaitable(_put)
+    put_many, aput_many = blocking(_put_many), awaitable(_put_many)
+    send, asend = blocking(_send), awaitable(_send)
+    empty, aempty = blocking(_empty), awaitable(_empty)
+    add, aadd = blocking(_add), awaitable(_add)
+    append, aappend = blocking(_append), awaitable(_append)
+    compare_set, acompare_set = blocking(_compare_set), awaitable(_compare_set)
+    aput_shard = threaded(put_shard, waits=False)
 
 
 Connection.__module__ = "tensorfs"

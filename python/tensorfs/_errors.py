@@ -25,7 +25,19 @@ class NoDeviceError(OSError):
 
 
 class NotMountedError(ConnectionError):
-    """ENOTTY or ENOTCONN: no node is mounted there, or it has gone."""
+    """There is no node at that path, or it has gone."""
+
+
+class _NoNodeError(NotMountedError, FileNotFoundError):
+    """Only from connect(). Elsewhere, FileNotFoundError means that a key is absent."""
+
+
+class _NoListenerError(_NoNodeError, ConnectionRefusedError):
+    """The socket of a node that has died."""
+
+
+class _NoFolderError(_NoNodeError, NotADirectoryError):
+    """A path that is an ordinary file, or leads through one."""
 
 
 class InvalidError(OSError, ValueError):
@@ -57,6 +69,18 @@ for _class in _CLASSES.values():
 
 def make(number: int, message: str) -> OSError:
     return _CLASSES.get(number, OSError)(number, message)
+
+
+def of_connecting(error: OSError) -> OSError:
+    """The same error, as a NotMountedError if it says that there is no node."""
+    classes = {
+        errno.ENOENT: _NoNodeError,
+        errno.ENOTTY: _NoNodeError,
+        errno.ENOTCONN: _NoNodeError,
+        errno.ECONNREFUSED: _NoListenerError,
+        errno.ENOTDIR: _NoFolderError,
+    }
+    return classes.get(error.errno or 0, type(error))(error.errno, error.strerror)
 
 
 def invalid(message: str) -> OSError:

@@ -129,14 +129,22 @@ _Method = Callable[[Lender, Any], object]
 _methods: dict[type, _Method] = {}
 
 
-# Types that the extension can mostly take as they are.
-buffer_types: set[type] = {bytes, bytearray, memoryview}
+_BUFFERS = {bytes, bytearray, memoryview}
+
+
+def need_no_lender(tensors: Sequence[Any]) -> bool:
+    """Whether the extension can take them all as they are, which is quicker."""
+    array = getattr(sys.modules.get("numpy"), "ndarray", None)
+    for tensor in tensors:
+        kind = type(tensor)
+        if tensor.dtype.isbuiltin == _USER_DEFINED if kind is array else kind not in _BUFFERS:
+            return False
+    return True
 
 
 def _method_for(kind: type) -> _Method:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if numpy and issubclass(kind, numpy.ndarray):
-        buffer_types.add(kind)
         return Lender._lend_numpy
     if issubclass(kind, (str, tuple, list, type(None))):
         return Lender._refuse

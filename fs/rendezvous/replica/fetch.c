@@ -20,7 +20,11 @@ static void settle(struct tfs_placement *placement, struct tfs_block *block, uin
 	placement->transport = (uint8_t)transport;
 	tfs_placement_touch(placement);
 
-	/* A HAVE would overtake a PUBLISH that the home holds back, and be answered with a DROP. */
+	/*
+	 * A copy with no version is this node's own, and its PUBLISH is unanswered. A home that is
+	 * not synced defers that PUBLISH but handles a HAVE at once, and would answer it with a
+	 * DROP.
+	 */
 	if (placement->copy->version.view)
 		tfs_copy_tell_home(placement->copy, TFS_MSG_HAVE);
 }

@@ -20,7 +20,7 @@ from typing import Any, TypedDict
 
 from tensorfs import Connection, Tensor, _abi, _errors
 from tensorfs._arguments import options
-from tensorfs._batches import publish
+from tensorfs._batches import plan_put
 
 FORMAT = 1
 MANIFEST = "manifest"
@@ -90,8 +90,8 @@ def _await_newer(fs: Connection, step: str, after: int, deadline: Deadline) -> t
 
 def tie(fs: Connection, step: str, key: str) -> Tensor:
     """Publishes an empty key that lasts until the result is released, or this process ends."""
-    link = fs._attach()
-    tied: Tensor = publish(link, step, [key], [b""], None, None, None, "cpu", _abi.TIED, None)[0]
+    batch = plan_put(step, [key], [b""], None, (None, None, "cpu", _abi.TIED, None))
+    tied: Tensor = fs._attach().run(*batch)[0]
     return tied
 
 
