@@ -37,7 +37,9 @@ def test_it_has_the_package_and_nothing_else(wheel):
     sources = [path for glob in ("*.py", "*.pyi", "py.typed") for path in PACKAGE.rglob(glob)]
     expected = {str(path.relative_to(PACKAGE.parent)) for path in sources}
     assert {"tensorfs/py.typed", "tensorfs/_core.pyi"} <= expected <= names
-    [extension] = (name for name in names - expected - {"tensorfs/missing.txt"} if ".dist-info/" not in name)
+    [extension] = (
+        name for name in names - expected - {"tensorfs/missing.txt"} if ".dist-info/" not in name
+    )
     assert extension.startswith("tensorfs/_core.") and extension.endswith(".so")
     assert b"Requires-Dist" not in metadata
 

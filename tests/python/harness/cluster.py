@@ -13,7 +13,7 @@ from harness.node import TENSORFS, Node
 from harness.waiting import PATIENCE_S, eventually
 
 ANY_PORT = "127.0.0.1:0"
-NOT_INHERITED = ("NOTIFY_SOCKET", "TF_CONFIG", "TENSORFS_SOCKET")
+NOT_INHERITED = ("NOTIFY_SOCKET", "TF_CONFIG", "TENSORFS_MOUNT", "TENSORFS_SOCKET")
 
 
 class Cluster:
