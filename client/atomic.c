@@ -1,5 +1,7 @@
-/* The calls whose question and answer are a few bytes on the command buffer: listings and atomic
- * updates. */
+/*
+ * The calls whose question and answer are a few bytes on the command buffer: listings and atomic
+ * updates.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

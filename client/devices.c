@@ -20,8 +20,10 @@ static void match_uuids(struct tfs_session *session)
 	session->has_ordinals = true;
 }
 
-/* What it finds never changes afterwards, so callers read it without the lock.
- * With a session, it also finds that node's GPUs among this process's. */
+/*
+ * What it finds never changes afterwards, so callers read it without the lock. With a session, it
+ * also finds that node's GPUs among this process's.
+ */
 static int load_driver(struct tensorfs *fs, struct tfs_session *session, struct tfs_why *why)
 {
 	int err = 0;

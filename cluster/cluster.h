@@ -11,7 +11,8 @@ struct tfs_cluster;
 
 /* What the cluster tells the parts that are built on it. */
 struct tfs_cluster_ops {
-	/* Whole messages, on any channel but membership's. An error means that one was malformed.
+	/*
+	 * Whole messages, on any channel but membership's. An error means that one was malformed.
 	 */
 	int (*receive)(struct tfs_cluster *cluster, uint64_t peer, uint8_t channel,
 		       struct tfs_bytes messages);
@@ -21,7 +22,8 @@ struct tfs_cluster_ops {
 	void (*set_view)(struct tfs_cluster *cluster, const struct tfs_view *view);
 	/* While fenced, this node cannot tell whether the others still count it as a member. */
 	void (*set_fenced)(struct tfs_cluster *cluster, bool is_fenced);
-	/* Whether this node has heard from the other members all that it needs in order to serve.
+	/*
+	 * Whether this node has heard from the other members all that it needs in order to serve.
 	 */
 	bool (*is_synced)(struct tfs_cluster *cluster);
 };

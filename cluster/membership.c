@@ -56,7 +56,7 @@ static bool is_leading(const struct tfs_membership *membership)
 	return membership->self.is_lead && !membership->has_left;
 }
 
-/* A lead that was down has missed the farewells, and would wait for those members for ever. */
+/* A lead that was down did not hear those members leave, and would wait for them for ever. */
 static void report_to_lead(struct tfs_membership *membership)
 {
 	struct tfs_view *departed = &membership->departed;

@@ -28,7 +28,8 @@ struct tfs_membership {
 	bool has_left;
 	bool is_frozen;		  /* the lead hears fewer than half the members */
 	struct tfs_quorum quorum; /* on the lead */
-	struct tfs_view departed; /* members of `view` that said farewell, perhaps to no lead */
+	struct tfs_view
+		departed; /* members of `view` that said that they left, perhaps to no lead */
 };
 
 /* Makes this node the lead of itself and the members of `first`, which it takes over. */

@@ -11,7 +11,8 @@ _Noreturn void tfs_out_of_memory(void)
 	abort();
 }
 
-/* Not calloc(), which passes by glibc's fast per-thread cache. The barrier keeps it from being one.
+/*
+ * Not calloc(), which passes by glibc's fast per-thread cache. The barrier keeps it from being one.
  */
 void *tfs_alloc(size_t size)
 {

@@ -115,7 +115,7 @@ static bool look(struct tfs_loop *loop, bool is_last)
 	return has_found;
 }
 
-/* What a lookout finds is done without a poll, but never twice running, so that none starves. */
+/* Work that a poller finds skips epoll, but never twice running, or descriptors would starve. */
 static int spin_for_events(struct tfs_loop *loop, uint64_t deadline_ms)
 {
 	while (tfs_spin_again(&loop->spin)) {

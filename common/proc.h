@@ -1,4 +1,5 @@
-/* Reading /proc/<thread>/. Where ptrace rules or pid namespaces hide a thread, the text is empty.
+/*
+ * Reading /proc/<thread>/. Where ptrace rules or pid namespaces hide a thread, the text is empty.
  */
 #ifndef TFS_COMMON_PROC_H
 #define TFS_COMMON_PROC_H

@@ -1,4 +1,5 @@
-/* The loops of an all-reduce. They have no branches and no calls, so the compiler vectorises them.
+/*
+ * The loops of an all-reduce. They have no branches and no calls, so the compiler vectorises them.
  */
 #include <string.h>
 

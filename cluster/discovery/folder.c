@@ -14,7 +14,7 @@ struct folder_store {
 	struct tfs_discovery_store store;
 	char *folder;
 	char draft[32];	  /* a name that no other node writes to */
-	const char *name; /* points into discovery store.location */
+	const char *name; /* points into store.location */
 };
 
 static struct folder_store *folder_of(struct tfs_discovery_store *store)

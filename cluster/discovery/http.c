@@ -1,5 +1,7 @@
-/* A discovery store in an HTTP store that takes GET and PUT, and answers 404 for what it does not
- * have. */
+/*
+ * A discovery store in an HTTP store that takes GET and PUT, and answers 404 for what it does not
+ * have.
+ */
 #include <errno.h>
 #include <string.h>
 

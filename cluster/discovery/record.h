@@ -1,5 +1,7 @@
-/* What a lead posts on the discovery store: a line for itself, and one each for a few members. No
- * I/O. */
+/*
+ * What a lead posts on the discovery store: a line for itself, and one each for a few members. No
+ * I/O.
+ */
 #ifndef TFS_CLUSTER_DISCOVERY_RECORD_H
 #define TFS_CLUSTER_DISCOVERY_RECORD_H
 

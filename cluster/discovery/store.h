@@ -17,8 +17,10 @@ struct tfs_discovery_store;
 
 /* -EACCES and -EINVAL will not pass by trying again. */
 struct tfs_discovery_store_ops {
-	/* Appends to `text`: nothing if there is none yet, and at most TFS_DISCOVERY_RECORD_MAX
-	 * bytes. */
+	/*
+	 * Appends to `text`: nothing if there is none yet, and at most TFS_DISCOVERY_RECORD_MAX
+	 * bytes.
+	 */
 	int (*read)(struct tfs_discovery_store *store, struct tfs_buf *text, struct tfs_why *why);
 
 	/* Readers see the old text or the new one, whole. */

@@ -7,7 +7,8 @@
 
 /* Zeroed, it is empty. */
 struct tfs_etcd_record {
-	/* One more than in the record that it was made from, so that an old one is known as such.
+	/*
+	 * One more than in the record that it was made from, so that an old one is known as such.
 	 */
 	uint64_t serial;
 

@@ -12,14 +12,17 @@
 #include "common/path.h"
 #include "common/workers.h"
 
-/* Parts of --peer-timeout: between looks at the discovery store, and for a rival's claim to land.
+/*
+ * Parts of --peer-timeout: between looks at the discovery store, and for a rival's claim to land.
  */
 #define SEEKER_LOOKS 12
 #define MEMBER_LOOKS 4
 #define CLAIM_WAITS 6
 
-/* A worker's access to the discovery store. If it still shows `expected`, and there is an update,
- * posts it. */
+/*
+ * A worker's access to the discovery store. If it still shows `expected`, and there is an update,
+ * posts it.
+ */
 struct access {
 	struct tfs_job job;
 	struct tfs_buf expected, update, found;
@@ -176,8 +179,10 @@ static bool has_succeeded(const struct tfs_view *rival, const struct tfs_cluster
 	return false;
 }
 
-/* Another's record is on the discovery store. A mere claim is overwritten, but two leads do not
- * fight. */
+/*
+ * Another's record is on the discovery store. A mere claim is overwritten, but two leads do not
+ * fight.
+ */
 static void defend(struct tfs_election *election, const struct tfs_member_query *query)
 {
 	const struct tfs_member *rival = &query->view.members[0];

@@ -8,7 +8,7 @@
 struct tfs_joining {
 	struct tfs_cluster *cluster;
 	struct tfs_acceptor acceptor;	  /* of those who join this node */
-	const char *target;		  /* in messages: --join, or the board */
+	const char *target;		  /* in messages: --join, or the discovery store */
 	struct tfs_election *election;	  /* or NULL */
 	bool is_elected;		  /* this node is the lead, or is about to be */
 	bool was_frozen;		  /* as the last event said */

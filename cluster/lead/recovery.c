@@ -62,7 +62,7 @@ static int lead_the_living(struct tfs_cluster *cluster, const struct tfs_member_
 {
 	const struct tfs_view *newest = &query->newest;
 
-	/* Past the last view, and the one with which its lead may have said farewell. */
+	/* Past the last view, and the one with which its lead may have announced that it left. */
 	uint64_t last = tfs_max(stored->number, newest->number);
 	struct tfs_view first = { .number = last + (last ? 2 : 1) };
 	int err = newest->number ? carry_over(cluster, query, &first, why) : 0;
@@ -86,8 +86,10 @@ static bool has_left_out_anyone(const struct tfs_member_query *query)
 	return false;
 }
 
-/* A discovery store lists only a few members, and a stored view may be behind. The answers name the
- * rest. */
+/*
+ * A discovery store lists only a few members, and a stored view may be behind. The answers name the
+ * rest.
+ */
 static void query_everyone(struct tfs_cluster *cluster, const struct tfs_view *known,
 			   struct tfs_member_query *query)
 {

@@ -5,8 +5,8 @@
 #include "cluster/cluster.h"
 
 /*
- * Calls the roll of `survivors`, or with NULL of the stored view if this node led that, and
- * installs a first view. Turns the loop, for up to twice --peer-timeout.
+ * Queries the members of `survivors`, or with NULL those of the stored view if this node led that,
+ * and installs a first view. Turns the loop, for up to twice --peer-timeout.
  */
 int tfs_recover_view(struct tfs_cluster *cluster, const struct tfs_view *survivors,
 		     struct tfs_why *why);

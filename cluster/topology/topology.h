@@ -23,7 +23,8 @@ int tfs_topology_check(const struct tfs_view *view, const struct tfs_member *joi
  */
 bool tfs_topology_number(struct tfs_view *view, size_t expected);
 
-/* Only reads the device table. Returns false if some member has no row yet, or one for other GPUs.
+/*
+ * Only reads the device table. Returns false if some member has no row yet, or one for other GPUs.
  */
 bool tfs_topology_apply(struct tfs_view *view);
 

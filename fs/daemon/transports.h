@@ -4,7 +4,8 @@
 
 #include "fs/daemon/config.h"
 
-/* One that --transport forces must work. Otherwise those that do not are left out, with an event.
+/*
+ * One that --transport forces must work. Otherwise those that do not are left out, with an event.
  */
 int tfs_transports_add(struct tfs_store *store, const struct tfs_config *config,
 		       struct tfs_why *why);

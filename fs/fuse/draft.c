@@ -153,7 +153,8 @@ int tfs_draft_fail(struct tfs_draft *draft, int err, const char *why)
 	tfs_why_set(&sentence, "not published: %s", why);
 	draft->err = tfs_path_explain(draft->mount, &path, err, &sentence);
 	tfs_event_failure(draft->mount->store->events, err, sentence.text);
-	/* ECANCELED has other causes, the step's removal or abort, but they leave nobody waiting.
+	/*
+	 * ECANCELED has other causes, the step's removal or abort, but they leave nobody waiting.
 	 */
 	tfs_observer_add_discard(draft->mount->server->observer, &writer, err == -ECANCELED, why);
 	unclaim(draft);

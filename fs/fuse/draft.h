@@ -29,7 +29,8 @@ struct tfs_draft {
 	struct tfs_buf writers; /* the same: those whose being killed spoils it */
 	pid_t last_writer;	/* a thread */
 
-	/* Of a draft that exists only to truncate a key by its path: answered once it is published.
+	/*
+	 * Of a draft that exists only to truncate a key by its path: answered once it is published.
 	 */
 	struct tfs_op *truncation;
 

@@ -14,7 +14,8 @@ struct tfs_handle_ops {
 	void (*flush)(struct tfs_handle *handle, fuse_req_t req);
 	void (*sync)(struct tfs_handle *handle, fuse_req_t req);
 
-	/* Lets go of what it holds. It is not clean if the mount is going while the file is open.
+	/*
+	 * Lets go of what it holds. It is not clean if the mount is going while the file is open.
 	 */
 	void (*close)(struct tfs_handle *handle, bool is_clean);
 };

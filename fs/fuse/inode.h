@@ -49,7 +49,7 @@ struct tfs_inode {
 	uint64_t origin; /* of .sys/events: where it starts, in the text of all events */
 
 	/*
-	 * Of a key, a view or a folder's marker. A file with neither an id nor a draft is a
+	 * Of a key, a virtual file or a folder's marker. A file with neither an id nor a draft is a
 	 * placeholder, for an open to wait on.
 	 */
 	uint64_t id, cached_id;

@@ -18,7 +18,8 @@ static void TFS_PRINTF(2, 0)
 	last_complaint.text[strcspn(last_complaint.text, "\n")] = '\0';
 }
 
-/* With --allow-group the kernel lets everyone through. As it does itself, this trusts open files.
+/*
+ * With --allow-group the kernel lets everyone through. As it does itself, this trusts open files.
  */
 static bool is_allowed(const struct tfs_mount *mount, const struct fuse_in_header *header)
 {

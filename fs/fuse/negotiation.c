@@ -25,8 +25,10 @@ void tfs_fuse_init(void *userdata, struct fuse_conn_info *connection)
 	/* An inode's bytes never change under a reader, so there is nothing to keep checking. */
 	connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
 
-	/* A pipe would spare a write one copy, but holds too little unless the daemon is
-	 * privileged. */
+	/*
+	 * A pipe would spare a write one copy, but holds too little unless the daemon is
+	 * privileged.
+	 */
 	connection->want &= ~(unsigned)FUSE_CAP_SPLICE_READ;
 	connection->max_write = TFS_FUSE_WRITE_MAX;
 	connection->max_background = UINT16_MAX; /* a close must never queue behind read-ahead */

@@ -79,7 +79,8 @@ void tfs_op_ask(struct tfs_op *op, const struct tfs_request *request, tfs_answer
 	tfs_core_submit(op->mount->core, &op->request);
 }
 
-/* The kernel interrupts a request only once, so after Ctrl-Z a later Ctrl-C has to be polled for.
+/*
+ * The kernel interrupts a request only once, so after Ctrl-Z a later Ctrl-C has to be polled for.
  */
 static void check_signals(struct tfs_timer *timer)
 {

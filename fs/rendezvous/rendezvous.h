@@ -145,7 +145,8 @@ struct tfs_core_io {
 	/* That node has a newer view. Its messages are held until this core has it too. */
 	void (*ask_for_view)(struct tfs_core_io *io, uint64_t node);
 
-	/* Starts a copy of `wanted`. That ends later in its `done`, cancelled or not, and is freed.
+	/*
+	 * Starts a copy of `wanted`. That ends later in its `done`, cancelled or not, and is freed.
 	 */
 	struct tfs_fetch *(*fetch)(struct tfs_core_io *io, const struct tfs_fetch *wanted);
 	void (*cancel_fetch)(struct tfs_core_io *io, struct tfs_fetch *fetch);

@@ -1,4 +1,5 @@
-/* One entry of a call. entry.c has its life, entry_read.c what finds keys, entry_write.c the rest.
+/*
+ * One entry of a call. entry.c has its life, entry_read.c what finds keys, entry_write.c the rest.
  */
 #ifndef TFS_FS_SERVER_ENTRY_H
 #define TFS_FS_SERVER_ENTRY_H
@@ -13,7 +14,8 @@
 
 struct tfs_entry;
 
-/* An error means that the entry has not started. `entry` is a copy that the client cannot change.
+/*
+ * An error means that the entry has not started. `entry` is a copy that the client cannot change.
  */
 typedef int tfs_entry_start_fn(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 			       struct tfs_why *why);

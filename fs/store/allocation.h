@@ -24,7 +24,7 @@ struct tfs_allocation {
 struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_store *store,
 			       uint32_t space, uint64_t size, tfs_allocation_fn *done);
 
-/* `done` will not run. Harmless on a room that is zeroed or finished. */
+/* `done` will not run. Harmless on an allocation that is zeroed or finished. */
 void tfs_allocation_cancel(struct tfs_allocation *allocation);
 
 /* Gives -ENOSPC, and says what would help. */

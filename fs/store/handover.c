@@ -52,7 +52,8 @@ static void count_unsaved(struct tfs_handover *handover, const struct slot *slot
 		handover->err = tfs_fail(&handover->cause, err, "%s", why);
 }
 
-/* Unreachable is not enough: a node behind a partition still wants these tensors. */
+/* Only members that are known dead count as gone. One behind a partition still wants the tensors.
+ */
 static bool is_last(const struct tfs_store *store)
 {
 	const struct tfs_view *view = &store->cluster->membership.view;
@@ -120,7 +121,10 @@ static void add_value(void *context, const struct tfs_kept_value *value)
 
 static void start_pass(struct tfs_task *task);
 
-/* A publish counts before it is answered: by then it may have replaced what was handed over. */
+/*
+ * A client may have replaced a key during the pass. The new value counts even before its home has
+ * answered, since the home may already have told the other holders to drop the old one.
+ */
 static bool has_other_values(const struct tfs_handover *handover)
 {
 	struct tfs_buf now = { 0 };

@@ -13,8 +13,10 @@ struct tfs_handover;
  */
 typedef void tfs_handover_fn(void *context, int err, const char *summary);
 
-/* `done` runs once, later, and within --handover-timeout. Meanwhile it is node->handover.
- * A node that then stays must tell its core that it is no longer leaving. */
+/*
+ * `done` runs once, later, and within --handover-timeout. Meanwhile it is store->handover. A node
+ * that then stays must tell its core that it is no longer leaving.
+ */
 void tfs_handover_start(struct tfs_store *store, tfs_handover_fn *done, void *context);
 
 /* Makes it end soon, with whatever is left unsaved. */

@@ -60,7 +60,10 @@ int tfs_records_load(struct tfs_store *store, struct tfs_why *why)
 	if (err)
 		return err;
 
-	/* A joiner's steps may be those of another job, and would abort or remove this one's. */
+	/*
+	 * A node that joins may last have served another job. Its stored steps would merge into
+	 * this cluster's, and abort or remove steps of the same name.
+	 */
 	if (!store->cluster->config->join && !store->cluster->config->discovery)
 		return tfs_db_each(store->cluster->db, TFS_STEPS, restore_step, store, why);
 	tfs_db_clear(store->cluster->db, TFS_STEPS);

@@ -96,7 +96,10 @@ static bool has_heard_everyone(const struct tfs_store *store)
 	return true;
 }
 
-/* One at a time, each just after asking again, to leave a new reader the least time to slip in. */
+/*
+ * A reader may start on a step between the answer that it is idle and its removal. To keep that gap
+ * short, the busy steps are listed afresh before each removal.
+ */
 static void remove_idle(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);

@@ -1,4 +1,5 @@
-/* --keep-steps: removes the numbered steps that are older than the newest few, once they are idle.
+/*
+ * --keep-steps: removes the numbered steps that are older than the newest few, once they are idle.
  */
 #ifndef TFS_FS_STORE_RETENTION_H
 #define TFS_FS_STORE_RETENTION_H

@@ -27,7 +27,7 @@ void tfs_slice_request(struct tfs_slice_request *request, struct tfs_store *stor
 /* Lets the holder free it. Harmless on a request that is zeroed. */
 void tfs_slice_close(struct tfs_slice_request *request);
 
-/* What this node has slice for a peer, or NULL. Borrowed. */
+/* What this node has gathered for a peer, or NULL. Borrowed. */
 struct tfs_block *tfs_slice_find(const struct tfs_store *store, uint64_t id);
 
 int tfs_slices_receive(struct tfs_store *store, uint64_t peer, struct tfs_bytes messages);

@@ -4,4 +4,5 @@ unit_tests += {
 system_tests += {
   'library': {'sources': files('library.c'), 'suite': ['system', 'quick']},
   'requests': {'sources': files('requests.c')},
+  'sessions': {'sources': files('sessions.c')},
 }

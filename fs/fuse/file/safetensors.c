@@ -6,7 +6,7 @@
 #include "fs/fuse/file/virtual.h"
 #include "tensor/formats/safetensors.h"
 
-/* Enough for pulls to share batches, without an errand for every key of a large step at once. */
+/* Enough for pulls to share sets, without an operation for every key of a large step at once. */
 #define QUESTIONS_MAX 256
 
 struct question {

@@ -117,7 +117,8 @@ static void look_up_step(fuse_req_t req, struct tfs_mount *mount, const char *na
 	bool is_numbered = tfs_step_is_numbered(name),
 	     is_made = tfs_core_step(mount->core, name)->is_made;
 
-	/* Whoever made the step just now has told this node by the time that it answers a listing.
+	/*
+	 * Whoever made the step just now has told this node by the time that it answers a listing.
 	 */
 	if (!is_made && !is_numbered)
 		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_LIST }, on_steps_listed);
