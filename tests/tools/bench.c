@@ -1,4 +1,7 @@
 /* `tensorfs bench` runs, covers every path, and passes off no stand-in's speed as a result. */
+#include <sched.h>
+#include <sys/mount.h>
+
 #include "tests/harness/gpu.h"
 #include "tests/harness/harness.h"
 
@@ -62,6 +65,20 @@ static void path_that_the_host_lacks_is_named_with_the_reason(void **state)
 	assert_contains(line_of(output, "rdma-gpu"), "is unavailable: ");
 }
 
+static void host_without_fuse_loses_only_the_file_rows(void **state)
+{
+	if (unshare(CLONE_NEWNS) != 0)
+		skip_because("no mount namespace can be made: %s", strerror(errno));
+	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	must(mount("/dev/null", "/dev/fuse", NULL, MS_BIND, NULL));
+	const char *output = bench("--transport tcp");
+
+	assert_contains(line_of(output, "transfer"), " tcp ");
+	assert_contains(line_of(output, "waiters-100"), " threads ");
+	assert_contains(line_of(output, "files"), "is unavailable: no node can be mounted (");
+	assert_null(strstr(output, "dd-"));
+}
+
 static void rdma_is_set_beside_a_raw_read(void **state)
 {
 	const char *devices = getenv("TENSORFS_TEST_RDMA");
@@ -117,6 +134,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(every_case_gives_its_figures),
 		cmocka_unit_test(path_that_the_host_lacks_is_named_with_the_reason),
+		cmocka_unit_test(host_without_fuse_loses_only_the_file_rows),
 		cmocka_unit_test(rdma_is_set_beside_a_raw_read),
 #if TFS_HAVE_CUDA
 		cmocka_unit_test(double_gives_no_speed_in_the_table_or_in_json),
@@ -124,7 +142,7 @@ int main(int argc, char **argv)
 #endif
 	};
 
-	/* One command mounts many clusters in turn. */
+	/* One command starts many clusters in turn. */
 	setenv("TENSORFS_TEST_PATIENCE", "90", 0);
 	return cases_run(cases, COUNT_OF(cases), 0);
 }

@@ -1,6 +1,6 @@
 /*
- * `tensorfs bench`. This process only supervises: it keeps signals blocked, mounts two nodes, runs
- * a case in a child, and unmounts. So it cleans up however a case ends, and never starts CUDA,
+ * `tensorfs bench`. This process only supervises: it keeps signals blocked, starts two nodes, runs
+ * a case in a child, and stops them. So it cleans up however a case ends, and never starts CUDA,
  * which would not survive the next fork.
  */
 #include "tools/bench/bench.h"
@@ -74,11 +74,9 @@ static void run_on_nodes(struct tfs_bench *bench, const struct bench_case *chose
 {
 	const struct tfs_bench_cluster *cluster = bench->cluster;
 
-	/* It would lead both connections to the user's own node. */
-	unsetenv("TENSORFS_SOCKET");
 	tfs_bench_use_device(bench, bench->options->device);
-	tfs_bench_require(tensorfs_connect(cluster->producer.mount, &bench->producer), "connect");
-	tfs_bench_require(tensorfs_connect(cluster->consumer.mount, &bench->consumer), "connect");
+	tfs_bench_require(tensorfs_connect(cluster->producer.path, &bench->producer), "connect");
+	tfs_bench_require(tensorfs_connect(cluster->consumer.path, &bench->consumer), "connect");
 	chosen->run(bench);
 	tensorfs_disconnect(bench->consumer);
 	tensorfs_disconnect(bench->producer);
@@ -169,12 +167,22 @@ static int run_in_child(struct supervisor *supervisor, const struct tfs_bench_cl
 
 static int run_case(struct supervisor *supervisor, const struct bench_case *chosen)
 {
+	const bool needs_mounts = chosen->run == tfs_bench_files;
 	struct tfs_bench_cluster cluster;
-	int err = tfs_bench_cluster_start(&cluster, &supervisor->options);
+	struct tfs_why why;
+	int err = tfs_bench_cluster_start(&cluster, &supervisor->options, needs_mounts, &why);
 	int stop_err;
 
-	if (!err)
+	if (!err) {
 		err = run_in_child(supervisor, &cluster, chosen);
+	} else if (err == -ENODEV) {
+		tfs_bench_report_note(supervisor->report,
+				      "%s is unavailable: no node can be mounted (%s)",
+				      chosen->name, why.text);
+		err = 0;
+	} else {
+		fprintf(stderr, "tensorfs bench: cannot start two nodes: %s\n", why.text);
+	}
 	stop_err = tfs_bench_cluster_stop(&cluster);
 	return err ? err : stop_err;
 }
@@ -215,6 +223,8 @@ static int run_cases(struct supervisor *supervisor)
 	const struct tfs_bench_options *options = &supervisor->options;
 	int err = run_in_child(supervisor, NULL, &(struct bench_case){ "probe", probe_host });
 
+	/* Connections are for the benchmark's nodes only, never for the user's own. */
+	unsetenv("TENSORFS_SOCKET");
 	/* Both ends are on this host, and NCCL would still choose an outside interface. */
 	setenv("NCCL_SOCKET_IFNAME", "lo", 0);
 	if (!err && !options->json)

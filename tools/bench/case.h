@@ -1,6 +1,6 @@
 /*
  * What a case is given, and what it may use. Each case runs in a process of its own, against fresh
- * nodes that its parent unmounts. So nothing here returns an error: it ends that process instead.
+ * nodes that its parent stops. So nothing here returns an error: it ends that process instead.
  */
 #ifndef TFS_TOOLS_BENCH_CASE_H
 #define TFS_TOOLS_BENCH_CASE_H

@@ -9,24 +9,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
+#include <tensorfs/admin.h>
 #include <unistd.h>
 
 #include "tools/bench/paths.h"
 
 #define POOL_SLACK_BYTES (512ULL << 20)
+#define STOP_TIMEOUT_S 60
 
-int tfs_bench_read_field(const char *folder, const char *file, const char *name, char *value,
-			 size_t size)
+/* Closes the stream, which may be NULL after a failure to open it. */
+static int find_field(FILE *stream, const char *name, struct tfs_word *value)
 {
-	char path[PATH_MAX], line[512];
 	size_t length = strlen(name);
 	int err = -ENODATA;
-	FILE *stream;
+	char line[512];
 
-	snprintf(path, sizeof(path), "%s/%s", folder, file);
-	stream = fopen(path, "re");
 	if (!stream)
 		return -errno;
 	while (err && fgets(line, sizeof(line), stream)) {
@@ -35,15 +33,42 @@ int tfs_bench_read_field(const char *folder, const char *file, const char *name,
 		if (strncmp(line, name, length) || !isblank((unsigned char)line[length]))
 			continue;
 		word = line + length + strspn(line + length, " \t");
-		snprintf(value, size, "%.*s", (int)strcspn(word, " \t\n"), word);
+		snprintf(value->text, sizeof(value->text), "%.*s", (int)strcspn(word, " \t\n"),
+			 word);
 		err = 0;
 	}
 	fclose(stream);
 	return err;
 }
 
+int tfs_bench_read_sys(const struct tfs_bench_node *node, const char *table, const char *name,
+		       struct tfs_word *value)
+{
+	struct tensorfs *fs;
+	char *text;
+	int err = tensorfs_connect(node->path, &fs);
+
+	if (err)
+		return err;
+	err = tensorfs_sys(fs, table, NULL, &text);
+	tensorfs_disconnect(fs);
+	if (!err)
+		err = find_field(fmemopen(text, strlen(text), "r"), name, value);
+	free(text);
+	return err;
+}
+
+int tfs_bench_read_process_status(const struct tfs_bench_node *node, const char *name,
+				  struct tfs_word *value)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/status", node->pid);
+	return find_field(fopen(path, "re"), name, value);
+}
+
 /* In a session of its own, so that Ctrl-C cannot leave a mount half made. */
-static int spawn_tensorfs(const char *const *argv, pid_t *pid)
+static int spawn_tensorfs(const char *const *argv, int output_fd, pid_t *pid)
 {
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
@@ -59,35 +84,60 @@ static int spawn_tensorfs(const char *const *argv, pid_t *pid)
 	posix_spawnattr_setsigmask(&attributes, &no_signals);
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
 	err = posix_spawn(pid, program, &actions, &attributes, (char *const *)argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return -err;
 }
 
-static int run_tensorfs(const char *const *argv)
+/*
+ * A node with a --parent ends its output once it is ready, with its socket's path. One that fails
+ * ends it with the reason. The node's own --timeout bounds the wait.
+ */
+static int await_ready(int fd, struct tfs_why *why)
 {
-	pid_t pid = 0;
-	int status;
-	int err = spawn_tensorfs(argv, &pid);
+	char line[sizeof(why->text)], last[sizeof(line)] = "it died";
+	FILE *output = fdopen(fd, "r");
 
-	if (err)
-		return err;
-	if (waitpid(pid, &status, 0) < 0)
-		return -errno;
-	return status == 0 ? 0 : -EIO;
+	if (!output) {
+		close(fd);
+		return tfs_fail(why, -ENOMEM, "out of memory");
+	}
+	while (fgets(line, sizeof(line), output))
+		snprintf(last, sizeof(last), "%.*s", (int)strcspn(line, "\n"), line);
+	fclose(output);
+	return last[0] == '/' ? 0 : tfs_fail(why, -EIO, "%s", last);
 }
 
-static int mount_node(const struct tfs_bench_cluster *cluster, const struct tfs_bench_node *node,
-		      const struct tfs_bench_options *options, const char *lead_address)
+static int run_node(const char *const *argv, struct tfs_bench_node *node, struct tfs_why *why)
 {
-	char state[PATH_MAX], secret[PATH_MAX], pool[24], gpus[16] = "none";
+	int ends[2], err;
+
+	if (pipe2(ends, O_CLOEXEC))
+		return tfs_fail_errno(why, "cannot make a pipe");
+	err = spawn_tensorfs(argv, ends[1], &node->pid);
+	close(ends[1]);
+	if (!err)
+		return await_ready(ends[0], why);
+	close(ends[0]);
+	return tfs_fail(why, err, "cannot run this program again: %s", strerror(-err));
+}
+
+static int start_node(struct tfs_bench_cluster *cluster, const struct tfs_bench_options *options,
+		      const char *lead_address, struct tfs_why *why)
+{
+	struct tfs_bench_node *node = lead_address ? &cluster->consumer : &cluster->producer;
+	const char *name = lead_address ? "consumer" : "producer";
+	char state[PATH_MAX], secret[PATH_MAX], parent[16], pool[24], gpus[16] = "none";
 	/* clang-format off */
 	const char *argv[] = {
-		"tensorfs", "mount", node->mount,
+		"tensorfs",
+		cluster->is_mounted ? "mount" : "serve",
+		"--parent", parent,
 		"--handover-timeout", "0",
-		"--name", basename(node->mount),
+		"--name", name,
 		"--state", state,
 		"--secret-file", secret,
 		"--listen", "127.0.0.1:0",
@@ -96,10 +146,11 @@ static int mount_node(const struct tfs_bench_cluster *cluster, const struct tfs_
 		"--gpu-memory", pool,
 		"--gpus", gpus,
 		NULL, NULL, NULL, NULL, /* two more options */
+		NULL, NULL, /* the path */
 		NULL,
 	};
 	/* clang-format on */
-	const char **more = &argv[TFS_COUNT(argv) - 5];
+	const char **more = &argv[TFS_COUNT(argv) - 7];
 	uint32_t device = lead_address ? options->far_device : options->device;
 	int err;
 
@@ -109,83 +160,72 @@ static int mount_node(const struct tfs_bench_cluster *cluster, const struct tfs_
 	}
 	if (options->rdma_device) {
 		*more++ = "--rdma-devices";
-		*more = options->rdma_device;
+		*more++ = options->rdma_device;
 	}
-	snprintf(state, sizeof(state), "%s.state", node->mount);
+	if (!cluster->is_mounted)
+		*more++ = "--socket";
+	*more = node->path;
+	snprintf(node->path, sizeof(node->path), "%s/%s", cluster->folder, name);
+	snprintf(state, sizeof(state), "%s.state", node->path);
 	snprintf(secret, sizeof(secret), "%s/secret", cluster->folder);
+	snprintf(parent, sizeof(parent), "%d", getpid());
 	snprintf(pool, sizeof(pool), "%lluM", (options->local_bytes + POOL_SLACK_BYTES) >> 20);
 	if (device != TENSORFS_HOST)
 		snprintf(gpus, sizeof(gpus), "%u", device - TENSORFS_GPU(0));
-	tfs_bench_name_nccl_host(options, basename(node->mount));
-	err = run_tensorfs(argv);
+	tfs_bench_name_nccl_host(options, name);
+	err = run_node(argv, node, why);
 	tfs_bench_name_nccl_host(options, NULL);
 	return err;
 }
 
-static int start_node(const struct tfs_bench_cluster *cluster, const char *name,
-		      const struct tfs_bench_options *options, const char *lead_address,
-		      struct tfs_bench_node *node)
-{
-	char pid[16];
-	int err;
-
-	snprintf(node->mount, sizeof(node->mount), "%s/%s", cluster->folder, name);
-	if (mkdir(node->mount, 0700))
-		return -errno;
-	err = mount_node(cluster, node, options, lead_address);
-	if (err)
-		return err;
-	node->mounted = true;
-	err = tfs_bench_read_field(node->mount, ".sys/status", "pid", pid, sizeof(pid));
-	if (err)
-		return err;
-	node->pid = strtol(pid, NULL, 10);
-	return 0;
-}
-
-static int start_nodes(struct tfs_bench_cluster *cluster, const struct tfs_bench_options *options)
-{
-	char address[64];
-	int err = start_node(cluster, "producer", options, NULL, &cluster->producer);
-
-	if (err)
-		return err;
-	err = tfs_bench_read_field(cluster->producer.mount, ".sys/status", "address", address,
-				   sizeof(address));
-	if (err)
-		return err;
-	return start_node(cluster, "consumer", options, address, &cluster->consumer);
-}
-
-int tfs_bench_cluster_start(struct tfs_bench_cluster *cluster,
-			    const struct tfs_bench_options *options)
+static int make_folder(struct tfs_bench_cluster *cluster, struct tfs_why *why)
 {
 	const char *parent = getenv("TMPDIR");
-	int err;
 
 	if (!parent || !*parent)
 		parent = "/tmp";
-	*cluster = (struct tfs_bench_cluster){ 0 };
 	snprintf(cluster->folder, sizeof(cluster->folder), "%s/tensorfs-bench-XXXXXX", parent);
-	if (!mkdtemp(cluster->folder)) {
-		err = -errno;
-		fprintf(stderr, "tensorfs bench: cannot make a folder in %s (set TMPDIR): %s\n",
-			parent, strerror(-err));
-		cluster->folder[0] = '\0';
-		return err;
-	}
-	err = start_nodes(cluster, options);
+	if (mkdtemp(cluster->folder))
+		return 0;
+	cluster->folder[0] = '\0';
+	return tfs_fail_errno(why, "cannot make a folder in %s (set TMPDIR)", parent);
+}
+
+int tfs_bench_cluster_start(struct tfs_bench_cluster *cluster,
+			    const struct tfs_bench_options *options, bool is_mounted,
+			    struct tfs_why *why)
+{
+	struct tfs_word address;
+	int err;
+
+	*cluster = (struct tfs_bench_cluster){ .is_mounted = is_mounted };
+	err = make_folder(cluster, why);
 	if (err)
-		fprintf(stderr, "tensorfs bench: cannot start two nodes: %s\n",
-			err == -EIO ? "`tensorfs mount` failed" : strerror(-err));
-	return err;
+		return err;
+	err = start_node(cluster, options, NULL, why);
+	if (err)
+		return err == -EIO && is_mounted ? -ENODEV : err;
+	err = tfs_bench_read_sys(&cluster->producer, "status", "address", &address);
+	if (err)
+		return tfs_fail(why, -EIO, "the first node gives no address: %s", strerror(-err));
+	return start_node(cluster, options, address.text, why);
 }
 
 static int stop_node(const struct tfs_bench_node *node)
 {
-	const char *argv[] = { "tensorfs", "umount", node->mount, "--force", NULL };
+	uint64_t until_ms = tfs_now_ms() + STOP_TIMEOUT_S * 1000ULL;
 
-	return node->mounted ? run_tensorfs(argv) : 0;
+	if (!node->pid)
+		return 0;
+	kill(node->pid, SIGTERM);
+	while (waitpid(node->pid, NULL, WNOHANG) == 0) {
+		if (tfs_now_ms() > until_ms) {
+			kill(node->pid, SIGKILL);
+			return -ETIMEDOUT;
+		}
+		usleep(1000);
+	}
+	return 0;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -202,8 +242,8 @@ int tfs_bench_cluster_stop(struct tfs_bench_cluster *cluster)
 		return 0;
 	if (consumer_err || producer_err ||
 	    nftw(cluster->folder, remove_entry, 16, FTW_DEPTH | FTW_MOUNT | FTW_PHYS)) {
-		fprintf(stderr, "tensorfs bench: could not clean up; unmount and remove %s\n",
-			cluster->folder);
+		fprintf(stderr, "tensorfs bench: could not clean up; %sremove %s\n",
+			cluster->is_mounted ? "unmount and " : "", cluster->folder);
 		return -EIO;
 	}
 	return 0;
@@ -214,12 +254,12 @@ static void print_log(const struct tfs_bench_node *node)
 	char path[PATH_MAX], line[4096];
 	FILE *log;
 
-	snprintf(path, sizeof(path), "%s.state/log", node->mount);
+	snprintf(path, sizeof(path), "%s.state/log", node->path);
 	log = fopen(path, "re");
 	if (!log)
 		return;
 	while (fgets(line, sizeof(line), log))
-		fprintf(stderr, "  %s: %s", basename(node->mount), line);
+		fprintf(stderr, "  %s: %s", basename(node->path), line);
 	fclose(log);
 }
 

@@ -104,8 +104,8 @@ void tfs_bench_files(struct tfs_bench *bench)
 			      .block = tfs_bench_allocate(1, TFS_BENCH_BLOCK_BYTES) };
 	struct file remote = local;
 
-	snprintf(local.path, sizeof(local.path), "%s/1/file", bench->cluster->producer.mount);
-	snprintf(remote.path, sizeof(remote.path), "%s/1/file", bench->cluster->consumer.mount);
+	snprintf(local.path, sizeof(local.path), "%s/1/file", bench->cluster->producer.path);
+	snprintf(remote.path, sizeof(remote.path), "%s/1/file", bench->cluster->consumer.path);
 	for (size_t run = 0; run <= bench->options->runs; run++) {
 		local.seed = remote.seed = run;
 		tfs_bench_result_sample(writing, write_gb_per_s(&local));

@@ -20,22 +20,25 @@ static double larger(double a, double b)
 	return a > b ? a : b;
 }
 
-static double read_number(const char *folder, const char *file, const char *name)
+static double read_metric(const struct tfs_bench_node *node, const char *name)
 {
-	char value[32];
-	int err = tfs_bench_read_field(folder, file, name, value, sizeof(value));
+	struct tfs_word value;
+	int err = tfs_bench_read_sys(node, "metrics", name, &value);
 
 	if (err)
-		tfs_bench_fail("cannot read %s from %s/%s: %s", name, folder, file, strerror(-err));
-	return strtod(value, NULL);
+		tfs_bench_fail("cannot read the metric %s: %s", name, strerror(-err));
+	return strtod(value.text, NULL);
 }
 
 static double read_process_status(const struct tfs_bench_node *node, const char *name)
 {
-	char folder[32];
+	struct tfs_word value;
+	int err = tfs_bench_read_process_status(node, name, &value);
 
-	snprintf(folder, sizeof(folder), "/proc/%d", node->pid);
-	return read_number(folder, "status", name);
+	if (err)
+		tfs_bench_fail("cannot read %s from /proc/%d/status: %s", name, node->pid,
+			       strerror(-err));
+	return strtod(value.text, NULL);
 }
 
 /* The pool is shared memory, which this leaves out. */
@@ -162,7 +165,7 @@ static void await_waiters(const struct tfs_bench_node *node, size_t count)
 {
 	double deadline = tfs_bench_now_s() + PARKING_TIMEOUT_S;
 
-	while (read_number(node->mount, ".sys/metrics", "tensorfs_waiters") < (double)count) {
+	while (read_metric(node, "tensorfs_waiters") < (double)count) {
 		if (tfs_bench_now_s() > deadline)
 			tfs_bench_fail("the node never showed %zu waiters", count);
 		usleep(10 * 1000);
