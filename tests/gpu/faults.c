@@ -8,7 +8,7 @@ static void assert_gpu_works(const struct node *node, struct tensorfs *fs)
 {
 	assert_settles(node, 0);
 	gpu_put_pattern(fs, "probe", GPU0, MIB, 1);
-	assert_file_pattern(at(node, "1/probe"), MIB, 1);
+	assert_key_pattern(fs, "1", "probe", MIB, 1);
 	assert_ok(tensorfs_unlink(fs, "1", "probe"));
 }
 
@@ -108,6 +108,7 @@ static void receiver_without_pinned_memory_fails_only_that_transfer(void **state
 static void read_that_cannot_copy_out_is_an_error_and_not_junk(void **state)
 {
 	gpu_require_double(FAIL_CALLS);
+	require_mounts();
 	struct node *a = node_alone(ONE_GPU);
 
 	gpu_put_pattern(client_connect(a), "w", GPU0, MIB, 1);
@@ -128,7 +129,7 @@ static void put_whose_copy_fails_publishes_nothing(void **state)
 	assert_status(tensorfs_put(fs, "1", "w", &source, NULL), -EIO);
 	gpu_heal("cuStreamSynchronize");
 	gpu_stream_wait(NULL);
-	assert_absent(at(a, "1/w"));
+	assert_status(tensorfs_stat(fs, "1", "w", &source.desc), -ENOENT);
 	assert_gpu_works(a, fs);
 }
 
@@ -138,7 +139,7 @@ static void driver_without_a_gpu_leaves_a_host_only_node(void **state)
 	struct node *a = node_create(NULL, "");
 
 	setenv("CUDA_DOUBLE_DEVICES", "0", 1);
-	node_await_start(a, child_tensorfs("mount %s -f --state %s", a->mount, a->state));
+	node_await_start(a, child_tensorfs("serve --socket %s -f --state %s", a->socket, a->state));
 	assert_int_equal(sys_rows(a, "memory"), 1);
 	assert_status(try_alloc(client_connect(a), MIB, OPTIONS(.device = GPU0)), -ENODEV);
 	assert_contains(node_refusal(node_create(NULL, ONE_GPU), 1), "--gpus");
@@ -171,13 +172,22 @@ static void gpu_that_the_node_does_not_use_is_refused(void **state)
 	assert_gpu_works(a, fs);
 }
 
+static int put_on_the_first_gpu(void *node)
+{
+	struct tensorfs *fs = client_connect(node);
+	struct tensorfs_tensor source = host_bytes(pattern_make(MIB, 1), MIB);
+
+	assert_ok(tensorfs_put(fs, "1", "w", &source, OPTIONS(.device = GPU0)));
+	client_disconnect(fs);
+	return 0;
+}
+
 static void tensor_on_a_gpu_hidden_from_the_caller_can_be_had_elsewhere(void **state)
 {
 	gpu_require_double("be hidden without touching other people's GPUs");
 	struct node *a = node_alone(TWO_GPUS);
 
-	must(set_attribute(at(a, "1"), "device", "cuda:0"));
-	publish_pattern(at(a, "1/w"), MIB, 1);
+	assert_exit(child_fork(put_on_the_first_gpu, a), 0);
 	setenv("CUDA_VISIBLE_DEVICES", "1", 1);
 	struct tensorfs *fs = client_connect(a);
 
@@ -199,7 +209,10 @@ static void full_gpu_pool_evicts_spares_and_then_refuses(void **state)
 	gpu_put_pattern(fs, "published", GPU0, 10 * MIB, 2);
 	assert_status(try_view(fs, "1", "spare", OPTIONS(.device = GPU0)), -ENOSPC);
 	assert_contains(tensorfs_error(), "--gpu-memory");
-	assert_file_pattern(at(a, "1/published"), 10 * MIB, 2);
+	struct tensorfs_tensor view = view_on(fs, "1", "published", GPU0);
+
+	assert_gpu_pattern(&view, 10 * MIB, 2);
+	release(fs, &view);
 	assert_settles(a, 20 * MIB);
 }
 
@@ -278,5 +291,5 @@ int main(int argc, char **argv)
 	};
 
 	gpu_choose_driver(argv);
-	return cases_run(cases, COUNT_OF(cases), 0);
+	return cases_run(cases, COUNT_OF(cases), CASES_NO_MOUNT);
 }

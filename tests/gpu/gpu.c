@@ -14,16 +14,22 @@ static struct cluster gpu_pair(void)
 	return cluster_pair(ONE_GPU " --transport tcp");
 }
 
-static void gpu_is_listed_and_costs_no_memory_until_it_is_used(void **state)
+static void root_of_the_mount_lists_the_gpu(void **state)
 {
-	struct node *a = gpu_node();
+	require_mounts();
 	struct tensorfs_info info = { 0 };
-	int root = open_to_read(a->mount);
+	int root = open_to_read(gpu_node()->mount);
 
 	must(ioctl(root, TENSORFS_IOC_INFO, &info));
 	close(root);
 	assert_int_equal(info.gpu_count, 1);
 	assert_memory_not_equal(&info.gpus[0], &info.gpus[1], sizeof(info.gpus[0]));
+}
+
+static void gpu_costs_no_memory_until_it_is_used(void **state)
+{
+	struct node *a = gpu_node();
+
 	assert_ok(put_pattern(client_connect(a), "1", "on-host", MIB, 1));
 	assert_null(strstr(read_text("/proc/self/maps"), "libcuda"));
 	assert_int_equal(sys_memory(a, "cuda:0", "CAPACITY"), 256 * MIB);
@@ -41,7 +47,6 @@ static void tensor_filled_in_place_is_viewed_with_no_copy(void **state)
 	assert_int_equal(view.transport, TENSORFS_VIA_LOCAL);
 	assert_int_equal((uintptr_t)view.data % TENSORFS_ALIGNMENT, 0);
 	assert_gpu_pattern(&view, MIB, 1);
-	assert_string_equal(attribute(at(a, "1/w"), "device"), "cuda:0");
 	assert_int_equal(sys_metric(a, POOL_USED "{space=\"cuda:0\"}"), MIB);
 	assert_int_equal(sys_metric(a, POOL_USED "{space=\"host\"}"), 0);
 }
@@ -59,9 +64,10 @@ static void tensors_of_any_size_go_from_gpu_to_gpu_across_nodes(void **state)
 
 		assert_int_equal(view.device, GPU0);
 		assert_gpu_pattern(&view, sizes[i], i);
+		if (sizes[i])
+			assert_int_equal(view.transport, TENSORFS_VIA_TCP);
 		release(consumer, &view);
 	}
-	assert_string_equal(attribute(at(nodes.b, "1/w"), "transport"), "tcp");
 	assert_ok(tensorfs_remove(consumer, "1"));
 	assert_settles(nodes.a, 0);
 	assert_settles(nodes.b, 0);
@@ -85,6 +91,7 @@ static void batch_of_small_gpu_tensors_crosses_nodes(void **state)
 
 static void opened_path_lands_on_the_gpu_and_gives_a_device_pointer(void **state)
 {
+	require_mounts();
 	struct cluster nodes = gpu_pair();
 	struct tensorfs_call *call = call_make(client_connect(nodes.b), "", "");
 
@@ -102,17 +109,20 @@ static void opened_path_lands_on_the_gpu_and_gives_a_device_pointer(void **state
 
 static void gpu_tensor_can_be_read_as_a_file(void **state)
 {
+	require_mounts();
 	const size_t size = 3 * MIB + 5;
 	struct cluster nodes = gpu_pair();
 
 	gpu_put_pattern(client_connect(nodes.a), "w", GPU0, size, 1);
 	assert_file_pattern(at(nodes.a, "1/w"), size, 1);
+	assert_string_equal(attribute(at(nodes.a, "1/w"), "device"), "cuda:0");
 	shell("cat %s > %s", at(nodes.b, "1/w"), outside("copy"));
 	assert_file_pattern(outside("copy"), size, 1);
 }
 
 static void gpu_tensor_can_be_read_through_the_page_cache(void **state)
 {
+	require_mounts();
 	gpu_require(1);
 	struct node *a = node_alone(ONE_GPU " --page-cache");
 
@@ -122,6 +132,7 @@ static void gpu_tensor_can_be_read_through_the_page_cache(void **state)
 
 static void gpu_tensor_can_be_appended_to_as_a_file(void **state)
 {
+	require_mounts();
 	struct node *a = gpu_node();
 	struct tensorfs_tensor source = host_bytes("one\n", 4);
 
@@ -130,7 +141,7 @@ static void gpu_tensor_can_be_appended_to_as_a_file(void **state)
 	assert_file_text(at(a, "1/x"), "one\ntwo\n");
 }
 
-static void file_of_the_shell_is_received_on_a_gpu(void **state)
+static void host_tensor_is_received_on_a_gpu(void **state)
 {
 	static const size_t sizes[] = { 100, MIB };
 	struct cluster nodes = gpu_pair();
@@ -140,8 +151,7 @@ static void file_of_the_shell_is_received_on_a_gpu(void **state)
 	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
 		const size_t size = sizes[i];
 
-		write_pattern(outside("source"), size, 1);
-		shell("cat %s > %s", outside("source"), at(nodes.a, "1/w"));
+		assert_ok(put_pattern(near, "1", "w", size, 1));
 		struct tensorfs_tensor fetched = view_on(far, "1", "w", GPU0);
 		struct tensorfs_tensor copied = view_on(near, "1", "w", GPU0);
 
@@ -159,8 +169,10 @@ static void gpu_tensor_lands_in_host_memory_when_asked_or_when_there_is_no_gpu(v
 	struct tensorfs *fs = client_connect(a);
 
 	gpu_put_pattern(fs, "w", GPU0, MIB, 1);
-	assert_file_pattern(at(b, "1/w"), MIB, 1);
-	assert_string_equal(attribute(at(b, "1/w"), "device"), "cpu");
+	struct tensorfs_tensor view = view_on(client_connect(b), "1", "w", TENSORFS_AUTO);
+
+	assert_int_equal(view.device, TENSORFS_HOST);
+	assert_pattern(view.data, MIB, 1);
 	assert_key_pattern(fs, "1", "w", MIB, 1);
 	assert_ok(tensorfs_unlink(fs, "1", "w"));
 	assert_settles(a, 0);
@@ -168,6 +180,7 @@ static void gpu_tensor_lands_in_host_memory_when_asked_or_when_there_is_no_gpu(v
 
 static void device_of_a_step_says_where_its_keys_land(void **state)
 {
+	require_mounts();
 	struct cluster nodes = gpu_pair();
 
 	must(set_attribute(at(nodes.b, "1"), "device", "cuda:0"));
@@ -208,7 +221,7 @@ static void put_and_get_copy_the_callers_own_memory(void **state)
 	gpu_fill(&source, 1);
 	assert_ok(tensorfs_put(client_connect(nodes.a), "1", "w", &source, NULL));
 	gpu_fill(&source, 2);
-	assert_string_equal(attribute(at(nodes.a, "1/w"), "device"), "cuda:0");
+	assert_int_equal(sys_memory(nodes.a, "cuda:0", "USED"), MIB);
 	assert_ok(tensorfs_get(consumer, "1", "w", NULL, &on_gpu));
 	assert_gpu_pattern(&on_gpu, MIB, 1);
 	assert_ok(tensorfs_get(consumer, "1", "w", NULL, &on_host));
@@ -217,8 +230,7 @@ static void put_and_get_copy_the_callers_own_memory(void **state)
 
 static void publish_waits_for_the_unfinished_work_of_its_stream(void **state)
 {
-	struct node *a = gpu_node();
-	struct tensorfs *fs = client_connect(a);
+	struct tensorfs *fs = client_connect(gpu_node());
 	void *const streams[] = { NULL, gpu_stream() };
 
 	for (unsigned i = 0; i < COUNT_OF(streams); i++) {
@@ -226,7 +238,8 @@ static void publish_waits_for_the_unfinished_work_of_its_stream(void **state)
 
 		gpu_queue_fill(&tensor, i, streams[i]);
 		assert_ok(tensorfs_publish(fs, "1", "w", OPTIONS(.stream = streams[i]), &tensor));
-		assert_file_pattern(at(a, "1/w"), 8 * MIB, i);
+		/* It is the daemon that copies it to the host, and its work waits for no stream. */
+		assert_key_pattern(fs, "1", "w", 8 * MIB, i);
 	}
 }
 
@@ -260,7 +273,7 @@ static void release_waits_for_work_that_still_reads_the_view(void **state)
 	assert_ok(tensorfs_release(fs, OPTIONS(.stream = stream), &view));
 	assert_settles(a, 0);
 	/* The daemon, whose work is not ordered with ours, now overwrites that memory. */
-	write_pattern(at(a, "1/next"), MIB, 2);
+	assert_ok(put_pattern(fs, "1", "next", MIB, 2));
 	view_on(fs, "1", "next", GPU0);
 	gpu_stream_wait(stream);
 	assert_gpu_pattern(&own, MIB, 1);
@@ -294,7 +307,7 @@ static void caller_and_daemon_match_gpus_by_uuid(void **state)
 	struct tensorfs *fs = client_connect(a);
 
 	gpu_put_pattern(fs, "w", GPU0, MIB, 1);
-	assert_string_equal(attribute(at(a, "1/w"), "device"), "cuda:1");
+	assert_int_equal(sys_memory(a, "cuda:1", "USED"), MIB);
 	struct tensorfs_tensor view = view_on(fs, "1", "w", TENSORFS_AUTO);
 
 	assert_int_equal(view.device, GPU0);
@@ -309,7 +322,7 @@ static void idle_gpu_segments_go_back_and_the_pool_grows_again(void **state)
 
 	for (unsigned round = 0; round < 2; round++) {
 		gpu_put_pattern(fs, "w", GPU0, 3 * MIB, round);
-		assert_file_pattern(at(a, "1/w"), 3 * MIB, round);
+		assert_key_pattern(fs, "1", "w", 3 * MIB, round);
 		assert_ok(tensorfs_unlink(fs, "1", "w"));
 		assert_eventually(sys_memory(a, "cuda:0", "MAPPED") == 0);
 	}
@@ -318,7 +331,8 @@ static void idle_gpu_segments_go_back_and_the_pool_grows_again(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
-		cmocka_unit_test(gpu_is_listed_and_costs_no_memory_until_it_is_used),
+		cmocka_unit_test(root_of_the_mount_lists_the_gpu),
+		cmocka_unit_test(gpu_costs_no_memory_until_it_is_used),
 		cmocka_unit_test(tensor_filled_in_place_is_viewed_with_no_copy),
 		cmocka_unit_test(tensors_of_any_size_go_from_gpu_to_gpu_across_nodes),
 		cmocka_unit_test(batch_of_small_gpu_tensors_crosses_nodes),
@@ -326,7 +340,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(gpu_tensor_can_be_read_as_a_file),
 		cmocka_unit_test(gpu_tensor_can_be_read_through_the_page_cache),
 		cmocka_unit_test(gpu_tensor_can_be_appended_to_as_a_file),
-		cmocka_unit_test(file_of_the_shell_is_received_on_a_gpu),
+		cmocka_unit_test(host_tensor_is_received_on_a_gpu),
 		cmocka_unit_test(
 			gpu_tensor_lands_in_host_memory_when_asked_or_when_there_is_no_gpu),
 		cmocka_unit_test(device_of_a_step_says_where_its_keys_land),
@@ -341,5 +355,5 @@ int main(int argc, char **argv)
 	};
 
 	gpu_choose_driver(argv);
-	return cases_run(cases, COUNT_OF(cases), 0);
+	return cases_run(cases, COUNT_OF(cases), CASES_NO_MOUNT);
 }

@@ -20,7 +20,7 @@ enum {
 	EXIT_SKIP = 77,
 	PATIENCES_PER_CASE = 6,
 	STRETCH_MAX = 4, /* of that limit, for a case that is still working */
-	REASON_MAX = 256
+	REASON_MAX = 512
 };
 
 struct block {
@@ -36,7 +36,7 @@ struct deferred {
 
 static const struct CMUnitTest *current;
 static char folder[PATH_MAX];
-static bool page_cache;
+static bool page_cache, uses_mounts;
 static char *skip_reason; /* shared between the case and the runner */
 static struct block *blocks;
 static struct deferred *deferred;
@@ -49,6 +49,29 @@ const char *case_folder(void)
 bool case_uses_page_cache(void)
 {
 	return page_cache;
+}
+
+bool case_uses_mounts(void)
+{
+	return uses_mounts;
+}
+
+/* Only an attempt shows it: a container may have /dev/fuse and still forbid mounting. */
+void require_mounts(void)
+{
+	const char *path = format("%s/trial", folder);
+	struct child *trial = child_tensorfs(
+		"mount '%s' --name trial --state '%s.state' --gpus none --host-memory 64M", path,
+		path);
+
+	if (child_wait(trial) != 0) {
+		const char *why = child_output(trial);
+
+		skip_because("it is about files, and no node can be mounted (%.*s)",
+			     (int)strcspn(why, "\n"), why);
+	}
+	assert_exit(child_tensorfs("umount '%s'", path), 0);
+	uses_mounts = true;
 }
 
 void *scratch(size_t size)
@@ -195,6 +218,7 @@ static int await_case(pid_t pid, int64_t limit_ms)
 		if (number > 0 && number != SIGCHLD) {
 			sweep_processes();
 			sweep_mounts(folder);
+			logs_print(folder);
 			sweep_folder(folder);
 			bail_out("interrupted");
 		}
@@ -282,6 +306,12 @@ int cases_run(const struct CMUnitTest *cases, size_t count, unsigned flags)
 	size_t number = 0;
 	bool failed = false;
 
+	if (getenv("TENSORFS_TEST_LIST")) {
+		for (size_t i = 0; i < count; i++)
+			puts(cases[i].name);
+		return EXIT_SUCCESS;
+	}
+	uses_mounts = !(flags & CASES_NO_MOUNT);
 	prepare_runner();
 	for (size_t i = 0; i < rounds * count; i++) {
 		page_cache = i >= count;

@@ -4,7 +4,8 @@
  * A case that blocks in a mount cannot be ended from within, and CUDA, a mount namespace or a user
  * id cannot be undone. So the runner stays outside: however a case ends, it kills what the case
  * started, unmounts, searches the logs for sanitizer and driver reports, and removes the folder.
- * The logs of a failed case are printed. TENSORFS_TEST_FILTER selects cases by glob.
+ * The logs of a failed case are printed. TENSORFS_TEST_FILTER selects cases by glob, and with
+ * TENSORFS_TEST_LIST their names are printed instead.
  */
 #ifndef TESTS_HARNESS_CASE_H
 #define TESTS_HARNESS_CASE_H
@@ -13,6 +14,7 @@
 
 #define CASES_BOTH_READ_PATHS 0x1u /* run each case again on nodes that have --page-cache */
 #define CASES_SLOW 0x2u		   /* allow ten times the usual time */
+#define CASES_NO_MOUNT 0x4u	   /* nodes only serve a socket, until require_mounts() */
 
 /* The file in a case's folder where the CUDA double reports misuse; it must stay empty. */
 #define CASE_DRIVER_REPORT "report"
@@ -22,6 +24,10 @@ int cases_run(const struct CMUnitTest *cases, size_t count, unsigned flags);
 
 const char *case_folder(void);
 bool case_uses_page_cache(void);
+bool case_uses_mounts(void);
+
+/* For a case about files under CASES_NO_MOUNT: its nodes are mounted, or else it is skipped. */
+void require_mounts(void);
 
 /* Ends the case as skipped. */
 _Noreturn void skip_because(const char *reason, ...) PRINTF_LIKE(1);

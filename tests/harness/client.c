@@ -32,7 +32,7 @@ struct tensorfs *client_connect(const struct node *node)
 {
 	struct tensorfs *fs = NULL;
 
-	assert_ok(tensorfs_connect(node->mount, &fs));
+	assert_ok(tensorfs_connect(node->mount ? node->mount : node->socket, &fs));
 	defer(disconnect_at_end, fs);
 	return fs;
 }

@@ -32,6 +32,8 @@ const char *at(const struct node *node, const char *path, ...)
 	const char *inside = vformat(path, arguments);
 
 	va_end(arguments);
+	if (!node->mount)
+		fail_because("node %s has no mount; call require_mounts() first", node->name);
 	return format("%s/%s", node->mount, inside);
 }
 
@@ -43,12 +45,16 @@ struct node *node_create(struct node *lead, const char *flags)
 	struct node *node = &nodes[index];
 
 	node->name = index < LETTERS ? format("%c", 'a' + (int)index) : format("n%zu", index);
-	node->mount = outside(node->name);
-	node->state = format("%s.state", node->mount);
+	node->state = format("%s.state", outside(node->name));
 	node->flags = flags;
 	node->lead = lead;
 	node->address = lead ? ANY_PORT : NULL;
-	must(mkdir(node->mount, 0755));
+	if (case_uses_mounts()) {
+		node->mount = outside(node->name);
+		must(mkdir(node->mount, 0755));
+	} else {
+		node->socket = format("%s.sock", outside(node->name));
+	}
 	return node;
 }
 
@@ -80,6 +86,9 @@ struct child *node_command(const struct node *node, bool foreground)
 	for (size_t i = 0; i < COUNT_OF(defaults); i++)
 		if (defaults[i][1] && !flag_value(node, defaults[i][0]))
 			flags = format("%s %s '%s'", flags, defaults[i][0], defaults[i][1]);
+	if (!node->mount)
+		return child_tensorfs("serve --socket '%s' %s%s", node->socket,
+				      foreground ? "-f " : "", flags);
 	return child_tensorfs("mount '%s' %s%s%s", node->mount, foreground ? "-f " : "",
 			      case_uses_page_cache() ? "--page-cache " : "", flags);
 }
@@ -88,7 +97,7 @@ static bool answers(struct node *node)
 {
 	if (!child_running(node->daemon))
 		fail_because("node %s ended with status %d", node->name, node->daemon->status);
-	return try_read_text(at(node, ".sys/status")) != NULL;
+	return sys_try_read(node, "status") != NULL;
 }
 
 static bool has_in_view(const struct node *observer, const struct node *node)
@@ -196,7 +205,8 @@ struct cluster cluster_trio(const char *flags)
 
 bool node_mounted(const struct node *node)
 {
-	return strstr(read_text("/proc/self/mounts"), format(" %s ", node->mount)) != NULL;
+	return node->mount &&
+	       strstr(read_text("/proc/self/mounts"), format(" %s ", node->mount)) != NULL;
 }
 
 void node_await_stop(struct node *node)

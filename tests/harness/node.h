@@ -15,7 +15,8 @@
 
 struct node {
 	const char *name;
-	const char *mount;
+	const char *mount;  /* NULL under CASES_NO_MOUNT */
+	const char *socket; /* only then */
 	const char *state;
 	const char *flags;
 	const char *address;  /* where others reach it; NULL if it listens on no port */
@@ -43,7 +44,7 @@ struct cluster cluster_trio(const char *flags);
 /* A node that is not started yet. `lead` may be NULL. */
 struct node *node_create(struct node *lead, const char *flags);
 
-/* Runs `tensorfs mount` for it, with or without -f, and does not wait. */
+/* Runs `tensorfs mount` or `serve` for it, with or without -f, and does not wait. */
 struct child *node_command(const struct node *node, bool foreground);
 
 /* Waits until that daemon answers and has joined, and takes charge of it. */

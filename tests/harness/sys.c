@@ -1,8 +1,10 @@
 #include "tests/harness/sys.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tensorfs/admin.h>
 
 #include "tests/harness/case.h"
 #include "tests/harness/file.h"
@@ -16,9 +18,30 @@ struct row {
 	const char *cells[COLUMNS_MAX];
 };
 
+char *sys_try_read(const struct node *node, const char *file)
+{
+	struct tensorfs *fs = NULL;
+	char *text = NULL, *copy = NULL;
+
+	if (node->mount)
+		return try_read_text(at(node, ".sys/%s", file));
+	if (tensorfs_connect(node->socket, &fs) != 0)
+		return NULL;
+	if (tensorfs_sys(fs, file, NULL, &text) == 0)
+		copy = format("%s", text);
+	free(text);
+	tensorfs_disconnect(fs);
+	return copy;
+}
+
 static char *read_sys(const struct node *node, const char *file)
 {
-	return read_text(at(node, ".sys/%s", file));
+	char *text = sys_try_read(node, file);
+
+	if (!text)
+		fail_because("cannot read .sys/%s of node %s: %s", file, node->name,
+			     node->mount ? strerror(errno) : tensorfs_error());
+	return text;
 }
 
 /* Cuts the next line off `text` and splits it as awk would. False at the end. */

@@ -15,6 +15,9 @@
 /* Waits until the node has no waiter, transfer or pin, and its pools hold this many bytes. */
 #define assert_settles(node, pool_bytes) check_settles(PLACE(#node), (node), (pool_bytes))
 
+/* NULL if the node does not answer. One that has no mount is asked through its socket. */
+char *sys_try_read(const struct node *node, const char *file);
+
 /* A table's header, with one space between its columns. */
 const char *sys_header(const struct node *node, const char *table);
 

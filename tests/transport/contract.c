@@ -7,7 +7,7 @@ static const struct CMUnitTest healthy[] = {
 	cmocka_unit_test(both_directions_move_at_once),
 	cmocka_unit_test(every_size_arrives_in_every_memory),
 	cmocka_unit_test(batch_of_mixed_sizes_and_memories_arrives),
-	cmocka_unit_test(attribute_and_metrics_name_the_transport),
+	cmocka_unit_test(tensor_and_metrics_name_the_transport),
 	cmocka_unit_test(warm_transfer_registers_connects_and_stages_nothing),
 	cmocka_unit_test(many_small_tensors_take_tens_of_messages),
 	cmocka_unit_test(tensor_across_a_segment_boundary_arrives_whole),
@@ -167,5 +167,5 @@ int main(int argc, char **argv)
 		return EXIT_SUCCESS;
 	}
 	plan_make(&plan);
-	return cases_run(plan.cases, plan.count, 0);
+	return cases_run(plan.cases, plan.count, CASES_NO_MOUNT);
 }

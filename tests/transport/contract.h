@@ -1,5 +1,5 @@
 /*
- * What every transport must do, checked on real mounts. The environment chooses:
+ * What every transport must do, checked on real nodes. The environment chooses:
  *
  *   TENSORFS_TEST_TRANSPORT  tcp (the default), rdma or nccl
  *   TENSORFS_TEST_RDMA       the devices for rdma, separated by commas
@@ -83,7 +83,7 @@ void tensor_across_a_segment_boundary_arrives_whole(void **state);
 void batch_of_mixed_sizes_and_memories_arrives(void **state);
 void both_directions_move_at_once(void **state);
 void three_nodes_pull_in_a_cycle(void **state);
-void attribute_and_metrics_name_the_transport(void **state);
+void tensor_and_metrics_name_the_transport(void **state);
 void warm_transfer_registers_connects_and_stages_nothing(void **state);
 void many_small_tensors_take_tens_of_messages(void **state);
 

@@ -77,7 +77,12 @@ static void cancel(struct pending *pending)
 	assert_status(pending_finish(pending), -ECANCELED);
 }
 
-/* Three readers want one tensor: the first cancels, and another is killed in open(). */
+static int wait_for_the_tensor(void *node)
+{
+	return -try_view(client_connect(node), "1", "w", NULL);
+}
+
+/* Three readers want one tensor: the first cancels, and another is killed while it waits. */
 void cancelled_reader_harms_no_other(void **state)
 {
 	const struct end *ends = ends_start(2);
@@ -87,7 +92,7 @@ void cancelled_reader_harms_no_other(void **state)
 			continue;
 		struct pending *doomed = catch_transfer(ends, route, HOLDER);
 		struct pending *sharer = end_ask(&ends[RECEIVER], route->to_gpu, "w");
-		struct child *interrupted = reader_start(at(ends[RECEIVER].node, "1/w"));
+		struct child *interrupted = child_fork(wait_for_the_tensor, ends[RECEIVER].node);
 
 		await_waiters(ends[RECEIVER].node, 3);
 		child_kill(interrupted);

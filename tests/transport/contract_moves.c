@@ -122,7 +122,7 @@ void three_nodes_pull_in_a_cycle(void **state)
 		pull_in_a_ring(ends_start(3), 3, round);
 }
 
-void attribute_and_metrics_name_the_transport(void **state)
+void tensor_and_metrics_name_the_transport(void **state)
 {
 	const size_t size = 100 * KIB + 1;
 	const struct end *ends = ends_start(2);
@@ -134,8 +134,8 @@ void attribute_and_metrics_name_the_transport(void **state)
 		uint64_t sent_before = sys_metric(a, sent), before = sys_metric(b, received);
 		uint64_t before_by_any = sys_metric(b, "tensorfs_received_bytes_total");
 
-		move_one(&ends[0], &ends[1], route, size, 1);
-		assert_string_equal(attribute(at(b, "1/w"), "transport"), contract.transport);
+		assert_string_equal(move_one(&ends[0], &ends[1], route, size, 1),
+				    contract.transport);
 		await_metric(a, sent, sent_before + size);
 		await_metric(b, received, before + size);
 		await_metric(b, "tensorfs_received_bytes_total", before_by_any + size);

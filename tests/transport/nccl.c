@@ -354,5 +354,5 @@ int main(int argc, char **argv)
 	};
 
 	gpu_choose_driver(argv);
-	return cases_run(cases, COUNT_OF(cases), 0);
+	return cases_run(cases, COUNT_OF(cases), CASES_NO_MOUNT);
 }
