@@ -4,6 +4,8 @@
  *     cuda-example produce /tensorfs 7
  *     cuda-example consume /tensorfs 7
  *
+ * The path is a node's mount or its socket.
+ *
  * Build it with: nvcc cuda.cu $(pkg-config --cflags --libs tensorfs)
  */
 #include <errno.h>
@@ -12,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <tensorfs/ioctl.h>
@@ -86,8 +89,30 @@ static void check_on_gpu(const float *values)
 		fail("the tensor is not what the producer publishes");
 }
 
-static void consume(struct tensorfs *fs, const char *mount, const char *step)
+static void check(const struct tensorfs_tensor *tensor)
 {
+	if (tensor->device < TENSORFS_GPU(0))
+		fail("the tensor landed in host memory: does this node have a GPU?");
+	if (tensor->desc.dtype != TENSORFS_FLOAT32 || tensor->desc.size != COUNT * sizeof(float))
+		fail("the tensor has another dtype or size than the producer's");
+	check_on_gpu((const float *)tensor->data);
+	printf("activations  float32[%lu]  via %s  every byte right\n", COUNT,
+	       tensorfs_transport_name((enum tensorfs_transport)tensor->transport));
+}
+
+static void consume_as_view(struct tensorfs *fs, const char *step)
+{
+	struct tensorfs_tensor tensor = {};
+
+	/* This waits for the key, and brings it to this node's GPU. */
+	require(tensorfs_view(fs, step, "activations", NULL, &tensor));
+	check(&tensor);
+	require(tensorfs_release(fs, NULL, &tensor));
+}
+
+static void consume_as_file(struct tensorfs *fs, const char *mount, const char *step)
+{
+	struct tensorfs_tensor tensor = {};
 	struct tensorfs_call call = {};
 	char path[PATH_MAX];
 	int fd;
@@ -104,17 +129,21 @@ static void consume(struct tensorfs *fs, const char *mount, const char *step)
 		fail(strerror(errno));
 	if (call.entry.status)
 		fail(call.message);
-	if (call.entry.space < TENSORFS_GPU(0))
-		fail("the tensor landed in host memory: does this node have a GPU?");
-	if (call.entry.desc.dtype != TENSORFS_FLOAT32 ||
-	    call.entry.desc.size != COUNT * sizeof(float))
-		fail("the tensor has another dtype or size than the producer's");
+	tensor.data = (void *)call.entry.pointer;
+	tensor.device = call.entry.space;
+	tensor.transport = call.entry.transport;
+	tensor.desc = call.entry.desc;
 
 	/* The pointer lasts until the file is closed, so the kernel must finish first. */
-	check_on_gpu((const float *)call.entry.pointer);
+	check(&tensor);
 	close(fd);
-	printf("activations  float32[%lu]  via %s  every byte right\n", COUNT,
-	       tensorfs_transport_name((enum tensorfs_transport)call.entry.transport));
+}
+
+static bool is_folder(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
 int main(int argc, char **argv)
@@ -122,14 +151,16 @@ int main(int argc, char **argv)
 	struct tensorfs *fs;
 
 	if (argc != 4 || (strcmp(argv[1], "produce") && strcmp(argv[1], "consume"))) {
-		fputs("Usage: cuda-example produce|consume MOUNT STEP\n", stderr);
+		fputs("Usage: cuda-example produce|consume MOUNT|SOCKET STEP\n", stderr);
 		return 2;
 	}
 	require(tensorfs_connect(argv[2], &fs));
 	if (!strcmp(argv[1], "produce"))
 		produce(fs, argv[3]);
+	else if (is_folder(argv[2]))
+		consume_as_file(fs, argv[2], argv[3]);
 	else
-		consume(fs, argv[2], argv[3]);
+		consume_as_view(fs, argv[3]);
 	tensorfs_disconnect(fs);
 	return EXIT_SUCCESS;
 }

@@ -112,7 +112,7 @@ def test_pages_slices_and_shards_between_gpus_of_two_nodes(gpu, gpu_cluster):
 
 
 def test_a_device_that_the_daemon_lacks_is_named_and_the_host_serves(gpu, cluster):
-    [fs], out = connect(cluster(1)), gpu.array(-X)
+    [fs], out = connect(cluster(1, mounted=False)), gpu.array(-X)
     fs.put(1, "x", gpu.array(X), device="cpu")
     for call in (
         lambda: fs.put(1, "x", out),
@@ -123,29 +123,3 @@ def test_a_device_that_the_daemon_lacks_is_named_and_the_host_serves(gpu, cluste
         with pytest.raises(tensorfs.NoDeviceError, match=r"step 1, key 'x'.*node a.*cuda:0"):
             call()
     assert np.array_equal(fs.get(1, "x", out=out, device="cpu").numpy(), X)
-
-
-def test_pytorch_on_a_real_gpu(driver, gpu_cluster):
-    if not driver.is_real:
-        pytest.skip("PyTorch needs kernels, which the double lacks")
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch is built without CUDA")
-    a, b = connect(gpu_cluster(2))
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for dtype in torch.float32, torch.bfloat16, torch.bool:
-            torch.cuda._sleep(10**8)  # so that what follows is still queued
-            x = torch.randn(8, 64, 256, device="cuda").relu().to(dtype)
-            a.put(1, "x", x.mT)
-            assert torch.equal(b.get(1, "x", device="cuda").torch(), x.mT)
-            assert torch.equal(b.view(1, "x", device="cuda").torch(), x.mT)
-            torch.cuda._sleep(10**8)
-            assert torch.equal(b.get(1, "x", out=torch.zeros_like(x).mT), x.mT)
-            a.put(1, "kv", x, blocks=(0, torch.tensor([5, 1], device="cuda")))
-            cache = b.get(1, "kv", out=torch.zeros_like(x), blocks=(0, [0, 7]), consume=True)
-            assert torch.equal(cache[[0, 7]], x[[5, 1]]) and not cache[1:7].any()
-        buffer = a.empty(1, "filled", 1000, torch.float32, device="cuda")
-        torch.cuda._sleep(10**8)
-        buffer.torch().fill_(3)
-        buffer.publish()
-    assert (b.get(1, "filled", device="cpu").numpy() == 3).all()

@@ -1,7 +1,6 @@
 """Collectives on GPU tensors. Each rank is a process with a GPU of its own."""
 
 import contextlib
-import ctypes.util
 import os
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import time
 
 import pytest
 from harness import CHECKOUT, PATIENCE_S, eventually
-from harness.driver import DOUBLES
 
 import tensorfs
 
@@ -19,15 +17,12 @@ RANK = CHECKOUT / "tests/python/harness/gpu_rank.py"
 @pytest.fixture
 def nodes(driver, cluster):
     """A lead with no rank, and two members that have the ranks in turn."""
-    return cluster(3)
+    return cluster(3, mounted=False)
 
 
 @pytest.fixture
 def start_ranks(driver, nodes):
-    if not driver.is_real and not (DOUBLES / "libnccl.so.2").exists():
-        pytest.skip("the NCCL double is not built, for want of nccl.h")
-    if driver.is_real and not ctypes.util.find_library("nccl"):
-        pytest.skip("this machine has no NCCL")
+    driver.require_nccl()
     stack = contextlib.ExitStack()
 
     def start(size, role):

@@ -21,12 +21,13 @@ class Cluster:
 
     running: ClassVar[list["Cluster"]] = []
 
-    def __init__(self, *flags, env=None, program=TENSORFS):
+    def __init__(self, *flags, env=None, program=TENSORFS, mounted=True):
         # Not pytest's tmp_path: that is too long for a socket, and outlives the test.
         self.folder = Path(tempfile.mkdtemp(prefix="tensorfs-")).resolve()
         self.nodes = []
         self._flags = flags
         self._program = program
+        self._mounted = mounted
         self._env = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
         self._env |= {"HOME": str(self.folder), **(env or {})}
         self.running.append(self)
@@ -48,7 +49,8 @@ class Cluster:
         # Of an option that is given twice, the later counts.
         flags = [*self._default_flags(), *self._flags, *flags]
         name = chr(ord("a") + len(self.nodes))
-        node = Node(self.folder, name, flags, self._env | (env or {}), self._program)
+        env = self._env | (env or {})
+        node = Node(self.folder, name, flags, env, self._program, self._mounted)
         self.nodes.append(node)
         node.start()
         # So that a lead which is started again is found again.
@@ -104,6 +106,6 @@ class Cluster:
         for node in self._live():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 node.kill()
-        for node in self.nodes:
+        for node in self.nodes if self._mounted else ():
             subprocess.run(["fusermount3", "-uzq", node.mount], check=False, timeout=PATIENCE_S)
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -2,19 +2,21 @@
 
 import ctypes
 import os
+from pathlib import Path
 
 import pytest
 
 from harness.node import BUILD
 
-DOUBLES = BUILD / "tests/doubles"
+DOUBLES = Path(os.environ.get("TENSORFS_TEST_DOUBLES", BUILD / "tests/doubles"))
+IS_REAL = os.environ.get("TENSORFS_TEST_GPU") == "real"
 
 
 class Driver:
     """`cuda` is the initialised library, through ctypes. The daemons load the same one."""
 
     def __init__(self, folder, monkeypatch):
-        self.is_real = os.environ.get("TENSORFS_TEST_GPU") == "real"
+        self.is_real = IS_REAL
         self.folder = folder
         if not self.is_real:
             self._choose_double(monkeypatch)
@@ -37,6 +39,15 @@ class Driver:
         monkeypatch.setenv("LD_LIBRARY_PATH", str(DOUBLES), prepend=":")
         # This process read its search path when it started, but finds by name what is loaded.
         ctypes.CDLL(str(DOUBLES / "libcuda.so.1"))
+
+    def require_nccl(self):
+        if not self.is_real and not (DOUBLES / "libnccl.so.2").exists():
+            pytest.skip("the NCCL double is not built, for want of nccl.h")
+        try:
+            if self.is_real:
+                ctypes.CDLL("libnccl.so.2")
+        except OSError as error:
+            pytest.skip(f"this machine has no NCCL: {error}")
 
     def violations(self):
         """What the double has reported, from any process."""

@@ -1,4 +1,4 @@
-"""One rank of test_cuda_groups.py: gpu_rank.py ROLE MOUNT RANK SIZE. Without pytest, for speed."""
+"""One rank of test_cuda_groups.py: gpu_rank.py ROLE SOCKET RANK SIZE. Without pytest, for speed."""
 
 import functools
 import sys
@@ -55,7 +55,7 @@ def outlive_rank_0(group, gpu):
 
 
 if __name__ == "__main__":
-    role, mount, rank, size = sys.argv[1:]
-    fs = tensorfs.connect(mount)
+    role, socket, rank, size = sys.argv[1:]
+    fs = tensorfs.connect(socket)
     with Gpu(int(rank)) as gpu, fs.group("g", int(rank), int(size)) as group:
         globals()[role](group, gpu)

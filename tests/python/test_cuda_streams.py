@@ -1,0 +1,123 @@
+"""Real PyTorch, with work still queued on a side stream whenever tensorfs is called.
+
+CUDA may wait for all streams when it first loads a kernel or maps memory, which would hide a
+missing wait. So each test goes round more than once, with new values.
+"""
+
+import pytest
+import torch
+from harness import devices
+from harness.devices import SideStream
+
+import tensorfs
+
+ROUNDS = [1, 2, 3]
+COUNT = 1 << 20
+
+
+@pytest.fixture(params=devices.DEVICES)
+def device(request):
+    devices.require(request.param)
+    return request.param
+
+
+@pytest.fixture
+def ends(device, cluster):
+    nodes = cluster(2, "--transport", "tcp", *devices.node_flags(device), mounted=False)
+    with tensorfs.connect(nodes[0]) as a, tensorfs.connect(nodes[1]) as b:
+        yield a, b
+
+
+def values_in(tensor):
+    return tensor.cpu().unique().tolist()
+
+
+def test_put_waits_for_the_current_stream(device, ends):
+    a, b = ends
+    x = torch.zeros(COUNT, device=device)
+    side = SideStream(device)
+    for value in ROUNDS:
+        with side.current():
+            side.delay()
+            x.fill_(value)
+            a.put(1, "x", x)
+            x.fill_(-1)
+        assert b.stat(1, "x").device == device
+        assert values_in(b.get(1, "x", device=device).torch()) == [value]
+
+
+def test_put_waits_for_the_stream_that_it_is_given(device, ends):
+    a, b = ends
+    x = torch.zeros(COUNT, device=device)
+    side = SideStream(device)
+    for value in ROUNDS:
+        with side.current():
+            side.delay()
+            x.fill_(value)
+        a.put(1, "x", x, stream=side.argument)
+        assert values_in(b.view(1, "x", device=device).torch()) == [value]
+
+
+def test_get_lands_after_earlier_work_and_is_complete_for_every_stream(device, ends):
+    a, b = ends
+    out = torch.zeros(COUNT, device=device)
+    side = SideStream(device)
+    for value in ROUNDS:
+        a.put(1, "x", torch.full((COUNT,), float(value), device=device))
+        with side.current():
+            side.delay()
+            out.fill_(-1)
+            b.get(1, "x", out=out)
+        assert values_in(out) == [value]
+        side.finish()
+        assert values_in(out) == [value]
+
+
+def test_publish_waits_for_the_kernel_that_fills_the_pool(device, ends):
+    a, b = ends
+    side = SideStream(device)
+    for value in ROUNDS:
+        buffer = a.empty(1, "x", COUNT, torch.float32, device=device)
+        filled = buffer.torch()
+        assert (str(filled.device), filled.data_ptr()) == (device, buffer.pointer)
+        with side.current():
+            side.delay()
+            filled.fill_(value)
+            buffer.publish()
+        assert values_in(b.get(1, "x", device="cpu").torch()) == [value]
+
+
+def test_a_dropped_view_is_not_reused_while_a_kernel_reads_it(device, ends):
+    a, b = ends
+    out = torch.zeros(COUNT, device=device)
+    side = SideStream(device)
+    for value in ROUNDS:
+        a.put(1, "x", torch.full((COUNT,), float(value)))
+        a.put(1, "other", torch.full((COUNT,), -1.0))
+        view = b.view(1, "x", device=device).torch()
+        a.unlink(1, "x")
+        with side.current():
+            side.delay()
+            torch.neg(view, out=out)
+        del view
+        # The daemon, whose work waits for no stream of ours, now wants as much memory.
+        b.view(1, "other", device=device).release()
+        side.finish()
+        assert values_in(out) == [-value]
+
+
+def test_strided_tensors_and_pages_of_several_dtypes(device, ends):
+    a, b = ends
+    side = SideStream(device)
+    with side.current():
+        for dtype in torch.float32, torch.bfloat16, torch.bool:
+            side.delay()
+            x = torch.randn(8, 64, 256, device=device).relu().to(dtype)
+            a.put(1, "x", x.mT)
+            assert torch.equal(b.get(1, "x", device=device).torch(), x.mT)
+            assert torch.equal(b.view(1, "x", device=device).torch(), x.mT)
+            side.delay()
+            assert torch.equal(b.get(1, "x", out=torch.zeros_like(x).mT), x.mT)
+            a.put(1, "kv", x, blocks=(0, torch.tensor([5, 1], device=device)))
+            cache = b.get(1, "kv", out=torch.zeros_like(x), blocks=(0, [0, 7]), consume=True)
+            assert torch.equal(cache[[0, 7]], x[[5, 1]]) and not cache[1:7].any()
