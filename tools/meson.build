@@ -9,7 +9,7 @@ else
 endif
 
 tensorfs_exe = executable('tensorfs', cli_sources, bench_sources,
-  dependencies: [cli_deps, bench_deps],
+  dependencies: [cli_deps, bench_deps, cc.find_library('rt')], # timers, before glibc 2.34
   install: true,
   kwargs: placement,
 )

@@ -1,54 +1,231 @@
-"""The wheel: what is in it, and that it works by itself."""
+"""Each way of installing with pip, in a fresh environment outside the checkout.
 
+tools/check builds the manylinux wheel, and names its folder in $TENSORFS_WHEELS and the toolchain
+that it came from in $TENSORFS_MANYLINUX.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
 import sys
-import zipfile
+import sysconfig
+from pathlib import Path
 
 import pytest
-from harness import CHECKOUT, PATIENCE_S, run
+from harness import CHECKOUT, PATIENCE_S, Cluster, require_program, run
+from harness.driver import DOUBLES
 
+BUILD_DEADLINE_S = 600
+RELEASE = "3ec85de"
 PACKAGE = CHECKOUT / "python/tensorfs"
-PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
-ALONE = """
+OUTSIDE = {"PYTHONPATH": "", "LD_LIBRARY_PATH": ""}
+GREET = """
 import importlib.util, sys, tensorfs
 assert tensorfs.__file__.startswith(sys.prefix)
 assert not any(map(importlib.util.find_spec, ["numpy", "torch", "jax"]))
-tensorfs.connect(sys.argv[1]).put(7, "greeting", b"hello")
-print(bytes(tensorfs.connect(sys.argv[2]).get(7, "greeting")).decode())
+tensorfs.connect(sys.argv[1]).put(sys.argv[3], "greeting", b"hello")
+print(bytes(tensorfs.connect(sys.argv[2]).get(sys.argv[3], "greeting")).decode())
 """
+
+pytestmark = pytest.mark.deadline(BUILD_DEADLINE_S)
+
+
+class Environment:
+    def __init__(self, folder, python=sys.executable):
+        run(python, "-m", "venv", "--without-pip", folder)
+        self.folder = folder
+        self.python = folder / "bin/python"
+        self.command = folder / "bin/tensorfs"
+        [self.packages] = folder.glob("lib/*/site-packages")
+        self.package = self.packages / "tensorfs"
+
+    def install(self, *arguments, env=OUTSIDE):
+        pip = [sys.executable, "-m", "pip", "--python", self.python, "--disable-pip-version-check"]
+        offline = ["--no-cache-dir", "--no-index", "--no-compile"]
+        run(*pip, "install", *offline, *arguments, env=env, timeout=BUILD_DEADLINE_S)
+
+    def build(self, source, **env):
+        """Borrows the tests' own Meson, so as to fetch nothing. Unoptimised, it is quicker."""
+        env["PYTHONPATH"] = sysconfig.get_path("purelib")
+        env["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+        quick = "--config-settings=setup-args=-Doptimization=0"
+        self.install("--no-build-isolation", quick, source, env=env)
+
+    def run(self, script, *arguments, **options):
+        command = self.python, "-I", "-c", script, *arguments
+        return run(*command, cwd=self.folder, env=OUTSIDE, **options)
+
+    def check_client(self, nodes, step):
+        assert self.run(GREET, *nodes, str(step)) == "hello\n"
+
+    def check_node(self, program):
+        """Returns what the second of two nodes had mapped."""
+        with Cluster(program=program, env=OUTSIDE) as nodes:
+            a, b = nodes.add(), nodes.add()
+            self.check_client(nodes, 7)
+            (a / "7/file").write_bytes(b"\1" * 5_000_000)
+            assert (b / "7/file").read_bytes() == b"\1" * 5_000_000
+            return mappings(b)
+
+
+def mappings(node):
+    return Path(f"/proc/{node.pid}/maps").read_text()
+
+
+def sources():
+    found = [path for glob in ("*.py", "*.pyi", "py.typed") for path in PACKAGE.rglob(glob)]
+    return {str(path.relative_to(PACKAGE)) for path in found}
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def folder_from(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"there is no manylinux wheel: tools/check builds it, and sets {variable}")
+    return Path(os.environ[variable])
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    # Unoptimised, which is quicker to compile, and with nowhere to find FUSE, LMDB or a toolkit.
-    options = ["-Doptimization=0", "-Ddebug=false", f"-Dgpu_include={folder}"]
-    settings = [f"--config-settings=setup-args={option}" for option in options]
-    offline = ["--no-build-isolation", "--no-deps", "--no-index"]
-    env = {"PKG_CONFIG_LIBDIR": str(folder), "PYTHONPATH": ""}
-    run(*PIP, "wheel", *offline, *settings, "-w", folder, CHECKOUT, env=env, timeout=8 * PATIENCE_S)
-    [built] = folder.glob("tensorfs_client-*.whl")
+def wheel():
+    [built] = folder_from("TENSORFS_WHEELS").glob("*.whl")
     return built
 
 
-def test_it_has_the_package_and_nothing_else(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        names = {name for name in archive.namelist() if not name.endswith("/")}
-        [metadata] = (archive.read(name) for name in names if name.endswith("/METADATA"))
-    sources = [path for glob in ("*.py", "*.pyi", "py.typed") for path in PACKAGE.rglob(glob)]
-    expected = {str(path.relative_to(PACKAGE.parent)) for path in sources}
-    assert {"tensorfs/py.typed", "tensorfs/_core.pyi"} <= expected <= names
-    [extension] = (
-        name for name in names - expected - {"tensorfs/missing.txt"} if ".dist-info/" not in name
+@pytest.fixture(scope="module")
+def toolchain():
+    return folder_from("TENSORFS_MANYLINUX")
+
+
+@pytest.fixture
+def installed(wheel, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.install(wheel)
+    return environment
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The source as it stands, committed."""
+    require_program("git", "git")
+    folder = tmp_path_factory.mktemp("source") / "tensorfs"
+    ignored = shutil.ignore_patterns("build", "build-*", "dist", "__pycache__", ".*")
+    shutil.copytree(CHECKOUT, folder, ignore=ignored)
+    git = "git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@tensorfs.invalid"
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message", "All of it")
+    return folder
+
+
+def test_the_wheel_has_the_package_its_libraries_and_their_notices(wheel, toolchain, installed):
+    assert f"-cp310-abi3-manylinux_2_28_{os.uname().machine}." in wheel.name
+    libraries = {"lib/libfuse3.so.3", "lib/libjansson.so.4", "lib/liblmdb.so"}
+    assert files_in(installed.package) == sources() | libraries | {"_core.abi3.so", "tensorfs"}
+    [package, information] = sorted(installed.packages.iterdir())
+    notices = {
+        name.partition("/")[0].partition("-")[0] for name in files_in(information / "licenses")
+    }
+    assert notices >= {"jansson", "libfuse", "lmdb", "openssl", "uthash", "xxhash"}
+    assert "Requires-Dist" not in (information / "METADATA").read_text()
+    for name in files_in(package):
+        assert os.fsencode(toolchain) not in (package / name).read_bytes(), name
+
+
+def test_the_wheel_mounts_with_its_own_libraries(installed):
+    mapped = installed.check_node(installed.command)
+    for library in (installed.package / "lib").iterdir():
+        assert str(library) in mapped
+
+
+def test_the_wheel_runs_on_python_3_10_and_glibc_2_28(wheel, toolchain, tmp_path):
+    environment = Environment(tmp_path / "venv", toolchain / "bin/python3.10")
+    environment.install(wheel)
+    [loader] = toolchain.glob("*/sysroot/lib64/ld-2.28.so")
+    words = (
+        loader,
+        "--inhibit-cache",
+        "--library-path",
+        loader.parent,
+        environment.package / "tensorfs",
     )
-    assert extension.startswith("tensorfs/_core.") and extension.endswith(".so")
-    assert b"Requires-Dist" not in metadata
+    program = tmp_path / "program"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+    program.chmod(0o755)
+    assert str(loader.parent / "libc-2.28.so") in environment.check_node(program)
 
 
-def test_it_works_outside_the_checkout_with_no_framework(wheel, pair, tmp_path):
-    python, env = tmp_path / "bin/python", {"PYTHONPATH": ""}
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path)
-    run(*PIP, "--python", python, "install", "--no-index", "--no-compile", wheel, env=env)
-    assert run(python, "-I", "-c", ALONE, *pair, cwd=tmp_path) == "hello\n"
-    [extension] = tmp_path.glob("lib/*/site-packages/tensorfs/_core.*.so")
-    libraries = run("ldd", extension)
-    assert not any(name in libraries for name in ("libtensorfs", "fuse", "lmdb", "cuda"))
+def test_the_wheel_finds_nccl_where_pytorch_puts_it(installed, tmp_path):
+    if not (DOUBLES / "libnccl.so.2").exists():
+        pytest.skip(f"the NCCL double is not built in {DOUBLES}")
+    driver, nccl = tmp_path / "driver", installed.packages / "nvidia/nccl/lib"
+    for folder, name in (driver, "libcuda.so.1"), (nccl, "libnccl.so.2"):
+        folder.mkdir(parents=True)
+        shutil.copy(DOUBLES / name, folder)
+    env = OUTSIDE | {"LD_LIBRARY_PATH": str(driver), "CUDA_DOUBLE_DIR": str(tmp_path)}
+    with Cluster("--gpus", "0", program=installed.command, env=env) as nodes:
+        node = nodes.add()
+        assert "nccl" in node.status("transports")
+        assert str(nccl / "libnccl.so.2") in mappings(node)
+
+
+def test_the_command_ends_by_sigpipe_as_one_from_a_shell_does(installed):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as closed:
+        command = installed.command, "--help"
+        ended = subprocess.run(command, stdout=closed, env=OUTSIDE, check=False, timeout=PATIENCE_S)
+    assert ended.returncode == -signal.SIGPIPE
+
+
+def test_a_git_url_gives_the_node_where_its_libraries_have_headers(repository, tmp_path):
+    environment = Environment(tmp_path)
+    environment.build(f"git+{repository.as_uri()}")
+    assert files_in(environment.package) == sources() | {"_core.abi3.so", "tensorfs"}
+    environment.check_node(environment.command)
+    for name in "tensorfs", "_core.abi3.so":
+        headers = run("objdump", "--private-headers", environment.package / name)
+        assert re.search(r"RUNPATH .*\$ORIGIN/\.\./nvidia/nccl/lib", headers), name
+
+
+def without_libraries(folder, *kept):
+    """Settings under which pkg-config finds only those that are kept."""
+    folder.mkdir()
+    for name in kept:
+        shutil.copy(run("pkg-config", "--path", name).strip(), folder)
+    return {"PKG_CONFIG_LIBDIR": str(folder), "PKG_CONFIG_PATH": ""}
+
+
+def test_a_git_url_otherwise_gives_the_client_which_names_what_was_missing(
+    repository, pair, step, tmp_path
+):
+    environment = Environment(tmp_path / "venv")
+    settings = without_libraries(tmp_path / "pkgconfig", "libcrypto", "libxxhash")
+    environment.build(f"git+{repository.as_uri()}", **settings)
+    assert files_in(environment.package) == sources() | {"_core.abi3.so", "missing.txt"}
+    environment.check_client(pair, step)
+    error = environment.run("import tensorfs._command as c; c.executable()", status=1)
+    for message in error, run(environment.command, "--version", env=OUTSIDE, status=1):
+        assert "headers of jansson>=2.13, libcurl>=7.61, lmdb>=0.9;" in message
+        assert "install pkg-config libjansson-dev libcurl4-openssl-dev liblmdb-dev`" in message
+    assert "tensorfs.UnsupportedError" in error
+
+
+def test_it_replaces_the_first_release(repository, pair, step, tmp_path):
+    archive = tmp_path / "release.tar"
+    command = "git", "-C", CHECKOUT, "archive", "--prefix=release/", "--output", archive, RELEASE
+    if subprocess.run(command, capture_output=True, check=False, timeout=PATIENCE_S).returncode:
+        pytest.skip(f"this copy has no git history with commit {RELEASE}")
+    environment = Environment(tmp_path / "venv")
+    environment.build(archive)
+    version = "import tensorfs; print(tensorfs.__version__)"
+    assert environment.run(version) == "0.1.0\n"
+
+    environment.build(repository, **without_libraries(tmp_path / "pkgconfig"))
+    assert environment.run(version) != "0.1.0\n"
+    assert [path.name for path in environment.package.glob("*.so")] == ["_core.abi3.so"]
+    environment.check_client(pair, step)

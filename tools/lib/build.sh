@@ -71,9 +71,12 @@ has_cuda_toolkit() {
 		[[ -e /usr/include/cuda.h ]]
 }
 
-has_nccl_header() {
-	[[ -e /usr/include/nccl.h || -e /usr/local/include/nccl.h ]] ||
-		[[ -e /usr/local/cuda/include/nccl.h || -e /opt/cuda/include/nccl.h ]]
+# Prints the usual place that has nccl.h, and fails if none has.
+system_nccl_folder() {
+	local folder
+	for folder in /usr/include /usr/local/include /usr/local/cuda/include /opt/cuda/include; do
+		[[ -e $folder/nccl.h ]] && echo "$folder" && return
+	done
 }
 
 # fetch_wheel HEADER REQUIREMENT FOLDER
@@ -98,7 +101,7 @@ find_driver_header() {
 find_nccl_header() {
 	local folder=$CACHE/nccl-$NCCL_WHEEL_VERSION
 	NCCL_INCLUDE=
-	has_nccl_header && return
+	system_nccl_folder >/dev/null && return
 	NCCL_INCLUDE=$folder/nvidia/nccl/include
 	[[ -e $NCCL_INCLUDE/nccl.h ]] && return
 	fetch_wheel nccl.h "nvidia-nccl-cu12==$NCCL_WHEEL_VERSION" "$folder" &&
