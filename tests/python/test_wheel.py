@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,16 @@ assert tensorfs.__file__.startswith(sys.prefix)
 assert not any(map(importlib.util.find_spec, ["numpy", "torch", "jax"]))
 tensorfs.connect(sys.argv[1]).put(sys.argv[3], "greeting", b"hello")
 print(bytes(tensorfs.connect(sys.argv[2]).get(sys.argv[3], "greeting")).decode())
+"""
+START = """
+import os, tensorfs
+assert os.getuid() and not os.path.exists("/dev/fuse")
+a = tensorfs.start(name="a", listen="127.0.0.1:7000", gpus="none")
+b = tensorfs.start(name="b", listen="127.0.0.1:7001", join="127.0.0.1:7000", gpus="none")
+sent = os.urandom(5_000_000)
+a.put(7, "w", sent)
+received = b.get(7, "w")
+print(bytes(received) == sent, received.transport)
 """
 
 pytestmark = pytest.mark.deadline(BUILD_DEADLINE_S)
@@ -136,6 +147,32 @@ def test_the_wheel_has_the_package_its_libraries_and_their_notices(wheel, toolch
         assert os.fsencode(toolchain) not in (package / name).read_bytes(), name
 
 
+def test_an_ordinary_user_with_no_fuse_installs_the_wheel_and_starts_two_nodes(wheel):
+    isolated = "unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"
+    trial = subprocess.run(
+        [*isolated, "true"], capture_output=True, check=False, timeout=PATIENCE_S
+    )
+    if trial.returncode:
+        pytest.skip("this user cannot make namespaces")
+    # The system's Python, since the tests' own may lie where only its owner can read.
+    as_user = """
+        python3 -m venv venv
+        venv/bin/pip install --quiet --disable-pip-version-check --no-index ./*.whl
+        venv/bin/python -c "$1"
+    """
+    as_root = """
+        ip link set lo up
+        mount -t tmpfs -o mode=755 none /dev
+        mknod -m 666 /dev/null c 1 3
+        chown -R 65534:65534 .
+        exec setpriv --reuid 65534 --regid 65534 --clear-groups \\
+            env -i HOME="$PWD" PATH=/usr/bin:/bin sh -ec "$1" sh "$2"
+    """
+    with tempfile.TemporaryDirectory(prefix="tensorfs-") as home:
+        shutil.copy(wheel, home)
+        assert run(*isolated, "sh", "-ec", as_root, "sh", as_user, START, cwd=home) == "True tcp\n"
+
+
 def test_the_wheel_mounts_with_its_own_libraries(installed):
     mapped = installed.check_node(installed.command)
     for library in (installed.package / "lib").iterdir():
@@ -208,7 +245,7 @@ def test_a_git_url_otherwise_gives_the_client_which_names_what_was_missing(
     environment.build(f"git+{repository.as_uri()}", **settings)
     assert files_in(environment.package) == sources() | {"_core.abi3.so", "missing.txt"}
     environment.check_client(pair, step)
-    error = environment.run("import tensorfs._command as c; c.executable()", status=1)
+    error = environment.run("import tensorfs; tensorfs.start()", status=1)
     for message in error, run(environment.command, "--version", env=OUTSIDE, status=1):
         assert "headers of jansson>=2.13, libcurl>=7.61, lmdb>=0.9;" in message
         assert "install pkg-config libjansson-dev libcurl4-openssl-dev liblmdb-dev`" in message
