@@ -53,6 +53,13 @@ class Environment:
         [self.packages] = folder.glob("lib/*/site-packages")
         self.package = self.packages / "tensorfs"
 
+    @property
+    def extension(self):
+        """From Python 3.15 on, its name has the platform too."""
+        [path] = self.package.glob("*.so")
+        assert path.name.startswith("_core.abi3")
+        return path.name
+
     def install(self, *arguments, env=OUTSIDE):
         pip = [sys.executable, "-m", "pip", "--python", self.python, "--disable-pip-version-check"]
         offline = ["--no-cache-dir", "--no-index", "--no-compile"]
@@ -66,7 +73,7 @@ class Environment:
         self.install("--no-build-isolation", quick, source, env=env)
 
     def run(self, script, *arguments, **options):
-        command = self.python, "-I", "-c", script, *arguments
+        command = self.python, "-I", "-B", "-c", script, *arguments
         return run(*command, cwd=self.folder, env=OUTSIDE, **options)
 
     def check_client(self, nodes, step):
@@ -222,9 +229,9 @@ def test_the_command_ends_by_sigpipe_as_one_from_a_shell_does(installed):
 def test_a_git_url_gives_the_node_where_its_libraries_have_headers(repository, tmp_path):
     environment = Environment(tmp_path)
     environment.build(f"git+{repository.as_uri()}")
-    assert files_in(environment.package) == sources() | {"_core.abi3.so", "tensorfs"}
+    assert files_in(environment.package) == sources() | {environment.extension, "tensorfs"}
     environment.check_node(environment.command)
-    for name in "tensorfs", "_core.abi3.so":
+    for name in "tensorfs", environment.extension:
         headers = run("objdump", "--private-headers", environment.package / name)
         assert re.search(r"RUNPATH .*\$ORIGIN/\.\./nvidia/nccl/lib", headers), name
 
@@ -243,7 +250,7 @@ def test_a_git_url_otherwise_gives_the_client_which_names_what_was_missing(
     environment = Environment(tmp_path / "venv")
     settings = without_libraries(tmp_path / "pkgconfig", "libcrypto", "libxxhash")
     environment.build(f"git+{repository.as_uri()}", **settings)
-    assert files_in(environment.package) == sources() | {"_core.abi3.so", "missing.txt"}
+    assert files_in(environment.package) == sources() | {environment.extension, "missing.txt"}
     environment.check_client(pair, step)
     error = environment.run("import tensorfs; tensorfs.start()", status=1)
     for message in error, run(environment.command, "--version", env=OUTSIDE, status=1):
@@ -264,5 +271,5 @@ def test_it_replaces_the_first_release(repository, pair, step, tmp_path):
 
     environment.build(repository, **without_libraries(tmp_path / "pkgconfig"))
     assert environment.run(version) != "0.1.0\n"
-    assert [path.name for path in environment.package.glob("*.so")] == ["_core.abi3.so"]
+    assert files_in(environment.package) == sources() | {environment.extension, "missing.txt"}
     environment.check_client(pair, step)
