@@ -14,7 +14,10 @@ def command_line(about: str | None, roles: Iterable[str], step: str) -> argparse
     )
     parser.add_argument("role", choices=list(roles))
     parser.add_argument("model", help="a Hugging Face name or folder: openai-community/gpt2")
-    parser.add_argument("--mount", default="/tensorfs")
+    parser.add_argument(
+        "--mount",
+        help="a node's mount or socket ($TENSORFS_MOUNT, or $TENSORFS_SOCKET, or /tensorfs)",
+    )
     parser.add_argument("--step", default=step, help="the step in which the roles meet")
     parser.add_argument("--prompt", default="A file system for tensors lets every host of a job")
     parser.add_argument("--tokens", type=int, default=12, help="how many to generate")

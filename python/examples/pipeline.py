@@ -1,7 +1,7 @@
 """Two stages, each with half of a model's layers, train it and then generate text.
 
-    a$ python pipeline.py first openai-community/gpt2     # mounted with --task stage:0
-    b$ python pipeline.py second openai-community/gpt2    # mounted with --task stage:1
+    a$ python pipeline.py first openai-community/gpt2     # its node has --task stage:0
+    b$ python pipeline.py second openai-community/gpt2    # its node has --task stage:1
 
 Activations go forward and gradients back on edge keys, which are queues between two devices.
 """

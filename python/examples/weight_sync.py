@@ -3,7 +3,7 @@
     a$ python weight_sync.py trainer openai-community/gpt2
     b$ python weight_sync.py server openai-community/gpt2
 
-Start them in either order, with any number of servers. `rmdir /tensorfs/weights` starts afresh.
+Start them in either order, with any number of servers. Another --step starts afresh.
 """
 
 from argparse import Namespace

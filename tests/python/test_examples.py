@@ -63,11 +63,16 @@ def in_one_process(name, updates, trains_embeddings=True):
     return losses, repr(tokenizer.decode(tokens))
 
 
-def play(example, role, model, node):
-    """Returns the lines that it prints."""
+def play(example, role, model, node, variable=None):
+    """Returns the lines that it prints. It is told its node by `variable`, or else by --mount."""
     sys.path.insert(0, str(EXAMPLES))
     sys.dont_write_bytecode = True
-    sys.argv = [example, role, model, "--mount", os.fspath(node)]
+    sys.argv = [example, role, model]
+    if variable:
+        os.environ.pop("TENSORFS_MOUNT", None)
+        os.environ[variable] = os.fspath(node)
+    else:
+        sys.argv += ["--mount", os.fspath(node)]
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         runpy.run_path(str(EXAMPLES / example), run_name="__main__")
     return printed.getvalue().splitlines()
@@ -82,8 +87,10 @@ def test_the_server_answers_as_the_trainer_would(pair, model, fork):
 
 
 def test_decode_continues_from_prefills_pages(pair, model, fork):
-    decode = fork(play, "kv_handoff.py", "decode", model, pair[1])
-    fork(play, "kv_handoff.py", "prefill", model, pair[0]).result()
+    decode = fork(
+        play, "kv_handoff.py", "decode", model, pair[1].status("socket"), "TENSORFS_SOCKET"
+    )
+    fork(play, "kv_handoff.py", "prefill", model, pair[0], "TENSORFS_MOUNT").result()
     _, text = fork(in_one_process, model, 0).result()
     assert decode.result()[0].partition(": ")[2] == text
     assert tensorfs.connect(pair[0]).list("request") == []
