@@ -1,6 +1,6 @@
 /*
- * The node's LMDB environment; docs/state.md has the format. Changes are queued and committed in
- * groups by a worker, so the loop never waits for the disk. Loop thread only.
+ * The node's LMDB environment; docs/operating.md has the format. Changes are queued and committed
+ * in groups by a worker, so the loop never waits for the disk. Loop thread only.
  */
 #ifndef TFS_KVSTORE_DB_H
 #define TFS_KVSTORE_DB_H
