@@ -6,12 +6,8 @@
 
 #include "common/alloc.h"
 
-#define SPARE_MAX TFS_MIB
-
-typedef void handler_fn(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
-
 static const struct {
-	handler_fn *handle;
+	tfs_message_fn *handle;
 	bool is_for_home; /* it counts only in the view in which it was sent */
 	bool needs_sync;  /* and waits until every member has announced */
 } handlers[TFS_MSG_TYPES] = {
@@ -103,25 +99,6 @@ struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tf
 	};
 }
 
-static void defer(struct tfs_deferred_queue *queue, uint64_t from, struct tfs_bytes encoded)
-{
-	tfs_put_u64(&queue->messages, from);
-	tfs_put_bytes(&queue->messages, encoded);
-}
-
-static void send_to_self(struct tfs_core *core, const struct tfs_message *message)
-{
-	struct tfs_buf *messages = &core->loopback.messages;
-
-	defer(&core->loopback, core->self, (struct tfs_bytes){ 0 });
-
-	size_t start = messages->size;
-
-	tfs_message_encode(message, messages);
-	tfs_patch_u32(messages, start - sizeof(uint32_t), (uint32_t)(messages->size - start));
-	core->io->wake(core->io);
-}
-
 void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message)
 {
 	const struct tfs_peer *peer = tfs_peer_find(core, node);
@@ -132,7 +109,8 @@ void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *mes
 	if (message->type == TFS_MSG_FORGET)
 		message->last_grant = peer->last_grant;
 	if (node == core->self) {
-		send_to_self(core, message);
+		tfs_deferred_queue_add(&core->loopback, node, message);
+		core->io->wake(core->io);
 		return;
 	}
 	core->scratch.size = 0;
@@ -153,12 +131,11 @@ void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int 
 		tfs_core_send(core, node, &reply);
 }
 
-static void hold_for_view(struct tfs_core *core, uint64_t from, uint64_t view,
-			  struct tfs_bytes encoded)
+static void hold_for_view(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	defer(&core->ahead, from, encoded);
-	if (view > core->view_asked_for) {
-		core->view_asked_for = view;
+	tfs_deferred_queue_add(&core->ahead, from, message);
+	if (message->view > core->view_asked_for) {
+		core->view_asked_for = message->view;
 		core->io->ask_for_view(core->io, from);
 	}
 }
@@ -186,8 +163,7 @@ static struct tfs_deferred_queue *queue_until_synced(struct tfs_core *core,
 	return message->flags & TFS_MF_AGAIN && !is_read ? &core->repeated : &core->fresh;
 }
 
-static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_message *message,
-		    struct tfs_bytes encoded)
+static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	/*
 	 * Two kinds of message to a home outlast their view, since nobody would send them again:
@@ -196,8 +172,10 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	bool is_for_view = handlers[message->type].is_for_home &&
 			   !(message->flags & (TFS_MF_EDGE | TFS_MF_LOST));
 
+	if (core->is_stopped)
+		return;
 	if (message->view > core->view) {
-		hold_for_view(core, from, message->view, encoded);
+		hold_for_view(core, from, message);
 		return;
 	}
 	if (!tfs_peer_find(core, from))
@@ -206,7 +184,7 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	if (is_for_view && message->view < core->view)
 		return;
 	if (is_for_view && needs_sync(message) && (core->unsynced || core->is_fenced))
-		defer(queue_until_synced(core, message), from, encoded);
+		tfs_deferred_queue_add(queue_until_synced(core, message), from, message);
 	else
 		handlers[message->type].handle(core, from, message);
 }
@@ -217,40 +195,21 @@ int tfs_core_receive(struct tfs_core *core, uint64_t node, struct tfs_bytes mess
 
 	core->io->wake(core->io);
 	while (reader.left && !core->is_stopped) {
-		struct tfs_bytes encoded = { reader.next, reader.left };
 		struct tfs_message message;
 
 		if (!tfs_message_decode(&reader, &message))
 			return -EPROTO;
-		encoded.size -= reader.left;
-		deliver(core, node, &message, encoded);
+		deliver(core, node, &message);
 	}
 	return 0;
 }
 
 void tfs_core_redeliver(struct tfs_core *core, struct tfs_deferred_queue *queue)
 {
-	struct tfs_buf messages = queue->messages;
-	struct tfs_reader reader = tfs_reader_of(tfs_buf_bytes(&messages));
-
-	queue->messages = queue->spare;
-	queue->spare = (struct tfs_buf){ 0 };
-	while (reader.left) {
-		uint64_t from = tfs_get_u64(&reader);
-
-		tfs_core_receive(core, from, tfs_get_bytes(&reader));
-	}
-	messages.size = 0;
-	if (messages.capacity <= SPARE_MAX && !queue->spare.data)
-		queue->spare = messages;
-	else
-		tfs_buf_finish(&messages);
-}
-
-void tfs_deferred_queue_finish(struct tfs_deferred_queue *queue)
-{
-	tfs_buf_finish(&queue->messages);
-	tfs_buf_finish(&queue->spare);
+	if (!queue->messages.size)
+		return;
+	core->io->wake(core->io);
+	tfs_deferred_queue_drain(queue, core, deliver);
 }
 
 uint64_t tfs_core_run(struct tfs_core *core)

@@ -25,8 +25,8 @@
 #define TFS_FS_RENDEZVOUS_CORE_H
 
 #include "common/index.h"
+#include "fs/rendezvous/deferred.h"
 #include "fs/rendezvous/folder.h"
-#include "fs/rendezvous/message.h"
 #include "fs/rendezvous/rendezvous.h"
 
 /* Between tries of an UPDATE whose home is about to change. */
@@ -66,12 +66,6 @@ struct tfs_step {
 	struct tfs_list operations, copies;
 	struct tfs_list candidate_link; /* in core->candidate_steps: it may be unused */
 	char name[];
-};
-
-/* Messages that wait their turn: each is a u64 sender, then the message as counted bytes. */
-struct tfs_deferred_queue {
-	struct tfs_buf messages;
-	struct tfs_buf spare; /* takes the new ones while those are being delivered */
 };
 
 /* What is under way for a key at its home. */
@@ -203,7 +197,6 @@ void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int 
 void tfs_core_after(struct tfs_core *core, struct tfs_timer *timer, uint64_t delay_ms,
 		    tfs_timer_fn *fire);
 void tfs_core_redeliver(struct tfs_core *core, struct tfs_deferred_queue *queue);
-void tfs_deferred_queue_finish(struct tfs_deferred_queue *queue);
 
 /* A message about a key, with its step, generation and kind filled in. */
 struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tfs_step *step,
