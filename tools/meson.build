@@ -1,3 +1,4 @@
+subdir('options')
 subdir('bench')
 subdir('cli')
 
@@ -8,7 +9,7 @@ else
   placement = {'install_rpath': prefix == '/usr' ? '' : prefix / get_option('libdir')}
 endif
 
-tensorfs_exe = executable('tensorfs', cli_sources, bench_sources,
+tensorfs_exe = executable('tensorfs', cli_sources, bench_sources, options_sources,
   dependencies: [cli_deps, bench_deps, cc.find_library('rt')], # timers, before glibc 2.34
   install: true,
   kwargs: placement,

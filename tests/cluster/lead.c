@@ -202,7 +202,7 @@ static void exit_status_says_whether_a_task_or_name_is_alive(void **state)
 	assert_contains(nodes_command(b, "a", 1), "has died");
 	nodes_command(a, "--forget worker:1", 0);
 	assert_int_equal(sys_rows(a, "nodes"), 1);
-	assert_contains(nodes_command(a, "a b", 2), "one folder and one node");
+	assert_contains(nodes_command(a, "a b", 2), "one mount or socket, and one node");
 }
 
 int main(void)

@@ -67,7 +67,7 @@ static void a_missing_lead_and_a_dead_mount_have_their_mends(void **state)
 	node_kill(nodes.a);
 	assert_becomes(sys_status(nodes.b, "frozen"), "no-lead");
 	assert_finding(findings_of("", nodes.b->mount, 1), "mount", "failure", "frozen",
-		       "mount the lead again");
+		       "start the lead again");
 
 	json_t *findings = findings_of("", nodes.a->mount, 1);
 

@@ -6,7 +6,8 @@
 #define HOME "\033[H"
 #define LEAVE "\033[?25h\033[?1049l"
 
-static struct terminal *watch(const struct node *node, unsigned short rows, unsigned short columns)
+static struct terminal *start_top(const struct node *node, unsigned short rows,
+				  unsigned short columns)
 {
 	struct terminal *terminal = terminal_start(
 		rows, columns, format("\"$TENSORFS_BIN\" top %s --interval 0.1", node->mount));
@@ -92,7 +93,7 @@ static void assert_fits(const char *picture, size_t rows, size_t columns)
 static void the_picture_fits_follows_the_cluster_and_leaves_the_terminal_as_it_was(void **state)
 {
 	struct node *a = node_alone("");
-	struct terminal *terminal = watch(a, 17, 50);
+	struct terminal *terminal = start_top(a, 17, 50);
 
 	assert_false(echoes(terminal));
 	for (int i = 0; i < 8; i++)
@@ -111,7 +112,7 @@ static void the_picture_fits_follows_the_cluster_and_leaves_the_terminal_as_it_w
 static void a_low_window_shows_rows_and_not_only_headings(void **state)
 {
 	struct node *a = node_alone("");
-	struct terminal *terminal = watch(a, 12, 80);
+	struct terminal *terminal = start_top(a, 12, 80);
 
 	waiter_start(a, "1/awaited");
 	assert_eventually(strstr(terminal_text(terminal), "1/awaited"));
@@ -123,7 +124,7 @@ static void a_low_window_shows_rows_and_not_only_headings(void **state)
 static void a_stuck_daemon_is_named_and_does_not_keep_the_user(void **state)
 {
 	struct node *a = node_alone("");
-	struct terminal *terminal = watch(a, 24, 80);
+	struct terminal *terminal = start_top(a, 24, 80);
 
 	node_freeze(a);
 	assert_eventually(strstr(terminal_text(terminal), "is the daemon stuck?"));
@@ -136,7 +137,7 @@ static void a_stuck_daemon_is_named_and_does_not_keep_the_user(void **state)
 static void a_daemon_that_dies_ends_it_with_an_error(void **state)
 {
 	struct node *a = node_alone("");
-	struct terminal *terminal = watch(a, 24, 80);
+	struct terminal *terminal = start_top(a, 24, 80);
 
 	node_kill(a);
 	assert_eventually(strstr(terminal_text(terminal), LEAVE));

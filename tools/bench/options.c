@@ -1,26 +1,42 @@
 #include "tools/bench/options.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <stdio.h>
 
 #include <tensorfs/types.h>
 
 #include "common/text.h"
+#include "tools/options/options.h"
 
-#define BULK_BYTES_MAX (1024 * TFS_GIB)
+#define FIELD(member) TFS_FIELD(struct tfs_bench_options, member)
 
-static const struct option flags[] = {
-	{ "device", required_argument, NULL, 'd' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "json", no_argument, NULL, 'j' },
-	{ "only", required_argument, NULL, 'o' },
-	{ "quick", no_argument, NULL, 'q' },
-	{ "rdma-device", required_argument, NULL, 'n' },
-	{ "runs", required_argument, NULL, 'r' },
-	{ "size", required_argument, NULL, 's' },
-	{ "transport", required_argument, NULL, 't' },
-	{ 0 },
+static bool parse_device(const char *text, void *field)
+{
+	uint32_t *device = field;
+
+	return !tfs_parse_space(text, device) && *device != TENSORFS_AUTO &&
+	       (TFS_HAVE_CUDA || *device == TENSORFS_HOST);
+}
+
+static const struct tfs_value_type a_device = {
+	TFS_HAVE_CUDA ? "a device such as cpu or cuda:0"
+		      : "only cpu in this build, which left GPU support out",
+	.parse = parse_device
+};
+static const struct tfs_value_type a_size = { "a size from 1 to 1T, such as 64M", tfs_parse_size, 1,
+					      1024 * TFS_GIB };
+static const struct tfs_value_type a_run_count = { "a number of runs from 1 to 100", tfs_parse_u64,
+						   1, TFS_BENCH_RUNS_MAX };
+
+static const struct tfs_option flags[] = {
+	{ "device", &a_device, FIELD(device) },
+	{ "json", &tfs_value_flag, FIELD(json) },
+	{ "only", &tfs_value_text, FIELD(only) },
+	{ "quick", &tfs_value_flag, FIELD(quick) },
+	{ "rdma-device", &tfs_value_text, FIELD(rdma_device) },
+	{ "runs", &a_run_count, FIELD(runs) },
+	{ "size", &a_size, FIELD(bulk_bytes) },
+	{ "transport", &tfs_value_text, FIELD(transport) },
 };
 
 void tfs_bench_options_print_help(void)
@@ -43,70 +59,6 @@ void tfs_bench_options_print_help(void)
 	     "Example: tensorfs bench --only transfer --size 1G --json");
 }
 
-static int refuse(const char *text, const char *expected)
-{
-	fprintf(stderr, "tensorfs bench: '%s' is not %s; see tensorfs bench --help\n", text,
-		expected);
-	return -EINVAL;
-}
-
-static int parse_size(const char *text, size_t *bytes)
-{
-	if (tfs_parse_size(text, bytes) || *bytes == 0 || *bytes > BULK_BYTES_MAX)
-		return refuse(text, "a size from 1 to 1T, such as 64M");
-	return 0;
-}
-
-static int parse_runs(const char *text, size_t *runs)
-{
-	if (tfs_parse_u64(text, runs) || *runs == 0 || *runs > TFS_BENCH_RUNS_MAX)
-		return refuse(text, "a number of runs from 1 to 100");
-	return 0;
-}
-
-static int parse_device(const char *text, uint32_t *device)
-{
-	if (tfs_parse_space(text, device) || *device == TENSORFS_AUTO)
-		return refuse(text, "a device such as cpu or cuda:0");
-	if (!TFS_HAVE_CUDA && *device != TENSORFS_HOST)
-		return refuse(text, "usable in this build, which left GPU support out");
-	return 0;
-}
-
-static int take_flag(struct tfs_bench_options *options, int flag, const char *word)
-{
-	switch (flag) {
-	case 'd':
-		return parse_device(optarg, &options->device);
-	case 'h':
-		options->help = true;
-		return 0;
-	case 'j':
-		options->json = true;
-		return 0;
-	case 'n':
-		options->rdma_device = optarg;
-		return 0;
-	case 'o':
-		options->only = optarg;
-		return 0;
-	case 'q':
-		options->quick = true;
-		return 0;
-	case 'r':
-		return parse_runs(optarg, &options->runs);
-	case 's':
-		return parse_size(optarg, &options->bulk_bytes);
-	case 't':
-		options->transport = optarg;
-		return 0;
-	case ':':
-		return refuse(word, "followed by its value");
-	default:
-		return refuse(word, "an option");
-	}
-}
-
 static void fill_in_sizes(struct tfs_bench_options *options)
 {
 	bool quick = options->quick;
@@ -123,21 +75,23 @@ static void fill_in_sizes(struct tfs_bench_options *options)
 
 int tfs_bench_options_parse(int argc, char **argv, struct tfs_bench_options *options)
 {
-	int flag;
+	struct tfs_command_line line = { flags, TFS_COUNT(flags), options };
+	struct tfs_why why;
 
 	*options = (struct tfs_bench_options){
 		.transport = "auto",
 		.device = TENSORFS_HOST,
 	};
-	optind = 0;
-	while ((flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1) {
-		int err = take_flag(options, flag, argv[optind - 1]);
 
-		if (err)
-			return err;
+	int err = tfs_command_line_parse(&line, argc, argv, &why);
+
+	if (!err && line.word_count)
+		err = tfs_fail(&why, -EINVAL, "'%s' is not an option", line.words[0]);
+	if (err) {
+		fprintf(stderr, "tensorfs bench: %s; see tensorfs bench --help\n", why.text);
+		return err;
 	}
-	if (optind < argc)
-		return refuse(argv[optind], "an option");
+	options->help = line.wants_help;
 	options->far_device = options->device;
 	fill_in_sizes(options);
 	return 0;

@@ -1,13 +1,10 @@
 #include "tools/cli/commands.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#include "fs/fuse/mountpoint.h"
 
 int tfs_command_fail(const struct tfs_why *why)
 {
@@ -28,27 +25,13 @@ int tfs_command_misuse(const char *command, const char *format, ...)
 	return TFS_EXIT_USAGE;
 }
 
-int tfs_command_bad_option(int letter, char **argv, struct tfs_why *why)
+int tfs_exit_status(int err, const struct tfs_why *why)
 {
-	const char *word = argv[optind - 1];
-
-	if (letter == ':')
-		return tfs_fail(why, -EINVAL, "%s needs a value", word);
-	/* In the middle of "-xyz", optind has not moved on yet. */
-	if (optopt && (word[0] != '-' || word[1] != '-'))
-		return tfs_fail(why, -EINVAL, "there is no option -%c", optopt);
-	return tfs_fail(why, -EINVAL, "there is no option %s", word);
-}
-
-int tfs_command_check_mount(const char *path, struct tfs_why *why)
-{
-	enum tfs_mount_state state = tfs_mountpoint_state(path);
-
-	if (state == TFS_NOT_MOUNTED)
-		return tfs_fail(why, -EINVAL, "no tensorfs is mounted at %s", path);
-	if (state == TFS_MOUNT_DEAD)
-		return tfs_fail(why, -ENOTCONN, "the daemon of %s has died; mount it again", path);
-	return 0;
+	if (!err)
+		return EXIT_SUCCESS;
+	fflush(stdout);
+	tfs_command_fail(why);
+	return err == -ETIMEDOUT ? TFS_EXIT_TIMEOUT : EXIT_FAILURE;
 }
 
 static void give_up(union sigval unused)

@@ -6,26 +6,25 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
 
-static const struct tfs_command node_commands[] = {
-	{ "mount", tfs_mount_main, "start a node, and mount it" },
-	{ "umount", tfs_umount_main, "stop a node" },
-	{ "serve", tfs_mount_main, "start a node without a mount" },
-	{ "nodes", tfs_nodes_main, "list the members, or ask whether one is alive" },
-	{ "topology", tfs_topology_main, "show the partitions, nodes, GPUs and NICs" },
-	{ "bench", tfs_bench_main,
-	  "measure two nodes on this machine against plain sockets and memcpy" },
-	{ NULL },
+static const struct tfs_command bench_command = {
+	.name = "bench",
+	.summary = "measure two nodes on this machine against plain sockets and memcpy",
+	.main = tfs_bench_main,
 };
 
-static const struct tfs_command *const families[] = { node_commands, tfs_watch_commands,
-						      tfs_file_commands };
+static const struct tfs_command *const commands[] = {
+	&tfs_mount_command, &tfs_umount_command,   &tfs_serve_command,	&tfs_stop_command,
+	&tfs_nodes_command, &tfs_topology_command, &bench_command,	&tfs_status_command,
+	&tfs_top_command,   &tfs_trace_command,	   &tfs_doctor_command, &tfs_sys_command,
+	&tfs_ls_command,    &tfs_show_command,	   &tfs_load_command,	&tfs_save_command,
+	&tfs_wait_command,  &tfs_barrier_command,
+};
 
 static void print_help(FILE *out)
 {
 	fputs("Usage: tensorfs COMMAND [OPTION...]\n\n", out);
-	for (size_t i = 0; i < TFS_COUNT(families); i++)
-		for (const struct tfs_command *command = families[i]; command->name; command++)
-			fprintf(out, "  %-8s %s\n", command->name, command->summary);
+	for (size_t i = 0; i < TFS_COUNT(commands); i++)
+		fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
 	fputs("\nEach command has its own --help. For example:\n\n"
 	      "  a$ tensorfs mount --listen :7000\n"
 	      "  b$ tensorfs mount --join a:7000\n"
@@ -40,10 +39,9 @@ int main(int argc, char **argv)
 		print_help(stderr);
 		return TFS_EXIT_USAGE;
 	}
-	for (size_t i = 0; i < TFS_COUNT(families); i++)
-		for (const struct tfs_command *command = families[i]; command->name; command++)
-			if (!strcmp(argv[1], command->name))
-				return tfs_output_finish(command->run(argc - 1, argv + 1));
+	for (size_t i = 0; i < TFS_COUNT(commands); i++)
+		if (!strcmp(argv[1], commands[i]->name))
+			return tfs_output_finish(tfs_command_run(commands[i], argc - 1, argv + 1));
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
 		print_help(stdout);
 	else if (!strcmp(argv[1], "--version"))

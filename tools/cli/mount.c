@@ -1,4 +1,4 @@
-/* tensorfs mount and serve: run the daemon in front, behind, or as the child of a program. */
+/* tensorfs mount and serve: run the daemon in the foreground, the background, or as a child. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -83,7 +83,7 @@ static int await_daemon(pid_t daemon, int ready_fd)
 }
 
 /* The fork comes before any thread, and before CUDA, which does not survive one. */
-static int run_behind(const struct tfs_config *config)
+static int run_in_background(const struct tfs_config *config)
 {
 	struct tfs_why why;
 	int ready[2];
@@ -107,7 +107,7 @@ static int run_behind(const struct tfs_config *config)
 			  &(struct backgrounding){ config, STDERR_FILENO + 1 });
 }
 
-int tfs_mount_main(int argc, char **argv)
+static int start_node(int argc, char **argv)
 {
 	static struct tfs_mount_options options;
 	struct tfs_why why;
@@ -122,7 +122,19 @@ int tfs_mount_main(int argc, char **argv)
 		return tfs_command_fail(&why);
 	options.config.logs_at_start = options.stays_in_front;
 	if (!options.stays_in_front && !options.config.parent)
-		return run_behind(&options.config);
+		return run_in_background(&options.config);
 	return run_daemon(&options.config, options.stays_in_front ? print_socket : go_to_background,
 			  &(struct backgrounding){ &options.config, -1 });
 }
+
+const struct tfs_command tfs_mount_command = {
+	.name = "mount",
+	.summary = "start a node, and mount it",
+	.main = start_node,
+};
+
+const struct tfs_command tfs_serve_command = {
+	.name = "serve",
+	.summary = "start a node without a mount",
+	.main = start_node,
+};

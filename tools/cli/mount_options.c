@@ -1,7 +1,6 @@
 #include "tools/cli/mount_options.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <grp.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,310 +12,233 @@
 #include "common/text.h"
 #include "tensor/desc.h"
 #include "tools/cli/commands.h"
+#include "tools/options/options.h"
 #include "transport/net/listener.h"
 
-#define FIRST_OPTION 256
-#define POOL_MIN (64 * TFS_KIB)
-#define POOL_MAX (UINT64_C(32) << 40)
-#define FIELD(member) offsetof(struct tfs_mount_options, member)
+#define FIELD(member) TFS_FIELD(struct tfs_mount_options, member)
 
-/* Returns NULL, or what the value should have been. */
-typedef const char *parse_fn(const char *value, void *field);
-
-/* Only in a file does a flag have a value. */
-static const char *parse_flag(const char *value, void *field)
+static bool parse_label(const char *text, void *field)
 {
-	static const char *const words[] = { "no", "yes", "false", "true", "off", "on", "0", "1" };
-
-	for (size_t i = 0; i < TFS_COUNT(words); i++) {
-		if (!strcasecmp(value ? value : "yes", words[i])) {
-			*(bool *)field = i % 2;
-			return NULL;
-		}
-	}
-	return "yes or no";
+	*(const char **)field = text;
+	return strlen(text) <= TFS_CLUSTER_ID_MAX;
 }
 
-static const char *parse_text(const char *value, void *field)
+static bool parse_address(const char *text, void *field)
 {
-	*(const char **)field = value;
-	return strlen(value) > TFS_CLUSTER_ID_MAX ? "at most 255 bytes" : NULL;
+	*(const char **)field = text;
+	return tfs_endpoint_is_well_formed(text);
 }
 
-static const char *parse_list(const char *value, void *field)
+static bool parse_path(const char *text, void *field)
 {
-	*(const char **)field = value;
-	return NULL;
+	return !tfs_absolute_path(text, field, NULL);
 }
 
-static const char *parse_address(const char *value, void *field)
-{
-	*(const char **)field = value;
-	return tfs_endpoint_is_well_formed(value)
-		       ? NULL
-		       : "ADDR:PORT, like 10.0.0.1:7000, [fd00::1]:7000 or host:7000";
-}
-
-static const char *parse_path(const char *value, void *field)
-{
-	return tfs_absolute_path(value, field, NULL) ? "a path" : NULL;
-}
-
-static const char *parse_socket(const char *value, void *field)
+static bool parse_socket(const char *text, void *field)
 {
 	struct tfs_server_config *config = field;
 	char path[PATH_MAX];
 
-	if (tfs_absolute_path(value, path, NULL) || strlen(path) >= sizeof(config->path) ||
-	    strlen(strrchr(path, '/') + 1) > TFS_SOCKET_NAME_MAX)
-		return "a path of up to 1,023 bytes, and 80 in its last part";
+	if (tfs_absolute_path(text, path, NULL) || strlen(path) >= sizeof(config->path))
+		return false;
 	tfs_copy_text(config->path, sizeof(config->path), path);
-	return NULL;
+	return strlen(strrchr(path, '/') + 1) <= TFS_SOCKET_NAME_MAX;
 }
 
-static const char *parse_pid(const char *value, void *field)
+static bool parse_name(const char *text, void *field)
 {
-	uint64_t pid = 0;
-	int err = tfs_parse_u64(value, &pid);
-
-	*(pid_t *)field = (pid_t)pid;
-	return err || !pid || pid > INT32_MAX ? "a process id" : NULL;
+	tfs_copy_text(field, TFS_NAME_MAX + 1, text);
+	return tfs_node_name_is_valid(text);
 }
 
-static const char *parse_name(const char *value, void *field)
+static bool parse_task(const char *text, void *field)
 {
-	tfs_copy_text(field, TFS_NAME_MAX + 1, value);
-	return tfs_node_name_is_valid(value) ? NULL : "up to 63 letters, digits and ._-";
+	return !tfs_task_parse(text, field);
 }
 
-static const char *parse_task(const char *value, void *field)
-{
-	return tfs_task_parse(value, field) ? "JOB:INDEX, like worker:0" : NULL;
-}
-
-static const char *parse_size(const char *value, void *field)
-{
-	uint64_t *size = field;
-
-	return tfs_parse_size(value, size) || *size < POOL_MIN || *size > POOL_MAX
-		       ? "a size from 64K to 32T, like 512M or 8G"
-		       : NULL;
-}
-
-static const char *parse_seconds(const char *value, void *field)
-{
-	return tfs_parse_seconds(value, field) ? "seconds, like 30 or 0.5" : NULL;
-}
-
-static const char *parse_peer_timeout(const char *value, void *field)
-{
-	return tfs_parse_seconds(value, field) || *(uint64_t *)field < 100 ? "seconds, at least 0.1"
-									   : NULL;
-}
-
-static const char *parse_spin(const char *value, void *field)
-{
-	return tfs_parse_u64(value, field) || *(uint64_t *)field > TFS_SPIN_MAX_US
-		       ? "microseconds, from 0 to 10000"
-		       : NULL;
-}
-
-static const char *parse_count(const char *value, void *field)
-{
-	uint64_t count = 0;
-	int err = tfs_parse_u64(value, &count);
-
-	*(unsigned *)field = (unsigned)count;
-	return err || !count || count > 32 ? "a number from 1 to 32" : NULL;
-}
-
-static const char *parse_expect(const char *value, void *field)
-{
-	uint64_t count = 0;
-	int err = tfs_parse_u64(value, &count);
-
-	*(unsigned *)field = (unsigned)count;
-	return err || !count || count > TFS_MEMBERS_MAX ? "a number from 1 to 4096" : NULL;
-}
-
-static const char *parse_discovery(const char *value, void *field)
+static bool parse_discovery(const char *text, void *field)
 {
 	static const char *const schemes[] = { "dir:", "http://", "https://", "etcd://" };
 
-	*(const char **)field = value;
+	*(const char **)field = text;
 	for (size_t i = 0; i < TFS_COUNT(schemes); i++)
-		if (!strncmp(value, schemes[i], strlen(schemes[i])) && value[strlen(schemes[i])])
-			return NULL;
-	return "dir:PATH, http://HOST:PORT/PATH or etcd://HOST:PORT";
+		if (!strncmp(text, schemes[i], strlen(schemes[i])) && text[strlen(schemes[i])])
+			return true;
+	return false;
 }
 
-static const char *parse_positive(const char *value, void *field)
-{
-	return tfs_parse_u64(value, field) || !*(uint64_t *)field ? "a number, at least 1" : NULL;
-}
-
-static const char *parse_group(const char *value, void *field)
+static bool parse_group(const char *text, void *field)
 {
 	struct tfs_access *access = field;
-	const struct group *group = getgrnam(value);
+	const struct group *group = getgrnam(text);
 	uint64_t number = 0;
 
-	access->has_group = group || (!tfs_parse_u64(value, &number) && number < (gid_t)-1);
+	access->has_group = group || (!tfs_parse_u64(text, &number) && number < (gid_t)-1);
 	access->group = group ? group->gr_gid : (gid_t)number;
-	return access->has_group ? NULL : "the name or number of a group";
+	return access->has_group;
 }
 
-static const char *parse_network(const char *value, void *field)
+static bool parse_network(const char *text, void *field)
 {
-	*(const char **)field = value;
-	return tfs_network_check(value, NULL)
-		       ? "up to 8 printable names in 255 bytes, like zone1,spine2,rack3"
-		       : NULL;
+	*(const char **)field = text;
+	return !tfs_network_check(text, NULL);
 }
 
-static const char *parse_partition(const char *value, void *field)
+static bool parse_partition(const char *text, void *field)
 {
 	struct tfs_cluster_config *config = field;
 	uint64_t index = 0;
 
-	config->has_partition = !tfs_parse_u64(value, &index) && index <= TFS_PARTITION_MAX;
+	config->has_partition = !tfs_parse_u64(text, &index) && index <= TFS_PARTITION_MAX;
 	config->partition = (uint32_t)index;
-	return config->has_partition ? NULL : "a number from 0 to 1000000";
+	return config->has_partition;
 }
 
-static const char *parse_transport(const char *value, void *field)
+static bool parse_transport(const char *text, void *field)
 {
 	uint32_t *transport = field;
 
 	for (*transport = TENSORFS_VIA_NCCL; *transport >= TENSORFS_VIA_TCP; --*transport)
-		if (!strcmp(value, tfs_transport_name(*transport)))
-			return NULL;
+		if (!strcmp(text, tfs_transport_name(*transport)))
+			return true;
 	*transport = 0;
-	return strcmp(value, "auto") ? "auto, tcp, rdma or nccl" : NULL;
+	return !strcmp(text, "auto");
 }
 
-static const char *parse_byte(const char *value, void *field)
-{
-	uint64_t index = 0;
-	int err = tfs_parse_u64(value, &index);
+static const struct tfs_value_type a_label = { "at most 255 bytes", .parse = parse_label };
+static const struct tfs_value_type an_address = {
+	"ADDR:PORT, like 10.0.0.1:7000, [fd00::1]:7000 or host:7000", .parse = parse_address
+};
+static const struct tfs_value_type a_path = { "a path", .parse = parse_path };
+static const struct tfs_value_type a_socket = {
+	"a path of up to 1,023 bytes, and 80 in its last part", .parse = parse_socket
+};
+static const struct tfs_value_type a_name = { "up to 63 letters, digits and ._-",
+					      .parse = parse_name };
+static const struct tfs_value_type a_task = { "JOB:INDEX, like worker:0", .parse = parse_task };
+static const struct tfs_value_type a_discovery = {
+	"dir:PATH, http://HOST:PORT/PATH or etcd://HOST:PORT", .parse = parse_discovery
+};
+static const struct tfs_value_type a_group = { "the name or number of a group",
+					       .parse = parse_group };
+static const struct tfs_value_type a_network = {
+	"up to 8 printable names in 255 bytes, like zone1,spine2,rack3", .parse = parse_network
+};
+static const struct tfs_value_type a_partition = { "a number from 0 to 1000000",
+						   .parse = parse_partition };
+static const struct tfs_value_type a_transport = { "auto, tcp, rdma or nccl",
+						   .parse = parse_transport };
+static const struct tfs_value_type a_pid = { "a process id", tfs_parse_u64, 1, INT32_MAX };
+static const struct tfs_value_type a_size = { "a size from 64K to 32T, like 512M or 8G",
+					      tfs_parse_size, 64 * TFS_KIB, UINT64_C(32) << 40 };
+static const struct tfs_value_type a_peer_timeout = { "seconds, at least 0.1", tfs_parse_seconds,
+						      100, UINT64_MAX };
+static const struct tfs_value_type a_spin = { "microseconds, from 0 to 10000", tfs_parse_u64, 0,
+					      TFS_SPIN_MAX_US };
+static const struct tfs_value_type a_count = { "a number from 1 to 32", tfs_parse_u64, 1, 32 };
+static const struct tfs_value_type a_node_count = { "a number from 1 to 4096", tfs_parse_u64, 1,
+						    TFS_MEMBERS_MAX };
+static const struct tfs_value_type a_byte = { "a number from 0 to 255", tfs_parse_u64, 0, 255 };
+static const struct tfs_value_type a_service_level = { "a number from 0 to 15", tfs_parse_u64, 0,
+						       15 };
 
-	*(int *)field = (int)(index & UINT8_MAX);
-	return err || index > UINT8_MAX ? "a number from 0 to 255" : NULL;
-}
-
-static const char *parse_service_level(const char *value, void *field)
-{
-	return parse_byte(value, field) || *(int *)field > 15 ? "a number from 0 to 15" : NULL;
-}
-
-static const struct flag {
-	const char *name, *value;
-	parse_fn *parse;
-	size_t field;
-	const char *help;
-} flags[] = {
-	{ "foreground", NULL, parse_flag, FIELD(stays_in_front),
-	  "stay in front, and log to standard error (-f)" },
-	{ "config", "FILE", parse_path, FIELD(settings_file),
+static const struct tfs_option flags[] = {
+	{ "foreground", &tfs_value_flag, FIELD(stays_in_front), NULL,
+	  "stay in the foreground, and log to standard error (-f)", 'f' },
+	{ "config", &a_path, FIELD(settings_file), "FILE",
 	  "of `option = value` lines, and `mountpoint = DIR`" },
-	{ "socket", "PATH", parse_socket, FIELD(config.server),
+	{ "socket", &a_socket, FIELD(config.server), "PATH",
 	  "for clients (attach.sock in the state folder)" },
-	{ "name", "NAME", parse_name, FIELD(config.cluster.name), "of this node (the host's)" },
-	{ "listen", "ADDR:PORT", parse_address, FIELD(config.cluster.listen),
+	{ "name", &a_name, FIELD(config.cluster.name), "NAME", "of this node (the host's)" },
+	{ "listen", &an_address, FIELD(config.cluster.listen), "ADDR:PORT",
 	  "for other nodes; :PORT is every interface (none)" },
-	{ "advertise", "ADDR:PORT", parse_address, FIELD(config.cluster.advertise),
+	{ "advertise", &an_address, FIELD(config.cluster.advertise), "ADDR:PORT",
 	  "where others should dial, if not there" },
-	{ "join", "ADDR:PORT", parse_address, FIELD(config.cluster.join),
+	{ "join", &an_address, FIELD(config.cluster.join), "ADDR:PORT",
 	  "the lead; without it, this node is one" },
-	{ "cluster", "FILE", parse_path, FIELD(config.cluster.cluster_file),
+	{ "cluster", &a_path, FIELD(config.cluster.cluster_file), "FILE",
 	  "TensorFlow's cluster JSON ($TF_CONFIG)" },
-	{ "discovery", "WHERE", parse_discovery, FIELD(config.cluster.discovery),
+	{ "discovery", &a_discovery, FIELD(config.cluster.discovery), "WHERE",
 	  "dir:PATH, http://HOST/PATH or etcd://HOST:PORT" },
-	{ "etcd-ca", "FILE", parse_path, FIELD(config.cluster.etcd.ca_file),
+	{ "etcd-ca", &a_path, FIELD(config.cluster.etcd.ca_file), "FILE",
 	  "that signed etcd's certificate; turns TLS on" },
-	{ "etcd-cert", "FILE", parse_path, FIELD(config.cluster.etcd.cert_file),
+	{ "etcd-cert", &a_path, FIELD(config.cluster.etcd.cert_file), "FILE",
 	  "this node's certificate, if etcd wants one" },
-	{ "etcd-key", "FILE", parse_path, FIELD(config.cluster.etcd.key_file),
-	  "of that certificate" },
-	{ "etcd-user", "NAME", parse_text, FIELD(config.cluster.etcd.user), "if etcd has users" },
-	{ "etcd-password-file", "FILE", parse_path, FIELD(config.cluster.etcd.password_file),
+	{ "etcd-key", &a_path, FIELD(config.cluster.etcd.key_file), "FILE", "of that certificate" },
+	{ "etcd-user", &a_label, FIELD(config.cluster.etcd.user), "NAME", "if etcd has users" },
+	{ "etcd-password-file", &a_path, FIELD(config.cluster.etcd.password_file), "FILE",
 	  "whose first line is that user's password" },
-	{ "expect", "N", parse_expect, FIELD(config.cluster.expect),
+	{ "expect", &a_node_count, FIELD(config.cluster.expect), "N",
 	  "nodes to wait for, this one included (1)" },
-	{ "task", "JOB:INDEX", parse_task, FIELD(config.cluster.task),
+	{ "task", &a_task, FIELD(config.cluster.task), "JOB:INDEX",
 	  "which task of an edge key this node is" },
-	{ "network", "A,B,C", parse_network, FIELD(config.cluster.network),
+	{ "network", &a_network, FIELD(config.cluster.network), "A,B,C",
 	  "this host's position, outermost first (XLA's variable)" },
-	{ "partition", "N", parse_partition, FIELD(config.cluster),
-	  "on every node or none (by NVLink fabric, or host)" },
-	{ "host-id", "ID", parse_name, FIELD(config.cluster.host_id),
+	{ "partition", &a_partition, FIELD(config.cluster), "N",
+	  "on every node or none (by NVLink fabric, or host)", .abbreviation = "par" },
+	{ "host-id", &a_name, FIELD(config.cluster.host_id), "ID",
 	  "the same for all nodes on one host (the boot id)" },
-	{ "cluster-id", "ID", parse_text, FIELD(config.cluster.cluster_id),
+	{ "cluster-id", &a_label, FIELD(config.cluster.cluster_id), "ID",
 	  "nodes with another are refused (default)" },
-	{ "secret-file", "FILE", parse_path, FIELD(config.cluster.secret_file),
+	{ "secret-file", &a_path, FIELD(config.cluster.secret_file), "FILE",
 	  "made if absent (~/.config/tensorfs/secret)" },
-	{ "allow-group", "GROUP", parse_group, FIELD(config.server.access),
+	{ "allow-group", &a_group, FIELD(config.server.access), "GROUP",
 	  "who may use the node, beside its owner" },
-	{ "state", "DIR", parse_path, FIELD(config.state_folder),
+	{ "state", &a_path, FIELD(config.state_folder), "DIR",
 	  "on a local disk (/var/lib/tensorfs/NAME for root)" },
-	{ "pid-file", "FILE", parse_path, FIELD(config.pid_file),
+	{ "pid-file", &a_path, FIELD(config.pid_file), "FILE",
 	  "to write the daemon's process id to" },
-	{ "parent", "PID", parse_pid, FIELD(config.parent),
+	{ "parent", &a_pid, FIELD(config.parent), "PID",
 	  "run as a child of that process, and stop when it ends" },
-	{ "metrics", "ADDR:PORT", parse_address, FIELD(config.metrics),
+	{ "metrics", &an_address, FIELD(config.metrics), "ADDR:PORT",
 	  "serve Prometheus at /metrics, to anyone there (none)" },
-	{ "host-memory", "SIZE", parse_size, FIELD(config.store.memory.host_size),
+	{ "host-memory", &a_size, FIELD(config.store.memory.host_size), "SIZE",
 	  "most that the host pool takes (half of RAM)" },
-	{ "gpu-memory", "SIZE", parse_size, FIELD(config.store.memory.gpu_size),
+	{ "gpu-memory", &a_size, FIELD(config.store.memory.gpu_size), "SIZE",
 	  "the same, for each GPU (what it has free)" },
-	{ "gpus", "LIST|none", parse_list, FIELD(config.store.memory.gpus),
+	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|none",
 	  "ordinals or UUIDs, with commas (all)" },
-	{ "transport", "NAME", parse_transport, FIELD(config.transport),
+	{ "transport", &a_transport, FIELD(config.transport), "NAME",
 	  "tcp, rdma or nccl, to use nothing else (auto)" },
-	{ "tcp-streams", "N", parse_count, FIELD(config.tcp_streams),
+	{ "tcp-streams", &a_count, FIELD(config.tcp_streams), "N",
 	  "for one large tensor (a quarter of the cores)" },
-	{ "rdma-devices", "LIST", parse_list, FIELD(config.verbs.devices),
+	{ "rdma-devices", &tfs_value_text, FIELD(config.verbs.devices), "LIST",
 	  "NAME or NAME:PORT, with commas (the nearest)" },
-	{ "rdma-gid", "INDEX", parse_byte, FIELD(config.verbs.gid_index),
+	{ "rdma-gid", &a_byte, FIELD(config.verbs.gid_index), "INDEX",
 	  "in each port's table (RoCE v2, IPv4 first)" },
-	{ "rdma-traffic-class", "N", parse_byte, FIELD(config.verbs.traffic_class),
+	{ "rdma-traffic-class", &a_byte, FIELD(config.verbs.traffic_class), "N",
 	  "for RoCE: four times the DSCP of the lossless queue (0)" },
-	{ "rdma-sl", "N", parse_service_level, FIELD(config.verbs.service_level),
+	{ "rdma-sl", &a_service_level, FIELD(config.verbs.service_level), "N",
 	  "the service level (0)" },
-	{ "nccl-comms", "N", parse_count, FIELD(config.nccl.communicators_max),
+	{ "nccl-comms", &a_count, FIELD(config.nccl.communicators_max), "N",
 	  "most communicators kept for each GPU (4)" },
-	{ "copies", "N", parse_count, FIELD(config.store.copies),
+	{ "copies", &a_count, FIELD(config.store.copies), "N",
 	  "nodes that keep each tensor, its own included (1)" },
-	{ "keep-steps", "N", parse_positive, FIELD(config.store.keep_steps),
+	{ "keep-steps", &tfs_value_positive, FIELD(config.store.keep_steps), "N",
 	  "remove idle numbered steps older than the newest N" },
-	{ "handover-timeout", "SECONDS", parse_seconds, FIELD(config.store.handover_ms),
+	{ "handover-timeout", &tfs_value_seconds, FIELD(config.store.handover_ms), "SECONDS",
 	  "for passing on sole copies before leaving (20)" },
-	{ "timeout", "SECONDS", parse_seconds, FIELD(config.store.timeout_ms),
+	{ "timeout", &tfs_value_seconds, FIELD(config.store.timeout_ms), "SECONDS",
 	  "of waiting for a key, and of joining (300)" },
-	{ "peer-timeout", "SECONDS", parse_peer_timeout, FIELD(config.cluster.peer_timeout_ms),
+	{ "peer-timeout", &a_peer_timeout, FIELD(config.cluster.peer_timeout_ms), "SECONDS",
 	  "before a silent node is unreachable (3)" },
-	{ "idle-timeout", "SECONDS", parse_seconds, FIELD(config.store.memory.idle_ms),
+	{ "idle-timeout", &tfs_value_seconds, FIELD(config.store.memory.idle_ms), "SECONDS",
 	  "before free pool memory goes back (30)" },
-	{ "spin", "MICROSECONDS", parse_spin, FIELD(config.server.spin_us),
+	{ "spin", &a_spin, FIELD(config.server.spin_us), "MICROSECONDS",
 	  "for which a busy node and its clients poll before they sleep (500)" },
-	{ "probe-names", "GLOBS", parse_list, FIELD(config.mount.probe_names),
+	{ "probe-names", &tfs_value_text, FIELD(config.mount.probe_names), "GLOBS",
 	  "that never wait (.*,<*>,*.pyc,__*.metadata)" },
-	{ "page-cache", NULL, parse_flag, FIELD(config.mount.uses_page_cache),
+	{ "page-cache", &tfs_value_flag, FIELD(config.mount.uses_page_cache), NULL,
 	  "read files through the kernel's page cache" },
-	{ "help", NULL, parse_flag, FIELD(wants_help), "print this" },
 };
 
-static const struct flag mountpoint = { "mountpoint", "DIR", parse_path,
-					FIELD(config.mount.mountpoint) };
-
-/* Which flags one source has given. The mountpoint comes after those of the table. */
-struct given {
-	bool flags[TFS_COUNT(flags) + 1];
-};
+/* A setting in a file, and a word on the command line. */
+static const struct tfs_option mountpoint = { "mountpoint", &a_path, FIELD(config.mount.mountpoint),
+					      "DIR" };
 
 struct parsing {
-	struct tfs_mount_options *options;
-	struct given by_command, by_file;
+	struct tfs_command_line line;
+	bool is_in_file[TFS_COUNT(flags) + 1]; /* the mountpoint comes last */
 };
 
 static const char mount_usage[] =
@@ -343,96 +265,65 @@ void tfs_mount_options_help(const struct tfs_mount_options *options)
 		char usage[64];
 
 		snprintf(usage, sizeof(usage), "--%s %s", flags[i].name,
-			 flags[i].value ? flags[i].value : "");
+			 flags[i].value_name ? flags[i].value_name : "");
 		printf("  %-24s %s\n", usage, flags[i].help);
 	}
+	printf("  %-24s %s\n", "--help", "print this");
 	printf("\nExample, with two nodes on one machine:\n\n%s\n",
 	       options->is_unmounted ? serve_example : mount_example);
 }
 
-static size_t index_of(const char *name)
+static int take_words(const struct tfs_command_line *line, struct tfs_mount_options *options,
+		      struct tfs_why *why)
 {
-	size_t index = 0;
-
-	while (index < TFS_COUNT(flags) && strcmp(flags[index].name, name) != 0)
-		index++;
-	return index;
-}
-
-static int take_flag(int letter, char **argv, struct parsing *parsing, struct tfs_why *why)
-{
-	if (letter == ':' || letter == '?')
-		return tfs_command_bad_option(letter, argv, why);
-
-	size_t index = letter >= FIRST_OPTION ? (size_t)(letter - FIRST_OPTION)
-					      : index_of(letter == 'f' ? "foreground" : "help");
-	const struct flag *flag = &flags[index];
-	const char *expected = flag->parse(optarg, (char *)parsing->options + flag->field);
-
-	parsing->by_command.flags[index] = true;
-	return expected ? tfs_fail(why, -EINVAL, "--%s takes %s, not '%s'", flag->name, expected,
-				   optarg)
-			: 0;
-}
-
-static int read_command(int argc, char **argv, struct parsing *parsing, struct tfs_why *why)
-{
-	struct option known[TFS_COUNT(flags) + 1] = { 0 };
-	int letter, err = 0;
-
-	for (size_t i = 0; i < TFS_COUNT(flags); i++)
-		known[i] = (struct option){ flags[i].name,
-					    flags[i].value ? required_argument : no_argument, NULL,
-					    FIRST_OPTION + (int)i };
-	while (!err && (letter = getopt_long(argc, argv, ":fh", known, NULL)) != -1)
-		err = take_flag(letter, argv, parsing, why);
-	if (err || optind == argc)
-		return err;
-	if (parsing->options->is_unmounted)
+	if (!line->word_count)
+		return 0;
+	if (options->is_unmounted)
 		return tfs_fail(why, -EINVAL, "it takes only options, not '%s'; see --socket",
-				argv[optind]);
-	if (argc - optind > 1)
+				line->words[0]);
+	if (line->word_count > 1)
 		return tfs_fail(why, -EINVAL, "one node has one folder, but '%s' is a second",
-				argv[optind + 1]);
-	parsing->by_command.flags[index_of(mountpoint.name)] = true;
-	return tfs_absolute_path(argv[optind], parsing->options->config.mount.mountpoint, why);
+				line->words[1]);
+	return tfs_absolute_path(line->words[0], options->config.mount.mountpoint, why);
 }
 
-/* The ways to find a cluster exclude each other, so any of them overrules all three. */
-static bool is_overruled(const struct given *by_command, size_t index)
+/* The three ways to find a cluster exclude each other, so any of them overrules all three. */
+static bool is_overruled(const struct tfs_command_line *line, const char *name)
 {
-	size_t ways[] = { index_of("join"), index_of("cluster"), index_of("discovery") };
+	static const char *const ways[] = { "join", "cluster", "discovery" };
 	bool is_way = false, has_way = false;
 
+	if (!strcmp(name, mountpoint.name))
+		return line->word_count;
 	for (size_t i = 0; i < TFS_COUNT(ways); i++) {
-		is_way |= ways[i] == index;
-		has_way |= by_command->flags[ways[i]];
+		is_way |= !strcmp(ways[i], name);
+		has_way |= tfs_command_line_has(line, ways[i]);
 	}
-	return is_way ? has_way : by_command->flags[index];
+	return is_way ? has_way : tfs_command_line_has(line, name);
 }
 
 static int take_setting(void *context, const char *name, const char *value, struct tfs_why *why)
 {
 	struct parsing *parsing = context;
-	size_t index = index_of(name);
-	const struct flag *flag = index < TFS_COUNT(flags) ? &flags[index] : &mountpoint;
+	const struct tfs_option *flag = tfs_option_find(flags, TFS_COUNT(flags), name);
+	bool *is_in_file = &parsing->is_in_file[flag ? (size_t)(flag - flags) : TFS_COUNT(flags)];
 
-	if (strcmp(flag->name, name) != 0 || !strcmp(name, "config") || !strcmp(name, "help"))
+	flag = flag ? flag : &mountpoint;
+	if (strcmp(flag->name, name) != 0 || !strcmp(name, "config"))
 		return tfs_fail(why, -EINVAL, "there is no setting '%.80s'", name);
-	if (parsing->by_file.flags[index])
+	if (*is_in_file)
 		return tfs_fail(why, -EINVAL, "%s is set twice", name);
-	parsing->by_file.flags[index] = true;
-	if (is_overruled(&parsing->by_command, index))
+	*is_in_file = true;
+	if (is_overruled(&parsing->line, name))
 		return 0;
 
-	/* No shell expands a ~ here, and a service has no working folder worth the name. */
-	const char *expected =
-		(flag->parse == parse_path || flag->parse == parse_socket) && *value != '/'
-			? "a path that starts with /"
-			: flag->parse(value, (char *)parsing->options + flag->field);
+	/* No shell expands a ~ in a file, and a service's working folder is just /. */
+	bool is_relative = (flag->type == &a_path || flag->type == &a_socket) && *value != '/';
 
-	return expected ? tfs_fail(why, -EINVAL, "%s takes %s, not '%s'", name, expected, value)
-			: 0;
+	if (!is_relative && tfs_option_set(flag, value, parsing->line.fields))
+		return 0;
+	return tfs_fail(why, -EINVAL, "%s takes %s, not '%s'", name,
+			is_relative ? "a path that starts with /" : flag->type->expected, value);
 }
 
 static int check_combination(const struct tfs_cluster_config *config, struct tfs_why *why)
@@ -449,7 +340,7 @@ static int check_combination(const struct tfs_cluster_config *config, struct tfs
 int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *options,
 			    struct tfs_why *why)
 {
-	struct parsing parsing = { options };
+	struct parsing parsing = { { flags, TFS_COUNT(flags), options } };
 
 	*options = (struct tfs_mount_options){ .config = {
 						       .mount.mountpoint = TFS_DEFAULT_MOUNT,
@@ -467,9 +358,13 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 
 	options->is_unmounted = !strcmp(argv[0], "serve");
 
-	int err = read_command(argc, argv, &parsing, why);
+	int err = tfs_command_line_parse(&parsing.line, argc, argv, why);
 
-	if (!err && *options->settings_file && !options->wants_help)
+	options->wants_help = parsing.line.wants_help;
+	if (err || options->wants_help)
+		return err;
+	err = take_words(&parsing.line, options, why);
+	if (!err && *options->settings_file)
 		err = tfs_settings_read(&options->settings, options->settings_file, take_setting,
 					&parsing, why);
 	if (options->is_unmounted)

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "common/alloc.h"
-#include "tools/cli/files/overlap.h"
 
 static int by_natural_order(const void *one, const void *other)
 {
@@ -45,48 +43,26 @@ static int list_folder(struct tfs_catalog *catalog, struct tensorfs *fs,
 	return 0;
 }
 
-struct sifting {
-	const struct tfs_place *place;
-	struct tensorfs_item *items;
-};
-
-/* To the library, a symlink is the text of its target. Only the mount tells the two apart. */
-static void strike_symlink(void *context, size_t index)
-{
-	const struct sifting *sifting = context;
-	struct tensorfs_item *item = &sifting->items[index];
-	const struct tensorfs_desc *desc = &item->tensor.desc;
-	struct stat status;
-
-	if (item->status || desc->dtype != TENSORFS_UINT8 || desc->rank != 1 ||
-	    desc->size >= PATH_MAX)
-		return;
-
-	char *path = tfs_place_path(sifting->place, item->key);
-
-	if (!lstat(path, &status) && S_ISLNK(status.st_mode))
-		item->status = -ENOENT;
-	free(path);
-}
-
-/* A key that has gone since it was listed is left out. Any other failure is the whole's. */
+/* Leaves out symlinks, and keys that have gone since they were listed. Other errors fail it. */
 static int describe(struct tfs_catalog *catalog, struct tensorfs *fs, const struct tfs_place *place,
 		    struct tfs_why *why)
 {
+	const struct tensorfs_options options = { .flags = TENSORFS_NO_SYMLINKS };
 	struct tensorfs_item *items = catalog->items;
 	size_t count = catalog->count;
 
 	for (size_t done = 0; done < count; done += TENSORFS_BATCH_MAX)
 		tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items + done,
-			     tfs_min(count - done, TENSORFS_BATCH_MAX), NULL);
-	tfs_overlap(count, strike_symlink, &(struct sifting){ place, items });
+			     tfs_min(count - done, TENSORFS_BATCH_MAX), &options);
 	catalog->count = 0;
 	for (size_t i = 0; i < count; i++) {
 		int err = items[i].status;
 
 		if (err && err != -ENOENT)
-			return tfs_fail(why, err, "step %s, key '%s': %s", place->step,
-					items[i].key, strerror(-err));
+			return tfs_fail(why, err, "step %s, key '%s': %s%s", place->step,
+					items[i].key, strerror(-err),
+					err == -EINVAL ? "; is the daemon older than this command?"
+						       : "");
 		if (!err)
 			items[catalog->count++] = items[i];
 	}

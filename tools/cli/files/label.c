@@ -1,20 +1,14 @@
 #include "tools/cli/files/label.h"
 
-#include <errno.h>
-#include <linux/limits.h>
 #include <string.h>
-#include <sys/xattr.h>
 
 #include "common/alloc.h"
 #include "tensor/desc.h"
 #include "tools/cli/files/overlap.h"
 #include "tools/cli/output.h"
 
-#define HOLDERS "user.tensorfs.holders"
-#define USUAL_HOLDERS_SIZE 1024
-
 struct labelling {
-	const struct tfs_place *step;
+	struct tensorfs *fs;
 	struct tfs_label *labels;
 };
 
@@ -22,30 +16,19 @@ static void ask_for_holders(void *context, size_t index)
 {
 	const struct labelling *labelling = context;
 	struct tfs_label *label = &labelling->labels[index];
-	char *path = tfs_place_path(labelling->step, label->key);
-	char names[XATTR_SIZE_MAX + 1];
 
-	/* The kernel clears as much memory as it is offered, so most keys are offered little. */
-	ssize_t length = lgetxattr(path, HOLDERS, names, USUAL_HOLDERS_SIZE);
-
-	if (length < 0 && errno == ERANGE)
-		length = lgetxattr(path, HOLDERS, names, XATTR_SIZE_MAX);
-	if (length >= 0) {
-		names[length] = '\0';
-		label->holders = tfs_strdup(names);
-	}
-	free(path);
+	tensorfs_holders(labelling->fs, label->step, label->key, NULL, &label->holders);
 }
 
-struct tfs_label *tfs_labels_create(const struct tfs_place *step, const struct tensorfs_item *items,
-				    size_t count)
+struct tfs_label *tfs_labels_create(struct tensorfs *fs, const char *step,
+				    const struct tensorfs_item *items, size_t count)
 {
 	struct tfs_label *labels = tfs_alloc(count * sizeof(*labels));
 
 	for (size_t i = 0; i < count; i++)
-		labels[i] = (struct tfs_label){ step->step, items[i].key, &items[i].tensor.desc,
+		labels[i] = (struct tfs_label){ step, items[i].key, &items[i].tensor.desc,
 						tfs_space_text(items[i].tensor.device) };
-	tfs_overlap(count, ask_for_holders, &(struct labelling){ step, labels });
+	tfs_overlap(count, ask_for_holders, &(struct labelling){ fs, labels });
 	return labels;
 }
 

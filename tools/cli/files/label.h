@@ -11,12 +11,12 @@ struct tfs_label {
 	const char *step, *key;
 	const struct tensorfs_desc *desc;
 	struct tfs_word device; /* where it was published */
-	char *holders;		/* NULL if the mount cannot say */
+	char *holders;		/* NULL if the node cannot say */
 };
 
 /* One for each item, which TENSORFS_OP_STAT has described. The step and items must outlive them. */
-struct tfs_label *tfs_labels_create(const struct tfs_place *step, const struct tensorfs_item *items,
-				    size_t count);
+struct tfs_label *tfs_labels_create(struct tensorfs *fs, const char *step,
+				    const struct tensorfs_item *items, size_t count);
 void tfs_labels_destroy(struct tfs_label *labels, size_t count);
 
 json_t *tfs_label_json(const struct tfs_label *label);

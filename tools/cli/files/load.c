@@ -5,7 +5,7 @@
 #include "common/alloc.h"
 #include "common/text.h"
 #include "tensor/formats/reorder.h"
-#include "tools/cli/files/commands.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/files/manifest.h"
 #include "tools/cli/files/place.h"
 #include "tools/cli/files/progress.h"
@@ -17,7 +17,7 @@ static const char help[] =
 	"Usage: tensorfs load FILE... STEP [OPTION...]\n\n"
 	"Publishes all the tensors of the files, or none. A FILE is a .safetensors file, an .npy\n"
 	"file, an index of shards, or a folder with those. STEP is the path of a step, or of a\n"
-	"folder in one. An .npy file's key is its name without the suffix.\n\n"
+	"folder in one. An .npy file's key is its name without the suffix.\n\n" TFS_HELP_SOCKET
 	"  --device cpu|cuda:N  where to keep them (cpu)\n"
 	"  --ttl SECONDS        remove them after this long\n"
 	"  --dtype NAME         of .npy files that give only a width, as for bfloat16\n"
@@ -41,17 +41,17 @@ struct load {
 static volatile sig_atomic_t postponed_signal;
 
 /* `column_major` is the whole of a tensor that is stored in that order, or else NULL. */
-static int fill_piece(struct load *load, const struct tfs_cargo *cargo, const void *column_major,
-		      struct tfs_piece piece, struct tfs_why *why)
+static int fill_piece(struct load *load, const struct tfs_file_tensor *stored,
+		      const void *column_major, struct tfs_piece piece, struct tfs_why *why)
 {
-	const struct tfs_npy *layout = &cargo->layout;
+	const struct tfs_npy *layout = &stored->layout;
 	void *room = tfs_staging_buffer_space(&load->staging, piece);
 	int err = 0;
 
 	if (column_major)
 		tfs_reorder_axes(&layout->desc, column_major, piece.offset, piece.size, room);
 	else
-		err = tfs_input_read(cargo->input, layout->offset + piece.offset, piece.size, room,
+		err = tfs_input_read(stored->input, layout->offset + piece.offset, piece.size, room,
 				     why);
 	if (err)
 		return err;
@@ -61,25 +61,25 @@ static int fill_piece(struct load *load, const struct tfs_cargo *cargo, const vo
 	return tfs_staging_buffer_deliver(&load->staging, piece, why);
 }
 
-static int fill_tensor(struct load *load, const struct tfs_cargo *cargo,
+static int fill_tensor(struct load *load, const struct tfs_file_tensor *stored,
 		       const struct tensorfs_tensor *tensor, struct tfs_why *why)
 {
 	uint64_t size = tensor->desc.size;
 	void *column_major = NULL;
 	int err = 0;
 
-	if (cargo->layout.is_fortran && size) {
+	if (stored->layout.is_fortran && size) {
 		column_major = malloc(size);
 		err = column_major
-			      ? tfs_input_read(cargo->input, cargo->layout.offset, size,
+			      ? tfs_input_read(stored->input, stored->layout.offset, size,
 					       column_major, why)
 			      : tfs_fail(why, -ENOMEM, "there is no memory to transpose it in");
 	}
 	for (struct tfs_piece piece = tfs_piece_first(tensor); piece.size && !err;
 	     piece = tfs_piece_after(piece))
-		err = fill_piece(load, cargo, column_major, piece, why);
+		err = fill_piece(load, stored, column_major, piece, why);
 	free(column_major);
-	return err ? tfs_fail(why, err, "cannot load %s: %s", cargo->input->path, why->text) : 0;
+	return err ? tfs_fail(why, err, "cannot load %s: %s", stored->input->path, why->text) : 0;
 }
 
 static int fill(struct load *load, struct tfs_why *why)
@@ -88,8 +88,8 @@ static int fill(struct load *load, struct tfs_why *why)
 	int err = 0;
 
 	tfs_progress_init(&load->progress, "loading", load->manifest.size);
-	tfs_table_for_each (cargo, &load->manifest.cargo, struct tfs_cargo)
-		if ((err = fill_tensor(load, cargo, &item++->tensor, why)))
+	tfs_table_for_each (stored, &load->manifest.tensors, struct tfs_file_tensor)
+		if ((err = fill_tensor(load, stored, &item++->tensor, why)))
 			break;
 	tfs_progress_finish(&load->progress);
 	return err;
@@ -103,11 +103,11 @@ static int allocate(struct load *load, const struct tfs_arguments *arguments, st
 		.flags = arguments->timeout_ms ? TENSORFS_WAIT_FOR_ROOM : 0,
 	};
 
-	load->items = tfs_alloc(tfs_table_count(&load->manifest.cargo) * sizeof(*load->items));
-	tfs_table_for_each (cargo, &load->manifest.cargo, struct tfs_cargo)
+	load->items = tfs_alloc(tfs_table_count(&load->manifest.tensors) * sizeof(*load->items));
+	tfs_table_for_each (stored, &load->manifest.tensors, struct tfs_file_tensor)
 		load->items[load->count++] =
-			(struct tensorfs_item){ .key = cargo->key,
-						.tensor.desc = cargo->layout.desc };
+			(struct tensorfs_item){ .key = stored->key,
+						.tensor.desc = stored->layout.desc };
 
 	int err =
 		tensorfs_run(load->fs, TENSORFS_OP_ALLOC, NULL, load->items, load->count, &options);
@@ -117,7 +117,7 @@ static int allocate(struct load *load, const struct tfs_arguments *arguments, st
 		   : 0;
 }
 
-/* A home that is down is found here, while the values that the load would replace still exist. */
+/* Fails if a key's home is down, before publishing has replaced any of the old values. */
 static int look_before_publishing(struct load *load, const struct tfs_arguments *arguments,
 				  struct tfs_why *why)
 {
@@ -140,7 +140,7 @@ static int look_before_publishing(struct load *load, const struct tfs_arguments 
 	return err;
 }
 
-/* Readers must not find half a model. What was published is no longer this process's to hold. */
+/* Removes what was published, so that readers find no half model. Those items have no handle. */
 static void withdraw(struct load *load, struct tfs_why *why)
 {
 	size_t count = 0;
@@ -220,16 +220,13 @@ static int run(const struct tfs_arguments *arguments)
 	return tfs_exit_status(err, &why);
 }
 
-int tfs_load_main(int argc, char **argv)
-{
-	static const struct tfs_syntax syntax = {
-		.help = help,
-		.options = "device ttl dtype timeout json",
-		.takes = "one or more files, and then a step",
-		.min_words = 2,
-		.max_words = SIZE_MAX,
-		.run = run,
-	};
-
-	return tfs_arguments_run(&syntax, argc, argv);
-}
+const struct tfs_command tfs_load_command = {
+	.name = "load",
+	.summary = "publish the tensors of .safetensors and .npy files",
+	.help = help,
+	.options = { "device", "ttl", "dtype", "timeout", "json" },
+	.takes = "one or more files, and then a step",
+	.min_words = 2,
+	.max_words = SIZE_MAX,
+	.run = run,
+};

@@ -1,12 +1,12 @@
 /* tensorfs ls: the tensors under some paths, without moving any. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tensor/desc.h"
-#include "tools/cli/files/arguments.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/files/catalog.h"
-#include "tools/cli/files/commands.h"
 #include "tools/cli/files/label.h"
 #include "tools/cli/grid.h"
 
@@ -14,7 +14,8 @@ static const char help[] =
 	"Usage: tensorfs ls [PATH...] [--json]\n\n"
 	"Lists the dtype, shape, size, device and holders of every tensor under each PATH: a mount,\n"
 	"a step, a folder or a key. The default is the working folder if that is in a tensorfs,\n"
-	"and otherwise " TFS_DEFAULT_MOUNT ". It waits for nothing and moves nothing.\n\n"
+	"or else $TENSORFS_MOUNT, $TENSORFS_SOCKET or " TFS_DEFAULT_MOUNT
+	". It neither waits nor moves a tensor.\n\n" TFS_HELP_SOCKET
 	"  --json  print an array with an object for each key\n\n"
 	"Examples:\n\n"
 	"  tensorfs ls /tensorfs/7/layers\n"
@@ -59,7 +60,7 @@ static int list_step(struct listing *listing, struct tensorfs *fs, const struct 
 {
 	struct tfs_catalog catalog;
 	int err = tfs_catalog_init(&catalog, fs, place, why);
-	struct tfs_label *labels = tfs_labels_create(place, catalog.items, catalog.count);
+	struct tfs_label *labels = tfs_labels_create(fs, place->step, catalog.items, catalog.count);
 
 	for (size_t i = 0; i < catalog.count; i++)
 		add_key(listing, &labels[i]);
@@ -69,7 +70,7 @@ static int list_step(struct listing *listing, struct tensorfs *fs, const struct 
 }
 
 /* One step that cannot be listed does not hide the others. */
-static int list_steps(struct listing *listing, struct tensorfs *fs, struct tfs_place *place,
+static int list_steps(struct listing *listing, struct tensorfs *fs, struct tfs_place place,
 		      struct tfs_why *why)
 {
 	char **steps = NULL;
@@ -77,12 +78,29 @@ static int list_steps(struct listing *listing, struct tensorfs *fs, struct tfs_p
 	int err = tfs_list_naturally(fs, NULL, &steps, &count, why);
 
 	for (size_t i = 0; i < count; i++) {
-		tfs_copy_text(place->step, sizeof(place->step), steps[i]);
+		tfs_copy_text(place.step, sizeof(place.step), steps[i]);
 
-		int result = list_step(listing, fs, place, err ? NULL : why);
+		int result = list_step(listing, fs, &place, err ? NULL : why);
 
 		err = err || result == -ENOENT ? err : result;
 	}
+	free(steps);
+	return err;
+}
+
+/* For a path with no tensor under it. Only a mount has empty folders inside a step. */
+static int check_exists(struct tensorfs *fs, const struct tfs_place *place, const char *path)
+{
+	char **steps = NULL;
+	size_t count = 0;
+	int err = *place->step ? -ENOENT : 0;
+
+	if (!place->is_socket)
+		return access(path, F_OK) ? -errno : 0;
+	if (err && !*place->key)
+		tensorfs_list(fs, NULL, &steps, &count);
+	for (size_t i = 0; i < count && err; i++)
+		err = strcmp(steps[i], place->step) ? err : 0;
 	free(steps);
 	return err;
 }
@@ -97,9 +115,9 @@ static int list_path(struct listing *listing, const char *path)
 
 	if (!err && !(err = tfs_place_connect(&place, &fs, &why)))
 		err = *place.step ? list_step(listing, fs, &place, &why)
-				  : list_steps(listing, fs, &place, &why);
-	if (!err && listing->count == count_before && access(path, F_OK))
-		err = tfs_fail_errno(&why, "cannot list %s", path);
+				  : list_steps(listing, fs, place, &why);
+	if (!err && listing->count == count_before && (err = check_exists(fs, &place, path)))
+		tfs_why_set(&why, "cannot list %s: %s", path, strerror(-err));
 	tensorfs_disconnect(fs);
 	return tfs_exit_status(err, &why);
 }
@@ -108,7 +126,7 @@ static const char *default_path(void)
 {
 	struct tfs_place place;
 
-	return tfs_place_find(".", TFS_AT_ROOT, &place, NULL) ? TFS_DEFAULT_MOUNT : ".";
+	return tfs_place_find(".", TFS_AT_ROOT, &place, NULL) ? tensorfs_default_path() : ".";
 }
 
 static void print_listing(struct listing *listing)
@@ -139,14 +157,11 @@ static int run(const struct tfs_arguments *arguments)
 	return status;
 }
 
-int tfs_ls_main(int argc, char **argv)
-{
-	static const struct tfs_syntax syntax = {
-		.help = help,
-		.options = "json",
-		.max_words = SIZE_MAX,
-		.run = run,
-	};
-
-	return tfs_arguments_run(&syntax, argc, argv);
-}
+const struct tfs_command tfs_ls_command = {
+	.name = "ls",
+	.summary = "list tensors with their dtype, shape, size, device and holders",
+	.help = help,
+	.options = { "json" },
+	.max_words = SIZE_MAX,
+	.run = run,
+};

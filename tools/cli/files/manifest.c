@@ -28,7 +28,7 @@ static char *key_for(const struct tfs_manifest *manifest, const char *name)
 
 static int check_key(const struct tfs_manifest *manifest, const char *key, struct tfs_why *why)
 {
-	const struct tfs_cargo *twin = tfs_table_find_name(&manifest->cargo, key);
+	const struct tfs_file_tensor *twin = tfs_table_find_name(&manifest->tensors, key);
 
 	if (twin)
 		return tfs_fail(why, -EEXIST,
@@ -36,7 +36,7 @@ static int check_key(const struct tfs_manifest *manifest, const char *key, struc
 				twin->input->path);
 	if (tfs_key_is_edge(key))
 		return tfs_fail(why, -EINVAL, "'%s' would be an edge key, which is a queue", key);
-	if (tfs_table_count(&manifest->cargo) == TENSORFS_BATCH_MAX)
+	if (tfs_table_count(&manifest->tensors) == TENSORFS_BATCH_MAX)
 		return tfs_fail(why, -E2BIG, "one load may have at most %d tensors",
 				TENSORFS_BATCH_MAX);
 	return tfs_key_check(key, why);
@@ -50,12 +50,12 @@ static int add_tensor(struct source *source, const char *name, const struct tfs_
 	int err = check_key(manifest, key, why);
 
 	if (!err) {
-		struct tfs_cargo *cargo = tfs_alloc(sizeof(*cargo) + strlen(key) + 1);
+		struct tfs_file_tensor *stored = tfs_alloc(sizeof(*stored) + strlen(key) + 1);
 
-		cargo->input = source->input;
-		cargo->layout = *layout;
-		memcpy(cargo->key, key, strlen(key) + 1);
-		tfs_table_add_name(&manifest->cargo, &cargo->slot, cargo->key);
+		stored->input = source->input;
+		stored->layout = *layout;
+		memcpy(stored->key, key, strlen(key) + 1);
+		tfs_table_add_name(&manifest->tensors, &stored->slot, stored->key);
 		manifest->size += layout->desc.size;
 	}
 	free(key);
@@ -134,10 +134,10 @@ static int open_source(struct source *source, const char *path, struct tfs_why *
 static int check_promise(const struct source *shard, const char *name, struct tfs_why *why)
 {
 	char *key = key_for(shard->manifest, name);
-	const struct tfs_cargo *cargo = tfs_table_find_name(&shard->manifest->cargo, key);
+	const struct tfs_file_tensor *stored = tfs_table_find_name(&shard->manifest->tensors, key);
 
 	free(key);
-	if (!cargo || cargo->input != shard->input)
+	if (!stored || stored->input != shard->input)
 		return tfs_fail(why, -EINVAL, "it lacks '%s', which the index promises", name);
 	return 0;
 }
@@ -205,9 +205,9 @@ int tfs_manifest_add(struct tfs_manifest *manifest, const char *path, struct tfs
 
 void tfs_manifest_finish(struct tfs_manifest *manifest)
 {
-	tfs_table_for_each (cargo, &manifest->cargo, struct tfs_cargo) {
-		tfs_table_remove(&manifest->cargo, &cargo->slot);
-		free(cargo);
+	tfs_table_for_each (stored, &manifest->tensors, struct tfs_file_tensor) {
+		tfs_table_remove(&manifest->tensors, &stored->slot);
+		free(stored);
 	}
 	for (struct tfs_input *input; (input = manifest->inputs);) {
 		manifest->inputs = input->next;

@@ -6,7 +6,7 @@
 #include "tensor/formats/npy.h"
 #include "tools/cli/files/input.h"
 
-struct tfs_cargo {
+struct tfs_file_tensor {
 	struct tfs_slot slot;
 	const struct tfs_input *input;
 	struct tfs_npy layout; /* which describes a safetensors entry just as well */
@@ -17,7 +17,7 @@ struct tfs_cargo {
 struct tfs_manifest {
 	const char *folder;	   /* what the keys go under, or an empty text */
 	const uint32_t *raw_dtype; /* of the .npy files that do not say, or NULL */
-	struct tfs_table cargo;	   /* by key, in the order of the files' bytes */
+	struct tfs_table tensors;  /* by key, in the order of the files' bytes */
 	struct tfs_input *inputs;
 	uint64_t size;
 };

@@ -1,4 +1,4 @@
-/* Many small questions to a mount. Each may cross the network, so several are asked at once. */
+/* Many small questions to a node. Each may cross the network, so several are asked at once. */
 #ifndef TFS_TOOLS_CLI_FILES_OVERLAP_H
 #define TFS_TOOLS_CLI_FILES_OVERLAP_H
 
@@ -6,7 +6,7 @@
 
 typedef void tfs_question_fn(void *context, size_t index);
 
-/* Runs `ask` for every index below `count`, on any thread. Exits if the mount stops answering. */
+/* Runs `ask` for every index below `count`, on any thread. Exits if the node stops answering. */
 void tfs_overlap(size_t count, tfs_question_fn *ask, void *context);
 
 #endif

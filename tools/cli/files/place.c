@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/buf.h"
 #include "common/path.h"
 #include "common/text.h"
 #include "fs/fuse/mountpoint.h"
@@ -29,19 +28,28 @@ static int resolve(const char *path, char resolved[PATH_MAX], struct tfs_why *wh
 	return 0;
 }
 
-/* The innermost tensorfs that `path` is in, or an empty text. */
-static void find_mount(const char *path, char mount[PATH_MAX])
+static bool is_mount(const char *path)
 {
-	tfs_copy_text(mount, PATH_MAX, path);
-	while (*mount && tfs_mountpoint_state(mount) == TFS_NOT_MOUNTED)
-		*strrchr(mount, '/') = '\0';
+	return tfs_mountpoint_state(path) != TFS_NOT_MOUNTED;
 }
 
-static int check_root(const char *mount, struct tfs_why *why)
+/* The longest start of `path` that matches, or an empty text. */
+static bool find_root(const char *path, bool (*matches)(const char *), char root[PATH_MAX])
+{
+	tfs_copy_text(root, PATH_MAX, path);
+	while (*root && !matches(root))
+		*strrchr(root, '/') = '\0';
+	return *root;
+}
+
+static int check_mount(const char *mount, struct tfs_why *why)
 {
 	char sys[PATH_MAX + sizeof("/.sys")];
-	int err = tfs_command_check_mount(mount, why);
+	struct tfs_target node;
+	int err = tfs_target_init(&node, mount, why);
 
+	if (!err)
+		err = tfs_target_reach(&node, why);
 	snprintf(sys, sizeof(sys), "%s/.sys", mount);
 	if (!err && access(sys, F_OK))
 		return errno == ENOENT
@@ -77,14 +85,16 @@ static int split(const char *path, struct tfs_place *place, struct tfs_why *why)
 
 	if (err)
 		return err;
-	find_mount(resolved, place->mount);
-	if (!*place->mount)
+	if (find_root(resolved, is_mount, place->root))
+		err = check_mount(place->root, why);
+	else if (find_root(resolved, tfs_is_socket, place->root))
+		place->is_socket = true;
+	else
 		return tfs_fail(
 			why, -EINVAL,
-			"no tensorfs is mounted at or above %s; give a path in a mount, as in MOUNT/STEP/KEY",
+			"no tensorfs is mounted at or above %s, and no node's socket is there; give a path such as MOUNT/STEP/KEY or SOCKET/STEP/KEY",
 			path);
-	err = check_root(place->mount, why);
-	for (char *name = strtok_r(resolved + strlen(place->mount), "/", &rest); name && !err;
+	for (char *name = strtok_r(resolved + strlen(place->root), "/", &rest); name && !err;
 	     name = strtok_r(NULL, "/", &rest))
 		err = add_name(place, name, why);
 	return err;
@@ -103,29 +113,14 @@ int tfs_place_find(const char *path, enum tfs_depth least, struct tfs_place *pla
 		return err;
 	if (least == TFS_AT_KEY && !*place->key)
 		return tfs_fail(why, -EINVAL, "%s names no key; give a path such as %s/%s/w", path,
-				place->mount, *place->step ? place->step : "7");
+				place->root, *place->step ? place->step : "7");
 	if (least == TFS_AT_STEP && !*place->step)
 		return tfs_fail(why, -EINVAL, "%s names no step; give a path such as %s/7", path,
-				place->mount);
+				place->root);
 	return 0;
-}
-
-char *tfs_place_path(const struct tfs_place *place, const char *key)
-{
-	char name[TFS_ESCAPED_KEY_MAX + 1];
-	struct tfs_buf path = { 0 };
-
-	tfs_key_to_name(key, name);
-	tfs_buf_printf(&path, "%s/%s/%s", place->mount, place->step, name);
-	return (char *)path.data;
 }
 
 int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struct tfs_why *why)
 {
-	return tfs_library_result(tensorfs_connect(place->mount, fs), why);
-}
-
-int tfs_library_result(int err, struct tfs_why *why)
-{
-	return err ? tfs_fail(why, err, "%s", tensorfs_error()) : 0;
+	return tfs_connect_to_path(place->root, fs, why);
 }

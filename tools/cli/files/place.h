@@ -1,12 +1,9 @@
-/* A path, as the mount, step and key that the library wants. */
+/* A path, as the node, step and key that the library wants. */
 #ifndef TFS_TOOLS_CLI_FILES_PLACE_H
 #define TFS_TOOLS_CLI_FILES_PLACE_H
 
-#include <limits.h>
-
-#include <tensorfs/tensorfs.h>
-
 #include "tensor/key.h"
+#include "tools/cli/target.h"
 
 enum tfs_depth {
 	TFS_AT_ROOT,
@@ -15,7 +12,8 @@ enum tfs_depth {
 };
 
 struct tfs_place {
-	char mount[PATH_MAX];
+	char root[PATH_MAX]; /* a mount or a socket */
+	bool is_socket;
 	char step[TENSORFS_STEP_MAX + 1]; /* empty at the root */
 	char key[TFS_KEY_MAX + 1];	  /* empty at a step */
 };
@@ -24,12 +22,6 @@ struct tfs_place {
 int tfs_place_find(const char *path, enum tfs_depth least, struct tfs_place *place,
 		   struct tfs_why *why);
 
-/* A path for any key of the place's step, which the caller frees. */
-char *tfs_place_path(const struct tfs_place *place, const char *key);
-
 int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struct tfs_why *why);
-
-/* Passes on what a call of the library returned, with its sentence. */
-int tfs_library_result(int err, struct tfs_why *why);
 
 #endif

@@ -7,8 +7,8 @@
 #include "tensor/edge.h"
 #include "tensor/formats/npy.h"
 #include "tensor/formats/safetensors.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/files/catalog.h"
-#include "tools/cli/files/commands.h"
 #include "tools/cli/files/path.h"
 #include "tools/cli/files/progress.h"
 #include "tools/cli/files/receipt.h"
@@ -23,7 +23,7 @@ static const char help[] =
 	"Usage: tensorfs save STEP FILE [--json]\n\n"
 	"Writes the tensors of a step, of a folder in one, or of a single key to a safetensors file.\n"
 	"If FILE ends in .npy, it writes one key as a NumPy file. FILE is replaced only once the\n"
-	"new one is whole and on the disk.\n\n"
+	"new one is whole and on the disk.\n\n" TFS_HELP_SOCKET
 	"  --json  print what was saved as JSON\n\n"
 	"Examples:\n\n"
 	"  tensorfs save /tensorfs/7 model.safetensors\n"
@@ -92,7 +92,7 @@ static int make_header(struct save *save, const char *file, struct tfs_why *why)
 static int write_tensor(struct save *save, const struct tensorfs_item *listed,
 			const struct tensorfs_tensor *view, struct tfs_why *why)
 {
-	/* Or the file would mix two versions of a model, and perhaps belie its header. */
+	/* Otherwise the file would mix two versions of a model, and might not match its header. */
 	if (view->id != listed->tensor.id || !tfs_desc_same_type(&view->desc, &listed->tensor.desc))
 		return tfs_fail(why, -ESTALE,
 				"'%s' was replaced while it was being saved; try again",
@@ -178,16 +178,13 @@ static int run(const struct tfs_arguments *arguments)
 	return tfs_exit_status(err, &why);
 }
 
-int tfs_save_main(int argc, char **argv)
-{
-	static const struct tfs_syntax syntax = {
-		.help = help,
-		.options = "json",
-		.takes = "a step and a file",
-		.min_words = 2,
-		.max_words = 2,
-		.run = run,
-	};
-
-	return tfs_arguments_run(&syntax, argc, argv);
-}
+const struct tfs_command tfs_save_command = {
+	.name = "save",
+	.summary = "write a step to a .safetensors file, or a key to an .npy file",
+	.help = help,
+	.options = { "json" },
+	.takes = "a step and a file",
+	.min_words = 2,
+	.max_words = 2,
+	.run = run,
+};

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "tensor/desc.h"
-#include "tools/cli/files/arguments.h"
-#include "tools/cli/files/commands.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/files/label.h"
 #include "tools/cli/files/summary_print.h"
 #include "tools/cli/output.h"
@@ -13,7 +12,7 @@ static const char help[] =
 	"Usage: tensorfs show KEY... [--timeout SECONDS] [--json]\n\n"
 	"Prints a tensor's corner values, min, max, mean and standard deviation, how many values\n"
 	"are zero, NaN and infinite, and a histogram. KEY is a path. The tensor is brought to\n"
-	"this node, and never consumed.\n\n"
+	"this node, and never consumed.\n\n" TFS_HELP_SOCKET
 	"  --timeout SECONDS  wait this long for a key that is absent\n"
 	"  --json             print an array with an object for each key\n\n"
 	"Examples:\n\n"
@@ -39,12 +38,13 @@ static void print_heading(const char *path, const struct tfs_label *label)
 	putchar('\n');
 }
 
-static void report(struct show *show, const char *path, const struct tfs_place *place,
-		   const struct tfs_summary *summary, uint32_t device)
+static void report(struct show *show, struct tensorfs *fs, const char *path,
+		   const struct tfs_place *place, const struct tfs_summary *summary,
+		   uint32_t device)
 {
 	const struct tensorfs_item item = { .key = place->key,
 					    .tensor = { .device = device, .desc = summary->desc } };
-	struct tfs_label *label = tfs_labels_create(place, &item, 1);
+	struct tfs_label *label = tfs_labels_create(fs, place->step, &item, 1);
 
 	if (show->shown) {
 		json_t *object = tfs_label_json(label);
@@ -60,7 +60,7 @@ static void report(struct show *show, const char *path, const struct tfs_place *
 	tfs_labels_destroy(label, 1);
 }
 
-/* A view's own device is only where it was brought to be read. */
+/* The device on which the key was published. The view's is where it was copied for reading. */
 static uint32_t find_origin(struct tensorfs *fs, const char *step, const struct tensorfs_item *view)
 {
 	struct tensorfs_item item = { .key = view->key };
@@ -71,36 +71,39 @@ static uint32_t find_origin(struct tensorfs *fs, const char *step, const struct 
 	return item.tensor.device;
 }
 
-static int summarise(struct show *show, const struct tfs_place *place, struct tfs_summary *summary,
-		     uint32_t *device, struct tfs_why *why)
+static int summarise(struct show *show, struct tensorfs *fs, const char *path,
+		     const struct tfs_place *place, struct tfs_why *why)
 {
 	struct tensorfs_options options = tfs_arguments_wait_options(show->arguments);
 	struct tensorfs_item item = { .key = place->key };
-	struct tensorfs *fs;
-	int err = tfs_place_connect(place, &fs, why);
+	struct tfs_summary summary;
 
 	if (!show->arguments->has_timeout)
 		options.flags |= TENSORFS_NO_WAIT;
+
+	int err = tfs_view_for_reading(fs, place->step, &item, 1, options, why);
+
+	if (err)
+		return err;
+
+	uint32_t device = find_origin(fs, place->step, &item);
+
+	err = tfs_summarise(&item.tensor, &show->staging, &summary, why);
 	if (!err)
-		err = tfs_view_for_reading(fs, place->step, &item, 1, options, why);
-	if (!err) {
-		*device = find_origin(fs, place->step, &item);
-		err = tfs_summarise(&item.tensor, &show->staging, summary, why);
-	}
-	tensorfs_disconnect(fs);
+		report(show, fs, path, place, &summary, device);
 	return err;
 }
 
 static int show_key(struct show *show, const char *path)
 {
-	uint32_t device = TENSORFS_HOST;
-	struct tfs_summary summary;
+	struct tensorfs *fs = NULL;
 	struct tfs_place place;
 	struct tfs_why why;
 	int err = tfs_place_find(path, TFS_AT_KEY, &place, &why);
 
-	if (!err && !(err = summarise(show, &place, &summary, &device, &why)))
-		report(show, path, &place, &summary, device);
+	if (!err && !(err = tfs_place_connect(&place, &fs, &why)))
+		err = summarise(show, fs, path, &place, &why);
+	tensorfs_disconnect(fs);
 	return tfs_exit_status(err, &why);
 }
 
@@ -124,16 +127,13 @@ static int run(const struct tfs_arguments *arguments)
 	return status;
 }
 
-int tfs_show_main(int argc, char **argv)
-{
-	static const struct tfs_syntax syntax = {
-		.help = help,
-		.options = "timeout json",
-		.takes = "the paths of one or more keys",
-		.min_words = 1,
-		.max_words = SIZE_MAX,
-		.run = run,
-	};
-
-	return tfs_arguments_run(&syntax, argc, argv);
-}
+const struct tfs_command tfs_show_command = {
+	.name = "show",
+	.summary = "print a tensor's corners, statistics and histogram",
+	.help = help,
+	.options = { "timeout", "json" },
+	.takes = "the paths of one or more keys",
+	.min_words = 1,
+	.max_words = SIZE_MAX,
+	.run = run,
+};

@@ -35,7 +35,7 @@ static inline struct tfs_piece tfs_piece_first(const struct tensorfs_tensor *ten
 
 void tfs_staging_buffer_finish(struct tfs_staging_buffer *staging);
 
-/* The bytes last until the porter's next call. */
+/* The bytes last until the next call with this staging buffer. */
 int tfs_staging_buffer_read(struct tfs_staging_buffer *staging, struct tfs_piece piece,
 			    const void **bytes, struct tfs_why *why);
 

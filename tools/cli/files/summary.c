@@ -124,7 +124,7 @@ static void take_range(struct pass *pass, const long double *values, size_t coun
 	pass->sum += sum * times;
 }
 
-/* `scale` is bins per unit. Its rounding can miss, so the edges have the last word. */
+/* `scale` is bins per unit. Rounding can pick the wrong bin, so the edges are checked too. */
 static size_t find_bin(const struct tfs_summary *summary, long double value, long double scale)
 {
 	size_t last = summary->bin_count - 1;

@@ -5,15 +5,14 @@
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/text.h"
-#include "tools/cli/files/arguments.h"
-#include "tools/cli/files/commands.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/files/place.h"
 
 static const char help[] =
 	"Usage: tensorfs wait KEY... [--timeout SECONDS]\n\n"
 	"Waits until every KEY is published, without moving or consuming any. A KEY is a path; its\n"
 	"step and folders need not exist yet. The exit status is 3 if time runs out, and 1 if a\n"
-	"step is aborted or anything else fails.\n\n"
+	"step is aborted or anything else fails.\n\n" TFS_HELP_SOCKET
 	"  --timeout SECONDS  for all of them together (the step's); 0 only looks\n\n"
 	"Example:\n\n"
 	"  tensorfs wait /tensorfs/7/shard-{0..3} --timeout 60 && ./evaluate";
@@ -30,7 +29,7 @@ struct batch {
 struct wait {
 	const struct tfs_arguments *arguments;
 	struct tensorfs *fs;
-	char mount[PATH_MAX];
+	char root[PATH_MAX];
 	struct tensorfs_item *items; /* one for each path */
 	struct batch *batches;
 	size_t batch_count;
@@ -43,14 +42,14 @@ static int add_path(struct wait *wait, size_t index, struct tfs_why *why)
 	int err = tfs_place_find(path, TFS_AT_KEY, &place, why);
 
 	if (!err && !wait->fs) {
-		tfs_copy_text(wait->mount, sizeof(wait->mount), place.mount);
+		tfs_copy_text(wait->root, sizeof(wait->root), place.root);
 		err = tfs_place_connect(&place, &wait->fs, why);
 	}
 	if (err)
 		return err;
-	if (strcmp(place.mount, wait->mount))
-		return tfs_fail(why, -EXDEV, "%s is not in %s; wait in one mount at a time", path,
-				wait->mount);
+	if (strcmp(place.root, wait->root))
+		return tfs_fail(why, -EXDEV, "%s is not in %s; wait on one node at a time", path,
+				wait->root);
 	if (!index || strcmp(place.step, wait->batches[wait->batch_count - 1].step)) {
 		struct batch *new = &wait->batches[wait->batch_count++];
 
@@ -152,16 +151,13 @@ static int run(const struct tfs_arguments *arguments)
 	return tfs_exit_status(err, &why);
 }
 
-int tfs_wait_main(int argc, char **argv)
-{
-	static const struct tfs_syntax syntax = {
-		.help = help,
-		.options = "timeout",
-		.takes = "the paths of one or more keys",
-		.min_words = 1,
-		.max_words = SIZE_MAX,
-		.run = run,
-	};
-
-	return tfs_arguments_run(&syntax, argc, argv);
-}
+const struct tfs_command tfs_wait_command = {
+	.name = "wait",
+	.summary = "wait for keys, without moving them",
+	.help = help,
+	.options = { "timeout" },
+	.takes = "the paths of one or more keys",
+	.min_words = 1,
+	.max_words = SIZE_MAX,
+	.run = run,
+};

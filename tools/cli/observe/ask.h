@@ -2,17 +2,18 @@
 #ifndef TFS_TOOLS_CLI_OBSERVE_ASK_H
 #define TFS_TOOLS_CLI_OBSERVE_ASK_H
 
-#include "common/why.h"
 #include "tools/cli/observe/rows.h"
+#include "tools/cli/target.h"
 
-/* One table of the node at `mount`. The caller releases *rows. */
-int tfs_ask_node(const char *mount, const char *table, json_t **rows, struct tfs_why *why);
+/* One table of a node that has been reached. The caller releases *rows. */
+int tfs_ask_node(struct tfs_target *target, const char *table, json_t **rows, struct tfs_why *why);
 
 /*
  * Puts a question to every node. *answers has, for each topic, each node's rows, to which a cell
  * NODE is added. A node that did not answer in time is absent. The caller releases it.
  */
-int tfs_ask_cluster(const char *mount, const char *question, json_t **answers, struct tfs_why *why);
+int tfs_ask_cluster(struct tfs_target *target, const char *question, json_t **answers,
+		    struct tfs_why *why);
 
 /* Borrowed, or NULL. */
 json_t *tfs_answer_of(const json_t *answers, const char *topic, const char *node);

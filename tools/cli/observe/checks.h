@@ -1,5 +1,4 @@
-/* The checks of `tensorfs doctor`. Each runs on a thread of its own, and adds at least one finding.
- */
+/* The checks of `tensorfs doctor`. Each runs on its own thread, and adds at least one finding. */
 #ifndef TFS_TOOLS_CLI_OBSERVE_CHECKS_H
 #define TFS_TOOLS_CLI_OBSERVE_CHECKS_H
 
@@ -14,32 +13,33 @@ enum tfs_verdict {
 };
 
 /* What the node said. Unless `err` is 0, all of that is NULL. */
-struct tfs_patient {
-	const char *mount;
+struct tfs_node_facts {
+	const char *path;
 	bool is_named; /* by the user, who then expects a node there */
+	bool is_socket;
 	int err;
 	struct tfs_why why;
-	json_t *status, *caller; /* one row each */
+	json_t *status, *caller; /* one row each; only a mount has a `caller` */
 	json_t *members, *answers;
 };
 
 #define TFS_CHECKS_QUESTION "status\nunheard\n"
 
-struct tfs_examination {
+struct tfs_checking {
 	const char *check;
-	const struct tfs_patient *patient;
+	const struct tfs_node_facts *node;
 	json_t *findings;
 };
 
 /* `mend` is NULL only if all is well. */
-void tfs_find(struct tfs_examination *examination, enum tfs_verdict verdict, const char *mend,
+void tfs_find(struct tfs_checking *checking, enum tfs_verdict verdict, const char *mend,
 	      const char *format, ...) TFS_PRINTF(4, 5);
 
 /* For a sentence of the form "cause; mend". `mend` stands in if it has none. */
-void tfs_find_why(struct tfs_examination *examination, enum tfs_verdict verdict, const char *mend,
+void tfs_find_why(struct tfs_checking *checking, enum tfs_verdict verdict, const char *mend,
 		  const struct tfs_why *why);
 
-typedef void tfs_check_fn(struct tfs_examination *examination);
+typedef void tfs_check_fn(struct tfs_checking *checking);
 
 /* check_host.c, check_hardware.c and check_cluster.c */
 tfs_check_fn tfs_check_fuse, tfs_check_proc, tfs_check_memlock, tfs_check_descriptors;

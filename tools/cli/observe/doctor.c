@@ -1,24 +1,24 @@
 /* tensorfs doctor: runs every check, and gives up on any that is stuck. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "tools/cli/commands.h"
 #include "tools/cli/observe/ask.h"
 #include "tools/cli/observe/background.h"
 #include "tools/cli/observe/checks.h"
-#include "tools/cli/observe/commands.h"
-#include "tools/cli/observe/options.h"
 #include "tools/cli/output.h"
 
 /* Starting the CUDA driver takes seconds for each GPU that is not in persistence mode. */
 #define CHECK_TIMEOUT_S 60
 
 static const char help[] =
-	"Usage: tensorfs doctor [DIR] [--json]\n\n"
-	"Checks FUSE, the node at DIR (" TFS_DEFAULT_MOUNT
-	") if there is one, whether it sees its callers in /proc,\n"
-	"the CUDA driver, NCCL, RDMA devices, GPUDirect, the limits on locked memory and descriptors,\n"
-	"and each peer. Each finding comes with its mend. What is absent is optional. The exit status\n"
-	"is 1 after a failure, and otherwise 0, warnings or not.\n\n"
+	"Usage: tensorfs doctor [PATH] [--json]\n\n"
+	"Checks FUSE, the node at PATH if there is one, whether it sees its callers in /proc, the CUDA\n"
+	"driver, NCCL, RDMA devices, GPUDirect, the limits on locked memory and descriptors, and each\n"
+	"peer. Each finding comes with its mend. What is absent is optional. The exit status is 1\n"
+	"after a failure, and otherwise 0, warnings or not.\n\n" TFS_HELP_PATH
 	"  --json  print a JSON array\n\n"
 	"Example:\n\n"
 	"  tensorfs doctor --json | jq '.[] | select(.verdict == \"warning\")'";
@@ -28,7 +28,7 @@ static struct check {
 	const char *name;
 	tfs_check_fn *run;
 	struct tfs_background call;
-	struct tfs_examination examination;
+	struct tfs_checking checking;
 } checks[] = {
 	{ "fuse", tfs_check_fuse },
 	{ "mount", tfs_check_mount },
@@ -44,49 +44,58 @@ static struct check {
 
 static struct {
 	struct tfs_background call;
-	struct tfs_patient answered, silent;
-} interview;
+	struct tfs_target *target;
+	atomic_bool is_socket; /* known even if the daemon then does not answer */
+	struct tfs_node_facts answered, silent;
+} query;
 
-static void interview_node(struct tfs_background *call)
+static void ask_node(struct tfs_background *call)
 {
-	struct tfs_patient *patient = &interview.answered;
+	struct tfs_node_facts *node = &query.answered;
 	json_t *status = NULL, *caller = NULL, *members = NULL;
-	struct tfs_why *why = &patient->why;
-	int err = tfs_command_check_mount(patient->mount, why);
+	struct tfs_why *why = &node->why;
+
+	node->is_socket = query.is_socket = tfs_is_socket(node->path);
+
+	int err = tfs_target_reach(query.target, why);
 
 	if (!err)
-		err = tfs_ask_node(patient->mount, "status", &status, why);
+		err = tfs_ask_node(query.target, "status", &status, why);
+	if (!err && !node->is_socket)
+		err = tfs_ask_node(query.target, "caller", &caller, why);
 	if (!err)
-		err = tfs_ask_node(patient->mount, "caller", &caller, why);
+		err = tfs_ask_node(query.target, "nodes", &members, why);
 	if (!err)
-		err = tfs_ask_node(patient->mount, "nodes", &members, why);
-	if (!err)
-		err = tfs_ask_cluster(patient->mount, TFS_CHECKS_QUESTION, &patient->answers, why);
+		err = tfs_ask_cluster(query.target, TFS_CHECKS_QUESTION, &node->answers, why);
 	if (!err) {
-		patient->status = tfs_rows_pivot(status);
-		patient->caller = json_incref(json_array_get(caller, 0));
-		patient->members = json_incref(members);
+		node->status = tfs_rows_pivot(status);
+		node->caller = json_incref(json_array_get(caller, 0));
+		node->members = json_incref(members);
 	}
-	patient->err = err;
+	node->err = err;
 	json_decref(status);
 	json_decref(caller);
 	json_decref(members);
 }
 
-static const struct tfs_patient *meet_patient(const struct tfs_watching *options)
+static const struct tfs_node_facts *gather_facts(const struct tfs_arguments *arguments)
 {
-	struct tfs_patient *silent = &interview.silent;
+	struct tfs_node_facts *silent = &query.silent;
+	const char *path = arguments->node->path;
+	bool is_named = arguments->count || strcmp(path, TFS_DEFAULT_MOUNT) != 0;
 
-	interview.answered = *silent = (struct tfs_patient){ options->mount, options->names_mount };
-	silent->err = tfs_background_start(&interview.call, interview_node, &silent->why);
+	query.target = arguments->node;
+	query.answered = *silent = (struct tfs_node_facts){ path, is_named };
+	silent->err = tfs_background_start(&query.call, ask_node, &silent->why);
 	if (silent->err)
 		return silent;
-	if (tfs_background_await(&interview.call, TFS_ANSWER_TIMEOUT_S * 1000))
-		return &interview.answered;
+	if (tfs_background_await(&query.call, TFS_ANSWER_TIMEOUT_S * 1000))
+		return &query.answered;
+	silent->is_socket = query.is_socket;
 	silent->err = tfs_fail(
 		&silent->why, -ETIMEDOUT,
-		"the daemon of %s does not answer; if it is stopped, send it SIGCONT, or else kill it and mount again",
-		options->mount);
+		"the daemon of %s does not answer; if it is stopped, send it SIGCONT, or else kill it and start it again",
+		path);
 	return silent;
 }
 
@@ -94,23 +103,23 @@ static void run_check(struct tfs_background *call)
 {
 	struct check *check = tfs_container_of(call, struct check, call);
 
-	check->run(&check->examination);
+	check->run(&check->checking);
 }
 
 /* The caller releases the findings. */
-static json_t *examine(struct check *check, const struct tfs_patient *patient)
+static json_t *findings_of(struct check *check, const struct tfs_node_facts *node)
 {
 	struct tfs_why why;
 
-	check->examination = (struct tfs_examination){ check->name, patient, json_array() };
+	check->checking = (struct tfs_checking){ check->name, node, json_array() };
 	if (!tfs_background_start(&check->call, run_check, &why)) {
 		if (tfs_background_await(&check->call, CHECK_TIMEOUT_S * 1000))
-			return check->examination.findings;
+			return check->checking.findings;
 		tfs_why_set(&why, "the check did not end in %d s; look for a stuck driver in dmesg",
 			    CHECK_TIMEOUT_S);
 	}
 
-	struct tfs_examination abandoned = { check->name, patient, json_array() };
+	struct tfs_checking abandoned = { check->name, node, json_array() };
 
 	tfs_find_why(&abandoned, TFS_VERDICT_FAILURE, "raise ulimit -n and -u", &why);
 	return abandoned.findings;
@@ -138,20 +147,20 @@ static void print_findings(const json_t *findings)
 	fflush(stdout);
 }
 
-static int run(const struct tfs_watching *options)
+static int run(const struct tfs_arguments *arguments)
 {
-	const struct tfs_patient *patient = meet_patient(options);
+	const struct tfs_node_facts *node = gather_facts(arguments);
 	json_t *all = json_array();
 
 	for (size_t i = 0; i < TFS_COUNT(checks); i++) {
-		json_t *findings = examine(&checks[i], patient);
+		json_t *findings = findings_of(&checks[i], node);
 
-		if (!options->wants_json)
+		if (!arguments->wants_json)
 			print_findings(findings);
 		json_array_extend(all, findings);
 		json_decref(findings);
 	}
-	if (options->wants_json)
+	if (arguments->wants_json)
 		tfs_print_json(all);
 
 	bool has_failed = tfs_rows_find(all, "verdict", "failure");
@@ -160,7 +169,11 @@ static int run(const struct tfs_watching *options)
 	return has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int tfs_doctor_main(int argc, char **argv)
-{
-	return tfs_watcher_main(&(struct tfs_watcher){ help, { "json" }, run }, argc, argv);
-}
+const struct tfs_command tfs_doctor_command = {
+	.name = "doctor",
+	.summary = "check this host and its node, and say what to mend",
+	.help = help,
+	.options = { "json" },
+	.takes_node = true,
+	.run = run,
+};

@@ -38,12 +38,12 @@ static struct subject subject_of(const json_t *row)
 }
 
 /* `clues` has an array for each subject. */
-static int ask_for_clues(const char *mount, struct tfs_buf *question, json_t *clues,
+static int ask_for_clues(struct tfs_target *target, struct tfs_buf *question, json_t *clues,
 			 struct tfs_why *why)
 {
 	json_t *answers = NULL;
 	int err =
-		question->size ? tfs_ask_cluster(mount, (char *)question->data, &answers, why) : 0;
+		question->size ? tfs_ask_cluster(target, (char *)question->data, &answers, why) : 0;
 	json_t *rows = tfs_answers_join(answers, "clues");
 
 	tfs_for_each_row (row, rows)
@@ -54,7 +54,7 @@ static int ask_for_clues(const char *mount, struct tfs_buf *question, json_t *cl
 	return err;
 }
 
-static int gather_clues(const char *mount, const json_t *waiters, json_t *clues,
+static int gather_clues(struct tfs_target *target, const json_t *waiters, json_t *clues,
 			struct tfs_why *why)
 {
 	struct tfs_buf question = { 0 };
@@ -69,12 +69,12 @@ static int gather_clues(const char *mount, const json_t *waiters, json_t *clues,
 		tfs_buf_printf(&question, "%s %s", question.size ? "" : "clues", subject.text);
 
 		bool is_full = json_object_size(clues) % KEYS_PER_QUESTION == 0;
-		int err = is_full ? ask_for_clues(mount, &question, clues, why) : 0;
+		int err = is_full ? ask_for_clues(target, &question, clues, why) : 0;
 
 		if (err)
 			return err;
 	}
-	return ask_for_clues(mount, &question, clues, why);
+	return ask_for_clues(target, &question, clues, why);
 }
 
 static bool is_down(const struct inquest *inquest, const char *name)
@@ -301,11 +301,11 @@ static json_t *explain(struct inquest *inquest)
 	return waiter;
 }
 
-int tfs_reasons_find(const char *mount, const json_t *rows, const json_t *answers,
+int tfs_reasons_find(struct tfs_target *target, const json_t *rows, const json_t *answers,
 		     const json_t *nodes, json_t *waiters, struct tfs_why *why)
 {
 	json_t *clues = json_object();
-	int err = gather_clues(mount, rows, clues, why);
+	int err = gather_clues(target, rows, clues, why);
 
 	tfs_for_each_row (row, rows) {
 		struct inquest inquest = {

@@ -170,45 +170,45 @@ static json_t *describe_cluster(const struct sources *sources, struct tfs_report
 	return report;
 }
 
-static int add_waiters(const char *mount, const json_t *answers, size_t waiters_max, json_t *report,
-		       struct tfs_why *why)
+static int add_waiters(struct tfs_target *target, const json_t *answers, size_t waiters_max,
+		       json_t *report, struct tfs_why *why)
 {
 	json_t *rows = tfs_answers_join(answers, "waiting");
 
 	tfs_rows_sort(rows, by_age);
 	tfs_rows_keep(rows, waiters_max);
 
-	int err = tfs_reasons_find(mount, rows, answers, json_object_get(report, "nodes"),
+	int err = tfs_reasons_find(target, rows, answers, json_object_get(report, "nodes"),
 				   json_object_get(report, "waiters"), why);
 
 	json_decref(rows);
 	return err;
 }
 
-static int consult(const char *mount, struct tfs_report_scope scope, struct sources *sources,
-		   struct tfs_why *why)
+static int consult(struct tfs_target *target, struct tfs_report_scope scope,
+		   struct sources *sources, struct tfs_why *why)
 {
-	int err = tfs_ask_node(mount, "status", &sources->status, why);
+	int err = tfs_ask_node(target, "status", &sources->status, why);
 
 	if (!err)
-		err = tfs_ask_node(mount, "nodes", &sources->members, why);
+		err = tfs_ask_node(target, "nodes", &sources->members, why);
 	if (!err)
-		err = tfs_ask_node(mount, "aborted", &sources->aborted, why);
+		err = tfs_ask_node(target, "aborted", &sources->aborted, why);
 	if (!err)
-		err = tfs_ask_cluster(mount, scope.has_pins ? QUESTION "pins\n" : QUESTION,
+		err = tfs_ask_cluster(target, scope.has_pins ? QUESTION "pins\n" : QUESTION,
 				      &sources->answers, why);
 	return err;
 }
 
-int tfs_report_gather(const char *mount, struct tfs_report_scope scope, json_t **report,
+int tfs_report_gather(struct tfs_target *target, struct tfs_report_scope scope, json_t **report,
 		      struct tfs_why *why)
 {
 	struct sources sources = { 0 };
-	int err = consult(mount, scope, &sources, why);
+	int err = consult(target, scope, &sources, why);
 	json_t *whole = err ? NULL : describe_cluster(&sources, scope);
 
 	if (!err)
-		err = add_waiters(mount, sources.answers, scope.waiters_max, whole, why);
+		err = add_waiters(target, sources.answers, scope.waiters_max, whole, why);
 	*report = err ? NULL : json_incref(whole);
 	json_decref(whole);
 	json_decref(sources.status);

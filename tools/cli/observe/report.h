@@ -10,7 +10,7 @@ struct tfs_report_scope {
 };
 
 /* The caller releases *report, which is NULL after an error. */
-int tfs_report_gather(const char *mount, struct tfs_report_scope scope, json_t **report,
+int tfs_report_gather(struct tfs_target *target, struct tfs_report_scope scope, json_t **report,
 		      struct tfs_why *why);
 
 #endif

@@ -87,22 +87,22 @@ static size_t fitting_length(const char *line, size_t columns)
 	return (size_t)(next - line);
 }
 
-/* Each line overwrites the last picture's, since clearing the screen first would flicker. */
+/* Each line overwrites the last frame's, since clearing the screen first would flicker. */
 void tfs_screen_draw(const struct tfs_screen *screen, const char *text)
 {
-	struct tfs_buf picture = { 0 };
+	struct tfs_buf frame = { 0 };
 
 	for (size_t row = 0; row < screen->rows; row++) {
 		const char *end = strchrnul(text, '\n');
 
 		/* In the last column, some terminals would wrap and others would clear a letter. */
-		tfs_buf_printf(&picture, "%s%.*s" NO_STYLE CLEAR_LINE, row ? "\r\n" : HOME,
+		tfs_buf_printf(&frame, "%s%.*s" NO_STYLE CLEAR_LINE, row ? "\r\n" : HOME,
 			       (int)fitting_length(text, screen->columns - 1), text);
 		text = end + (*end == '\n');
 	}
-	fwrite(picture.data, 1, picture.size, stdout);
+	fwrite(frame.data, 1, frame.size, stdout);
 	fflush(stdout);
-	tfs_buf_finish(&picture);
+	tfs_buf_finish(&frame);
 }
 
 static bool survives_signal(struct tfs_screen *screen)

@@ -17,12 +17,12 @@ struct tfs_screen {
 int tfs_screen_open(struct tfs_screen *screen, struct tfs_why *why);
 void tfs_screen_close(struct tfs_screen *screen);
 
-/* Replaces the picture with lines of escaped, styled text, cut to fit. */
+/* Replaces the frame with lines of escaped, styled text, cut to fit. */
 void tfs_screen_draw(const struct tfs_screen *screen, const char *text);
 
 /*
- * Waits until `fd`, unless it is negative, is readable, or the picture needs drawing again, or the
- * time is up. False if the user has had enough.
+ * Waits until `fd`, unless it is negative, is readable, or the frame needs drawing again, or the
+ * time is up. False if the user quits.
  */
 bool tfs_screen_wait(struct tfs_screen *screen, int fd, int timeout_ms);
 

@@ -1,8 +1,7 @@
 /* tensorfs status: the whole cluster on one screen. */
 #include <stdlib.h>
 
-#include "tools/cli/observe/commands.h"
-#include "tools/cli/observe/options.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/observe/report.h"
 #include "tools/cli/observe/sections.h"
 
@@ -13,11 +12,10 @@
 #define EXIT_NOT_ALL_UP 3
 
 static const char help[] =
-	"Usage: tensorfs status [DIR] [--all] [--json]\n\n"
-	"Shows the cluster of the node at DIR (" TFS_DEFAULT_MOUNT
-	"): its nodes, who waits for what and why, who\n"
-	"pins memory, and which steps are aborted. A node gets one second to answer. The exit\n"
-	"status is 0 if every node is up, 3 if one is not, and 1 if DIR's own does not answer.\n\n"
+	"Usage: tensorfs status [PATH] [--all] [--json]\n\n"
+	"Shows the cluster of the node at PATH: its nodes, who waits for what and why, who pins\n"
+	"memory, and which steps are aborted. A node gets one second to answer. The exit status is\n"
+	"0 if every node is up, 3 if one is not, and 1 if the one at PATH does not answer.\n\n" TFS_HELP_PATH
 	"  --all   every row, and up to 1,024 waiters; not only 16 of each kind\n"
 	"  --json  all of that as JSON\n\n"
 	"Example:\n\n"
@@ -41,19 +39,19 @@ static void print_report(const json_t *report, size_t shown)
 		print_rows(&tfs_aborted_section, aborted, shown);
 }
 
-static int run(const struct tfs_watching *options)
+static int run(const struct tfs_arguments *arguments)
 {
-	size_t shown = options->wants_all || options->wants_json ? SIZE_MAX : ROWS_SHOWN;
+	size_t shown = arguments->wants_all || arguments->wants_json ? SIZE_MAX : ROWS_SHOWN;
 	struct tfs_report_scope scope = { tfs_min(shown, WAITERS_MAX), .has_pins = true };
 	struct tfs_why why;
 	json_t *report;
 
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-	if (tfs_command_check_mount(options->mount, &why) ||
-	    tfs_report_gather(options->mount, scope, &report, &why))
+	if (tfs_target_reach(arguments->node, &why) ||
+	    tfs_report_gather(arguments->node, scope, &report, &why))
 		return tfs_command_fail(&why);
 	tfs_command_set_deadline(0);
-	if (options->wants_json)
+	if (arguments->wants_json)
 		tfs_print_json(report);
 	else
 		print_report(report, shown);
@@ -65,7 +63,11 @@ static int run(const struct tfs_watching *options)
 	return is_whole ? EXIT_SUCCESS : EXIT_NOT_ALL_UP;
 }
 
-int tfs_status_main(int argc, char **argv)
-{
-	return tfs_watcher_main(&(struct tfs_watcher){ help, { "all", "json" }, run }, argc, argv);
-}
+const struct tfs_command tfs_status_command = {
+	.name = "status",
+	.summary = "show the whole cluster, and why each waiter waits",
+	.help = help,
+	.options = { "all", "json" },
+	.takes_node = true,
+	.run = run,
+};

@@ -27,8 +27,7 @@ static void set_count(json_t *row, const char *name, uint64_t count)
 	json_object_set_new(row, name, json_integer((json_int_t)count));
 }
 
-/* Nodes and tracks draw on one series, since Perfetto gives a thread with its process's id a role.
- */
+/* Nodes and tracks share one counter: Perfetto takes a tid equal to the pid as the main thread. */
 static json_t *node_named(struct tfs_timeline *timeline, const char *name)
 {
 	json_t *node = json_object_get(timeline->nodes, name);
@@ -119,7 +118,7 @@ static json_t *event_of(const json_t *node, const json_t *span, const char *phas
 			 tfs_row_integer(node, "number"), "ts", (json_int_t)time_us);
 }
 
-/* What a large batch has no track for. The viewer stacks such pairs by their common name. */
+/* For spans that find no free track. The viewer stacks such begin and end pairs by name. */
 static void emit_async(struct tfs_timeline *timeline, const json_t *node, const json_t *span,
 		       const char *phase, uint64_t time_us)
 {

@@ -3,9 +3,8 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/observe/background.h"
-#include "tools/cli/observe/commands.h"
-#include "tools/cli/observe/options.h"
 #include "tools/cli/observe/rates.h"
 #include "tools/cli/observe/report.h"
 #include "tools/cli/observe/screen.h"
@@ -18,13 +17,12 @@
 #define HEADING_LINES 2
 
 static const char help[] =
-	"Usage: tensorfs top [DIR] [--interval SECONDS] [--count N] [--json]\n\n"
-	"Watches the cluster of the node at DIR (" TFS_DEFAULT_MOUNT
-	"): the rates of each node and of each peer and\n"
-	"transport, the pools, and the oldest waiters. On a terminal it runs until q is pressed.\n"
-	"Elsewhere it prints one picture, after one interval.\n\n"
-	"  --interval SECONDS  between pictures (1)\n"
-	"  --count N           print N pictures, one after another, and end\n"
+	"Usage: tensorfs top [PATH] [--interval SECONDS] [--count N] [--json]\n\n"
+	"Shows the cluster of the node at PATH as it changes: the rates of each node and of each peer\n"
+	"and transport, the pools, and the oldest waiters. On a terminal it runs until q is pressed.\n"
+	"Elsewhere it prints one frame, after one interval.\n\n" TFS_HELP_PATH
+	"  --interval SECONDS  between frames (1)\n"
+	"  --count N           print N frames, one after another, and end\n"
 	"  --json              print each as a JSON object\n\n"
 	"Example:\n\n"
 	"  tensorfs top --count 60 --json | jq -c .traffic";
@@ -47,12 +45,12 @@ struct part {
 
 struct sampler {
 	struct tfs_background call;
-	const char *mount;
+	struct tfs_target *target;
 	json_t *report;
 	struct tfs_why why;
 };
 
-static double by_business(const json_t *node)
+static double by_traffic(const json_t *node)
 {
 	if (!tfs_row_is(node, "state", "up"))
 		return 0x1p62;
@@ -85,7 +83,7 @@ static size_t heading_lines(const struct part *part)
 	return part->is_hidden ? 0 : TFS_SECTION_LINES - !json_array_size(part->rows);
 }
 
-/* A low window does without some parts, or it would hold nothing but headings. */
+/* A window with few lines leaves out whole parts, or it would show only their headings. */
 static void hide_parts(struct part parts[PARTS], size_t lines)
 {
 	static const size_t least_needed[] = { POOLS, TRAFFIC, NODES };
@@ -100,7 +98,7 @@ static void hide_parts(struct part parts[PARTS], size_t lines)
 	}
 }
 
-/* Deals the lines out in turn, so that a short part leaves its share to the others. */
+/* Each part gets one line in turn, so that a short part leaves its share to the others. */
 static void share_lines(struct part *parts, size_t count, size_t lines)
 {
 	for (size_t i = 0; i < count; i++)
@@ -128,9 +126,9 @@ static void print_parts(FILE *out, const json_t *report, size_t lines)
 
 	hide_parts(parts, lines);
 	share_lines(parts, PARTS, lines);
-	/* Rows that change places are hard to read, so they do only if some must be left out. */
+	/* Rows that move about are hard to read, so they are sorted only if some do not fit. */
 	if (parts[NODES].shown < json_array_size(nodes))
-		tfs_rows_sort(nodes, by_business);
+		tfs_rows_sort(nodes, by_traffic);
 	for (const struct part *part = parts; part < parts + PARTS; part++)
 		if (!part->is_hidden)
 			tfs_print_section(out, part->section, part->rows, part->shown,
@@ -164,7 +162,7 @@ static void sample(struct tfs_background *call)
 {
 	struct sampler *sampler = tfs_container_of(call, struct sampler, call);
 
-	tfs_report_gather(sampler->mount, (struct tfs_report_scope){ WAITERS_MAX },
+	tfs_report_gather(sampler->target, (struct tfs_report_scope){ WAITERS_MAX },
 			  &sampler->report, &sampler->why);
 }
 
@@ -183,13 +181,13 @@ static bool take_sample(struct sampler *sampler, json_t **report)
 static bool sample_now(struct sampler *sampler, json_t **report)
 {
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-	if (!tfs_command_check_mount(sampler->mount, &sampler->why))
+	if (!tfs_target_reach(sampler->target, &sampler->why))
 		sample(&sampler->call);
 	tfs_command_set_deadline(0);
 	return take_sample(sampler, report);
 }
 
-/* Both keep the picture up to date, and give false if the user has quit. */
+/* Both keep the frame up to date, and give false if the user has quit. */
 static bool pause_until(struct tfs_screen *screen, const json_t *report, uint64_t due_ms)
 {
 	for (uint64_t now_ms; (now_ms = tfs_now_ms()) < due_ms;) {
@@ -212,7 +210,7 @@ static bool await_call(struct tfs_screen *screen, const json_t *report, struct t
 	return false;
 }
 
-static bool watch_live(struct sampler *sampler, json_t **report, uint64_t interval_ms)
+static bool run_live(struct sampler *sampler, json_t **report, uint64_t interval_ms)
 {
 	struct tfs_screen screen;
 	bool is_well = true;
@@ -229,14 +227,14 @@ static bool watch_live(struct sampler *sampler, json_t **report, uint64_t interv
 	return is_well;
 }
 
-static bool print_pictures(struct sampler *sampler, json_t **report, uint64_t interval_ms,
-			   const struct tfs_watching *options)
+static bool print_frames(struct sampler *sampler, json_t **report, uint64_t interval_ms,
+			 const struct tfs_arguments *arguments)
 {
-	for (uint64_t i = 0; i < tfs_max(options->count, 1) && !fflush(stdout); i++) {
+	for (uint64_t i = 0; i < tfs_max(arguments->frames, 1) && !fflush(stdout); i++) {
 		poll(NULL, 0, (int)interval_ms);
 		if (!sample_now(sampler, report))
 			return false;
-		if (options->wants_json) {
+		if (arguments->wants_json) {
 			tfs_print_json(*report);
 			continue;
 		}
@@ -247,25 +245,29 @@ static bool print_pictures(struct sampler *sampler, json_t **report, uint64_t in
 	return true;
 }
 
-static int run(const struct tfs_watching *options)
+static int run(const struct tfs_arguments *arguments)
 {
 	static struct sampler sampler; /* its background call may be stuck when the user quits */
-	uint64_t interval_ms = options->interval_ms ? options->interval_ms : DEFAULT_INTERVAL_MS;
-	bool is_live = tfs_is_terminal(stdout) && !options->count && !options->wants_json;
+	uint64_t interval_ms =
+		arguments->interval_ms ? arguments->interval_ms : DEFAULT_INTERVAL_MS;
+	bool is_live = tfs_is_terminal(stdout) && !arguments->frames && !arguments->wants_json;
 	json_t *report = NULL;
 
-	sampler.mount = options->mount;
+	sampler.target = arguments->node;
 
 	bool is_well = sample_now(&sampler, &report) &&
-		       (is_live ? watch_live(&sampler, &report, interval_ms)
-				: print_pictures(&sampler, &report, interval_ms, options));
+		       (is_live ? run_live(&sampler, &report, interval_ms)
+				: print_frames(&sampler, &report, interval_ms, arguments));
 
 	json_decref(report);
 	return is_well ? EXIT_SUCCESS : tfs_command_fail(&sampler.why);
 }
 
-int tfs_top_main(int argc, char **argv)
-{
-	return tfs_watcher_main(&(struct tfs_watcher){ help, { "interval", "count", "json" }, run },
-				argc, argv);
-}
+const struct tfs_command tfs_top_command = {
+	.name = "top",
+	.summary = "show the rates, the pools and the oldest waiters as they change",
+	.help = help,
+	.options = { "interval", "count", "json" },
+	.takes_node = true,
+	.run = run,
+};

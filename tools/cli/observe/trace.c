@@ -6,9 +6,8 @@
 #include <unistd.h>
 
 #include "common/names.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/observe/ask.h"
-#include "tools/cli/observe/commands.h"
-#include "tools/cli/observe/options.h"
 #include "tools/cli/observe/timeline.h"
 #include "tools/cli/output.h"
 #include "transport/net/secret.h"
@@ -17,18 +16,17 @@
 #define COLLECTING_MS 100
 
 static const char help[] =
-	"Usage: tensorfs trace [DIR] [--seconds SECONDS] [--output FILE]\n\n"
-	"Records the waits, publishes and transfers of every node in the cluster of DIR (" TFS_DEFAULT_MOUNT
-	"),\n"
+	"Usage: tensorfs trace [PATH] [--seconds SECONDS] [--output FILE]\n\n"
+	"Records the waits, publishes and transfers of every node in the cluster of the node at PATH,\n"
 	"as a Chrome trace that ui.perfetto.dev opens. Waits that have not ended are in it too.\n"
-	"Ctrl-C ends the recording early, and keeps it.\n\n"
+	"Ctrl-C ends the recording early, and keeps it.\n\n" TFS_HELP_PATH
 	"  --seconds SECONDS  to record for (10)\n"
 	"  -o, --output FILE  in place of standard output\n\n"
 	"Example:\n\n"
 	"  tensorfs trace --seconds 30 -o step.json";
 
 struct recording {
-	const char *mount;
+	struct tfs_target *target;
 	uint64_t id;
 	struct tfs_timeline timeline;
 	sigset_t stops;
@@ -44,7 +42,7 @@ static int collect(struct recording *recording, bool is_last, struct tfs_why *wh
 		 is_last ? " end" : "");
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 
-	int err = tfs_ask_cluster(recording->mount, question, &answers, why);
+	int err = tfs_ask_cluster(recording->target, question, &answers, why);
 
 	tfs_command_set_deadline(0);
 	json_object_foreach (json_object_get(answers, "spans"), node, rows)
@@ -55,7 +53,7 @@ static int collect(struct recording *recording, bool is_last, struct tfs_why *wh
 	return err;
 }
 
-/* False once the time is up, or the user has had enough. */
+/* False once the time is up, or after SIGINT or SIGTERM. */
 static bool pause_for_spans(const struct recording *recording, uint64_t deadline_ms)
 {
 	uint64_t left_ms = deadline_ms - tfs_min(deadline_ms, tfs_now_ms());
@@ -70,7 +68,7 @@ static void report_gaps(const struct recording *recording)
 	json_t *members;
 
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-	tfs_ask_node(recording->mount, "nodes", &members, NULL);
+	tfs_ask_node(recording->target, "nodes", &members, NULL);
 	tfs_command_set_deadline(0);
 	tfs_for_each_row (member, members)
 		if (!tfs_timeline_has_ended(&recording->timeline, tfs_row_text(member, "NAME")))
@@ -103,9 +101,9 @@ static int record(struct recording *recording, uint64_t duration_ms, struct tfs_
 	return err;
 }
 
-static int record_to(FILE *out, const struct tfs_watching *options, struct tfs_why *why)
+static int record_to(FILE *out, const struct tfs_arguments *arguments, struct tfs_why *why)
 {
-	struct recording recording = { options->mount };
+	struct recording recording = { arguments->node };
 
 	tfs_random(&recording.id, sizeof(recording.id));
 	sigemptyset(&recording.stops);
@@ -114,8 +112,9 @@ static int record_to(FILE *out, const struct tfs_watching *options, struct tfs_w
 	sigprocmask(SIG_BLOCK, &recording.stops, NULL);
 	tfs_timeline_begin(&recording.timeline, out);
 
-	int err = record(&recording,
-			 options->duration_ms ? options->duration_ms : DEFAULT_DURATION_MS, why);
+	int err =
+		record(&recording,
+		       arguments->duration_ms ? arguments->duration_ms : DEFAULT_DURATION_MS, why);
 
 	tfs_timeline_end(&recording.timeline);
 	if (!err)
@@ -123,41 +122,44 @@ static int record_to(FILE *out, const struct tfs_watching *options, struct tfs_w
 	return err;
 }
 
-static int record_to_file(const struct tfs_watching *options, struct tfs_why *why)
+static int record_to_file(const struct tfs_arguments *arguments, struct tfs_why *why)
 {
-	FILE *out = fopen(options->output, "we");
+	FILE *out = fopen(arguments->output, "we");
 
 	if (!out)
-		return tfs_fail_errno(why, "cannot write %s", options->output);
+		return tfs_fail_errno(why, "cannot write %s", arguments->output);
 
-	int err = record_to(out, options, why);
+	int err = record_to(out, arguments, why);
 	bool has_failed = ferror(out);
 
 	errno = EIO;
 	if ((fclose(out) || has_failed) && !err)
-		err = tfs_fail_errno(why, "cannot write %s", options->output);
+		err = tfs_fail_errno(why, "cannot write %s", arguments->output);
 	return err;
 }
 
-static int run(const struct tfs_watching *options)
+static int run(const struct tfs_arguments *arguments)
 {
 	struct tfs_why why;
 
-	if (!options->output && isatty(STDOUT_FILENO))
+	if (!arguments->output && isatty(STDOUT_FILENO))
 		return tfs_command_misuse("trace", "give -o FILE, or send the output to one");
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 
-	int err = tfs_command_check_mount(options->mount, &why);
+	int err = tfs_target_reach(arguments->node, &why);
 
 	tfs_command_set_deadline(0);
 	if (!err)
-		err = options->output ? record_to_file(options, &why)
-				      : record_to(stdout, options, &why);
+		err = arguments->output ? record_to_file(arguments, &why)
+					: record_to(stdout, arguments, &why);
 	return err ? tfs_command_fail(&why) : EXIT_SUCCESS;
 }
 
-int tfs_trace_main(int argc, char **argv)
-{
-	return tfs_watcher_main(&(struct tfs_watcher){ help, { "seconds", "output", "json" }, run },
-				argc, argv);
-}
+const struct tfs_command tfs_trace_command = {
+	.name = "trace",
+	.summary = "record waits and transfers for Perfetto",
+	.help = help,
+	.options = { "seconds", "output", "json" },
+	.takes_node = true,
+	.run = run,
+};

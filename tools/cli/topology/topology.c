@@ -2,132 +2,51 @@
 #include "tools/cli/topology/topology.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <getopt.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "tools/cli/commands.h"
 
-#define READ_SIZE (64 * TFS_KIB)
-#define TABLE_MAX (256 * TFS_MIB)
-
 static const char help[] =
-	"Usage: tensorfs topology [DIR] [--json | --dot] [--mock PxHxD]\n\n"
-	"Shows the cluster of the node at DIR (" TFS_DEFAULT_MOUNT
-	") as a tree: its partitions, their nodes, and\n"
-	"each node's NICs and GPUs, with the global device ids that all the nodes share.\n\n"
+	"Usage: tensorfs topology [PATH] [--json | --dot] [--mock PxHxD]\n\n"
+	"Shows the cluster of the node at PATH as a tree: its partitions, their nodes, and each\n"
+	"node's NICs and GPUs, with the global device ids that all the nodes share.\n\n" TFS_HELP_PATH
 	"  --json         as JSON\n"
 	"  --dot          as a graph for Graphviz\n"
-	"  --mock PxHxD   with no mount: make up P partitions of H hosts with D devices each\n\n"
+	"  --mock PxHxD   with no node: make up P partitions of H hosts with D devices each\n\n"
 	"Example:\n\n"
 	"  tensorfs topology --mock 2x2x4 --dot | dot -Tsvg > cluster.svg";
 
-struct options {
-	const char *folder, *shape;
-	bool wants_json, wants_dot, wants_help;
-};
-
-static int take_option(int letter, char **argv, struct options *options, struct tfs_why *why)
+/* Any folder will do that has a copy of the table, so only a socket must be a live node's. */
+static int read_table(struct tfs_target *node, char **table, struct tfs_why *why)
 {
-	switch (letter) {
-	case 'j':
-		options->wants_json = true;
-		return 0;
-	case 'd':
-		options->wants_dot = true;
-		return 0;
-	case 'h':
-		options->wants_help = true;
-		return 0;
-	case 'm':
-		options->shape = optarg;
-		return 0;
-	case ':':
-		return tfs_fail(why, -EINVAL, "--mock needs a shape, like 2x4x8");
-	default:
-		return tfs_fail(why, -EINVAL, "there is no option %s", argv[optind - 1]);
-	}
-}
-
-static int parse_options(int argc, char **argv, struct options *options, struct tfs_why *why)
-{
-	static const struct option known[] = {
-		{ "json", no_argument, NULL, 'j' },
-		{ "dot", no_argument, NULL, 'd' },
-		{ "help", no_argument, NULL, 'h' },
-		{ "mock", required_argument, NULL, 'm' },
-		{ 0 },
-	};
-	int letter, err = 0;
-
-	while (!err && (letter = getopt_long(argc, argv, ":h", known, NULL)) != -1)
-		err = take_option(letter, argv, options, why);
-	if (err)
-		return err;
-	if (options->wants_json && options->wants_dot)
-		return tfs_fail(why, -EINVAL, "give only one of --json and --dot");
-	if (options->shape && optind < argc)
-		return tfs_fail(why, -EINVAL, "--mock reads no mount, so leave out '%s'",
-				argv[optind]);
-	if (argc - optind > 1)
-		return tfs_fail(why, -EINVAL, "give one folder; '%s' is a second",
-				argv[optind + 1]);
-	options->folder = optind < argc ? argv[optind] : TFS_DEFAULT_MOUNT;
-	return 0;
-}
-
-static int read_to_end(int fd, struct tfs_buf *table)
-{
-	while (table->size < TABLE_MAX) {
-		ssize_t count = read(fd, tfs_buf_reserve(table, READ_SIZE), READ_SIZE);
-
-		if (count <= 0)
-			return count ? -errno : 0;
-		table->size += (size_t)count;
-	}
-	return -EFBIG;
-}
-
-static int read_table(const char *folder, struct tfs_buf *table, struct tfs_why *why)
-{
-	char path[PATH_MAX + 16];
-
-	snprintf(path, sizeof(path), "%s/.sys/topology", folder);
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 
-	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	int err = fd < 0 ? -errno : read_to_end(fd, table);
+	int err = tfs_is_socket(node->path) ? tfs_target_reach(node, why) : 0;
 
-	if (fd >= 0)
-		close(fd);
+	if (!err)
+		err = tfs_target_read(node, "topology", "", table, why);
 	tfs_command_set_deadline(0);
 	if (err == -ENOENT || err == -ENOTDIR || err == -ENOTCONN)
-		return tfs_fail(
-			why, err,
-			"no node runs at %s; name the folder of a mount, start one with tensorfs mount, or try --mock 2x2x4",
-			folder);
-	errno = -err;
-	return err ? tfs_fail_errno(why, "cannot read %s", path) : 0;
+		tfs_why_set(
+			why,
+			"no node runs at %s; name the mount or socket of one that does, or try --mock 2x2x4",
+			node->path);
+	return err;
 }
 
-static int show(const struct options *options, struct tfs_buf *table, struct tfs_why *why)
+static int show(const struct tfs_arguments *arguments, char *table, struct tfs_why *why)
 {
-	tfs_put_u8(table, '\0');
-
-	json_t *topology = tfs_topology_parse((char *)table->data);
+	json_t *topology = tfs_topology_parse(table);
 
 	if (!topology)
-		return tfs_fail(
-			why, -EPROTO,
-			"%s/.sys/topology is not a node's table; name the folder of a mount",
-			options->folder);
-	if (options->wants_json) {
+		return tfs_fail(why, -EPROTO,
+				"%s/.sys/topology is not a node's table; name a mount or a socket",
+				arguments->node->path);
+	if (arguments->wants_json) {
 		json_dumpf(topology, stdout, JSON_INDENT(2));
 		putchar('\n');
-	} else if (options->wants_dot) {
+	} else if (arguments->wants_dot) {
 		tfs_topology_draw_dot(topology);
 	} else {
 		tfs_topology_draw_tree(topology);
@@ -137,25 +56,35 @@ static int show(const struct options *options, struct tfs_buf *table, struct tfs
 						: 0;
 }
 
-int tfs_topology_main(int argc, char **argv)
+static int run(const struct tfs_arguments *arguments)
 {
-	struct options options = { 0 };
-	struct tfs_buf table = { 0 };
+	struct tfs_buf mock = { 0 };
+	char *table = NULL;
 	struct tfs_why why;
 
-	if (parse_options(argc, argv, &options, &why))
+	if (arguments->wants_json && arguments->wants_dot)
+		return tfs_command_misuse("topology", "give only one of --json and --dot");
+	if (arguments->mock && arguments->count)
+		return tfs_command_misuse("topology", "--mock asks no node, so leave out '%s'",
+					  arguments->words[0]);
+	if (arguments->mock && tfs_topology_mock(arguments->mock, &mock, &why))
 		return tfs_command_misuse("topology", "%s", why.text);
-	if (options.wants_help) {
-		puts(help);
-		return EXIT_SUCCESS;
-	}
-	if (options.shape && tfs_topology_mock(options.shape, &table, &why))
-		return tfs_command_misuse("topology", "%s", why.text);
+	tfs_put_u8(&mock, '\0');
 
-	int err = options.shape ? 0 : read_table(options.folder, &table, &why);
+	int err = arguments->mock ? 0 : read_table(arguments->node, &table, &why);
 
 	if (!err)
-		err = show(&options, &table, &why);
-	tfs_buf_finish(&table);
+		err = show(arguments, table ? table : (char *)mock.data, &why);
+	tfs_buf_finish(&mock);
+	free(table);
 	return err ? tfs_command_fail(&why) : EXIT_SUCCESS;
 }
+
+const struct tfs_command tfs_topology_command = {
+	.name = "topology",
+	.summary = "show the partitions, nodes, GPUs and NICs",
+	.help = help,
+	.options = { "json", "dot", "mock" },
+	.takes_node = true,
+	.run = run,
+};

@@ -1,7 +1,6 @@
 /* tensorfs nodes: who is in the cluster, as one node sees it. */
 #include <errno.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,7 +10,6 @@
 
 #include "cluster/view/view.h"
 #include "common/columns.h"
-#include "common/path.h"
 #include "common/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
@@ -27,10 +25,10 @@
 static const char *const fields[] = { "name", "incarnation", "address", "task", "role", "state" };
 
 static const char help[] =
-	"Usage: tensorfs nodes [DIR] [NODE] [--json]\n"
-	"       tensorfs nodes [DIR] --forget NODE\n\n"
-	"Lists the members of the cluster, as the node at DIR (" TFS_DEFAULT_MOUNT ") sees them.\n"
-	"NODE is a name or a task. With one, the exit status is 0 if it is up, and 3 if not.\n\n"
+	"Usage: tensorfs nodes [PATH] [NODE] [--json]\n"
+	"       tensorfs nodes [PATH] --forget NODE\n\n"
+	"Lists the members of the cluster, as the node at PATH sees them.\n"
+	"NODE is a name or a task. With one, the exit status is 0 if it is up, and 3 if not.\n\n" TFS_HELP_PATH
 	"  --json         print a JSON array\n"
 	"  --forget NODE  give up an unreachable member for good, with the tensors that only it\n"
 	"                 holds; if it was only cut off, it stops when it comes back\n\n"
@@ -39,9 +37,9 @@ static const char help[] =
 	"  tensorfs nodes ~/a --forget gpu17";
 
 struct request {
-	char mount[PATH_MAX];
+	struct tfs_target *target;
 	const char *node;
-	bool forgets, wants_json, wants_help;
+	bool forgets, wants_json;
 };
 
 static const char *field(const json_t *member, const char *name)
@@ -77,28 +75,19 @@ static bool is_named(const json_t *member, const char *node)
 /* Replaces what `members` holds with the rows of .sys/nodes that the request is about. */
 static int read_members(const struct request *request, json_t *members, struct tfs_why *why)
 {
-	char path[PATH_MAX + sizeof("/.sys/nodes")], *line = NULL;
-	size_t capacity = 0;
+	char *table;
+	int err = tfs_target_read(request->target, "nodes", "", &table, why);
+	char *rest = table, *line;
 
-	snprintf(path, sizeof(path), "%s/.sys/nodes", request->mount);
-
-	FILE *table = fopen(path, "re");
-
-	if (!table)
-		return tfs_fail_errno(why, "cannot read %s", path);
 	json_array_clear(members);
-	for (size_t row = 0; getline(&line, &capacity, table) > 0; row++) {
+	for (size_t row = 0; (line = strsep(&rest, "\n")) && *line; row++) {
 		json_t *member = parse_row(line);
 
 		if (row && (!request->node || is_named(member, request->node)))
 			json_array_append(members, member);
 		json_decref(member);
 	}
-
-	int err = ferror(table) ? tfs_fail_errno(why, "cannot read %s", path) : 0;
-
-	free(line);
-	fclose(table);
+	free(table);
 	return err;
 }
 
@@ -130,7 +119,7 @@ static int list(const struct request *request, const json_t *members)
 								      : EXIT_NOT_ALIVE;
 }
 
-static int ask_to_forget(const char *mount, const char *name, struct tfs_why *why)
+static int forget_by_mount(const char *mount, const char *name, struct tfs_why *why)
 {
 	struct tensorfs_forget forget = { .abi_version = TENSORFS_ABI_VERSION };
 	int fd = open(mount, O_RDONLY | O_DIRECTORY | O_CLOEXEC), err = 0;
@@ -145,7 +134,7 @@ static int ask_to_forget(const char *mount, const char *name, struct tfs_why *wh
 	return err;
 }
 
-/* The ioctl only passes the request on. The proof is a view without that incarnation. */
+/* The node only passes the request on to the lead, so this waits for the member to go. */
 static int forget(const struct request *request, json_t *members, struct tfs_why *why)
 {
 	uint64_t deadline_ms = tfs_now_ms() + FORGET_TIMEOUT_MS;
@@ -156,7 +145,10 @@ static int forget(const struct request *request, json_t *members, struct tfs_why
 				"%s is not in the cluster; tensorfs nodes lists who is",
 				request->node);
 
-	int err = ask_to_forget(request->mount, field(member, "name"), why);
+	const struct tfs_target *target = request->target;
+	const char *name = field(member, "name");
+	int err = target->fs ? tfs_library_result(tensorfs_forget(target->fs, name, NULL), why)
+			     : forget_by_mount(target->path, name, why);
 
 	while (!err && !strcmp(field(json_array_get(members, 0), "incarnation"),
 			       field(member, "incarnation"))) {
@@ -165,23 +157,23 @@ static int forget(const struct request *request, json_t *members, struct tfs_why
 			      ? read_members(request, members, why)
 			      : tfs_fail(
 					why, -ETIMEDOUT,
-					"%s is still a member; if the lead hears it, unmount it instead",
+					"%s is still a member; if the lead hears it, stop it instead",
 					request->node);
 	}
 	if (!err)
-		printf("forgot node %s\n", field(member, "name"));
+		printf("forgot node %s\n", name);
 	json_decref(member);
 	return err;
 }
 
-static int run(const struct request *request)
+static int list_or_forget(const struct request *request)
 {
 	json_t *members = json_array();
 	struct tfs_why why;
 	int status = EXIT_SUCCESS;
 
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
-	if (tfs_command_check_mount(request->mount, &why) || read_members(request, members, &why) ||
+	if (tfs_target_reach(request->target, &why) || read_members(request, members, &why) ||
 	    (request->forgets && forget(request, members, &why)))
 		status = tfs_command_fail(&why);
 	tfs_command_set_deadline(0);
@@ -191,7 +183,7 @@ static int run(const struct request *request)
 	return status;
 }
 
-/* One word alone is the folder, unless it is plainly a task, or a name that is no path. */
+/* One word alone is the PATH, unless it is a task, or a valid name that no file has. */
 static bool is_node(const char *word)
 {
 	char task[TFS_TASK_MAX + 1];
@@ -200,47 +192,31 @@ static bool is_node(const char *word)
 	       (tfs_node_name_is_valid(word) && access(word, F_OK) && errno == ENOENT);
 }
 
-static int take_words(int count, char **words, struct request *request, struct tfs_why *why)
+static int run(const struct tfs_arguments *arguments)
 {
-	if (!request->forgets && (count == 2 || (count == 1 && is_node(words[0]))))
-		request->node = words[--count];
-	if (count > 1)
-		return tfs_fail(why, -EINVAL, "it takes one folder and one node");
-	if (request->node && !*request->node)
-		return tfs_fail(why, -EINVAL, "the node's name is empty");
-	return tfs_absolute_path(count ? words[0] : TFS_DEFAULT_MOUNT, request->mount, why);
-}
-
-static int parse(int argc, char **argv, struct request *request, struct tfs_why *why)
-{
-	static const struct option known[] = { { "json", no_argument, NULL, 'j' },
-					       { "forget", required_argument, NULL, 'f' },
-					       { "help", no_argument, NULL, 'h' },
-					       { 0 } };
-
-	for (int letter; (letter = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
-		if (letter == ':' || letter == '?')
-			return tfs_command_bad_option(letter, argv, why);
-		if (letter == 'f' && request->forgets)
-			return tfs_fail(why, -EINVAL, "it forgets one node at a time");
-		if (letter == 'f')
-			request->node = optarg;
-		request->forgets |= letter == 'f';
-		request->wants_json |= letter == 'j';
-		request->wants_help |= letter == 'h';
-	}
-	return take_words(argc - optind, argv + optind, request, why);
-}
-
-int tfs_nodes_main(int argc, char **argv)
-{
-	struct request request = { 0 };
+	struct request request = { arguments->node, arguments->forget, arguments->forget != NULL,
+				   arguments->wants_json };
+	char **words = arguments->words;
+	size_t count = arguments->count;
 	struct tfs_why why;
 
-	if (parse(argc, argv, &request, &why))
+	if (!request.forgets && (count == 2 || (count == 1 && is_node(words[0]))))
+		request.node = words[--count];
+	if (count > 1)
+		return tfs_command_misuse("nodes", "it takes %s", tfs_nodes_command.takes);
+	if (request.node && !*request.node)
+		return tfs_command_misuse("nodes", "the node's name is empty");
+	if (tfs_target_init(request.target, count ? words[0] : NULL, &why))
 		return tfs_command_misuse("nodes", "%s", why.text);
-	if (!request.wants_help)
-		return run(&request);
-	puts(help);
-	return EXIT_SUCCESS;
+	return list_or_forget(&request);
 }
+
+const struct tfs_command tfs_nodes_command = {
+	.name = "nodes",
+	.summary = "list the members, or ask whether one is alive",
+	.help = help,
+	.options = { "json", "forget" },
+	.takes = "one mount or socket, and one node",
+	.max_words = 2,
+	.run = run,
+};

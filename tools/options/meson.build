@@ -1,0 +1,1 @@
+options_sources = files('options.c')
