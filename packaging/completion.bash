@@ -27,6 +27,13 @@ _tensorfs_value() {
 	esac
 }
 
+# _tensorfs_tables PROGRAM WORD: those of the node that `tensorfs sys` was given, or the default.
+_tensorfs_tables() {
+	local node=()
+	((COMP_CWORD == 2)) || node=("${COMP_WORDS[2]/#\~\//$HOME/}")
+	_tensorfs_offer "$2" < <(timeout 2 "$1" sys "${node[@]}" 2>/dev/null)
+}
+
 _tensorfs() {
 	local program=${1/#\~\//$HOME/} word=$2 previous=$3 options value
 	COMPREPLY=()
@@ -44,6 +51,8 @@ _tensorfs() {
 		_tensorfs_value "$value" "$word"
 	elif [[ $word == -* ]]; then
 		_tensorfs_offer "$word" < <(cut -d ' ' -f 1 <<<"$options"$'\n--help' | sort -u)
+	elif [[ ${COMP_WORDS[1]} == sys ]]; then
+		_tensorfs_tables "$program" "$word"
 	fi
 	return 0
 }

@@ -21,7 +21,9 @@ SUMMARY = "a distributed filesystem for tensors"
 INTRODUCTION = """\
 Every host of a job mounts /tensorfs. A producer publishes a tensor as /tensorfs/STEP/KEY. A
 consumer on any host opens that path, waits until it is published, and gets it in its own GPU or
-host memory. Either may come first. The tables in /tensorfs/.sys show who waits for what."""
+host memory. Either may come first. The tables in /tensorfs/.sys show who waits for what.
+Where FUSE cannot be used, tensorfs serve starts a node without a mount. Its socket then stands
+for the mount in every command, and tensorfs sys prints its tables."""
 RELATED = ["tensorfs(1)", "tensorfs.conf(5)"]
 RAGGED_AND_UNHYPHENATED = [".ad l", ".nh"]
 

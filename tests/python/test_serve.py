@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BUILD, PATIENCE_S, TENSORFS, eventually, require_program
+from harness import BUILD, CHECKOUT, PATIENCE_S, TENSORFS, eventually, require_program
 from harness.cluster import NOT_INHERITED
 from harness.command import run, run_json
 
@@ -320,3 +320,10 @@ def test_doctor_suggests_serve_and_does_not_miss_fuse_on_a_served_node(host):
     fuse = json.loads(isolated(no_fuse, "doctor", host.folder, "--json", status=1))[0]
     assert fuse["verdict"] == "failure"
     assert "tensorfs serve" in fuse["mend"]
+
+
+def test_bash_completes_the_tables_of_a_node(host):
+    script = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=3; _tensorfs "$1" "$4" "$3"'
+    words = [CHECKOUT / "packaging/completion.bash", TENSORFS, "sys", host.serve("a"), "tra"]
+    command = ["bash", "-c", script + '; echo "${COMPREPLY[@]}"', *words]
+    assert subprocess.check_output(command, timeout=PATIENCE_S) == b"traffic transfers\n"

@@ -48,7 +48,8 @@ static int add_path(struct wait *wait, size_t index, struct tfs_why *why)
 	if (err)
 		return err;
 	if (strcmp(place.root, wait->root))
-		return tfs_fail(why, -EXDEV, "%s is not in %s; wait on one node at a time", path,
+		return tfs_fail(why, -EXDEV,
+				"%s is not in %s; wait in one mount or socket at a time", path,
 				wait->root);
 	if (!index || strcmp(place.step, wait->batches[wait->batch_count - 1].step)) {
 		struct batch *new = &wait->batches[wait->batch_count++];
