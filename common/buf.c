@@ -12,6 +12,8 @@
 
 void tfs_buf_finish(struct tfs_buf *buf)
 {
+	if (!buf->data)
+		return;
 	free(buf->data);
 	*buf = (struct tfs_buf){ 0 };
 }

@@ -15,8 +15,8 @@ endif
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 jansson = dependency('jansson')
 common = static_library('common',
-  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'path.c', 'proc.c', 'table.c',
-  'timers.c', 'workers.c',
+  'alloc.c', 'buf.c', 'columns.c', 'events.c', 'index.c', 'loop.c', 'path.c', 'proc.c', 'slab.c',
+  'table.c', 'timers.c', 'workers.c',
   dependencies: [base_dep, threads, xxhash],
 )
 common_dep = declare_dependency(link_with: common, dependencies: [base_dep, threads, xxhash])

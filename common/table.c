@@ -40,6 +40,15 @@ void *tfs_table_find(const struct tfs_table *table, const void *key, size_t size
 	return slot;
 }
 
+/* With the size known, comparing keys needs no call. */
+void *tfs_table_find_id(const struct tfs_table *table, uint64_t id)
+{
+	struct tfs_slot *slot;
+
+	HASH_FIND(hh, table->head, &id, sizeof(id), slot);
+	return slot;
+}
+
 void tfs_table_remove(struct tfs_table *table, struct tfs_slot *slot)
 {
 	HASH_DELETE(hh, table->head, slot);

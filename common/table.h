@@ -19,6 +19,7 @@ struct tfs_table {
 /* The key is not copied: it must live, unchanged, while the slot is in the table. */
 void tfs_table_add(struct tfs_table *table, struct tfs_slot *slot, const void *key, size_t size);
 void *tfs_table_find(const struct tfs_table *table, const void *key, size_t size);
+void *tfs_table_find_id(const struct tfs_table *table, uint64_t id);
 void tfs_table_remove(struct tfs_table *table, struct tfs_slot *slot);
 size_t tfs_table_count(const struct tfs_table *table);
 void *tfs_table_first(const struct tfs_table *table);
@@ -28,11 +29,6 @@ static inline void tfs_table_add_id(struct tfs_table *table, struct tfs_slot *sl
 				    const uint64_t *id)
 {
 	tfs_table_add(table, slot, id, sizeof(*id));
-}
-
-static inline void *tfs_table_find_id(const struct tfs_table *table, uint64_t id)
-{
-	return tfs_table_find(table, &id, sizeof(id));
 }
 
 static inline void tfs_table_add_name(struct tfs_table *table, struct tfs_slot *slot,

@@ -17,7 +17,7 @@ struct tfs_timer {
 };
 
 struct tfs_timers {
-	struct tfs_timer **heap;
+	struct tfs_timer_entry *heap;
 	size_t count, capacity;
 };
 

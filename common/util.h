@@ -35,10 +35,11 @@ static inline uint64_t tfs_round_up(uint64_t value, uint64_t unit)
 
 static inline bool tfs_is_zero(const void *bytes, size_t size)
 {
+	uint8_t any = 0;
+
 	for (size_t i = 0; i < size; i++)
-		if (((const uint8_t *)bytes)[i])
-			return false;
-	return true;
+		any |= ((const uint8_t *)bytes)[i];
+	return !any;
 }
 
 static inline uint64_t tfs_clock_ns(clockid_t clock)

@@ -38,6 +38,9 @@
  */
 #define TFS_SETTLING_MS 100
 
+/* Of a value, in a REPLY: enough for readers to spread over, and for `holders` to be useful. */
+#define TFS_HOLDERS_NAMED 64
+
 struct tfs_peer {
 	struct tfs_slot slot;
 	struct tfs_core *core;
@@ -64,6 +67,7 @@ struct tfs_step {
 	struct tfs_table folders;
 	struct tfs_folder top;
 	struct tfs_list operations, copies;
+	struct tfs_list claims;		/* those that are parked at this home */
 	struct tfs_list candidate_link; /* in core->candidate_steps: it may be unused */
 	char name[];
 };
@@ -82,7 +86,7 @@ struct tfs_core {
 	bool is_opening; /* `repeated` is being delivered; see open_if_synced() */
 	struct tfs_timers timers;
 	struct tfs_core_counts counts;
-	struct tfs_buf scratch; /* the message being sent */
+	struct tfs_buf scratch; /* for encoding what is used at once */
 
 	struct tfs_table peers; /* this node included */
 	size_t unsynced;	/* live, unsuspected peers that have yet to announce */
@@ -97,15 +101,16 @@ struct tfs_core {
 	struct tfs_deferred_queue repeated, fresh;
 
 	struct tfs_table steps;
+	struct tfs_step *last_step; /* that was looked up: a batch names one again and again */
 	struct tfs_list candidate_steps;
 
-	struct tfs_table asked; /* operations that expect a reply, by request id */
+	struct tfs_index asked; /* operations that expect a reply, by request id */
 	struct tfs_table claims;
 	struct tfs_list finished;
 
 	struct tfs_index copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
-	struct tfs_table parked;
+	struct tfs_index parked;
 	struct tfs_pending nothing_pending; /* always empty, and shared by idle bindings */
 	struct tfs_table updaters;
 	struct tfs_timer refusal_expiry; /* of the nodes that declined to keep a copy */
@@ -120,7 +125,7 @@ enum tfs_operation_state {
 };
 
 struct tfs_operation {
-	struct tfs_slot slot;
+	struct tfs_index_link slot;
 	uint64_t request_id; /* new for each question, so that old answers are ignored */
 	struct tfs_request *request;
 	struct tfs_core *core;
@@ -147,7 +152,8 @@ struct tfs_operation {
 	uint64_t id, ttl_ms;
 	struct tfs_block *block;
 	uint32_t transport;
-	struct tfs_buf meta, holders, names, data;
+	struct tfs_bytes holders, meta; /* in one record; the holders are uint64_t */
+	struct tfs_buf names, data;
 	char key[];
 };
 
@@ -227,6 +233,9 @@ void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_m
 void tfs_steps_finish(struct tfs_core *core);
 
 /* request/operation.c */
+struct tfs_operation *tfs_operation_find(const struct tfs_core *core, uint64_t request_id);
+void tfs_operation_describe(struct tfs_operation *op, struct tfs_bytes meta,
+			    struct tfs_bytes holders);
 void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message);
 void tfs_operation_ignore_reply(struct tfs_operation *op);
 void tfs_operation_withdraw(struct tfs_operation *op);

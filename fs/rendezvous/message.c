@@ -41,7 +41,7 @@ static const struct field {
 	{ BYTES, offsetof(struct tfs_message, expected), TENSORFS_UPDATE_MAX },
 };
 
-static bool put_field(const struct field *field, const void *value, struct tfs_buf *buf)
+static inline bool put_field(const struct field *field, const void *value, struct tfs_buf *buf)
 {
 	size_t before = buf->size;
 
@@ -61,13 +61,14 @@ void tfs_message_encode(const struct tfs_message *message, struct tfs_buf *buf)
 
 	tfs_put_u32(buf, 0);
 	tfs_put_u8(buf, (uint8_t)message->type);
+#pragma GCC unroll 32
 	for (size_t i = 0; i < TFS_COUNT(fields); i++)
 		if (put_field(&fields[i], (const char *)message + fields[i].offset, buf))
 			mask |= 1U << i;
 	tfs_patch_u32(buf, start, mask);
 }
 
-static void get_field(const struct field *field, struct tfs_reader *reader, void *value)
+static inline void get_field(const struct field *field, struct tfs_reader *reader, void *value)
 {
 	if (field->kind == NUMBER) {
 		*(uint64_t *)value = tfs_get_u64(reader);
@@ -140,6 +141,7 @@ bool tfs_message_decode(struct tfs_reader *reader, struct tfs_message *message)
 
 	*message = (struct tfs_message){ .type = tfs_get_u8(reader) };
 	tfs_reader_require(reader, !(mask >> TFS_COUNT(fields)));
+#pragma GCC unroll 32
 	for (size_t i = 0; i < TFS_COUNT(fields); i++)
 		if (mask & 1U << i)
 			get_field(&fields[i], reader, (char *)message + fields[i].offset);

@@ -7,7 +7,10 @@
 
 struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name)
 {
-	struct tfs_step *step = tfs_table_find_name(&core->steps, name);
+	if (core->last_step && !strcmp(core->last_step->name, name))
+		return core->last_step;
+
+	struct tfs_step *step = core->last_step = tfs_table_find_name(&core->steps, name);
 
 	if (step)
 		return step;
@@ -21,6 +24,7 @@ struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name)
 	tfs_list_init(&step->bindings);
 	tfs_list_init(&step->operations);
 	tfs_list_init(&step->copies);
+	tfs_list_init(&step->claims);
 	tfs_table_add_name(&core->steps, &step->slot, step->name);
 	tfs_step_mark_collectable(step);
 	return step;
@@ -58,6 +62,7 @@ void tfs_core_count_writer(struct tfs_core *core, const char *name, int change)
 
 static void step_destroy(struct tfs_step *step)
 {
+	step->core->last_step = NULL;
 	tfs_list_remove(&step->candidate_link);
 	tfs_table_remove(&step->core->steps, &step->slot);
 	tfs_step_record_finish(&step->record);

@@ -4,7 +4,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 
 static uint64_t hash_of(const void *binding)
 {
@@ -32,7 +32,8 @@ struct tfs_binding *tfs_binding_get(struct tfs_step *step, const char *key, bool
 
 	size_t size = strlen(key) + 1;
 
-	binding = tfs_alloc(tfs_max(offsetof(struct tfs_binding, key) + size, sizeof(*binding)));
+	binding =
+		tfs_slab_alloc(tfs_max(offsetof(struct tfs_binding, key) + size, sizeof(*binding)));
 	binding->step = step;
 	binding->is_edge = is_edge;
 	memcpy(binding->key, key, size);
@@ -47,7 +48,7 @@ struct tfs_binding *tfs_binding_get(struct tfs_step *step, const char *key, bool
 struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding)
 {
 	if (binding->pending == &binding->step->core->nothing_pending) {
-		binding->pending = tfs_alloc(sizeof(*binding->pending));
+		binding->pending = tfs_slab_alloc(sizeof(*binding->pending));
 		tfs_list_init(&binding->pending->outdated);
 		tfs_list_init(&binding->pending->parked);
 	}
@@ -57,7 +58,7 @@ struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding)
 static void free_pending(struct tfs_binding *binding)
 {
 	if (binding->pending != &binding->step->core->nothing_pending)
-		free(binding->pending);
+		tfs_slab_free(binding->pending);
 	binding->pending = &binding->step->core->nothing_pending;
 }
 
@@ -73,7 +74,7 @@ void tfs_binding_destroy(struct tfs_binding *binding)
 	tfs_folder_remove(binding);
 	tfs_step_mark_collectable(binding->step);
 	binding->step->core->counts.homed--;
-	free(binding);
+	tfs_slab_free(binding);
 }
 
 void tfs_binding_release(struct tfs_binding *binding)
@@ -98,8 +99,9 @@ static void expire(struct tfs_timer *timer)
 struct tfs_value *tfs_value_create(struct tfs_binding *binding, const struct tfs_message *message)
 {
 	bool has_lease = message->ttl_ms || binding->is_edge;
-	struct tfs_value *value = tfs_alloc(sizeof(*value) + tfs_round_up(message->meta.size, 8) +
-					    (has_lease ? sizeof(struct tfs_lease) : 0));
+	struct tfs_value *value =
+		tfs_slab_alloc(sizeof(*value) + tfs_round_up(message->meta.size, 8) +
+			       (has_lease ? sizeof(struct tfs_lease) : 0));
 	struct tfs_meta meta;
 
 	tfs_meta_decode(message->meta, &meta);
@@ -127,7 +129,7 @@ void tfs_value_destroy(struct tfs_value *value)
 	tfs_list_remove(&value->link);
 	if (value->has_many_holders)
 		free(value->many_holders);
-	free(value);
+	tfs_slab_free(value);
 }
 
 struct tfs_value *tfs_value_find(const struct tfs_list *values, uint64_t id)
@@ -220,21 +222,33 @@ bool tfs_value_has_source_but(const struct tfs_value *value, uint64_t node)
 	return false;
 }
 
+static uint64_t hash_of_parked(const void *parked)
+{
+	return tfs_hash_id(((const struct tfs_parked *)parked)->ticket.id);
+}
+
 struct tfs_parked *tfs_parked_find(const struct tfs_core *core, struct tfs_ticket ticket)
 {
-	return tfs_table_find(&core->parked, &ticket, sizeof(ticket));
+	struct tfs_parked *parked = tfs_index_first(&core->parked, tfs_hash_id(ticket.id));
+
+	while (parked && (parked->ticket.id != ticket.id || parked->ticket.node != ticket.node))
+		parked = tfs_index_next(parked);
+	return parked;
 }
 
 struct tfs_parked *tfs_parked_create(struct tfs_binding *binding, struct tfs_ticket ticket,
 				     enum tfs_message_type type, uint64_t flags)
 {
-	struct tfs_parked *parked = tfs_alloc(sizeof(*parked));
+	struct tfs_parked *parked = tfs_slab_alloc(sizeof(*parked));
 	struct tfs_list *queue = &tfs_binding_pending(binding)->parked;
 
-	*parked = (struct tfs_parked){
-		.ticket = ticket, .binding = binding, .type = type, .flags = flags
-	};
-	tfs_table_add(&binding->step->core->parked, &parked->slot, &parked->ticket, sizeof(ticket));
+	parked->ticket = ticket;
+	parked->binding = binding;
+	parked->type = type;
+	parked->flags = flags;
+	tfs_index_add(&binding->step->core->parked, parked, hash_of_parked);
+	if (type == TFS_MSG_CLAIM)
+		tfs_list_append(&binding->step->claims, &parked->claim_link);
 	tfs_list_insert_after(type == TFS_MSG_CLAIM ? queue : queue->prev, &parked->link);
 	return parked;
 }
@@ -244,9 +258,10 @@ void tfs_parked_destroy(struct tfs_parked *parked)
 	struct tfs_core *core = parked->binding->step->core;
 
 	tfs_timers_stop(&core->timers, &parked->timeout);
-	tfs_table_remove(&core->parked, &parked->slot);
+	tfs_index_remove(&core->parked, parked, hash_of_parked);
+	tfs_list_remove(&parked->claim_link);
 	tfs_list_remove(&parked->link);
-	free(parked);
+	tfs_slab_free(parked);
 }
 
 /*

@@ -65,9 +65,10 @@ static inline struct tfs_lease *tfs_lease(const struct tfs_value *value)
 
 /* A claim, or a request that cannot be answered yet. */
 struct tfs_parked {
-	struct tfs_slot slot;
+	struct tfs_index_link slot;
 	struct tfs_ticket ticket;
 	struct tfs_list link;
+	struct tfs_list claim_link; /* in its step, if it is a claim */
 	struct tfs_binding *binding;
 	enum tfs_message_type type; /* TFS_MSG_PUBLISH also stands for an UNLINK */
 	uint64_t flags;

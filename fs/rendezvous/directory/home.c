@@ -3,22 +3,22 @@
 
 #include "fs/rendezvous/directory/binding.h"
 
-/* Enough for readers to spread over, and for `holders` to be useful. */
-#define HOLDERS_NAMED 64
-
 static void refuse(struct tfs_binding *binding, struct tfs_ticket ticket, int err, const char *why)
 {
 	tfs_core_reply(binding->step->core, ticket.node, ticket.id, err, why);
 }
 
 /* Lists the reachable nodes that hold the value whole. */
-static void name_holders(const struct tfs_value *value, struct tfs_buf *out)
+static struct tfs_bytes name_holders(const struct tfs_value *value,
+				     uint64_t nodes[TFS_HOLDERS_NAMED])
 {
-	for (uint32_t i = 0;
-	     i < value->holder_count && out->size < HOLDERS_NAMED * sizeof(uint64_t); i++)
+	size_t count = 0;
+
+	for (uint32_t i = 0; i < value->holder_count && count < TFS_HOLDERS_NAMED; i++)
 		if (tfs_holders(value)[i].is_whole &&
 		    tfs_peer_is_reachable(value->binding->step->core, tfs_holders(value)[i].node))
-			tfs_put_u64(out, tfs_holders(value)[i].node);
+			nodes[count++] = htole64(tfs_holders(value)[i].node);
+	return (struct tfs_bytes){ nodes, count * sizeof(*nodes) };
 }
 
 static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
@@ -71,10 +71,10 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	struct tfs_binding *binding = value->binding;
 	struct tfs_message reply =
 		tfs_message_about(TFS_MSG_REPLY, binding->step, binding->key, binding->is_edge);
-	struct tfs_buf holders = { 0 };
+	uint64_t holders[TFS_HOLDERS_NAMED];
 
-	name_holders(value, &holders);
-	if (!holders.size && !(flags & TFS_MF_STAT)) {
+	reply.holders = name_holders(value, holders);
+	if (!reply.holders.size && !(flags & TFS_MF_STAT)) {
 		refuse_unheld(value, ticket);
 		return;
 	}
@@ -83,13 +83,11 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	reply.version = value->version;
 	reply.ttl_ms = tfs_value_ttl_ms(value);
 	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
-	reply.holders = tfs_buf_bytes(&holders);
 	if (flags & TFS_MF_LEASE && binding->is_edge)
 		tfs_lease(value)->receiver = ticket;
 	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
 		grant(value, ticket, flags, publish, &reply);
 	tfs_core_send(binding->step->core, ticket.node, &reply);
-	tfs_buf_finish(&holders);
 }
 
 static struct tfs_value *value_for(const struct tfs_binding *binding, uint64_t flags)
@@ -203,7 +201,7 @@ static void on_want(struct tfs_binding *binding, struct tfs_ticket ticket,
 static struct tfs_parked *find_parked(const struct tfs_binding *binding, uint64_t node, uint64_t id)
 {
 	struct tfs_parked *parked =
-		tfs_parked_find(binding->step->core, (struct tfs_ticket){ node, id });
+		id ? tfs_parked_find(binding->step->core, (struct tfs_ticket){ node, id }) : NULL;
 
 	return parked && parked->binding == binding ? parked : NULL;
 }

@@ -161,9 +161,8 @@ static struct tfs_binding *settling_in_step(const struct tfs_step *step)
 {
 	struct tfs_binding *latest = NULL;
 
-	tfs_table_for_each (parked, &step->core->parked, struct tfs_parked)
-		if (parked->type == TFS_MSG_CLAIM && parked->binding->step == step)
-			latest = later_to_settle(latest, parked->binding);
+	tfs_list_for_each (claim, &step->claims, struct tfs_parked, claim_link)
+		latest = later_to_settle(latest, claim->binding);
 	return latest;
 }
 

@@ -52,7 +52,7 @@ void tfs_broadcast_on_answer(struct tfs_operation *op, uint64_t node)
 
 void tfs_broadcast_on_names(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	struct tfs_operation *op = tfs_table_find_id(&core->asked, message->request);
+	struct tfs_operation *op = tfs_operation_find(core, message->request);
 
 	if (!op)
 		return;

@@ -1,7 +1,7 @@
 /* An operation's life: submission, deadline, replies, cancellation and completion. */
 #include <errno.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "common/text.h"
 #include "fs/rendezvous/core.h"
 
@@ -11,10 +11,39 @@
  */
 #define ANSWER_TIMEOUT_MS 30000
 
+static uint64_t hash_of(const void *op)
+{
+	return tfs_hash_id(((const struct tfs_operation *)op)->request_id);
+}
+
+struct tfs_operation *tfs_operation_find(const struct tfs_core *core, uint64_t request_id)
+{
+	struct tfs_operation *op = tfs_index_first(&core->asked, tfs_hash_id(request_id));
+
+	while (op && op->request_id != request_id)
+		op = tfs_index_next(op);
+	return op;
+}
+
+/* Keeps copies of a value's meta and holders, which are both as a message has them. */
+void tfs_operation_describe(struct tfs_operation *op, struct tfs_bytes meta,
+			    struct tfs_bytes holders)
+{
+	struct tfs_reader reader = tfs_reader_of(holders);
+	size_t count = tfs_min(holders.size / sizeof(uint64_t), TFS_HOLDERS_NAMED);
+	uint64_t *nodes = tfs_slab_alloc(count * sizeof(*nodes) + meta.size);
+
+	for (size_t i = 0; i < count; i++)
+		nodes[i] = tfs_get_u64(&reader);
+	tfs_slab_free((void *)op->holders.data);
+	op->holders = (struct tfs_bytes){ nodes, count * sizeof(*nodes) };
+	op->meta = (struct tfs_bytes){ memcpy(nodes + count, meta.data, meta.size), meta.size };
+}
+
 void tfs_operation_ignore_reply(struct tfs_operation *op)
 {
 	if (op->request_id)
-		tfs_table_remove(&op->core->asked, &op->slot);
+		tfs_index_remove(&op->core->asked, op, hash_of);
 	op->request_id = 0;
 }
 
@@ -24,7 +53,7 @@ void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message)
 	tfs_operation_ignore_reply(op);
 	op->state = TFS_ASKING;
 	op->request_id = tfs_core_new_id(op->core);
-	tfs_table_add_id(&op->core->asked, &op->slot, &op->request_id);
+	tfs_index_add(&op->core->asked, op, hash_of);
 	if (!message)
 		return;
 	message->request = op->request_id;
@@ -110,14 +139,14 @@ static void complete(struct tfs_operation *op)
 		.id = op->id,
 		.block = op->status ? NULL : op->block,
 		.transport = op->transport,
-		.holders = (const void *)op->holders.data,
+		.holders = op->holders.data,
 		.holder_count = op->holders.size / sizeof(uint64_t),
 		.names = tfs_buf_bytes(&op->names),
 		.data = tfs_buf_bytes(&op->data),
 	};
 
 	if (op->meta.size)
-		tfs_meta_decode(tfs_buf_bytes(&op->meta), &outcome.meta);
+		tfs_meta_decode(op->meta, &outcome.meta);
 	outcome.meta.ttl_ms = op->ttl_ms;
 	request->operation = NULL;
 	request->done(request, &outcome);
@@ -125,13 +154,12 @@ static void complete(struct tfs_operation *op)
 	if (op->block)
 		op->core->io->unref(op->block);
 	tfs_buf_finish(&op->awaited);
-	tfs_buf_finish(&op->meta);
-	tfs_buf_finish(&op->holders);
 	tfs_buf_finish(&op->names);
 	tfs_buf_finish(&op->data);
 	free(op->why);
 	free(op->edge);
-	free(op);
+	tfs_slab_free((void *)op->holders.data);
+	tfs_slab_free(op);
 }
 
 void tfs_operations_complete(struct tfs_core *core)
@@ -190,7 +218,7 @@ static bool awaits_copies(const struct tfs_operation *op)
 {
 	struct tfs_meta meta;
 
-	return op->meta.size && tfs_meta_decode(tfs_buf_bytes(&op->meta), &meta) && meta.copies > 1;
+	return op->meta.size && tfs_meta_decode(op->meta, &meta) && meta.copies > 1;
 }
 
 static uint64_t answer_timeout_ms(const struct tfs_operation *op)
@@ -211,7 +239,8 @@ static void set_deadline(struct tfs_operation *op)
 		!tfs_request_is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
 	if (op->no_wait && !request->timeout_ms)
 		timeout_ms = tfs_max(awaits_copies(op) ? timeout_ms : 0, answer_timeout_ms(op));
-	tfs_core_after(op->core, &op->deadline, timeout_ms, time_out);
+	tfs_timers_start(&op->core->timers, &op->deadline, op->started_ms + timeout_ms, time_out);
+	op->core->io->wake(op->core->io);
 }
 
 static int check_names(const struct tfs_request *request, struct tfs_edge *edge, bool *is_edge,
@@ -235,7 +264,7 @@ static struct tfs_operation *operation_create(struct tfs_core *core, struct tfs_
 					      const char *step, const char *key)
 {
 	size_t key_size = strlen(key) + 1;
-	struct tfs_operation *op = tfs_alloc(sizeof(*op) + key_size);
+	struct tfs_operation *op = tfs_slab_alloc(sizeof(*op) + key_size);
 
 	op->core = core;
 	op->request = request;
@@ -308,21 +337,6 @@ void tfs_core_cancel(struct tfs_request *request, int err)
 		tfs_operation_fail(op, err, "the wait was cancelled");
 }
 
-static void take_result(struct tfs_operation *op, const struct tfs_message *reply)
-{
-	struct tfs_reader holders = tfs_reader_of(reply->holders);
-
-	op->id = reply->id;
-	op->ttl_ms = reply->ttl_ms;
-	op->meta.size = op->holders.size = 0;
-	tfs_buf_append(&op->meta, reply->meta.data, reply->meta.size);
-	while (holders.left) {
-		uint64_t node = tfs_get_u64(&holders);
-
-		tfs_buf_append(&op->holders, &node, sizeof(node));
-	}
-}
-
 static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 {
 	enum tfs_verb verb = op->request->verb;
@@ -339,7 +353,9 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 		tfs_operation_fail(op, -EPROTO, "its home answered without describing it");
 		return;
 	}
-	take_result(op, reply);
+	op->id = reply->id;
+	op->ttl_ms = reply->ttl_ms;
+	tfs_operation_describe(op, reply->meta, reply->holders);
 	if (verb == TFS_STAT)
 		tfs_operation_succeed(op);
 	else
@@ -348,7 +364,7 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 
 void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	struct tfs_operation *op = tfs_table_find_id(&core->asked, message->request);
+	struct tfs_operation *op = tfs_operation_find(core, message->request);
 	int err = -(int)message->error;
 
 	if (message->grant)

@@ -26,8 +26,17 @@ static struct tfs_message describe(const struct tfs_operation *op, enum tfs_mess
 
 	message.id = op->id;
 	message.ttl_ms = op->ttl_ms;
-	message.meta = tfs_buf_bytes(&op->meta);
+	message.meta = op->meta;
 	return message;
+}
+
+static void keep_meta(struct tfs_operation *op, const struct tfs_meta *meta)
+{
+	struct tfs_buf *encoded = &op->core->scratch;
+
+	encoded->size = 0;
+	tfs_meta_encode(meta, encoded);
+	tfs_operation_describe(op, tfs_buf_bytes(encoded), (struct tfs_bytes){ 0 });
 }
 
 void tfs_publish_prepare(struct tfs_operation *op)
@@ -39,7 +48,7 @@ void tfs_publish_prepare(struct tfs_operation *op)
 	op->ttl_ms = tfs_min(meta.ttl_ms, TFS_TIMEOUT_MAX_MS);
 	if (request->verb == TFS_REPUBLISH) {
 		op->id = request->id;
-		tfs_meta_encode(&meta, &op->meta);
+		keep_meta(op, &meta);
 		return;
 	}
 	if (!op->ttl_ms)
@@ -51,7 +60,7 @@ void tfs_publish_prepare(struct tfs_operation *op)
 					  TFS_COPIES_MAX);
 	meta.owner = core->self;
 	meta.space = request->block ? core->io->space_of(request->block) : TENSORFS_HOST;
-	tfs_meta_encode(&meta, &op->meta);
+	keep_meta(op, &meta);
 	op->id = tfs_core_new_id(core);
 	if (request->verb == TFS_UPDATE)
 		return;

@@ -170,12 +170,18 @@ void tfs_operations_on_view(struct tfs_core *core)
 			follow_view(op);
 }
 
+static void follow_suspicion(struct tfs_operation *op, uint64_t node)
+{
+	if (tfs_request_is_broadcast(op->request))
+		tfs_broadcast_on_answer(op, node);
+	else if (op->target == node && is_target_down(op))
+		fail_as_unreachable(op);
+}
+
 void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer)
 {
-	tfs_table_for_each (op, &core->asked, struct tfs_operation) {
-		if (tfs_request_is_broadcast(op->request))
-			tfs_broadcast_on_answer(op, peer->member.incarnation);
-		else if (op->target == peer->member.incarnation && is_target_down(op))
-			fail_as_unreachable(op);
-	}
+	tfs_table_for_each (step, &core->steps, struct tfs_step)
+		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+			if (op->request_id)
+				follow_suspicion(op, peer->member.incarnation);
 }

@@ -1,0 +1,116 @@
+#include "common/slab.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "common/list.h"
+
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define IS_SANITIZED
+#endif
+#endif
+
+#if defined(IS_SANITIZED) || defined(__SANITIZE_ADDRESS__)
+
+/* The sanitizer finds overruns, late uses and leaks only in what malloc() gave. */
+void *tfs_slab_alloc(size_t size)
+{
+	assert(size <= TFS_SLAB_RECORD_MAX);
+	return tfs_alloc(size);
+}
+
+void tfs_slab_free(void *record)
+{
+	free(record);
+}
+
+#else
+
+#define GRAIN 16
+#define SLAB_ALIGNMENT (32 * TFS_KIB)
+
+/* Leaves room for malloc()'s own header, so that the next slab can follow without a gap. */
+#define SLAB_SIZE (SLAB_ALIGNMENT - GRAIN)
+
+/* Empty slabs that are kept, since fresh pages cost more than all else that a record does. */
+#define SPARES_MAX (32 * TFS_MIB / SLAB_ALIGNMENT)
+
+struct slab {
+	struct tfs_list link; /* among those with room for its size, or among the spares */
+	void **freed;	      /* a chain through the first word of each */
+	uint32_t record_size, capacity, used;
+	uint32_t touched; /* how many records, from the first, have ever been given out */
+	_Alignas(64) char records[];
+};
+
+static struct tfs_list with_room[TFS_SLAB_RECORD_MAX / GRAIN + 1];
+static struct tfs_list spares = { &spares, &spares };
+static size_t spare_count;
+
+static void add_slab(struct tfs_list *list, uint32_t record_size)
+{
+	void *memory = tfs_list_pop(&spares, struct slab, link);
+
+	if (memory)
+		spare_count--;
+	else if (posix_memalign(&memory, SLAB_ALIGNMENT, SLAB_SIZE))
+		tfs_out_of_memory();
+
+	struct slab *slab = memory;
+
+	*slab = (struct slab){ .record_size = record_size,
+			       .capacity = (SLAB_SIZE - sizeof(*slab)) / record_size };
+	tfs_list_init(list);
+	tfs_list_append(list, &slab->link);
+}
+
+void *tfs_slab_alloc(size_t size)
+{
+	assert(size <= TFS_SLAB_RECORD_MAX);
+
+	uint32_t record_size = (uint32_t)tfs_round_up(tfs_max(size, 1), GRAIN);
+	struct tfs_list *list = &with_room[record_size / GRAIN];
+
+	if (!list->next || tfs_list_is_empty(list))
+		add_slab(list, record_size);
+
+	struct slab *slab = tfs_container_of(list->next, struct slab, link);
+	void *record = slab->freed;
+
+	if (record)
+		slab->freed = *slab->freed;
+	else
+		record = slab->records + (size_t)slab->touched++ * record_size;
+	if (++slab->used == slab->capacity)
+		tfs_list_remove(&slab->link);
+
+	/* Hides the bound on the size, for which gcc would use `rep stos`, which is slow to start.
+	 */
+	__asm__("" : "+r"(size));
+	return memset(record, 0, size);
+}
+
+void tfs_slab_free(void *record)
+{
+	if (!record)
+		return;
+
+	struct slab *slab = (void *)((char *)record - (uintptr_t)record % SLAB_ALIGNMENT);
+
+	if (slab->used-- == slab->capacity)
+		tfs_list_append(&with_room[slab->record_size / GRAIN], &slab->link);
+	*(void **)record = slab->freed;
+	slab->freed = record;
+	if (slab->used)
+		return;
+	tfs_list_remove(&slab->link);
+	if (spare_count == SPARES_MAX) {
+		free(slab);
+		return;
+	}
+	tfs_list_insert_after(&spares, &slab->link);
+	spare_count++;
+}
+
+#endif
