@@ -72,20 +72,31 @@ static void umount_of_a_plain_folder_fails(void **state)
 	assert_contains(child_output(command), a->mount);
 }
 
-static void umount_gives_up_on_a_frozen_daemon(void **state)
+static struct child *start_command(const char *name, const char *path)
+{
+	return child_shell("exec timeout -s KILL 60 \"$TENSORFS_BIN\" %s %s", name, path);
+}
+
+static void commands_give_up_on_a_frozen_daemon(void **state)
 {
 	struct node *a = node_alone("");
+	const char *socket = sys_status(a, "socket");
 
 	node_freeze(a);
-	struct child *command =
-		child_shell("exec timeout -s KILL 60 \"$TENSORFS_BIN\" umount %s", a->mount);
 
-	/* The command waits for as long as an assertion would. */
-	while (child_running(command))
-		usleep(100000);
+	struct child *commands[] = { start_command("umount", a->mount),
+				     start_command("stop", socket),
+				     start_command("wait", format("%s/7/w", socket)) };
+
+	/* A command waits for as long as an assertion would. */
+	for (size_t i = 0; i < COUNT_OF(commands); i++)
+		while (child_running(commands[i]))
+			usleep(100000);
 	node_thaw(a);
-	assert_exit(command, 1);
-	assert_contains(child_output(command), "does not answer");
+	for (size_t i = 0; i < COUNT_OF(commands); i++) {
+		assert_exit(commands[i], 1);
+		assert_contains(child_output(commands[i]), "does not answer");
+	}
 	assert_serves(a);
 }
 
@@ -225,7 +236,7 @@ int main(void)
 		cmocka_unit_test(mount_can_be_run_in_a_pipeline),
 		cmocka_unit_test(umount_stops_the_daemon_cleanly),
 		cmocka_unit_test(umount_of_a_plain_folder_fails),
-		cmocka_unit_test(umount_gives_up_on_a_frozen_daemon),
+		cmocka_unit_test(commands_give_up_on_a_frozen_daemon),
 		cmocka_unit_test(stopping_ends_every_wait),
 		cmocka_unit_test(dead_mount_is_recovered_by_the_next_mount),
 		cmocka_unit_test(dead_mount_is_cleared_by_umount),

@@ -52,17 +52,19 @@ static int describe(struct tfs_catalog *catalog, struct tensorfs *fs, const stru
 	size_t count = catalog->count;
 
 	for (size_t done = 0; done < count; done += TENSORFS_BATCH_MAX)
-		tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items + done,
-			     tfs_min(count - done, TENSORFS_BATCH_MAX), &options);
+		if (tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items + done,
+				 tfs_min(count - done, TENSORFS_BATCH_MAX), &options) == -EINVAL)
+			return tfs_fail(
+				why, -EINVAL,
+				"%s (a daemon that is older than this command must be restarted)",
+				tensorfs_error());
 	catalog->count = 0;
 	for (size_t i = 0; i < count; i++) {
 		int err = items[i].status;
 
 		if (err && err != -ENOENT)
-			return tfs_fail(why, err, "step %s, key '%s': %s%s", place->step,
-					items[i].key, strerror(-err),
-					err == -EINVAL ? "; is the daemon older than this command?"
-						       : "");
+			return tfs_fail(why, err, "step %s, key '%s': %s", place->step,
+					items[i].key, strerror(-err));
 		if (!err)
 			items[catalog->count++] = items[i];
 	}

@@ -120,7 +120,13 @@ int tfs_place_find(const char *path, enum tfs_depth least, struct tfs_place *pla
 	return 0;
 }
 
+/* The deadline comes before the library's, whose -ETIMEDOUT would read as "not published yet". */
 int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struct tfs_why *why)
 {
-	return tfs_connect_to_path(place->root, fs, why);
+	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
+
+	int err = tfs_connect_to_path(place->root, fs, why);
+
+	tfs_command_set_deadline(0);
+	return err;
 }

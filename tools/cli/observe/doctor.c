@@ -55,7 +55,8 @@ static void ask_node(struct tfs_background *call)
 	json_t *status = NULL, *caller = NULL, *members = NULL;
 	struct tfs_why *why = &node->why;
 
-	node->is_socket = query.is_socket = tfs_is_socket(node->path);
+	node->is_socket = tfs_is_socket(node->path);
+	atomic_store(&query.is_socket, node->is_socket);
 
 	int err = tfs_target_reach(query.target, why);
 
@@ -91,7 +92,7 @@ static const struct tfs_node_facts *gather_facts(const struct tfs_arguments *arg
 		return silent;
 	if (tfs_background_await(&query.call, TFS_ANSWER_TIMEOUT_S * 1000))
 		return &query.answered;
-	silent->is_socket = query.is_socket;
+	silent->is_socket = atomic_load(&query.is_socket);
 	silent->err = tfs_fail(
 		&silent->why, -ETIMEDOUT,
 		"the daemon of %s does not answer; if it is stopped, send it SIGCONT, or else kill it and start it again",
