@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Counts what passed, failed and was skipped. Needs base.sh. A bundle carries a copy of both.
+# Counts what passed, failed and was skipped. Needs base.sh.
 
 # Makes the scratch folder $TALLY, and has the script end with the count, however it ends.
 tally_start() {

@@ -2,11 +2,14 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from harness.node import BUILD
+from harness.waiting import PATIENCE_S
 
 DOUBLES = Path(os.environ.get("TENSORFS_TEST_DOUBLES", BUILD / "tests/doubles"))
 IS_REAL = os.environ.get("TENSORFS_TEST_GPU") == "real"
@@ -43,11 +46,10 @@ class Driver:
     def require_nccl(self):
         if not self.is_real and not (DOUBLES / "libnccl.so.2").exists():
             pytest.skip("the NCCL double is not built, for want of nccl.h")
-        try:
-            if self.is_real:
-                ctypes.CDLL("libnccl.so.2")
-        except OSError as error:
-            pytest.skip(f"this machine has no NCCL: {error}")
+        # Not in this process, where PyTorch may have loaded one that no other process finds.
+        load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libnccl.so.2')"]
+        if self.is_real and subprocess.call(load, stderr=subprocess.DEVNULL, timeout=PATIENCE_S):
+            pytest.skip("this machine has no libnccl.so.2; LD_LIBRARY_PATH can lead to one")
 
     def violations(self):
         """What the double has reported, from any process."""

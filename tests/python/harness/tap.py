@@ -1,4 +1,4 @@
-"""Writes each test's outcome in TAP, which tools/check counts."""
+"""Writes each test's outcome in TAP, which tools/check counts. The path "-" is standard output."""
 
 
 class TapReport:
@@ -21,4 +21,7 @@ class TapReport:
 
     def pytest_sessionfinish(self):
         lines = [f"1..{len(self._outcomes)}", *self._outcomes.values()]
-        self._path.write_text("\n".join(lines) + "\n")
+        if str(self._path) == "-":
+            print("", *lines, sep="\n")
+        else:
+            self._path.write_text("\n".join(lines) + "\n")
