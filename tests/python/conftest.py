@@ -54,11 +54,10 @@ def pytest_runtest_makereport():
 
 
 @contextlib.contextmanager
-def _factory(*common_flags, **common_options):
+def _factory(*common_flags):
     with contextlib.ExitStack() as clusters:
 
         def start(count, *flags, **options):
-            options = common_options | options
             cluster = clusters.enter_context(Cluster(*common_flags, *flags, **options))
             for _ in range(count):
                 cluster.add()
@@ -111,7 +110,6 @@ def driver(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def gpu_cluster(driver):
-    """As `cluster`, but each node has the first two GPUs, or the only one, and no mount."""
-    gpus = "0,1" if driver.gpu_count > 1 else "0"
-    with _factory("--gpus", gpus, "--gpu-memory", "1G", mounted=False) as start:
+    """As `cluster`, but each node has the first two GPUs, or the only one."""
+    with _factory("--gpus", "0,1" if driver.gpu_count > 1 else "0", "--gpu-memory", "1G") as start:
         yield start

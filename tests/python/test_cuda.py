@@ -37,7 +37,7 @@ def gpu_bytes(node):
 
 
 def test_tensors_go_in_and_come_out_behind_the_callers_stream(gpu, gpu_cluster):
-    a, b = connect(gpu_cluster(2))
+    a, b = connect(gpu_cluster(2, mounted=False))
     for stream in None, gpu.stream.value:
         a.put(1, "x", gpu.array(X), stream=stream)
         assert b.stat(1, "x").device == "cuda:0"
@@ -58,7 +58,7 @@ def test_tensors_go_in_and_come_out_behind_the_callers_stream(gpu, gpu_cluster):
 
 
 def test_a_get_is_private_and_leaves_no_spare_copy_on_the_gpu(gpu, gpu_cluster):
-    nodes = gpu_cluster(2)
+    nodes = gpu_cluster(2, mounted=False)
     a, b = connect(nodes)
     a.put(1, "x", X, device="cuda:0")
     b.get(1, "x", out=gpu.array(-X))
@@ -73,7 +73,7 @@ def test_a_get_is_private_and_leaves_no_spare_copy_on_the_gpu(gpu, gpu_cluster):
 
 
 def test_strided_memory_on_either_side_with_the_pool_on_any_device(driver, gpu, gpu_cluster):
-    [fs] = connect(gpu_cluster(1))
+    [fs] = connect(gpu_cluster(1, mounted=False))
     for device in ["cpu", "cuda:0", "cuda:1"][: 1 + driver.gpu_count]:
         terms = {"device": device, "stream": gpu.stream.value}
         for name, view in VIEWS.items():
@@ -87,7 +87,7 @@ def test_strided_memory_on_either_side_with_the_pool_on_any_device(driver, gpu, 
 
 
 def test_pages_slices_and_shards_between_gpus_of_two_nodes(gpu, gpu_cluster):
-    nodes = gpu_cluster(2)
+    nodes = gpu_cluster(2, mounted=False)
     a, b = connect(nodes)
     a.put(1, "x", gpu.array(X))
     for index in np.s_[1:3], np.s_[:, ::2, 5:69], np.s_[::-2, :, ::-1]:

@@ -39,10 +39,10 @@ def test_it_says_why_a_node_without_a_gpu_will_not_do(example, cluster):
 
 
 def test_kernels_share_a_tensor_on_one_node(example, real_driver, gpu_cluster):
-    [node] = gpu_cluster(1)
+    [node] = gpu_cluster(1, mounted=False)
     assert hand_over(example, node, node).endswith("via local  every byte right\n")
 
 
 def test_kernels_share_a_tensor_across_nodes(example, real_driver, gpu_cluster):
-    a, b = gpu_cluster(2, "--transport", "tcp")
+    a, b = gpu_cluster(2, "--transport", "tcp", mounted=False)
     assert hand_over(example, a, b).endswith("via tcp  every byte right\n")
