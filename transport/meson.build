@@ -3,8 +3,8 @@ subdir('verbs')
 
 transport = static_library('transport',
   'exchange.c', 'pin.c', 'pull.c',
-  'net/dial.c', 'net/endpoint.c', 'net/handshake.c', 'net/inbound.c', 'net/links.c',
-  'net/listener.c', 'net/outbound.c', 'net/secret.c',
+  'net/congestion.c', 'net/dial.c', 'net/endpoint.c', 'net/handshake.c', 'net/inbound.c',
+  'net/links.c', 'net/listener.c', 'net/outbound.c', 'net/secret.c',
   'tcp/fetch.c', 'tcp/pump.c', 'tcp/serve.c', 'tcp/tcp.c',
   nccl_sources, verbs_sources,
   dependencies: [gpu_dep, crypto, nccl_deps],

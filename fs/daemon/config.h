@@ -20,6 +20,7 @@ struct tfs_config {
 
 	uint32_t transport; /* enum tensorfs_transport; 0 is auto */
 	unsigned tcp_streams;
+	const char *tcp_congestion;
 	struct tfs_verbs_config verbs;
 	struct tfs_nccl_config nccl;
 

@@ -99,6 +99,9 @@ int tfs_node_init(struct tfs_node *node, struct tfs_loop *loop, const struct tfs
 	int err = tfs_db_open(loop, &node->events, config->state_folder, &node->db, why);
 
 	if (!err)
+		err = tfs_congestion_choose(&node->cluster.listener.congestion,
+					    config->tcp_congestion, why);
+	if (!err)
 		err = tfs_server_prepare(&config->server, why);
 	if (!err && config->metrics)
 		err = tfs_exporter_listen(&node->observer.exporter, loop, config->metrics, why);

@@ -96,5 +96,7 @@ void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 			 : "");
 	rows_of_process(&table);
 	row_text(&table, "mount", observer->mountpoint);
+	row_text(&table, "tcp-congestion", store->cluster->listener.congestion.short_path);
+	row_text(&table, "tcp-congestion-long", store->cluster->listener.congestion.long_path);
 	tfs_columns_print(&table, out);
 }

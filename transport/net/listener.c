@@ -49,14 +49,31 @@ static void on_broken(struct tfs_handshake *handshake, int err)
 	pending_destroy(pending_of(handshake));
 }
 
+static void set_congestion(const struct pending *pending, int fd)
+{
+	struct tfs_listener *listener = pending->handshake.listener;
+	struct tfs_why why;
+
+	if (tfs_congestion_set_accepted(&listener->congestion, fd, &why) ||
+	    listener->has_reported_route)
+		return;
+	listener->has_reported_route = true;
+	tfs_event(listener->events, "fallback", "a connection from %s: %s",
+		  tfs_endpoint_text(&pending->caller.endpoint).text, why.text);
+}
+
 static void on_verdict_sent(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
 	struct pending *pending = pending_of(handshake);
 	struct tfs_acceptor *acceptor = handshake->listener->acceptors[pending->admitted_for];
 
-	if (acceptor && acceptor->enter)
-		acceptor->enter(acceptor, pending->caller.incarnation,
-				tfs_handshake_take_socket(handshake));
+	if (acceptor && acceptor->enter) {
+		int fd = tfs_handshake_take_socket(handshake);
+
+		if (pending->admitted_for == TFS_FOR_LANE)
+			set_congestion(pending, fd);
+		acceptor->enter(acceptor, pending->caller.incarnation, fd);
+	}
 	pending_destroy(pending);
 }
 
@@ -184,6 +201,7 @@ int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint
 
 	if (fd < 0)
 		return fd;
+	tfs_congestion_set_listener(&listener->congestion, fd);
 	listener->bound = tfs_endpoint_of_socket(fd, false);
 	tfs_loop_watch(listener->loop, &listener->watch, fd, EPOLLIN, on_caller);
 	return 0;

@@ -7,6 +7,7 @@
 
 #include "common/events.h"
 #include "common/loop.h"
+#include "transport/net/congestion.h"
 #include "transport/net/endpoint.h"
 #include "transport/net/secret.h"
 
@@ -42,6 +43,7 @@ struct tfs_listener {
 	uint64_t incarnation;
 	const char *cluster_id;
 	struct tfs_secret secret;
+	struct tfs_congestion congestion; /* set before listening */
 	struct tfs_acceptor *acceptors[TFS_PURPOSES];
 
 	struct tfs_endpoint bound;
@@ -49,6 +51,7 @@ struct tfs_listener {
 	struct tfs_timer rest;	 /* the pause after accept() has failed */
 	struct tfs_list callers; /* not admitted yet, oldest first */
 	size_t caller_count;
+	bool has_reported_route;
 };
 
 /* The members above `bound` are the caller's to set, before or after. */
