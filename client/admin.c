@@ -93,3 +93,15 @@ int tensorfs_forget(struct tensorfs *fs, const char *node, const struct tensorfs
 	return tfs_ask(fs, &(struct tfs_question){ TENSORFS_OP_FORGET, .key = node }, options,
 		       NULL);
 }
+
+int tensorfs_trim(struct tensorfs *fs, const struct tensorfs_options *options, uint64_t *size)
+{
+	char *text;
+	int err = ask_for_text(fs, &(struct tfs_question){ TENSORFS_OP_TRIM, .key = "" }, options,
+			       &text);
+
+	if (size)
+		*size = err ? 0 : strtoull(text, NULL, 10);
+	free(text);
+	return err;
+}

@@ -79,6 +79,14 @@ static int place(struct tensorfs_request *request, const struct tfs_question *qu
 	return 0;
 }
 
+/* What the program has dropped counts as unused, though the node may not have been told yet. */
+static int prepare_trim(struct tensorfs_request *request, struct tfs_why *why)
+{
+	tfs_releases_flush(request->session);
+	return tfs_space_of_device(request->session, request->options.device,
+				   &request->entries->space, why);
+}
+
 static int start(struct tensorfs *fs, const struct tfs_question *question,
 		 const struct tensorfs_options *options, bool is_async, uint64_t room,
 		 struct tensorfs_request **out)
@@ -97,6 +105,8 @@ static int start(struct tensorfs *fs, const struct tfs_question *question,
 		err = check(question, &request->options, why);
 	if (!err)
 		err = place(request, question, room, why);
+	if (!err && question->op == TENSORFS_OP_TRIM)
+		err = prepare_trim(request, why);
 	if (!err)
 		err = tfs_request_submit(request, question->op, why);
 	if (err)

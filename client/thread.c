@@ -115,6 +115,8 @@ static void take_message(struct tfs_session *session, struct tensorfs_note *mess
 		       map_segment(&session->windows[message->space], message, fd, &why), &why);
 	else if (message->type == TENSORFS_NOTE_UNMAP)
 		unmap_segment(&session->windows[message->space], message->offset);
+	else if (message->type == TENSORFS_NOTE_SYNC)
+		answer(session, message, TENSORFS_NOTE_SYNCED, 0, NULL);
 	else if (message->type == TENSORFS_NOTE_DONE)
 		tfs_requests_on_done(session, message->offset);
 }

@@ -39,6 +39,9 @@ int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why);
 int tfs_gpu_enter(int gpu, struct tfs_why *why);
 void tfs_gpu_leave(void);
 
+/* What no process has taken of its memory. This does need a context. */
+int tfs_gpu_unused_memory(int gpu, uint64_t *size, struct tfs_why *why);
+
 /* Waits for the work that `stream` holds now. Gives -ETIMEDOUT at the deadline. */
 int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why);
 

@@ -35,4 +35,7 @@ static inline const struct tfs_mapping_ops *tfs_mapping_of(int gpu)
 /* Backs a new host segment with huge pages, where the kernel will. */
 void tfs_host_use_huge_pages(void *at, size_t size);
 
+/* Frees a host segment's pages, even where a stopped or forked process still has them mapped. */
+void tfs_host_discard(int fd, size_t size);
+
 #endif

@@ -1,62 +1,18 @@
 #include "gpu/memory.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "gpu/host/limits.h"
 #include "gpu/staging.h"
 
-static uint64_t limit_in(const char *root, const char *group, const char *name)
-{
-	char path[PATH_MAX], line[32] = "";
-	uint64_t limit;
-
-	snprintf(path, sizeof(path), "/sys/fs/cgroup%s%s/%s", root, group, name);
-
-	FILE *file = fopen(path, "re");
-
-	if (file) {
-		if (fgets(line, sizeof(line), file))
-			line[strcspn(line, "\n")] = '\0';
-		fclose(file);
-	}
-	return tfs_parse_u64(line, &limit) ? UINT64_MAX : limit;
-}
-
-/* The least of this process's groups and their ancestors, in either version of the hierarchy. */
-static uint64_t cgroup_limit(void)
-{
-	FILE *groups = fopen("/proc/self/cgroup", "re");
-	uint64_t least = UINT64_MAX;
-	char line[PATH_MAX];
-
-	while (groups && fgets(line, sizeof(line), groups)) {
-		bool is_unified = !strncmp(line, "0::", 3);
-		char *group = is_unified || strstr(line, ":memory:") ? strchr(line, '/') : NULL;
-
-		for (char *end = group ? strchrnul(group, '\n') : NULL; end;
-		     end = strrchr(group, '/')) {
-			*end = '\0';
-			least = tfs_min(least, is_unified ? limit_in("", group, "memory.max")
-							  : limit_in("/memory", group,
-								     "memory.limit_in_bytes"));
-		}
-	}
-	if (groups)
-		fclose(groups);
-	return least;
-}
-
-static uint64_t default_host_size(void)
-{
-	uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-
-	return tfs_min(installed, cgroup_limit()) / 2;
-}
+/*
+ * A job takes GPU memory in an instant and fails at once if there is none, so no watch on it can be
+ * early enough. Unlike the host's, it is also no slower for being new.
+ */
+#define GPU_IDLE_MS 30000
 
 static int add_gpu(struct tfs_memory *memory, int ordinal, struct tfs_why *why)
 {
@@ -128,25 +84,45 @@ static int find_gpus(struct tfs_memory *memory, const char *list, struct tfs_why
 	return 0;
 }
 
+static int create_gpu_pool(struct tfs_memory *memory, struct tfs_loop *loop,
+			   const struct tfs_memory_config *config, uint32_t index,
+			   struct tfs_why *why)
+{
+	const struct tfs_gpu_info *gpu = &memory->gpus[index];
+	uint64_t size = config->gpu_size ? tfs_min(config->gpu_size, gpu->memory) : gpu->memory;
+	uint64_t reserve = config->gpu_reserve == TFS_MEMORY_DEFAULT
+				   ? tfs_min(TFS_GIB, gpu->memory / 16)
+				   : config->gpu_reserve;
+
+	if (reserve >= gpu->memory)
+		return tfs_fail(
+			why, -EINVAL, "--gpu-reserve %s leaves nothing of GPU %d, which has %s",
+			tfs_size_text(reserve).text, gpu->ordinal, tfs_size_text(gpu->memory).text);
+
+	struct tfs_pool *pool =
+		tfs_pool_create(loop, TENSORFS_GPU(index), gpu->ordinal, size, memory->gpu_idle_ms);
+
+	pool->pressure.gpu_reserve = reserve;
+	memory->pools[pool->space] = pool;
+	return 0;
+}
+
 int tfs_memory_init(struct tfs_memory *memory, struct tfs_loop *loop,
 		    const struct tfs_memory_config *config, struct tfs_why *why)
 {
+	bool has_timeout = config->idle_ms != TFS_MEMORY_DEFAULT;
 	int err = find_gpus(memory, config->gpus, why);
 
 	if (err)
 		return err;
-	memory->pools[TENSORFS_HOST] = tfs_pool_create(
-		loop, TENSORFS_HOST, TFS_HOST,
-		config->host_size ? config->host_size : default_host_size(), config->idle_ms);
-	for (uint32_t i = 0; i < memory->gpu_count; i++) {
-		const struct tfs_gpu_info *gpu = &memory->gpus[i];
-		uint64_t size =
-			config->gpu_size ? tfs_min(config->gpu_size, gpu->memory) : gpu->memory;
-
-		memory->pools[TENSORFS_GPU(i)] =
-			tfs_pool_create(loop, TENSORFS_GPU(i), gpu->ordinal, size, config->idle_ms);
-	}
-	return 0;
+	memory->gpu_idle_ms = has_timeout ? config->idle_ms : GPU_IDLE_MS;
+	memory->pools[TENSORFS_HOST] =
+		tfs_pool_create(loop, TENSORFS_HOST, TFS_HOST,
+				config->host_size ? config->host_size : tfs_host_memory_limit() / 2,
+				has_timeout ? config->idle_ms : TFS_NEVER);
+	for (uint32_t i = 0; i < memory->gpu_count && !err; i++)
+		err = create_gpu_pool(memory, loop, config, i, why);
+	return err;
 }
 
 void tfs_memory_finish(struct tfs_memory *memory)

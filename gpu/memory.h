@@ -6,17 +6,22 @@
 
 #define TFS_SPACES_MAX TENSORFS_GPU(TENSORFS_GPUS_MAX)
 
+/* For the settings where 0 has a meaning of its own. */
+#define TFS_MEMORY_DEFAULT UINT64_MAX
+
 struct tfs_memory_config {
-	uint64_t host_size; /* 0: half of what this process may use */
-	uint64_t gpu_size;  /* 0: as much as each GPU has free when it is needed */
-	const char *gpus;   /* ordinals or UUIDs, separated by commas; "none"; or NULL for all */
-	uint64_t idle_ms;
+	uint64_t host_size;   /* 0: half of what this process may use */
+	uint64_t gpu_size;    /* 0: as much as each GPU has free when it is needed */
+	const char *gpus;     /* ordinals or UUIDs, separated by commas; "none"; or NULL for all */
+	uint64_t gpu_reserve; /* by default 1 GiB, or a sixteenth of a smaller GPU */
+	uint64_t idle_ms;     /* by default never on the host, and 30 s on a GPU */
 };
 
 struct tfs_memory {
 	struct tfs_pool *pools[TFS_SPACES_MAX]; /* by space */
 	struct tfs_gpu_info gpus[TENSORFS_GPUS_MAX];
 	uint32_t gpu_count;
+	uint64_t gpu_idle_ms;
 	bool has_driver;
 	struct tfs_why no_gpus; /* the reason, where gpu_count is 0 */
 };

@@ -28,6 +28,12 @@ struct slice {
 };
 
 static void review_backings(struct tfs_pool *pool, const struct segment_job *finished);
+static void review_idleness(struct tfs_segment *segment);
+
+static void relieve(struct tfs_pressure *pressure, uint64_t shortfall)
+{
+	tfs_pool_trim(tfs_container_of(pressure, struct tfs_pool, pressure), shortfall);
+}
 
 struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu, uint64_t capacity,
 				 uint64_t idle_ms)
@@ -46,6 +52,7 @@ struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu,
 		.loop = loop,
 		.worker = tfs_workers_create(loop, 1),
 	};
+	pool->pressure = (struct tfs_pressure){ loop, pool->worker, gpu, .relieve = relieve };
 	pool->window_size = tfs_round_up(capacity, pool->segment_size);
 	pool->segment_count = pool->window_size / pool->segment_size;
 	pool->segments = tfs_alloc(pool->segment_count * sizeof(*pool->segments));
@@ -98,12 +105,21 @@ static void run_unmap(struct tfs_job *job)
 		tfs_staging_trim();
 }
 
+static void run_discard(struct tfs_job *job)
+{
+	struct tfs_segment *segment = tfs_container_of(job, struct segment_job, job)->segment;
+
+	tfs_host_discard(segment->fd, segment->pool->segment_size);
+	unmap_segment(segment);
+}
+
 static void finish_unmap(struct tfs_job *job)
 {
 	struct segment_job *work = tfs_container_of(job, struct segment_job, job);
 
 	work->segment->state = TFS_ABSENT;
 	work->segment->pool->mapped_count--;
+	work->segment->pool->unmapped_count++;
 	review_backings(work->segment->pool, work);
 	free(work);
 }
@@ -111,22 +127,45 @@ static void finish_unmap(struct tfs_job *job)
 static void retire(struct tfs_timer *timer)
 {
 	struct tfs_segment *segment = tfs_container_of(timer, struct tfs_segment, idle);
+	bool discards = segment->pool->gpu == TFS_HOST && !segment->pool->has_lost_clients;
 
 	segment->state = TFS_UNMAPPING;
+	segment->pool->retired_count++;
+	review_idleness(segment);
 	tfs_list_for_each (hook, &segment->pool->hooks, struct tfs_pool_hook, link)
 		if (hook->retiring)
 			hook->retiring(hook, segment);
-	submit(segment, false, run_unmap, finish_unmap);
+	submit(segment, false, discards ? run_discard : run_unmap, finish_unmap);
 }
 
 static void review_idleness(struct tfs_segment *segment)
 {
 	struct tfs_pool *pool = segment->pool;
+	bool is_empty = segment->state == TFS_MAPPED && !segment->blocks;
 
-	if (segment->state == TFS_MAPPED && !segment->blocks)
+	if (is_empty == segment->is_empty)
+		return;
+	segment->is_empty = is_empty;
+	pool->empty_count += is_empty ? 1 : (size_t)-1;
+	tfs_pressure_watch(&pool->pressure, pool->empty_count);
+	if (is_empty && pool->idle_ms != TFS_NEVER)
 		tfs_loop_after(pool->loop, &segment->idle, pool->idle_ms, retire);
 	else
 		tfs_loop_stop_timer(pool->loop, &segment->idle);
+}
+
+/* From the top, since blocks are carved from the bottom of a free extent. */
+uint64_t tfs_pool_trim(struct tfs_pool *pool, uint64_t size)
+{
+	uint64_t retired = 0;
+
+	for (size_t i = pool->segment_count; i-- && retired < size;) {
+		if (pool->segments[i].is_empty) {
+			retire(&pool->segments[i].idle);
+			retired += pool->segment_size;
+		}
+	}
+	return retired;
 }
 
 static void run_map(struct tfs_job *job)
@@ -136,7 +175,8 @@ static void run_map(struct tfs_job *job)
 	struct tfs_pool *pool = segment->pool;
 	const struct tfs_mapping_ops *ops = tfs_mapping_of(pool->gpu);
 
-	if (!pool->base)
+	work->err = tfs_pressure_check_reserve(&pool->pressure, pool->segment_size, &work->why);
+	if (!work->err && !pool->base)
 		work->err = ops->reserve(pool->gpu, pool->window_size, (void **)&pool->base,
 					 &work->why);
 	if (!work->err)
@@ -155,7 +195,7 @@ static void run_map(struct tfs_job *job)
 static void retire_empty_segments(struct tfs_pool *pool)
 {
 	for (size_t i = 0; i < pool->segment_count; i++)
-		if (tfs_timer_is_running(&pool->segments[i].idle))
+		if (pool->segments[i].is_empty)
 			tfs_loop_after(pool->loop, &pool->segments[i].idle, GRACE_MS, retire);
 }
 
@@ -342,6 +382,7 @@ void tfs_pool_destroy(struct tfs_pool *pool)
 	if (!pool)
 		return;
 	tfs_workers_destroy(pool->worker);
+	tfs_pressure_finish(&pool->pressure);
 	for (size_t i = 0; i < pool->segment_count; i++) {
 		tfs_loop_stop_timer(pool->loop, &pool->segments[i].idle);
 		if (pool->segments[i].state == TFS_MAPPED)

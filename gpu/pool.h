@@ -11,6 +11,7 @@
 #include "common/workers.h"
 #include "gpu/extents.h"
 #include "gpu/mapping.h"
+#include "gpu/pressure.h"
 
 struct tfs_pool;
 
@@ -27,6 +28,7 @@ struct tfs_segment {
 	int fd;
 	uint64_t serial; /* differs each time that it is mapped */
 	size_t blocks;	 /* that overlap it */
+	bool is_empty;	 /* mapped, and under no block */
 	struct tfs_timer idle;
 };
 
@@ -49,8 +51,11 @@ struct tfs_pool {
 	uint64_t capacity, window_size, segment_size;
 	char *base; /* reserved along with the first segment */
 	struct tfs_segment *segments;
-	size_t segment_count, mapped_count, block_count;
+	size_t segment_count, mapped_count, empty_count, block_count;
+	uint64_t retired_count, unmapped_count; /* ever; segments are unmapped in order */
 	uint64_t last_serial, idle_ms;
+	bool has_lost_clients; /* the node is stopping, and they may still read what they held */
+	struct tfs_pressure pressure;
 	struct tfs_extents extents;
 	struct tfs_list backings, hooks;
 	struct tfs_loop *loop;
@@ -75,11 +80,15 @@ struct tfs_backing {
 	tfs_backing_fn *done;
 };
 
+/* An empty segment goes back when memory is short, or after `idle_ms`, which may be TFS_NEVER. */
 struct tfs_pool *tfs_pool_create(struct tfs_loop *loop, uint32_t space, int gpu, uint64_t capacity,
 				 uint64_t idle_ms);
 
 /* Every block must have been freed. Turns the loop, so not from inside a callback. */
 void tfs_pool_destroy(struct tfs_pool *pool);
+
+/* Retires empty segments until they make `size` bytes or none is left. Returns what they make. */
+uint64_t tfs_pool_trim(struct tfs_pool *pool, uint64_t size);
 
 /* Both wait for the pool's worker by turning the loop, so not from inside a callback. */
 void tfs_pool_add_hook(struct tfs_pool *pool, struct tfs_pool_hook *hook);

@@ -241,6 +241,9 @@ static int take_message(struct tfs_client *client, const struct tensorfs_note *m
 	case TENSORFS_NOTE_RESERVED:
 	case TENSORFS_NOTE_MAPPED:
 		return tfs_window_on_message(client, message);
+	case TENSORFS_NOTE_SYNCED:
+		client->unmaps_done = message->id;
+		return 0;
 	case TENSORFS_NOTE_SUBMIT:
 		return tfs_batch_submit(client, message->offset) ? 0 : -EPROTO;
 	case TENSORFS_NOTE_CANCEL:

@@ -30,6 +30,7 @@ static const struct {
 	[TENSORFS_OP_SYS] = { tfs_entry_sys, true },
 	[TENSORFS_OP_STOP] = { tfs_entry_stop },
 	[TENSORFS_OP_FORGET] = { tfs_entry_forget, true },
+	[TENSORFS_OP_TRIM] = { tfs_entry_trim },
 	[TFS_OP_POINTER] = { tfs_entry_point },
 };
 

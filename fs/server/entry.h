@@ -38,7 +38,7 @@ struct tfs_entry {
 	struct tfs_part *part;
 	struct tfs_fetch
 		*clone; /* makes a writable copy; it cannot be recalled, and may outlast this */
-	void *state;	/* of an entry of entry_admin.c; freed with it */
+	void *state;	/* of entry_admin.c or entry_trim.c; freed with it */
 	tfs_entry_fn *cancel; /* optional: in place of just ending it */
 	tfs_entry_fn *retry;  /* once there may be room */
 	uint64_t room_deadline_ms;
@@ -84,5 +84,8 @@ tfs_entry_start_fn tfs_entry_alloc, tfs_entry_publish, tfs_entry_release, tfs_en
 
 /* entry_admin.c */
 tfs_entry_start_fn tfs_entry_sys, tfs_entry_stop, tfs_entry_forget;
+
+/* entry_trim.c */
+tfs_entry_start_fn tfs_entry_trim;
 
 #endif

@@ -1,6 +1,6 @@
 server_needs = [observe_dep]
 server = static_library('server',
-  'admin.c', 'call.c', 'client.c', 'entry.c', 'entry_admin.c', 'entry_read.c', 'entry_write.c',
+  'admin.c', 'call.c', 'client.c', 'entry.c', 'entry_admin.c', 'entry_read.c', 'entry_trim.c', 'entry_write.c',
   'hold.c', 'server.c', 'windows.c',
   dependencies: server_needs,
 )

@@ -158,6 +158,10 @@ int tfs_server_listen(struct tfs_server *server, struct tfs_why *why)
 
 void tfs_server_stop(struct tfs_server *server)
 {
+	struct tfs_pool *host = server->store->memory.pools[TENSORFS_HOST];
+
+	if (host)
+		host->has_lost_clients = true;
 	if (tfs_watch_is_active(&server->listener))
 		unlink(server->config->path);
 	tfs_loop_close(server->store->loop, &server->listener);

@@ -89,6 +89,10 @@ struct tfs_client {
 	uint64_t last_handle;
 	struct tfs_window windows[TFS_SPACES_MAX];
 	struct tfs_list mappings;
+
+	/* UNMAP notes: all so far, those before the last SYNC, and those before the last SYNCED. */
+	uint64_t unmaps_sent, unmaps_asked, unmaps_done;
+	uint64_t sync_deadline_ms;
 };
 
 /* Room for the largest batch, and costing only the pages that are touched. */
@@ -148,5 +152,9 @@ uint64_t tfs_window_pointer(const struct tfs_client *client, const struct tfs_bl
 int tfs_window_on_message(struct tfs_client *client, const struct tensorfs_note *message);
 void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segment);
 void tfs_windows_close(struct tfs_client *client);
+
+/* Asks the client to say when it has unmapped what was retired. Syncing ends soon either way. */
+void tfs_windows_sync(struct tfs_client *client);
+bool tfs_windows_are_syncing(const struct tfs_client *client);
 
 #endif

@@ -4,6 +4,9 @@
 #include "common/alloc.h"
 #include "fs/server/server.h"
 
+/* A client that is stopped, or that is older than SYNC, does not answer it. */
+#define SYNC_TIMEOUT_MS 1000
+
 static struct tensorfs_note message_about(uint32_t type, const struct tfs_segment *segment)
 {
 	return (struct tensorfs_note){
@@ -133,7 +136,6 @@ int tfs_window_on_message(struct tfs_client *client, const struct tensorfs_note 
 						       : on_mapped(client, pool, message);
 }
 
-/* The memory goes back only when every process has unmapped it, but nothing waits for that. */
 void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segment)
 {
 	struct tfs_window *window = &client->windows[segment->pool->space];
@@ -143,7 +145,25 @@ void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segm
 	if (window->state != TFS_WINDOW_RESERVED || !window->sent[index])
 		return;
 	window->sent[index] = window->mapped[index] = 0;
+	client->unmaps_sent++;
 	tfs_client_send(client, &unmap, -1);
+}
+
+void tfs_windows_sync(struct tfs_client *client)
+{
+	struct tensorfs_note sync = { .type = TENSORFS_NOTE_SYNC, .id = client->unmaps_sent };
+
+	if (client->unmaps_asked == client->unmaps_sent)
+		return;
+	client->unmaps_asked = client->unmaps_sent;
+	client->sync_deadline_ms = tfs_now_ms() + SYNC_TIMEOUT_MS;
+	tfs_client_send(client, &sync, -1);
+}
+
+bool tfs_windows_are_syncing(const struct tfs_client *client)
+{
+	return client->unmaps_done < client->unmaps_asked &&
+	       tfs_now_ms() < client->sync_deadline_ms;
 }
 
 void tfs_windows_close(struct tfs_client *client)

@@ -40,6 +40,7 @@
 	X(cuMemFreeHost)                  \
 	X(cuMemGetAllocationGranularity)  \
 	X(cuMemGetHandleForAddressRange)  \
+	X(cuMemGetInfo_v2)                \
 	X(cuMemHostAlloc)                 \
 	X(cuMemImportFromShareableHandle) \
 	X(cuMemMap)                       \

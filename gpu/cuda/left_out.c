@@ -36,6 +36,11 @@ void tfs_gpu_leave(void)
 {
 }
 
+int tfs_gpu_unused_memory(int gpu, uint64_t *size, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
 int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why)
 {
 	return left_out(why);

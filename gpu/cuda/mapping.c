@@ -8,6 +8,19 @@
 
 #define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
+int tfs_gpu_unused_memory(int gpu, uint64_t *size, struct tfs_why *why)
+{
+	size_t unused = 0, total;
+	int err = tfs_gpu_enter(gpu, why);
+
+	if (err)
+		return err;
+	err = TFS_CUDA(why, cuMemGetInfo_v2, &unused, &total);
+	*size = unused;
+	tfs_gpu_leave();
+	return err;
+}
+
 static int reserve(int gpu, size_t size, void **base, struct tfs_why *why)
 {
 	CUdeviceptr start;

@@ -84,3 +84,8 @@ void tfs_host_use_huge_pages(void *at, size_t size)
 		((volatile char *)at)[offset] = 0;
 	madvise(at, size, MADV_COLLAPSE);
 }
+
+void tfs_host_discard(int fd, size_t size)
+{
+	fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)size);
+}

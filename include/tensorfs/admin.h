@@ -41,6 +41,13 @@ int tensorfs_stop(struct tensorfs *fs, uint32_t flags, const struct tensorfs_opt
 /* Asks that an unreachable member be given up for good. Only root and the node's owner may. */
 int tensorfs_forget(struct tensorfs *fs, const char *node, const struct tensorfs_options *options);
 
+/*
+ * Gives back the node's pool memory that nothing uses, spare copies included: that of the options'
+ * `device`, or by default of every pool. It returns once the node and this connection have unmapped
+ * it. `size`, which may be NULL, gets the number of bytes.
+ */
+int tensorfs_trim(struct tensorfs *fs, const struct tensorfs_options *options, uint64_t *size);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

@@ -169,7 +169,8 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_MAPPED = 3,   /* status, space, offset, id: as in the MAP */
 	TENSORFS_NOTE_SUBMIT = 4,   /* offset: start this batch, as the BATCH ioctl would */
 	TENSORFS_NOTE_CANCEL = 5,   /* offset: finish this batch soon */
-	TENSORFS_NOTE_PING = 6, /* answered with PONG, to tell a long wait from a frozen daemon */
+	TENSORFS_NOTE_PING = 6,	  /* answered with PONG, to tell a long wait from a frozen daemon */
+	TENSORFS_NOTE_SYNCED = 7, /* id: as in the SYNC */
 
 	/*
 	 * From the daemon. WELCOME is followed, in the same packet, by a struct tensorfs_info. A
@@ -185,6 +186,7 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_UNMAP = 67,   /* space, offset, size: that segment is gone; no answer */
 	TENSORFS_NOTE_DONE = 68,    /* offset: this batch is done */
 	TENSORFS_NOTE_PONG = 69,
+	TENSORFS_NOTE_SYNC = 70, /* id: answer once the UNMAP notes before this are carried out */
 };
 
 struct tensorfs_note {

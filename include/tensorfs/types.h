@@ -111,6 +111,7 @@ enum tensorfs_op {
 	TENSORFS_OP_SYS = 17, /* the key names a table of .sys; the head is an inquiry's question */
 	TENSORFS_OP_STOP = 18,	 /* `id` has the flags of the STOP ioctl */
 	TENSORFS_OP_FORGET = 19, /* the key names a node */
+	TENSORFS_OP_TRIM = 20,	 /* `space` is one pool, or AUTO for all; the bytes given back */
 
 	/* The library builds these from the ones above. The ioctls do not take them. */
 	TENSORFS_OP_PUT = 64,	/* ALLOC, copy in, PUBLISH */

@@ -5,7 +5,7 @@
 
 bool tfs_py_is_question(enum tensorfs_op op)
 {
-	return op >= TENSORFS_OP_ADD && op <= TENSORFS_OP_FORGET;
+	return op >= TENSORFS_OP_ADD && op <= TENSORFS_OP_TRIM;
 }
 
 int tfs_py_to_question(PyObject *tuple, struct tfs_question *question)

@@ -122,6 +122,15 @@ class Connection:
         [(_, text)] = self._attach().run(*plan_question(_abi.SYS, None, name, options()))
         return str(text, errors="backslashreplace")
 
+    def trim(self, device: Device = None, *, timeout: float | None = None) -> int:
+        """Gives back the node's unused pool memory and spare copies, on one device or on all.
+
+        Returns how many bytes that was, once they are free for this process to allocate.
+        """
+        batch = plan_question(_abi.TRIM, None, "", options(timeout, None, device))
+        [(_, size)] = self._attach().run(*batch)
+        return int(size)
+
     def stop(self, *, force: bool = False) -> None:
         """Has the node hand its tensors over and stop.
 

@@ -6,6 +6,7 @@ unit_tests += {
 if have_cuda
   system_tests += {
     'gpu': {'sources': files('gpu.c'), 'suite': 'gpu', 'env': doubles_env},
+    'gpu_reserve': {'sources': files('reserve.c'), 'suite': 'gpu', 'env': doubles_env},
     'gpu_faults': {'sources': files('faults.c'), 'suite': 'gpu', 'env': doubles_env},
   }
 endif

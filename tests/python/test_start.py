@@ -191,3 +191,14 @@ def test_it_survives_a_forked_childs_exit_and_is_out_of_the_terminals_reach(prog
     process, fs = program("fork")
     assert os.getsid(int(status(fs)["pid"])) != os.getsid(process.pid)
     assert process.communicate("echo\n", timeout=PATIENCE_S)[0] == "echo\n"
+
+
+def test_trim_gives_back_what_was_just_dropped(start):
+    fs = start()
+    buffer = fs.empty(1, "k", 100, "uint8")
+    assert fs.trim() == 0
+    del buffer
+    assert fs.trim("cpu") == 32 << 20
+    assert fs.trim() == 0
+    with pytest.raises(OSError, match=r"Errno 19"):
+        fs.trim("cuda:0")

@@ -17,6 +17,7 @@ foreach name, suite : contract_suites
 endforeach
 
 system_tests += {
+  'congestion': {'sources': files('congestion.c')},
   'contract': {'sources': files('contract.c', 'contract_ends.c', 'contract_faults.c', 'contract_moves.c'),
     'env': doubles_env, 'runs': contract_runs},
   'handshake': {'sources': files('handshake.c')},

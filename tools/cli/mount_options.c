@@ -131,6 +131,8 @@ static const struct tfs_value_type a_transport = { "auto, tcp, rdma or nccl",
 static const struct tfs_value_type a_pid = { "a process id", tfs_parse_u64, 1, INT32_MAX };
 static const struct tfs_value_type a_size = { "a size from 64K to 32T, like 512M or 8G",
 					      tfs_parse_size, 64 * TFS_KIB, UINT64_C(32) << 40 };
+static const struct tfs_value_type a_reserve = { "a size, like 0, 512M or 8G", tfs_parse_size, 0,
+						 UINT64_C(32) << 40 };
 static const struct tfs_value_type a_peer_timeout = { "seconds, at least 0.1", tfs_parse_seconds,
 						      100, UINT64_MAX };
 static const struct tfs_value_type a_spin = { "microseconds, from 0 to 10000", tfs_parse_u64, 0,
@@ -196,12 +198,16 @@ static const struct tfs_option flags[] = {
 	  "most that the host pool takes (half of RAM)" },
 	{ "gpu-memory", &a_size, FIELD(config.store.memory.gpu_size), "SIZE",
 	  "the same, for each GPU (what it has free)" },
+	{ "gpu-reserve", &a_reserve, FIELD(config.store.memory.gpu_reserve), "SIZE",
+	  "that the pool leaves free on each GPU (1G)" },
 	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|none",
 	  "ordinals or UUIDs, with commas (all)" },
 	{ "transport", &a_transport, FIELD(config.transport), "NAME",
 	  "tcp, rdma or nccl, to use nothing else (auto)" },
 	{ "tcp-streams", &a_count, FIELD(config.tcp_streams), "N",
 	  "for one large tensor (a quarter of the cores)" },
+	{ "tcp-congestion", &tfs_value_text, FIELD(config.tcp_congestion), "NAME",
+	  "like cubic or bbr, for every path (auto)" },
 	{ "rdma-devices", &tfs_value_text, FIELD(config.verbs.devices), "LIST",
 	  "NAME or NAME:PORT, with commas (the nearest)" },
 	{ "rdma-gid", &a_byte, FIELD(config.verbs.gid_index), "INDEX",
@@ -223,7 +229,7 @@ static const struct tfs_option flags[] = {
 	{ "peer-timeout", &a_peer_timeout, FIELD(config.cluster.peer_timeout_ms), "SECONDS",
 	  "before a silent node is unreachable (3)" },
 	{ "idle-timeout", &tfs_value_seconds, FIELD(config.store.memory.idle_ms), "SECONDS",
-	  "before free pool memory goes back (30)" },
+	  "before free pool memory goes back (30 on GPUs only)" },
 	{ "spin", &a_spin, FIELD(config.server.spin_us), "MICROSECONDS",
 	  "for which a busy node and its clients poll before they sleep (500)" },
 	{ "probe-names", &tfs_value_text, FIELD(config.mount.probe_names), "GLOBS",
@@ -342,19 +348,21 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 {
 	struct parsing parsing = { { flags, TFS_COUNT(flags), options } };
 
-	*options = (struct tfs_mount_options){ .config = {
-						       .mount.mountpoint = TFS_DEFAULT_MOUNT,
-						       .cluster.cluster_id = "default",
-						       .mount.probe_names =
-							       ".*,<*>,*.pyc,__*.metadata",
-						       .store.memory.idle_ms = 30000,
-						       .verbs.gid_index = -1,
-						       .store.copies = 1,
-						       .store.handover_ms = 20000,
-						       .store.timeout_ms = 300000,
-						       .cluster.peer_timeout_ms = 3000,
-						       .server.spin_us = TFS_SPIN_DEFAULT_US,
-					       } };
+	*options =
+		(struct tfs_mount_options){ .config = {
+						    .mount.mountpoint = TFS_DEFAULT_MOUNT,
+						    .cluster.cluster_id = "default",
+						    .mount.probe_names =
+							    ".*,<*>,*.pyc,__*.metadata",
+						    .store.memory.gpu_reserve = TFS_MEMORY_DEFAULT,
+						    .store.memory.idle_ms = TFS_MEMORY_DEFAULT,
+						    .verbs.gid_index = -1,
+						    .store.copies = 1,
+						    .store.handover_ms = 20000,
+						    .store.timeout_ms = 300000,
+						    .cluster.peer_timeout_ms = 3000,
+						    .server.spin_us = TFS_SPIN_DEFAULT_US,
+					    } };
 
 	options->is_unmounted = !strcmp(argv[0], "serve");
 

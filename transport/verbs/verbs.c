@@ -116,8 +116,8 @@ static void start(struct tfs_verbs *verbs, struct tfs_memory *memory)
 	tfs_list_init(&verbs->fetches);
 	tfs_list_init(&verbs->offers);
 	tfs_list_init(&verbs->responders);
-	tfs_shelf_init(&verbs->sources, &verbs->nics, TFS_SOURCE, host->idle_ms);
-	tfs_shelf_init(&verbs->targets, &verbs->nics, TFS_TARGET, host->idle_ms);
+	tfs_shelf_init(&verbs->sources, &verbs->nics, TFS_SOURCE, memory->gpu_idle_ms);
+	tfs_shelf_init(&verbs->targets, &verbs->nics, TFS_TARGET, memory->gpu_idle_ms);
 	add_registrar(verbs, host, NULL);
 	for (uint32_t i = 0; i < memory->gpu_count; i++)
 		add_registrar(verbs, memory->pools[TENSORFS_GPU(i)], &memory->gpus[i]);

@@ -5,6 +5,8 @@ system_tests += {
   'fan_out': {'sources': files('fan_out.c')},
   'keys': {'sources': files('keys.c')},
   'pool': {'sources': files('pool.c')},
+  'pressure': {'sources': files('pressure.c')},
   'restart': {'sources': files('restart.c')},
   'steps': {'sources': files('steps.c'), 'suite': ['system', 'quick']},
+  'trim': {'sources': files('trim.c')},
 }
