@@ -34,6 +34,8 @@ typedef struct {
 int PyObject_GetBuffer(PyObject *object, Py_buffer *buffer, int flags);
 int PyBuffer_IsContiguous(const Py_buffer *buffer, char order);
 int PyBuffer_ToContiguous(void *to, const Py_buffer *from, Py_ssize_t size, char order);
+int PyBuffer_FillInfo(Py_buffer *buffer, PyObject *object, void *bytes, Py_ssize_t size,
+		      int is_readonly, int flags);
 void PyBuffer_Release(Py_buffer *buffer);
 
 // NOLINTEND(readability-identifier-naming)

@@ -45,13 +45,15 @@ struct tfs_py_loan {
 	struct tensorfs_blocks blocks;
 };
 
+#define TFS_PY_IS_ON_GPU "this tensor is on a GPU; get it with device=\"cpu\", or use DLPack"
+
 #define TFS_PY_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
 
 extern PyType_Spec tfs_py_link_spec, tfs_py_tensor_spec, tfs_py_request_spec, tfs_py_group_spec,
-	tfs_py_queue_spec;
+	tfs_py_queue_spec, tfs_py_bytes_spec;
 
 /* module.c */
-extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type;
+extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_bytes_type;
 extern PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class; /* the package's subclasses */
 PyObject *tfs_py_error(int err, const char *why);		/* a new exception */
 PyObject *tfs_py_raise(int err, const char *why); /* NULL; an earlier exception stands */

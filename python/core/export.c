@@ -122,7 +122,7 @@ PyObject *tfs_py_tensor_capsule(struct tfs_py_tensor *self, PyObject *args)
 static const char *why_no_buffer(const struct tfs_py_tensor *self, int flags)
 {
 	if (self->tensor.device != TENSORFS_HOST)
-		return "this tensor is on a GPU; get it with device=\"cpu\", or use DLPack";
+		return TFS_PY_IS_ON_GPU;
 	if (flags & PyBUF_WRITABLE && !self->is_writable)
 		return "a view is read-only; get() gives a copy to change";
 	if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && self->tensor.desc.rank > 1)

@@ -6,8 +6,8 @@
 
 #include "tensor/desc.h"
 
-PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_tensor_class,
-	*tfs_py_buffer_class;
+PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_bytes_type,
+	*tfs_py_tensor_class, *tfs_py_buffer_class;
 static PyObject *make_error, *check_cancelled;
 
 /* A key that a path made may be any bytes. */
@@ -152,7 +152,8 @@ static bool add_types(PyObject *module)
 	tfs_py_link_type = add_type(module, &tfs_py_link_spec);
 	tfs_py_request_type = tfs_py_link_type ? add_type(module, &tfs_py_request_spec) : NULL;
 	tfs_py_queue_type = tfs_py_request_type ? add_type(module, &tfs_py_queue_spec) : NULL;
-	return tfs_py_queue_type && add_type(module, &tfs_py_tensor_spec) &&
+	tfs_py_bytes_type = tfs_py_queue_type ? add_type(module, &tfs_py_bytes_spec) : NULL;
+	return tfs_py_bytes_type && add_type(module, &tfs_py_tensor_spec) &&
 	       add_type(module, &tfs_py_group_spec);
 }
 

@@ -40,6 +40,9 @@ PyObject *tfs_py_tensor_create(PyTypeObject *class, struct tfs_py_link *link,
 		give_back(link, *tensor, TENSORFS_NO_WAIT);
 		return NULL;
 	}
+	/* A view has no attributes, so it is in no cycle, and the collector need not visit it. */
+	if (class == tfs_py_tensor_class && PyType_IS_GC(class))
+		PyObject_GC_UnTrack(self);
 	self->link = (void *)Py_NewRef(&link->ob_base);
 	self->tensor = *tensor;
 	self->is_writable = is_writable;
@@ -177,6 +180,62 @@ static PyObject *get_type(struct tfs_py_tensor *self, void *unused)
 	return Py_BuildValue("IN", self->tensor.desc.dtype, shape_of(&self->tensor.desc));
 }
 
+/*
+ * NumPy wraps a buffer that must be released in a memoryview, which is two more objects for the
+ * garbage collector to visit. This object's buffer needs no release: it lasts as long as the
+ * object.
+ */
+struct bytes {
+	PyObject ob_base;
+	struct tfs_py_tensor *owner; /* exported */
+};
+
+static int get_bytes_buffer(struct bytes *self, Py_buffer *buffer, int flags)
+{
+	const struct tfs_py_tensor *owner = self->owner;
+
+	return PyBuffer_FillInfo(buffer, &self->ob_base,
+				 owner->tensor.data ? owner->tensor.data : self,
+				 (Py_ssize_t)owner->tensor.desc.size, !owner->is_writable, flags);
+}
+
+static void dealloc_bytes(struct bytes *self)
+{
+	if (self->owner)
+		tfs_py_tensor_unexport(self->owner);
+	tfs_py_free(&self->ob_base);
+}
+
+static PyType_Slot bytes_slots[] = {
+	{ Py_tp_dealloc, dealloc_bytes },
+	{ Py_bf_getbuffer, get_bytes_buffer },
+	{ 0 },
+};
+
+PyType_Spec tfs_py_bytes_spec = {
+	.name = "tensorfs._core.Bytes",
+	.basicsize = sizeof(struct bytes),
+	.flags = TFS_PY_TYPE_FLAGS | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	.slots = bytes_slots,
+};
+
+static PyObject *get_bytes(struct tfs_py_tensor *self, void *unused)
+{
+	if (self->tensor.device != TENSORFS_HOST) {
+		PyErr_SetString(PyExc_BufferError, TFS_PY_IS_ON_GPU);
+		return NULL;
+	}
+
+	struct bytes *bytes = (void *)PyType_GenericAlloc(tfs_py_bytes_type, 0);
+
+	if (!bytes || tfs_py_tensor_export(self)) {
+		Py_XDECREF(bytes);
+		return NULL;
+	}
+	bytes->owner = self;
+	return &bytes->ob_base;
+}
+
 static PyObject *get_pointer(struct tfs_py_tensor *self, void *unused)
 {
 	return check_held(self) ? NULL : PyLong_FromVoidPtr(self->tensor.data);
@@ -198,6 +257,7 @@ static PyMethodDef methods[] = {
 static PyGetSetDef attributes[] = {
 	{ "_facts", (getter)get_facts },
 	{ "_type", (getter)get_type },
+	{ "_bytes", (getter)get_bytes },
 	{ "pointer", (getter)get_pointer, NULL, "The address of its first byte, on its device." },
 	{ "readonly", (getter)get_readonly, NULL, "Whether it is a shared view." },
 	{ NULL },

@@ -42,7 +42,7 @@ _numpy_types: dict[int, tuple[Any, Any]] = {}
 
 
 def _find_numpy_type(number: int) -> tuple[Any, Any]:
-    """With NumPy's function, since even a repeated import costs more than making the array."""
+    """With NumPy's class, since even a repeated import costs more than making the array."""
     import numpy
 
     name = _core.DTYPES[number][0]
@@ -54,7 +54,7 @@ def _find_numpy_type(number: int) -> tuple[Any, Any]:
     except (ImportError, AttributeError):
         message = f"NumPy has no dtype {name}; install ml_dtypes, or use .torch()"
         raise _errors.make(errno.ENOTSUP, message) from None
-    return _numpy_types.setdefault(number, (numpy.frombuffer, dtype))
+    return _numpy_types.setdefault(number, (numpy.ndarray, dtype))
 
 
 class Tensor(_core.Tensor):
@@ -110,9 +110,9 @@ class Tensor(_core.Tensor):
     def numpy(self) -> numpy.typing.NDArray[Any]:
         """Of a tensor on the host. bfloat16 and the 8-bit floats need the package ml_dtypes."""
         number, shape = self._type
-        frombuffer, dtype = _numpy_types.get(number) or _find_numpy_type(number)
-        array: numpy.typing.NDArray[Any] = frombuffer(self, dtype)
-        return array if len(shape) == 1 else array.reshape(shape)
+        ndarray, dtype = _numpy_types.get(number) or _find_numpy_type(number)
+        array: numpy.typing.NDArray[Any] = ndarray(shape, dtype, self._bytes)
+        return array
 
     def jax(self) -> jax.Array:
         import jax.dlpack
