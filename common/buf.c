@@ -21,7 +21,7 @@ void tfs_buf_finish(struct tfs_buf *buf)
 uint8_t *tfs_buf_reserve(struct tfs_buf *buf, size_t size)
 {
 	if (!buf->data || size > buf->capacity - buf->size) {
-		buf->capacity = tfs_max(buf->size + size, 2 * buf->capacity + 64);
+		buf->capacity = tfs_max(buf->size + size, 2 * buf->capacity + 256);
 		buf->data = tfs_realloc(buf->data, buf->capacity);
 	}
 	return buf->data + buf->size;

@@ -1,9 +1,15 @@
 /* Linear hashing: bucket n splits off from the one whose number is n without its highest bit. */
 #include "common/index.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
+#include "common/util.h"
+
+/* These come from the slabs, since many an index is empty between requests. */
+#define FIRST_BUCKETS 16
+
+#define SPLITS_AHEAD 4
 
 static size_t highest_bit(size_t number)
 {
@@ -25,15 +31,32 @@ static void push(struct tfs_index *index, struct tfs_index_link *link, tfs_hash_
 	*bucket = link;
 }
 
+static void double_buckets(struct tfs_index *index, size_t count)
+{
+	struct tfs_index_link **old = index->buckets;
+
+	index->buckets =
+		tfs_realloc(count == FIRST_BUCKETS ? NULL : old, 2 * count * sizeof(void *));
+	if (count != FIRST_BUCKETS)
+		return;
+	memcpy(index->buckets, old, count * sizeof(void *));
+	tfs_slab_free(old);
+}
+
 static void add_bucket(struct tfs_index *index, tfs_hash_fn *hash_of)
 {
 	size_t new = index->bucket_count++, half = new ? highest_bit(new) : 0;
 
-	if (new == half)
-		index->buckets = tfs_realloc(index->buckets, (new ? 2 * new : 1) * sizeof(void *));
+	if (!new)
+		index->buckets = tfs_slab_alloc(FIRST_BUCKETS * sizeof(void *));
+	else if (new == half &&new >= FIRST_BUCKETS)
+		double_buckets(index, new);
 	index->buckets[new] = NULL;
 
 	struct tfs_index_link *link = index->buckets[new - half];
+
+	/* Buckets split in order, and reading a bucket's first item would be a cache miss. */
+	__builtin_prefetch(index->buckets[tfs_min(new - half + SPLITS_AHEAD, new)]);
 
 	index->buckets[new - half] = NULL;
 	for (struct tfs_index_link *next; link; link = next) {
@@ -58,7 +81,10 @@ void tfs_index_remove(struct tfs_index *index, void *item, tfs_hash_fn *hash_of)
 	*link = (*link)->next;
 	if (--index->count)
 		return;
-	free(index->buckets);
+	if (index->bucket_count <= FIRST_BUCKETS)
+		tfs_slab_free(index->buckets);
+	else
+		free(index->buckets);
 	*index = (struct tfs_index){ 0 };
 }
 

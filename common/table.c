@@ -1,8 +1,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "common/alloc.h"
 #include "common/index.h"
+#include "common/slab.h"
 
 static inline unsigned hash_key(const void *key, size_t size)
 {
@@ -14,8 +14,23 @@ static inline unsigned hash_key(const void *key, size_t size)
 	return (unsigned)tfs_hash_id(id);
 }
 
+/* Many tables are empty between requests, and so make and free their buckets for each. */
+static void *allocate(size_t size)
+{
+	return size <= TFS_SLAB_RECORD_MAX ? tfs_slab_alloc(size) : tfs_alloc(size);
+}
+
+static void release(void *memory, size_t size)
+{
+	if (size <= TFS_SLAB_RECORD_MAX)
+		tfs_slab_free(memory);
+	else
+		free(memory);
+}
+
+#define uthash_malloc allocate
+#define uthash_free release
 #define HASH_FUNCTION(key, size, hash) ((hash) = hash_key(key, size))
-#define uthash_fatal(message) tfs_out_of_memory()
 
 #include "common/table.h"
 

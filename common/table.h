@@ -1,4 +1,7 @@
-/* An intrusive hash table that iterates in order of insertion: uthash, behind functions. */
+/*
+ * An intrusive hash table that iterates in order of insertion: uthash, behind functions. Loop
+ * thread only, since its memory comes from the slabs.
+ */
 #ifndef TFS_COMMON_TABLE_H
 #define TFS_COMMON_TABLE_H
 

@@ -63,7 +63,8 @@ struct tfs_step {
 	uint64_t changed_by; /* author of the last change, who may die while broadcasting it */
 	size_t writers;
 	struct tfs_index binding_index;
-	struct tfs_list bindings; /* those of one folder are neighbours */
+	struct tfs_list bindings;	  /* those of one folder are neighbours */
+	struct tfs_binding *last_binding; /* that was looked up, or NULL */
 	struct tfs_table folders;
 	struct tfs_folder top;
 	struct tfs_list operations, copies;
@@ -88,8 +89,9 @@ struct tfs_core {
 	struct tfs_core_counts counts;
 	struct tfs_buf scratch; /* for encoding what is used at once */
 
-	struct tfs_table peers; /* this node included */
-	size_t unsynced;	/* live, unsuspected peers that have yet to announce */
+	struct tfs_table peers;			/* this node included */
+	struct tfs_peer *peers_by_low_bits[64]; /* some of them: every message looks up several */
+	size_t unsynced; /* live, unsuspected peers that have yet to announce */
 	uint64_t view_asked_for;
 	uint64_t absences; /* goes up whenever others may have taken this node's place as a home */
 	uint64_t unsettled_until_ms; /* homes may still be replacing the replicas that went */

@@ -7,7 +7,10 @@
 
 struct tfs_peer *tfs_peer_find(const struct tfs_core *core, uint64_t node)
 {
-	return tfs_table_find_id(&core->peers, node);
+	struct tfs_peer *peer = core->peers_by_low_bits[node % TFS_COUNT(core->peers_by_low_bits)];
+
+	return peer && peer->member.incarnation == node ? peer
+							: tfs_table_find_id(&core->peers, node);
 }
 
 bool tfs_peer_is_live(const struct tfs_core *core, uint64_t node)
@@ -152,8 +155,17 @@ void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable
 		tfs_home_on_reachability(step);
 }
 
+static struct tfs_peer **shortcut_to(const struct tfs_peer *peer)
+{
+	struct tfs_core *core = peer->core;
+
+	return &core->peers_by_low_bits[peer->member.incarnation %
+					TFS_COUNT(core->peers_by_low_bits)];
+}
+
 static void peer_destroy(struct tfs_peer *peer)
 {
+	*shortcut_to(peer) = NULL;
 	tfs_timers_stop(&peer->core->timers, &peer->grace);
 	tfs_table_remove(&peer->core->peers, &peer->slot);
 	free(peer);
@@ -172,6 +184,7 @@ static void update_peer(struct tfs_core *core, const struct tfs_member *member)
 	}
 	peer->member = *member;
 	peer->view = core->view;
+	*shortcut_to(peer) = peer;
 	peer->has_announced = false;
 	peer->knows_steps &= !member->is_away;
 	peer->is_synced = !is_reachable(peer);

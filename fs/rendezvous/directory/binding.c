@@ -23,9 +23,22 @@ struct tfs_binding *tfs_binding_find(const struct tfs_step *step, const char *ke
 	return binding;
 }
 
+/*
+ * The WANTs, PUBLISHes and HAVEs of a batch name its keys in the same order. So the next in the
+ * list is likely to be asked for next, and trying it first spares the index's cache misses.
+ */
+static struct tfs_binding *find_in_order(struct tfs_step *step, const char *key)
+{
+	struct tfs_binding *next =
+		tfs_list_after(step->last_binding, &step->bindings, struct tfs_binding, link);
+
+	step->last_binding = next && !strcmp(next->key, key) ? next : tfs_binding_find(step, key);
+	return step->last_binding;
+}
+
 struct tfs_binding *tfs_binding_get(struct tfs_step *step, const char *key, bool is_edge)
 {
-	struct tfs_binding *binding = tfs_binding_find(step, key);
+	struct tfs_binding *binding = find_in_order(step, key);
 
 	if (binding)
 		return binding;
@@ -72,6 +85,7 @@ void tfs_binding_destroy(struct tfs_binding *binding)
 	free_pending(binding);
 	tfs_index_remove(&binding->step->binding_index, binding, hash_of);
 	tfs_folder_remove(binding);
+	binding->step->last_binding = NULL;
 	tfs_step_mark_collectable(binding->step);
 	binding->step->core->counts.homed--;
 	tfs_slab_free(binding);
