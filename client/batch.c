@@ -30,6 +30,18 @@ static bool has_ended(const struct tensorfs_request *request)
 	return is_done(request) || request->is_given_up;
 }
 
+void tfs_request_set_options(struct tensorfs_request *request,
+			     const struct tensorfs_options *options)
+{
+	request->options = options ? *options : (struct tensorfs_options){ 0 };
+	request->deadline_ms =
+		request->options.timeout_ms
+			? tfs_now_ms() + tfs_min(request->options.timeout_ms, TFS_TIMEOUT_MAX_MS)
+			: 0;
+	request->poll_err = 0;
+	atomic_store_explicit(&request->is_cancelled, false, memory_order_relaxed);
+}
+
 struct tensorfs_request *tfs_request_create(enum tensorfs_op op, size_t count,
 					    const struct tensorfs_options *options)
 {
@@ -42,11 +54,7 @@ struct tensorfs_request *tfs_request_create(enum tensorfs_op op, size_t count,
 	request->op = op;
 	request->count = count;
 	request->event_fd = -1;
-	if (options)
-		request->options = *options;
-	if (request->options.timeout_ms)
-		request->deadline_ms =
-			tfs_now_ms() + tfs_min(request->options.timeout_ms, TFS_TIMEOUT_MAX_MS);
+	tfs_request_set_options(request, options);
 	return request;
 }
 

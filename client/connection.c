@@ -80,6 +80,7 @@ static int session_create(struct tensorfs *fs, struct tfs_session **out, struct 
 	tfs_list_init(&session->requests);
 	tfs_list_init(&session->abandoned);
 	pthread_mutex_init(&session->lock, NULL);
+	pthread_cond_init(&session->moved, NULL);
 	pthread_mutex_lock(&connections_lock);
 	pthread_mutex_lock(&fs->lock);
 	session->number = fs->current ? fs->current->number + 1 : 0;

@@ -17,6 +17,7 @@
 
 #define TFS_CLIENT_SPACES TENSORFS_GPU(TENSORFS_GPUS_MAX)
 #define TFS_UNWANTED_MAX 512
+#define TFS_PACKET_MAX (sizeof(struct tensorfs_note) + TENSORFS_SPANS_SIZE_MAX)
 /* Requests take the command buffer in units of this size, a multiple of every page size. */
 #define TFS_COMMANDS_UNIT (64 * TFS_KIB)
 /* The bits of a handle above these number its session, so that no two sessions share a handle. */
@@ -76,6 +77,9 @@ struct tfs_session {
 	uint64_t unwanted[TFS_UNWANTED_MAX]; /* lock: handles */
 	size_t unwanted_count;		     /* lock */
 	uint64_t unwanted_size;		     /* lock */
+	uint32_t last_token;		     /* lock */
+	size_t mover_count;		     /* lock: threads of move.c */
+	pthread_cond_t moved;		     /* one of those has ended */
 	struct tfs_why map_error;	     /* lock: the daemon learns only its errno */
 
 	bool has_ordinals;		 /* fs->gpu_lock */

@@ -65,7 +65,7 @@ static size_t body_length(const struct tensorfs_request *request,
 static bool can_carry(const struct tensorfs_request *request)
 {
 	if (request->op < TENSORFS_OP_PUT || request->count > CARRIED_COUNT_MAX ||
-	    request->options.device > TENSORFS_HOST)
+	    request->options.device > TENSORFS_HOST || request->options.budget)
 		return false;
 	for (size_t i = 0; i < request->count && request->op == TENSORFS_OP_PUT; i++) {
 		const struct tensorfs_tensor *tensor = &request->items[i].tensor;
@@ -156,7 +156,8 @@ static int fill_entry(struct tensorfs_request *request, const struct tensorfs_te
 			"its memory came from the node before that restarted; put a copy of it");
 	if (request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE)
 		return hand_over(request, tensor, copier, why);
-	if (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_GET) {
+	if (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_GET ||
+	    request->op == TENSORFS_OP_SHARE) {
 		device = device ? device : (uint32_t)tfs_max(tensor->device, TENSORFS_HOST);
 		err = describe_own(tensor, &entry->desc, why);
 	}
@@ -230,7 +231,7 @@ static int locate(const struct tensorfs_request *request, const struct tensorfs_
 	return tfs_gpu_of_space(request->session, entry->space, &address->gpu, why);
 }
 
-static void lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout)
+void tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout)
 {
 	tfs_layout_init(layout, &tensor->desc, tensor->strides);
 	if (tensor->blocks) {
@@ -240,8 +241,10 @@ static void lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *lay
 	tfs_layout_simplify(layout);
 }
 
+/* The first `written` bytes of a destination are there already. */
 static int copy_own(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		    struct tfs_address dense, struct tfs_copier *copier, struct tfs_why *why)
+		    struct tfs_address dense, uint64_t written, struct tfs_copier *copier,
+		    struct tfs_why *why)
 {
 	struct tfs_address own = { tensor->data };
 	struct tfs_layout layout;
@@ -249,7 +252,12 @@ static int copy_own(struct tensorfs_request *request, const struct tensorfs_tens
 
 	if (err)
 		return err;
-	lay_out(tensor, &layout);
+	tfs_tensor_lay_out(tensor, &layout);
+	if (written) {
+		dense.data = (char *)dense.data + written;
+		return tfs_copier_copy_range(copier, own, &layout, written,
+					     tfs_layout_size(&layout) - written, dense, false, why);
+	}
 	return request->op == TENSORFS_OP_PUT
 		       ? tfs_copier_gather(copier, dense, own, &layout, why)
 		       : tfs_copier_scatter(copier, own, dense, &layout, why);
@@ -281,7 +289,9 @@ static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs
 	if (err)
 		return err;
 	if (request->op != TENSORFS_OP_CLONE)
-		return copy_own(request, tensor, dense, copier, why);
+		return copy_own(request, tensor, dense,
+				tfs_min(entry->written_mib * TFS_MIB, entry->desc.size), copier,
+				why);
 	if (dense.gpu != TFS_HOST || (err = make_private(tensor, entry->desc.size, why)))
 		return err;
 	return tfs_copier_copy(copier, (struct tfs_address){ tensor->data, TFS_HOST }, dense,
@@ -302,6 +312,20 @@ void tfs_entries_copy(struct tensorfs_request *request)
 	for (size_t i = 0; i < request->count && err; i++)
 		if (!entries[i].status)
 			fail_entry(request, i, err, &why);
+}
+
+void tfs_entries_await_stream(struct tensorfs_request *request)
+{
+	struct tfs_copier copier = tfs_request_copier(request);
+	struct tfs_why why;
+
+	for (size_t i = 0; i < request->count && !request->status; i++) {
+		int gpu, err = tfs_gpu_of_device(request->session->fs,
+						 request->items[i].tensor.device, &gpu, &why);
+
+		if (err || (err = tfs_copier_wait(&copier, gpu, &why)))
+			fail_entry(request, i, err, &why);
+	}
 }
 
 void tfs_entries_withhold(struct tensorfs_request *request)

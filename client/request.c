@@ -7,10 +7,16 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 
+#include "tensor/edge.h"
 #include "tensor/key.h"
 
 /* For the caller's stream, when the caller gave no timeout. */
 #define STREAM_TIMEOUT_MS 300000
+
+/* From this size on, a tensor's copy is worth overlapping with its transfer. */
+#define OVERLAPPED_MIN (32 * TFS_MIB)
+
+#define NAMES_SHOWN 8
 
 #define LIBRARY_FLAGS \
 	(TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE | TENSORFS_ALL_STREAMS | TENSORFS_COPY_LATER)
@@ -34,16 +40,32 @@ int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *wh
 			"the options have an unknown flag or a reserved field set; zero them first");
 	if ((options->flags & at_odds) == at_odds)
 		return tfs_fail(why, -EINVAL, "a batch that consumes cannot be all or none");
+	if (options->budget && options->flags & TENSORFS_ALL_OR_NONE)
+		return tfs_fail(why, -EINVAL, "a batch with a budget cannot be all or none");
+	if (options->budget && options->budget < TENSORFS_BUDGET_MIN)
+		return tfs_fail(why, -EINVAL, "a budget is in bytes, and at least %d",
+				TENSORFS_BUDGET_MIN);
 	return 0;
+}
+
+static bool can_lend(const struct tensorfs_request *request)
+{
+	return request->session->info.features & TENSORFS_HAS_TOKENS;
 }
 
 static int check_call(const struct tensorfs_request *request, const char *step, struct tfs_why *why)
 {
 	enum tensorfs_op op = request->op;
 
-	if (op < TENSORFS_OP_ALLOC || (op > TENSORFS_OP_RESERVE && op < TENSORFS_OP_PUT) ||
-	    op > TENSORFS_OP_CLONE)
+	if (op < TENSORFS_OP_ALLOC || op > TENSORFS_OP_CLONE ||
+	    (op > TENSORFS_OP_RESERVE && op < TENSORFS_OP_PUT && op != TENSORFS_OP_SHARE))
 		return tfs_fail(why, -EINVAL, "operation %u is not one that a batch can do", op);
+	if (request->options.budget && op != TENSORFS_OP_GET)
+		return tfs_fail(why, -EINVAL, "a budget is for a GET into the caller's own memory");
+	if ((request->options.budget || op == TENSORFS_OP_SHARE) && !can_lend(request))
+		return tfs_fail(
+			why, -EPROTONOSUPPORT,
+			"the daemon is older than shares and budgets; upgrade and restart it");
 	if (request->count > TENSORFS_BATCH_MAX)
 		return tfs_fail(why, -E2BIG, "a batch may have at most %d keys; split it",
 				TENSORFS_BATCH_MAX);
@@ -52,6 +74,16 @@ static int check_call(const struct tensorfs_request *request, const char *step, 
 	if (op == TENSORFS_OP_ALLOC || op == TENSORFS_OP_RELEASE)
 		return 0;
 	return step ? tfs_step_name_check(step, why) : tfs_fail(why, -EINVAL, "the step is NULL");
+}
+
+/* A node that refuses a whole batch looks at none of its entries. */
+static void spread_refusal(struct tensorfs_request *request)
+{
+	for (size_t i = 0; i < request->count; i++)
+		if (request->entries[i].status)
+			return;
+	for (size_t i = 0; i < request->count; i++)
+		request->entries[i].status = request->batch->status;
 }
 
 /* Keeps the first failure of an entry. */
@@ -65,6 +97,7 @@ static int await(struct tensorfs_request *request, struct tfs_why *why)
 		return err;
 	request->status = tfs_fail(&request->why, tfs_request_status(request, batch->status), "%s",
 				   batch->message);
+	spread_refusal(request);
 	pthread_mutex_lock(&session->lock);
 	if (*session->map_error.text)
 		tfs_why_set(&request->why, "%s (%s)", request->why.text, session->map_error.text);
@@ -73,8 +106,7 @@ static int await(struct tensorfs_request *request, struct tfs_why *why)
 	return 0;
 }
 
-/* For an operation that the library waits for itself, so that no queue hears of it. */
-static void set_async(struct tensorfs_request *request, bool is_async)
+void tfs_request_set_async(struct tensorfs_request *request, bool is_async)
 {
 	if (request->is_async == is_async)
 		return;
@@ -84,18 +116,17 @@ static void set_async(struct tensorfs_request *request, bool is_async)
 	pthread_mutex_unlock(&request->session->lock);
 }
 
-/* Gives back whatever the entries still hold. Their results are gone after this. */
-static void release_entries(struct tensorfs_request *request)
+void tfs_request_release(struct tensorfs_request *request)
 {
 	bool holds = false;
 
-	if (request->is_given_up)
+	if (request->is_given_up || request->session->fs->is_inherited)
 		return;
 	for (size_t i = 0; i < request->count; i++) {
 		request->entries[i].status = 0;
 		holds |= request->entries[i].handle;
 	}
-	set_async(request, false);
+	tfs_request_set_async(request, false);
 	if (holds && !tfs_request_submit(request, TENSORFS_OP_RELEASE, NULL))
 		tfs_request_await(request, NULL);
 }
@@ -114,8 +145,31 @@ static int copy_and_publish(struct tensorfs_request *request, bool is_async, str
 	if (request->is_cancelled)
 		tfs_entries_withhold(request);
 	tfs_entries_copy(request);
-	set_async(request, is_async);
+	tfs_request_set_async(request, is_async);
 	return tfs_request_submit(request, TENSORFS_OP_PUBLISH, why);
+}
+
+/* Has the node move the items' own memory, once the caller's stream is done with it. */
+static int launch_lent(struct tensorfs_request *request, enum tensorfs_op op, struct tfs_why *why)
+{
+	tfs_entries_await_stream(request);
+	tfs_entries_withhold(request);
+	tfs_request_lend(request);
+	request->batch->terms.budget = request->options.budget;
+	return tfs_request_submit(request, op, why);
+}
+
+/* A GPU's own copies take no time beside any transfer. A started batch has promised when it copies.
+ */
+static bool is_worth_overlapping(const struct tensorfs_request *request)
+{
+	const uint32_t others = TENSORFS_ALL_OR_NONE | TENSORFS_TIED | TENSORFS_KEEP |
+				TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | TENSORFS_CONSUME;
+
+	return request->count == 1 && request->entries->desc.size >= OVERLAPPED_MIN &&
+	       request->entries->space == TENSORFS_HOST && !request->is_async && !request->status &&
+	       !(request->options.flags & others) && can_lend(request) &&
+	       !tfs_key_is_edge(request->items->key);
 }
 
 static int launch_put(struct tensorfs_request *request, struct tfs_why *why)
@@ -125,7 +179,9 @@ static int launch_put(struct tensorfs_request *request, struct tfs_why *why)
 
 	if (request->carries)
 		return copy_and_publish(request, is_async, why);
-	set_async(request, copies_later);
+	if (is_worth_overlapping(request))
+		return launch_lent(request, TENSORFS_OP_COPY_IN, why);
+	tfs_request_set_async(request, copies_later);
 	request->is_allocating = true;
 
 	int err = tfs_request_submit(request, TENSORFS_OP_ALLOC, why);
@@ -137,15 +193,21 @@ static int launch(struct tensorfs_request *request, struct tfs_why *why)
 {
 	if (request->op == TENSORFS_OP_PUT)
 		return launch_put(request, why);
+	if (request->op == TENSORFS_OP_SHARE)
+		return launch_lent(request, TENSORFS_OP_SHARE, why);
 	if (!tfs_request_copies_out(request))
 		return tfs_request_submit(request, request->op, why);
+
+	enum tensorfs_op op =
+		request->options.flags & TENSORFS_CONSUME ? TENSORFS_OP_RECV : TENSORFS_OP_VIEW;
+
 	request->batch->terms.flags |=
 		TENSORFS_NO_GPU_SPARE |
 		(request->op == TENSORFS_OP_GET ? TENSORFS_MATCH : TENSORFS_OWN_ON_GPU);
-	return tfs_request_submit(request,
-				  request->options.flags & TENSORFS_CONSUME ? TENSORFS_OP_RECV
-									    : TENSORFS_OP_VIEW,
-				  why);
+	if (request->options.budget ||
+	    (request->op == TENSORFS_OP_GET && is_worth_overlapping(request)))
+		return launch_lent(request, op, why);
+	return tfs_request_submit(request, op, why);
 }
 
 static int start(struct tensorfs_request *request, struct tensorfs *fs, const char *step,
@@ -192,19 +254,37 @@ static void fail_whole(struct tensorfs_request *request, int err, const struct t
 	}
 }
 
+static void explain_partial_write(struct tensorfs_request *request)
+{
+	struct tfs_why names = { "" };
+	size_t whole = 0;
+
+	for (size_t i = 0; i < request->count; i++)
+		if (!request->items[i].status && whole++ < NAMES_SHOWN)
+			tfs_why_set(&names, "%s%s '%.100s'", names.text, whole > 1 ? "," : ":",
+				    request->items[i].key);
+	tfs_why_set(&request->why,
+		    "%.1000s; the destination is partly written, with %zu of %zu tensors whole%s%s",
+		    request->why.text, whole, request->count, names.text,
+		    whole > NAMES_SHOWN ? ", ..." : "");
+}
+
 static void report(struct tensorfs_request *request)
 {
+	bool is_share = request->op == TENSORFS_OP_SHARE;
+
 	request->is_finished = true;
-	if (request->options.flags & TENSORFS_ALL_OR_NONE && request->op == TENSORFS_OP_GET)
+	if (is_share ||
+	    (request->options.flags & TENSORFS_ALL_OR_NONE && request->op == TENSORFS_OP_GET))
 		tfs_entries_withhold(request);
-	if (tfs_request_copies_out(request))
+	if (tfs_request_copies_out(request) && !request->options.budget)
 		tfs_entries_copy(request);
 	for (size_t i = 0; i < request->count; i++) {
 		request->items[i].status = tfs_request_status(request, request->entries[i].status);
 		tfs_entry_report(request, i);
 	}
-	if (request->op >= TENSORFS_OP_PUT)
-		release_entries(request);
+	if (request->op >= TENSORFS_OP_PUT || (is_share && request->status))
+		tfs_request_release(request);
 }
 
 int tensorfs_advance(struct tensorfs_request *request)
@@ -229,10 +309,14 @@ int tensorfs_wait(struct tensorfs_request *request)
 	if (!request->is_finished) {
 		int err = await(request, &why);
 
+		if (request->op != TENSORFS_OP_SHARE || err || request->status)
+			tfs_request_revoke(request);
 		if (err)
 			fail_whole(request, err, &why);
 		else
 			report(request);
+		if (request->status && request->was_written)
+			explain_partial_write(request);
 	}
 	return request->status
 		       ? tfs_fail(tfs_last_error(), request->status, "%s", request->why.text)
@@ -243,15 +327,16 @@ void tfs_request_destroy(struct tensorfs_request *request)
 {
 	struct tfs_session *session = request->session;
 
+	tfs_request_revoke(request);
 	tfs_request_close(request);
 	if (session)
 		tfs_session_put(session);
 }
 
-static int create_and_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
-			    struct tensorfs_item *items, size_t count,
-			    const struct tensorfs_options *options, bool is_async,
-			    struct tensorfs_request **out)
+int tfs_request_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
+		      struct tensorfs_item *items, size_t count,
+		      const struct tensorfs_options *options, bool is_async,
+		      struct tensorfs_request **out)
 {
 	struct tensorfs_request *request = tfs_request_create(op, count, options);
 
@@ -275,7 +360,13 @@ int tensorfs_run(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		 struct tensorfs_item *items, size_t count, const struct tensorfs_options *options)
 {
 	struct tensorfs_request *request;
-	int err = create_and_start(fs, op, step, items, count, options, false, &request);
+
+	if (op == TENSORFS_OP_SHARE)
+		return fail_items(items, count,
+				  tfs_fail(tfs_last_error(), -EINVAL,
+					   "a share outlasts its call; use tensorfs_share()"));
+
+	int err = tfs_request_start(fs, op, step, items, count, options, false, &request);
 
 	if (!request)
 		return err;
@@ -288,13 +379,16 @@ int tensorfs_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		   struct tensorfs_item *items, size_t count,
 		   const struct tensorfs_options *options, struct tensorfs_request **request)
 {
-	return create_and_start(fs, op, step, items, count, options, true, request);
+	return tfs_request_start(fs, op, step, items, count, options, true, request);
 }
 
 void tensorfs_request_free(struct tensorfs_request *request)
 {
 	if (!request)
 		return;
+	tfs_request_revoke(request);
+	if (request->is_finished && request->op == TENSORFS_OP_SHARE)
+		tfs_request_release(request);
 	if (!request->is_finished) {
 		bool holds_own =
 			request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE;
@@ -302,7 +396,7 @@ void tensorfs_request_free(struct tensorfs_request *request)
 		request->options.poll = NULL;
 		tensorfs_cancel(request);
 		if (!tfs_request_await(request, NULL) && !holds_own)
-			release_entries(request);
+			tfs_request_release(request);
 	}
 	tfs_request_destroy(request);
 }

@@ -35,6 +35,12 @@ struct tensorfs_request {
 	struct tfs_list queue_link;   /* the queue's lock */
 	void *tag;
 
+	/* While the node may have the items' own memory read or written. */
+	uint32_t token;		/* session->lock: or 0 */
+	struct tfs_list movers; /* session->lock */
+	bool was_written;	/* session->lock */
+	bool is_kept;		/* of a share */
+
 	enum tensorfs_op op;
 	struct tensorfs_item *items; /* NULL for a question */
 	size_t count;
@@ -53,6 +59,9 @@ static inline bool tfs_request_copies_out(const struct tensorfs_request *request
 /* batch.c: a request's room in the command buffer, and its way to the daemon and back. */
 struct tensorfs_request *tfs_request_create(enum tensorfs_op op, size_t count,
 					    const struct tensorfs_options *options); /* or NULL */
+/* For a new operation, with its own deadline. Takes NULL. */
+void tfs_request_set_options(struct tensorfs_request *request,
+			     const struct tensorfs_options *options);
 /* `extra_bytes` follow the entries. `step` may be NULL. */
 int tfs_request_place(struct tensorfs_request *request, struct tfs_session *session,
 		      const char *step, uint64_t extra_bytes, struct tfs_why *why);
@@ -77,12 +86,31 @@ void tfs_queue_withdraw(struct tensorfs_request *request);
 
 /* request.c. The first frees a request that has had its session from tfs_session_get(), if any. */
 void tfs_request_destroy(struct tensorfs_request *request);
+int tfs_request_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
+		      struct tensorfs_item *items, size_t count,
+		      const struct tensorfs_options *options, bool is_async,
+		      struct tensorfs_request **out);
+/* Off for an operation that the library waits for itself, so that no queue hears of it. */
+void tfs_request_set_async(struct tensorfs_request *request, bool is_async);
+/* Gives back whatever the entries still hold. Their results are gone after this. */
+void tfs_request_release(struct tensorfs_request *request);
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why);
 struct tfs_copier tfs_request_copier(const struct tensorfs_request *request);
 
+/* move.c. After the second, nothing touches the items' memory, and no reader trusts its bytes. */
+void tfs_request_lend(struct tensorfs_request *request);
+void tfs_request_revoke(struct tensorfs_request *request);
+/* For the session's thread: `size` counts the note and its spans. Takes over `fd`, unless it is -1.
+ */
+void tfs_move_start_note(struct tfs_session *session, const struct tensorfs_note *note, size_t size,
+			 int fd);
+void tfs_moves_stop(struct tfs_session *session); /* once that thread has ended */
+
 /* entries.c */
+void tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout);
 uint64_t tfs_entries_plan(struct tensorfs_request *request); /* the bytes that follow them */
 void tfs_entries_fill(struct tensorfs_request *request);
+void tfs_entries_await_stream(struct tensorfs_request *request); /* on their GPUs */
 void tfs_entries_copy(struct tensorfs_request *request);     /* to or from the caller's memory */
 void tfs_entries_withhold(struct tensorfs_request *request); /* fails all if one has failed */
 void tfs_entry_report(struct tensorfs_request *request, size_t index); /* into its item */

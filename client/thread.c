@@ -106,7 +106,7 @@ static void take_message(struct tfs_session *session, struct tensorfs_note *mess
 	struct tfs_why why;
 
 	if (message->space >= TFS_CLIENT_SPACES)
-		return;
+		message->type = 0;
 	if (message->type == TENSORFS_NOTE_RESERVE)
 		answer(session, message, TENSORFS_NOTE_RESERVED, reserve(session, message, &why),
 		       &why);
@@ -119,19 +119,24 @@ static void take_message(struct tfs_session *session, struct tensorfs_note *mess
 		answer(session, message, TENSORFS_NOTE_SYNCED, 0, NULL);
 	else if (message->type == TENSORFS_NOTE_DONE)
 		tfs_requests_on_done(session, message->offset);
+	if (fd >= 0)
+		close(fd);
 }
 
 static void *listen_to_node(void *argument)
 {
 	struct tfs_session *session = argument;
-	struct tensorfs_note message;
+	union {
+		struct tensorfs_note message;
+		char bytes[TFS_PACKET_MAX];
+	} packet;
 	uint64_t checked_ms = 0, silent_ms = 0;
 	ssize_t size;
 	int fd;
 
-	while ((size = tfs_packet_receive(session->socket, &message, sizeof(message), &fd)) ==
+	while ((size = tfs_packet_receive(session->socket, &packet, sizeof(packet), &fd)) ==
 		       -EAGAIN ||
-	       size >= (ssize_t)sizeof(message)) {
+	       size >= (ssize_t)sizeof(packet.message)) {
 		if (size < 0 || tfs_now_ms() >= checked_ms + 1000) {
 			tfs_releases_flush(session);
 			tfs_requests_check(session, &silent_ms);
@@ -141,9 +146,11 @@ static void *listen_to_node(void *argument)
 			continue;
 		session->messages_heard++;
 		silent_ms = 0;
-		take_message(session, &message, fd);
-		if (fd >= 0)
-			close(fd);
+		if (packet.message.type == TENSORFS_NOTE_READ ||
+		    packet.message.type == TENSORFS_NOTE_WRITE)
+			tfs_move_start_note(session, &packet.message, (size_t)size, fd);
+		else
+			take_message(session, &packet.message, fd);
 	}
 	tfs_requests_cut_off(session);
 	return NULL;
@@ -180,6 +187,7 @@ void tfs_thread_stop(struct tfs_session *session)
 		drain_gpus(session);
 		shutdown(session->socket, SHUT_RDWR);
 		pthread_join(session->thread, NULL);
+		tfs_moves_stop(session);
 	}
 	for (uint32_t space = TENSORFS_HOST; space < TFS_CLIENT_SPACES; space++) {
 		/* CUDA cannot be called after fork(). */

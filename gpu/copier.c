@@ -280,6 +280,23 @@ int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct 
 	return copy_runs(copier, to, from, layout, false, why);
 }
 
+int tfs_copier_copy_range(struct tfs_copier *copier, struct tfs_address spread,
+			  const struct tfs_layout *layout, uint64_t offset, uint64_t size,
+			  struct tfs_address dense, bool gathers, struct tfs_why *why)
+{
+	struct tfs_layout piece;
+	int err = 0;
+
+	for (uint64_t done = 0; done < size && !err;) {
+		struct tfs_address at = beyond(dense, (int64_t)done);
+
+		done += tfs_layout_piece(layout, offset + done, size - done, &piece);
+		err = gathers ? tfs_copier_gather(copier, at, spread, &piece, why)
+			      : tfs_copier_scatter(copier, spread, at, &piece, why);
+	}
+	return err;
+}
+
 int tfs_copier_finish(struct tfs_copier *copier, struct tfs_why *why)
 {
 	int first = 0;

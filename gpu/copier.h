@@ -27,6 +27,11 @@ int tfs_copier_gather(struct tfs_copier *copier, struct tfs_address to, struct t
 int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		       const struct tfs_layout *layout, struct tfs_why *why);
 
+/* Either of those, for `size` bytes from `offset` of the dense tensor, which lie at `dense`. */
+int tfs_copier_copy_range(struct tfs_copier *copier, struct tfs_address spread,
+			  const struct tfs_layout *layout, uint64_t offset, uint64_t size,
+			  struct tfs_address dense, bool gathers, struct tfs_why *why);
+
 /* Even after an error, nothing that was copied may be reused before this. */
 int tfs_copier_finish(struct tfs_copier *copier, struct tfs_why *why);
 

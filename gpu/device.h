@@ -42,6 +42,10 @@ void tfs_gpu_leave(void);
 /* What no process has taken of its memory. This does need a context. */
 int tfs_gpu_unused_memory(int gpu, uint64_t *size, struct tfs_why *why);
 
+/* A stream whose copies wait for no other stream, not even the default one. */
+int tfs_gpu_stream_create(int gpu, void **stream, struct tfs_why *why);
+void tfs_gpu_stream_destroy(int gpu, void *stream);
+
 /* Waits for the work that `stream` holds now. Gives -ETIMEDOUT at the deadline. */
 int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why);
 

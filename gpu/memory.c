@@ -5,7 +5,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
-#include "gpu/host/limits.h"
+#include "gpu/limits.h"
 #include "gpu/staging.h"
 
 /*

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "gpu/external.h"
 #include "gpu/staging.h"
 
 /* Each segment costs a descriptor here and two mappings in every client, so they are few. */
@@ -339,7 +340,8 @@ struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint
 			   .pool = block->pool,
 			   .size = size,
 			   .refs = 1,
-			   .is_slice = true },
+			   .is_slice = true,
+			   .is_external = block->is_external },
 		.whole = tfs_block_ref(block),
 	};
 
@@ -349,7 +351,9 @@ struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint
 
 const struct tfs_block *tfs_block_whole(const struct tfs_block *block)
 {
-	return block->is_slice ? ((const struct slice *)block)->whole : block;
+	while (block->is_slice)
+		block = ((const struct slice *)block)->whole;
+	return block;
 }
 
 struct tfs_block *tfs_block_ref(struct tfs_block *block)
@@ -365,6 +369,10 @@ void tfs_block_unref(struct tfs_block *block)
 	if (block->is_slice) {
 		tfs_block_unref(((struct slice *)block)->whole);
 		free(block);
+		return;
+	}
+	if (block->is_external) {
+		tfs_external_destroy(block);
 		return;
 	}
 

@@ -68,6 +68,8 @@ struct tfs_block {
 	uint64_t size;
 	uint32_t refs;
 	bool is_slice;
+	bool is_cached;   /* a slice of a value that later readers will be given too */
+	bool is_external; /* its bytes are not in the pool; see external.h */
 };
 
 struct tfs_backing;
@@ -123,6 +125,12 @@ bool tfs_block_back(struct tfs_block *block, uint64_t size, struct tfs_backing *
 static inline void tfs_backing_cancel(struct tfs_backing *backing)
 {
 	tfs_list_remove(&backing->link);
+}
+
+/* Whether the loop could read and write its bytes. */
+static inline bool tfs_block_is_addressable(const struct tfs_block *block)
+{
+	return block->pool->gpu == TFS_HOST && !block->is_external;
 }
 
 static inline char *tfs_block_data(const struct tfs_block *block)

@@ -222,6 +222,39 @@ int64_t tfs_layout_locate(const struct tfs_layout *layout, uint64_t number)
 	return offset;
 }
 
+uint64_t tfs_layout_piece(const struct tfs_layout *layout, uint64_t offset, uint64_t size,
+			  struct tfs_layout *piece)
+{
+	uint64_t number = offset / layout->run, runs = size / layout->run, inner = 1;
+
+	if (!layout->rank || !runs || offset % layout->run) {
+		piece->offset = tfs_layout_locate(layout, number) + (int64_t)(offset % layout->run);
+		piece->run = tfs_min(size, layout->run - offset % layout->run);
+		piece->rank = 0;
+		return piece->run;
+	}
+
+	/* The outermost axis at which the range starts on a boundary and has a whole position. */
+	size_t top = layout->rank - 1;
+
+	while (top && number % (inner * layout->axes[top].count) == 0 &&
+	       runs >= inner * layout->axes[top].count)
+		inner *= layout->axes[top--].count;
+
+	struct tfs_axis *axes = piece->axes;
+	uint64_t first = number / inner % layout->axes[top].count;
+
+	piece->run = layout->run;
+	piece->rank = layout->rank - top;
+	memcpy(axes, layout->axes + top, piece->rank * sizeof(*axes));
+	axes[0].count = tfs_min(axes[0].count - first, runs / inner);
+	axes[0].picks = axes[0].picks ? axes[0].picks + first : NULL;
+	piece->offset = 0;
+	piece->offset = tfs_layout_locate(layout, number) - tfs_layout_locate(piece, 0);
+	tfs_layout_simplify(piece);
+	return tfs_layout_size(piece);
+}
+
 struct move {
 	const struct tfs_layout *layout;
 	char *spread, *dense;

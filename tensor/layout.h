@@ -49,6 +49,13 @@ bool tfs_layout_is_gapless(const struct tfs_layout *layout);
 /* Where the run with that number starts. */
 int64_t tfs_layout_locate(const struct tfs_layout *layout, uint64_t number);
 
+/*
+ * The first bytes of a range, counted as the dense tensor has them, that form a layout themselves.
+ * Returns how many they are. Any range is at most two pieces for each axis, and two more.
+ */
+uint64_t tfs_layout_piece(const struct tfs_layout *layout, uint64_t offset, uint64_t size,
+			  struct tfs_layout *piece);
+
 /* In host memory. */
 void tfs_layout_gather(const struct tfs_layout *layout, const void *spread, void *dense);
 void tfs_layout_scatter(const struct tfs_layout *layout, void *spread, const void *dense);

@@ -42,6 +42,12 @@ struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange
 	return NULL;
 }
 
+bool tfs_exchange_streams(const struct tfs_exchange *exchange)
+{
+	return tfs_exchange_transport(exchange, TENSORFS_VIA_TCP) &&
+	       !tfs_exchange_transport(exchange, TENSORFS_VIA_RDMA);
+}
+
 enum tfs_rank tfs_transport_rank(struct tfs_transport *transport,
 				 const struct tfs_transfer *transfer)
 {

@@ -7,6 +7,9 @@
 #define TFS_VIAS (TENSORFS_VIA_COPY + 1)
 #define TFS_TRANSPORTS_MAX 4
 
+/* The most bytes of external blocks that a holder should be asked for in one set. */
+#define TFS_STAGED_SET_MAX (16 * TFS_MIB)
+
 struct tfs_pull;
 
 /* -ENOENT: the holder no longer has it. -EHOSTDOWN: the holder, or the way to it, went down. */
@@ -16,8 +19,9 @@ typedef void tfs_pull_fn(struct tfs_pull *pull, int err, const char *why,
 struct tfs_pull {
 	uint64_t peer, id;
 	uint64_t offset;	 /* in the tensor */
-	struct tfs_block *block; /* backed and not empty; its size is how much to pull */
+	struct tfs_block *block; /* not empty; backed, or external if tfs_exchange_streams() */
 	bool goes_alone;	 /* in a set of its own, so that it completes as early as it can */
+	uint64_t set_limit;	 /* the most bytes in a set that has it, or 0 for the usual */
 	tfs_pull_fn *done;
 
 	struct tfs_list link;
@@ -46,6 +50,12 @@ struct tfs_exchange {
 	struct tfs_links *links;
 	struct tfs_events *events;
 	tfs_find_fn *find;
+	/*
+	 * For an outbound transfer of external blocks: `stage` replaces them by copies in the pool,
+	 * and ends later in tfs_transfer_staged(). `unstage` frees what it returned, at any time.
+	 */
+	struct tfs_stage *(*stage)(struct tfs_transfer *transfer);
+	void (*unstage)(struct tfs_stage *stage);
 	uint64_t inline_max;
 	uint64_t stall_ms; /* how long a peer's transfers may all stand still */
 	void (*ended)(const struct tfs_transfer_report *report, int err); /* optional */
@@ -75,6 +85,10 @@ void tfs_exchange_add(struct tfs_exchange *exchange,
 
 /* Ends every transfer and destroys the transports. Turns the loop. */
 void tfs_exchange_finish(struct tfs_exchange *exchange);
+
+/* Whether TCP is the best way for host memory here. It alone moves external blocks as they are. */
+bool tfs_exchange_streams(const struct tfs_exchange *exchange);
+void tfs_transfer_staged(struct tfs_transfer *transfer, int err, const char *why);
 
 /* Keep the pull alive until `done` runs, which it does once, later, cancelled or not. */
 void tfs_exchange_pull(struct tfs_exchange *exchange, struct tfs_pull *pull);

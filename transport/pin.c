@@ -2,9 +2,11 @@
 #include <errno.h>
 
 #include "common/alloc.h"
+#include "gpu/external.h"
 #include "transport/exchange_parts.h"
 
 enum stage {
+	STAGING,
 	OFFERING,
 	OFFERED,
 	WITHDRAWING
@@ -19,6 +21,7 @@ struct pin {
 	struct pin_key key;
 	struct tfs_transfer transfer;
 	enum stage stage;
+	struct tfs_stage *staged; /* or NULL */
 	bool is_unwanted;	  /* the receiver went while the offer was being made */
 	struct tfs_buf offer;	  /* so far: what became of each tensor */
 	struct tfs_buf proposals; /* those not tried yet */
@@ -31,12 +34,20 @@ static struct pin *find(const struct tfs_exchange *exchange, uint64_t peer, uint
 			      sizeof(struct pin_key));
 }
 
+static void unstage(struct pin *pin)
+{
+	if (pin->staged)
+		pin->transfer.exchange->unstage(pin->staged);
+	pin->staged = NULL;
+}
+
 static void unpin(struct tfs_task *task)
 {
 	struct pin *pin = tfs_container_of(task, struct pin, ending);
 
 	for (size_t i = 0; i < pin->transfer.count; i++)
 		tfs_block_unref(pin->transfer.blocks[i]);
+	unstage(pin);
 	tfs_table_remove(&pin->transfer.exchange->pins, &pin->slot);
 	tfs_buf_finish(&pin->offer);
 	tfs_buf_finish(&pin->proposals);
@@ -52,9 +63,15 @@ void tfs_transfer_withdrawn(struct tfs_transfer *transfer)
 	tfs_loop_defer(transfer->exchange->loop, &pin->ending, unpin);
 }
 
+static void refuse(struct pin *pin, int err, const char *why);
+
 static void withdraw(struct pin *pin, bool was_delivered)
 {
 	pin->is_unwanted = true;
+	if (pin->stage == STAGING) {
+		unstage(pin);
+		refuse(pin, -EHOSTDOWN, "it gave up on this node");
+	}
 	if (pin->stage != OFFERED)
 		return;
 	pin->stage = WITHDRAWING;
@@ -79,6 +96,13 @@ static void send_offer(struct pin *pin, int status, const char *why, struct tfs_
 	tfs_buf_finish(&pin->offer);
 }
 
+/* Ends it with an offer that names no transport. */
+static void refuse(struct pin *pin, int err, const char *why)
+{
+	send_offer(pin, err, why, (struct tfs_bytes){ 0 });
+	tfs_transfer_withdrawn(&pin->transfer);
+}
+
 /* Tries the receiver's proposals in order. `err` and `why` are what the last one came to. */
 static void offer_next(struct pin *pin, int err, const char *why)
 {
@@ -101,8 +125,7 @@ static void offer_next(struct pin *pin, int err, const char *why)
 						   failed->ops->via, why);
 		transfer->transport->ops->offer(transfer->transport, transfer, proposal);
 	} else {
-		send_offer(pin, err, why, (struct tfs_bytes){ 0 });
-		tfs_transfer_withdrawn(transfer);
+		refuse(pin, err, why);
 	}
 	tfs_buf_finish(&proposals);
 }
@@ -138,13 +161,15 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 	if (!size || offset % TENSORFS_ALIGNMENT || offset > found.arrived ||
 	    size > found.arrived - offset) {
 		tfs_put_u8(&pin->offer, found.is_arriving ? TFS_ITEM_NOT_YET : TFS_ITEM_GONE);
-	} else if (block->size <= exchange->inline_max && block->pool->gpu == TFS_HOST &&
+	} else if (block->size <= exchange->inline_max && tfs_block_is_addressable(block) &&
 		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_PULL_SET_INLINE) {
 		tfs_put_u8(&pin->offer, TFS_ITEM_INLINE);
 		tfs_put_bytes(&pin->offer,
 			      (struct tfs_bytes){ tfs_block_data(block) + offset, size });
 		exchange->sent_bytes[TENSORFS_VIA_INLINE] += size;
-	} else if (transfer->pool && transfer->pool != block->pool) {
+	} else if (transfer->count &&
+		   (transfer->pool != block->pool ||
+		    tfs_lender_of(transfer->blocks[0]) != tfs_lender_of(block))) {
 		tfs_put_u8(&pin->offer, TFS_ITEM_LATER);
 	} else {
 		tfs_put_u8(&pin->offer, TFS_ITEM_PINNED);
@@ -172,11 +197,73 @@ static void keep_proposals(struct pin *pin, struct tfs_reader proposals, enum tf
 
 		if (proposals.failed)
 			return;
-		if (rank_of(pin, transport, proposal) != rank)
+		if ((pin->transfer.blocks[0]->is_external && via != TENSORFS_VIA_TCP) ||
+		    rank_of(pin, transport, proposal) != rank)
 			continue;
 		tfs_put_u8(&pin->proposals, via);
 		tfs_put_bytes(&pin->proposals, proposal);
 	}
+}
+
+static void offer_best(struct pin *pin, struct tfs_reader proposals)
+{
+	for (enum tfs_rank rank = 0; rank < TFS_RANKS; rank++)
+		keep_proposals(pin, proposals, rank);
+	offer_next(pin, -ENOTSUP,
+		   "the two nodes have no transport in common; give them the same --transport");
+}
+
+/* External host memory goes straight to a socket, unless there is a better way for a copy of it. */
+static bool must_stage(const struct tfs_transfer *transfer, struct tfs_reader proposals)
+{
+	bool has_rdma = false;
+
+	while (proposals.left && !proposals.failed) {
+		has_rdma |= tfs_get_u8(&proposals) == TENSORFS_VIA_RDMA;
+		tfs_get_bytes(&proposals);
+	}
+	return transfer->pool->gpu != TFS_HOST ||
+	       (has_rdma && tfs_exchange_transport(transfer->exchange, TENSORFS_VIA_RDMA));
+}
+
+static void start_offer(struct pin *pin, struct tfs_reader proposals)
+{
+	struct tfs_transfer *transfer = &pin->transfer;
+
+	if (!transfer->blocks[0]->is_external || !must_stage(transfer, proposals)) {
+		offer_best(pin, proposals);
+		return;
+	}
+	pin->stage = STAGING;
+	tfs_buf_append(&pin->proposals, proposals.next, proposals.left);
+	pin->staged = transfer->exchange->stage(transfer);
+}
+
+void tfs_transfer_staged(struct tfs_transfer *transfer, int err, const char *why)
+{
+	struct pin *pin = tfs_container_of(transfer, struct pin, transfer);
+	struct tfs_buf proposals = pin->proposals;
+
+	pin->stage = OFFERING;
+	pin->proposals = (struct tfs_buf){ 0 };
+	if (err)
+		refuse(pin, err, why);
+	else
+		offer_best(pin, tfs_reader_of(tfs_buf_bytes(&proposals)));
+	tfs_buf_finish(&proposals);
+}
+
+/*
+ * A socket only borrows a client's pages, so the receiver gets whatever they hold when it reads
+ * them. It has read them all by now. If the client has not taken them back yet, it had not changed
+ * them.
+ */
+static bool is_intact(const struct tfs_transfer *transfer)
+{
+	for (size_t i = 0; i < transfer->count && transfer->blocks[i]->is_external; i++)
+		if (!tfs_external_is_valid(transfer->blocks[i]))
+			return false;
+	return true;
 }
 
 int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
@@ -192,6 +279,7 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	struct tfs_transfer *transfer = &pin->transfer;
 
 	pin->key = (struct pin_key){ peer, id };
+	pin->stage = OFFERING;
 	transfer->started_ns = tfs_clock_ns(CLOCK_MONOTONIC);
 	transfer->exchange = exchange;
 	transfer->peer = peer;
@@ -201,19 +289,13 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	for (uint32_t i = 0; i < count; i++)
 		offer_item(pin, body, target_space);
 	if (transfer->count && tfs_links_reach(exchange->links, peer)) {
-		for (enum tfs_rank rank = 0; rank < TFS_RANKS; rank++)
-			keep_proposals(pin, *body, rank);
-		offer_next(
-			pin, -ENOTSUP,
-			"the two nodes have no transport in common; give them the same --transport");
+		start_offer(pin, *body);
 	} else {
 		/*
 		 * Either nothing is pinned, or the receiver is unreachable. Its pins were withdrawn
 		 * when it became so, and nothing would withdraw a new one.
 		 */
-		send_offer(pin, transfer->count ? -EHOSTDOWN : 0, "it cannot reach this node",
-			   (struct tfs_bytes){ 0 });
-		tfs_transfer_withdrawn(transfer);
+		refuse(pin, transfer->count ? -EHOSTDOWN : 0, "it cannot reach this node");
 	}
 	return 0;
 }
@@ -223,7 +305,7 @@ int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id
 {
 	struct pin *pin = find(exchange, peer, id);
 	bool was_delivered = tfs_get_u8(body);
-	uint8_t was_pinned = pin && pin->stage == OFFERED;
+	uint8_t was_pinned = pin && pin->stage == OFFERED && is_intact(&pin->transfer);
 
 	if (was_delivered)
 		tfs_exchange_send(exchange, peer, TFS_XMSG_RELEASED, id,

@@ -3,6 +3,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "gpu/external.h"
 #include "tensor/desc.h"
 #include "transport/exchange_parts.h"
 
@@ -47,7 +48,7 @@ static void enqueue(struct tfs_exchange *exchange, struct tfs_pull *pull)
 
 void tfs_exchange_pull(struct tfs_exchange *exchange, struct tfs_pull *pull)
 {
-	pull->avoided = 0;
+	pull->avoided = pull->block->is_external ? ~(1U << TENSORFS_VIA_TCP) : 0;
 	pull->is_cancelled = false;
 	pull->retry_until_ms = tfs_now_ms() + RELAY_STALLS * exchange->stall_ms;
 	enqueue(exchange, pull);
@@ -256,7 +257,10 @@ static void ask(struct tfs_pull_set *set, unsigned avoided)
 	struct tfs_buf body = { 0 };
 	struct tfs_why why = { "no transport is left to try" };
 
-	tfs_put_u8(&body, (uint8_t)transfer->pool->space);
+	/* Naming no space keeps tensors out of the OFFER, from where only a pool could take them.
+	 */
+	tfs_put_u8(&body, transfer->blocks[0]->is_external ? TENSORFS_AUTO
+							   : (uint8_t)transfer->pool->space);
 	tfs_put_u32(&body, (uint32_t)transfer->count);
 	tfs_list_for_each (pull, &set->pulls, struct tfs_pull, link) {
 		tfs_put_u64(&body, pull->id);
@@ -279,6 +283,7 @@ static bool go_together(const struct tfs_pull *a, const struct tfs_pull *b)
 	if (a->goes_alone || b->goes_alone)
 		return a == b;
 	return a->peer == b->peer && a->block->pool == b->block->pool && a->avoided == b->avoided &&
+	       a->set_limit == b->set_limit && tfs_lender_of(a->block) == tfs_lender_of(b->block) &&
 	       !b->is_cancelled;
 }
 
@@ -293,10 +298,11 @@ static void gather(struct tfs_pull_set *set, const struct tfs_pull *first)
 		if (!go_together(first, pull))
 			continue;
 		size += pull->block->size;
-		if (pull->block->size <= exchange->inline_max && pull->block->pool->gpu == TFS_HOST)
+		if (pull->block->size <= exchange->inline_max &&
+		    tfs_block_is_addressable(pull->block))
 			inline_size += pull->block->size;
 		if (set->wanted == TFS_PULL_SET_TENSORS || inline_size > TFS_PULL_SET_INLINE ||
-		    (set->wanted && size > PULL_SET_BYTES))
+		    (set->wanted && size > (first->set_limit ? first->set_limit : PULL_SET_BYTES)))
 			break;
 		tfs_list_remove(&pull->link);
 		tfs_list_append(&set->pulls, &pull->link);
@@ -383,7 +389,7 @@ static void take_item(struct tfs_pull_set *set, struct tfs_pull *pull, struct tf
 	tfs_reader_require(body, item <= TFS_ITEM_NOT_YET);
 	if (item == TFS_ITEM_INLINE)
 		tfs_reader_require(body, bytes.size == pull->block->size &&
-						 pull->block->pool->gpu == TFS_HOST);
+						 tfs_block_is_addressable(pull->block));
 	if (body->failed || item == TFS_ITEM_PINNED) {
 		tfs_transfer_add(&set->transfer, pull->block);
 		return;

@@ -28,7 +28,8 @@ struct tfs_transport;
 /*
  * One end of a set of tensors. Both ends list the same sizes in the same order, none of them 0,
  * and all blocks of one end are in one pool. They stay referenced until the transport has reported
- * from fetch() or withdraw(), and it must not do that while anything can still touch them.
+ * from fetch() or withdraw(), and it must not do that while anything can still touch them. Only TCP
+ * is ever given external blocks.
  */
 struct tfs_transfer {
 	struct tfs_exchange *exchange;

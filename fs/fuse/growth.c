@@ -146,7 +146,7 @@ static void start_growth(struct tfs_draft *draft, const struct tfs_turn *turn)
 	plan.needed = tfs_max(plan.kept, turn->end);
 	while (plan.needed > pool->capacity || !find_room(&plan, pool)) {
 		if (plan.needed > pool->capacity ||
-		    !tfs_core_evict(draft->mount->core, TENSORFS_HOST)) {
+		    !tfs_store_evict(draft->mount->store, TENSORFS_HOST)) {
 			tfs_draft_fail(draft, tfs_explain_full_pool(pool, plan.needed, &why),
 				       why.text);
 			return;

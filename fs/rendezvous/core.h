@@ -140,8 +140,10 @@ struct tfs_operation {
 	struct tfs_buf awaited; /* of uint64_t */
 	struct tfs_edge *edge;	/* NULL for a plain key */
 	bool no_wait;
-	bool is_repeated; /* a new view made it ask again */
-	int cancel_err;	  /* of a cancel during the commit, which counts if that fails */
+	bool is_repeated;    /* a new view made it ask again */
+	int cancel_err;	     /* of a cancel during the commit, which counts if that fails */
+	bool is_of_share;    /* the value that it last found can be withdrawn */
+	bool has_lost_share; /* a fetch of such a value has failed, so it waits for no other */
 	unsigned failed_fetches;
 	uint64_t source;   /* of the last fetch */
 	uint64_t lease_id; /* the request under which the home keeps an edge value for it */

@@ -16,6 +16,10 @@ enum {
 #define TYPE_SHIFT 12
 #define COPIES_SHIFT 16
 
+/* The byte of the flags has the origin too. */
+#define FLAGS_OFFSET 22
+#define ORIGIN_SHIFT 6
+
 void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 {
 	tfs_put_u64(buf, meta->owner);
@@ -24,10 +28,15 @@ void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 				 (meta->copies ? meta->copies - 1 : 0) << COPIES_SHIFT);
 	tfs_put_u8(buf, (uint8_t)meta->space);
 	tfs_put_u8(buf, (uint8_t)meta->desc.dtype);
-	tfs_put_u8(buf, (uint8_t)meta->desc.flags);
+	tfs_put_u8(buf, (uint8_t)(meta->desc.flags | meta->origin << ORIGIN_SHIFT));
 	tfs_put_u8(buf, (uint8_t)meta->desc.rank);
 	for (size_t i = 0; i < meta->desc.rank; i++)
 		tfs_put_u64(buf, meta->desc.shape[i]);
+}
+
+void tfs_meta_set_in_pool(void *encoded)
+{
+	((uint8_t *)encoded)[FLAGS_OFFSET] &= (1 << ORIGIN_SHIFT) - 1;
 }
 
 bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
@@ -45,7 +54,9 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 	meta->mode &= 0777;
 	meta->space = tfs_get_u8(&reader);
 	desc->dtype = tfs_get_u8(&reader);
-	desc->flags = tfs_get_u8(&reader) & TENSORFS_DEAD;
+	desc->flags = tfs_get_u8(&reader);
+	meta->origin = tfs_min(desc->flags >> ORIGIN_SHIFT, TFS_BEING_PUT);
+	desc->flags &= TENSORFS_DEAD;
 	desc->rank = tfs_get_u8(&reader);
 	for (size_t i = 0; i < tfs_min(desc->rank, TENSORFS_RANK_MAX); i++)
 		desc->shape[i] = tfs_get_u64(&reader);

@@ -16,18 +16,33 @@ enum tfs_file_type {
 	TFS_FILE_TYPES,
 };
 
+/* Where its publisher has a value's bytes. */
+enum tfs_origin {
+	TFS_IN_POOL,
+	/*
+	 * In its publisher's own memory, which can be taken back. Such a value is never lost: once
+	 * no node has it whole, its key is simply absent.
+	 */
+	TFS_SHARED,
+	/* The same, until a copy reaches the pool. Only readers that keep a copy see it so early.
+	 */
+	TFS_BEING_PUT,
+};
+
 struct tfs_meta {
 	struct tensorfs_desc desc;
 	uint64_t owner; /* the incarnation that published it */
 	uint32_t space; /* that it was published in, on that node */
 	uint32_t mode;
 	enum tfs_file_type type;
+	enum tfs_origin origin;
 	uint32_t copies; /* how many nodes should keep it; 0: as the step or node says */
 	uint64_t mtime_ns;
 	uint64_t ttl_ms; /* what is left of it, or 0; travels apart, since it keeps changing */
 };
 
 void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf);
+void tfs_meta_set_in_pool(void *encoded);
 bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta);
 
 /* The atomic operations. A counter is decimal text, as PyTorch's stores have it. */

@@ -19,6 +19,9 @@
 /* Host tensors up to this size ride inside messages. */
 #define TFS_INLINE_MAX (8 * TFS_KIB)
 
+/* What `space_of` gives for a block in a client's own memory. Nothing can be fetched into it. */
+#define TFS_SPACE_EXTERNAL TENSORFS_GPU(TENSORFS_GPUS_MAX)
+
 struct tfs_core;
 struct tfs_block; /* a tensor's bytes; the core only counts references to it */
 struct tfs_request;
@@ -95,6 +98,7 @@ struct tfs_request {
 	enum tfs_update_kind update;
 	struct tfs_bytes operand, expected; /* these two are borrowed until `done` */
 	const struct tfs_layout *part;	    /* bring only these bytes, and keep no copy */
+	struct tfs_block *sink; /* of a GET or TAKE: passed on to a fetch that it starts */
 	tfs_request_fn *done;
 
 	/* Optional, for a GET or TAKE: the value is found, and an error leaves it where it is. */
@@ -124,6 +128,8 @@ struct tfs_fetch {
 	struct tfs_bytes bytes;
 	bool may_be_relayed; /* others are likely to pull it from here before it is whole */
 	const struct tfs_layout *part; /* of node or local */
+	bool is_shared;		       /* `node` may have it only in a client's memory */
+	struct tfs_block *sink;	       /* a client's memory that the bytes are for, or NULL */
 	tfs_fetch_fn *done;
 
 	/* These two are for whoever started it. */
@@ -156,6 +162,9 @@ struct tfs_core_io {
 	bool (*is_shared)(const struct tfs_block *block);
 	uint32_t (*space_of)(const struct tfs_block *block);
 	const void *(*host_bytes)(const struct tfs_block *block);
+
+	/* Optional: this node no longer holds any copy of that value. */
+	void (*dropped)(struct tfs_core_io *io, uint64_t id);
 
 	/* Something that an operator should hear of. */
 	void (*report)(struct tfs_core_io *io, const char *kind, const char *sentence);
@@ -228,6 +237,12 @@ bool tfs_core_is_synced(const struct tfs_core *core);
 /* This node's copy of a value, in `space` if it is there, or NULL. Borrowed. */
 struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
 				     uint32_t *transport);
+
+/*
+ * For a value that was published from an external block: lets go of that block. With `kept`, that
+ * block of a pool takes its place. False if the value has been replaced or removed.
+ */
+bool tfs_core_take_back(struct tfs_core *core, uint64_t id, struct tfs_block *kept);
 
 /* The fetch that is bringing a value from another node, or NULL. */
 struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id);

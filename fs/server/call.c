@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "fs/server/loan.h"
 
 /* Entries started in one turn of the loop, so that a huge batch holds up nobody else. */
 #define ENTRIES_PER_TURN 2048
@@ -27,6 +28,8 @@ int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_
 		return tfs_fail(
 			why, -EINVAL,
 			"a flag is unknown, or a reserved field is set; zero the struct first");
+	if (terms->budget && !terms->token)
+		return tfs_fail(why, -EINVAL, "a budget needs a token; zero the struct first");
 	if (terms->flags & TENSORFS_KEEP && terms->flags & TENSORFS_TIED)
 		return tfs_fail(why, -EINVAL, "one handle cannot be both a view and a tie");
 	if (!memchr(terms->step, '\0', sizeof(terms->step)))
@@ -79,8 +82,18 @@ static void finish(struct tfs_call *call)
 	}
 	if (call->done)
 		call->done(call);
+	tfs_loan_unref(call->loan);
 	tfs_client_unref(call->client);
 	free(call);
+}
+
+/* If any key has failed the first pass, the second fails the others without starting them. */
+static void end_checking(struct tfs_call *call)
+{
+	call->is_checking = false;
+	call->started = 0;
+	if (call->status && !call->cancel_err)
+		call->cancel_err = -ECANCELED;
 }
 
 static void advance(struct tfs_task *task)
@@ -93,6 +106,8 @@ static void advance(struct tfs_task *task)
 	while (call->started < end && links->bytes_sent - sent_before < SENT_PER_TURN)
 		tfs_entry_start(call, call->started++);
 	tfs_task_cancel(task);
+	if (call->is_checking && call->started == call->count && tfs_list_is_empty(&call->running))
+		end_checking(call);
 	if (call->started < call->count)
 		tfs_loop_yield(call->server->store->loop, task, advance);
 	else if (tfs_list_is_empty(&call->running))
@@ -149,6 +164,8 @@ static int check_batch(const struct tfs_call *call, struct tfs_why *why)
 		return tfs_fail(why, -EINVAL, "the batch runs past the end of the command buffer");
 	if (call->op == TFS_OP_POINTER || !tfs_is_zero(batch->reserved, sizeof(batch->reserved)))
 		return tfs_fail(why, -EINVAL, "the batch's header is malformed; zero it first");
+	if (call->terms.budget && call->terms.budget < TENSORFS_BUDGET_MIN)
+		return tfs_fail(why, -EINVAL, "a budget is at least %d bytes", TENSORFS_BUDGET_MIN);
 	return tfs_terms_check(&call->terms, call->op, why);
 }
 
@@ -176,6 +193,10 @@ struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset)
 	call->status = check_batch(call, &call->why);
 	if (call->status)
 		call->count = 0;
+	else if (call->terms.token)
+		call->loan = tfs_loan_create(client, offset, &call->terms);
+	call->is_checking = call->loan && call->terms.budget && call->count > 1 &&
+			    (call->op == TENSORFS_OP_VIEW || call->op == TENSORFS_OP_RECV);
 	tfs_index_add(&client->batches, call, hash_of);
 	tfs_call_start(call);
 	return call;

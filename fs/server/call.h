@@ -8,7 +8,7 @@
 #include "fs/server/server.h"
 
 /* As VIEW, but of `block`, and leaving the client nothing to release. */
-#define TFS_OP_POINTER (TENSORFS_OP_TRIM + 1)
+#define TFS_OP_POINTER (TENSORFS_OP_COPY_IN + 1)
 
 struct tfs_call;
 typedef void tfs_call_fn(struct tfs_call *call);
@@ -31,6 +31,8 @@ struct tfs_call {
 	struct tensorfs_batch *batch; /* NULL for an ioctl's single entry */
 	uint64_t offset;	      /* of that batch */
 	bool notifies;
+	struct tfs_loan *loan; /* of a batch with a token */
+	bool is_checking;      /* a first pass, which finds every key and writes nothing */
 
 	int status; /* of the first entry to fail */
 	struct tfs_why why;

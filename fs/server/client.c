@@ -7,6 +7,7 @@
 #include "common/alloc.h"
 #include "common/packet.h"
 #include "fs/server/call.h"
+#include "fs/server/loan.h"
 
 #define HELLO_TIMEOUT_MS 10000
 #define OUTBOX_MAX 65536
@@ -19,8 +20,9 @@
 
 struct queued {
 	struct tfs_list link;
-	struct tensorfs_note message;
 	int fd;
+	size_t size;
+	char packet[];
 };
 
 static struct tfs_loop *loop_of(const struct tfs_client *client)
@@ -86,6 +88,7 @@ void tfs_client_disconnect(struct tfs_client *client)
 	tfs_list_for_each (queued, &client->outbox, struct queued, link)
 		queued_destroy(client, queued);
 	tfs_calls_cancel_all(client);
+	tfs_loans_end(client);
 	tfs_windows_close(client);
 	tfs_client_unref(client);
 }
@@ -102,8 +105,8 @@ static void hang_up(struct tfs_client *client)
 static void send_queued(struct tfs_client *client)
 {
 	tfs_list_for_each (queued, &client->outbox, struct queued, link) {
-		int err = tfs_packet_send(client->watch.fd, &queued->message,
-					  sizeof(queued->message), queued->fd, 0);
+		int err = tfs_packet_send(client->watch.fd, queued->packet, queued->size,
+					  queued->fd, 0);
 
 		if (err == -EAGAIN)
 			break;
@@ -115,17 +118,19 @@ static void send_queued(struct tfs_client *client)
 			 client->outbox_length ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
-void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *message, int fd)
+void tfs_client_send_bytes(struct tfs_client *client, struct tfs_bytes packet, int fd)
 {
 	if (client->is_gone ||
 	    (!client->outbox_length &&
-	     !tfs_packet_send(client->watch.fd, message, sizeof(*message), fd, 0)))
+	     !tfs_packet_send(client->watch.fd, packet.data, packet.size, fd, 0)))
 		return;
 
 	int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	struct queued *queued =
-		tfs_memdup(&(struct queued){ .message = *message, .fd = copy }, sizeof(*queued));
+	struct queued *queued = tfs_alloc(sizeof(*queued) + packet.size);
 
+	queued->fd = copy;
+	queued->size = packet.size;
+	memcpy(queued->packet, packet.data, packet.size);
 	tfs_list_append(&client->outbox, &queued->link);
 	if (++client->outbox_length > OUTBOX_MAX || (fd >= 0 && copy < 0))
 		hang_up(client);
@@ -249,6 +254,8 @@ static int take_message(struct tfs_client *client, const struct tensorfs_note *m
 	case TENSORFS_NOTE_CANCEL:
 		tfs_batch_cancel(client, message->offset);
 		return 0;
+	case TENSORFS_NOTE_MOVED:
+		return tfs_job_on_moved(client, message);
 	case TENSORFS_NOTE_PING:
 		tfs_client_send(client, &(struct tensorfs_note){ .type = TENSORFS_NOTE_PONG }, -1);
 		return 0;
@@ -298,6 +305,7 @@ void tfs_client_create(struct tfs_server *server, int fd, const struct ucred *pe
 	tfs_list_init(&client->outbox);
 	tfs_list_init(&client->calls);
 	tfs_list_init(&client->mappings);
+	tfs_list_init(&client->loans);
 	tfs_table_add_id(&server->clients, &client->slot, &client->id);
 	tfs_loop_watch(loop_of(client), &client->watch, fd, EPOLLIN, on_ready);
 	tfs_loop_after(loop_of(client), &client->timer, HELLO_TIMEOUT_MS, on_silence);

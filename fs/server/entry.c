@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "common/alloc.h"
+#include "fs/server/loan.h"
 #include "tensor/desc.h"
 
 #define ROOM_POLL_MS 20
@@ -31,6 +32,10 @@ static const struct {
 	[TENSORFS_OP_STOP] = { tfs_entry_stop },
 	[TENSORFS_OP_FORGET] = { tfs_entry_forget, true },
 	[TENSORFS_OP_TRIM] = { tfs_entry_trim },
+	[TENSORFS_OP_SHARE] = { tfs_entry_share, true },
+	[TENSORFS_OP_WITHDRAW] = { tfs_entry_withdraw, true },
+	[TENSORFS_OP_KEEP] = { tfs_entry_keep, true },
+	[TENSORFS_OP_COPY_IN] = { tfs_entry_copy_in, true },
 	[TFS_OP_POINTER] = { tfs_entry_point },
 };
 
@@ -41,6 +46,9 @@ void tfs_entry_end(struct tfs_entry *entry, int status, const char *why)
 	tfs_mapping_cancel(&entry->mapping);
 	tfs_loop_stop_timer(tfs_entry_store(entry)->loop, &entry->timer);
 	tfs_block_unref(entry->block);
+	if (entry->lent && tfs_lent_of(entry->lent)->followed)
+		tfs_lent_stop_following(tfs_lent_of(entry->lent), NULL);
+	tfs_block_unref(entry->lent);
 	if (entry->clone)
 		entry->clone->owner = NULL;
 	tfs_call_entry_ended(entry->call, entry->index, status, why);
@@ -123,6 +131,8 @@ static int check_entry(const struct tfs_call *call, const struct tensorfs_entry 
 	if (call->cancel_err || tfs_call_is_abandoned(call))
 		return tfs_fail(why, call->cancel_err ? call->cancel_err : -ECANCELED,
 				"it was cancelled");
+	if (!operations[call->op].start)
+		return tfs_fail(why, -EINVAL, "operation %u is unknown to this node", call->op);
 	if (!tfs_is_zero(fields->reserved, sizeof(fields->reserved)))
 		return tfs_fail(why, -EINVAL, "a reserved field is set; zero the entry first");
 	if (fields->key_length > TENSORFS_KEY_MAX)

@@ -1,6 +1,4 @@
-/*
- * One entry of a call. entry.c has its life, entry_read.c what finds keys, entry_write.c the rest.
- */
+/* One entry of a call. entry.c has its life, and the files beside it its operations. */
 #ifndef TFS_FS_SERVER_ENTRY_H
 #define TFS_FS_SERVER_ENTRY_H
 
@@ -36,11 +34,11 @@ struct tfs_entry {
 	bool is_writable;
 	int ready_err;
 	struct tfs_part *part;
-	struct tfs_fetch
-		*clone; /* makes a writable copy; it cannot be recalled, and may outlast this */
-	void *state;	/* of entry_admin.c or entry_trim.c; freed with it */
-	tfs_entry_fn *cancel; /* optional: in place of just ending it */
-	tfs_entry_fn *retry;  /* once there may be room */
+	struct tfs_block *lent;	 /* the client's own memory that it stands for */
+	struct tfs_fetch *clone; /* a copy into the pool, which may outlast this */
+	void *state;		 /* its operation's own; freed with it */
+	tfs_entry_fn *cancel;	 /* optional: in place of just ending it */
+	tfs_entry_fn *retry;	 /* once there may be room */
 	uint64_t room_deadline_ms;
 
 	struct tfs_request request;
@@ -79,8 +77,18 @@ void tfs_entry_deliver(struct tfs_entry *entry, struct tfs_block *block);
 tfs_entry_start_fn tfs_entry_read, tfs_entry_point, tfs_entry_list, tfs_entry_holders;
 
 /* entry_write.c */
+struct tfs_meta tfs_entry_meta(const struct tfs_entry *entry, const struct tensorfs_desc *desc);
+int tfs_entry_find_hold(const struct tfs_entry *entry, uint64_t handle, struct tfs_hold **hold,
+			struct tfs_why *why);
+/* Ends an entry that has published the value `id`, once that has its copies. */
+void tfs_entry_await_copies(struct tfs_entry *entry, uint64_t id, unsigned copies);
 tfs_entry_start_fn tfs_entry_alloc, tfs_entry_publish, tfs_entry_release, tfs_entry_reserve,
 	tfs_entry_update, tfs_entry_remove;
+
+/* entry_share.c. The first sets entry->lent, in the entry's space. */
+int tfs_entry_lend(struct tfs_entry *entry, const struct tensorfs_entry *fields,
+		   struct tfs_why *why);
+tfs_entry_start_fn tfs_entry_share, tfs_entry_withdraw, tfs_entry_keep, tfs_entry_copy_in;
 
 /* entry_admin.c */
 tfs_entry_start_fn tfs_entry_sys, tfs_entry_stop, tfs_entry_forget;

@@ -4,6 +4,7 @@
 #include "common/alloc.h"
 #include "common/text.h"
 #include "fs/server/entry.h"
+#include "fs/server/loan.h"
 #include "fs/store/fetch.h"
 #include "tensor/desc.h"
 
@@ -30,6 +31,14 @@ static void hand_over(struct tfs_entry *entry)
 
 	fields->space = block->pool->space;
 	fields->handle = fields->pointer = 0;
+	if (block->is_external) {
+		tfs_entry_end(entry, 0, "");
+		return;
+	}
+	if (entry->lent)
+		fields->written_mib =
+			(uint32_t)(tfs_lent_stop_following(tfs_lent_of(entry->lent), block) /
+				   TFS_MIB);
 	if (!is_carried(entry, block)) {
 		fields->pointer = tfs_window_pointer(call->client, block, entry->is_writable);
 		if (call->op != TFS_OP_POINTER)
@@ -98,7 +107,7 @@ static bool map(struct tfs_entry *entry)
 {
 	struct tfs_call *call = entry->call;
 
-	if (call->client->is_gone || is_carried(entry, entry->block) ||
+	if (call->client->is_gone || entry->block->is_external || is_carried(entry, entry->block) ||
 	    tfs_window_map(call->client, entry->block, &entry->mapping, on_mapped))
 		return true;
 
@@ -150,7 +159,8 @@ static bool make_ready(struct tfs_entry *entry, struct tfs_block *block)
 		entry->call->terms.flags & TENSORFS_OWN_ON_GPU && block->pool->gpu != TFS_HOST;
 
 	set_block(entry, block);
-	entry->is_writable = entry->call->op == TENSORFS_OP_ALLOC || (must_be_own && entry->part);
+	entry->is_writable = entry->call->op == TENSORFS_OP_ALLOC ||
+			     (must_be_own && entry->part && !block->is_cached);
 	if (!must_be_own || entry->is_writable)
 		return map(entry);
 	clone_block(entry);
@@ -199,6 +209,10 @@ static void on_found(struct tfs_request *request, const struct tfs_outcome *outc
 	if (outcome->meta.type == TFS_SYMLINK && entry->call->terms.flags & TENSORFS_NO_SYMLINKS &&
 	    request->verb == TFS_STAT) {
 		tfs_entry_end(entry, -ENOENT, "the key is a symlink, and not a tensor");
+		return;
+	}
+	if (entry->call->is_checking) {
+		tfs_entry_end(entry, 0, "");
 		return;
 	}
 	fields->desc = entry->part ? entry->part->desc : outcome->meta.desc;
@@ -253,6 +267,8 @@ static int check_match(const struct tfs_entry *entry, const struct tensorfs_desc
 
 	int err = tfs_desc_check(&wanted, why);
 
+	if (!err && entry->lent && entry->lent->size != wanted.size)
+		return tfs_fail(why, -EINVAL, "the entry was changed while it was under way");
 	if (err || tfs_desc_same_type(found, &wanted))
 		return err;
 	return tfs_fail(
@@ -266,23 +282,25 @@ static int check_found(struct tfs_request *request, const struct tfs_meta *meta,
 		       struct tfs_why *why)
 {
 	struct tfs_entry *entry = tfs_entry_of(request);
-	int err = entry->head.size ? select_part(entry, &meta->desc, why) : 0;
+	int err = request->flags & TFS_PARTIAL ? select_part(entry, &meta->desc, why) : 0;
 
-	if (err || !(entry->call->terms.flags & TENSORFS_MATCH))
+	if (err || !(entry->call->terms.flags & TENSORFS_MATCH || entry->lent))
 		return err;
 	return check_match(entry, entry->part ? &entry->part->desc : &meta->desc, why);
 }
 
 static void find(struct tfs_entry *entry)
 {
-	uint32_t op = entry->call->op;
+	uint32_t op = entry->call->is_checking ? TENSORFS_OP_WAIT : entry->call->op;
+	bool is_partial = entry->head.size || (entry->lent && entry->call->terms.budget);
 
 	tfs_entry_submit(entry, (struct tfs_request){
 					.verb = op == TENSORFS_OP_RECV	 ? TFS_TAKE
 						: op == TENSORFS_OP_STAT ? TFS_STAT
 									 : TFS_GET,
 					.flags = (op == TENSORFS_OP_WAIT ? TFS_LOOK_ONLY : 0) |
-						 (entry->head.size ? TFS_PARTIAL : 0),
+						 (is_partial ? TFS_PARTIAL : 0),
+					.sink = entry->lent,
 					.unless_id = entry->unless_id,
 					.done = on_found,
 					.check_found = check_found,
@@ -297,6 +315,8 @@ int tfs_entry_read(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 	bool moves = op == TENSORFS_OP_VIEW || op == TENSORFS_OP_RECV;
 	int err = moves ? tfs_entry_choose_space(entry, fields->space, why) : 0;
 
+	if (!err && moves && entry->call->loan)
+		err = tfs_entry_lend(entry, fields, why);
 	if (err)
 		return err;
 	if (entry->head.size % sizeof(struct tensorfs_range) ||

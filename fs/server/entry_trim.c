@@ -83,7 +83,7 @@ static void evict_spares(struct tfs_timer *timer)
 	unsigned left = EVICTIONS_PER_TURN;
 
 	for (uint32_t space = TENSORFS_HOST; space < TFS_SPACES_MAX; space++)
-		while (left && covers(entry, space) && tfs_core_evict(store->core, space))
+		while (left && covers(entry, space) && tfs_store_evict(store, space))
 			left--;
 	if (left)
 		retire_segments(entry);

@@ -11,7 +11,7 @@ static void end_as(struct tfs_request *request, const struct tfs_outcome *outcom
 	tfs_entry_end(tfs_entry_of(request), outcome->status, outcome->why);
 }
 
-static struct tfs_meta new_meta(const struct tfs_entry *entry, const struct tensorfs_desc *desc)
+struct tfs_meta tfs_entry_meta(const struct tfs_entry *entry, const struct tensorfs_desc *desc)
 {
 	return (struct tfs_meta){
 		.desc = *desc,
@@ -38,10 +38,23 @@ static void settle_handle(struct tfs_entry *entry, uint64_t id)
 		fields->handle = tfs_client_tie_key(call->client, call->terms.step, entry->key, id);
 }
 
+void tfs_entry_await_copies(struct tfs_entry *entry, uint64_t id, unsigned copies)
+{
+	int cancel_err = entry->call->cancel_err;
+
+	tfs_entry_fields(entry)->id = id;
+	if (copies > 1 && !cancel_err)
+		tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
+							      .if_id = id,
+							      .done = end_as });
+	else
+		tfs_entry_end(entry, copies > 1 ? cancel_err : 0,
+			      "it is published, but the wait for its copies was cancelled");
+}
+
 static void on_published(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct tfs_entry *entry = tfs_entry_of(request);
-	struct tfs_call *call = entry->call;
 
 	if (entry->hold)
 		entry->hold->is_being_published = false;
@@ -51,21 +64,14 @@ static void on_published(struct tfs_request *request, const struct tfs_outcome *
 	}
 
 	/* From here on it is published, whatever the result. */
-	tfs_entry_fields(entry)->id = outcome->id;
 	settle_handle(entry, outcome->id);
-	if (outcome->meta.copies > 1 && !call->cancel_err)
-		tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
-							      .if_id = outcome->id,
-							      .done = end_as });
-	else
-		tfs_entry_end(entry, outcome->meta.copies > 1 ? call->cancel_err : 0,
-			      "it is published, but the wait for its copies was cancelled");
+	tfs_entry_await_copies(entry, outcome->id, outcome->meta.copies);
 }
 
 static int publish_block(struct tfs_entry *entry, const struct tensorfs_desc *desc,
 			 struct tfs_block *block, struct tfs_why *why)
 {
-	struct tfs_meta meta = new_meta(entry, desc);
+	struct tfs_meta meta = tfs_entry_meta(entry, desc);
 	int err = tfs_desc_check(desc, why);
 
 	if (err)
@@ -136,8 +142,8 @@ int tfs_entry_alloc(struct tfs_entry *entry, const struct tensorfs_entry *fields
 	return 0;
 }
 
-static int find_hold(const struct tfs_entry *entry, uint64_t handle, struct tfs_hold **hold,
-		     struct tfs_why *why)
+int tfs_entry_find_hold(const struct tfs_entry *entry, uint64_t handle, struct tfs_hold **hold,
+			struct tfs_why *why)
 {
 	*hold = tfs_table_find_id(&entry->call->client->holds, handle);
 	if (!*hold)
@@ -147,7 +153,8 @@ static int find_hold(const struct tfs_entry *entry, uint64_t handle, struct tfs_
 			" is not held: it was published or released already, or is another connection's",
 			handle);
 	return (*hold)->is_being_published
-		       ? tfs_fail(why, -EBUSY, "handle %" PRIu64 " is being published", handle)
+		       ? tfs_fail(why, -EBUSY, "handle %" PRIu64 " is being published or withdrawn",
+				  handle)
 		       : 0;
 }
 
@@ -169,7 +176,7 @@ int tfs_entry_publish(struct tfs_entry *entry, const struct tensorfs_entry *fiel
 	if (!fields->handle && entry->body.iov_len)
 		return publish_carried(entry, fields, why);
 
-	int err = find_hold(entry, fields->handle, &hold, why);
+	int err = tfs_entry_find_hold(entry, fields->handle, &hold, why);
 
 	if (err)
 		return err;
@@ -185,7 +192,7 @@ int tfs_entry_release(struct tfs_entry *entry, const struct tensorfs_entry *fiel
 		      struct tfs_why *why)
 {
 	struct tfs_hold *hold = NULL;
-	int err = fields->handle ? find_hold(entry, fields->handle, &hold, why) : 0;
+	int err = fields->handle ? tfs_entry_find_hold(entry, fields->handle, &hold, why) : 0;
 
 	if (err)
 		return err;
@@ -229,7 +236,7 @@ int tfs_entry_update(struct tfs_entry *entry, const struct tensorfs_entry *field
 {
 	uint32_t op = entry->call->op;
 	struct tensorfs_desc nothing = tfs_desc_of_bytes(0);
-	struct tfs_meta meta = new_meta(entry, &nothing);
+	struct tfs_meta meta = tfs_entry_meta(entry, &nothing);
 
 	if (fields->desc.size > entry->body.iov_len)
 		return tfs_fail(why, -EINVAL, "the operand is larger than the entry's data");

@@ -1,6 +1,6 @@
 /* What a client holds by handle, and what follows when it lets go or dies. */
 #include "common/alloc.h"
-#include "fs/server/server.h"
+#include "fs/server/loan.h"
 
 /* The UNLINK of a key that was published as tied, ready to be submitted. */
 struct tfs_tie {
@@ -64,6 +64,8 @@ void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold)
 	uint32_t space = hold->block ? hold->block->pool->space : TENSORFS_AUTO;
 
 	tfs_table_remove(&client->holds, &hold->slot);
+	if (hold->block && hold->block->is_external)
+		tfs_lent_revoke(tfs_lent_of(hold->block));
 	tfs_block_unref(hold->block);
 	if (hold->unspared_id)
 		tfs_core_drop_spare(core, hold->unspared_id, space);

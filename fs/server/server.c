@@ -107,6 +107,11 @@ int tfs_server_prepare(const struct tfs_server_config *config, struct tfs_why *w
 	return unlink(path) ? tfs_fail_errno(why, "cannot remove the old socket %s", path) : 0;
 }
 
+static const char *kind_of(const struct tfs_hold *hold)
+{
+	return hold->block->is_external ? "share" : hold->is_writable ? "buffer" : "view";
+}
+
 static void list_pins(struct tfs_front_end *front_end, struct tfs_pin_list *pins)
 {
 	struct tfs_server *server = tfs_container_of(front_end, struct tfs_server, front_end);
@@ -114,10 +119,9 @@ static void list_pins(struct tfs_front_end *front_end, struct tfs_pin_list *pins
 	tfs_table_for_each (client, &server->clients, struct tfs_client)
 		tfs_table_for_each (hold, &client->holds, struct tfs_hold)
 			if (hold->block)
-				tfs_pin_list_add(pins,
-						 (struct tfs_pin_report){
-							 hold->is_writable ? "buffer" : "view",
-							 client->pid, .block = hold->block });
+				tfs_pin_list_add(
+					pins, (struct tfs_pin_report){ kind_of(hold), client->pid,
+								       .block = hold->block });
 }
 
 void tfs_server_init(struct tfs_server *server, const struct tfs_server_config *config,
@@ -193,6 +197,7 @@ void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *
 		.incarnation = store->cluster->incarnation,
 		.gpu_count = store->memory.gpu_count,
 		.spin_us = (uint32_t)server->config->spin_us,
+		.features = TENSORFS_HAS_TOKENS,
 	};
 	tfs_copy_text(info->node, sizeof(info->node), store->cluster->config->name);
 	tfs_copy_text(info->socket, sizeof(info->socket), server->config->path);

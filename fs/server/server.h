@@ -44,7 +44,7 @@ struct tfs_server {
 	struct tfs_server_hook hooks[TFS_SPACES_MAX];
 };
 
-/* What a handle stands for: pool memory in a client's hands, or else something tied to it. */
+/* What a handle stands for: pool memory in a client's hands, a share, or something tied to it. */
 struct tfs_hold {
 	struct tfs_slot slot;
 	uint64_t handle;
@@ -89,6 +89,8 @@ struct tfs_client {
 	uint64_t last_handle;
 	struct tfs_window windows[TFS_SPACES_MAX];
 	struct tfs_list mappings;
+	struct tfs_list loans;
+	struct tfs_table jobs; /* of those loans */
 
 	/* UNMAP notes: all so far, those before the last SYNC, and those before the last SYNCED. */
 	uint64_t unmaps_sent, unmaps_asked, unmaps_done;
@@ -118,7 +120,13 @@ void tfs_client_unref(struct tfs_client *client); /* takes NULL */
 void tfs_client_free(struct tfs_client *client);
 
 /* `fd` is duplicated, unless it is negative. */
-void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *message, int fd);
+void tfs_client_send_bytes(struct tfs_client *client, struct tfs_bytes packet, int fd);
+
+static inline void tfs_client_send(struct tfs_client *client, const struct tensorfs_note *note,
+				   int fd)
+{
+	tfs_client_send_bytes(client, (struct tfs_bytes){ note, sizeof(*note) }, fd);
+}
 
 /* hold.c. The first three give a handle. */
 uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable,

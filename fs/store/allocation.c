@@ -25,7 +25,7 @@ static int carve(struct tfs_allocation *allocation, struct tfs_why *why)
 		return err;
 	while (!(allocation->block = tfs_pool_alloc(pool, allocation->size)))
 		if (allocation->size > pool->capacity ||
-		    !tfs_core_evict(allocation->store->core, allocation->space))
+		    !tfs_store_evict(allocation->store, allocation->space))
 			return tfs_explain_full_pool(pool, allocation->size, why);
 	return 0;
 }
@@ -50,7 +50,7 @@ static void on_backed(struct tfs_backing *backing, int err, const char *why)
 		tfs_block_unref(hand_over(allocation));
 
 	/* The GPU itself is full, so the pool must make do with the segments that it has. */
-	while (err == -ENOSPC && tfs_core_evict(allocation->store->core, allocation->space))
+	while (err == -ENOSPC && tfs_store_evict(allocation->store, allocation->space))
 		has_evicted = true;
 	if (has_evicted)
 		tfs_loop_defer(allocation->store->loop, &allocation->task, try_again);

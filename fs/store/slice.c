@@ -4,14 +4,17 @@
 
 #include "common/alloc.h"
 #include "fs/store/fetch.h"
+#include "fs/store/slice_cache.h"
+#include "gpu/external.h"
 
 /* A slice may queue behind many others, and shows no progress meanwhile. */
 #define STALLS_TO_WAIT 4
 
 enum message_type {
-	SLICE = 1,
+	OPEN = 1,
 	READY = 2,
-	DISCARD = 3,
+	CLOSE = 3,
+	DROPPED = 4, /* its id is a value's */
 };
 
 /* The holder's end. */
@@ -19,10 +22,9 @@ struct slice {
 	struct tfs_slot slot;
 	struct tfs_store *store;
 	uint64_t peer, id;
-	struct tfs_layout layout;
-	struct tfs_block *source; /* until it has been gathered */
-	struct tfs_block *block;  /* from then on */
-	bool is_unwanted;
+	struct tfs_block *block;  /* once it is ready */
+	struct tfs_fetch *gather; /* until then, or else: */
+	struct tfs_slice_waiter waiter;
 };
 
 static void send_message(struct tfs_store *store, uint64_t peer, enum message_type type,
@@ -49,7 +51,7 @@ static void end_request(struct tfs_slice_request *request, int err, const char *
 {
 	struct tfs_why why;
 
-	tfs_why_set(&why, "node %s could not cut that part out of it: %s",
+	tfs_why_set(&why, "node %s could not open it for reading: %s",
 		    tfs_cluster_name_of(request->store->cluster, request->peer), cause);
 	stop_waiting(request);
 	request->done(request, err, why.text);
@@ -61,29 +63,32 @@ static void time_out(struct tfs_timer *timer)
 		    "it does not answer");
 }
 
-void tfs_slice_request(struct tfs_slice_request *request, struct tfs_store *store,
-		       const struct tfs_fetch *fetch, tfs_slice_fn *done)
+void tfs_slice_open(struct tfs_slice_request *request, struct tfs_store *store,
+		    const struct tfs_fetch *fetch, uint64_t peer, enum tfs_slice_mode mode,
+		    tfs_slice_fn *done)
 {
-	const struct tfs_layout *layout = fetch->part;
+	const struct tfs_layout *part = fetch->part;
 	struct tfs_buf body = { 0 };
 
 	*request = (struct tfs_slice_request){ .store = store,
-					       .peer = fetch->node,
+					       .peer = peer,
 					       .id = tfs_core_new_id(store->core),
+					       .mode = mode,
 					       .done = done };
 	tfs_put_u64(&body, fetch->id);
 	tfs_put_u8(&body, (uint8_t)fetch->space);
-	tfs_put_u64(&body, (uint64_t)layout->offset);
-	tfs_put_u64(&body, layout->run);
-	tfs_put_u8(&body, (uint8_t)layout->rank);
-	for (size_t i = 0; i < layout->rank; i++) {
-		tfs_put_u64(&body, layout->axes[i].count);
-		tfs_put_u64(&body, (uint64_t)layout->axes[i].stride);
+	tfs_put_u8(&body, (uint8_t)mode);
+	tfs_put_u64(&body, part ? (uint64_t)part->offset : 0);
+	tfs_put_u64(&body, part ? part->run : fetch->size);
+	tfs_put_u8(&body, part ? (uint8_t)part->rank : 0);
+	for (size_t i = 0; part && i < part->rank; i++) {
+		tfs_put_u64(&body, part->axes[i].count);
+		tfs_put_u64(&body, (uint64_t)part->axes[i].stride);
 	}
-	send_message(store, request->peer, SLICE, request->id, &body);
+	send_message(store, peer, OPEN, request->id, &body);
 	tfs_table_add_id(&store->slice_requests, &request->slot, &request->id);
 	tfs_loop_after(store->loop, &request->deadline,
-		       tfs_links_reach(&store->cluster->links, request->peer)
+		       tfs_links_reach(&store->cluster->links, peer)
 			       ? STALLS_TO_WAIT * store->exchange.stall_ms
 			       : 0,
 		       time_out);
@@ -94,7 +99,7 @@ void tfs_slice_close(struct tfs_slice_request *request)
 	if (!request->store)
 		return;
 	stop_waiting(request);
-	send_message(request->store, request->peer, DISCARD, request->id, &(struct tfs_buf){ 0 });
+	send_message(request->store, request->peer, CLOSE, request->id, &(struct tfs_buf){ 0 });
 	request->store = NULL;
 }
 
@@ -103,58 +108,94 @@ static void on_ready(struct tfs_store *store, uint64_t peer, uint64_t id, struct
 	struct tfs_slice_request *request = tfs_table_find_id(&store->slice_requests, id);
 	int status = tfs_get_status(body);
 	const char *why = tfs_get_text(body, TENSORFS_MESSAGE_MAX);
+	uint64_t redirect = tfs_get_u64(body);
 
-	if (request && request->peer == peer && !body->failed)
+	if (!request || request->peer != peer || body->failed)
+		return;
+	request->redirect = redirect;
+	if (status) {
 		end_request(request, status, why);
+	} else {
+		stop_waiting(request);
+		request->done(request, 0, "");
+	}
 }
 
-static void say_ready(struct tfs_store *store, uint64_t peer, uint64_t id, int err, const char *why)
+static void say_ready(const struct slice *slice, int err, const char *why, uint64_t redirect)
 {
 	struct tfs_buf body = { 0 };
 
 	tfs_put_status(&body, err);
 	tfs_put_text(&body, err ? why : "");
-	send_message(store, peer, READY, id, &body);
+	tfs_put_u64(&body, redirect);
+	send_message(slice->store, slice->peer, READY, slice->id, &body);
 }
 
-static void discard(struct slice *slice)
+static void slice_destroy(struct slice *slice)
 {
-	slice->is_unwanted = true;
-	if (slice->source)
-		return;
+	if (slice->gather)
+		slice->gather->owner = NULL;
+	tfs_slice_cache_cancel(&slice->waiter);
 	tfs_table_remove(&slice->store->slices, &slice->slot);
-	tfs_block_unref(slice->block);
+	if (slice->block && slice->block->is_external)
+		tfs_external_close(slice->block);
+	else
+		tfs_block_unref(slice->block);
 	free(slice);
 }
 
-static tfs_fetch_fn on_gathered;
-
-static void gather(struct slice *slice, uint32_t space)
+/* Takes over the reference to `block`, which is NULL after an error. */
+static void settle(struct slice *slice, struct tfs_block *block, int err, const char *why)
 {
-	tfs_fetch_start(&slice->store->io,
-			&(struct tfs_fetch){ .size = tfs_layout_size(&slice->layout),
-					     .space = space,
-					     .local = slice->source,
-					     .part = &slice->layout,
-					     .done = on_gathered,
-					     .owner = slice });
+	slice->block = block;
+	say_ready(slice, err, why, 0);
+	if (err)
+		slice_destroy(slice);
 }
 
 static void on_gathered(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,
 			struct tfs_block *block, uint32_t transport)
 {
 	struct slice *slice = fetch->owner;
+	struct tfs_fetch on_host = *fetch;
 
-	if (err == -ENOSPC && fetch->space != TENSORFS_HOST && !slice->is_unwanted) {
-		gather(slice, TENSORFS_HOST);
+	if (!slice) {
+		tfs_block_unref(block);
 		return;
 	}
-	tfs_block_unref(slice->source);
-	slice->source = NULL;
-	slice->block = block;
-	say_ready(slice->store, slice->peer, slice->id, err, why);
-	if (err || slice->is_unwanted)
-		discard(slice);
+	slice->gather = NULL;
+	on_host.space = TENSORFS_HOST;
+	if (err == -ENOSPC && fetch->space != TENSORFS_HOST)
+		slice->gather = tfs_fetch_start(&slice->store->io, &on_host);
+	else
+		settle(slice, block, err, why);
+}
+
+static void open_from(struct slice *slice, struct tfs_block *whole, const struct tfs_layout *part)
+{
+	const struct tfs_fetch gather = { .size = tfs_layout_size(part),
+					  .space = whole->pool->space,
+					  .local = whole,
+					  .part = part,
+					  .done = on_gathered,
+					  .owner = slice };
+
+	if (whole->is_external) {
+		struct tfs_block *opened = tfs_external_open(whole, part);
+
+		settle(slice, opened, opened ? 0 : -EAGAIN, "it is being withdrawn");
+	} else if (tfs_slice_can_be_pulled_in_place(part)) {
+		settle(slice, tfs_block_slice(whole, (uint64_t)part->offset, part->run), 0, "");
+	} else {
+		slice->gather = tfs_fetch_start(&slice->store->io, &gather);
+	}
+}
+
+static void on_cached(struct tfs_slice_waiter *waiter, struct tfs_block *block, int err,
+		      const char *why, uint32_t transport)
+{
+	settle(tfs_container_of(waiter, struct slice, waiter), err ? NULL : tfs_block_ref(block),
+	       err, why);
 }
 
 static void get_layout(struct tfs_reader *body, struct tfs_layout *layout)
@@ -177,37 +218,58 @@ static bool lies_within(const struct tfs_layout *layout, const struct tfs_block 
 	       (uint64_t)end <= block->size && tfs_layout_size(layout) <= block->size;
 }
 
-static void on_slice(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)
+static void on_open(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)
 {
-	struct slice slice = { .store = store, .peer = peer, .id = id };
-	uint64_t value_id = tfs_get_u64(body);
+	uint64_t value_id = tfs_get_u64(body), earlier;
 	uint32_t transport;
+	struct tfs_block *whole =
+		tfs_core_find_copy(store->core, value_id, tfs_get_u8(body), &transport);
+	enum tfs_slice_mode mode = tfs_get_u8(body);
+	struct tfs_layout part = { 0 };
 
-	slice.source = tfs_core_find_copy(store->core, value_id, tfs_get_u8(body), &transport);
-	get_layout(body, &slice.layout);
-	tfs_reader_require(body,
-			   !body->failed && !tfs_table_find_id(&store->slices, id) &&
-				   (!slice.source || lies_within(&slice.layout, slice.source)));
+	get_layout(body, &part);
+	tfs_reader_require(body, !body->failed && mode < TFS_SLICE_MODES &&
+					 !tfs_table_find_id(&store->slices, id) &&
+					 (!whole || lies_within(&part, whole)));
 	if (body->failed)
 		return;
-	if (!slice.source || store->exchange.is_stopped) {
-		say_ready(store, peer, id, -ENOENT, "it no longer has it");
-		return;
+
+	struct slice *slice = tfs_memdup(&(struct slice){ .store = store, .peer = peer, .id = id },
+					 sizeof(*slice));
+
+	tfs_table_add_id(&store->slices, &slice->slot, &slice->id);
+	/* An unreachable peer's slices have been closed, and nothing would close a new one. */
+	if (store->exchange.is_stopped || !tfs_links_reach(&store->cluster->links, peer)) {
+		settle(slice, NULL, -EHOSTDOWN, "it cannot reach this node");
+	} else if (!whole) {
+		if (mode != TFS_SLICE_FROM_CACHE ||
+		    !tfs_slice_cache_await(store, value_id, &part, &slice->waiter, on_cached))
+			settle(slice, NULL, -ENOENT, "it no longer has it");
+	} else if (mode == TFS_SLICE_FROM_ANY &&
+		   (earlier = tfs_slice_cache_route(store, value_id, &part, peer))) {
+		say_ready(slice, -EREMOTE, "another node has that slice", earlier);
+		slice_destroy(slice);
+	} else {
+		open_from(slice, whole, &part);
 	}
-
-	struct slice *kept = tfs_memdup(&slice, sizeof(slice));
-
-	tfs_block_ref(slice.source);
-	tfs_table_add_id(&store->slices, &kept->slot, &kept->id);
-	gather(kept, slice.source->pool->space);
 }
 
-static void on_discard(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)
+static void on_close(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)
 {
 	struct slice *slice = tfs_table_find_id(&store->slices, id);
 
 	if (slice && slice->peer == peer)
-		discard(slice);
+		slice_destroy(slice);
+}
+
+void tfs_slices_tell_dropped(struct tfs_store *store, uint64_t peer, uint64_t value_id)
+{
+	send_message(store, peer, DROPPED, value_id, &(struct tfs_buf){ 0 });
+}
+
+static void on_dropped(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)
+{
+	tfs_slice_cache_drop(store, id, peer);
 }
 
 struct tfs_block *tfs_slice_find(const struct tfs_store *store, uint64_t id)
@@ -221,9 +283,10 @@ int tfs_slices_receive(struct tfs_store *store, uint64_t peer, struct tfs_bytes 
 {
 	static void (*const handlers[])(struct tfs_store *, uint64_t, uint64_t,
 					struct tfs_reader *) = {
-		[SLICE] = on_slice,
+		[OPEN] = on_open,
 		[READY] = on_ready,
-		[DISCARD] = on_discard,
+		[CLOSE] = on_close,
+		[DROPPED] = on_dropped,
 	};
 	struct tfs_reader reader = tfs_reader_of(messages);
 
@@ -255,7 +318,8 @@ void tfs_slices_disconnect(struct tfs_store *store, uint64_t peer)
 
 	tfs_table_for_each (slice, &store->slices, struct slice)
 		if (!peer || slice->peer == peer)
-			discard(slice);
+			slice_destroy(slice);
 	while ((request = find_request_to(store, peer)))
 		end_request(request, -EHOSTDOWN, "it is unreachable; see .sys/nodes");
+	tfs_slice_cache_disconnect(store, peer);
 }

@@ -5,6 +5,8 @@
 #include "fs/store/fetch.h"
 #include "fs/store/records.h"
 #include "fs/store/slice.h"
+#include "fs/store/slice_cache.h"
+#include "fs/store/stage.h"
 
 #define COPY_WORKERS 8
 /* A live peer's transfer gets this many times as long as a silent peer does. */
@@ -64,6 +66,11 @@ static void report(struct tfs_core_io *io, const char *kind, const char *sentenc
 	tfs_event(tfs_store_of(io)->events, kind, "%s", sentence);
 }
 
+static void on_dropped(struct tfs_core_io *io, uint64_t id)
+{
+	tfs_slice_cache_drop(tfs_store_of(io), id, tfs_store_of(io)->cluster->incarnation);
+}
+
 static bool is_shared(const struct tfs_block *block)
 {
 	return block->refs > 1;
@@ -71,7 +78,7 @@ static bool is_shared(const struct tfs_block *block)
 
 static uint32_t space_of(const struct tfs_block *block)
 {
-	return block->pool->space;
+	return block->is_external ? TFS_SPACE_EXTERNAL : block->pool->space;
 }
 
 static const void *host_bytes(const struct tfs_block *block)
@@ -101,6 +108,7 @@ static void create_core(struct tfs_store *store)
 		.is_shared = is_shared,
 		.space_of = space_of,
 		.host_bytes = host_bytes,
+		.dropped = on_dropped,
 		.report = report,
 		.now_ns = now_ns,
 		.own_key = tfs_records_own_key,
@@ -119,11 +127,18 @@ void tfs_store_init(struct tfs_store *store, const struct tfs_store_config *conf
 	store->events = cluster->events;
 	store->workers = tfs_workers_create(store->loop, COPY_WORKERS);
 	tfs_list_init(&store->lost_keys);
+	tfs_list_init(&store->spare_slices);
+	for (size_t i = 0; i < TFS_COUNT(store->staging); i++)
+		tfs_budget_init(&store->staging[i], TFS_BUDGET_MAX);
+	for (size_t i = 0; i < TFS_COUNT(store->pulls); i++)
+		tfs_budget_init(&store->pulls[i], TFS_BUDGET_MAX);
 	store->exchange = (struct tfs_exchange){
 		.loop = store->loop,
 		.links = &cluster->links,
 		.events = store->events,
 		.find = tfs_fetch_find,
+		.stage = tfs_stage_start,
+		.unstage = tfs_stage_destroy,
 		.inline_max = TFS_INLINE_MAX,
 		.stall_ms = STALL_FACTOR * cluster->config->peer_timeout_ms,
 	};
@@ -171,6 +186,11 @@ void tfs_store_set_view(struct tfs_store *store, const struct tfs_view *view)
 			tfs_core_set_reachable(store->core, peer,
 					       tfs_links_reach(&store->cluster->links, peer));
 	}
+}
+
+bool tfs_store_evict(struct tfs_store *store, uint32_t space)
+{
+	return tfs_slice_cache_evict(store, space) || tfs_core_evict(store->core, space);
 }
 
 void tfs_store_stop(struct tfs_store *store)

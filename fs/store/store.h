@@ -7,6 +7,7 @@
 
 #include "cluster/cluster.h"
 #include "fs/rendezvous/rendezvous.h"
+#include "fs/store/budget.h"
 #include "transport/exchange.h"
 
 struct tfs_store_config {
@@ -31,7 +32,14 @@ struct tfs_store {
 	struct tfs_timer core_timer;
 
 	size_t fetch_count;
-	struct tfs_table slices, slice_requests; /* made for peers, and asked of them */
+	struct tfs_table slices,
+		slice_requests;		/* that peers have open here, and this node there */
+	struct tfs_table sliced_values; /* of slice_cache.c */
+	struct tfs_list spare_slices;	/* least recently used first */
+	struct tfs_budget staging[TFS_SPACES_MAX]; /* for what is read of clients' memory */
+	/* By peer: for pulls of its shares, so that one reader cannot fill its queue for staging.
+	 */
+	struct tfs_budget pulls[16];
 	struct tfs_list lost_keys;
 	struct tfs_handover *handover; /* under way */
 	bool has_handed_over;
@@ -53,6 +61,9 @@ int tfs_store_receive(struct tfs_store *store, uint64_t peer, uint8_t channel,
 		      struct tfs_bytes messages);
 void tfs_store_end_transfers(struct tfs_store *store, uint64_t peer);
 void tfs_store_set_view(struct tfs_store *store, const struct tfs_view *view);
+
+/* Drops one spare copy or slice in `space`. False if there is none that is unused. */
+bool tfs_store_evict(struct tfs_store *store, uint32_t space);
 
 /* Their names, with commas. */
 void tfs_store_print_holders(const struct tfs_store *store, const struct tfs_outcome *outcome,

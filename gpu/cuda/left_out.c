@@ -52,6 +52,15 @@ int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t si
 	return left_out(why);
 }
 
+int tfs_gpu_stream_create(int gpu, void **stream, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+void tfs_gpu_stream_destroy(int gpu, void *stream)
+{
+}
+
 int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
 {
 	return left_out(why);

@@ -80,3 +80,22 @@ void tfs_gpu_quiesce(int gpu)
 	tfs_cuda.cuCtxSynchronize();
 	tfs_gpu_leave();
 }
+
+int tfs_gpu_stream_create(int gpu, void **stream, struct tfs_why *why)
+{
+	int err = tfs_gpu_enter(gpu, why);
+
+	if (err)
+		return err;
+	err = TFS_CUDA(why, cuStreamCreate, (CUstream *)stream, CU_STREAM_NON_BLOCKING);
+	tfs_gpu_leave();
+	return err;
+}
+
+void tfs_gpu_stream_destroy(int gpu, void *stream)
+{
+	if (tfs_gpu_enter(gpu, NULL))
+		return;
+	tfs_cuda.cuStreamDestroy_v2(stream);
+	tfs_gpu_leave();
+}

@@ -20,6 +20,8 @@
 #define TENSORFS_NO_GPU_SPARE 0x200u /* a GPU does not keep its copy once that is released */
 #define TENSORFS_OWN_ON_GPU 0x400u   /* what lands on a GPU is copied, and the copy is writable */
 
+#define TENSORFS_HAS_TOKENS 0x1u /* the daemon knows a batch's `token` and `budget` */
+
 struct tensorfs_uuid {
 	uint8_t bytes[16];
 };
@@ -31,8 +33,9 @@ struct tensorfs_info {
 	char node[64];
 	char socket[1024]; /* the path to attach to */
 	uint32_t gpu_count;
-	uint32_t spin_us; /* for which a client may poll a batch before it sleeps */
-	uint32_t reserved[14];
+	uint32_t spin_us;  /* for which a client may poll a batch before it sleeps */
+	uint32_t features; /* TENSORFS_HAS_TOKENS */
+	uint32_t reserved[13];
 	struct tensorfs_uuid gpus[TENSORFS_GPUS_MAX];
 };
 
@@ -52,8 +55,9 @@ struct tensorfs_entry {
 	 * desc.size says how much of it, going in and coming back.
 	 */
 	uint32_t data_offset, data_length, head_length;
-	uint64_t id; /* out: names the value that was found; in, with TENSORFS_CHANGED */
-	uint32_t reserved[2];
+	uint64_t id;	      /* out: names the value that was found; in, with TENSORFS_CHANGED */
+	uint32_t written_mib; /* out of a read with a token: so much is in the client's memory */
+	uint32_t reserved[1];
 	struct tensorfs_desc desc; /* into ALLOC and PUBLISH; out of VIEW, RECV and STAT */
 };
 
@@ -62,7 +66,15 @@ struct tensorfs_terms {
 	uint64_t timeout_ms; /* 0: the step's timeout, or else the node's */
 	uint64_t ttl_ms;     /* PUBLISH; 0: the step's, or else for ever */
 	uint32_t flags;	     /* TENSORFS_NO_WAIT and the like */
-	uint32_t reserved[11];
+
+	/*
+	 * Batches only. While this word keeps one nonzero value, the daemon may ask the client to
+	 * READ and WRITE the memory that its entries stand for. Zeroing it takes that memory back.
+	 */
+	uint32_t token;
+	uint64_t budget; /* of VIEW and RECV with a token: use at most so much pool, and give no
+			    handle */
+	uint32_t reserved[8];
 	char step[TENSORFS_STEP_MAX + 1];
 };
 
@@ -171,6 +183,8 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_CANCEL = 5,   /* offset: finish this batch soon */
 	TENSORFS_NOTE_PING = 6,	  /* answered with PONG, to tell a long wait from a frozen daemon */
 	TENSORFS_NOTE_SYNCED = 7, /* id: as in the SYNC */
+	/* id: of a READ or WRITE; status: its result, or -EINPROGRESS; size: its bytes so far */
+	TENSORFS_NOTE_MOVED = 8,
 
 	/*
 	 * From the daemon. WELCOME is followed, in the same packet, by a struct tensorfs_info. A
@@ -187,6 +201,13 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_DONE = 68,    /* offset: this batch is done */
 	TENSORFS_NOTE_PONG = 69,
 	TENSORFS_NOTE_SYNC = 70, /* id: answer once the UNMAP notes before this are carried out */
+	/*
+	 * id; offset: a batch; view_base: its token; fill_base: 1 if a socket may borrow pages.
+	 * Spans follow in the same packet. Their other end is the socket that comes along, or else
+	 * `space`.
+	 */
+	TENSORFS_NOTE_READ = 71,
+	TENSORFS_NOTE_WRITE = 72,
 };
 
 struct tensorfs_note {
@@ -200,6 +221,24 @@ struct tensorfs_note {
 	uint64_t view_base; /* of the read-only window */
 	uint64_t fill_base; /* of the writable window */
 	uint64_t reserved2;
+};
+
+#define TENSORFS_SPANS_SIZE_MAX 32768 /* bytes after one READ or WRITE */
+
+/*
+ * Some bytes of an entry's tensor, counted as if it were dense. If `rank` is not 0, they are
+ * counted in a slice of it, and that many axes and one more follow, outermost first. The last one's
+ * `count` is the length of each run of bytes, and its `stride` is where the first run starts.
+ */
+struct tensorfs_span {
+	uint32_t entry, rank;
+	uint64_t offset, size;
+	uint64_t pointer; /* in a window; 0 with a socket */
+};
+
+struct tensorfs_axis {
+	uint64_t count;
+	int64_t stride; /* in bytes */
 };
 
 #endif

@@ -4,7 +4,8 @@
  * Functions that return int give 0 or a negative errno, and tensorfs_error() then has a sentence.
  * Any thread may use a connection at any time. A forked child must make its own: its parent's
  * gives -ENOTCONN there. Signals do not end a wait; tensorfs_cancel() and `poll` do. The library
- * touches the caller's memory only during a call, and loads CUDA only when a GPU is first involved.
+ * touches the caller's memory only during a call or a share, and loads CUDA only when a GPU is
+ * first involved.
  */
 #ifndef TENSORFS_TENSORFS_H
 #define TENSORFS_TENSORFS_H
@@ -72,7 +73,15 @@ struct tensorfs_options {
 	 */
 	int (*poll)(void *context);
 	void *context;
-	uint64_t reserved[6];
+
+	/*
+	 * Of a GET: stream into the destinations through at most so many bytes of pool, and keep no
+	 * copy. Nothing is written unless every key is there with its destination's dtype and
+	 * shape. After a later failure, the destinations whose items have failed may be partly
+	 * written.
+	 */
+	uint64_t budget;
+	uint64_t reserved[5];
 };
 
 /*
@@ -241,7 +250,7 @@ int tensorfs_run(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 /*
  * Starts a batch without waiting for any key. After 0, keep `items` and their keys alive, and call
  * tensorfs_request_free() in the end. PUT copies its sources before this returns; GET fills its
- * destinations during tensorfs_wait().
+ * destinations during tensorfs_wait(), or with a budget, as the bytes arrive.
  */
 int tensorfs_start(struct tensorfs *fs, enum tensorfs_op op, const char *step,
 		   struct tensorfs_item *items, size_t count,
@@ -288,6 +297,28 @@ int tensorfs_wait(struct tensorfs_request *request);
  * discards what a RECV has taken: to lose nothing, cancel, wait, and look at each status.
  */
 void tensorfs_request_free(struct tensorfs_request *request);
+
+/*
+ * Publishes the caller's own memory, as tensorfs_put() would a copy of it: all the items, or none.
+ * The library's threads serve it to readers. Keep the items alive, and their memory unchanged,
+ * until the share has been withdrawn, kept or freed. tensorfs_request_free() withdraws it at once,
+ * and fails the readers under way. tensorfs_start() with TENSORFS_OP_SHARE gives the same request.
+ */
+int tensorfs_share(struct tensorfs *fs, const char *step, struct tensorfs_item *items, size_t count,
+		   const struct tensorfs_options *options, struct tensorfs_request **share);
+
+/*
+ * Turns new readers away, waits for those under way until options->timeout_ms, and then fails them.
+ * The keys live on only where a node has a whole copy. Whatever the result, the memory is the
+ * caller's again. Harmless if already done.
+ */
+int tensorfs_withdraw(struct tensorfs_request *share, const struct tensorfs_options *options);
+
+/*
+ * The same, but first copies the tensors into the pool, so that the keys stay and no reader fails.
+ * After an error, such as -ENOSPC, the share goes on.
+ */
+int tensorfs_keep(struct tensorfs_request *share, const struct tensorfs_options *options);
 
 /* "float32", "tcp" and so on, or NULL for a number that this library does not know. */
 const char *tensorfs_dtype_name(enum tensorfs_dtype dtype);

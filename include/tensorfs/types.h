@@ -15,6 +15,7 @@
 #define TENSORFS_MESSAGE_MAX 2048   /* bytes in an error's sentence, with its NUL */
 #define TENSORFS_ALIGNMENT 256	    /* of every tensor's first byte */
 #define TENSORFS_UPDATE_MAX 1048576 /* bytes in a value or operand of an atomic operation */
+#define TENSORFS_BUDGET_MIN 65536   /* bytes of pool that a read in place may be held to */
 #define TENSORFS_INDEX_MAX 65	    /* ranges in an index */
 
 enum tensorfs_dtype {
@@ -112,6 +113,12 @@ enum tensorfs_op {
 	TENSORFS_OP_STOP = 18,	 /* `id` has the flags of the STOP ioctl */
 	TENSORFS_OP_FORGET = 19, /* the key names a node */
 	TENSORFS_OP_TRIM = 20,	 /* `space` is one pool, or AUTO for all; the bytes given back */
+
+	/* Only in a batch with a `token`, whose tensors lie in the client's own memory. */
+	TENSORFS_OP_SHARE = 21,	   /* publish that memory itself, until its handle is released */
+	TENSORFS_OP_WITHDRAW = 22, /* the same release, but after the readers under way */
+	TENSORFS_OP_KEEP = 23,	   /* the same, but a copy in the pool stays published */
+	TENSORFS_OP_COPY_IN = 24,  /* publish a copy, and feed waiting readers while it is made */
 
 	/* The library builds these from the ones above. The ioctls do not take them. */
 	TENSORFS_OP_PUT = 64,	/* ALLOC, copy in, PUBLISH */

@@ -1,7 +1,8 @@
 /*
  * Link.run() and Link.start(), which both take (op, step, keys, tensors, indexes, blocks, options).
  * The three lists after the keys may be None. What a tensor is depends on the operation: memory for
- * PUT and GET, a (dtype, shape) for ALLOC, and for other reads the id of a value to wait out.
+ * PUT, GET and SHARE, a (dtype, shape) for ALLOC, and for other reads the id of a value to wait
+ * out. The one result of a SHARE is its request.
  */
 #include "python/core/core.h"
 
@@ -75,7 +76,8 @@ static int take_tensor(struct batch *batch, size_t index, PyObject *object)
 	}
 	if (batch->op == TENSORFS_OP_ALLOC)
 		return take_shape(object, &item->tensor);
-	if (batch->op != TENSORFS_OP_PUT && batch->op != TENSORFS_OP_GET) {
+	if (batch->op != TENSORFS_OP_PUT && batch->op != TENSORFS_OP_GET &&
+	    batch->op != TENSORFS_OP_SHARE) {
 		item->tensor.id = PyLong_AsUnsignedLongLong(object);
 		return PyErr_Occurred() ? -1 : 0;
 	}
@@ -228,12 +230,47 @@ static PyObject *conclude(struct batch *batch, int err, struct iovec answer)
 	return NULL;
 }
 
+/* Takes over the reference to the results of its items. */
+static PyObject *conclude_share(struct request *self, PyObject *results)
+{
+	if (!results)
+		return NULL;
+	Py_DECREF(results);
+	return Py_BuildValue("[O]", self);
+}
+
+/* Takes over the batch. */
+static PyObject *share(struct batch *given)
+{
+	struct request *self = (void *)PyType_GenericAlloc(tfs_py_request_type, 0);
+
+	if (!self) {
+		batch_finish(given);
+		return NULL;
+	}
+
+	struct batch *batch = memcpy(&self->batch, given, sizeof(*given));
+	PyThreadState *thread = tfs_py_begin_wait(&batch->options);
+	int err = tensorfs_share(batch->link->fs, batch->step, batch->items, batch->count,
+				 &batch->options, &self->request);
+
+	PyEval_RestoreThread(thread);
+
+	PyObject *results = conclude_share(self, conclude(batch, err, (struct iovec){ 0 }));
+
+	Py_DECREF(self);
+	return results;
+}
+
 PyObject *tfs_py_link_run(struct tfs_py_link *self, PyObject *args)
 {
 	PyObject *results = NULL;
 	struct batch batch;
 
 	if (!batch_init(&batch, self, args)) {
+		if (batch.op == TENSORFS_OP_SHARE)
+			return share(&batch);
+
 		PyThreadState *thread = tfs_py_begin_wait(&batch.options);
 		struct iovec answer = { 0 };
 		int err = batch.question.op
@@ -330,13 +367,34 @@ static PyObject *finish(struct request *self, PyObject *unused)
 					  : tensorfs_wait(self->request);
 
 	PyEval_RestoreThread(thread);
-	return conclude(&self->batch, err, answer);
+
+	PyObject *results = conclude(&self->batch, err, answer);
+
+	return self->batch.op == TENSORFS_OP_SHARE ? conclude_share(self, results) : results;
+}
+
+static PyObject *end_share(struct request *self, PyObject *args)
+{
+	struct tensorfs_options options;
+	int keeps;
+
+	if (!PyArg_ParseTuple(args, "pO&", &keeps, tfs_py_to_options, &options))
+		return NULL;
+
+	PyThreadState *thread = tfs_py_begin_wait(&options);
+	int err = (keeps ? tensorfs_keep : tensorfs_withdraw)(self->request, &options);
+
+	PyEval_RestoreThread(thread);
+	if (err || PyErr_Occurred())
+		return tfs_py_raise(err, tensorfs_error());
+	Py_RETURN_NONE;
 }
 
 static PyMethodDef methods[] = {
 	{ "report_to", TFS_PY_METHOD(report_to), METH_VARARGS },
 	{ "advance", TFS_PY_METHOD(advance), METH_NOARGS },
 	{ "cancel", TFS_PY_METHOD(cancel), METH_NOARGS },
+	{ "end_share", TFS_PY_METHOD(end_share), METH_VARARGS },
 	{ "finish", TFS_PY_METHOD(finish), METH_NOARGS },
 	{ NULL },
 };

@@ -77,14 +77,15 @@ int tfs_py_to_text(PyObject *object, const char **text)
 
 int tfs_py_to_options(PyObject *tuple, struct tensorfs_options *options)
 {
-	unsigned long long timeout_ms, ttl_ms, stream;
+	unsigned long long timeout_ms, ttl_ms, stream, budget = 0;
 
 	*options = (struct tensorfs_options){ 0 };
-	if (!PyArg_ParseTuple(tuple, "KKIIK", &timeout_ms, &ttl_ms, &options->device,
-			      &options->flags, &stream))
+	if (!PyArg_ParseTuple(tuple, "KKIIK|K", &timeout_ms, &ttl_ms, &options->device,
+			      &options->flags, &stream, &budget))
 		return 0;
 	options->timeout_ms = timeout_ms;
 	options->ttl_ms = ttl_ms;
+	options->budget = budget;
 	options->stream = (void *)(uintptr_t)stream;
 	return 1;
 }

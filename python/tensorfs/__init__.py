@@ -18,6 +18,7 @@ from tensorfs._errors import (
     UnsupportedError,
 )
 from tensorfs._group import Group
+from tensorfs._share import Share
 from tensorfs._tensor import Buffer, Info, Tensor
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "NoDeviceError",
     "NotMountedError",
     "PoolFullError",
+    "Share",
     "StaleError",
     "Tensor",
     "UnsupportedError",

@@ -25,6 +25,8 @@ _R = TypeVar("_R")
 # What a call comes to: where to run it, its batch, and how to make a result of the batch's.
 Plan = tuple[_core.Link, tuple[Any, ...], Callable[[list[Any]], _R]]
 
+_BUDGET = 5  # its place among a batch's options, if it has one
+
 _cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("cancelled")
 
 
@@ -166,11 +168,16 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
 
 
 def _explain(error: BaseException, batch: tuple[Any, ...]) -> None:
-    """A batch that consumes keeps what it did take, as the error's `taken`."""
+    """A batch that consumes keeps what it did take, as the error's `taken`.
+
+    One with a budget names the destinations that it did fill, as `whole`.
+    """
     results = _errors.take_results(error)
     # The node is told no key when it allocates, so its sentence names none.
     if batch[0] == _abi.ALLOC and isinstance(error, OSError):
         raise _errors.about(batch[1], batch[2][0], error) from None
+    if len(batch[-1]) > _BUDGET:
+        vars(error)["whole"] = [k for k, got in zip(batch[2], results, strict=False) if got is None]
     if _consumes(batch):
         outcomes = zip(batch[2], results, strict=False)
         vars(error)["taken"] = {key: got for key, got in outcomes if not isinstance(got, int)}

@@ -1,5 +1,7 @@
 """Making the batches that Link.run() and Link.start() take."""
 
+import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,16 +33,17 @@ def plan_put(
     tensors: list[object],
     blocks: list[Any] | None,
     terms: tuple[float | None, float | None, Device, int, Stream],
+    op: int = _abi.PUT,
 ) -> tuple[Any, ...]:
-    """A batch that publishes copies of those tensors."""
+    """A batch that publishes copies of those tensors, or with SHARE the tensors themselves."""
     name = step_name(step)
     timeout, ttl, device, flags, stream = terms
     if stream is None and need_no_lender(tensors):
-        return _abi.PUT, name, keys, tensors, None, blocks, options(timeout, ttl, device, flags)
+        return op, name, keys, tensors, None, blocks, options(timeout, ttl, device, flags)
     lender = Lender(False, stream)
     lent = lender.lend_all(name, keys, tensors)
     settings = options(timeout, ttl, device, flags, lender.stream())
-    return _abi.PUT, name, keys, lent, None, blocks, settings
+    return op, name, keys, lent, None, blocks, settings
 
 
 def plan_question(
@@ -65,6 +68,7 @@ def plan_read(
     indexes: list[Any] | None,
     blocks: list[Any] | None,
     terms: tuple[float | None, Device, int, Stream],
+    budget: int | None = None,
 ) -> tuple[Any, ...]:
     """A batch that copies keys into those tensors, or else into new ones."""
     name = step_name(step)
@@ -72,10 +76,16 @@ def plan_read(
     if into is None:
         if blocks is not None:
             raise _errors.invalid(f"step {name}: blocks= needs out=, the cache to scatter into")
+        if budget is not None:
+            raise _errors.invalid(f"step {name}: budget= needs out=, the memory to stream into")
         return _abi.CLONE, name, keys, None, indexes, None, options(timeout, None, device, flags)
     if len(into) != len(keys):
         raise _errors.invalid(f"step {name}: out= has {len(into)} tensors for {len(keys)} keys")
     lender = Lender(True, stream)
     lent = lender.lend_all(name, keys, into)
     settings = options(timeout, None, device, flags, lender.stream())
-    return _abi.GET, name, keys, lent, indexes, blocks, settings
+    if budget is None:
+        return _abi.GET, name, keys, lent, indexes, blocks, settings
+    # The library refuses 1 with its reason, and would take 0 for no budget.
+    limit = min(max(operator.index(budget), 1), sys.maxsize)
+    return _abi.GET, name, keys, lent, indexes, blocks, (*settings, limit)

@@ -28,6 +28,7 @@ from tensorfs._arguments import (
 from tensorfs._batches import as_bytes, for_each_key, plan_put, plan_question, plan_read
 from tensorfs._group import Group
 from tensorfs._lending import Lender
+from tensorfs._share import Share
 from tensorfs._tensor import Buffer, Info, Tensor, describe
 
 _SHARDS_MAX = 65536
@@ -184,6 +185,47 @@ class Connection:
         batch = plan_put(step, keys, sources, pages, (timeout, ttl, device, flags, stream))
         return self._attach(), batch, _nothing
 
+    def _share(
+        self,
+        step: Step,
+        key: str,
+        tensor: object,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        blocks: Blocks | None = None,
+        exclusive: bool = False,
+        stream: Stream = None,
+    ) -> Plan[Share]:
+        """Publishes the tensor's own memory, with no copy, until the Share is withdrawn."""
+        return self._share_many(
+            step,
+            {key: tensor},
+            ttl=ttl,
+            timeout=timeout,
+            blocks=blocks,
+            exclusive=exclusive,
+            stream=stream,
+        )
+
+    def _share_many(
+        self,
+        step: Step,
+        tensors: Mapping[str, object],
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        blocks: Blocks | Mapping[str, Blocks] | None = None,
+        exclusive: bool = False,
+        stream: Stream = None,
+    ) -> Plan[Share]:
+        """As share(), with one Share for them all. If any fails, none stays shared."""
+        keys, sources = list(tensors), list(tensors.values())
+        pages = for_each_key(keys, blocks, pack_blocks)
+        terms = (timeout, ttl, None, exclusive * _abi.EXCLUSIVE, stream)
+        batch = plan_put(step, keys, sources, pages, terms, _abi.SHARE)
+        return self._attach(), batch, lambda got: Share(batch[1], keys, got[0])
+
     def _send(
         self,
         step: Step,
@@ -240,12 +282,14 @@ class Connection:
         index: object = None,
         blocks: Blocks | None = None,
         consume: bool = False,
+        budget: int | None = None,
         stream: Stream = None,
     ) -> Plan[Any]:
         """Waits for a key, and gives a Tensor that is yours to change, or fills and returns `out`.
 
         Only what `index` selects is moved. `blocks` scatters it over those positions of `out`.
-        `consume` removes the key, and no other consumer gets this value.
+        `consume` removes the key, and no other consumer gets this value. With a `budget`, it
+        streams into `out` through at most so many bytes of pool, and the node keeps no copy.
         """
         batch = plan_read(
             step,
@@ -254,6 +298,7 @@ class Connection:
             None if index is None else [pack_index(index)],
             None if blocks is None else [pack_blocks(blocks)],
             (timeout, device, consume * _abi.CONSUME, stream),
+            budget,
         )
         return self._link or self._attach(), batch, _first if out is None else lambda _: out
 
@@ -268,12 +313,14 @@ class Connection:
         index: object = None,
         blocks: Blocks | Mapping[str, Blocks] | None = None,
         consume: bool = False,
+        budget: int | None = None,
         stream: Stream = None,
     ) -> Plan[dict[str, Any]]:
         """As get(), in one batch. `index` and `blocks` are for all the keys, or mappings.
 
         Unless it consumes, nothing is written until every key has arrived. If it does and then
-        fails, the error's `taken` has what it took.
+        fails, the error's `taken` has what it took. With a `budget`, nothing is written until
+        every key is found to fit; after a later failure, the error's `whole` names what did land.
         """
         if keys is None and not isinstance(out, Mapping):
             raise _errors.invalid("give the keys, or out= as a mapping from keys to tensors")
@@ -285,13 +332,15 @@ class Connection:
             if isinstance(out, Mapping)
             else list(out)
         )
+        flags = _abi.CONSUME if consume else _abi.ALL_OR_NONE if budget is None else 0
         batch = plan_read(
             step,
             names,
             into,
             for_each_key(names, index, pack_index),
             for_each_key(names, blocks, pack_blocks),
-            (timeout, device, _abi.CONSUME if consume else _abi.ALL_OR_NONE, stream),
+            (timeout, device, flags, stream),
+            budget,
         )
         return self._attach(), batch, lambda got: dict(zip(names, into or got, strict=True))
 
@@ -502,6 +551,8 @@ class Connection:
     wait_for, await_for = blocking(_wait_for), awaitable(_wait_for)
     put, aput = blocking(_put), awaitable(_put)
     put_many, aput_many = blocking(_put_many), awaitable(_put_many)
+    share, ashare = blocking(_share), awaitable(_share)
+    share_many, ashare_many = blocking(_share_many), awaitable(_share_many)
     send, asend = blocking(_send), awaitable(_send)
     empty, aempty = blocking(_empty), awaitable(_empty)
     add, aadd = blocking(_add), awaitable(_add)

@@ -11,7 +11,7 @@
 #define TENSOR_SIZE 16
 #define HELD_ID 7
 #define MEMBERSHIP_TYPES 6
-#define CUT_TYPES 3
+#define CUT_TYPES 4
 #define FIRST_IDS 3 /* of the node; one of them is its key's, or its slice's */
 
 /* The other acts are the channels, with a node and its messages. */
@@ -109,10 +109,8 @@ static void on_slice(struct tfs_slice_request *ended, int err, const char *why)
 static void ask_for_slice(uint64_t peer)
 {
 	tfs_slice_close(&slice);
-	tfs_slice_request(&slice, &node->store,
-			  &(struct tfs_fetch){
-				  .id = 1, .node = peer, .part = &(struct tfs_layout){ .run = 1 } },
-			  on_slice);
+	tfs_slice_open(&slice, &node->store, &(struct tfs_fetch){ .id = 1, .size = 1 }, peer,
+		       TFS_SLICE_FROM_ANY, on_slice);
 }
 
 static void play(uint8_t kind, struct tfs_reader *arguments)
@@ -238,6 +236,7 @@ static void seed_cut(uint64_t id)
 
 	tfs_put_u64(&bodies[0], id);
 	tfs_put_u8(&bodies[0], TENSORFS_HOST);
+	tfs_put_u8(&bodies[0], (uint8_t)(id % TFS_SLICE_MODES));
 	tfs_put_u64(&bodies[0], TENSOR_SIZE - 1);
 	tfs_put_u64(&bodies[0], 1);
 	tfs_put_u8(&bodies[0], 1);
@@ -245,6 +244,7 @@ static void seed_cut(uint64_t id)
 	tfs_put_u64(&bodies[0], (uint64_t)-2);
 	tfs_put_status(&bodies[1], 0);
 	tfs_put_text(&bodies[1], "");
+	tfs_put_u64(&bodies[1], 0);
 	begin(&script, PUBLISH, SAMPLE_PEER);
 	begin(&script, SLICE, SAMPLE_PEER);
 	for (uint8_t i = 0; i < CUT_TYPES; i++) {

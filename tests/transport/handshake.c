@@ -5,7 +5,7 @@
 #include "tests/harness/harness.h"
 
 enum {
-	PROTOCOL_VERSION = 2,
+	PROTOCOL_VERSION = 3,
 	FUTURE_VERSION = 99
 };
 

@@ -11,7 +11,7 @@
 #include "transport/net/endpoint.h"
 #include "transport/net/secret.h"
 
-#define TFS_PROTOCOL_VERSION 2
+#define TFS_PROTOCOL_VERSION 3
 #define TFS_CLUSTER_ID_MAX 255
 
 enum tfs_purpose {

@@ -39,13 +39,6 @@ static void on_hang_up(struct tfs_watch *watch, uint32_t events)
 	tfs_lane_destroy(tfs_container_of(watch, struct tfs_lane, watch));
 }
 
-static void run_receive(struct tfs_job *job)
-{
-	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
-
-	lane->err = tfs_range_receive(lane->fd, &lane->range, &lane->why);
-}
-
 static void finish_receive(struct tfs_job *job)
 {
 	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
@@ -60,12 +53,6 @@ static void finish_receive(struct tfs_job *job)
 	assign_stripes(tcp);
 }
 
-static void start_receiving(struct tfs_lane *lane)
-{
-	tfs_loop_unwatch(lane->tcp->listener->loop, &lane->watch);
-	tfs_workers_submit(lane->tcp->receivers, &lane->job, run_receive, finish_receive);
-}
-
 static void on_dialed(void *context, const struct tfs_dialed *dialed)
 {
 	struct tfs_lane *lane = context;
@@ -78,7 +65,7 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 		return;
 	}
 	tfs_lane_adopt(lane, dialed->fd);
-	start_receiving(lane);
+	tfs_lane_pump(lane, true, finish_receive);
 }
 
 static void dial(struct tfs_lane *lane)
@@ -124,7 +111,7 @@ static void assign_stripes(struct tfs_tcp *tcp)
 		if (lane->fd < 0)
 			dial(lane);
 		else
-			start_receiving(lane);
+			tfs_lane_pump(lane, true, finish_receive);
 	}
 }
 

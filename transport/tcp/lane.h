@@ -2,6 +2,7 @@
 #ifndef TFS_TRANSPORT_TCP_LANE_H
 #define TFS_TRANSPORT_TCP_LANE_H
 
+#include "gpu/external.h"
 #include "transport/exchange.h"
 
 /* u64 transfer, u64 offset, u64 size. The answer is those bytes, and nothing else. */
@@ -38,6 +39,8 @@ struct tfs_lane {
 	uint8_t request[TFS_LANE_REQUEST_SIZE];
 	size_t request_size;
 	struct tfs_job job;
+	struct tfs_move move; /* in place of the job, for external blocks */
+	tfs_job_fn *done;
 	int err;
 	struct tfs_why why;
 };
@@ -53,9 +56,10 @@ void tfs_lane_adopt(struct tfs_lane *lane, int fd);
 void tfs_lane_cut(struct tfs_lane *lane);
 void tfs_lane_destroy(struct tfs_lane *lane);
 
-/* pump.c, on workers */
-int tfs_range_send(int fd, const struct tfs_range *range, struct tfs_why *why);
-int tfs_range_receive(int fd, const struct tfs_range *range, struct tfs_why *why);
+/* pump.c. Moves the lane's range, sets its `err`, and then runs `done` with its job. */
+void tfs_lane_pump(struct tfs_lane *lane, bool is_inward, tfs_job_fn *done);
+/* Stops waiting for the client that has the socket, if one has. `done` follows with that result. */
+void tfs_lane_end_move(struct tfs_lane *lane, int err);
 
 /* fetch.c */
 void tfs_tcp_fetch(struct tfs_transport *transport, struct tfs_transfer *transfer,

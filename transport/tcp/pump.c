@@ -1,4 +1,4 @@
-/* Moves a range between a socket and the pool. On workers, with a blocking socket. */
+/* Moves a range through a blocking socket: a worker does, or the client whose memory it is. */
 #include <errno.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
@@ -103,23 +103,82 @@ static int pump_range(int fd, const struct tfs_range *range, bool is_inward, str
 	return err;
 }
 
-int tfs_range_send(int fd, const struct tfs_range *range, struct tfs_why *why)
+static struct tfs_lane *lane_of(struct tfs_job *job)
 {
-	return pump_range(fd, range, false, why);
+	return tfs_container_of(job, struct tfs_lane, job);
 }
 
-int tfs_range_receive(int fd, const struct tfs_range *range, struct tfs_why *why)
+static void run_send(struct tfs_job *job)
 {
-	struct tfs_buf request = { 0 };
+	struct tfs_lane *lane = lane_of(job);
 
-	tfs_put_u64(&request, range->transfer->id);
-	tfs_put_u64(&request, range->offset);
-	tfs_put_u64(&request, range->size);
+	lane->err = pump_range(lane->fd, &lane->range, false, &lane->why);
+}
 
-	bool is_sent = send(fd, request.data, request.size, MSG_NOSIGNAL) == (ssize_t)request.size;
+/* An idle lane has room for these few bytes, so this never waits. */
+static int ask_for_range(struct tfs_lane *lane)
+{
+	const uint64_t request[] = { htole64(lane->range.transfer->id), htole64(lane->range.offset),
+				     htole64(lane->range.size) };
 
-	tfs_buf_finish(&request);
-	if (!is_sent)
-		return tfs_fail(why, -EHOSTDOWN, "the connection broke");
-	return pump_range(fd, range, true, why);
+	return send(lane->fd, request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT) ==
+			       sizeof(request)
+		       ? 0
+		       : tfs_fail(&lane->why, -EHOSTDOWN, "the connection broke");
+}
+
+static void run_receive(struct tfs_job *job)
+{
+	struct tfs_lane *lane = lane_of(job);
+
+	lane->err = pump_range(lane->fd, &lane->range, true, &lane->why);
+}
+
+static void finish_deferred(struct tfs_task *task)
+{
+	struct tfs_lane *lane = tfs_container_of(task, struct tfs_lane, job.task);
+
+	lane->done(&lane->job);
+}
+
+static void on_moved(struct tfs_move *move, int err, const char *why)
+{
+	struct tfs_lane *lane = tfs_container_of(move, struct tfs_lane, move);
+
+	lane->err = tfs_fail(&lane->why, err, "%s", why);
+	lane->done(&lane->job);
+}
+
+void tfs_lane_pump(struct tfs_lane *lane, bool is_inward, tfs_job_fn *done)
+{
+	struct tfs_transfer *transfer = lane->range.transfer;
+	struct tfs_tcp *tcp = lane->tcp;
+
+	tfs_loop_unwatch(tcp->listener->loop, &lane->watch);
+	lane->done = done;
+	lane->err = is_inward ? ask_for_range(lane) : 0;
+	if (lane->err) {
+		tfs_loop_defer(tcp->listener->loop, &lane->job.task, finish_deferred);
+	} else if (transfer->blocks[0]->is_external) {
+		lane->move = (struct tfs_move){ is_inward,
+						on_moved,
+						.blocks = transfer->blocks,
+						.offset = lane->range.offset,
+						.size = lane->range.size,
+						.socket = lane->fd,
+						.lends_pages = true,
+						.moved = &transfer->moved };
+		tfs_move_start(&lane->move);
+	} else {
+		tfs_workers_submit(is_inward ? tcp->receivers : tcp->senders, &lane->job,
+				   is_inward ? run_receive : run_send, done);
+	}
+}
+
+void tfs_lane_end_move(struct tfs_lane *lane, int err)
+{
+	if (!tfs_move_cancel(&lane->move))
+		return;
+	lane->err = tfs_fail(&lane->why, err, "the connection was cut");
+	tfs_loop_defer(lane->tcp->listener->loop, &lane->job.task, finish_deferred);
 }

@@ -18,13 +18,6 @@ static void await_request(struct tfs_lane *lane)
 	tfs_loop_watch(lane->tcp->listener->loop, &lane->watch, lane->fd, EPOLLIN, on_request);
 }
 
-static void run_send(struct tfs_job *job)
-{
-	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
-
-	lane->err = tfs_range_send(lane->fd, &lane->range, &lane->why);
-}
-
 static void finish_send(struct tfs_job *job)
 {
 	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
@@ -32,7 +25,7 @@ static void finish_send(struct tfs_job *job)
 	struct tfs_tcp *tcp = lane->tcp;
 
 	/* The receiver sees only a broken lane, so a fault of this node is told here. */
-	if (lane->err && lane->err != -EHOSTDOWN)
+	if (lane->err && lane->err != -EHOSTDOWN && lane->err != -ENOENT)
 		tfs_event(tcp->listener->events, "error", "cannot send a tensor to node %s: %s",
 			  tfs_links_name(tcp->transport.exchange->links, lane->peer),
 			  lane->why.text);
@@ -54,11 +47,10 @@ static bool take_request(struct tfs_lane *lane)
 		tfs_transport_find_offer(&lane->tcp->transport, lane->peer, tfs_get_u64(&reader));
 	uint64_t offset = tfs_get_u64(&reader), size = tfs_get_u64(&reader);
 
-	if (!transfer || offset > transfer->size || size > transfer->size - offset)
+	if (!transfer || !size || offset > transfer->size || size > transfer->size - offset)
 		return false;
 	lane->range = (struct tfs_range){ transfer, offset, size };
-	tfs_loop_unwatch(lane->tcp->listener->loop, &lane->watch);
-	tfs_workers_submit(lane->tcp->senders, &lane->job, run_send, finish_send);
+	tfs_lane_pump(lane, false, finish_send);
 	return true;
 }
 
@@ -91,7 +83,9 @@ void tfs_tcp_withdraw(struct tfs_transport *transport, struct tfs_transfer *tran
 	struct tfs_tcp *tcp = tfs_tcp_of(transport);
 
 	tfs_list_for_each (lane, &tcp->serving, struct tfs_lane, link)
-		if (lane->range.transfer == transfer && !was_delivered)
+		if (lane->range.transfer == transfer && was_delivered)
+			tfs_lane_end_move(lane, 0);
+		else if (lane->range.transfer == transfer)
 			tfs_lane_cut(lane);
 	if (!is_being_sent(tcp, transfer))
 		tfs_transfer_withdrawn(transfer);

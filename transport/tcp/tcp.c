@@ -33,6 +33,7 @@ void tfs_lane_cut(struct tfs_lane *lane)
 {
 	lane->is_cut = true;
 	shutdown(lane->fd, SHUT_RDWR);
+	tfs_lane_end_move(lane, -EHOSTDOWN);
 }
 
 /* With a reset, so that the socket gives back at once the pages that sendfile() lent it. */

@@ -123,6 +123,7 @@ struct tfs_value *tfs_value_create(struct tfs_binding *binding, const struct tfs
 	value->id = message->id;
 	value->has_lease = has_lease;
 	value->is_relayable = meta.desc.size >= TFS_RELAY_MIN;
+	value->origin = meta.origin;
 	value->copies = (uint8_t)meta.copies;
 	value->version = message->version;
 	value->meta_size = (uint16_t)message->meta.size;

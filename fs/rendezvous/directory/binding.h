@@ -44,6 +44,7 @@ struct tfs_value {
 	uint32_t holder_count;
 	uint16_t meta_size;
 	uint8_t copies;
+	uint8_t origin : 2; /* enum tfs_origin */
 	bool has_many_holders : 1;
 	bool has_lease : 1;	/* which follows `meta` in memory */
 	bool is_relayable : 1;	/* large enough for its readers to feed each other */

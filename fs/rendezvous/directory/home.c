@@ -55,6 +55,8 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	holder->grant = reply->grant = ++value->binding->step->core->last_sequence;
 	reply->source = tfs_source_assign(value, holder);
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
+	/* This reader can take the first chunks while the rest is being copied in. */
+	reply->flags |= value->origin == TFS_BEING_PUT ? TFS_MF_RELAY : 0;
 	if (was_holder || !(flags & TFS_MF_HAS_DATA))
 		return;
 	if (publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA) {
@@ -94,9 +96,12 @@ static struct tfs_value *value_for(const struct tfs_binding *binding, uint64_t f
 {
 	struct tfs_value *head = tfs_binding_head(binding);
 
+	if (head && head->origin == TFS_BEING_PUT &&
+	    flags & (TFS_MF_STAT | TFS_MF_NO_COPY | TFS_MF_NO_WAIT))
+		return NULL;
 	if (flags & TFS_MF_STAT)
 		return head && !tfs_value_is_lost(head) ? head : NULL;
-	if (tfs_binding_is_closing(binding))
+	if (tfs_binding_is_closing(binding) || (head && head->origin && tfs_value_is_lost(head)))
 		return NULL;
 
 	/*
@@ -364,10 +369,19 @@ static void on_have(struct tfs_binding *binding, struct tfs_ticket ticket,
 		tfs_message_about(TFS_MSG_DROP, binding->step, binding->key, binding->is_edge);
 
 	drop.id = have->id;
-	if (value)
-		tfs_value_add_holder(value, ticket.node, true);
-	else
+	if (!value) {
 		tfs_core_send(binding->step->core, ticket.node, &drop);
+		return;
+	}
+	tfs_value_add_holder(value, ticket.node, true);
+	if (!value->origin)
+		return;
+	if (have->flags & TFS_MF_IN_POOL) {
+		value->origin = TFS_IN_POOL;
+		tfs_meta_set_in_pool(value->meta);
+	}
+	/* It may have seemed absent: it was being put, or was withdrawn just before this HAVE. */
+	tfs_home_review(binding, NULL);
 }
 
 /*
@@ -406,6 +420,8 @@ static void on_forget(struct tfs_binding *binding, struct tfs_ticket ticket,
 			tfs_value_remove_holder(value, ticket.node, forget->last_grant);
 	if (current)
 		forget_holder(current, ticket.node, forget->last_grant);
+	if (current && current->origin && !current->holder_count)
+		tfs_value_invalidate(current);
 }
 
 void tfs_binding_settle(struct tfs_binding *binding)

@@ -183,6 +183,7 @@ static void on_read(struct tfs_request *request, const struct tfs_outcome *outco
 	if (apply_round(updater, &value)) {
 		updater->meta.desc = tfs_desc_of_bytes(value.bytes.size);
 		updater->meta.owner = core->self;
+		updater->meta.origin = TFS_IN_POOL;
 		core->io->fetch(core->io, &(struct tfs_fetch){ .size = value.bytes.size,
 							       .space = TENSORFS_HOST,
 							       .bytes = tfs_buf_bytes(&value.bytes),

@@ -108,6 +108,8 @@ static void copy_destroy(struct tfs_copy *copy)
 		core->counts.owned--;
 		core->io->disown_key(core->io, copy->id);
 	}
+	if (core->io->dropped)
+		core->io->dropped(core->io, copy->id);
 	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
 	tfs_step_mark_collectable(copy->step);
@@ -140,13 +142,15 @@ void tfs_copy_tell_home(const struct tfs_copy *copy, enum tfs_message_type type)
 	send_home(copy, &message);
 }
 
-/* In `space` if it is there, else the first that is whole. */
+/* In `space` if it is there, else in the first pool that has it whole, else in a client's memory.
+ */
 struct tfs_placement *tfs_copy_find_whole(const struct tfs_copy *copy, uint32_t space)
 {
 	struct tfs_placement *found = NULL;
 
 	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
-		if (it->block && (!found || it->space == space))
+		if (it->block && (!found || it->space == space ||
+				  (found->space == TFS_SPACE_EXTERNAL && found->space != space)))
 			found = it;
 	return found;
 }
@@ -256,25 +260,27 @@ void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message)
 		(struct tfs_bytes){ core->io->host_bytes(placement->block), meta.desc.size };
 }
 
-void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block)
+static void place_own(struct tfs_copy *copy, struct tfs_block *block)
 {
-	struct tfs_core_io *io = step->core->io;
-	struct tfs_placement *placement =
-		tfs_placement_create(tfs_copy_create(step, value), io->space_of(block));
+	struct tfs_core_io *io = copy->step->core->io;
+	struct tfs_placement *placement = tfs_placement_create(copy, io->space_of(block));
 
 	placement->block = io->ref(block);
 	placement->transport = TENSORFS_VIA_LOCAL;
 	placement->is_kept = true;
 }
 
-void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version version)
+void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block)
 {
-	struct tfs_copy *copy = tfs_copy_find(core, id);
+	place_own(tfs_copy_create(step, value), block);
+}
+
+/* Records it, so that the next incarnation can tell the readers that it was lost. */
+static void own(struct tfs_copy *copy)
+{
+	struct tfs_core *core = copy->step->core;
 	struct tfs_buf record = { 0 };
 
-	if (!copy || !version.view)
-		return;
-	copy->version = version;
 	copy->is_owned = true;
 	core->counts.owned++;
 	tfs_key_record_encode(&(struct tfs_key_record){ copy->step->name, key_of(copy),
@@ -283,6 +289,48 @@ void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version ver
 			      &record);
 	core->io->own_key(core->io, copy->id, tfs_buf_bytes(&record));
 	tfs_buf_finish(&record);
+}
+
+/* From here on it is a value like any other. */
+static void keep(struct tfs_copy *copy, struct tfs_block *block)
+{
+	struct tfs_message have = message_about(copy, TFS_MSG_HAVE);
+
+	/* A spare copy in the same space would be found first, and then evicted. */
+	for (struct tfs_placement *it = copy->placements, *next; it; it = next) {
+		next = it->next;
+		if (it->space == copy->step->core->io->space_of(block))
+			placement_destroy(copy, it);
+	}
+	place_own(copy, block);
+	tfs_meta_set_in_pool(copy->text);
+	own(copy);
+	have.flags |= TFS_MF_IN_POOL;
+	send_home(copy, &have);
+}
+
+bool tfs_core_take_back(struct tfs_core *core, uint64_t id, struct tfs_block *kept)
+{
+	struct tfs_copy *copy = tfs_copy_find(core, id);
+	struct tfs_placement *external = tfs_copy_find_whole(copy, TFS_SPACE_EXTERNAL);
+
+	if (!external || external->space != TFS_SPACE_EXTERNAL)
+		return false;
+	if (kept)
+		keep(copy, kept);
+	tfs_placement_give_up(external);
+	return true;
+}
+
+void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version version)
+{
+	struct tfs_copy *copy = tfs_copy_find(core, id);
+
+	if (!copy || !version.view)
+		return;
+	copy->version = version;
+	if (copy->first_placement.space != TFS_SPACE_EXTERNAL)
+		own(copy);
 }
 
 void tfs_copy_discard(struct tfs_core *core, uint64_t id)

@@ -119,13 +119,17 @@ void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, u
 {
 	struct tfs_core *core = op->core;
 	struct tfs_copy *copy = tfs_copy_find(core, found->id);
-	struct tfs_fetch fetch = { .id = found->id, .space = space, .part = op->request->part };
+	struct tfs_fetch fetch = { .id = found->id,
+				   .space = space,
+				   .part = op->request->part,
+				   .sink = op->request->sink };
 	struct tfs_meta meta;
 
 	if (!fetch.part && use_placement(op, copy, space))
 		return;
 	tfs_meta_decode(copy ? tfs_copy_meta(copy) : found->meta, &meta);
 	fetch.size = fetch.part ? tfs_layout_size(fetch.part) : meta.desc.size;
+	fetch.is_shared = meta.origin == TFS_SHARED && source == meta.owner;
 	if (!choose_origin(&fetch, copy, found, source)) {
 		tfs_copy_decline(core, op->target, found);
 		tfs_get_on_fetched(op, is_listed(op, core->self) ? -ENOENT : -EHOSTDOWN,

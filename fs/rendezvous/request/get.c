@@ -5,6 +5,8 @@
 
 #define FETCH_TRIES 4
 #define PAUSE_MS 50
+/* While its holder is withdrawing the value, or copying it into the pool. */
+#define BUSY_PAUSE_MS 5
 
 /* TENSORFS_AUTO if the space depends on where the tensor was published. */
 static uint32_t space_asked_for(const struct tfs_operation *op)
@@ -53,7 +55,7 @@ void tfs_get_ask(struct tfs_operation *op)
 		want.if_id = op->request->if_id;
 	}
 	want.flags |= keeps_copy ? 0 : TFS_MF_NO_COPY;
-	want.flags |= op->no_wait ? TFS_MF_NO_WAIT : 0;
+	want.flags |= op->no_wait || op->has_lost_share ? TFS_MF_NO_WAIT : 0;
 	want.flags |= verb == TFS_STAT ? TFS_MF_STAT : 0;
 	want.flags |= verb == TFS_TAKE && op->edge ? TFS_MF_LEASE : 0;
 	want.flags |= verb != TFS_STAT && space <= TENSORFS_HOST ? TFS_MF_HAS_DATA : 0;
@@ -90,6 +92,7 @@ void tfs_get_on_found(struct tfs_operation *op, const struct tfs_message *found)
 		op->lease_id = op->request_id;
 	tfs_operation_ignore_reply(op);
 	op->state = TFS_FETCHING;
+	op->is_of_share = meta.origin == TFS_SHARED;
 	op->source = choose_source(op, found->source);
 
 	int err = request->check_found ? request->check_found(request, &meta, &why) : 0;
@@ -138,7 +141,10 @@ static void on_failed_fetch(struct tfs_operation *op, int err, const char *why)
 	bool has_others = op->holders.size > sizeof(uint64_t);
 	bool is_transient = err == -EHOSTDOWN || (err == -ETIMEDOUT && has_others);
 
-	if (err == -ENOENT)
+	op->has_lost_share |= op->is_of_share && err != -EAGAIN;
+	if (err == -EAGAIN)
+		start_over(op, BUSY_PAUSE_MS);
+	else if (err == -ENOENT)
 		start_over(op, 1); /* replaced or evicted meanwhile: not a failed try */
 	else if (is_transient && ++op->failed_fetches < FETCH_TRIES)
 		start_over(op, (uint64_t)PAUSE_MS * op->failed_fetches);

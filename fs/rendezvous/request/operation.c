@@ -386,6 +386,10 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 		tfs_operation_route_later(op, TFS_UPDATE_PAUSE_MS);
 	} else if (op->state == TFS_COMMITTING) {
 		tfs_get_on_commit(op, err);
+	} else if (err == -ENOENT && op->has_lost_share) {
+		op->state = TFS_UNROUTED;
+		tfs_operation_fail(op, -ESTALE,
+				   "its publisher withdrew it, or ended, while it was being read");
 	} else if (err) {
 		op->state = TFS_UNROUTED;
 		tfs_operation_fail(op, err, "%s", message->why ? message->why : strerror(-err));

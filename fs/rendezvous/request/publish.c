@@ -59,7 +59,13 @@ void tfs_publish_prepare(struct tfs_operation *op)
 							   core->config.copies),
 					  TFS_COPIES_MAX);
 	meta.owner = core->self;
-	meta.space = request->block ? core->io->space_of(request->block) : TENSORFS_HOST;
+
+	uint32_t space = request->block ? core->io->space_of(request->block) : TENSORFS_HOST;
+
+	if (space != TFS_SPACE_EXTERNAL) {
+		meta.space = space;
+		meta.origin = TFS_IN_POOL;
+	}
 	keep_meta(op, &meta);
 	op->id = tfs_core_new_id(core);
 	if (request->verb == TFS_UPDATE)
@@ -138,6 +144,12 @@ void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 	if (!block || message->generation < step->record.generation ||
 	    !tfs_copy_describe(core, message->id, &held) || held.desc.size != meta.desc.size) {
 		tfs_core_reply(core, from, message->request, -ENOENT, "it has changed meanwhile");
+		return;
+	}
+
+	if (core->io->space_of(block) == TFS_SPACE_EXTERNAL) {
+		tfs_core_reply(core, from, message->request, -EBUSY,
+			       "it is shared from a process's own memory; copy it instead");
 		return;
 	}
 

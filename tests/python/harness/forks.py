@@ -33,6 +33,7 @@ class Fork:
             warnings.simplefilter("ignore")
             self._process.start()
         theirs.close()
+        self.pid = self._process.pid
 
     def result(self):
         assert self._pipe.poll(6 * PATIENCE_S), "the forked process did not finish"

@@ -1,4 +1,4 @@
-#include "gpu/host/limits.h"
+#include "gpu/limits.h"
 
 #include <ctype.h>
 #include <limits.h>

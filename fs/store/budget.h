@@ -1,0 +1,35 @@
+/* A limit on the bytes that some transfers have under way. Reservations are granted in order. */
+#ifndef TFS_FS_STORE_BUDGET_H
+#define TFS_FS_STORE_BUDGET_H
+
+#include "common/list.h"
+
+/* Enough for one set to be copied while another moves, and a third is being asked for. */
+#define TFS_BUDGET_MAX (48 * TFS_MIB)
+
+struct tfs_budget {
+	uint64_t limit, used;
+	struct tfs_list waiting;
+};
+
+struct tfs_reservation;
+typedef void tfs_granted_fn(struct tfs_reservation *reservation);
+
+/* Zeroed, it holds nothing. */
+struct tfs_reservation {
+	struct tfs_list link;
+	struct tfs_budget *budget;
+	uint64_t size;
+	bool is_granted;
+	tfs_granted_fn *granted;
+};
+
+void tfs_budget_init(struct tfs_budget *budget, uint64_t limit);
+
+/* Runs `granted`, perhaps at once. One that is larger than the limit is granted alone. */
+void tfs_budget_reserve(struct tfs_reservation *reservation, struct tfs_budget *budget,
+			uint64_t size, tfs_granted_fn *granted);
+/* Gives it back, or stops waiting. May run the `granted` of others. */
+void tfs_budget_release(struct tfs_reservation *reservation);
+
+#endif
