@@ -5,7 +5,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
-#include "gpu/limits.h"
+#include "gpu/host_limits.h"
 #include "gpu/staging.h"
 
 /*

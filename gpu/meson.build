@@ -11,7 +11,7 @@ if not has_node
 endif
 
 gpu = static_library('gpu',
-  'extents.c', 'external.c', 'limits.c', 'memory.c', 'nvml.c', 'pool.c', 'pressure.c',
+  'extents.c', 'external.c', 'host_limits.c', 'memory.c', 'nvml.c', 'pool.c', 'pressure.c',
   have_cuda ? ['cuda/rdma.c', 'cuda/staging.c'] : [],
   dependencies: [common_dep, gpu_mapping_dep, cuda_headers],
 )

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "common/text.h"
-#include "gpu/limits.h"
+#include "gpu/host_limits.h"
 
 /* Faster than a few cores can fill new memory. */
 #define FILL_BYTES_PER_MS (8 * TFS_MIB)

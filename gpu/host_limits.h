@@ -1,6 +1,6 @@
 /* How much memory the host and this process's control groups allow. Any thread; both can block. */
-#ifndef TFS_GPU_LIMITS_H
-#define TFS_GPU_LIMITS_H
+#ifndef TFS_GPU_HOST_LIMITS_H
+#define TFS_GPU_HOST_LIMITS_H
 
 #include <stdint.h>
 

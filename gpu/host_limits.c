@@ -1,4 +1,4 @@
-#include "gpu/limits.h"
+#include "gpu/host_limits.h"
 
 #include <ctype.h>
 #include <limits.h>
