@@ -25,7 +25,7 @@ def peers(monkeypatch):
 def test_every_row_gives_figures_for_tensorfs_and_gloo(tmp_path):
     table = compare("--with", "tensorfs,gloo", "--output", tmp_path)
     rows = json.loads((tmp_path / "compare.json").read_text())["rows"]
-    assert len(rows) == 11
+    assert len(rows) == 12
     for name, row in rows.items():
         assert f"\n{name}: " in table
         assert row["results"][0]["label"].startswith("tensorfs")

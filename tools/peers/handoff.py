@@ -41,11 +41,14 @@ class Side:
 
 
 class Link(ABC):
-    """One side of a contender. Making it, with its connections and registrations, is not timed."""
+    """One side of a contender. Making it, with its connections, is not timed."""
 
     def __init__(self, side: Side) -> None:
         self.side = side
         self.tensors = Tensors(side.trial.layout, side.rank)
+
+    def set_up(self) -> None:  # noqa: B027
+        """What must be done once for these tensors. A model's first sync includes it."""
 
     def stage(self, turn: int) -> float:
         """Fills what will be sent. Returns any seconds of that which the contender must count."""
@@ -125,13 +128,24 @@ def _consume_later(link: Link, turn: int) -> float:
     return seconds
 
 
+def _set_up(link: Link) -> float:
+    link.side.exchange("connected")
+    start = monotonic()
+    link.set_up()
+    end = monotonic()
+    return float(max(end, link.side.exchange(end)) - start)
+
+
 def _take_turns(kind: type[Link], play: Callable[[Link, int], float], side: Side) -> list[float]:
     link = kind(side)
+    set_up_s = _set_up(link)
     figures = []
     for turn in side.trial.turns:
         link.tensors.next_turn()
         figures.append(play(link, turn))
     side.exchange("done")
+    if side.trial.layout.is_model:
+        figures[0] += set_up_s
     return figures
 
 

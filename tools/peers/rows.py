@@ -1,7 +1,7 @@
 """What is compared with what, and what tensorfs aims for."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from peers import with_tensorfs as ours
@@ -139,6 +139,23 @@ def _batch_rows(tensor_count: int, model: Layout, block_count: int) -> Iterator[
     )
 
 
+def _model_row(model: Layout) -> Row:
+    return Row(
+        "model",
+        f"{model.bytes // MIB} MiB from a model's own tensors into another's",
+        "ms",
+        model,
+        {
+            "tensorfs": _tensorfs(ours.InPlace),
+            "tensorfs, through the pools": _tensorfs(ours.ThroughPools),
+            **GLOO,
+            **ENGINES,
+            **RAY,
+        },
+        (_as_fast_as(1.25, "Gloo"), _as_fast_as(1, "NIXL")),
+    )
+
+
 def _all_reduce_row(size: int) -> Row:
     return Row(
         "all-reduce",
@@ -193,7 +210,9 @@ def all_rows(is_quick: bool) -> list[Row]:
 
     bulk_size = pick(256, 4) * MIB
     model = gpt2(layers=2, width=64, words=5000) if is_quick else gpt2()
+    synced = replace(model if is_quick else gpt2(words=52_096), is_model=True)
     return [
+        _model_row(synced),
         *_large_rows(bulk_size),
         *_small_rows(pick(200, 10)),
         *_batch_rows(pick(10_000, 100), model, pick(2048, 32)),

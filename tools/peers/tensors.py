@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -19,10 +20,14 @@ GAP_ITEMS = 64
 
 @dataclass(frozen=True)
 class Layout:
-    """Named float32 tensors. Paged ones are half of the blocks of a cache, chosen at random."""
+    """Named float32 tensors. Paged ones are half of the blocks of a cache, chosen at random.
+
+    A model's are in use before the first turn, and PyTorch allocated each by itself.
+    """
 
     shapes: dict[str, Shape]
     is_paged: bool = False
+    is_model: bool = False
 
     @property
     def bytes(self) -> int:
@@ -49,7 +54,7 @@ def gpt2(layers: int = 12, width: int = 768, words: int = 50257) -> Layout:
 
 
 class Tensors:
-    """One process's own tensors. They lie in one `arena`, which nothing has touched yet."""
+    """One process's own tensors. All but a model's lie in one `arena`, untouched so far."""
 
     def __init__(self, layout: Layout, rank: int) -> None:
         sizes = [math.prod(shape) for shape in layout.shapes.values()]
@@ -57,10 +62,15 @@ class Tensors:
             self.block_ids = np.random.default_rng(rank).permutation(2 * len(sizes))[: len(sizes)]
             self.arena: Array = np.empty((2 * len(sizes), sizes[0]), np.float32)
             self.arrays: list[Array] = [self.arena[block] for block in self.block_ids]
+        elif layout.is_model:
+            self.arrays = [torch.empty(shape).numpy() for shape in layout.shapes.values()]
+            for array in self.arrays:
+                array.fill(0)
         else:
             self.arena = np.empty(sum(sizes) + GAP_ITEMS * len(sizes), np.float32)
             pieces = _split(self.arena, sizes, GAP_ITEMS)
             self.arrays = list(map(np.reshape, pieces, layout.shapes.values()))
+        self.allocations = self.arrays if layout.is_model else [self.arena]
         self.names = list(layout.shapes)
         self._pattern = np.arange(sum(sizes), dtype=np.uint32)
         self._pattern *= np.uint32(2654435761)
@@ -78,9 +88,10 @@ class Tensors:
             if not np.array_equal(_words(array), expected):
                 raise ValueError(f"{name} arrived with wrong bytes")
 
-    def extents(self) -> list[tuple[int, int]]:
-        """The address and the size of each tensor."""
-        return [(array.ctypes.data, array.nbytes) for array in self.arrays]
+
+def extents(arrays: Sequence[Array]) -> list[tuple[int, int]]:
+    """The address and the size of each."""
+    return [(array.ctypes.data, array.nbytes) for array in arrays]
 
 
 def _split(flat: Array, sizes: list[int], gap: int) -> list[Array]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from peers.handoff import Link, Side
-from peers.tensors import Array
+from peers.tensors import Array, extents
 from peers.trial import LOOPBACK, require_private_network
 
 SETTINGS = {
@@ -36,10 +36,12 @@ class Mooncake(Link):
         os.environ.update(SETTINGS)
         self.engine: Any = importlib.import_module("mooncake.engine").TransferEngine()
         _require(self.engine.initialize(LOOPBACK, "P2PHANDSHAKE", "tcp", ""), "initialize")
-        arena = self.tensors.arena
-        _require(self.engine.register_memory(arena.ctypes.data, arena.nbytes), "register_memory")
-        addresses, sizes = map(list, zip(*self.tensors.extents(), strict=True))
-        other, sources = side.exchange((f"{LOOPBACK}:{self.engine.get_rpc_port()}", addresses))
+
+    def set_up(self) -> None:
+        for region in extents(self.tensors.allocations):
+            _require(self.engine.register_memory(*region), "register_memory")
+        addresses, sizes = map(list, zip(*extents(self.tensors.arrays), strict=True))
+        other, sources = self.side.exchange((f"{LOOPBACK}:{self.engine.get_rpc_port()}", addresses))
         self.batch = other, addresses, sources, sizes
 
     def send(self, turn: int) -> None:

@@ -8,6 +8,8 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+import numpy as np
+
 from peers.handoff import settle
 from peers.tensors import Array, Layout, Tensors
 from peers.trial import LOOPBACK, Times, Trial, require_private_network
@@ -26,11 +28,16 @@ AFTER_PUT = "Ray, after its put"
 class Consumer:
     def __init__(self, layout: Layout) -> None:
         self.tensors = Tensors(layout, 1)
+        self.is_model = layout.is_model
 
     def next_turn(self) -> None:
         self.tensors.next_turn()
 
     def take(self, arrays: Sequence[Array]) -> float:
+        if self.is_model:
+            for own, stored in zip(self.tensors.arrays, arrays, strict=True):
+                np.copyto(own, stored)
+            arrays = self.tensors.arrays
         end = monotonic()
         self.tensors.check(arrays)
         return end
@@ -100,4 +107,6 @@ def time_ray(node_count: int, trial: Trial) -> dict[str, Times]:
     """Its put always copies, so the time after the put is given too, to set beside a publish."""
     (turns,) = run_together(partial(_drive, trial, node_count))
     with_put, after_put = zip(*turns, strict=True)
+    if trial.layout.is_model:
+        return {"Ray": trial.times(with_put)}
     return {"Ray": trial.times(with_put), AFTER_PUT: trial.times(after_put)}

@@ -16,6 +16,7 @@ from peers.tensors import Array
 from peers.trial import Times, Trial
 
 STEP = 1
+BUDGET = 64 << 20
 
 
 class Connected(Link):
@@ -94,6 +95,25 @@ class StateDict(Many):
     def receive(self, turn: int) -> Sequence[Array]:
         state = tensorfs.torch.view_state_dict(self.fs, turn)
         return [state[name].numpy() for name in self.tensors.names]
+
+
+class ThroughPools(StateDict):
+    def receive(self, turn: int) -> Sequence[Array]:
+        tensorfs.torch.get_state_dict(self.fs, turn, out=self.state)
+        return self.tensors.arrays
+
+
+class InPlace(StateDict):
+    def send(self, turn: int) -> None:
+        self.share = self.fs.share_many(turn, self.state)
+
+    def receive(self, turn: int) -> Sequence[Array]:
+        self.fs.get_many(turn, out=self.state, budget=BUDGET)
+        return self.tensors.arrays
+
+    def discard(self, turn: int) -> None:
+        self.share.withdraw()
+        super().discard(turn)
 
 
 class Paged(Connected):

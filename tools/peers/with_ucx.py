@@ -9,7 +9,7 @@ from typing import Any
 
 from peers.handoff import Link, Side
 from peers.programs import listening, output_of
-from peers.tensors import Array
+from peers.tensors import Array, extents
 from peers.trial import LOOPBACK, Times, Trial, free_port, require_private_network
 
 # Larger segments than the default are faster for large tensors, and 1 MiB is slower again.
@@ -63,13 +63,16 @@ class Nixl(Link):
         # A progress thread would only contend with the polling.
         config = nixl.nixl_agent_config(enable_prog_thread=False, backends=["UCX"])
         self.agent: Any = nixl.nixl_agent(f"rank{side.rank}", config)
-        arena = self.tensors.arena
-        self.agent.register_memory([(arena.ctypes.data, arena.nbytes, 0, "")], "DRAM")
-        extents = [(*extent, 0) for extent in self.tensors.extents()]
-        metadata, their_extents = side.exchange((self.agent.get_agent_metadata(), extents))
+        self.agent.add_remote_agent(side.exchange(self.agent.get_agent_metadata()))
+
+    def set_up(self) -> None:
+        regions = [(*extent, 0, "") for extent in extents(self.tensors.allocations)]
+        self.agent.register_memory(regions, "DRAM")
+        ours = [(*extent, 0) for extent in extents(self.tensors.arrays)]
+        metadata, theirs = self.side.exchange((self.agent.get_agent_metadata(), ours))
         other = self.agent.add_remote_agent(metadata)
-        if side.rank == 0:
-            ends = (self.agent.get_xfer_descs(end, "DRAM") for end in (extents, their_extents))
+        if self.side.rank == 0:
+            ends = (self.agent.get_xfer_descs(end, "DRAM") for end in (ours, theirs))
             self.write = self.agent.initialize_xfer("WRITE", *ends, other, b"written")
 
     def send(self, turn: int) -> None:
