@@ -234,9 +234,18 @@ static int attach_first(struct tensorfs *fs, const char *path, uint64_t *incarna
 }
 
 /*
- * `socket` is for a container that has the node's socket, but not its mount or not under the path
- * that the mount gives. A node that is at `path` but frozen, or was served there, is not replaced.
+ * The variable's socket is for a container that has the node's socket, but not its mount or not
+ * under the path that the mount gives. A mount has told its `incarnation`, which the socket must
+ * match. Any other node might be a different one, so it never stands in for one that is dead,
+ * frozen or refuses this user.
  */
+static bool may_try_socket(int err, uint64_t incarnation)
+{
+	if (incarnation)
+		return err != -ETIMEDOUT;
+	return err == -ENOENT || err == -ENOTDIR || err == -ENOTTY;
+}
+
 static int connect_to(const char *path, const char *socket, struct tensorfs **out)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -258,7 +267,7 @@ static int connect_to(const char *path, const char *socket, struct tensorfs **ou
 
 	int err = attach_first(fs, path, &incarnation, why);
 
-	if (err && socket && err != -ETIMEDOUT && (err != -ECONNREFUSED || incarnation))
+	if (err && socket && may_try_socket(err, incarnation))
 		err = attach_first(fs, socket, &incarnation, why);
 	if (err)
 		tensorfs_disconnect(fs);

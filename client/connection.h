@@ -116,6 +116,8 @@ int tfs_session_fail_lost(const struct tfs_session *session, struct tfs_why *why
 int tfs_session_fail_silent(const struct tfs_session *session, struct tfs_why *why);
 
 /* thread.c */
+/* With every signal blocked, since they are the program's to take. */
+int tfs_thread_create(pthread_t *thread, void *(*run)(void *), void *argument);
 int tfs_thread_start(struct tfs_session *session, struct tfs_why *why);
 void tfs_thread_stop(struct tfs_session *session);
 

@@ -1,6 +1,7 @@
 /* Finding a node by its mount or its socket, and greeting it. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -11,7 +12,15 @@
 #include "client/connection.h"
 #include "common/packet.h"
 
-#define SOCKET_TIMEOUT_S 20
+#define ANSWER_TIMEOUT_S 20
+
+/* Shared by the caller and the thread that asks, of which the last to finish frees it. */
+struct mount_question {
+	atomic_int users;
+	int err;
+	struct tensorfs_info info;
+	char path[];
+};
 
 int tfs_session_fail_lost(const struct tfs_session *session, struct tfs_why *why)
 {
@@ -42,8 +51,8 @@ static int explain_absence(const char *path, int err, struct tfs_why *why)
 {
 	if (err == -ENOTCONN || err == -ECONNABORTED || err == -ECONNREFUSED)
 		return tfs_fail(why, err == -ECONNREFUSED ? err : -ENOTCONN,
-				"the node at %s has died; run tensorfs %s on it again", path,
-				err == -ECONNREFUSED ? "serve" : "mount");
+				"the node at %s has died; %s it again", path,
+				err == -ECONNREFUSED ? "start" : "mount");
 	if (err == -EACCES)
 		return tfs_fail(why, err,
 				"this user may not use %s; start its node with --allow-group",
@@ -74,6 +83,55 @@ static int ask_mount(const char *path, struct tensorfs_info *info)
 	return !err || err == -ENOTCONN || err == -ECONNABORTED || err == -EACCES ? err : -ENOTTY;
 }
 
+static void question_unref(struct mount_question *question)
+{
+	if (atomic_fetch_sub(&question->users, 1) == 1)
+		free(question);
+}
+
+static void *put_question(void *argument)
+{
+	struct mount_question *question = argument;
+
+	question->err = ask_mount(question->path, &question->info);
+	question_unref(question);
+	return NULL;
+}
+
+/*
+ * A call into the mount of a frozen daemon has no deadline, and only a fatal signal ends it. So a
+ * thread makes it. After -EAGAIN that thread stays until the daemon wakes or dies.
+ */
+static int ask_mount_in_time(const char *path, struct tensorfs_info *info)
+{
+	size_t size = strlen(path) + 1;
+	struct mount_question *question = calloc(1, sizeof(*question) + size);
+	struct timespec deadline;
+	pthread_t thread;
+
+	if (!question)
+		return -ENOMEM;
+	question->users = 2;
+	memcpy(question->path, path, size);
+	if (tfs_thread_create(&thread, put_question, question)) {
+		free(question);
+		return -ENOMEM;
+	}
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += ANSWER_TIMEOUT_S;
+
+	int err = -EAGAIN;
+
+	if (pthread_timedjoin_np(thread, NULL, &deadline)) {
+		pthread_detach(thread);
+	} else {
+		err = question->err;
+		*info = question->info;
+	}
+	question_unref(question);
+	return err;
+}
+
 static bool is_socket(const char *path)
 {
 	struct stat status;
@@ -84,9 +142,9 @@ static bool is_socket(const char *path)
 static int dial(struct tfs_session *session, const char *path, uint64_t *incarnation,
 		struct tfs_why *why)
 {
-	const struct timeval timeout = { .tv_sec = SOCKET_TIMEOUT_S };
+	const struct timeval timeout = { .tv_sec = ANSWER_TIMEOUT_S };
 	struct tensorfs_info mounted;
-	int err = ask_mount(path, &mounted);
+	int err = ask_mount_in_time(path, &mounted);
 
 	setsockopt(session->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	setsockopt(session->socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));

@@ -156,19 +156,27 @@ static void *listen_to_node(void *argument)
 	return NULL;
 }
 
-/* The program's signals are not this thread's to take. */
-int tfs_thread_start(struct tfs_session *session, struct tfs_why *why)
+int tfs_thread_create(pthread_t *thread, void *(*run)(void *), void *argument)
 {
-	const struct timeval second = { .tv_sec = 1 };
 	sigset_t all, before;
 
-	setsockopt(session->socket, SOL_SOCKET, SO_RCVTIMEO, &second, sizeof(second));
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int err = -pthread_create(&session->thread, NULL, listen_to_node, session);
+	int err = -pthread_create(thread, NULL, run, argument);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return err;
+}
+
+int tfs_thread_start(struct tfs_session *session, struct tfs_why *why)
+{
+	const struct timeval second = { .tv_sec = 1 };
+
+	setsockopt(session->socket, SOL_SOCKET, SO_RCVTIMEO, &second, sizeof(second));
+
+	int err = tfs_thread_create(&session->thread, listen_to_node, session);
+
 	session->has_thread = !err;
 	return err ? tfs_fail(why, err, "cannot start a thread: %s", strerror(-err)) : 0;
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import resource
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import PATIENCE_S, eventually
+from harness.threads import in_background
 
 import tensorfs
 
@@ -66,8 +68,23 @@ def test_a_connection_never_moves_to_the_variables_node(cluster, monkeypatch, fo
         return not isinstance(error.value, FileNotFoundError)
 
     assert is_refused() and is_refused() and fork(is_refused).result()
-    with pytest.raises(tensorfs.NotMountedError, match="has died"):
-        tensorfs.connect(socket)
+    for dead in socket, b.mount:
+        with pytest.raises(tensorfs.NotMountedError, match="has died"):
+            tensorfs.connect(dead)
+
+
+@pytest.mark.deadline(20 + 2 * PATIENCE_S)
+def test_connecting_to_a_frozen_node_gives_up(cluster, monkeypatch):
+    a, b = cluster(2)
+    paths = a.mount, a.status("socket")
+    monkeypatch.setenv("TENSORFS_SOCKET", b.status("socket"))
+    a.freeze()
+    attempts = [in_background(tensorfs.connect, path) for path in paths]
+    for attempt in attempts:
+        with pytest.raises(TimeoutError, match="does not answer"):
+            attempt.result(20 + PATIENCE_S)
+    a.thaw()
+    assert node_of(tensorfs.connect(a)) == "a"
 
 
 @pytest.mark.parametrize("kind", ["absent", "folder", "file", "dead mount", "dead socket"])
@@ -164,6 +181,7 @@ def test_thousands_of_requests_take_no_descriptor_or_thread_each(pair, step):
         return len(os.listdir("/proc/self/fd")), threading.active_count()
 
     async def main():
+        gc.collect()  # or the connections of earlier cases might close while this one counts
         descriptors, threads = usage()
         gets = asyncio.gather(*(consumer.aget(step, f"k{i}") for i in range(MANY)))
         await until(lambda: b.status("waiters") == str(MANY))

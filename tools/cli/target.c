@@ -7,12 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/alloc.h"
 #include "common/buf.h"
 #include "common/path.h"
 #include "fs/fuse/mountpoint.h"
 
-#define SOCKET_VARIABLE "TENSORFS_SOCKET"
 #define READ_SIZE (256 * TFS_KIB)
 #define TEXT_MAX (512 * TFS_MIB)
 
@@ -26,30 +24,6 @@ bool tfs_is_socket(const char *path)
 	struct stat status;
 
 	return !stat(path, &status) && S_ISSOCK(status.st_mode);
-}
-
-/*
- * If a socket refuses this user, the library goes on to the one in the variable, which may be
- * another node's. A mount needs the variable in a container, and there the library checks that
- * both belong to one node.
- */
-int tfs_connect_to_path(const char *path, struct tensorfs **fs, struct tfs_why *why)
-{
-	const char *other = getenv(SOCKET_VARIABLE);
-	bool is_mount = tfs_mountpoint_state(path) != TFS_NOT_MOUNTED;
-	char *hidden = other && !is_mount && strcmp(other, path) != 0 ? tfs_strdup(other) : NULL;
-
-	if (hidden)
-		unsetenv(SOCKET_VARIABLE);
-
-	int err = tensorfs_connect(path, fs);
-
-	if (hidden)
-		setenv(SOCKET_VARIABLE, hidden, true);
-	free(hidden);
-	if (err == -ECONNREFUSED && !is_mount)
-		return tfs_fail(why, err, "the daemon of %s has died; start it again", path);
-	return tfs_library_result(err, why);
 }
 
 int tfs_target_init(struct tfs_target *target, const char *path, struct tfs_why *why)
@@ -72,7 +46,7 @@ int tfs_target_reach(struct tfs_target *target, struct tfs_why *why)
 	if (state == TFS_MOUNTED)
 		return 0;
 	if (tfs_is_socket(path))
-		return tfs_connect_to_path(path, &target->fs, why);
+		return tfs_library_result(tensorfs_connect(path, &target->fs), why);
 	if (access(path, F_OK) && errno == EACCES)
 		return tfs_fail_errno(why, "cannot look at %s", path);
 	return tfs_fail(why, -EINVAL, "no tensorfs is mounted at %s, and no node's socket is there",

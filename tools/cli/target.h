@@ -29,9 +29,6 @@ int tfs_target_read(struct tfs_target *target, const char *name, const char *que
 
 bool tfs_is_socket(const char *path);
 
-/* To the node of that very socket or live mount, whichever node TENSORFS_SOCKET names. */
-int tfs_connect_to_path(const char *path, struct tensorfs **fs, struct tfs_why *why);
-
 /* Passes on what a call of the library returned, with its sentence. */
 int tfs_library_result(int err, struct tfs_why *why);
 

@@ -125,7 +125,7 @@ int tfs_place_connect(const struct tfs_place *place, struct tensorfs **fs, struc
 {
 	tfs_command_set_deadline(TFS_ANSWER_TIMEOUT_S);
 
-	int err = tfs_connect_to_path(place->root, fs, why);
+	int err = tfs_library_result(tensorfs_connect(place->root, fs), why);
 
 	tfs_command_set_deadline(0);
 	return err;
