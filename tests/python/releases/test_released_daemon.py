@@ -1,5 +1,6 @@
 """Today's command against a daemon of the release, as after an upgrade without a restart."""
 
+import safetensors.numpy
 from harness import PATIENCE_S
 from harness.command import run, run_json
 
@@ -9,6 +10,16 @@ def test_todays_command_observes_and_unmounts_the_old_daemon(release, cluster):
     (a / "7/w").write_text("tensor")
     assert [node["keys"] for node in run_json("status", a.mount)["nodes"]] == [1]
     assert run("sys", a.mount, "nodes").stdout == (a / ".sys/nodes").read_text()
-    assert "older than this command" in run("ls", a / "7", status=1).stderr
     assert "dropped 1 key" in run("umount", a.mount).stdout
     assert a.daemon.wait(PATIENCE_S) == 0
+
+
+def test_todays_command_saves_the_old_daemons_tensors(release, cluster, tmp_path):
+    [a] = cluster(1, program=release.command)
+    (a / "7/layers%2Fw").write_text("tensor")
+    (a / "7/link").symlink_to("layers/w")
+    assert [label["key"] for label in run_json("ls", a / "7")] == ["layers/w"]
+    run("save", a / "7", tmp_path / "7.safetensors")
+    saved = safetensors.numpy.load_file(tmp_path / "7.safetensors")
+    assert {key: value.tobytes() for key, value in saved.items()} == {"layers/w": b"tensor"}
+    assert "go through its mount" in run("ls", f"{a.status('socket')}/7", status=1).stderr

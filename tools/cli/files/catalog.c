@@ -2,8 +2,11 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/alloc.h"
+#include "common/buf.h"
+#include "tools/cli/files/overlap.h"
 
 static int by_natural_order(const void *one, const void *other)
 {
@@ -43,21 +46,63 @@ static int list_folder(struct tfs_catalog *catalog, struct tensorfs *fs,
 	return 0;
 }
 
+struct place_items {
+	const struct tfs_place *place;
+	struct tensorfs_item *items;
+};
+
+static void drop_if_symlink(void *context, size_t index)
+{
+	const struct place_items *found = context;
+	struct tensorfs_item *item = &found->items[index];
+	char name[TFS_ESCAPED_KEY_MAX + 1];
+	struct tfs_buf path = { 0 };
+	struct stat status;
+
+	if (item->status || item->tensor.desc.dtype != TENSORFS_UINT8)
+		return;
+	tfs_key_to_name(item->key, name);
+	tfs_buf_printf(&path, "%s/%s/%s", found->place->root, found->place->step, name);
+	if (!lstat((char *)path.data, &status) && S_ISLNK(status.st_mode))
+		item->status = -ENOENT;
+	tfs_buf_finish(&path);
+}
+
+/*
+ * A daemon that has run since before an upgrade may refuse TENSORFS_NO_SYMLINKS. Its tensors must
+ * be saved before it is restarted, so its mount then tells which keys are symlinks.
+ */
+static int stat_tensors(struct tensorfs *fs, const struct tfs_place *place,
+			struct tensorfs_item *items, size_t count, struct tfs_why *why)
+{
+	const struct tensorfs_options options = { .flags = TENSORFS_NO_SYMLINKS };
+
+	if (tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items, count, &options) != -EINVAL)
+		return 0;
+	if (place->is_socket)
+		return tfs_fail(
+			why, -EINVAL,
+			"%s (if the daemon is older than this command, go through its mount)",
+			tensorfs_error());
+	tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items, count, NULL);
+	tfs_overlap(count, drop_if_symlink, &(struct place_items){ place, items });
+	return 0;
+}
+
 /* Leaves out symlinks, and keys that have gone since they were listed. Other errors fail it. */
 static int describe(struct tfs_catalog *catalog, struct tensorfs *fs, const struct tfs_place *place,
 		    struct tfs_why *why)
 {
-	const struct tensorfs_options options = { .flags = TENSORFS_NO_SYMLINKS };
 	struct tensorfs_item *items = catalog->items;
 	size_t count = catalog->count;
 
-	for (size_t done = 0; done < count; done += TENSORFS_BATCH_MAX)
-		if (tensorfs_run(fs, TENSORFS_OP_STAT, place->step, items + done,
-				 tfs_min(count - done, TENSORFS_BATCH_MAX), &options) == -EINVAL)
-			return tfs_fail(
-				why, -EINVAL,
-				"%s (a daemon that is older than this command must be restarted)",
-				tensorfs_error());
+	for (size_t done = 0; done < count; done += TENSORFS_BATCH_MAX) {
+		int err = stat_tensors(fs, place, items + done,
+				       tfs_min(count - done, TENSORFS_BATCH_MAX), why);
+
+		if (err)
+			return err;
+	}
 	catalog->count = 0;
 	for (size_t i = 0; i < count; i++) {
 		int err = items[i].status;
