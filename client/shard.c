@@ -198,7 +198,8 @@ static int read_pieces(struct reading *reading, const struct place *first)
 	if (covered * tfs_dtype_size(desc->dtype) != desc->size)
 		return refuse(reading->step, reading->key,
 			      "its shards overlap, or leave a gap in the part that was asked for");
-	reading->options.flags |= TENSORFS_ALL_OR_NONE;
+	if (!reading->options.budget)
+		reading->options.flags |= TENSORFS_ALL_OR_NONE;
 	return get_items(reading, count, reading->options);
 }
 
@@ -217,6 +218,7 @@ static int read_places(struct reading *reading, size_t count)
 		reading->items[i].tensor = tensor_of(&reading->pieces[i].place);
 	}
 	on_host.device = TENSORFS_HOST;
+	on_host.budget = 0;
 	return get_items(reading, count, on_host);
 }
 

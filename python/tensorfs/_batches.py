@@ -61,6 +61,11 @@ def plan_question(
     )
 
 
+def with_budget(terms: Options, budget: int | None) -> tuple[int, ...]:
+    # The library refuses 1 with its reason, and would take 0 for no budget.
+    return terms if budget is None else (*terms, min(max(operator.index(budget), 1), sys.maxsize))
+
+
 def plan_read(
     step: Step,
     keys: list[str],
@@ -84,8 +89,4 @@ def plan_read(
     lender = Lender(True, stream)
     lent = lender.lend_all(name, keys, into)
     settings = options(timeout, None, device, flags, lender.stream())
-    if budget is None:
-        return _abi.GET, name, keys, lent, indexes, blocks, settings
-    # The library refuses 1 with its reason, and would take 0 for no budget.
-    limit = min(max(operator.index(budget), 1), sys.maxsize)
-    return _abi.GET, name, keys, lent, indexes, blocks, (*settings, limit)
+    return _abi.GET, name, keys, lent, indexes, blocks, with_budget(settings, budget)

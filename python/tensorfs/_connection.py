@@ -25,7 +25,14 @@ from tensorfs._arguments import (
     pack_sizes,
     step_name,
 )
-from tensorfs._batches import as_bytes, for_each_key, plan_put, plan_question, plan_read
+from tensorfs._batches import (
+    as_bytes,
+    for_each_key,
+    plan_put,
+    plan_question,
+    plan_read,
+    with_budget,
+)
 from tensorfs._group import Group
 from tensorfs._lending import Lender
 from tensorfs._share import Share
@@ -431,12 +438,13 @@ class Connection:
         out: Any,
         offsets: Iterable[SupportsIndex],
         timeout: float | None = None,
+        budget: int | None = None,
         stream: Stream = None,
     ) -> Any:
         """Fills `out` with the part at `offsets` of a tensor that was published in shards."""
         name, lender = step_name(step), Lender(True, stream)
         [lent] = lender.lend_all(name, [key], [out])
-        terms = options(timeout, stream=lender.stream())
+        terms = with_budget(options(timeout, stream=lender.stream()), budget)
         self._attach().get_shard(name, key, terms, lent, pack_sizes(offsets))
         return out
 
@@ -448,6 +456,7 @@ class Connection:
         out: Any,
         offsets: Iterable[SupportsIndex],
         timeout: float | None = None,
+        budget: int | None = None,
         stream: Stream = None,
     ) -> Any:
         """As get_shard(). It takes a thread only once every rank has published its shard."""
@@ -461,7 +470,9 @@ class Connection:
         size = min(int.from_bytes(bytes(place)[:8], sys.byteorder), _SHARDS_MAX)
         await self.await_for(step, [f"{key}/place.{rank}" for rank in range(size)], timeout=left())
         read = threaded(self.get_shard, waits=False)
-        return await read(step, key, out=out, offsets=offsets, timeout=left(), stream=stream)
+        return await read(
+            step, key, out=out, offsets=offsets, timeout=left(), budget=budget, stream=stream
+        )
 
     def _add(
         self,

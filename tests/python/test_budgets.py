@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import eventually
 from harness.threads import await_waiters, in_background
-from test_parts import counting
+from test_parts import counting, put_rows
 
 import tensorfs
 
@@ -65,6 +65,14 @@ def test_a_later_failure_names_what_is_whole(cluster, fork):
         tensorfs.connect(b).get_many(1, out=out, budget=MIB, timeout=1)
     assert caught.value.whole == ["early"]
     assert np.array_equal(out["early"], counting(MIB))
+
+
+def test_shards_land_through_a_smaller_pool(cluster):
+    nodes = cluster(1)
+    fs, small = tensorfs.connect(nodes[0]), tensorfs.connect(nodes.add("--host-memory", "4M"))
+    put_rows([fs, fs], 1, x := counting(2048, 4096), [(0, 1000), (1000, 2048)])
+    out = small.get_shard(1, "w", out=np.zeros((2048, 2048), np.int32), offsets=(0, 7), budget=MIB)
+    assert np.array_equal(out, x[:, 7:2055])
 
 
 def test_consuming(ends, step):

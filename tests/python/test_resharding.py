@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import tensorfs
-from tensorfs.torch import get_state_dict, iter_state_dict, put_state_dict
+from tensorfs.torch import get_state_dict, iter_state_dict, put_state_dict, share_state_dict
 
 TOKENS = torch.arange(5)
 
@@ -91,12 +91,19 @@ def test_any_placement_is_read_as_any_other(pair, step, fork):
         def spread(tensor, places):
             return distribute_tensor(tensor.clone(), mesh, places, src_data_rank=None)
 
-        put_state_dict(fs, step, {name: spread(whole, each) for name, each in placements.items()})
-        for places in placements.values():
-            out = {name: spread(torch.zeros_like(whole), places) for name in placements}
-            get_state_dict(fs, step, out=out)
-            expected = spread(whole, places).to_local()
-            assert all(torch.equal(got.to_local(), expected) for got in out.values()), places
+        def read_every_way(step, **how):
+            for places in placements.values():
+                out = {name: spread(torch.zeros_like(whole), places) for name in placements}
+                get_state_dict(fs, step, out=out, **how)
+                expected = spread(whole, places).to_local()
+                assert all(torch.equal(got.to_local(), expected) for got in out.values()), places
+
+        state = {name: spread(whole, each) for name, each in placements.items()}
+        put_state_dict(fs, step, state)
+        read_every_way(step)
+        with share_state_dict(fs, f"{step}-shared", state):
+            read_every_way(f"{step}-shared", budget=65536)
+            dist.barrier()
         if rank == 0:
             with pytest.raises(ValueError, match="shards do not make up its shape"):
                 for each in 0, 1:

@@ -1,18 +1,23 @@
 """Reading one whole version of a state dict, however it was sharded."""
 
 import errno
+import functools
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from tensorfs import Connection, _abi, _core, _errors
-from tensorfs._arguments import Device, Step, pack_index, step_name
+from tensorfs._arguments import Device, Step, options, pack_index, step_name
 from tensorfs._batches import plan_read
 from tensorfs.torch import _pieces, _versions
 from tensorfs.torch._pieces import Box
 from tensorfs.torch._versions import Deadline, Entry, Manifest
+
+_PARTLY_WRITTEN = "; the destination is partly written"  # as the library says it
+_NAMES_SHOWN = 8
 
 
 class StateDict(dict[str, Any]):
@@ -54,27 +59,74 @@ def _moves(name: str, entry: Entry, tensor: torch.Tensor) -> Iterator[tuple[str,
                 yield key, index, local if both == wanted else local.detach()[both.within(wanted)]
 
 
-def _fill(
-    fs: Connection, step: str, manifest: Manifest, out: Mapping[str, Any], deadline: Deadline
-) -> None:
+@dataclass
+class _Moves:
+    """The items of one batch. Tied tensors are moved once."""
+
+    keys: list[str] = field(default_factory=list)
+    into: list[torch.Tensor] = field(default_factory=list)
+    indexes: list[bytes | None] = field(default_factory=list)
+    of_name: dict[str, list[int]] = field(default_factory=dict)
+
+
+def _plan(step: str, manifest: Manifest, out: Mapping[str, Any]) -> _Moves:
+    moves, numbers = _Moves(), dict[object, int]()
+    for name, tensor in out.items():
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        own = moves.of_name[name] = []
+        for key, index, into in _moves(name, _find_entry(step, manifest, name, tensor), tensor):
+            own.append(numbers.setdefault((key, index, _pieces.identity(into)), len(numbers)))
+            if len(numbers) > len(moves.keys):
+                moves.keys.append(key)
+                moves.into.append(into)
+                moves.indexes.append(index)
+    return moves
+
+
+def _fill(fs: Connection, step: str, moves: _Moves, deadline: Deadline) -> None:
     """Writes nothing until every byte is on this node."""
-    moves = {
-        (key, index, _pieces.identity(into)): into
-        for name, tensor in out.items()
-        if isinstance(tensor, torch.Tensor)
-        for key, index, into in _moves(name, _find_entry(step, manifest, name, tensor), tensor)
-    }
-    keys, indexes = [move[0] for move in moves], [move[1] for move in moves]
     for landing in None, "cpu":
         terms = (deadline.left(), landing, _abi.ALL_OR_NONE | _abi.NO_WAIT, None)
         try:
-            fs._attach().run(*plan_read(step, keys, list(moves.values()), indexes, None, terms))
+            fs._attach().run(*plan_read(step, moves.keys, moves.into, moves.indexes, None, terms))
             return
         except _errors.PoolFullError as error:
             # A GPU may have no room for the model twice.
             _errors.take_results(error)
-            if landing or not any(into.is_cuda for into in moves.values()):
+            if landing or not any(into.is_cuda for into in moves.into):
                 raise
+
+
+def _has_written(error: BaseException) -> bool:
+    return isinstance(error, OSError) and _PARTLY_WRITTEN in str(error.strerror)
+
+
+def _name_whole(error: BaseException, moves: _Moves) -> None:
+    """The library names pieces, and the caller knows only the state dict's names."""
+    results = _errors.take_results(error)
+    landed = {number for number, result in enumerate(results) if result is None}
+    whole = [name for name, own in moves.of_name.items() if landed and landed.issuperset(own)]
+    vars(error)["whole"] = whole
+    if isinstance(error, OSError) and _has_written(error):
+        cause = str(error.strerror).partition(_PARTLY_WRITTEN)[0]
+        shown = [*map(repr, whole[:_NAMES_SHOWN]), *["..."] * (len(whole) > _NAMES_SHOWN)]
+        error.strerror = (
+            f"{cause}{_PARTLY_WRITTEN}, with {len(whole)} of {len(moves.of_name)} tensors whole"
+            f"{': ' if whole else ''}{', '.join(shown)}"
+        )
+        error.args = error.errno, error.strerror
+
+
+def _stream(fs: Connection, step: str, moves: _Moves, budget: int, deadline: Deadline) -> None:
+    """Writes nothing until every piece is found to fit, and then each byte as it arrives."""
+    terms = (deadline.left(), None, _abi.NO_WAIT, None)
+    batch = plan_read(step, moves.keys, moves.into, moves.indexes, None, terms, budget)
+    try:
+        fs._attach().run(*batch)
+    except BaseException as error:
+        _name_whole(error, moves)
+        raise
 
 
 def _allocate(entries: Mapping[str, Entry], device: Device) -> dict[str, torch.Tensor]:
@@ -98,13 +150,44 @@ def _fetch(
     may_view, device, deadline = how
     entries = {name: manifest["tensors"][name] for name in names}
     keys = {name: e["pieces"][0][0] for name, e in entries.items() if len(e["pieces"]) == 1}
-    read = fs.view_many if may_view else fs.get_many
-    got = read(step, dict.fromkeys(keys.values()), device=device, timeout=deadline.left())
-    tensors = {key: tensor.torch() for key, tensor in got.items()}
+    distinct, op = list(dict.fromkeys(keys.values())), _abi.VIEW if may_view else _abi.CLONE
+    # A piece that has gone never comes back, so none is waited for.
+    terms = options(deadline.left(), None, device, _abi.NO_WAIT)
+    try:
+        got = fs._attach().run(op, step, distinct, None, None, None, terms)
+    except BaseException as error:
+        _errors.take_results(error)
+        raise
+    tensors = {key: tensor.torch() for key, tensor in zip(distinct, got, strict=True)}
     joined = _allocate({name: e for name, e in entries.items() if name not in keys}, device)
     if joined:
-        _fill(fs, step, manifest, joined, deadline)
+        _fill(fs, step, _plan(step, manifest, joined), deadline)
     return {name: tensors[keys[name]] if name in keys else joined[name] for name in entries}
+
+
+def _read_newest(
+    fs: Connection,
+    step: str,
+    after: int | None,
+    deadline: Deadline,
+    read: Callable[[Manifest], Mapping[str, Any]],
+) -> StateDict:
+    """Waits on if the version is withdrawn under it, as long as nothing has been written."""
+    while True:
+        with _versions.pinned(fs, step, after, deadline) as manifest:
+            try:
+                return _result(manifest, read(manifest))
+            except _versions.GONE as error:
+                if _has_written(error) or not _versions.is_withdrawn(fs, step, manifest):
+                    raise
+
+
+def _read_new(
+    fs: Connection, step: str, after: int | None, how: tuple[bool, Device, Deadline]
+) -> StateDict:
+    return _read_newest(
+        fs, step, after, how[2], lambda found: _fetch(fs, step, found, found["tensors"], how)
+    )
 
 
 def get_state_dict(
@@ -113,6 +196,7 @@ def get_state_dict(
     out: Mapping[str, Any] | None = None,
     after: int | None = None,
     *,
+    budget: int | None = None,
     device: Device = None,
     timeout: float | None = None,
 ) -> StateDict:
@@ -120,14 +204,31 @@ def get_state_dict(
 
     The tensors of `out` are filled in place, each DTensor with this rank's shard. After an error
     they are untouched. Without `out`, the tensors are new ones on `device`.
+
+    With a `budget`, it streams into `out` through at most so many bytes of pool. An error may then
+    say that `out` is partly written, and its `whole` has the names that did land.
     """
-    step, deadline = step_name(step), Deadline(timeout)
-    with _versions.pinned(fs, step, after, deadline) as manifest:
+    name, deadline = step_name(step), Deadline(timeout)
+
+    def fill(out: Mapping[str, Any], manifest: Manifest) -> Mapping[str, Any]:
+        moves = _plan(name, manifest, out)
+        if budget is None:
+            _fill(fs, name, moves, deadline)
+        else:
+            _stream(fs, name, moves, budget, deadline)
+        return out
+
+    try:
+        if budget is not None:
+            # An empty batch refuses a bad budget now, and not after a long wait.
+            fs.get_many(name, [], out=None if out is None else [], budget=budget, timeout=timeout)
         if out is None:
-            how = (False, device, deadline)
-            return _result(manifest, _fetch(fs, step, manifest, manifest["tensors"], how))
-        _fill(fs, step, manifest, out, deadline)
-        return _result(manifest, out)
+            return _read_new(fs, name, after, (False, device, deadline))
+        return _read_newest(fs, name, after, deadline, functools.partial(fill, out))
+    except BaseException as error:
+        if budget is not None:
+            vars(error).setdefault("whole", [])
+        raise
 
 
 def view_state_dict(
@@ -139,10 +240,7 @@ def view_state_dict(
     timeout: float | None = None,
 ) -> StateDict:
     """As get_state_dict(), without a copy: writing to one of its tensors crashes the process."""
-    step, deadline = step_name(step), Deadline(timeout)
-    with _versions.pinned(fs, step, after, deadline) as manifest:
-        how = (True, device, deadline)
-        return _result(manifest, _fetch(fs, step, manifest, manifest["tensors"], how))
+    return _read_new(fs, step_name(step), after, (True, device, Deadline(timeout)))
 
 
 def _in_groups(manifest: Manifest, limit: int) -> Iterator[list[str]]:

@@ -5,26 +5,31 @@
     v<N>/part.<rank>          what one of several ranks has published
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
     writer.<nonce>            tied to the process of one of several ranks
+    withdrawing.<nonce>.<N>   tied to a rank that is taking its shared pieces back
 
 A reader puts its key and then looks at the manifest; whoever frees changes the manifest and then
-looks for readers. So one of the two always sees the other.
+looks for readers. So one of the two always sees the other. In the same way, a rank that
+withdraws puts its key and then looks for readers, and a reader looks for that key after its own.
 """
 
 import contextlib
+import errno
 import json
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 
 from tensorfs import Connection, Tensor, _abi, _errors
+from tensorfs._aio import check_cancelled
 from tensorfs._arguments import options
 from tensorfs._batches import plan_put
 
 FORMAT = 1
 MANIFEST = "manifest"
 GONE = (FileNotFoundError, _errors.HostDownError, _errors.StaleError)
+_POLL_MIN_S, _POLL_MAX_S = 0.0005, 0.02
 _VERSION_KEY = re.compile(r"v(?P<version>\d+)/((?P<reader>reader\.)|(?P<part>part\.))?")
 
 
@@ -34,7 +39,11 @@ class Entry(TypedDict):
     pieces: list[tuple[str, list[int], list[int]]]  # key, offsets, sizes
 
 
-class Manifest(TypedDict):
+class Sharing(TypedDict, total=False):
+    shared: list[str]  # for each rank that shares its pieces, the key that it puts to withdraw
+
+
+class Manifest(Sharing):
     format: int
     version: int
     tensors: dict[str, Entry]
@@ -50,6 +59,22 @@ class Deadline:
         if not self._timeout:
             return self._timeout
         return max(self._timeout - (time.monotonic() - self._start), 0.001)
+
+
+def _poll(fs: Connection, condition: Callable[[], bool], timeout: float | None) -> bool:
+    """For a key to go, which a node has no way to wait for. Returns whether that came about."""
+    if condition():
+        return True
+    if timeout is None:
+        status = dict(line.split(None, 1) for line in fs.sys("status").splitlines())
+        timeout = float(status["timeout"])
+    start = time.monotonic()
+    while (waited := time.monotonic() - start) < timeout:
+        time.sleep(min(max(waited / 50, _POLL_MIN_S), _POLL_MAX_S))
+        check_cancelled()
+        if condition():
+            return True
+    return False
 
 
 def _parse(step: str, found: Tensor) -> Manifest:
@@ -72,8 +97,11 @@ def current(fs: Connection, step: str) -> Manifest | None:
         return None
 
 
-def _await_newer(fs: Connection, step: str, after: int, deadline: Deadline) -> tuple[Manifest, int]:
-    seen = 0
+def _await_newer(
+    fs: Connection, step: str, after: int, withdrawn: int, deadline: Deadline
+) -> tuple[Manifest, int]:
+    """Returns a manifest and its id. `withdrawn` is the id of one to pass over, or 0."""
+    seen = withdrawn
     while True:
         terms = options(deadline.left(), None, "cpu", _abi.CHANGED)
         try:
@@ -82,17 +110,30 @@ def _await_newer(fs: Connection, step: str, after: int, deadline: Deadline) -> t
             if not seen:
                 raise
             message = f"step {step}: no version after {after} was published in time"
+            if seen == withdrawn:
+                message = f"step {step}: the newest version has been withdrawn, and no other came"
             raise type(error)(error.errno, message) from None
         manifest, seen = _parse(step, found), found.info.id
         if manifest["version"] > after:
             return manifest, seen
 
 
-def tie(fs: Connection, step: str, key: str) -> Tensor:
+def tie(fs: Connection, step: str, key: str, timeout: float | None = None) -> Tensor:
     """Publishes an empty key that lasts until the result is released, or this process ends."""
-    batch = plan_put(step, [key], [b""], None, (None, None, "cpu", _abi.TIED, None))
+    batch = plan_put(step, [key], [b""], None, (timeout, None, "cpu", _abi.TIED, None))
     tied: Tensor = fs._attach().run(*batch)[0]
     return tied
+
+
+@contextlib.contextmanager
+def held(fs: Connection, step: str, key: str, timeout: float | None = None) -> Iterator[None]:
+    """Ties a key for the length of a block."""
+    tied = tie(fs, step, key, timeout)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            tied.release()
 
 
 def exist(fs: Connection, step: str, keys: list[str]) -> bool:
@@ -103,12 +144,36 @@ def exist(fs: Connection, step: str, keys: list[str]) -> bool:
     return True
 
 
+def _any_exists(fs: Connection, step: str, keys: list[str]) -> bool:
+    try:
+        return bool(fs._ask(_abi.STAT, step, keys))
+    except GONE as error:
+        return any(not isinstance(found, int) for found in _errors.take_results(error))
+
+
+def _pieces_of(manifest: Manifest) -> set[str]:
+    return {piece[0] for entry in manifest["tensors"].values() for piece in entry["pieces"]}
+
+
+def is_withdrawn(fs: Connection, step: str, manifest: Manifest) -> bool:
+    """Or is about to be. The pieces go before the key that announces it, so they are seen last."""
+    return "shared" in manifest and (
+        _any_exists(fs, step, manifest["shared"]) or not exist(fs, step, [*_pieces_of(manifest)])
+    )
+
+
+def await_readers(fs: Connection, step: str, version: int, timeout: float | None) -> bool:
+    """Returns whether those that have it now were done in time."""
+    readers = [key for key in fs.list(step) if key.startswith(f"v{version}/reader.")]
+    return not readers or _poll(fs, lambda: not _any_exists(fs, step, readers), timeout)
+
+
 def free_unneeded(fs: Connection, step: str, newest: Manifest) -> None:
     """Frees the older versions that nobody reads, and the pieces that the newest does not use."""
     keys = [key for key in map(_VERSION_KEY.match, fs.list(step)) if key]
     older = [key for key in keys if int(key["version"]) < newest["version"]]
     read = {key["version"] for key in older if key["reader"] and exist(fs, step, [key.string])}
-    used = {piece[0] for entry in newest["tensors"].values() for piece in entry["pieces"]}
+    used = _pieces_of(newest)
     pieces = {
         key.string
         for key in keys
@@ -124,23 +189,41 @@ def _has_changed(fs: Connection, step: str, seen: int) -> bool:
         return True
 
 
-def _unpin(fs: Connection, step: str, pin: Tensor, seen: int) -> None:
+def _free_if_replaced(fs: Connection, step: str, seen: int) -> None:
     # The next publisher frees what this cannot.
     with contextlib.suppress(OSError):
-        pin.release()
         if _has_changed(fs, step, seen) and (newest := current(fs, step)):
             free_unneeded(fs, step, newest)
 
 
+def _may_live_on(
+    fs: Connection, step: str, manifest: Manifest, seen: int, deadline: Deadline
+) -> bool:
+    """Waits out a withdrawal, since nodes may have whole copies that outlast it."""
+
+    def has_ended() -> bool:
+        return not _any_exists(fs, step, manifest["shared"]) or _has_changed(fs, step, seen)
+
+    if not _poll(fs, has_ended, deadline.left()):
+        number = errno.ENOENT if deadline.left() == 0 else errno.ETIMEDOUT
+        raise _errors.make(number, f"step {step}: version {manifest['version']} is being withdrawn")
+    return not is_withdrawn(fs, step, manifest)
+
+
 @contextlib.contextmanager
 def pinned(fs: Connection, step: str, after: int | None, deadline: Deadline) -> Iterator[Manifest]:
-    """Waits for a version after that one, and keeps all its keys until the block ends."""
+    """Waits for a readable version after that one, and keeps all its keys until the block ends."""
+    withdrawn = 0
     while True:
-        manifest, seen = _await_newer(fs, step, after or 0, deadline)
-        pin = tie(fs, step, f"v{manifest['version']}/reader.{secrets.token_hex(8)}")
+        manifest, seen = _await_newer(fs, step, after or 0, withdrawn, deadline)
         try:
-            if not _has_changed(fs, step, seen):
-                yield manifest
-                return
+            with held(fs, step, f"v{manifest['version']}/reader.{secrets.token_hex(8)}"):
+                if _has_changed(fs, step, seen):
+                    continue
+                if not is_withdrawn(fs, step, manifest):
+                    yield manifest
+                    return
         finally:
-            _unpin(fs, step, pin, seen)
+            _free_if_replaced(fs, step, seen)
+        if not _may_live_on(fs, step, manifest, seen, deadline):
+            withdrawn = seen

@@ -3,19 +3,20 @@
 import contextlib
 import errno
 import json
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from tensorfs import Connection, _errors
 from tensorfs._arguments import Device, Step, step_name
 from tensorfs.torch import _pieces, _versions, _writers
-from tensorfs.torch._versions import Entry, Manifest
+from tensorfs.torch._versions import Entry, Manifest, Sharing
 from tensorfs.torch._writers import Signature, Writer
 
 
-class Part(TypedDict):
+class Part(Sharing):
     by: Signature
     tensors: dict[str, Entry]
     values: dict[str, Any]
@@ -102,6 +103,8 @@ def _complete(fs: Connection, step: str, version: int, parts: list[Part]) -> Non
         tensors={name: _merge(step, name, each) for name, each in entries.items()},
         values={name: value for part in reversed(parts) for name, value in part["values"].items()},
     )
+    if shared := [key for part in parts for key in part.get("shared", ())]:
+        manifest["shared"] = shared
     fs.put(step, _versions.MANIFEST, json.dumps(manifest).encode(), device="cpu")
     # The version is out, whatever happens here, and the next one frees what this cannot.
     with contextlib.suppress(OSError):
@@ -122,7 +125,7 @@ def _gather_parts(fs: Connection, step: str, version: int, own: Signature) -> li
     return None if is_mixed else parts
 
 
-def _share(fs: Connection, step: str, version: int, rank: int, own: Part) -> list[Part] | None:
+def _offer(fs: Connection, step: str, version: int, rank: int, own: Part) -> list[Part] | None:
     if own["by"]["size"] == 1:
         return [own]
     fs.put(step, _part_key(version, rank), json.dumps(own).encode(), device="cpu")
@@ -131,6 +134,44 @@ def _share(fs: Connection, step: str, version: int, rank: int, own: Part) -> lis
 
 def _is_spread(state: Mapping[str, Any]) -> bool:
     return any(_pieces.is_distributed(v) and v.device_mesh.size() > 1 for v in state.values())
+
+
+@dataclass
+class Draft:
+    """One rank's part of a version, whose pieces are still to be published."""
+
+    version: int
+    part: Part
+    sources: dict[str, torch.Tensor]
+
+
+@contextlib.contextmanager
+def drafted(
+    fs: Connection,
+    step: str,
+    state: Mapping[str, Any],
+    seat: tuple[int, int, str | None],
+    version: int | None,
+) -> Iterator[Draft]:
+    """The block publishes the pieces, and the part follows them if that succeeds."""
+    rank, size, run = seat
+    if size == 1 and _is_spread(state):
+        rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if not 0 <= rank < size:
+        raise _errors.invalid(f"step {step}: rank {rank} is not within a size of {size}")
+    writer = _writers.find(fs, step, rank, size, run)
+    version = _next_version(fs, step, rank, writer, version)
+    part = Part(by=writer.sign(fs, step, size), tensors={}, values={})
+    sources = _lay_out(step, state, f"v{version}/{rank}-{writer.nonce}", part)
+    try:
+        yield Draft(version, part, sources)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            fs.unlink(step, sources)
+        raise
+    if parts := _offer(fs, step, version, rank, part):
+        _complete(fs, step, version, parts)
+    writer.calls, writer.last_version = writer.calls + 1, version
 
 
 def put_state_dict(
@@ -154,21 +195,6 @@ def put_state_dict(
     by themselves; others should give one that is new at each start of the job.
     """
     step = step_name(step)
-    if size == 1 and _is_spread(state):
-        rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    if not 0 <= rank < size:
-        raise _errors.invalid(f"step {step}: rank {rank} is not within a size of {size}")
-    writer = _writers.find(fs, step, rank, size, run)
-    version = _next_version(fs, step, rank, writer, version)
-    part = Part(by=writer.sign(fs, step, size), tensors={}, values={})
-    sources = _lay_out(step, state, f"v{version}/{rank}-{writer.nonce}", part)
-    try:
-        fs.put_many(step, sources, device=device, timeout=timeout)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            fs.unlink(step, sources)
-        raise
-    if parts := _share(fs, step, version, rank, part):
-        _complete(fs, step, version, parts)
-    writer.calls, writer.last_version = writer.calls + 1, version
-    return version
+    with drafted(fs, step, state, (rank, size, run), version) as draft:
+        fs.put_many(step, draft.sources, device=device, timeout=timeout)
+    return draft.version
