@@ -301,13 +301,30 @@ int tensorfs_advance(struct tensorfs_request *request)
 	return !err;
 }
 
+/* The node does not wait for a stopped process to copy, but a plain put has always outlasted that.
+ */
+static int await_or_put_again(struct tensorfs_request *request, struct tfs_why *why)
+{
+	int err = await(request, why);
+
+	if (err || request->batch->op != TENSORFS_OP_COPY_IN || request->status != -EAGAIN)
+		return err;
+	tfs_request_revoke(request);
+	request->status = request->entries->status = 0;
+	request->is_allocating = true;
+	err = tfs_request_submit(request, TENSORFS_OP_ALLOC, why);
+	if (!err)
+		err = copy_and_publish(request, false, why);
+	return err ? err : await(request, why);
+}
+
 int tensorfs_wait(struct tensorfs_request *request)
 {
 	struct tfs_why why;
 
 	tensorfs_advance(request);
 	if (!request->is_finished) {
-		int err = await(request, &why);
+		int err = await_or_put_again(request, &why);
 
 		if (request->op != TENSORFS_OP_SHARE || err || request->status)
 			tfs_request_revoke(request);

@@ -263,9 +263,11 @@ static void on_copied_in(struct tfs_core *core, struct tfs_fetch *fetch, int err
 
 	entry->clone = lent_of(entry)->external.fill = NULL;
 	entry->block = block;
+	/* Its client was only stopped for a while, perhaps, and can still put it the plain way. */
 	if (err)
-		put->err = tfs_fail(&put->why, err, "step %s, key '%.300s': %s",
-				    entry->call->terms.step, entry->key, why);
+		put->err = tfs_fail(&put->why, err == -ETIMEDOUT ? -EAGAIN : err,
+				    "step %s, key '%.300s': %s", entry->call->terms.step,
+				    entry->key, why);
 	finish_put(entry);
 }
 

@@ -109,7 +109,9 @@ int tfs_server_prepare(const struct tfs_server_config *config, struct tfs_why *w
 
 static const char *kind_of(const struct tfs_hold *hold)
 {
-	return hold->block->is_external ? "share" : hold->is_writable ? "buffer" : "view";
+	if (hold->block->is_external)
+		return hold->is_being_published ? "withdrawing" : "share";
+	return hold->is_writable ? "buffer" : "view";
 }
 
 static void list_pins(struct tfs_front_end *front_end, struct tfs_pin_list *pins)

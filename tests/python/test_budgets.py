@@ -137,8 +137,19 @@ def test_a_large_put_that_is_killed_changes_nothing(cluster, fork, old):
         for look in fs.stat, lambda *key: fs.wait_for(*key, timeout=0):
             with pytest.raises(FileNotFoundError):
                 look(1, "x")
+        assert fs.list(1) == []
     writer.kill()
     eventually(lambda: a.metric(USED) < MIB)
     if not old:
         fs.put(1, "x", b"next")
     assert got.result() == (old or b"next")
+
+
+def test_a_large_put_outlasts_a_long_stop_of_its_process(cluster, fork):
+    [a] = cluster(1, "--peer-timeout", "0.2", "--host-memory", "3G")
+    writer = fork(put_until_stopped, a, lambda: a.metric(USED) > MIB)
+    os.waitid(os.P_PID, writer.pid, os.WSTOPPED)
+    eventually(lambda: a.status("keys") == "0")
+    os.kill(writer.pid, signal.SIGCONT)
+    writer.result()
+    assert tensorfs.connect(a).view(1, "x").numpy().all()

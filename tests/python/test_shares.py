@@ -280,13 +280,13 @@ def stopped_reader(request, cluster, fork):
     with tensorfs.connect(nodes[0]).share(1, "x", x) as share:
         reader = fork(read_until_stopped, nodes[request.param], x.size)
         os.waitid(os.P_PID, reader.pid, os.WSTOPPED)
-        yield share, x, reader
+        yield nodes[0], share, x, reader
 
 
 def test_withdraw_waits_for_a_reader_under_way(stopped_reader):
-    share, x, reader = stopped_reader
+    node, share, x, reader = stopped_reader
     withdrawn = in_background(lambda: (share.withdraw(), x.fill(2)))
-    time.sleep(0.3)
+    eventually(lambda: pins(node, "withdrawing"))
     assert not withdrawn.done()
     os.kill(reader.pid, signal.SIGCONT)
     withdrawn.result()
@@ -294,7 +294,7 @@ def test_withdraw_waits_for_a_reader_under_way(stopped_reader):
 
 
 def test_withdraw_fails_that_reader_at_its_timeout(stopped_reader):
-    share, x, reader = stopped_reader
+    _, share, x, reader = stopped_reader
     share.withdraw(timeout=0.2)
     x.fill(2)
     os.kill(reader.pid, signal.SIGCONT)
@@ -303,7 +303,7 @@ def test_withdraw_fails_that_reader_at_its_timeout(stopped_reader):
 
 
 def test_keep_fails_no_reader(stopped_reader):
-    share, x, reader = stopped_reader
+    _, share, x, reader = stopped_reader
     share.keep(timeout=0)
     x.fill(2)
     os.kill(reader.pid, signal.SIGCONT)

@@ -44,7 +44,9 @@ static void finish(struct listing *listing)
 
 static bool is_present(const struct tfs_binding *binding)
 {
-	return tfs_binding_head(binding) && !tfs_value_is_lost(tfs_binding_head(binding));
+	const struct tfs_value *head = tfs_binding_head(binding);
+
+	return head && !tfs_value_is_lost(head) && head->origin != TFS_BEING_PUT;
 }
 
 static enum tfs_file_type type_of(const struct tfs_binding *binding)

@@ -275,14 +275,12 @@ void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct
 	place_own(tfs_copy_create(step, value), block);
 }
 
-/* Records it, so that the next incarnation can tell the readers that it was lost. */
-static void own(struct tfs_copy *copy)
+/* So that the next incarnation can tell the readers that it was lost. */
+static void record_key(struct tfs_copy *copy)
 {
 	struct tfs_core *core = copy->step->core;
 	struct tfs_buf record = { 0 };
 
-	copy->is_owned = true;
-	core->counts.owned++;
 	tfs_key_record_encode(&(struct tfs_key_record){ copy->step->name, key_of(copy),
 							copy->step->record.generation,
 							tfs_copy_meta(copy) },
@@ -304,7 +302,7 @@ static void keep(struct tfs_copy *copy, struct tfs_block *block)
 	}
 	place_own(copy, block);
 	tfs_meta_set_in_pool(copy->text);
-	own(copy);
+	record_key(copy);
 	have.flags |= TFS_MF_IN_POOL;
 	send_home(copy, &have);
 }
@@ -329,8 +327,10 @@ void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version ver
 	if (!copy || !version.view)
 		return;
 	copy->version = version;
+	copy->is_owned = true;
+	core->counts.owned++;
 	if (copy->first_placement.space != TFS_SPACE_EXTERNAL)
-		own(copy);
+		record_key(copy);
 }
 
 void tfs_copy_discard(struct tfs_core *core, uint64_t id)
