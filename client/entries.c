@@ -1,5 +1,6 @@
 /* From the caller's items to the daemon's entries, and back. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -43,9 +44,28 @@ static size_t key_length(enum tensorfs_op op, const char *key)
 	return takes_key(op) && key ? strnlen(key, TENSORFS_KEY_MAX) : 0;
 }
 
+static bool has_base(const struct tensorfs_request *request, const struct tensorfs_tensor *tensor)
+{
+	return (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_PUBLISH) &&
+	       tensor->base;
+}
+
+/* Returns its length. Names that are too long stay too long, so that the node refuses them. */
+static size_t print_base(const char *own_step, const struct tensorfs_base *base, char *head,
+			 size_t size)
+{
+	return (size_t)snprintf(head, size, "%.*s%c%.*s", TENSORFS_STEP_MAX + 1,
+				base->step ? base->step : own_step, 0, TENSORFS_KEY_MAX + 1,
+				base->key ? base->key : "") +
+	       1;
+}
+
 static size_t head_length(const struct tensorfs_request *request,
 			  const struct tensorfs_tensor *tensor)
 {
+	if (has_base(request, tensor))
+		return print_base("", tensor->base, NULL, 0) +
+		       (tensor->base->step ? 0 : TENSORFS_STEP_MAX);
 	return reads(request->op) && tensor->index
 		       ? tfs_min(tensor->index->count, TENSORFS_INDEX_MAX) *
 				 sizeof(struct tensorfs_range)
@@ -142,7 +162,7 @@ static int fill_entry(struct tensorfs_request *request, const struct tensorfs_te
 	uint32_t device = request->options.device;
 	int err = 0;
 
-	if (!tfs_is_zero(tensor->reserved, sizeof(tensor->reserved)))
+	if (!has_base(request, tensor) && !tfs_is_zero(tensor->reserved, sizeof(tensor->reserved)))
 		return tfs_fail(why, -EINVAL, "the tensor has a reserved field set; zero it first");
 	if (reads(request->op) && tensor->index && tensor->index->count > TENSORFS_INDEX_MAX)
 		return tfs_fail(why, -E2BIG, "an index may have at most %d ranges",
@@ -192,7 +212,10 @@ static uint32_t place(const struct tensorfs_request *request, const struct tenso
 		entry->handle = item->tensor.handle;
 	if (key_size)
 		memcpy(commands + offset, item->key, key_size);
-	if (head_size)
+	if (has_base(request, &item->tensor))
+		print_base(request->batch->terms.step, item->tensor.base,
+			   commands + entry->data_offset, head_size);
+	else if (head_size)
 		memcpy(commands + entry->data_offset, item->tensor.index->ranges, head_size);
 	return entry->data_offset + entry->data_length;
 }

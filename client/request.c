@@ -169,7 +169,7 @@ static bool is_worth_overlapping(const struct tensorfs_request *request)
 	return request->count == 1 && request->entries->desc.size >= OVERLAPPED_MIN &&
 	       request->entries->space == TENSORFS_HOST && !request->is_async && !request->status &&
 	       !(request->options.flags & others) && can_lend(request) &&
-	       !tfs_key_is_edge(request->items->key);
+	       !tfs_key_is_edge(request->items->key) && !request->items->tensor.base;
 }
 
 static int launch_put(struct tensorfs_request *request, struct tfs_why *why)

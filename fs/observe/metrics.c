@@ -126,6 +126,8 @@ void tfs_metrics_print(struct tfs_observer *observer, struct tfs_buf *out)
 	       "Memory regions registered with a NIC.");
 	single(out, "staged_bytes_total", exchange->staged_bytes,
 	       "GPU bytes copied through host memory on their way to or from another node.");
+	single(out, "rebuilt_bytes_total", store->rebuilt_bytes,
+	       "Tensor bytes that were rebuilt here from a base and a delta.");
 	single(out, "communicators_total", exchange->communicators_made,
 	       "NCCL communicators made.");
 	single(out, "control_messages_total", store->cluster->links.frames_sent,

@@ -18,6 +18,7 @@ enum {
 
 /* The byte of the flags has the origin too. */
 #define FLAGS_OFFSET 22
+#define HAS_BASE 0x20U /* its id follows the shape */
 #define ORIGIN_SHIFT 6
 
 void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
@@ -28,10 +29,13 @@ void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 				 (meta->copies ? meta->copies - 1 : 0) << COPIES_SHIFT);
 	tfs_put_u8(buf, (uint8_t)meta->space);
 	tfs_put_u8(buf, (uint8_t)meta->desc.dtype);
-	tfs_put_u8(buf, (uint8_t)(meta->desc.flags | meta->origin << ORIGIN_SHIFT));
+	tfs_put_u8(buf, (uint8_t)(meta->desc.flags | (meta->has_base ? HAS_BASE : 0) |
+				  meta->origin << ORIGIN_SHIFT));
 	tfs_put_u8(buf, (uint8_t)meta->desc.rank);
 	for (size_t i = 0; i < meta->desc.rank; i++)
 		tfs_put_u64(buf, meta->desc.shape[i]);
+	if (meta->has_base)
+		tfs_put_u64(buf, meta->base_id);
 }
 
 void tfs_meta_set_in_pool(void *encoded)
@@ -56,10 +60,12 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 	desc->dtype = tfs_get_u8(&reader);
 	desc->flags = tfs_get_u8(&reader);
 	meta->origin = tfs_min(desc->flags >> ORIGIN_SHIFT, TFS_BEING_PUT);
+	meta->has_base = desc->flags & HAS_BASE;
 	desc->flags &= TENSORFS_DEAD;
 	desc->rank = tfs_get_u8(&reader);
 	for (size_t i = 0; i < tfs_min(desc->rank, TENSORFS_RANK_MAX); i++)
 		desc->shape[i] = tfs_get_u64(&reader);
+	meta->base_id = meta->has_base ? tfs_get_u64(&reader) : 0;
 	return !reader.failed && meta->space >= TENSORFS_HOST &&
 	       !tfs_desc_measure(desc, &desc->size, NULL);
 }

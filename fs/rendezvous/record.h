@@ -36,7 +36,9 @@ struct tfs_meta {
 	uint32_t mode;
 	enum tfs_file_type type;
 	enum tfs_origin origin;
-	uint32_t copies; /* how many nodes should keep it; 0: as the step or node says */
+	bool has_base;	  /* readers keep it on the host, since a later value may name it in turn */
+	uint64_t base_id; /* of the value that it is likely to differ little from, or 0 */
+	uint32_t copies;  /* how many nodes should keep it; 0: as the step or node says */
 	uint64_t mtime_ns;
 	uint64_t ttl_ms; /* what is left of it, or 0; travels apart, since it keeps changing */
 };

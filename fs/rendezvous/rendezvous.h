@@ -130,6 +130,12 @@ struct tfs_fetch {
 	const struct tfs_layout *part; /* of node or local */
 	bool is_shared;		       /* `node` may have it only in a client's memory */
 	struct tfs_block *sink;	       /* a client's memory that the bytes are for, or NULL */
+
+	/* Of a value that was published with a base, and whose publisher can be reached. */
+	uint64_t publisher, base_id;
+	uint32_t dtype;
+	bool is_of_delta; /* brings the difference, and not the value; `size` is only its limit */
+
 	tfs_fetch_fn *done;
 
 	/* These two are for whoever started it. */

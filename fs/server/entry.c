@@ -106,9 +106,10 @@ void tfs_entry_submit(struct tfs_entry *entry, struct tfs_request request)
 
 	entry->request = request;
 	entry->request.flags |= call->terms.flags & for_core;
-	entry->request.step =
-		*call->terms.step || request.verb != TFS_LIST ? call->terms.step : NULL;
-	entry->request.key = request.verb == TFS_LIST ? NULL : entry->key;
+	if (!request.step && (*call->terms.step || request.verb != TFS_LIST))
+		entry->request.step = call->terms.step;
+	if (!request.key && request.verb != TFS_LIST)
+		entry->request.key = entry->key;
 	entry->request.reason = entry->key;
 	entry->request.timeout_ms =
 		call->deadline_ms ? tfs_max(call->deadline_ms, now_ms + 1) - now_ms : 0;

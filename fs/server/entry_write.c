@@ -2,9 +2,11 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "common/alloc.h"
 #include "fs/server/entry.h"
 #include "tensor/desc.h"
 #include "tensor/edge.h"
+#include "tensor/key.h"
 
 static void end_as(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
@@ -68,6 +70,62 @@ static void on_published(struct tfs_request *request, const struct tfs_outcome *
 	tfs_entry_await_copies(entry, outcome->id, outcome->meta.copies);
 }
 
+static void submit_publish(struct tfs_entry *entry, struct tfs_block *block,
+			   const struct tfs_meta *meta)
+{
+	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_PUBLISH,
+						      .block = block,
+						      .meta = meta,
+						      .done = on_published });
+}
+
+/* A base only saves bytes, so the tensor is published without one that is absent or unlike it. */
+static void on_base_found(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_entry *entry = tfs_entry_of(request);
+	struct tfs_meta *meta = entry->state;
+
+	if (entry->call->cancel_err) {
+		on_published(request,
+			     &(struct tfs_outcome){ entry->call->cancel_err, "it was cancelled" });
+		return;
+	}
+	meta->has_base = true;
+	if (!outcome->status && tfs_desc_same_type(&outcome->meta.desc, &meta->desc))
+		meta->base_id = outcome->id;
+	submit_publish(entry, entry->block, meta);
+}
+
+/* The entry's head is the base's step and its key, each ended by a NUL. */
+static int find_base(struct tfs_entry *entry, struct tfs_block *block, const struct tfs_meta *meta,
+		     struct tfs_why *why)
+{
+	char step[TENSORFS_STEP_MAX + TENSORFS_KEY_MAX + 8] = "";
+
+	tfs_read_once(step, entry->head.data, tfs_min(entry->head.size, sizeof(step) - 2));
+
+	const char *key = step + strlen(step) + 1;
+
+	if (tfs_step_name_check(step, why) || tfs_key_check(key, why))
+		return tfs_fail(why, -EINVAL, "the base of key '%.300s': %s", entry->key,
+				why->text);
+	if (tfs_key_is_edge(key) || tfs_key_is_edge(entry->key))
+		return tfs_fail(why, -EINVAL, "an edge key can neither have a base nor be one");
+	if (!strcmp(step, entry->call->terms.step) && !strcmp(key, entry->key))
+		return tfs_fail(
+			why, -EINVAL,
+			"key '%.300s' cannot be its own base, since readers drop what is replaced; publish each version under a new step or key",
+			key);
+	entry->state = tfs_memdup(meta, sizeof(*meta));
+	entry->block = tfs_block_ref(block);
+	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_STAT,
+						      .flags = TFS_FAIL_FAST,
+						      .step = step,
+						      .key = key,
+						      .done = on_base_found });
+	return 0;
+}
+
 static int publish_block(struct tfs_entry *entry, const struct tensorfs_desc *desc,
 			 struct tfs_block *block, struct tfs_why *why)
 {
@@ -81,10 +139,9 @@ static int publish_block(struct tfs_entry *entry, const struct tensorfs_desc *de
 				"%" PRIu64 " bytes were allocated, but the description has %" PRIu64
 				"; make them agree",
 				block->size, desc->size);
-	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_PUBLISH,
-						      .block = block,
-						      .meta = &meta,
-						      .done = on_published });
+	if (entry->head.size)
+		return find_base(entry, block, &meta, why);
+	submit_publish(entry, block, &meta);
 	return 0;
 }
 

@@ -26,6 +26,7 @@ static void finish(struct tfs_task *task)
 	if (fetch->err)
 		tfs_block_unref(fetch->block);
 	tfs_slice_close(&fetch->slice);
+	tfs_delta_work_destroy(fetch);
 	fetch->store->fetch_count--;
 	base->done(fetch->store->core, base, fetch->err, fetch->why,
 		   fetch->err ? NULL : fetch->block, fetch->transport);
@@ -64,7 +65,11 @@ static void on_opened(struct tfs_slice_request *request, int err, const char *wh
 {
 	struct tfs_fetch_state *fetch = tfs_container_of(request, struct tfs_fetch_state, slice);
 
-	if (!err)
+	if (!err && fetch->base.is_of_delta && (!request->size || request->size > fetch->base.size))
+		fail(fetch, -EPROTO, "its delta has an impossible size");
+	else if (!err && fetch->base.is_of_delta)
+		tfs_fetch_allocate(fetch, request->size);
+	else if (!err)
 		tfs_fetch_move(fetch, request->peer, request->id, 0);
 	else if (err == -EREMOTE && request->mode == TFS_SLICE_FROM_ANY)
 		open_slice(fetch, request->redirect, TFS_SLICE_FROM_CACHE);
@@ -74,7 +79,7 @@ static void on_opened(struct tfs_slice_request *request, int err, const char *wh
 		fail(fetch, err == -ENOENT && fetch->base.is_shared ? -EAGAIN : err, why);
 }
 
-static void fill_from_peer(struct tfs_fetch_state *fetch)
+void tfs_fetch_from_peer(struct tfs_fetch_state *fetch)
 {
 	const struct tfs_fetch *base = &fetch->base;
 
@@ -84,16 +89,23 @@ static void fill_from_peer(struct tfs_fetch_state *fetch)
 		open_slice(fetch, base->node, TFS_SLICE_FROM_WHOLE);
 	else
 		tfs_fetch_move(fetch, base->node, base->id,
-				 base->part ? (uint64_t)base->part->offset : 0);
+			       base->part ? (uint64_t)base->part->offset : 0);
 }
 
 static void fill(struct tfs_fetch_state *fetch, struct tfs_block *block, const void *bytes)
 {
 	fetch->block = block;
-	if (block->size && fetch->base.local) {
+	if (fetch->base.is_of_delta && fetch->base.local) {
+		tfs_delta_fill(fetch);
+	} else if (fetch->base.is_of_delta) {
+		tfs_fetch_move(fetch, fetch->slice.peer, fetch->slice.id, 0);
+	} else if (fetch->base.base_id && tfs_block_is_addressable(block) &&
+		   block->size >= TFS_SLICE_CACHED_MIN) {
+		tfs_delta_rebuild(fetch);
+	} else if (block->size && fetch->base.local) {
 		tfs_fetch_move(fetch, 0, 0, 0);
 	} else if (block->size && fetch->base.node) {
-		fill_from_peer(fetch);
+		tfs_fetch_from_peer(fetch);
 	} else {
 		if (block->size)
 			memcpy(tfs_block_data(block), bytes, block->size);
@@ -113,6 +125,15 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 		fail(fetch, err, why);
 	else
 		fill(fetch, block, fetch->base.bytes.data);
+}
+
+void tfs_fetch_allocate(struct tfs_fetch_state *fetch, uint64_t size)
+{
+	struct tfs_block *block = tfs_allocate(&fetch->allocation, fetch->store, fetch->base.space,
+					       fetch->base.size = size, on_allocated);
+
+	if (block)
+		fill(fetch, block, NULL);
 }
 
 static void on_cached(struct tfs_slice_waiter *waiter, struct tfs_block *block, int err,
@@ -150,6 +171,49 @@ static void find_target(struct tfs_fetch_state *fetch, const struct tfs_fetch *w
 		fetch->base.bytes.data = tfs_memdup(wanted->bytes.data, wanted->bytes.size);
 }
 
+/* The fetch goes on as a copy from there, or without it if the host has no room. */
+static void on_host_copy(struct tfs_slice_waiter *waiter, struct tfs_block *block, int err,
+			 const char *why, uint32_t transport)
+{
+	struct tfs_fetch_state *fetch = tfs_container_of(waiter, struct tfs_fetch_state, waiter);
+	struct tfs_fetch *base = &fetch->base;
+
+	if (err && err != -ENOSPC) {
+		fail(fetch, err, why);
+		return;
+	}
+	if (!err) {
+		free((void *)base->part);
+		base->part =
+			tfs_memdup(&(struct tfs_layout){ .run = base->size }, sizeof(*base->part));
+		base->local = tfs_block_ref(block);
+		base->node = 0;
+	}
+	base->base_id = 0;
+	find_target(fetch, base);
+}
+
+/* A GPU does not keep what it has read, so the host does, as the next value's base. */
+static bool go_through_host(struct tfs_fetch_state *fetch)
+{
+	struct tfs_fetch on_host = fetch->base;
+
+	on_host.space = TENSORFS_HOST;
+	on_host.part = on_host.part ? on_host.part : &(struct tfs_layout){ .run = on_host.size };
+	return tfs_slice_cache_get(fetch->store, &on_host, &fetch->waiter, on_host_copy);
+}
+
+static void start(struct tfs_fetch_state *fetch, const struct tfs_fetch *wanted)
+{
+	if (wanted->is_of_delta && wanted->local)
+		tfs_delta_make(fetch);
+	else if (wanted->is_of_delta)
+		tfs_fetch_from_peer(fetch);
+	else if (!wanted->publisher || wanted->space == TENSORFS_HOST ||
+		 wanted->size < TFS_SLICE_CACHED_MIN || !go_through_host(fetch))
+		find_target(fetch, wanted);
+}
+
 struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch *wanted)
 {
 	struct tfs_fetch_state *fetch = tfs_alloc(sizeof(*fetch));
@@ -169,7 +233,7 @@ struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch
 	if (local && !fetch->base.local)
 		fail(fetch, -EAGAIN, "it is being withdrawn, or is still being put");
 	else
-		find_target(fetch, wanted);
+		start(fetch, wanted);
 	return &fetch->base;
 }
 
@@ -179,6 +243,10 @@ void tfs_fetch_cancel(struct tfs_core_io *io, struct tfs_fetch *base)
 
 	if (fetch->task.run)
 		return;
+	if (fetch->is_busy) {
+		tfs_fetch_set_error(fetch, -ECANCELED, "it was cancelled");
+		return;
+	}
 	if (fetch->chunks) {
 		tfs_fetch_stop(fetch, -ECANCELED, "nobody wants it any more");
 		return;
@@ -196,8 +264,7 @@ bool tfs_fetch_has_room(struct tfs_fetch *base)
 
 static struct tfs_found found_in(struct tfs_fetch *base)
 {
-	return (struct tfs_found){ state_of(base)->block, tfs_fetch_arrived(state_of(base)),
-				   true };
+	return (struct tfs_found){ state_of(base)->block, tfs_fetch_arrived(state_of(base)), true };
 }
 
 struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)

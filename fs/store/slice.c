@@ -6,6 +6,7 @@
 #include "fs/store/fetch.h"
 #include "fs/store/slice_cache.h"
 #include "gpu/external.h"
+#include "tensor/desc.h"
 
 /* A slice may queue behind many others, and shows no progress meanwhile. */
 #define STALLS_TO_WAIT 4
@@ -78,6 +79,8 @@ void tfs_slice_open(struct tfs_slice_request *request, struct tfs_store *store,
 	tfs_put_u64(&body, fetch->id);
 	tfs_put_u8(&body, (uint8_t)fetch->space);
 	tfs_put_u8(&body, (uint8_t)mode);
+	tfs_put_u64(&body, fetch->is_of_delta ? fetch->base_id : 0);
+	tfs_put_u8(&body, (uint8_t)fetch->dtype);
 	tfs_put_u64(&body, part ? (uint64_t)part->offset : 0);
 	tfs_put_u64(&body, part ? part->run : fetch->size);
 	tfs_put_u8(&body, part ? (uint8_t)part->rank : 0);
@@ -108,11 +111,12 @@ static void on_ready(struct tfs_store *store, uint64_t peer, uint64_t id, struct
 	struct tfs_slice_request *request = tfs_table_find_id(&store->slice_requests, id);
 	int status = tfs_get_status(body);
 	const char *why = tfs_get_text(body, TENSORFS_MESSAGE_MAX);
-	uint64_t redirect = tfs_get_u64(body);
+	uint64_t redirect = tfs_get_u64(body), size = tfs_get_u64(body);
 
 	if (!request || request->peer != peer || body->failed)
 		return;
 	request->redirect = redirect;
+	request->size = size;
 	if (status) {
 		end_request(request, status, why);
 	} else {
@@ -128,6 +132,7 @@ static void say_ready(const struct slice *slice, int err, const char *why, uint6
 	tfs_put_status(&body, err);
 	tfs_put_text(&body, err ? why : "");
 	tfs_put_u64(&body, redirect);
+	tfs_put_u64(&body, slice->block ? slice->block->size : 0);
 	send_message(slice->store, slice->peer, READY, slice->id, &body);
 }
 
@@ -218,40 +223,62 @@ static bool lies_within(const struct tfs_layout *layout, const struct tfs_block 
 	       (uint64_t)end <= block->size && tfs_layout_size(layout) <= block->size;
 }
 
+/* Of the value that is `local` here, if this node has it whole. */
+static void serve(struct slice *slice, const struct tfs_fetch *wanted, enum tfs_slice_mode mode)
+{
+	struct tfs_store *store = slice->store;
+	uint64_t earlier;
+
+	if (!wanted->local ||
+	    (wanted->is_of_delta && (mode == TFS_SLICE_FROM_CACHE || wanted->local->is_external))) {
+		if (mode != TFS_SLICE_FROM_CACHE ||
+		    !tfs_slice_cache_await(store, wanted, &slice->waiter, on_cached))
+			settle(slice, NULL, -ENOENT, "it no longer has it");
+	} else if (mode == TFS_SLICE_FROM_ANY &&
+		   (earlier = tfs_slice_cache_route(store, wanted, slice->peer))) {
+		say_ready(slice, -EREMOTE, "another node has that slice", earlier);
+		slice_destroy(slice);
+	} else if (!wanted->is_of_delta) {
+		open_from(slice, wanted->local, wanted->part);
+	} else if (!tfs_slice_cache_get(store, wanted, &slice->waiter, on_cached)) {
+		settle(slice, NULL, -ENOSPC, "it has too many deltas of that value");
+	}
+}
+
 static void on_open(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)
 {
-	uint64_t value_id = tfs_get_u64(body), earlier;
-	uint32_t transport;
-	struct tfs_block *whole =
-		tfs_core_find_copy(store->core, value_id, tfs_get_u8(body), &transport);
-	enum tfs_slice_mode mode = tfs_get_u8(body);
 	struct tfs_layout part = { 0 };
+	struct tfs_fetch wanted = { .id = tfs_get_u64(body),
+				    .space = TENSORFS_HOST,
+				    .part = &part };
 
+	wanted.local =
+		tfs_core_find_copy(store->core, wanted.id, tfs_get_u8(body), &(uint32_t){ 0 });
+
+	enum tfs_slice_mode mode = tfs_get_u8(body);
+
+	wanted.base_id = tfs_get_u64(body);
+	wanted.is_of_delta = wanted.base_id;
+	wanted.dtype = tfs_get_u8(body);
 	get_layout(body, &part);
 	tfs_reader_require(body, !body->failed && mode < TFS_SLICE_MODES &&
 					 !tfs_table_find_id(&store->slices, id) &&
-					 (!whole || lies_within(&part, whole)));
+					 (!wanted.local || lies_within(&part, wanted.local)) &&
+					 tfs_dtype_size(wanted.dtype) &&
+					 part.run % tfs_dtype_size(wanted.dtype) == 0);
 	if (body->failed)
 		return;
 
 	struct slice *slice = tfs_memdup(&(struct slice){ .store = store, .peer = peer, .id = id },
 					 sizeof(*slice));
 
+	wanted.size = tfs_layout_size(&part);
 	tfs_table_add_id(&store->slices, &slice->slot, &slice->id);
 	/* An unreachable peer's slices have been closed, and nothing would close a new one. */
-	if (store->exchange.is_stopped || !tfs_links_reach(&store->cluster->links, peer)) {
+	if (store->exchange.is_stopped || !tfs_links_reach(&store->cluster->links, peer))
 		settle(slice, NULL, -EHOSTDOWN, "it cannot reach this node");
-	} else if (!whole) {
-		if (mode != TFS_SLICE_FROM_CACHE ||
-		    !tfs_slice_cache_await(store, value_id, &part, &slice->waiter, on_cached))
-			settle(slice, NULL, -ENOENT, "it no longer has it");
-	} else if (mode == TFS_SLICE_FROM_ANY &&
-		   (earlier = tfs_slice_cache_route(store, value_id, &part, peer))) {
-		say_ready(slice, -EREMOTE, "another node has that slice", earlier);
-		slice_destroy(slice);
-	} else {
-		open_from(slice, whole, &part);
-	}
+	else
+		serve(slice, &wanted, mode);
 }
 
 static void on_close(struct tfs_store *store, uint64_t peer, uint64_t id, struct tfs_reader *body)

@@ -24,7 +24,7 @@ struct tfs_slice_request {
 	struct tfs_slot slot;
 	struct tfs_store *store; /* NULL unless it is open, or being opened */
 	uint64_t peer, redirect;
-	uint64_t id; /* to pull it by */
+	uint64_t id, size; /* to pull it by */
 	enum tfs_slice_mode mode;
 	struct tfs_timer deadline;
 	tfs_slice_fn *done;

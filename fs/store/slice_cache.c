@@ -22,6 +22,7 @@ struct tfs_cached_slice {
 	struct value *value; /* NULL once it has been dropped, while its fetch goes on */
 	uint64_t holder;
 	struct tfs_layout part;
+	uint64_t base_id; /* if this is not that slice, but its difference from another value's */
 
 	struct tfs_buf readers; /* of uint64_t, in the order in which they asked */
 
@@ -43,32 +44,36 @@ static bool are_equal(const struct tfs_layout *a, const struct tfs_layout *b)
 	return true;
 }
 
-/* `space` is TENSORFS_AUTO for a slice in any, and TFS_SPACE_EXTERNAL for a list of readers. */
-static struct tfs_cached_slice *find(struct tfs_store *store, uint64_t id,
-				     const struct tfs_layout *part, uint32_t space)
+static uint64_t base_of(const struct tfs_fetch *wanted)
 {
-	struct value *value = tfs_table_find_id(&store->sliced_values, id);
+	return wanted->is_of_delta ? wanted->base_id : 0;
+}
+
+/* `space` is TENSORFS_AUTO for a slice in any, and TFS_SPACE_EXTERNAL for a list of readers. */
+static struct tfs_cached_slice *find(struct tfs_store *store, const struct tfs_fetch *wanted,
+				     uint32_t space)
+{
+	struct value *value = tfs_table_find_id(&store->sliced_values, wanted->id);
 
 	if (!value)
 		return NULL;
 	tfs_list_for_each (slice, &value->slices, struct tfs_cached_slice, link)
 		if ((space ? slice->space == space : slice->space != TFS_SPACE_EXTERNAL) &&
-		    are_equal(&slice->part, part))
+		    slice->base_id == base_of(wanted) && are_equal(&slice->part, wanted->part))
 			return slice;
 	return NULL;
 }
 
-static struct tfs_cached_slice *create(struct tfs_store *store, uint64_t id,
-				       const struct tfs_layout *part, uint32_t space,
-				       uint64_t holder)
+static struct tfs_cached_slice *create(struct tfs_store *store, const struct tfs_fetch *wanted,
+				       uint32_t space)
 {
-	struct value *value = tfs_table_find_id(&store->sliced_values, id);
+	struct value *value = tfs_table_find_id(&store->sliced_values, wanted->id);
 
 	if (value && tfs_list_length(&value->slices) >= SLICES_PER_VALUE)
 		return NULL;
 	if (!value) {
 		value = tfs_alloc(sizeof(*value));
-		value->id = id;
+		value->id = wanted->id;
 		tfs_list_init(&value->slices);
 		tfs_table_add_id(&store->sliced_values, &value->slot, &value->id);
 	}
@@ -77,8 +82,9 @@ static struct tfs_cached_slice *create(struct tfs_store *store, uint64_t id,
 
 	slice->store = store;
 	slice->value = value;
-	slice->holder = holder;
-	slice->part = *part;
+	slice->holder = wanted->node ? wanted->node : store->cluster->incarnation;
+	slice->part = *wanted->part;
+	slice->base_id = base_of(wanted);
 	slice->space = space;
 	tfs_list_init(&slice->waiters);
 	tfs_list_append(&value->slices, &slice->link);
@@ -159,12 +165,13 @@ static void await(struct tfs_cached_slice *slice, struct tfs_slice_waiter *waite
 bool tfs_slice_cache_get(struct tfs_store *store, const struct tfs_fetch *wanted,
 			 struct tfs_slice_waiter *waiter, tfs_slice_waiter_fn *done)
 {
-	struct tfs_cached_slice *slice = find(store, wanted->id, wanted->part, wanted->space);
+	struct tfs_cached_slice *slice = find(store, wanted, wanted->space);
+	struct tfs_fetch relayed = *wanted;
 
-	if (!slice &&
-	    (slice = create(store, wanted->id, wanted->part, wanted->space, wanted->node))) {
-		struct tfs_fetch relayed = *wanted;
-
+	/* The node that made the delta is the one that will say when the slice is of no more use.
+	 */
+	relayed.node = wanted->publisher ? wanted->publisher : wanted->node;
+	if (!slice && (slice = create(store, &relayed, wanted->space))) {
 		relayed.may_be_relayed = true;
 		relayed.sink = NULL;
 		relayed.done = on_fetched;
@@ -176,10 +183,19 @@ bool tfs_slice_cache_get(struct tfs_store *store, const struct tfs_fetch *wanted
 	return slice;
 }
 
-bool tfs_slice_cache_await(struct tfs_store *store, uint64_t id, const struct tfs_layout *part,
+struct tfs_block *tfs_slice_cache_find(struct tfs_store *store, uint64_t id,
+				       const struct tfs_layout *part)
+{
+	struct tfs_cached_slice *slice =
+		find(store, &(struct tfs_fetch){ .id = id, .part = part }, TENSORFS_HOST);
+
+	return slice && slice->block ? tfs_block_ref(slice->block) : NULL;
+}
+
+bool tfs_slice_cache_await(struct tfs_store *store, const struct tfs_fetch *wanted,
 			   struct tfs_slice_waiter *waiter, tfs_slice_waiter_fn *done)
 {
-	struct tfs_cached_slice *slice = find(store, id, part, TENSORFS_AUTO);
+	struct tfs_cached_slice *slice = find(store, wanted, TENSORFS_AUTO);
 
 	if (slice)
 		await(slice, waiter, done);
@@ -205,13 +221,13 @@ bool tfs_slice_cache_cancel(struct tfs_slice_waiter *waiter)
  * A reader that asks again has lost its slice, and is served here. Sent to a later reader that is
  * itself waiting for this one, it would close a circle.
  */
-uint64_t tfs_slice_cache_route(struct tfs_store *store, uint64_t id, const struct tfs_layout *part,
+uint64_t tfs_slice_cache_route(struct tfs_store *store, const struct tfs_fetch *wanted,
 			       uint64_t reader)
 {
-	struct tfs_cached_slice *slice = find(store, id, part, TFS_SPACE_EXTERNAL);
+	struct tfs_cached_slice *slice = find(store, wanted, TFS_SPACE_EXTERNAL);
 
 	if (!slice)
-		slice = create(store, id, part, TFS_SPACE_EXTERNAL, store->cluster->incarnation);
+		slice = create(store, wanted, TFS_SPACE_EXTERNAL);
 	if (!slice)
 		return 0;
 

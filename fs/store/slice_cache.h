@@ -29,13 +29,16 @@ struct tfs_slice_waiter {
  */
 bool tfs_slice_cache_get(struct tfs_store *store, const struct tfs_fetch *wanted,
 			 struct tfs_slice_waiter *waiter, tfs_slice_waiter_fn *done);
-bool tfs_slice_cache_await(struct tfs_store *store, uint64_t id, const struct tfs_layout *part,
+bool tfs_slice_cache_await(struct tfs_store *store, const struct tfs_fetch *wanted,
 			   struct tfs_slice_waiter *waiter, tfs_slice_waiter_fn *done);
+/* A reference to a slice that the host has already, or NULL. */
+struct tfs_block *tfs_slice_cache_find(struct tfs_store *store, uint64_t id,
+				       const struct tfs_layout *part);
 /* `done` will not run. Returns whether it was waiting. */
 bool tfs_slice_cache_cancel(struct tfs_slice_waiter *waiter);
 
 /* On the value's holder: the earlier reader that this one should ask, or 0 to serve it here. */
-uint64_t tfs_slice_cache_route(struct tfs_store *store, uint64_t id, const struct tfs_layout *part,
+uint64_t tfs_slice_cache_route(struct tfs_store *store, const struct tfs_fetch *wanted,
 			       uint64_t reader);
 
 /* The node `holder`, which may be this one, no longer has that value. */

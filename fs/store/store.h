@@ -32,6 +32,7 @@ struct tfs_store {
 	struct tfs_timer core_timer;
 
 	size_t fetch_count;
+	uint64_t rebuilt_bytes; /* of values that came as deltas */
 	struct tfs_table slices,
 		slice_requests;		/* that peers have open here, and this node there */
 	struct tfs_table sliced_values; /* of slice_cache.c */

@@ -50,9 +50,9 @@ struct tensorfs_entry {
 	uint32_t transport; /* out: enum tensorfs_transport */
 
 	/*
-	 * Bytes that travel with the entry, placed as its key is. The head is an index, or what
-	 * COMPARE_SET expects. The rest holds an operand, or a tensor that needs no handle;
-	 * desc.size says how much of it, going in and coming back.
+	 * Bytes that travel with the entry, placed as its key is. The head is an index, a base's
+	 * step and key with their NULs, or what COMPARE_SET expects. The rest holds an operand, or
+	 * a tensor that needs no handle; desc.size says how much of it, going in and coming back.
 	 */
 	uint32_t data_offset, data_length, head_length;
 	uint64_t id;	      /* out: names the value that was found; in, with TENSORFS_CHANGED */

@@ -37,6 +37,15 @@ struct tensorfs_blocks {
 	size_t count;
 };
 
+/*
+ * An older key that a tensor differs little from. A node that still has that one fetches only the
+ * difference. A base that is absent, or of another dtype or shape, is no error.
+ */
+struct tensorfs_base {
+	const char *step; /* NULL: the tensor's own */
+	const char *key;
+};
+
 struct tensorfs_tensor {
 	void *data;	    /* a host or device pointer; NULL if the tensor is empty */
 	uint32_t device;    /* TENSORFS_HOST or TENSORFS_GPU(n); as input, AUTO means the host */
@@ -49,7 +58,10 @@ struct tensorfs_tensor {
 	const int64_t *strides; /* of the caller's own memory, in bytes, if it is not dense */
 	const struct tensorfs_blocks *blocks; /* of the same: PUT gathers these, and GET scatters */
 
-	uint64_t reserved[1]; /* zero, in the items of a batch too */
+	union {
+		const struct tensorfs_base *base; /* of a PUT or a PUBLISH */
+		uint64_t reserved[1];		  /* else zero, in the items of a batch too */
+	};
 	struct tensorfs_desc desc;
 };
 

@@ -2,7 +2,7 @@
  * Link.run() and Link.start(), which both take (op, step, keys, tensors, indexes, blocks, options).
  * The three lists after the keys may be None. What a tensor is depends on the operation: memory for
  * PUT, GET and SHARE, a (dtype, shape) for ALLOC, and for other reads the id of a value to wait
- * out. The one result of a SHARE is its request.
+ * out. The one result of a SHARE is its request. In place of an index, a PUT has its base.
  */
 #include "python/core/core.h"
 
@@ -93,12 +93,19 @@ static int take_tensor(struct batch *batch, size_t index, PyObject *object)
 	return err ? -1 : 0;
 }
 
-/* Both come packed in bytes. */
+/* A base is a (step, key). Indexes and blocks come packed in bytes. */
 static int take_selections(struct tfs_py_loan *loan, struct tensorfs_tensor *tensor,
 			   PyObject *index, PyObject *blocks)
 {
 	Py_ssize_t size = 0, axis = 0;
 
+	if (index && PyTuple_Check(index)) {
+		if (!PyArg_ParseTuple(index, "O&O&", tfs_py_to_text, &loan->base.step,
+				      tfs_py_to_text, &loan->base.key))
+			return -1;
+		tensor->base = &loan->base;
+		index = NULL;
+	}
 	if (index && !PyArg_Parse(index, "y#", &loan->index.ranges, &size))
 		return -1;
 	loan->index.count = (size_t)size / sizeof(*loan->index.ranges);

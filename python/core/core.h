@@ -43,6 +43,7 @@ struct tfs_py_loan {
 	int64_t *strides;
 	struct tensorfs_index index;
 	struct tensorfs_blocks blocks;
+	struct tensorfs_base base;
 };
 
 #define TFS_PY_IS_ON_GPU "this tensor is on a GPU; get it with device=\"cpu\", or use DLPack"

@@ -14,6 +14,7 @@ from tensorfs._errors import invalid
 Step = SupportsIndex | str
 Device = Any  # "cpu", "cuda:1", a torch.device, or None for wherever suits
 Stream = Any  # a CUDA stream of any framework, or its handle
+Base = str | tuple[Step, str]
 Blocks = tuple[int, Any]  # an axis, and positions along it
 Options = tuple[int, int, int, int, int]  # timeout, ttl, device, flags, stream
 
@@ -83,6 +84,14 @@ def options(
         flags | _abi.NO_WAIT if timeout == 0 else flags,
         stream,
     )
+
+
+def pack_base(base: Base | None) -> tuple[str | None, str] | None:
+    if base is None or isinstance(base, str):
+        return None if base is None else (None, base)
+    if not isinstance(base, tuple) or len(base) != 2:
+        raise invalid(f"a base is a key, or a tuple of a step and a key, and not {base!r}")
+    return step_name(base[0]), base[1]
 
 
 def pack_sizes(sizes: Iterable[SupportsIndex] | SupportsIndex) -> bytes:

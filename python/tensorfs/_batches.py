@@ -22,7 +22,7 @@ def for_each_key(keys: Sequence[str], given: Any, pack: Callable[[Any], Any]) ->
         return [pack(given)] * len(keys)
     for stray in given.keys() - set(keys):
         raise _errors.invalid(
-            f"an index or blocks are given for {stray!r}, which is not a key here"
+            f"an index, a base or blocks are given for {stray!r}, which is not a key here"
         )
     return [pack(given.get(key)) for key in keys]
 
@@ -34,16 +34,17 @@ def plan_put(
     blocks: list[Any] | None,
     terms: tuple[float | None, float | None, Device, int, Stream],
     op: int = _abi.PUT,
+    bases: list[Any] | None = None,
 ) -> tuple[Any, ...]:
     """A batch that publishes copies of those tensors, or with SHARE the tensors themselves."""
     name = step_name(step)
     timeout, ttl, device, flags, stream = terms
     if stream is None and need_no_lender(tensors):
-        return op, name, keys, tensors, None, blocks, options(timeout, ttl, device, flags)
+        return op, name, keys, tensors, bases, blocks, options(timeout, ttl, device, flags)
     lender = Lender(False, stream)
     lent = lender.lend_all(name, keys, tensors)
     settings = options(timeout, ttl, device, flags, lender.stream())
-    return op, name, keys, lent, None, blocks, settings
+    return op, name, keys, lent, bases, blocks, settings
 
 
 def plan_question(

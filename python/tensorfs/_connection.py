@@ -14,12 +14,14 @@ from typing import Any, SupportsIndex
 from tensorfs import _abi, _core, _errors, _forks, _nodes
 from tensorfs._aio import Plan, awaitable, blocking, threaded
 from tensorfs._arguments import (
+    Base,
     Blocks,
     Device,
     Step,
     Stream,
     dtype_number,
     options,
+    pack_base,
     pack_blocks,
     pack_index,
     pack_sizes,
@@ -157,19 +159,25 @@ class Connection:
         ttl: float | None = None,
         timeout: float | None = None,
         blocks: Blocks | None = None,
+        base: Base | None = None,
         exclusive: bool = False,
         wait_for_room: bool = False,
         dead: bool = False,
         stream: Stream = None,
     ) -> Plan[None]:
-        """Publishes a copy of any DLPack or buffer object, or of the `blocks` of it."""
+        """Publishes a copy of any DLPack or buffer object, or of the `blocks` of it.
+
+        `base` is an older key, or (step, key). Nodes that have that fetch only what has changed.
+        """
         flags = (
             exclusive * _abi.EXCLUSIVE
             | wait_for_room * _abi.WAIT_FOR_ROOM
             | dead * _abi.PUT_AS_DEAD
         )
         pages = None if blocks is None else [pack_blocks(blocks)]
-        batch = plan_put(step, [key], [tensor], pages, (timeout, ttl, device, flags, stream))
+        terms = (timeout, ttl, device, flags, stream)
+        bases = None if base is None else [pack_base(base)]
+        batch = plan_put(step, [key], [tensor], pages, terms, _abi.PUT, bases)
         return self._link or self._attach(), batch, _nothing
 
     def _put_many(
@@ -181,15 +189,22 @@ class Connection:
         ttl: float | None = None,
         timeout: float | None = None,
         blocks: Blocks | Mapping[str, Blocks] | None = None,
+        base: Step | Mapping[str, Base] | None = None,
         exclusive: bool = False,
         wait_for_room: bool = False,
         stream: Stream = None,
     ) -> Plan[None]:
-        """As put(), in one batch. `blocks` is for all the keys, or a mapping with each one's."""
+        """As put(), in one batch. `blocks` is for all the keys, or a mapping with each one's.
+
+        `base` is the step that has the older tensors under the same keys, or such a mapping.
+        """
         keys, sources = list(tensors), list(tensors.values())
         flags = exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
         pages = for_each_key(keys, blocks, pack_blocks)
-        batch = plan_put(step, keys, sources, pages, (timeout, ttl, device, flags, stream))
+        if base is not None and not isinstance(base, Mapping):
+            base = {key: (base, key) for key in keys}
+        terms, bases = (timeout, ttl, device, flags, stream), for_each_key(keys, base, pack_base)
+        batch = plan_put(step, keys, sources, pages, terms, _abi.PUT, bases)
         return self._attach(), batch, _nothing
 
     def _share(

@@ -5,6 +5,7 @@ dialling = ['tfs_dial', 'tfs_dial_cancel', 'tfs_random']
 # Each target, and the functions that it replaces.
 fuzz_targets = {
   'cluster_file': [],
+  'delta': [],
   'keys': [],
   'npy': [],
   'peer': dialling,

@@ -237,6 +237,8 @@ static void seed_cut(uint64_t id)
 	tfs_put_u64(&bodies[0], id);
 	tfs_put_u8(&bodies[0], TENSORFS_HOST);
 	tfs_put_u8(&bodies[0], (uint8_t)(id % TFS_SLICE_MODES));
+	tfs_put_u64(&bodies[0], id % 2 ? id : 0);
+	tfs_put_u8(&bodies[0], TENSORFS_UINT8);
 	tfs_put_u64(&bodies[0], TENSOR_SIZE - 1);
 	tfs_put_u64(&bodies[0], 1);
 	tfs_put_u8(&bodies[0], 1);
@@ -245,6 +247,7 @@ static void seed_cut(uint64_t id)
 	tfs_put_status(&bodies[1], 0);
 	tfs_put_text(&bodies[1], "");
 	tfs_put_u64(&bodies[1], 0);
+	tfs_put_u64(&bodies[1], 1);
 	begin(&script, PUBLISH, SAMPLE_PEER);
 	begin(&script, SLICE, SAMPLE_PEER);
 	for (uint8_t i = 0; i < CUT_TYPES; i++) {

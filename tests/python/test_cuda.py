@@ -123,3 +123,19 @@ def test_a_device_that_the_daemon_lacks_is_named_and_the_host_serves(gpu, cluste
         with pytest.raises(tensorfs.NoDeviceError, match=r"step 1, key 'x'.*node a.*cuda:0"):
             call()
     assert np.array_equal(fs.get(1, "x", out=out, device="cpu").numpy(), X)
+
+
+@pytest.mark.parametrize("budget", [None, 65536])
+@pytest.mark.parametrize("index", [None, np.s_[:, 48:]])
+def test_deltas_go_from_gpu_to_gpu_with_their_bases_on_the_host(gpu, gpu_cluster, budget, index):
+    nodes = gpu_cluster(2, mounted=False)
+    a, b = connect(nodes)
+    x, part = X.copy(), index or ...
+    for version in 1, 2, 3:
+        x[:, ::7, version] += 1
+        a.put(version, "w", gpu.array(x), base=(version - 1, "w"))
+        out = b.get(version, "w", index=index, out=gpu.array(-x[part]), budget=budget)
+        assert np.array_equal(out.numpy(), x[part])
+    assert nodes[1].metric("tensorfs_rebuilt_bytes_total") == 2 * x[part].nbytes
+    assert nodes[0].metric("tensorfs_sent_bytes_total") < 1.01 * x[part].nbytes
+    eventually(lambda: gpu_bytes(nodes[1]) == 0, "the copies to go")

@@ -3,7 +3,7 @@
 
 # Each target, and how many inputs its short run tries.
 FUZZ_TARGETS=(
-	cluster_file:60000 ioctl:1500 keys:60000 npy:60000 peer:1500 rendezvous:20000
+	cluster_file:60000 ioctl:1500 delta:3000 keys:60000 npy:60000 peer:1500 rendezvous:20000
 	safetensors:30000 view:30000
 )
 

@@ -137,6 +137,12 @@ void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, u
 				   0);
 		return;
 	}
+	if (meta.has_base && fetch.node && is_listed(op, meta.owner) &&
+	    tfs_peer_is_reachable(core, meta.owner)) {
+		fetch.publisher = meta.owner;
+		fetch.base_id = meta.base_id;
+		fetch.dtype = meta.desc.dtype;
+	}
 	if (!copy && !fetch.part) {
 		copy = tfs_copy_create(op->step, found);
 		copy->version = found->version;

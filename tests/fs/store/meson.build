@@ -1,3 +1,7 @@
+unit_tests += {
+  'delta': {'sources': files('delta.c'), 'needs': [store_dep]},
+}
+
 system_tests += {
   'copies': {'sources': files('copies.c')},
   'crowd': {'sources': files('crowd.c')},

@@ -79,7 +79,7 @@ static void clean_stop_forgets_its_keys(void **state)
 	assert_absent(at(a, "1/forgotten"));
 }
 
-static void view_outlives_the_daemon_and_calls_fail(void **state)
+static void view_outlives_the_daemon_and_calls_under_way_fail(void **state)
 {
 	struct node *a = node_alone("");
 	struct tensorfs *fs = client_connect(a);
@@ -90,8 +90,7 @@ static void view_outlives_the_daemon_and_calls_fail(void **state)
 
 	restart_after_kill(a);
 	assert_status(pending_finish(waiting), -ENOTCONN);
-	assert_status(put_text(fs, "1", "x", "x"), -ENOTCONN);
-	assert_ok(put_pattern(client_connect(a), "1", "w", MIB, 2));
+	assert_ok(put_pattern(fs, "1", "w", MIB, 2));
 	assert_pattern(view.data, MIB, 1);
 }
 
@@ -167,7 +166,7 @@ int main(void)
 		cmocka_unit_test(crash_leaves_a_list_of_the_lost_keys),
 		cmocka_unit_test(lost_key_is_stale_until_it_is_published_again),
 		cmocka_unit_test(clean_stop_forgets_its_keys),
-		cmocka_unit_test(view_outlives_the_daemon_and_calls_fail),
+		cmocka_unit_test(view_outlives_the_daemon_and_calls_under_way_fail),
 		cmocka_unit_test(key_of_a_killed_node_is_host_down_and_then_stale),
 		cmocka_unit_test(member_that_restarts_reports_its_lost_keys_and_relearns_the_rest),
 		cmocka_unit_test(waiter_outlives_the_home_of_its_key),
