@@ -6,7 +6,7 @@ from harness import devices
 from harness.devices import SideStream
 
 import tensorfs
-from tensorfs.torch import get_state_dict, put_state_dict, view_state_dict
+from tensorfs.torch import get_state_dict, put_state_dict, share_state_dict, view_state_dict
 
 WIDTH, LAYERS, WORDS, POSITIONS = 768, 12, 50257, 1024
 PARAMETERS = 124_439_808
@@ -68,6 +68,18 @@ def sync_weights(nodes, trainer_device, server_device):
         assert {str(tensor.device) for tensor in viewed.values()} == {server_device}
         assert viewed["lm_head.weight"].data_ptr() == viewed["wte.weight"].data_ptr()
         assert not differing(viewed, trained)
+
+        with training.current():
+            training.delay()
+            for tensor in trained.values():
+                tensor.add_(1)
+            in_place = share_state_dict(trainer, "weights", trained)
+        with in_place, serving.current():
+            serving.delay()
+            served["wpe.weight"].zero_()
+            get_state_dict(server, "weights", out=served, after=VERSIONS[-1], budget=64 << 20)
+        serving.finish()
+        assert not differing(served, trained)
     return share
 
 
