@@ -90,10 +90,15 @@ def test_pages_slices_and_shards_between_gpus_of_two_nodes(gpu, gpu_cluster):
     nodes = gpu_cluster(2, mounted=False)
     a, b = connect(nodes)
     a.put(1, "x", gpu.array(X))
+
+    def bytes_from_peers():
+        series = "tensorfs_received_bytes_total"
+        return nodes[1].metric(series) - nodes[1].metric(series + '{transport="copy"}')
+
     for index in np.s_[1:3], np.s_[:, ::2, 5:69], np.s_[::-2, :, ::-1]:
-        before = nodes[1].metric("tensorfs_received_bytes_total")
+        before = bytes_from_peers()
         assert np.array_equal(gpu.values_of(b.get(1, "x", index=index, device="cuda")), X[index])
-        assert nodes[1].metric("tensorfs_received_bytes_total") - before == X[index].nbytes
+        assert bytes_from_peers() - before == X[index].nbytes
         assert np.array_equal(a.view(1, "x", index=index, device="cpu").numpy(), X[index])
 
     caches, expected = {"k": gpu.array(-X), "v": gpu.array(-X)}, -X
