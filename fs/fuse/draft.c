@@ -131,6 +131,7 @@ void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_insp
 void tfs_draft_touch(struct tfs_draft *draft)
 {
 	draft->is_dirty = true;
+	draft->is_synced = false;
 	draft->meta.mtime_ns = tfs_clock_ns(CLOCK_REALTIME);
 }
 
@@ -230,11 +231,8 @@ static void trim(struct tfs_draft *draft)
 	}
 }
 
-static void publish(struct tfs_draft *draft)
+static void ask_to_publish(struct tfs_draft *draft, struct tfs_op *op, tfs_answer_fn *on_answer)
 {
-	struct publishing *publishing =
-		tfs_op_create(draft->mount, NULL, draft->inode, sizeof(*publishing));
-
 	/* If only its facts have changed, its bytes must not come back over a newer version's. */
 	bool only_amends = draft->is_borrowed && draft->size;
 
@@ -248,9 +246,17 @@ static void publish(struct tfs_draft *draft)
 		.if_id = only_amends ? draft->base_id : 0,
 	};
 
+	tfs_op_ask(op, &request, on_answer);
+}
+
+static void publish(struct tfs_draft *draft)
+{
+	struct publishing *publishing =
+		tfs_op_create(draft->mount, NULL, draft->inode, sizeof(*publishing));
+
 	publishing->claim = draft->claim;
 	publishing->truncation = draft->truncation;
-	tfs_op_ask(&publishing->op, &request, on_published);
+	ask_to_publish(draft, &publishing->op, on_published);
 }
 
 void tfs_draft_check_step(struct tfs_draft *draft)
@@ -270,6 +276,41 @@ static void check(struct tfs_draft *draft)
 		tfs_draft_fail(draft, -EINVAL, why.text);
 	else
 		draft->meta.desc = desc;
+}
+
+static void on_committed(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	struct tfs_draft *draft = op->context;
+
+	tfs_core_unclaim(op->mount->core, op->request.claim);
+	if (outcome->status) {
+		tfs_op_finish(op, tfs_draft_fail(draft, outcome->status, outcome->why), NULL);
+	} else {
+		draft->base_id = outcome->id;
+		tfs_inode_show(draft->inode, outcome->id, &outcome->meta);
+		tfs_op_ask(op,
+			   &(struct tfs_request){ .verb = TFS_WAIT_REPLICAS, .if_id = outcome->id },
+			   tfs_op_finish_if_gone);
+		tfs_op_allow_interrupt(op, NULL);
+	}
+	tfs_draft_leave(draft);
+}
+
+void tfs_draft_commit(struct tfs_draft *draft, struct tfs_op *op)
+{
+	check(draft);
+	if (draft->err || !draft->is_dirty || draft->is_unlinked) {
+		tfs_op_finish(op, draft->err, NULL);
+		return;
+	}
+	tfs_path_of(draft->inode, &op->path);
+	op->context = draft;
+	draft->users++;
+	ask_to_publish(draft, op, on_committed);
+	draft->claim = tfs_core_new_id(draft->mount->core);
+	draft->pending_since_ms = 0;
+	draft->is_dirty = false;
+	draft->is_borrowed = true;
 }
 
 void tfs_draft_leave(struct tfs_draft *draft)

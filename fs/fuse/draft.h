@@ -41,6 +41,7 @@ struct tfs_draft {
 		TFS_TYPE_SHAPED
 	} typing;
 	bool is_dirty, is_unlinked;
+	bool is_synced;	  /* by fsync(), since its bytes last changed */
 	int err;	  /* nothing is published after this */
 	uint64_t base_id; /* of the version that it started from, or 0 */
 	uint64_t generation, claim, pending_since_ms;
@@ -61,6 +62,12 @@ bool tfs_draft_lies_in(struct tfs_mount *mount, const struct tfs_path *folder); 
 
 /* The last user publishes it. */
 void tfs_draft_leave(struct tfs_draft *draft);
+
+/*
+ * Publishes it as it is, and answers the op once it has its copies. It stays open, as if it had
+ * been opened from that version. Only in a turn.
+ */
+void tfs_draft_commit(struct tfs_draft *draft, struct tfs_op *op);
 
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread);
 void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread);

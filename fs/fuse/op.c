@@ -50,6 +50,11 @@ void tfs_op_finish_as(struct tfs_op *op, const struct tfs_outcome *outcome)
 	tfs_op_finish(op, outcome->status, outcome->why);
 }
 
+void tfs_op_finish_if_gone(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	tfs_op_finish(op, outcome->status == -ENOENT ? 0 : outcome->status, outcome->why);
+}
+
 void tfs_op_finish_with_attr(struct tfs_op *op, int err)
 {
 	if (err)

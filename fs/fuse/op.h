@@ -32,6 +32,7 @@ void tfs_op_destroy(struct tfs_op *op); /* once it has been answered */
 /* Replies, with 0 too, and destroys. */
 void tfs_op_finish(struct tfs_op *op, int err, const char *why);
 void tfs_op_finish_as(struct tfs_op *op, const struct tfs_outcome *outcome);
+void tfs_op_finish_if_gone(struct tfs_op *op, const struct tfs_outcome *outcome); /* ENOENT is 0 */
 void tfs_op_finish_with_attr(struct tfs_op *op, int err); /* its inode's, unless `err` is set */
 
 /* The request's step and key default to the op's path. */

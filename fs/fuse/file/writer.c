@@ -143,6 +143,27 @@ static void on_pending(struct tfs_op *op, const struct tfs_outcome *outcome)
 	tfs_op_finish(op, draft->err ? draft->err : check_shape(draft, op->req), NULL);
 }
 
+static void run_commit(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	tfs_draft_commit(draft, &access_of(turn)->op);
+}
+
+/* Whoever syncs a file and closes it goes on to tell others that it is safe, by any means. */
+static void commit(struct tfs_draft *draft, fuse_req_t req)
+{
+	struct access *access = tfs_op_create(draft->mount, req, NULL, sizeof(*access));
+
+	access->turn.run = run_commit;
+	tfs_draft_queue_turn(draft, &access->turn);
+}
+
+static bool wants_copies(const struct tfs_draft *draft)
+{
+	return !tfs_key_is_edge(draft->inode->key) &&
+	       tfs_step_setting(tfs_core_step(draft->mount->core, draft->inode->step),
+				TFS_SETTING_COPIES, draft->mount->store->config->copies) > 1;
+}
+
 /* Any close may be the last, and only RELEASE tells, which comes after close() has returned. */
 static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 {
@@ -158,6 +179,8 @@ static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 	tfs_draft_check_step(draft);
 	if (draft->err)
 		tfs_fuse.reply_err(req, -draft->err);
+	else if (draft->is_synced && wants_copies(draft))
+		commit(draft, req);
 	else if (draft->pending_since_ms &&
 		 tfs_now_ms() < draft->pending_since_ms + PENDING_REFRESH_MS)
 		tfs_fuse.reply_err(req, -check_shape(draft, req));
@@ -170,6 +193,7 @@ static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 
 static void sync_draft(struct tfs_handle *handle, fuse_req_t req)
 {
+	draft_of(handle)->is_synced = true;
 	tfs_fuse.reply_err(req, -draft_of(handle)->err);
 }
 

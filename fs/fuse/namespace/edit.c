@@ -18,6 +18,7 @@ struct edit {
 	struct tfs_meta meta;
 	tfs_amend_fn *amend; /* NULL for a rename */
 	bool replies_attr;
+	bool had_copies; /* as many as it asks for, and more than one */
 	struct tfs_draft
 		*draft; /* that has been renamed, and is kept from being published meanwhile */
 	max_align_t change[];
@@ -53,11 +54,6 @@ static bool vacate(struct tfs_mount *mount, const struct tfs_path *path)
 	return had_draft;
 }
 
-static void finish_if_gone(struct tfs_op *op, const struct tfs_outcome *outcome)
-{
-	tfs_op_finish(op, outcome->status == -ENOENT ? 0 : outcome->status, outcome->why);
-}
-
 static void finish_rename(struct edit *edit)
 {
 	struct tfs_op *op = &edit->op;
@@ -73,7 +69,7 @@ static void finish_rename(struct edit *edit)
 		tfs_draft_rename(idle, &edit->target, tfs_core_new_id(op->mount->core));
 	tfs_inode_unref(moved);
 	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK, .if_id = edit->id },
-		   finish_if_gone);
+		   tfs_op_finish_if_gone);
 }
 
 /* The old name goes only if what it had is safe under the new one, or was not the draft's base. */
@@ -83,7 +79,25 @@ static void finish_draft_rename(struct tfs_op *op, const struct tfs_outcome *out
 	if ((outcome->status && outcome->status != -ENOENT) || tfs_key_is_edge(op->path.key))
 		tfs_op_finish(op, outcome->status == -ENOENT ? 0 : outcome->status, outcome->why);
 	else
-		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK }, finish_if_gone);
+		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK }, tfs_op_finish_if_gone);
+}
+
+static void on_copied(struct tfs_op *op, const struct tfs_outcome *outcome)
+{
+	if (outcome->status && outcome->status != -ENOENT)
+		tfs_op_finish_as(op, outcome);
+	else
+		finish_rename((struct edit *)op);
+}
+
+/* The old name has the only other copies until the new one has its own. */
+static void await_copies(struct edit *edit)
+{
+	tfs_op_ask(&edit->op,
+		   &(struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
+					  .step = edit->target.step,
+					  .key = edit->target.key },
+		   on_copied);
 }
 
 static void on_republished(struct tfs_op *op, const struct tfs_outcome *outcome)
@@ -94,6 +108,8 @@ static void on_republished(struct tfs_op *op, const struct tfs_outcome *outcome)
 		finish_draft_rename(op, outcome);
 	} else if (outcome->status == -ENOENT && ++edit->tries < TRIES) {
 		look(edit);
+	} else if (!outcome->status && !edit->amend && edit->had_copies) {
+		await_copies(edit);
 	} else if (!outcome->status && !edit->amend) {
 		finish_rename(edit);
 	} else if (!outcome->status && edit->replies_attr) {
@@ -135,6 +151,8 @@ static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 	}
 	edit->id = outcome->id;
 	edit->meta = outcome->meta;
+	edit->had_copies =
+		outcome->meta.copies > 1 && outcome->holder_count >= outcome->meta.copies;
 	if (!err && edit->amend)
 		err = edit->amend(&edit->meta, edit->change, &why);
 	if (err) {
@@ -250,7 +268,7 @@ void tfs_fuse_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 		tfs_op_finish(op, err, why.text);
 	else
 		tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_UNLINK },
-			   vacate(op->mount, &op->path) ? finish_if_gone : tfs_op_finish_as);
+			   vacate(op->mount, &op->path) ? tfs_op_finish_if_gone : tfs_op_finish_as);
 }
 
 static void on_draft_claimed(struct tfs_op *op, const struct tfs_outcome *outcome)
