@@ -75,7 +75,12 @@ size_t tfs_transfer_spans(const struct tfs_transfer *transfer, uint64_t offset, 
 		uint64_t skipped = tfs_min(offset, block->size);
 		uint64_t taken = tfs_min(size, block->size - skipped);
 
-		if (taken)
+		/* A batch's blocks mostly follow each other, and each span costs a system call. */
+		if (taken && count &&
+		    (char *)spans[count - 1].iov_base + spans[count - 1].iov_len ==
+			    tfs_block_data(block))
+			spans[count - 1].iov_len += taken;
+		else if (taken)
 			spans[count++] = (struct iovec){ tfs_block_data(block) + skipped, taken };
 		offset -= skipped;
 		size -= taken;

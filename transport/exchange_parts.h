@@ -5,7 +5,6 @@
 #include "transport/exchange.h"
 
 #define TFS_PULL_SET_TENSORS 4096
-#define TFS_PULL_SET_INLINE TFS_MIB
 
 enum tfs_exchange_message {
 	TFS_XMSG_PULL = 1,

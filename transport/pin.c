@@ -148,6 +148,12 @@ void tfs_transfer_offered(struct tfs_transfer *transfer, int err, const char *wh
 	}
 }
 
+static bool has_room(const struct pin *pin, uint64_t size)
+{
+	return pin->offer.size + size <=
+	       tfs_links_inline_room(pin->transfer.exchange->links, pin->key.peer);
+}
+
 static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t target_space)
 {
 	struct tfs_transfer *transfer = &pin->transfer;
@@ -162,7 +168,7 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 	    size > found.arrived - offset) {
 		tfs_put_u8(&pin->offer, found.is_arriving ? TFS_ITEM_NOT_YET : TFS_ITEM_GONE);
 	} else if (block->size <= exchange->inline_max && tfs_block_is_addressable(block) &&
-		   target_space == TENSORFS_HOST && pin->offer.size < 2 * TFS_PULL_SET_INLINE) {
+		   target_space == TENSORFS_HOST && has_room(pin, size)) {
 		tfs_put_u8(&pin->offer, TFS_ITEM_INLINE);
 		tfs_put_bytes(&pin->offer,
 			      (struct tfs_bytes){ tfs_block_data(block) + offset, size });

@@ -292,16 +292,13 @@ static void gather(struct tfs_pull_set *set, const struct tfs_pull *first)
 {
 	struct tfs_transfer *transfer = &set->transfer;
 	struct tfs_exchange *exchange = transfer->exchange;
-	uint64_t size = 0, inline_size = 0;
+	uint64_t size = 0;
 
 	tfs_list_for_each (pull, &exchange->queue, struct tfs_pull, link) {
 		if (!go_together(first, pull))
 			continue;
 		size += pull->block->size;
-		if (pull->block->size <= exchange->inline_max &&
-		    tfs_block_is_addressable(pull->block))
-			inline_size += pull->block->size;
-		if (set->wanted == TFS_PULL_SET_TENSORS || inline_size > TFS_PULL_SET_INLINE ||
+		if (set->wanted == TFS_PULL_SET_TENSORS ||
 		    (set->wanted && size > (first->set_limit ? first->set_limit : PULL_SET_BYTES)))
 			break;
 		tfs_list_remove(&pull->link);

@@ -42,6 +42,7 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	core->last_id = config->incarnation;
 	tfs_list_init(&core->candidate_steps);
 	tfs_list_init(&core->finished);
+	tfs_list_init(&core->stash.values);
 	tfs_list_init(&core->nothing_pending.outdated);
 	tfs_list_init(&core->nothing_pending.parked);
 	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)

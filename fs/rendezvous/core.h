@@ -54,6 +54,9 @@ struct tfs_peer {
 	bool knows_steps;    /* it has been sent every step's record */
 	uint64_t last_grant; /* the latest that this node has had from it; see on_forget() */
 	struct tfs_timer grace;
+
+	/* Of this node's publishes with it as their home; see attach_bytes(). */
+	uint64_t unawaited_bytes, last_publish_ms;
 };
 
 struct tfs_step {
@@ -77,6 +80,13 @@ struct tfs_step {
 struct tfs_pending {
 	struct tfs_list outdated; /* values that are superseded, or being invalidated */
 	struct tfs_list parked;	  /* claims first, then the rest in order of arrival */
+};
+
+/* See directory/stash.c. */
+struct tfs_stash {
+	struct tfs_index index;
+	struct tfs_list values;
+	size_t size;
 };
 
 struct tfs_core {
@@ -114,6 +124,7 @@ struct tfs_core {
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
 	struct tfs_index parked;
 	struct tfs_pending nothing_pending; /* always empty, and shared by idle bindings */
+	struct tfs_stash stash;
 	struct tfs_table updaters;
 	struct tfs_timer refusal_expiry; /* of the nodes that declined to keep a copy */
 };
@@ -272,6 +283,7 @@ void tfs_get_on_commit(struct tfs_operation *op, int err);
 /* request/publish.c: PUBLISH, REPUBLISH, UPDATE and CLAIM. */
 void tfs_publish_prepare(struct tfs_operation *op);
 void tfs_publish_ask(struct tfs_operation *op);
+void tfs_publish_on_confirmed(struct tfs_operation *op, const struct tfs_message *reply);
 void tfs_update_ask(struct tfs_operation *op);
 void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 			      const struct tfs_message *message);
@@ -313,8 +325,9 @@ void tfs_copy_abandon(struct tfs_operation *op);
  */
 void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply);
 
-/* Sets the message's data, if the value is small and in host memory here. */
-void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message);
+/* Sets the message's data, if the value is in host memory here, small, and no larger than `room`.
+ */
+void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message, uint64_t room);
 void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_copies_announce(struct tfs_step *step);
 void tfs_copies_clear(struct tfs_step *step);

@@ -63,6 +63,8 @@ enum tfs_message_flag {
 	TFS_MF_IN_POOL = 1 << 17, /* of a HAVE: its publisher has copied a shared value there */
 	TFS_MF_FOLDER = 1 << 24,  /* list only what `folder` holds, with types */
 	TFS_MF_ANY = 1 << 25,	  /* and of that, one name at most */
+
+	TFS_MF_AWAITED = 1 << 26, /* REPLY to a PUBLISH: a reader was waiting for the bytes */
 };
 
 /* Orders the values of a plain key. */

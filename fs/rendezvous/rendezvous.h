@@ -16,7 +16,7 @@
 #include "fs/rendezvous/record.h"
 #include "tensor/layout.h"
 
-/* Host tensors up to this size ride inside messages. */
+/* Host tensors up to this size ride inside messages, while the link has room for them. */
 #define TFS_INLINE_MAX (8 * TFS_KIB)
 
 /* What `space_of` gives for a block in a client's own memory. Nothing can be fetched into it. */
@@ -153,6 +153,9 @@ struct tfs_core_io {
 	/* Asks for a call of tfs_core_run() soon. */
 	void (*wake)(struct tfs_core_io *io);
 	void (*send)(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message);
+
+	/* The largest tensor that a message to that node may carry now. */
+	uint64_t (*inline_room)(struct tfs_core_io *io, uint64_t node);
 
 	/* That node has a newer view. Its messages are held until this core has it too. */
 	void (*ask_for_view)(struct tfs_core_io *io, uint64_t node);

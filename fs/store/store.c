@@ -56,6 +56,11 @@ static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes
 	tfs_links_send(&tfs_store_of(io)->cluster->links, peer, TFS_CHANNEL_RENDEZVOUS, message);
 }
 
+static uint64_t inline_room(struct tfs_core_io *io, uint64_t peer)
+{
+	return tfs_links_inline_room(&tfs_store_of(io)->cluster->links, peer);
+}
+
 static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
 {
 	tfs_membership_ask_for_view(&tfs_store_of(io)->cluster->membership, peer);
@@ -100,6 +105,7 @@ static void create_core(struct tfs_store *store)
 		.now_ms = now_ms,
 		.wake = wake_core,
 		.send = send_message,
+		.inline_room = inline_room,
 		.ask_for_view = ask_for_view,
 		.fetch = tfs_fetch_start,
 		.cancel_fetch = tfs_fetch_cancel,

@@ -68,6 +68,11 @@ static uint32_t space_of(const struct tfs_block *block)
 	return block->space;
 }
 
+static uint64_t inline_room(struct tfs_core_io *io, uint64_t node)
+{
+	return TFS_INLINE_MAX;
+}
+
 static const void *host_bytes(const struct tfs_block *block)
 {
 	return block->bytes;
@@ -123,6 +128,7 @@ static struct tfs_core_io core_io = {
 	.now_ms = now_ms,
 	.wake = ignore_wake,
 	.send = check_sent,
+	.inline_room = inline_room,
 	.ask_for_view = ignore_number,
 	.fetch = start_fetch,
 	.cancel_fetch = ignore_cancel,

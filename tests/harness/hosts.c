@@ -95,6 +95,21 @@ void host_start_node(const struct host *host)
 	node_await_start(host->node, daemon);
 }
 
+void host_limit_rate(const struct host *host, const char *rate)
+{
+	require_command("tc qdisc replace dev probe root tbf rate 1mbit burst 32k latency 50ms",
+			"tc, and a kernel with tbf");
+	run_on(host,
+	       format("tc qdisc replace dev eth0 root tbf rate %s burst 128k latency 50ms", rate));
+}
+
+uint64_t host_sent_bytes(const struct host *host)
+{
+	return strtoull(shell("awk '$1 == \"eth0:\" { print $10 }' /proc/%d/net/dev",
+			      host->node->daemon->pid),
+			NULL, 10);
+}
+
 static void drop(const struct host *host, const char *match)
 {
 	is_cut[host - hosts] = true;

@@ -29,6 +29,12 @@ struct host *host_with_node(const struct host *lead, const char *flags);
 /* Starts the host's node there, or again after an end. */
 void host_start_node(const struct host *host);
 
+/* Limits what the host sends to a rate in the words of tc, such as "8mbit". */
+void host_limit_rate(const struct host *host, const char *rate);
+
+/* All that the host has sent, headers included. Its node must be running. */
+uint64_t host_sent_bytes(const struct host *host);
+
 /* Each of these drops packets without a word, until hosts_heal(). */
 void host_isolate(const struct host *host);
 void host_drop_packets_from(const struct host *host, const char *ip);

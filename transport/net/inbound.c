@@ -7,8 +7,8 @@
 #define FRAME_MAX (16 * TFS_MIB)
 #define READ_SIZE (64 * TFS_KIB)
 
-/* The sender keeps what is not acknowledged, so a burst must not wait for the next pulse. */
-#define ACK_EVERY (256 * TFS_KIB)
+/* Without waiting for the next pulse, so that an idle link always has half of its window free. */
+#define ACK_EVERY (TFS_INLINE_WINDOW / 2)
 
 void tfs_inbound_hang_up(struct tfs_link *link)
 {

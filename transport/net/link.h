@@ -9,6 +9,9 @@
 /* Buffers that a burst has grown past this are given back when it is over. */
 #define TFS_BUFFER_KEPT (128 * TFS_KIB)
 
+/* Tensors may ride on a link until it has this much unacknowledged: 50 ms at 20 Mb/s. */
+#define TFS_INLINE_WINDOW (128 * TFS_KIB)
+
 struct tfs_outbound {
 	struct tfs_dial *dial;
 	struct tfs_watch watch;

@@ -9,6 +9,8 @@
  */
 #define PULSES_PER_SILENCE 6
 
+#define INLINE_ROOM_MIN 128
+
 static struct tfs_link *find(const struct tfs_links *links, uint64_t node)
 {
 	return tfs_table_find_id(&links->table, node);
@@ -212,6 +214,14 @@ void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel cha
 
 	if (link)
 		tfs_outbound_send(link, (uint8_t)channel, message);
+}
+
+uint64_t tfs_links_inline_room(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+	uint64_t backlog = link ? link->out.base + link->out.stream.size - link->out.acked : 0;
+
+	return TFS_INLINE_WINDOW - tfs_min(backlog, TFS_INLINE_WINDOW - INLINE_ROOM_MIN);
 }
 
 bool tfs_links_reach(const struct tfs_links *links, uint64_t node)

@@ -58,6 +58,13 @@ void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel cha
 		    struct tfs_bytes message);
 
 /*
+ * How many bytes of tensors a message to that node may carry now. All messages to a node wait in
+ * one line, so tensors beyond this would hold up unrelated requests, and must take a transport
+ * instead. It is never too little for a tensor that is no larger than a message usually is.
+ */
+uint64_t tfs_links_inline_room(const struct tfs_links *links, uint64_t node);
+
+/*
  * Whether, since the last call, this node's own loop has been stopped for so long that its peers
  * may have found it unreachable.
  */

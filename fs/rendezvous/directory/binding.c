@@ -141,6 +141,7 @@ void tfs_value_destroy(struct tfs_value *value)
 {
 	if (tfs_lease(value))
 		tfs_timers_stop(&value->binding->step->core->timers, &tfs_lease(value)->expiry);
+	tfs_stash_drop(value);
 	tfs_list_remove(&value->link);
 	if (value->has_many_holders)
 		free(value->many_holders);

@@ -50,6 +50,7 @@ struct tfs_value {
 	bool is_relayable : 1;	/* large enough for its readers to feed each other */
 	bool is_superseded : 1; /* replaced, but held until its successor has its copies */
 	bool is_final : 1;	/* an earlier home finished the replace that installed it */
+	bool is_stashed : 1;
 	_Alignas(8) uint8_t meta[];
 };
 
@@ -148,9 +149,9 @@ void tfs_binding_finish_invalidations(struct tfs_binding *binding);
 /* Undoes an unfinished replace. False if there is no superseded value to go back to. */
 bool tfs_binding_revert(struct tfs_binding *binding);
 
-/* Answers once no value up to `version` can come back. */
+/* Answers once no value up to `version` can come back. `flags` are the REPLY's. */
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
-			 struct tfs_version version);
+			 struct tfs_version version, uint64_t flags);
 
 /* rebuild.c */
 void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
@@ -161,6 +162,11 @@ void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 uint64_t tfs_source_assign(struct tfs_value *value, struct tfs_holder *reader);
 void tfs_source_release(struct tfs_value *value, struct tfs_holder *reader);
 bool tfs_source_is_crowded(const struct tfs_value *value, uint64_t reader);
+
+/* stash.c */
+void tfs_stash_add(struct tfs_value *value, struct tfs_bytes bytes);
+struct tfs_bytes tfs_stash_bytes(const struct tfs_value *value); /* which must be stashed */
+void tfs_stash_drop(struct tfs_value *value);			 /* if it is there */
 
 /* replication.c */
 void tfs_replication_review(struct tfs_binding *binding);

@@ -41,6 +41,27 @@ static void refuse_unheld(struct tfs_value *value, struct tfs_ticket ticket)
 	refuse(value->binding, ticket, err, why.text);
 }
 
+static void attach_bytes(const struct tfs_value *value, uint64_t reader,
+			 const struct tfs_message *publish, struct tfs_message *reply)
+{
+	struct tfs_core *core = value->binding->step->core;
+	uint64_t room =
+		reader == core->self ? TFS_INLINE_MAX : core->io->inline_room(core->io, reader);
+	bool is_fresh = publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA;
+
+	if (!is_fresh && !value->is_stashed) {
+		tfs_copy_attach(core, reply, room);
+		return;
+	}
+
+	struct tfs_bytes bytes = is_fresh ? publish->data : tfs_stash_bytes(value);
+
+	if (bytes.size <= room) {
+		reply->flags |= TFS_MF_HAS_DATA;
+		reply->data = bytes;
+	}
+}
+
 /*
  * The asker counts as a holder from this moment, before it has a byte, so that a later DROP
  * reaches it and its copy cannot outlive the value.
@@ -57,14 +78,8 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 	reply->flags |= tfs_source_is_crowded(value, ticket.node) ? TFS_MF_RELAY : 0;
 	/* This reader can take the first chunks while the rest is being copied in. */
 	reply->flags |= value->origin == TFS_BEING_PUT ? TFS_MF_RELAY : 0;
-	if (was_holder || !(flags & TFS_MF_HAS_DATA))
-		return;
-	if (publish && publish->id == value->id && publish->flags & TFS_MF_HAS_DATA) {
-		reply->flags |= TFS_MF_HAS_DATA;
-		reply->data = publish->data;
-	} else {
-		tfs_copy_attach(value->binding->step->core, reply);
-	}
+	if (!was_holder && flags & TFS_MF_HAS_DATA)
+		attach_bytes(value, ticket.node, publish, reply);
 }
 
 static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
@@ -268,7 +283,27 @@ static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
 	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
 	if (value != tfs_binding_head(value->binding) && !value->is_superseded)
 		tfs_value_invalidate(value);
-	tfs_binding_confirm(value->binding, ticket, value->version);
+	tfs_binding_confirm(value->binding, ticket, value->version, 0);
+}
+
+static bool are_bytes_awaited(const struct tfs_binding *binding)
+{
+	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
+		if (parked->type == TFS_MSG_WANT && parked->flags & TFS_MF_HAS_DATA &&
+		    !(parked->flags & TFS_MF_NO_COPY))
+			return true;
+	return false;
+}
+
+static void accept_new(struct tfs_binding *binding, struct tfs_ticket ticket,
+		       const struct tfs_message *publish)
+{
+	struct tfs_value *value = tfs_home_install(binding, ticket.node, publish);
+	bool is_awaited = are_bytes_awaited(binding);
+
+	if (!is_awaited && publish->flags & TFS_MF_HAS_DATA && publish->data.size)
+		tfs_stash_add(value, publish->data);
+	tfs_binding_confirm(binding, ticket, value->version, is_awaited ? TFS_MF_AWAITED : 0);
 }
 
 static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
@@ -288,8 +323,7 @@ static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim))
 		refuse(binding, ticket, -EEXIST, "it exists already, or is being written");
 	else
-		tfs_binding_confirm(binding, ticket,
-				    tfs_home_install(binding, ticket.node, publish)->version);
+		accept_new(binding, ticket, publish);
 	if (claim)
 		tfs_parked_destroy(claim);
 	tfs_home_review(binding, publish);
@@ -340,7 +374,7 @@ static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 	} else if (ticket.id || binding->is_edge || !take_back(value, ticket.node, unlink)) {
 		tfs_value_invalidate(value);
 		tfs_binding_invalidate_superseded(binding);
-		tfs_binding_confirm(binding, ticket, value->version);
+		tfs_binding_confirm(binding, ticket, value->version, 0);
 	}
 }
 

@@ -96,11 +96,12 @@ bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_v
 	return false;
 }
 
-static void confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_version version)
+static void confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_version version,
+		    uint64_t flags)
 {
-	struct tfs_message reply = { .type = TFS_MSG_REPLY,
-				     .request = ticket.id,
-				     .version = version };
+	struct tfs_message reply = {
+		.type = TFS_MSG_REPLY, .flags = flags, .request = ticket.id, .version = version
+	};
 
 	tfs_core_send(core, ticket.node, &reply);
 }
@@ -110,14 +111,14 @@ static void confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_
  * answer need not wait for its holders.
  */
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
-			 struct tfs_version version)
+			 struct tfs_version version, uint64_t flags)
 {
 	if (!ticket.id)
 		return;
 	if (!binding->is_edge && tfs_binding_is_invalidating(binding, version))
-		tfs_parked_create(binding, ticket, TFS_MSG_PUBLISH, 0)->version = version;
+		tfs_parked_create(binding, ticket, TFS_MSG_PUBLISH, flags)->version = version;
 	else
-		confirm(binding->step->core, ticket, version);
+		confirm(binding->step->core, ticket, version, flags);
 }
 
 static bool is_still_held(const struct tfs_value *value)
@@ -139,7 +140,7 @@ void tfs_binding_finish_invalidations(struct tfs_binding *binding)
 		if (parked->type != TFS_MSG_PUBLISH ||
 		    tfs_binding_is_invalidating(binding, parked->version))
 			continue;
-		confirm(binding->step->core, parked->ticket, parked->version);
+		confirm(binding->step->core, parked->ticket, parked->version, parked->flags);
 		tfs_parked_destroy(parked);
 	}
 }

@@ -245,7 +245,7 @@ struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_
 	return placement->block;
 }
 
-void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message)
+void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message, uint64_t room)
 {
 	const struct tfs_placement *placement =
 		tfs_copy_find_whole(tfs_copy_find(core, message->id), TENSORFS_HOST);
@@ -253,7 +253,7 @@ void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message)
 
 	if (!placement || placement->space != TENSORFS_HOST ||
 	    !tfs_meta_decode(tfs_copy_meta(placement->copy), &meta) ||
-	    meta.desc.size > TFS_INLINE_MAX)
+	    meta.desc.size > tfs_min(room, TFS_INLINE_MAX))
 		return;
 	message->flags |= TFS_MF_HAS_DATA;
 	message->data =

@@ -342,7 +342,7 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 	enum tfs_verb verb = op->request->verb;
 
 	if (verb == TFS_PUBLISH)
-		tfs_copy_confirm(op->core, op->id, reply->version);
+		tfs_publish_on_confirmed(op, reply);
 	if (verb == TFS_CLAIM)
 		tfs_claim_confirm(op);
 	if (verb != TFS_STAT && !tfs_request_is_get(op->request)) {

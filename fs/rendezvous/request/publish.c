@@ -4,6 +4,11 @@
 #include "common/alloc.h"
 #include "fs/rendezvous/core.h"
 
+/* See attach_bytes(). */
+#define UNAWAITED_MAX (64 * TFS_KIB)
+#define PAUSE_MS 100
+#define ALWAYS_ATTACHED 128 /* pulling so few bytes would send more than it saved */
+
 /* This node's claim on a key. It outlives its operation, to be announced in each new view. */
 struct claim {
 	struct tfs_slot slot;
@@ -77,6 +82,37 @@ void tfs_publish_prepare(struct tfs_operation *op)
 	tfs_copy_own(op->step, &value, op->block);
 }
 
+/*
+ * Bytes that ride in the PUBLISH save a waiting reader a round trip. Without such a reader they
+ * only fill the home's stash, or take a detour through it. The publisher cannot know beforehand, so
+ * it stops after UNAWAITED_MAX, and starts again when a reader was waiting, or after a pause.
+ */
+static void attach_bytes(struct tfs_operation *op, struct tfs_message *publish)
+{
+	struct tfs_core *core = op->core;
+	struct tfs_peer *home = tfs_peer_find(core, op->target);
+
+	if (op->started_ms >= home->last_publish_ms + PAUSE_MS)
+		home->unawaited_bytes = 0;
+	home->last_publish_ms = tfs_max(home->last_publish_ms, op->started_ms);
+
+	uint64_t allowed = UNAWAITED_MAX - tfs_min(home->unawaited_bytes, UNAWAITED_MAX);
+
+	tfs_copy_attach(core, publish,
+			tfs_min(tfs_max(allowed, ALWAYS_ATTACHED),
+				core->io->inline_room(core->io, op->target)));
+	home->unawaited_bytes += publish->data.size;
+}
+
+void tfs_publish_on_confirmed(struct tfs_operation *op, const struct tfs_message *reply)
+{
+	struct tfs_peer *home = tfs_peer_find(op->core, op->target);
+
+	if (home && reply->flags & TFS_MF_AWAITED)
+		home->unawaited_bytes = 0;
+	tfs_copy_confirm(op->core, op->id, reply->version);
+}
+
 void tfs_publish_ask(struct tfs_operation *op)
 {
 	const struct tfs_request *request = op->request;
@@ -96,7 +132,7 @@ void tfs_publish_ask(struct tfs_operation *op)
 	message.claim = request->claim;
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
 	if (is_own && op->target != op->core->self)
-		tfs_copy_attach(op->core, &message);
+		attach_bytes(op, &message);
 	tfs_operation_ask(op, &message);
 }
 

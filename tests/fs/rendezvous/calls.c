@@ -65,7 +65,8 @@ static void on_done(struct tfs_request *request, const struct tfs_outcome *outco
 
 static void give_value(struct sim_call *call, const char *value)
 {
-	size_t size = call->sim->is_bulky ? TFS_INLINE_MAX + 1 : strlen(value);
+	size_t size = call->sim->is_bulky ? TFS_INLINE_MAX + 1
+					  : tfs_max(strlen(value), call->sim->least_size);
 	uint16_t flags = call->meta.desc.flags;
 	uint32_t space = call->request.space ? call->request.space : TENSORFS_HOST;
 

@@ -82,6 +82,7 @@ static void submit(struct run *run, size_t node)
 	if (!pick(run, 60))
 		request.verb = TFS_REMOVE_STEP;
 	run->sim->is_bulky = pick(run, 2);
+	run->sim->is_congested = !pick(run, 4);
 	snprintf(value, sizeof(value), "v%" PRIu64, run->sim->ticks);
 	if (takes_requests(run, node))
 		sim_submit(run->sim, node, request, request.verb == TFS_PUBLISH ? value : NULL);

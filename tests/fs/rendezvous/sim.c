@@ -62,6 +62,11 @@ static void ask_for_view(struct tfs_core_io *io, uint64_t node)
 {
 }
 
+static uint64_t inline_room(struct tfs_core_io *io, uint64_t node)
+{
+	return node_of(io)->sim->is_congested ? 0 : TFS_INLINE_MAX;
+}
+
 static void post(struct sim *sim, size_t from, size_t to, struct tfs_bytes message)
 {
 	struct packet *packet = tfs_alloc(sizeof(*packet) + message.size);
@@ -195,6 +200,7 @@ static const struct tfs_core_io sim_io = {
 	.now_ms = now_ms,
 	.wake = wake,
 	.send = send_message,
+	.inline_room = inline_room,
 	.ask_for_view = ask_for_view,
 	.fetch = start_fetch,
 	.cancel_fetch = cancel_fetch,

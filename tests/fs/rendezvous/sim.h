@@ -95,8 +95,10 @@ struct sim {
 	uint64_t now_ms, ticks, starts, messages;
 	struct tfs_list calls;
 	size_t blocks;
-	uint64_t era;  /* goes up with each fault that may cost a counter all its copies */
-	bool is_bulky; /* values published meanwhile are too large to ride in messages */
+	uint64_t era;	   /* goes up with each fault that may cost a counter all its copies */
+	bool is_bulky;	   /* values published meanwhile are too large to ride in messages */
+	size_t least_size; /* to which the others are padded */
+	bool is_congested; /* no link has room for a value */
 
 	/* Sabotage: it may change any message between two nodes, or swallow it by returning false.
 	 */
