@@ -1,7 +1,6 @@
 #include "common/slab.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "common/list.h"
 
@@ -84,11 +83,7 @@ void *tfs_slab_alloc(size_t size)
 		record = slab->records + (size_t)slab->touched++ * record_size;
 	if (++slab->used == slab->capacity)
 		tfs_list_remove(&slab->link);
-
-	/* Hides the bound on the size, for which gcc would use `rep stos`, which is slow to start.
-	 */
-	__asm__("" : "+r"(size));
-	return memset(record, 0, size);
+	return tfs_zero(record, size);
 }
 
 void tfs_slab_free(void *record)

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <time.h>
 
 #define TFS_KIB (UINT64_C(1) << 10)
@@ -31,6 +32,16 @@ static inline uint64_t tfs_max(uint64_t a, uint64_t b)
 static inline uint64_t tfs_round_up(uint64_t value, uint64_t unit)
 {
 	return (value + unit - 1) / unit * unit;
+}
+
+/*
+ * For a few hundred bytes that are zeroed very often. If gcc knows the size, it uses `rep stos`,
+ * which takes longer to start than memset() takes to finish.
+ */
+static inline void *tfs_zero(void *bytes, size_t size)
+{
+	__asm__("" : "+r"(size));
+	return memset(bytes, 0, size);
 }
 
 static inline bool tfs_is_zero(const void *bytes, size_t size)

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "gpu/external.h"
 #include "gpu/staging.h"
 
@@ -296,10 +296,10 @@ struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size)
 	if (size > pool->capacity)
 		return NULL;
 
-	struct tfs_block *block = tfs_alloc(sizeof(*block));
+	struct tfs_block *block = tfs_slab_alloc(sizeof(*block));
 
 	if (size && !tfs_extent_take(&pool->extents, &block->extent, padded(size))) {
-		free(block);
+		tfs_slab_free(block);
 		return NULL;
 	}
 	block->pool = pool;
@@ -346,7 +346,8 @@ struct tfs_block *tfs_block_slice(struct tfs_block *block, uint64_t offset, uint
 	};
 
 	assert(offset <= block->size && size <= block->size - offset);
-	return size == block->size ? block : tfs_memdup(&slice, sizeof(slice));
+	return size == block->size ? block
+				   : memcpy(tfs_slab_alloc(sizeof(slice)), &slice, sizeof(slice));
 }
 
 const struct tfs_block *tfs_block_whole(const struct tfs_block *block)
@@ -368,7 +369,7 @@ void tfs_block_unref(struct tfs_block *block)
 		return;
 	if (block->is_slice) {
 		tfs_block_unref(((struct slice *)block)->whole);
-		free(block);
+		tfs_slab_free(block);
 		return;
 	}
 	if (block->is_external) {
@@ -382,7 +383,7 @@ void tfs_block_unref(struct tfs_block *block)
 		tfs_extent_free(&block->pool->extents, &block->extent);
 	set_size(block, 0, before);
 	block->pool->block_count--;
-	free(block);
+	tfs_slab_free(block);
 }
 
 void tfs_pool_destroy(struct tfs_pool *pool)

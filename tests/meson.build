@@ -54,7 +54,7 @@ foreach name, program : system_tests
       protocol: 'tap',
       env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'TENSORFS_BIN': tensorfs_exe.full_path()}
         + program.get('env', {}) + run.get('env', {}),
-      depends: [tensorfs_exe, doubles],
+      depends: [tensorfs_exe, doubles, program.get('depends', [])],
       timeout: 900,
       priority: 'large' in [suite] ? 1 : 0,
     )

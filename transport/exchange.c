@@ -32,6 +32,7 @@ void tfs_exchange_finish(struct tfs_exchange *exchange)
 
 		transport->ops->destroy(transport);
 	}
+	tfs_buf_finish(&exchange->message);
 }
 
 struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange, uint64_t via)
@@ -102,13 +103,13 @@ void tfs_exchange_note_fallback(struct tfs_exchange *exchange, uint64_t peer,
 void tfs_exchange_send(struct tfs_exchange *exchange, uint64_t peer, enum tfs_exchange_message type,
 		       uint64_t id, struct tfs_bytes body)
 {
-	struct tfs_buf message = { 0 };
+	struct tfs_buf *message = &exchange->message;
 
-	tfs_put_u8(&message, (uint8_t)type);
-	tfs_put_u64(&message, id);
-	tfs_put_bytes(&message, body);
-	tfs_links_send(exchange->links, peer, TFS_CHANNEL_EXCHANGE, tfs_buf_bytes(&message));
-	tfs_buf_finish(&message);
+	message->size = 0;
+	tfs_put_u8(message, (uint8_t)type);
+	tfs_put_u64(message, id);
+	tfs_put_bytes(message, body);
+	tfs_links_send(exchange->links, peer, TFS_CHANNEL_EXCHANGE, tfs_buf_bytes(message));
 }
 
 void tfs_transport_send(struct tfs_transport *transport, uint64_t peer, struct tfs_bytes message)

@@ -68,7 +68,8 @@ struct tfs_exchange {
 	_Atomic uint64_t registrations, staged_bytes, communicators_made;
 
 	uint64_t last_id;
-	struct tfs_list queue; /* pulls that are in no set yet */
+	struct tfs_buf message; /* the one being sent */
+	struct tfs_list queue;	/* pulls that are in no set yet */
 	struct tfs_task dispatch;
 	struct tfs_list early; /* pulls that came before their relay had the bytes */
 	struct tfs_timer retry;

@@ -1,7 +1,7 @@
 /* The holder's end of the exchange: pins what a PULL asks for, and offers it over a transport. */
 #include <errno.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "gpu/external.h"
 #include "transport/exchange_parts.h"
 
@@ -52,7 +52,7 @@ static void unpin(struct tfs_task *task)
 	tfs_buf_finish(&pin->offer);
 	tfs_buf_finish(&pin->proposals);
 	free(pin->transfer.blocks);
-	free(pin);
+	tfs_slab_free(pin);
 }
 
 void tfs_transfer_withdrawn(struct tfs_transfer *transfer)
@@ -281,7 +281,7 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	if (body->failed || count > TFS_PULL_SET_TENSORS || find(exchange, peer, id))
 		return -EPROTO;
 
-	struct pin *pin = tfs_alloc(sizeof(*pin));
+	struct pin *pin = tfs_slab_alloc(sizeof(*pin));
 	struct tfs_transfer *transfer = &pin->transfer;
 
 	pin->key = (struct pin_key){ peer, id };

@@ -1,7 +1,7 @@
 /* The receiver's end of the exchange: groups pulls into sets, and carries each set to its end. */
 #include <errno.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "common/text.h"
 #include "gpu/external.h"
 #include "tensor/desc.h"
@@ -114,7 +114,7 @@ static void end(struct tfs_task *task)
 	}
 	free(transfer->blocks);
 	free(set->why);
-	free(set);
+	tfs_slab_free(set);
 }
 
 static bool is_ending(const struct tfs_pull_set *set)
@@ -313,7 +313,7 @@ static void gather(struct tfs_pull_set *set, const struct tfs_pull *first)
 
 static void start_set(struct tfs_exchange *exchange, const struct tfs_pull *first)
 {
-	struct tfs_pull_set *set = tfs_alloc(sizeof(*set));
+	struct tfs_pull_set *set = tfs_slab_alloc(sizeof(*set));
 
 	set->transfer.exchange = exchange;
 	set->transfer.peer = first->peer;

@@ -139,7 +139,8 @@ bool tfs_message_decode(struct tfs_reader *reader, struct tfs_message *message)
 {
 	uint32_t mask = tfs_get_u32(reader);
 
-	*message = (struct tfs_message){ .type = tfs_get_u8(reader) };
+	tfs_zero(message, sizeof(*message));
+	message->type = tfs_get_u8(reader);
 	tfs_reader_require(reader, !(mask >> TFS_COUNT(fields)));
 #pragma GCC unroll 32
 	for (size_t i = 0; i < TFS_COUNT(fields); i++)

@@ -48,7 +48,8 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 	struct tfs_reader reader = tfs_reader_of(bytes);
 	struct tensorfs_desc *desc = &meta->desc;
 
-	*meta = (struct tfs_meta){ .owner = tfs_get_u64(&reader) };
+	tfs_zero(meta, sizeof(*meta));
+	meta->owner = tfs_get_u64(&reader);
 	meta->mtime_ns = tfs_get_u64(&reader);
 	meta->mode = tfs_get_u32(&reader);
 	meta->copies = (uint32_t)tfs_min((meta->mode >> COPIES_SHIFT) + 1, TFS_COPIES_MAX);

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "fs/server/loan.h"
 #include "tensor/desc.h"
 
@@ -54,7 +54,7 @@ void tfs_entry_end(struct tfs_entry *entry, int status, const char *why)
 	tfs_call_entry_ended(entry->call, entry->index, status, why);
 	free(entry->part);
 	free(entry->state);
-	free(entry);
+	tfs_slab_free(entry);
 }
 
 static void try_again(struct tfs_timer *timer)
@@ -166,7 +166,7 @@ void tfs_entry_start(struct tfs_call *call, size_t index)
 	}
 
 	char *data = (char *)call->keys.data + fields.data_offset;
-	struct tfs_entry *entry = tfs_alloc(sizeof(*entry) + fields.key_length + 1);
+	struct tfs_entry *entry = tfs_slab_alloc(sizeof(*entry) + fields.key_length + 1);
 
 	entry->call = call;
 	entry->index = index;

@@ -1,5 +1,5 @@
 /* What a client holds by handle, and what follows when it lets go or dies. */
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "fs/server/loan.h"
 
 /* The UNLINK of a key that was published as tied, ready to be submitted. */
@@ -10,7 +10,7 @@ struct tfs_tie {
 
 static struct tfs_hold *hold_create(struct tfs_client *client)
 {
-	struct tfs_hold *hold = tfs_alloc(sizeof(*hold));
+	struct tfs_hold *hold = tfs_slab_alloc(sizeof(*hold));
 
 	hold->handle = ++client->last_handle;
 	tfs_table_add_id(&client->holds, &hold->slot, &hold->handle);
@@ -73,5 +73,5 @@ void tfs_client_drop(struct tfs_client *client, struct tfs_hold *hold)
 		tfs_core_unclaim(core, hold->claim);
 	if (hold->tie)
 		tfs_core_submit(core, &hold->tie->request);
-	free(hold);
+	tfs_slab_free(hold);
 }

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "gpu/copier.h"
 
 /*
@@ -335,7 +335,7 @@ void tfs_fetch_move(struct tfs_fetch_state *fetch, uint64_t peer, uint64_t id, u
 	size_t depth = plan(&planned);
 
 	planned.count = tfs_min(depth, (fetch->base.size - 1) / planned.chunk_size + 1);
-	fetch->chunks = tfs_alloc(sizeof(planned) + planned.count * sizeof(struct chunk));
+	fetch->chunks = tfs_slab_alloc(sizeof(planned) + planned.count * sizeof(struct chunk));
 	*fetch->chunks = planned;
 	for (size_t i = 0; i < planned.count; i++) {
 		fetch->chunks->chunks[i].all = fetch->chunks;

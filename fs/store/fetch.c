@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "fs/store/chunks.h"
 
 static struct tfs_fetch_state *state_of(struct tfs_fetch *base)
@@ -37,9 +37,9 @@ static void finish(struct tfs_task *task)
 	tfs_block_unref(base->sink);
 	free((void *)base->part);
 	free((void *)base->bytes.data);
-	free(fetch->chunks);
+	tfs_slab_free(fetch->chunks);
 	free(fetch->why);
-	free(fetch);
+	tfs_slab_free(fetch);
 }
 
 void tfs_fetch_finish_soon(struct tfs_fetch_state *fetch)
@@ -216,7 +216,7 @@ static void start(struct tfs_fetch_state *fetch, const struct tfs_fetch *wanted)
 
 struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch *wanted)
 {
-	struct tfs_fetch_state *fetch = tfs_alloc(sizeof(*fetch));
+	struct tfs_fetch_state *fetch = tfs_slab_alloc(sizeof(*fetch));
 	struct tfs_block *local = wanted->local;
 
 	fetch->base = *wanted;

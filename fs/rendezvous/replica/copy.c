@@ -1,7 +1,7 @@
 /* This node's copies: their placements, eviction, and what their homes are told of them. */
 #include "fs/rendezvous/replica/copy.h"
 
-#include "common/alloc.h"
+#include "common/slab.h"
 #include "fs/rendezvous/inspect.h"
 
 struct tfs_bytes tfs_copy_meta(const struct tfs_copy *copy)
@@ -52,7 +52,7 @@ struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message
 {
 	size_t key_size = strlen(value->key) + 1;
 	struct tfs_copy *copy =
-		tfs_alloc(offsetof(struct tfs_copy, text) + value->meta.size + key_size);
+		tfs_slab_alloc(offsetof(struct tfs_copy, text) + value->meta.size + key_size);
 
 	copy->step = step;
 	copy->id = value->id;
@@ -113,7 +113,7 @@ static void copy_destroy(struct tfs_copy *copy)
 	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
 	tfs_step_mark_collectable(copy->step);
-	free(copy);
+	tfs_slab_free(copy);
 }
 
 static struct tfs_message message_about(const struct tfs_copy *copy, enum tfs_message_type type)
@@ -279,14 +279,13 @@ void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct
 static void record_key(struct tfs_copy *copy)
 {
 	struct tfs_core *core = copy->step->core;
-	struct tfs_buf record = { 0 };
 
+	core->scratch.size = 0;
 	tfs_key_record_encode(&(struct tfs_key_record){ copy->step->name, key_of(copy),
 							copy->step->record.generation,
 							tfs_copy_meta(copy) },
-			      &record);
-	core->io->own_key(core->io, copy->id, tfs_buf_bytes(&record));
-	tfs_buf_finish(&record);
+			      &core->scratch);
+	core->io->own_key(core->io, copy->id, tfs_buf_bytes(&core->scratch));
 }
 
 /* From here on it is a value like any other. */

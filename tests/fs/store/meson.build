@@ -2,7 +2,11 @@ unit_tests += {
   'delta': {'sources': files('delta.c'), 'needs': [store_dep]},
 }
 
+allocation_counter = shared_module('allocation_counter', 'allocation_counter.c')
+
 system_tests += {
+  'allocations': {'sources': files('allocations.c'), 'depends': allocation_counter,
+    'env': {'TENSORFS_TEST_COUNTER': allocation_counter.full_path()}},
   'copies': {'sources': files('copies.c')},
   'crowd': {'sources': files('crowd.c')},
   'edges': {'sources': files('edges.c'), 'suite': ['system', 'quick']},
