@@ -20,6 +20,8 @@ enum act {
 	IOCTL, /* which of `commands`, or else an operation; the argument */
 	BATCH, /* what lies on the command buffer */
 	NOTE,
+	MOVED,	/* which READ or WRITE, counted back from the last; the note */
+	REVOKE, /* which batch loses its token */
 };
 
 struct fuse_req {
@@ -33,6 +35,8 @@ static struct tfs_mount *mount;
 static int client_socket;
 static uint64_t client_id, commands_used;
 static size_t unanswered;
+static uint64_t move_ids[16];
+static size_t move_count;
 
 static void *req_userdata(fuse_req_t req)
 {
@@ -79,9 +83,17 @@ static void send_note(const struct tensorfs_note *note)
 static bool answer_note(void)
 {
 	struct tensorfs_note note;
+	ssize_t size = recv(client_socket, &note, sizeof(note), MSG_DONTWAIT | MSG_TRUNC);
 
-	if (recv(client_socket, &note, sizeof(note), MSG_DONTWAIT) != sizeof(note))
+	if (size < (ssize_t)sizeof(note))
 		return false;
+	if (note.type == TENSORFS_NOTE_READ || note.type == TENSORFS_NOTE_WRITE) {
+		size_t spans_size = (size_t)size - sizeof(note);
+
+		require(spans_size >= sizeof(struct tensorfs_span) &&
+			spans_size <= TENSORFS_SPANS_SIZE_MAX);
+		move_ids[move_count++ % TFS_COUNT(move_ids)] = note.id;
+	}
 	if (note.type == TENSORFS_NOTE_WELCOME)
 		client_id = note.id;
 	if (note.type == TENSORFS_NOTE_RESERVE || note.type == TENSORFS_NOTE_MAP) {
@@ -152,6 +164,28 @@ static void play_batch(struct tfs_reader *arguments)
 	run_ioctl(TENSORFS_IOC_BATCH, &submit);
 }
 
+static void play_moved(struct tfs_reader *arguments)
+{
+	size_t back = tfs_get_u8(arguments);
+	struct tensorfs_note note = { 0 };
+
+	if (!move_count)
+		return;
+	fill(&note, sizeof(note), arguments);
+	note.type = TENSORFS_NOTE_MOVED;
+	note.id = move_ids[(move_count - 1 - back % move_count) % TFS_COUNT(move_ids)];
+	send_note(&note);
+}
+
+static void play_revoke(struct tfs_reader *arguments)
+{
+	const struct tfs_client *client = tfs_client_find(mount->server, client_id);
+	uint64_t offset = tfs_get_u8(arguments) * BATCH_SLOT;
+
+	if (client && offset < commands_used)
+		((struct tensorfs_batch *)(client->commands + offset))->terms.token = 0;
+}
+
 static void play(uint8_t kind, struct tfs_reader *arguments)
 {
 	struct tensorfs_note note = { 0 };
@@ -160,6 +194,10 @@ static void play(uint8_t kind, struct tfs_reader *arguments)
 		play_ioctl(arguments);
 	} else if (kind == BATCH) {
 		play_batch(arguments);
+	} else if (kind == MOVED) {
+		play_moved(arguments);
+	} else if (kind == REVOKE) {
+		play_revoke(arguments);
 	} else {
 		fill(&note, sizeof(note), arguments);
 		send_note(&note);
@@ -184,7 +222,7 @@ static void attach(struct tfs_node *node)
 	require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
 	tfs_client_create(mount->server, ends[0], &(struct ucred){ getpid(), geteuid() });
 	client_socket = ends[1];
-	client_id = commands_used = 0;
+	client_id = commands_used = move_count = 0;
 	send_note(
 		&(struct tensorfs_note){ .type = TENSORFS_NOTE_HELLO, .id = TENSORFS_ABI_VERSION });
 	settle();
@@ -212,9 +250,12 @@ void fuzz_one(struct tfs_bytes input)
 
 static struct tensorfs_entry sample_entry(enum tensorfs_op op, uint64_t handle)
 {
+	bool takes_handle = op == TENSORFS_OP_PUBLISH || op == TENSORFS_OP_RELEASE ||
+			    op == TENSORFS_OP_WITHDRAW || op == TENSORFS_OP_KEEP;
+
 	return (struct tensorfs_entry){
 		.space = TENSORFS_HOST,
-		.handle = op == TENSORFS_OP_PUBLISH || op == TENSORFS_OP_RELEASE ? handle : 0,
+		.handle = takes_handle ? handle : 0,
 		.desc = sample_meta(64).desc,
 	};
 }
@@ -231,9 +272,14 @@ static void put_call(struct tfs_buf *seed, enum tensorfs_op op, const char *key)
 	tfs_buf_append(seed, &call, offsetof(struct tensorfs_call, key) + strlen(key));
 }
 
-static void put_batch(struct tfs_buf *seed, enum tensorfs_op op, const char *key)
+static void put_batch(struct tfs_buf *seed, enum tensorfs_op op, const char *key, uint32_t count,
+		      uint32_t token, uint64_t budget)
 {
-	struct tensorfs_batch batch = { .op = op, .count = 2, .terms.step = SAMPLE_STEP };
+	struct tensorfs_batch batch = {
+		.op = op,
+		.count = count,
+		.terms = { .token = token, .budget = budget, .step = SAMPLE_STEP }
+	};
 
 	script_begin_act(seed, BATCH);
 	tfs_buf_append(seed, &batch, sizeof(batch));
@@ -299,12 +345,49 @@ static void make_seeds_of(enum tensorfs_op op, const char *key)
 	put_call(&seed, op, key);
 	seed_save(&seed);
 	put_call(&seed, TENSORFS_OP_ALLOC, "");
-	put_batch(&seed, op, key);
+	put_batch(&seed, op, key, 2, 0, 0);
 	put_call(&seed, TENSORFS_OP_PUBLISH, key);
 	script_begin_act(&seed, NOTE);
 	tfs_buf_append(&seed, &cancel, sizeof(cancel));
 	seed_save(&seed);
 	make_data_seed(op, key);
+}
+
+static void put_moved(struct tfs_buf *seed, int status)
+{
+	script_begin_act(seed, MOVED);
+	tfs_put_u8(seed, 0);
+	tfs_buf_append(seed, &(struct tensorfs_note){ .status = status },
+		       sizeof(struct tensorfs_note));
+}
+
+/* A client lends a tensor, a read of it begins, and `ending` comes while that is under way. */
+static void make_loan_seed(enum tensorfs_op lending, uint64_t budget, enum tensorfs_op ending,
+			   int status)
+{
+	struct tfs_buf seed = { 0 };
+
+	put_batch(&seed, lending, "w", 1, 1, 0);
+	put_batch(&seed, TENSORFS_OP_VIEW, "w", budget ? 2 : 1, 2, budget);
+	put_batch(&seed, ending, "w", 1, 3, 0);
+	put_moved(&seed, -EINPROGRESS);
+	put_moved(&seed, status);
+	put_data_batch(&seed, TENSORFS_OP_VIEW, "w", 0, (struct tfs_bytes){ "", 0 });
+	script_begin_act(&seed, REVOKE);
+	tfs_put_u8(&seed, 0);
+	put_moved(&seed, 0);
+	seed_save(&seed);
+}
+
+static void make_loan_seeds(enum tensorfs_op lending, uint64_t budget)
+{
+	static const enum tensorfs_op endings[] = { TENSORFS_OP_WITHDRAW, TENSORFS_OP_KEEP,
+						    TENSORFS_OP_RELEASE, TENSORFS_OP_UNLINK };
+
+	for (size_t i = 0; i < TFS_COUNT(endings); i++) {
+		make_loan_seed(lending, budget, endings[i], 0);
+		make_loan_seed(lending, budget, endings[i], -EFAULT);
+	}
 }
 
 void fuzz_make_seeds(void)
@@ -320,5 +403,9 @@ void fuzz_make_seeds(void)
 	for (enum tensorfs_op op = TENSORFS_OP_ALLOC; op <= TENSORFS_OP_COMPARE_SET; op++) {
 		make_seeds_of(op, "w");
 		make_seeds_of(op, "/job:worker/task:0/cpu:0;*;/job:worker/task:0/cpu:0;x;0:0");
+	}
+	for (uint64_t budget = 0; budget <= TENSORFS_BUDGET_MIN; budget += TENSORFS_BUDGET_MIN) {
+		make_loan_seeds(TENSORFS_OP_SHARE, budget);
+		make_loan_seeds(TENSORFS_OP_COPY_IN, budget);
 	}
 }

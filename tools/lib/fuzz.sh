@@ -39,7 +39,7 @@ fuzz() {
 	scratch=$(mktemp -d -p /dev/shm 2>/dev/null || mktemp -d) || return
 	TMPDIR=$scratch TENSORFS_FUZZ_SEEDS=$corpus/$name UBSAN_OPTIONS=print_stacktrace=1 \
 		quietly "$BUILD-fuzz/tests/fuzz/fuzz_$name" "${limit[@]}" -verbosity=0 -print_funcs=0 -reload=0 \
-		-timeout=60 -max_len=8192 "-artifact_prefix=$BUILD-fuzz/$name-" "$corpus/$name" ||
+		-timeout=60 -max_len=16384 "-artifact_prefix=$BUILD-fuzz/$name-" "$corpus/$name" ||
 		status=$?
 	rm -rf "$scratch"
 	return "$status"
