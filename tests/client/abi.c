@@ -30,6 +30,7 @@ static void tensors_and_calls_keep_their_layout(void **state)
 	assert_offset(entry, data_length, 40);
 	assert_offset(entry, head_length, 44);
 	assert_offset(entry, id, 48);
+	assert_offset(entry, written_mib, 56);
 	assert_offset(entry, desc, 64);
 
 	assert_size(range, 32);
@@ -41,6 +42,8 @@ static void tensors_and_calls_keep_their_layout(void **state)
 	assert_offset(terms, timeout_ms, 0);
 	assert_offset(terms, ttl_ms, 8);
 	assert_offset(terms, flags, 16);
+	assert_offset(terms, token, 20);
+	assert_offset(terms, budget, 24);
 	assert_offset(terms, step, 64);
 
 	assert_size(call, 3752);
@@ -61,6 +64,8 @@ static void batches_and_notes_keep_their_layout(void **state)
 	assert_offset(info, node, 16);
 	assert_offset(info, socket, 80);
 	assert_offset(info, gpu_count, 1104);
+	assert_offset(info, spin_us, 1108);
+	assert_offset(info, features, 1112);
 	assert_offset(info, gpus, 1168);
 
 	assert_size(batch, 2400);
@@ -88,6 +93,14 @@ static void batches_and_notes_keep_their_layout(void **state)
 	assert_offset(note, size, 32);
 	assert_offset(note, view_base, 40);
 	assert_offset(note, fill_base, 48);
+
+	assert_size(span, 32);
+	assert_offset(span, rank, 4);
+	assert_offset(span, offset, 8);
+	assert_offset(span, size, 16);
+	assert_offset(span, pointer, 24);
+	assert_size(axis, 16);
+	assert_offset(axis, stride, 8);
 }
 
 static void library_structures_keep_their_layout(void **state)
@@ -109,6 +122,7 @@ static void library_structures_keep_their_layout(void **state)
 	assert_offset(options, stream, 24);
 	assert_offset(options, poll, 32);
 	assert_offset(options, context, 40);
+	assert_offset(options, budget, 48);
 
 	assert_size(index, 16);
 	assert_offset(index, count, 8);
@@ -165,6 +179,18 @@ static void flags_and_kinds_keep_their_numbers(void **state)
 	assert_int_equal(TENSORFS_ALL_OR_NONE, 0x20000);
 	assert_int_equal(TENSORFS_ALL_STREAMS, 0x40000);
 
+	assert_int_equal(TENSORFS_HAS_TOKENS, 0x1);
+	assert_int_equal(TENSORFS_NOTE_MOVED, 8);
+	assert_int_equal(TENSORFS_NOTE_READ, 71);
+	assert_int_equal(TENSORFS_NOTE_WRITE, 72);
+	assert_int_equal(TENSORFS_SPANS_SIZE_MAX, 32768);
+	assert_int_equal(TENSORFS_BUDGET_MIN, 65536);
+
+	assert_int_equal(TENSORFS_OP_TRIM, 20);
+	assert_int_equal(TENSORFS_OP_SHARE, 21);
+	assert_int_equal(TENSORFS_OP_WITHDRAW, 22);
+	assert_int_equal(TENSORFS_OP_KEEP, 23);
+	assert_int_equal(TENSORFS_OP_COPY_IN, 24);
 	assert_int_equal(TENSORFS_OP_PUT, 64);
 	assert_int_equal(TENSORFS_OP_GET, 65);
 	assert_int_equal(TENSORFS_OP_CLONE, 66);

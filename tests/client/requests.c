@@ -94,7 +94,7 @@ static void descriptor_polls_readable_once_the_last_key_has_come(void **state)
 	await_waiters(nodes.b, 1);
 	assert_false(readable(tensorfs_request_fd(request), 0));
 	write_text(at(nodes.a, "1/k0"), "zero");
-	assert_true(readable(tensorfs_request_fd(request), patience_ms()));
+	await_readable(tensorfs_request_fd(request));
 	assert_ok(tensorfs_wait(request));
 	tensorfs_request_free(request);
 	assert_string_equal(take_text(fs, &items[0].tensor), "zero");

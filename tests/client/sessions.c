@@ -5,7 +5,7 @@
 
 static void *await_tag(struct tensorfs_queue *queue)
 {
-	assert_true(readable(tensorfs_queue_fd(queue), (int)patience_ms()));
+	await_readable(tensorfs_queue_fd(queue));
 	return tensorfs_queue_next(queue);
 }
 
@@ -22,8 +22,8 @@ static void queue_reports_each_request_once_as_it_ends(void **state)
 	tensorfs_queue_add(queue, first->request, first);
 	assert_null(tensorfs_queue_next(queue));
 	assert_ok(put_text(a, "1", "second", "two"));
-	assert_true(readable(tensorfs_request_fd(second->request), (int)patience_ms()));
-	assert_true(readable(tensorfs_request_fd(freed->request), (int)patience_ms()));
+	await_readable(tensorfs_request_fd(second->request));
+	await_readable(tensorfs_request_fd(freed->request));
 	tensorfs_queue_add(queue, freed->request, freed);
 	tensorfs_queue_add(queue, second->request, NULL);
 	assert_string_equal(pending_text(freed), "two");
