@@ -162,7 +162,7 @@ int tensorfs_get(struct tensorfs *fs, const char *step, const char *key,
 int tensorfs_clone(struct tensorfs *fs, const char *step, const char *key,
 		   const struct tensorfs_options *options, struct tensorfs_tensor *tensor);
 
-/* tensorfs_view() of a part. Only its bytes move, and the node keeps no copy of them. */
+/* tensorfs_view() of a part. Only its bytes move. */
 int tensorfs_view_part(struct tensorfs *fs, const char *step, const char *key,
 		       const struct tensorfs_index *index, const struct tensorfs_options *options,
 		       struct tensorfs_tensor *tensor);

@@ -258,6 +258,92 @@ static void copies_queue_behind_the_work_of_their_stream(void **state)
 	assert_gpu_pattern(&own, MIB, 1);
 }
 
+/* The library moves these bytes on streams of its own. */
+static void share_and_budget_wait_for_the_work_of_their_stream(void **state)
+{
+	struct tensorfs *fs = client_connect(gpu_node());
+	void *stream = gpu_stream();
+	struct tensorfs_item item = { .key = "w", .tensor = gpu_bytes(GPU0, MIB) };
+	struct tensorfs_tensor out = gpu_bytes(GPU0, MIB);
+	struct tensorfs_request *share;
+
+	gpu_queue_fill(&item.tensor, 1, stream);
+	assert_ok(tensorfs_share(fs, "1", &item, 1, OPTIONS(.stream = stream), &share));
+	assert_key_pattern(fs, "1", "w", MIB, 1);
+	gpu_queue_fill(&out, 2, stream);
+	assert_ok(tensorfs_get(fs, "1", "w", OPTIONS(.stream = stream, .budget = 256 * KIB), &out));
+	assert_gpu_pattern(&out, MIB, 1);
+	gpu_stream_wait(stream);
+	assert_gpu_pattern(&out, MIB, 1);
+	tensorfs_request_free(share);
+}
+
+static void assert_lands_on(struct tensorfs *fs, uint32_t device)
+{
+	struct tensorfs_tensor out = gpu_bytes(device, MIB);
+
+	assert_ok(tensorfs_get(fs, "1", "w", OPTIONS(.budget = 256 * KIB), &out));
+	assert_gpu_pattern(&out, MIB, 1);
+}
+
+static void share_crosses_to_another_gpu(void **state)
+{
+	gpu_require(2);
+	struct node *a = node_alone(TWO_GPUS);
+	struct tensorfs *fs = client_connect(a);
+	struct tensorfs_item item = { .key = "w", .tensor = gpu_bytes(GPU0, MIB) };
+	struct tensorfs_request *share;
+
+	gpu_fill(&item.tensor, 1);
+	assert_ok(tensorfs_share(fs, "1", &item, 1, NULL, &share));
+	assert_lands_on(fs, GPU1);
+	struct tensorfs_tensor view = view_on(fs, "1", "w", GPU1);
+
+	assert_gpu_pattern(&view, MIB, 1);
+	release(fs, &view);
+	assert_ok(tensorfs_keep(share, NULL));
+	tensorfs_request_free(share);
+	assert_lands_on(fs, GPU0);
+	assert_lands_on(fs, GPU1);
+	assert_ok(tensorfs_remove(fs, "1"));
+	assert_settles(a, 0);
+}
+
+/* The sharer's node has no GPU, so the library itself takes the bytes from there to the socket. */
+static void gpu_memory_is_shared_through_a_node_without_gpus(void **state)
+{
+	gpu_require(1);
+	struct node *a = node_lead("");
+	struct tensorfs *far = client_connect(node_join(a, ONE_GPU));
+	struct tensorfs_item item = { .key = "w", .tensor = gpu_bytes(GPU0, MIB) };
+	struct tensorfs_request *share;
+
+	gpu_fill(&item.tensor, 1);
+	assert_ok(tensorfs_share(client_connect(a), "1", &item, 1, OPTIONS(.device = TENSORFS_HOST),
+				 &share));
+	assert_lands_on(far, GPU0);
+	tensorfs_request_free(share);
+}
+
+static void failed_copy_from_a_share_fails_only_that_read(void **state)
+{
+	gpu_require_double("fail a copy");
+	struct node *a = gpu_node();
+	struct tensorfs *fs = client_connect(a);
+	struct tensorfs_item item = { .key = "w", .tensor = gpu_bytes(GPU0, MIB) };
+	struct tensorfs_request *share;
+
+	gpu_fill(&item.tensor, 1);
+	assert_ok(tensorfs_share(fs, "1", &item, 1, NULL, &share));
+	gpu_break("cuStreamCreate", DRIVER_UNKNOWN_ERROR, getpid());
+	assert_status(try_view(fs, "1", "w", OPTIONS(.device = GPU0)), -EIO);
+	assert_contains(tensorfs_error(), "could not copy it");
+	gpu_heal("cuStreamCreate");
+	assert_lands_on(fs, GPU0);
+	tensorfs_request_free(share);
+	assert_settles(a, 0);
+}
+
 static void release_waits_for_work_that_still_reads_the_view(void **state)
 {
 	struct node *a = gpu_node();
@@ -348,6 +434,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(put_and_get_copy_the_callers_own_memory),
 		cmocka_unit_test(publish_waits_for_the_unfinished_work_of_its_stream),
 		cmocka_unit_test(copies_queue_behind_the_work_of_their_stream),
+		cmocka_unit_test(share_and_budget_wait_for_the_work_of_their_stream),
+		cmocka_unit_test(share_crosses_to_another_gpu),
+		cmocka_unit_test(gpu_memory_is_shared_through_a_node_without_gpus),
+		cmocka_unit_test(failed_copy_from_a_share_fails_only_that_read),
 		cmocka_unit_test(release_waits_for_work_that_still_reads_the_view),
 		cmocka_unit_test(tensor_moves_to_another_gpu_of_its_node_by_peer_copy),
 		cmocka_unit_test(caller_and_daemon_match_gpus_by_uuid),

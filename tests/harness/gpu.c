@@ -199,16 +199,22 @@ void gpu_put_pattern(struct tensorfs *fs, const char *key, uint32_t device, size
 	assert_ok(tensorfs_publish(fs, "1", key, NULL, &tensor));
 }
 
-void check_gpu_pattern(struct place place, const struct tensorfs_tensor *tensor, size_t size,
-		       unsigned seed)
+const void *gpu_read(const struct tensorfs_tensor *tensor)
 {
+	size_t size = tensor->desc.size;
 	void *copy = scratch(size);
 
-	assert_int_equal(tensor->desc.size, size);
 	enter(tensor->device);
 	if (size)
 		assert_cuda(cuda.cuMemcpyDtoH_v2(copy, pointer_of(tensor), size));
-	check_pattern(place, copy, size, seed, 0);
+	return copy;
+}
+
+void check_gpu_pattern(struct place place, const struct tensorfs_tensor *tensor, size_t size,
+		       unsigned seed)
+{
+	assert_int_equal(tensor->desc.size, size);
+	check_pattern(place, gpu_read(tensor), size, seed, 0);
 }
 
 void gpu_stream_wait(void *stream)

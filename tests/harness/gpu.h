@@ -38,6 +38,9 @@ struct tensorfs_tensor gpu_bytes(uint32_t device, size_t size);
 /* Writes a pattern, and waits for it to land. */
 void gpu_fill(const struct tensorfs_tensor *tensor, unsigned seed);
 
+/* A copy on the host, which lasts as long as the case. */
+const void *gpu_read(const struct tensorfs_tensor *tensor);
+
 /* Publishes a pattern in step 1 from the node's GPU pool, with no copy. On an edge key it sends. */
 void gpu_put_pattern(struct tensorfs *fs, const char *key, uint32_t device, size_t size,
 		     unsigned seed);

@@ -23,6 +23,24 @@ static const struct CMUnitTest faults[] = {
 	cmocka_unit_test(receiver_killed_mid_transfer_releases_the_pin),
 };
 
+static const struct CMUnitTest in_place[] = {
+	cmocka_unit_test(share_of_any_layout_lands_in_any_layout),
+	cmocka_unit_test(pooled_tensor_lands_in_any_layout),
+	cmocka_unit_test(shared_batch_of_mixed_sizes_and_memories_arrives),
+	cmocka_unit_test(read_with_a_budget_needs_no_more_pool),
+	cmocka_unit_test(share_fans_out_and_outlives_its_withdrawal_where_it_is_whole),
+	cmocka_unit_test(large_put_feeds_a_waiting_get),
+};
+
+static const struct CMUnitTest withdrawals[] = {
+	cmocka_unit_test(withdrawal_waits_for_the_readers_under_way),
+	cmocka_unit_test(withdrawal_fails_them_at_its_timeout),
+	cmocka_unit_test(keeping_a_share_fails_no_reader),
+	cmocka_unit_test(killed_readers_do_not_hold_up_a_withdrawal),
+	cmocka_unit_test(readers_fail_when_their_sharer_is_killed),
+	cmocka_unit_test(frozen_sharer_fails_its_readers_and_serves_again),
+};
+
 static void run_in_turn(const struct CMUnitTest *checks, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -39,6 +57,13 @@ static void healthy_nodes_keep_the_contract(void **state)
 static void frozen_and_killed_nodes_keep_the_contract(void **state)
 {
 	run_in_turn(faults, COUNT_OF(faults));
+}
+
+/* The withdrawals fork, so they come before anything that touches a GPU. */
+static void own_memory_keeps_the_contract(void **state)
+{
+	run_in_turn(withdrawals, COUNT_OF(withdrawals));
+	run_in_turn(in_place, COUNT_OF(in_place));
 }
 
 /* Gives the sentence. */
@@ -103,7 +128,7 @@ static void forced_transport_never_falls_back_to_tcp(void **state)
 }
 
 struct plan {
-	struct CMUnitTest cases[32];
+	struct CMUnitTest cases[64];
 	size_t count;
 };
 
@@ -118,6 +143,10 @@ static void plan_make(struct plan *plan)
 	static const struct CMUnitTest shared[] = {
 		cmocka_unit_test(healthy_nodes_keep_the_contract),
 		cmocka_unit_test(frozen_and_killed_nodes_keep_the_contract),
+		cmocka_unit_test(own_memory_keeps_the_contract),
+	};
+	static const struct CMUnitTest large[] = {
+		cmocka_unit_test(sharer_needs_64_mib_of_pool_for_any_size),
 	};
 	static const struct CMUnitTest choice[] = {
 		cmocka_unit_test(forced_transport_that_cannot_start_names_the_cause),
@@ -133,6 +162,9 @@ static void plan_make(struct plan *plan)
 	} else {
 		plan_add(plan, healthy, COUNT_OF(healthy));
 		plan_add(plan, faults, COUNT_OF(faults));
+		plan_add(plan, in_place, COUNT_OF(in_place));
+		plan_add(plan, withdrawals, COUNT_OF(withdrawals));
+		plan_add(plan, large, COUNT_OF(large));
 	}
 	if (!transport_is("tcp"))
 		plan_add(plan, choice, COUNT_OF(choice));

@@ -17,6 +17,11 @@ bool transport_is(const char *name)
 	return same_text(contract.transport, name);
 }
 
+bool is_worth_a_fault(const struct route *route)
+{
+	return route->from_gpu == route->to_gpu && (!contract.is_slow || route == contract.routes);
+}
+
 static void choose_routes(void)
 {
 	static const struct route all[] = {
@@ -64,9 +69,14 @@ static unsigned usable_gpus(void)
 	return count > 1 ? 2 : 1;
 }
 
-static const char *end_flags(const struct end *end, const char *transport, const char *peer_timeout)
+static const char *usual_pool(void)
 {
-	const char *pool = contract.is_slow ? "64M" : contract.is_real ? "2G" : "256M";
+	return contract.is_slow ? "64M" : contract.is_real ? "2G" : "256M";
+}
+
+static const char *end_flags(const struct end *end, const char *transport, const char *peer_timeout,
+			     const char *pool)
+{
 	const char *flags = format("--transport %s --peer-timeout %s --host-memory %s", transport,
 				   peer_timeout, pool);
 
@@ -87,14 +97,14 @@ static void claim_host(const struct end *end)
 }
 
 static void start(struct end *end, const struct end *lead, const char *transport,
-		  const char *peer_timeout)
+		  const char *peer_timeout, const char *pool)
 {
 	static unsigned started;
 	const unsigned index = started++, gpus = usable_gpus();
 
 	end->gpu = TENSORFS_GPU(index % gpus);
 	end->host_id = index >= gpus ? format("tensorfs-test-%u", index) : NULL;
-	const char *flags = end_flags(end, transport, peer_timeout);
+	const char *flags = end_flags(end, transport, peer_timeout, pool);
 
 	claim_host(end);
 	end->node = lead ? node_join(lead->node, flags) : node_lead(flags);
@@ -103,7 +113,7 @@ static void start(struct end *end, const struct end *lead, const char *transport
 
 void end_start(struct end *end, const struct end *lead, const char *transport)
 {
-	start(end, lead, transport, contract.is_slow ? "30" : "10");
+	start(end, lead, transport, contract.is_slow ? "30" : "10", usual_pool());
 }
 
 void end_restart(struct end *end)
@@ -132,7 +142,17 @@ struct end *ends_start_suspicious(void)
 	for (size_t i = 0; i < COUNT_OF(ends); i++)
 		if (!ends[i].node)
 			start(&ends[i], i ? ends : NULL, contract.transport,
-			      contract.is_slow || contract.is_real ? "5" : "1.5");
+			      contract.is_slow || contract.is_real ? "5" : "1.5", usual_pool());
+	return ends;
+}
+
+struct end *ends_start_small(void)
+{
+	static struct end ends[2];
+
+	for (size_t i = 0; i < COUNT_OF(ends); i++)
+		if (!ends[i].node)
+			start(&ends[i], i ? ends : NULL, contract.transport, "30", "8M");
 	return ends;
 }
 
@@ -167,15 +187,42 @@ void tensor_fill(const struct tensorfs_tensor *tensor, unsigned seed)
 #endif
 }
 
+const void *tensor_bytes(const struct tensorfs_tensor *tensor)
+{
+#if TFS_HAVE_CUDA
+	if (tensor->device != TENSORFS_HOST)
+		return gpu_read(tensor);
+#endif
+	return tensor->data;
+}
+
 void assert_tensor(const struct tensorfs_tensor *tensor, size_t size, unsigned seed)
 {
 	assert_int_equal(tensor->desc.size, size);
-	if (tensor->device == TENSORFS_HOST)
-		assert_pattern(tensor->data, size, seed);
-#if TFS_HAVE_CUDA
-	else
-		assert_gpu_pattern(tensor, size, seed);
-#endif
+	assert_pattern(tensor_bytes(tensor), size, seed);
+}
+
+struct tensorfs_request *end_share(const struct end *end, const struct tensorfs_tensor *own)
+{
+	struct tensorfs_item *item = scratch(sizeof(*item));
+	struct tensorfs_request *share;
+
+	*item = (struct tensorfs_item){ .key = "w", .tensor = *own };
+	assert_ok(tensorfs_share(end->fs, "1", item, 1, NULL, &share));
+	return share;
+}
+
+struct pending *end_start_get(const struct end *end, bool on_gpu, size_t size,
+			      const struct tensorfs_options *options)
+{
+	struct pending *get = scratch(sizeof(*get));
+
+	get->fs = end->fs;
+	get->item.key = "w";
+	get->item.tensor = own_bytes(end_space(end, on_gpu), size);
+	assert_ok(tensorfs_start(end->fs, TENSORFS_OP_GET, "1", &get->item, 1, options,
+				 &get->request));
+	return get;
 }
 
 void end_put(const struct end *end, bool on_gpu, const char *key, size_t size, unsigned seed)
@@ -193,6 +240,13 @@ struct pending *end_ask(const struct end *end, bool on_gpu, const char *key)
 			     OPTIONS(.device = end_space(end, on_gpu)));
 }
 
+size_t mixed_size(size_t index)
+{
+	static const size_t sizes[] = { 1, 40 * KIB + 1, 0, INLINE_MAX, 256, 300 * KIB + 9, 4097 };
+
+	return sizes[index % COUNT_OF(sizes)];
+}
+
 const char *assert_arrives(struct pending *pending, size_t size, unsigned seed)
 {
 	struct tensorfs_tensor *tensor = &pending->item.tensor;
@@ -201,7 +255,8 @@ const char *assert_arrives(struct pending *pending, size_t size, unsigned seed)
 	const char *carrier = tensorfs_transport_name(tensor->transport);
 
 	assert_tensor(tensor, size, seed);
-	release(pending->fs, tensor);
+	if (tensor->handle)
+		release(pending->fs, tensor);
 	return carrier;
 }
 

@@ -6,12 +6,6 @@ enum {
 	RECEIVER
 };
 
-/* Each fault costs a peer timeout or a restart, so mixed routes are left to the healthy checks. */
-static bool is_worth_a_fault(const struct route *route)
-{
-	return route->from_gpu == route->to_gpu && (!contract.is_slow || route == contract.routes);
-}
-
 static const char *transfer_cell(const struct end *end, const char *column)
 {
 	return sys_cell(end->node, "transfers", "TRANSPORT", contract.transport, column);

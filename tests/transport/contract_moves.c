@@ -66,13 +66,6 @@ void tensor_across_a_segment_boundary_arrives_whole(void **state)
 	}
 }
 
-static size_t mixed_size(size_t index)
-{
-	static const size_t sizes[] = { 1, 40 * KIB + 1, 0, INLINE_MAX, 256, 300 * KIB + 9, 4097 };
-
-	return sizes[index % COUNT_OF(sizes)];
-}
-
 void batch_of_mixed_sizes_and_memories_arrives(void **state)
 {
 	const unsigned count = contract.is_slow ? 28 : 140;

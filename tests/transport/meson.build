@@ -18,7 +18,8 @@ endforeach
 
 system_tests += {
   'congestion': {'sources': files('congestion.c')},
-  'contract': {'sources': files('contract.c', 'contract_ends.c', 'contract_faults.c', 'contract_moves.c'),
+  'contract': {'sources': files('contract.c', 'contract_ends.c', 'contract_faults.c',
+    'contract_in_place.c', 'contract_moves.c', 'contract_withdrawals.c'),
     'env': doubles_env, 'runs': contract_runs},
   'handshake': {'sources': files('handshake.c')},
   'large': {'sources': files('large.c'), 'suite': 'large'},
