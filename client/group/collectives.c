@@ -88,7 +88,6 @@ int tensorfs_broadcast(struct tensorfs_group *group, uint32_t root, struct tenso
 static int all_gather(struct tensorfs_group *group, const char *name,
 		      const struct tensorfs_tensor *own, char *all)
 {
-	const struct tensorfs_tensor given = like(own, own->data);
 	uint64_t size = own->desc.size;
 
 	if (is_on_gpu(own))
@@ -98,11 +97,12 @@ static int all_gather(struct tensorfs_group *group, const char *name,
 		group->others[i].incoming =
 			like(own, size ? all + group->others[i].rank * size : NULL);
 
-	int err = tfs_round_share(group, name, &given, size);
+	/* `own` may lie where another rank's tensor will land, so it is sent from its own place. */
+	const struct tensorfs_tensor given = like(own, size ? all + group->rank * size : NULL);
 
-	if (!err && size)
-		memmove(all + group->rank * size, own->data, size);
-	return err;
+	if (size)
+		memmove(given.data, own->data, size);
+	return tfs_round_share(group, name, &given, size);
 }
 
 int tensorfs_all_gather(struct tensorfs_group *group, const struct tensorfs_tensor *own,

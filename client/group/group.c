@@ -24,6 +24,12 @@
 #define TTL_MARGIN_MS 60000
 #define TTL_WITHOUT_TIMEOUT_MS (UINT64_C(24) * 3600 * 1000)
 
+/* Version 0.1.0 refuses a greeting of another shape, but ignores this flag and never sets it. */
+#define CAN_LEND TENSORFS_DEAD
+
+/* These bits of a nonce tell its rank's node. Two nodes that have the same ones only lose speed. */
+#define NODE_BITS UINT64_C(0xffffff)
+
 int tensorfs_group_open(struct tensorfs *fs, const char *step, uint32_t rank, uint32_t size,
 			struct tensorfs_group **group)
 {
@@ -42,6 +48,7 @@ int tensorfs_group_open(struct tensorfs *fs, const char *step, uint32_t rank, ui
 
 	if (!new || !(new->others = calloc(size, sizeof(*new->others))) ||
 	    !(new->items = calloc(size + 1, sizeof(*new->items))) ||
+	    !(new->lent = calloc(size, sizeof(*new->lent))) ||
 	    !(new->ties = calloc(size + 1, sizeof(*new->ties)))) {
 		tensorfs_group_close(new);
 		return tfs_fail(why, -ENOMEM, "out of memory");
@@ -71,6 +78,7 @@ void tensorfs_group_close(struct tensorfs_group *group)
 	tfs_nccl_close(group);
 	untie(group);
 	free(group->ties);
+	free(group->lent);
 	free(group->items);
 	free(group->others);
 	free(group);
@@ -275,11 +283,36 @@ static int take_seat(struct tensorfs_group *group, uint64_t nonce)
 		       : err;
 }
 
-static struct tensorfs_tensor tensor_of(struct tfs_greeting *greeting)
+static struct tensorfs_tensor tensor_of(struct tfs_greeting *greeting, uint16_t flags)
 {
 	return (struct tensorfs_tensor){
-		greeting, .desc = { sizeof(*greeting), TENSORFS_UINT64, 1, 0, { 2 } }
+		greeting, .desc = { sizeof(*greeting), TENSORFS_UINT64, 1, flags, { 2 } }
 	};
+}
+
+static int describe_node(struct tensorfs_group *group, struct tfs_greeting *own)
+{
+	struct tfs_session *session;
+	int err = tfs_session_get(group->fs, &session, tfs_last_error());
+
+	if (err)
+		return err;
+	group->can_lend = session->info.features & TENSORFS_HAS_TOKENS;
+	own->nonce = (own->nonce & ~NODE_BITS) | (session->info.incarnation & NODE_BITS);
+	tfs_session_put(session);
+	return 0;
+}
+
+/* Every rank has the same greetings, and so comes to the same answer. */
+static bool agrees_to_lend(const struct tensorfs_group *group, uint64_t nonce)
+{
+	bool can_lend = group->can_lend, spans_nodes = false;
+
+	for (uint32_t i = 0; i + 1 < group->size; i++) {
+		can_lend &= !!(group->others[i].incoming.desc.flags & CAN_LEND);
+		spans_nodes |= !!((group->others[i].greeting.nonce ^ nonce) & NODE_BITS);
+	}
+	return can_lend && spans_nodes;
 }
 
 /*
@@ -292,12 +325,17 @@ static int meet(struct tensorfs_group *group)
 
 	if (getrandom(&own.nonce, sizeof(own.nonce), 0) != sizeof(own.nonce))
 		return tfs_fail_errno(tfs_last_error(), "cannot draw a random number");
-	for (uint32_t i = 0; i + 1 < group->size; i++) {
-		group->others[i].outgoing = tensor_of(&own);
-		group->others[i].incoming = tensor_of(&group->others[i].greeting);
-	}
 
-	int err = take_seat(group, own.nonce);
+	int err = describe_node(group, &own);
+
+	if (err)
+		return err;
+	for (uint32_t i = 0; i + 1 < group->size; i++) {
+		group->others[i].outgoing = tensor_of(&own, group->can_lend ? CAN_LEND : 0);
+		group->others[i].incoming = tensor_of(&group->others[i].greeting, 0);
+	}
+	err = take_seat(group, own.nonce);
+
 	uint64_t session = own.nonce;
 
 	if (!err)
@@ -311,6 +349,7 @@ static int meet(struct tensorfs_group *group)
 					other->rank, other->greeting.size, group->size);
 		session ^= other->greeting.nonce;
 	}
+	group->can_lend = agrees_to_lend(group, own.nonce);
 	group->session = err ? 0 : session | 1;
 	return err;
 }
@@ -328,10 +367,13 @@ int tfs_group_begin(struct tensorfs_group *group, const struct tensorfs_options 
 /* The reservation goes first: whoever still finds it taken can rely on this rank to clear up. */
 int tfs_group_end(struct tensorfs_group *group, int err)
 {
+	if (!err)
+		tfs_rounds_end_loans(group, false);
 	if (err && !group->err) {
 		group->err = tfs_fail(
 			&group->why, err, "group %s, rank %u, %s: %s", group->step, group->rank,
 			group->round.name ? group->round.name : "joining", tfs_last_error()->text);
+		tfs_rounds_end_loans(group, true);
 		tfs_nccl_close(group);
 		untie(group);
 		if (group->session)

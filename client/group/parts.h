@@ -26,6 +26,7 @@ extern const char *const tfs_round_names[TFS_ROUND_KINDS];
 struct tfs_round {
 	const char *name; /* NULL before the first */
 	uint64_t number;
+	bool lends; /* its messages are shared in place */
 };
 
 /* What each rank tells the others when they first meet. */
@@ -53,6 +54,16 @@ struct tensorfs_group {
 	struct tensorfs_item *ties;
 	size_t tie_count;
 
+	/*
+	 * Large messages are shared in place if every rank can do that, and they are not all on one
+	 * node, where it saves no copy. A collective shares in at most two rounds, and with at most
+	 * `size` items in all.
+	 */
+	bool can_lend;
+	struct tensorfs_request *loans[2];
+	struct tensorfs_item *lent;
+	size_t loan_count, lent_count;
+
 	uint64_t session; /* 0 until the ranks have met */
 	struct tfs_round round, last_round;
 	struct tensorfs_options options; /* of the call under way */
@@ -76,7 +87,10 @@ int tfs_group_poll(void *context);
 int tfs_group_blame(struct tensorfs_group *group, int err);
 int tfs_group_blame_departures(struct tensorfs_group *group, int err);
 
-/* round.c. Both send each other rank its `outgoing`, and fill or map its `incoming`. */
+/*
+ * round.c. Both send each other rank its `outgoing`, and fill or map its `incoming`. The second may
+ * share the `outgoing` in place, so each must stay as it is until its rank is next heard.
+ */
 int tfs_round_copy(struct tensorfs_group *group, const char *name, uint32_t flags);
 int tfs_round_map(struct tensorfs_group *group, const char *name,
 		  const struct tensorfs_desc *expected);
@@ -86,6 +100,7 @@ void tfs_round_unmap(struct tensorfs_group *group);
 int tfs_round_share(struct tensorfs_group *group, const char *name,
 		    const struct tensorfs_tensor *own, uint64_t largest);
 int tfs_round_barrier(struct tensorfs_group *group, const char *name);
+void tfs_rounds_end_loans(struct tensorfs_group *group, bool has_failed);
 void tfs_rounds_clear(struct tensorfs_group *group); /* what a failure has left */
 
 /* reduce.c */

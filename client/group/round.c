@@ -6,7 +6,15 @@
 
 /* Below this, a copy for each rank costs less than the extra round that sharing one needs. */
 #define SHARED_MIN (32 * TFS_KIB)
+
+/* Below this, copies through the pool cost less than the round trips of sharing in place. */
+#define LENT_MIN (2 * TFS_MIB)
+
+/* For a transport that cannot write into the caller's memory. */
+#define BUDGET (64 * TFS_MIB)
+
 #define STAT_TIMEOUT_MS 2000
+#define KEEPING_TIMEOUT_MS 1000
 #define CLEARING_TIMEOUT_MS 5000
 
 const char *const tfs_round_names[TFS_ROUND_KINDS] = {
@@ -32,20 +40,56 @@ static const char *name_message(const struct tensorfs_group *group, struct tfs_r
 	return owner->key;
 }
 
-static void start_round(struct tensorfs_group *group, const char *name)
+static void start_round(struct tensorfs_group *group, const char *name, bool lends)
 {
 	group->last_round = group->round;
-	group->round = (struct tfs_round){ name, group->round.number + 1 };
+	group->round = (struct tfs_round){ name, group->round.number + 1, lends };
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		group->others[i].is_told = group->others[i].is_heard = false;
+}
+
+static bool is_worth_lending(const struct tensorfs_group *group, uint64_t size)
+{
+	return group->can_lend && size >= LENT_MIN;
+}
+
+/* Shares the next `count` of group->lent in place, until the collective ends. */
+static int lend(struct tensorfs_group *group, size_t count)
+{
+	const struct tensorfs_options options = tfs_group_options(group, 0);
+	int err = count ? tensorfs_share(group->fs, group->step, group->lent + group->lent_count,
+					 count, &options, &group->loans[group->loan_count])
+			: 0;
+
+	group->loan_count += count && !err;
+	group->lent_count += err ? 0 : count;
+	return err;
+}
+
+/*
+ * After a success every reader has finished. After a failure that a third rank caused, the others
+ * must still get these messages, or they would blame this rank too.
+ */
+void tfs_rounds_end_loans(struct tensorfs_group *group, bool has_failed)
+{
+	const struct tensorfs_options briefly = { .timeout_ms = KEEPING_TIMEOUT_MS };
+
+	for (size_t i = 0; i < group->loan_count; i++) {
+		if (has_failed && group->size > 2)
+			tensorfs_keep(group->loans[i], &briefly);
+		tensorfs_request_free(group->loans[i]);
+	}
+	group->loan_count = group->lent_count = 0;
 }
 
 /* Sends to those that have not been told yet, unless they are gone. */
 static int tell(struct tensorfs_group *group, uint32_t flags)
 {
 	const struct tensorfs_options options = tfs_group_options(group, flags);
-	struct tensorfs_item *items =
-		flags & TENSORFS_TIED ? group->ties + group->tie_count : group->items;
+	bool lends = group->round.lends && group->others->outgoing.desc.size;
+	struct tensorfs_item *items = lends		      ? group->lent + group->lent_count
+				      : flags & TENSORFS_TIED ? group->ties + group->tie_count
+							      : group->items;
 	uint32_t count = 0;
 
 	for (uint32_t i = 0; i + 1 < group->size; i++) {
@@ -59,7 +103,9 @@ static int tell(struct tensorfs_group *group, uint32_t flags)
 			};
 	}
 
-	int err = tensorfs_run(group->fs, TENSORFS_OP_PUT, group->step, items, count, &options);
+	int err = lends ? lend(group, count)
+			: tensorfs_run(group->fs, TENSORFS_OP_PUT, group->step, items, count,
+				       &options);
 
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		if (!group->others[i].is_told)
@@ -90,12 +136,12 @@ static bool is_lost_with_sender(struct tensorfs_group *group, const struct tenso
 /* Asks those not heard yet that are gone, or else those that are not. */
 static int listen_to(struct tensorfs_group *group, enum tensorfs_op op, uint32_t to, bool is_gone)
 {
-	const struct tensorfs_options options = tfs_group_options(
-		group,
-		(is_gone ? TENSORFS_NO_WAIT : 0) |
-			(op == TENSORFS_OP_GET && to != TFS_ALL_RANKS ? TENSORFS_CONSUME : 0));
+	bool consumes = op == TENSORFS_OP_GET && to != TFS_ALL_RANKS;
+	struct tensorfs_options options = tfs_group_options(
+		group, (is_gone ? TENSORFS_NO_WAIT : 0) | (consumes ? TENSORFS_CONSUME : 0));
 	struct tensorfs_item *item = group->items;
 
+	options.budget = consumes && group->round.lends ? BUDGET : 0;
 	for (uint32_t i = 0; i + 1 < group->size; i++) {
 		struct tfs_partner *other = &group->others[i];
 
@@ -157,7 +203,7 @@ static int exchange(struct tensorfs_group *group, enum tensorfs_op op, uint32_t 
 
 int tfs_round_copy(struct tensorfs_group *group, const char *name, uint32_t flags)
 {
-	start_round(group, name);
+	start_round(group, name, false);
 	return exchange(group, TENSORFS_OP_GET, flags);
 }
 
@@ -172,7 +218,7 @@ static int check_mapped(const struct tfs_partner *other, const struct tensorfs_d
 int tfs_round_map(struct tensorfs_group *group, const char *name,
 		  const struct tensorfs_desc *expected)
 {
-	start_round(group, name);
+	start_round(group, name, is_worth_lending(group, expected->size));
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		group->others[i].incoming = (struct tensorfs_tensor){ 0 };
 
@@ -208,7 +254,7 @@ static int share_one_copy(struct tensorfs_group *group, const char *name,
 	struct tfs_partner self;
 	struct tfs_why why;
 
-	start_round(group, name);
+	start_round(group, name, false);
 
 	struct tensorfs_item item = {
 		name_message(group, group->round, group->rank, TFS_ALL_RANKS, &self), .tensor = *own
@@ -234,7 +280,12 @@ int tfs_round_share(struct tensorfs_group *group, const char *name,
 		return share_one_copy(group, name, own);
 	for (uint32_t i = 0; i + 1 < group->size; i++)
 		group->others[i].outgoing = *own;
-	return tfs_round_copy(group, name, 0);
+	start_round(group, name, is_worth_lending(group, largest));
+
+	int err = exchange(group, TENSORFS_OP_GET, 0);
+
+	/* The barrier says that the other rank has read what this one shares in place. */
+	return err || !group->round.lends ? err : tfs_round_barrier(group, name);
 }
 
 /* Before the ranks have met, a greeting that is not lost may be meant for this rank's next try. */

@@ -16,7 +16,7 @@ import tensorfs
 INTEGERS = [np.dtype(f"{sign}{size}") for sign in "ui" for size in (1, 2, 4, 8)]
 FLOATS = list(map(np.dtype, [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]))
 REDUCTIONS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
-COUNTS = {"empty": 0, "small": 7, "large": 40_003}
+COUNTS = {"empty": 0, "small": 7, "large": 40_003, "in place": 1_400_003}
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +85,9 @@ def test_every_rank_gets_the_same_bits_of_a_rounded_sum(ranks, count):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])
-@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize("count", [0, 7, 40_003, 140_003])
 def test_broadcast_and_all_gather(ranks, size, count):
-    given = np.arange(size * 2 * COUNTS[count]).reshape(size, 2, COUNTS[count])
+    given = np.arange(size * 2 * count).reshape(size, 2, count)
 
     def work(group):
         own = given[group.rank]
@@ -98,6 +98,30 @@ def test_broadcast_and_all_gather(ranks, size, count):
         return group.all_gather(own), group.all_gather(torch.from_numpy(own)).numpy(), in_place
 
     assert all(np.array_equal(got, given) for each in ranks(size, work) for got in each)
+
+
+def test_all_gather_takes_an_input_that_lies_where_the_other_ranks_will_land(ranks):
+    def work(group):
+        out = np.full((2, COUNTS["in place"]), group.rank)
+        return group.all_gather(out[1 - group.rank], out=out)
+
+    assert all((got == [[0], [1]]).all() for got in ranks(2, work))
+
+
+def test_two_ranks_need_pool_only_for_the_half_that_each_reduces(cluster):
+    """Each overwrites its tensor as soon as a call returns, which the other must never see."""
+    nodes, count = cluster(2, "--host-memory", "4M"), 1 << 20
+
+    def work(rank):
+        with tensorfs.connect(nodes[rank]).group("g", rank, 2, timeout=PATIENCE_S) as group:
+            x = np.empty(count)
+            for turn in range(10):
+                x.fill(turn + rank)
+                is_right = group.all_reduce(x) == 2 * turn + 1
+                x.fill(rank)
+                assert is_right.all() and (group.broadcast(x, turn % 2) == turn % 2).all()
+
+    together(work, 2)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])
@@ -142,7 +166,7 @@ sys.stdin.read()
 """
 
 
-@pytest.mark.parametrize("count", ["small", "large"])
+@pytest.mark.parametrize("count", ["small", "large", "in place"])
 @pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "broadcast"])
 def test_a_killed_rank_fails_the_others_by_name(pair, ranks, step, collective, count):
     command = [sys.executable, "-c", VICTIM, pair[1], str(step)]
@@ -158,6 +182,15 @@ def test_a_killed_rank_fails_the_others_by_name(pair, ranks, step, collective, c
         errors = ranks(4, work, present=3)
     for error in errors:
         assert isinstance(error, ConnectionResetError) and "rank 3 died" in str(error)
+
+
+def test_a_rank_that_failed_first_is_not_blamed_for_what_it_shared_in_place(ends, step):
+    early, late, gone = groups = [ends[rank % 2].group(step, rank, 3) for rank in range(3)]
+    together(lambda rank: groups[rank].barrier(), 3)
+    gone.close()
+    errors = [failure_of(group.all_reduce, np.ones(COUNTS["in place"])) for group in (early, late)]
+    assert all("rank 2 died" in str(error) for error in errors)
+    eventually(lambda: ends[0].list(step) == [], "the group's keys to go")
 
 
 def test_a_rank_that_fails_a_round_behind_clears_what_was_sent_ahead(ends, step):
@@ -178,6 +211,13 @@ def test_a_rank_that_fails_a_round_behind_clears_what_was_sent_ahead(ends, step)
 @pytest.mark.parametrize("counts", [(3, 4), (3, 40_000), (40_000, 40_002)])
 def test_ranks_that_disagree_on_the_size_all_fail(ranks, counts):
     for error in ranks(2, lambda group: failure_of(group.all_reduce, np.ones(counts[group.rank]))):
+        assert isinstance(error, (tensorfs.InvalidError, ConnectionResetError))
+
+
+@pytest.mark.parametrize("counts", [(3, 1 << 20), (1 << 20, 3), (1 << 20, 1 << 21)])
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather"])
+def test_ranks_that_disagree_on_sharing_in_place_all_fail(ranks, collective, counts):
+    for error in ranks(2, lambda g: failure_of(getattr(g, collective), np.ones(counts[g.rank]))):
         assert isinstance(error, (tensorfs.InvalidError, ConnectionResetError))
 
 

@@ -14,7 +14,7 @@ SIZE, VICTIM, SURVIVORS = 3, 2, (0, 1)
 CALLS = {"barrier": lambda group: group.barrier()} | {
     f"{name}-{count}": lambda group, name=name, count=count: getattr(group, name)(np.ones(count))
     for name in ("all_reduce", "all_gather", "broadcast")
-    for count in (7, 40_003)
+    for count in (7, 40_003, 800_003)
 }
 
 

@@ -97,7 +97,7 @@ def atomics(a, b, step):
 def be_rank(fs, step, rank):
     with fs.group(step, rank, 2) as group:
         group.barrier()
-        for x in counting(7), counting(100_000):
+        for x in counting(7), counting(100_000), counting(1_200_000):
             assert (group.all_reduce(x * (rank + 1)) == 3 * x).all()
             assert (group.broadcast(x * rank, 1) == x).all()
             assert (group.all_gather(x + rank) == [x, x + 1]).all()

@@ -1,8 +1,12 @@
 """Today's command against a daemon of the release, as after an upgrade without a restart."""
 
+import programs
 import safetensors.numpy
 from harness import PATIENCE_S
 from harness.command import run, run_json
+from harness.threads import together
+
+import tensorfs
 
 
 def test_todays_command_observes_and_unmounts_the_old_daemon(release, cluster):
@@ -23,3 +27,8 @@ def test_todays_command_saves_the_old_daemons_tensors(release, cluster, tmp_path
     saved = safetensors.numpy.load_file(tmp_path / "7.safetensors")
     assert {key: value.tobytes() for key, value in saved.items()} == {"layers/w": b"tensor"}
     assert "go through its mount" in run("ls", f"{a.status('socket')}/7", status=1).stderr
+
+
+def test_todays_library_runs_collectives_on_the_old_daemon(release, cluster):
+    [a] = cluster(1, program=release.command)
+    together(lambda rank: programs.be_rank(tensorfs.connect(a), 1, rank), 2)
