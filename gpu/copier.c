@@ -5,16 +5,24 @@
 #include <string.h>
 
 #include "common/parallel.h"
+#include "gpu/boxes.h"
 
 #define BOUNCE_SIZE (4 * TFS_MIB)
 
 /* About as many bytes as could cross to the host in the time that queueing one copy takes. */
 #define CALL_COST (32 * TFS_KIB)
 
+/* The same for each row of a box. Both are estimates. */
+#define ROW_COST 64
+
+/* A smaller tensor is moved at once, since keeping its layout would cost about as much. */
+#define DEFERRED_MIN (16 * TFS_KIB)
+
 struct tfs_host_copy {
-	char *to;
-	const char *from;
-	uint64_t end; /* with all of them laid end to end */
+	char *to, *from;
+	uint64_t end;		   /* with all of them laid end to end */
+	struct tfs_layout *layout; /* owned, or NULL if both ends are dense */
+	bool gathers;
 };
 
 static uint64_t bit_of(int gpu)
@@ -76,13 +84,33 @@ static bool make_room(struct tfs_copier *copier)
 	return copies;
 }
 
-static void copy_on_host(struct tfs_copier *copier, void *to, const void *from, size_t size)
+static void copy_on_host(struct tfs_copier *copier, void *to, void *from, size_t size)
 {
 	if (copier->host_count < copier->host_capacity || make_room(copier))
 		copier->host_copies[copier->host_count++] =
 			(struct tfs_host_copy){ to, from, copier->host_size += size };
 	else
 		memcpy(to, from, size);
+}
+
+static void move_on_host(struct tfs_copier *copier, void *to, void *from,
+			 const struct tfs_layout *layout, bool gathers)
+{
+	uint64_t size = tfs_layout_size(layout);
+	bool waits = size >= DEFERRED_MIN &&
+		     (copier->host_count < copier->host_capacity || make_room(copier));
+	struct tfs_layout *kept = waits ? malloc(sizeof(*kept)) : NULL;
+
+	if (kept) {
+		*kept = *layout;
+		copier->host_copies[copier->host_count++] =
+			(struct tfs_host_copy){ to, from, copier->host_size += size, kept,
+						gathers };
+	} else if (gathers) {
+		tfs_layout_gather(layout, from, to);
+	} else {
+		tfs_layout_scatter(layout, to, from);
+	}
 }
 
 static const struct tfs_host_copy *find_copy_at(const struct tfs_copier *copier, uint64_t offset)
@@ -100,15 +128,25 @@ static const struct tfs_host_copy *find_copy_at(const struct tfs_copier *copier,
 	return &copier->host_copies[low];
 }
 
+static struct tfs_layout_move move_of(const struct tfs_host_copy *copy, bool streams)
+{
+	return (struct tfs_layout_move){ copy->layout, copy->gathers ? copy->from : copy->to,
+					 copy->gathers ? copy->to : copy->from, copy->gathers,
+					 streams };
+}
+
 static void copy_share(void *context, uint64_t start, uint64_t end)
 {
 	const struct tfs_copier *copier = context;
+	bool streams = copier->host_size >= TFS_STREAMED_MIN;
 
 	for (const struct tfs_host_copy *copy = find_copy_at(copier, start); start < end; copy++) {
 		uint64_t skipped = start - (copy == copier->host_copies ? 0 : copy[-1].end);
 		uint64_t size = tfs_min(copy->end, end) - start;
 
-		if (copier->host_size >= TFS_STREAMED_MIN)
+		if (copy->layout)
+			tfs_layout_move(move_of(copy, streams), skipped, skipped + size);
+		else if (streams)
 			tfs_stream_copy(copy->to + skipped, copy->from + skipped, size);
 		else
 			memcpy(copy->to + skipped, copy->from + skipped, size);
@@ -119,6 +157,8 @@ static void copy_share(void *context, uint64_t start, uint64_t end)
 static void finish_on_host(struct tfs_copier *copier)
 {
 	tfs_parallel_run(copier->host_size, 1, copy_share, copier);
+	for (size_t i = 0; i < copier->host_count; i++)
+		free(copier->host_copies[i].layout);
 	free(copier->host_copies);
 	copier->host_copies = NULL;
 	copier->host_size = copier->host_count = copier->host_capacity = 0;
@@ -153,20 +193,49 @@ static struct tfs_address beyond(struct tfs_address address, int64_t offset)
 	return (struct tfs_address){ (char *)address.data + offset, address.gpu };
 }
 
+/* The driver copies boxes between the host and a GPU, or within one. */
+static bool takes_boxes(struct tfs_address a, struct tfs_address b)
+{
+	return (a.gpu == TFS_HOST) != (b.gpu == TFS_HOST) || (a.gpu != TFS_HOST && a.gpu == b.gpu);
+}
+
+static int copy_box(struct tfs_copier *copier, int gpu, struct tfs_address spread,
+		    struct tfs_address dense, const struct tfs_box *box, bool gathers,
+		    struct tfs_why *why)
+{
+	struct tfs_pitched in_spread = { beyond(spread, box->spread.offset), box->spread.pitch,
+					 box->spread.height };
+	struct tfs_pitched in_dense = { beyond(dense, box->dense.offset), box->dense.pitch,
+					box->dense.height };
+	struct tfs_pitched to = gathers ? in_dense : in_spread,
+			   from = gathers ? in_spread : in_dense;
+
+	if (box->extent.height * box->extent.depth == 1)
+		return copy_on(copier, gpu, to.start, from.start, box->extent.width, why);
+
+	int err = tfs_copier_wait(copier, gpu, why);
+
+	if (err)
+		return err;
+	copier->queued |= bit_of(gpu);
+	return tfs_gpu_queue_box(to, from, box->extent, copier->stream, why);
+}
+
 static int copy_runs(struct tfs_copier *copier, struct tfs_address spread, struct tfs_address dense,
 		     const struct tfs_layout *layout, bool gathers, struct tfs_why *why)
 {
-	uint64_t size = tfs_layout_size(layout);
 	int gpu = spread.gpu == TFS_HOST ? dense.gpu : spread.gpu, err = 0;
+	struct tfs_boxes boxes;
+	struct tfs_box box;
 
-	for (uint64_t done = 0; done < size && !err; done += layout->run) {
-		struct tfs_address run =
-			beyond(spread, tfs_layout_locate(layout, done / layout->run));
-		struct tfs_address place = beyond(dense, (int64_t)done);
-
-		err = copy_on(copier, gpu, gathers ? place : run, gathers ? run : place,
-			      layout->run, why);
+	if (!layout->rank) {
+		spread = beyond(spread, layout->offset);
+		return copy_on(copier, gpu, gathers ? dense : spread, gathers ? spread : dense,
+			       layout->run, why);
 	}
+	tfs_boxes_init(&boxes, layout, takes_boxes(spread, dense));
+	while (!err && tfs_boxes_next(&boxes, &box))
+		err = copy_box(copier, gpu, spread, dense, &box, gathers, why);
 	return err;
 }
 
@@ -218,23 +287,32 @@ static int gather_on_host(struct tfs_copier *copier, struct tfs_address to, stru
 	return err;
 }
 
-static bool has_short_runs(const struct tfs_layout *layout)
+/* Whether the driver would take longer over the runs than over all that they span. */
+static bool has_short_runs(const struct tfs_layout *layout, bool may_join)
 {
+	struct tfs_boxes boxes;
 	int64_t start, end;
 
-	return layout->rank && tfs_layout_span(layout, &start, &end) &&
-	       tfs_layout_size(layout) / layout->run > (uint64_t)(end - start) / CALL_COST;
+	if (!layout->rank || !tfs_layout_span(layout, &start, &end))
+		return false;
+	tfs_boxes_init(&boxes, layout, may_join);
+
+	uint64_t span = (uint64_t)(end - start), runs = tfs_layout_size(layout) / layout->run;
+
+	/* The way through the host takes a call too. */
+	return boxes.count - 1 > span / CALL_COST || runs > span / ROW_COST;
 }
 
 int tfs_copier_gather(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		      const struct tfs_layout *layout, struct tfs_why *why)
 {
 	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST && layout->rank) {
-		tfs_layout_gather(layout, from.data, to.data);
+		move_on_host(copier, to.data, from.data, layout, true);
 		return 0;
 	}
-	return has_short_runs(layout) ? gather_on_host(copier, to, from, layout, why)
-				      : copy_runs(copier, from, to, layout, true, why);
+	return has_short_runs(layout, takes_boxes(to, from))
+		       ? gather_on_host(copier, to, from, layout, why)
+		       : copy_runs(copier, from, to, layout, true, why);
 }
 
 /* For many short runs that lie on the host, or that leave no gap: they are scattered on the host.
@@ -272,10 +350,11 @@ int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct 
 		       const struct tfs_layout *layout, struct tfs_why *why)
 {
 	if (to.gpu == TFS_HOST && from.gpu == TFS_HOST && layout->rank) {
-		tfs_layout_scatter(layout, to.data, from.data);
+		move_on_host(copier, to.data, from.data, layout, false);
 		return 0;
 	}
-	if (has_short_runs(layout) && (to.gpu == TFS_HOST || tfs_layout_is_gapless(layout)))
+	if (has_short_runs(layout, takes_boxes(to, from)) &&
+	    (to.gpu == TFS_HOST || tfs_layout_is_gapless(layout)))
 		return scatter_on_host(copier, to, from, layout, why);
 	return copy_runs(copier, to, from, layout, false, why);
 }

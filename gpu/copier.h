@@ -21,7 +21,10 @@ int tfs_copier_wait(struct tfs_copier *copier, int gpu, struct tfs_why *why);
 int tfs_copier_copy(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		    size_t size, struct tfs_why *why);
 
-/* The layout is that of `from` in the first, and of `to` in the second. */
+/*
+ * The layout is that of `from` in the first, and of `to` in the second. Its picks must last until
+ * tfs_copier_finish().
+ */
 int tfs_copier_gather(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,
 		      const struct tfs_layout *layout, struct tfs_why *why);
 int tfs_copier_scatter(struct tfs_copier *copier, struct tfs_address to, struct tfs_address from,

@@ -25,6 +25,20 @@ struct tfs_address {
 	int gpu;
 };
 
+/* What every GPU gives as CU_DEVICE_ATTRIBUTE_MAX_PITCH. */
+#define TFS_PITCH_MAX INT32_MAX
+
+/* Memory whose rows start `pitch` bytes apart, and whose layers start `height` rows apart. */
+struct tfs_pitched {
+	struct tfs_address start;
+	uint64_t pitch, height;
+};
+
+/* Bytes in a row, rows in a layer, and layers. */
+struct tfs_box_size {
+	uint64_t width, height, depth;
+};
+
 /*
  * Loads the driver, once. Gives -ENODEV, with the reason, where there is no GPU to use. Balance
  * each success with tfs_gpus_close(); the last one releases the contexts that were retained.
@@ -55,6 +69,8 @@ int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *wh
  */
 int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t size, void *stream,
 		       struct tfs_why *why);
+int tfs_gpu_queue_box(struct tfs_pitched to, struct tfs_pitched from, struct tfs_box_size extent,
+		      void *stream, struct tfs_why *why);
 int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why);
 
 /* Waits for all of this process's work on the GPU, as unmapping what it may still use requires. */

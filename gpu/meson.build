@@ -1,6 +1,6 @@
 # The mapping half serves the client library too, so it needs nothing but libc.
 gpu_mapping = static_library('gpu_mapping',
-  'copier.c', 'host/mapping.c',
+  'boxes.c', 'copier.c', 'host/mapping.c',
   have_cuda ? ['cuda/driver.c', 'cuda/mapping.c', 'cuda/stream.c'] : ['cuda/left_out.c'],
   dependencies: [tensor_dep, cuda_headers, threads],
   gnu_symbol_visibility: 'hidden',

@@ -255,14 +255,8 @@ uint64_t tfs_layout_piece(const struct tfs_layout *layout, uint64_t offset, uint
 	return tfs_layout_size(piece);
 }
 
-struct move {
-	const struct tfs_layout *layout;
-	char *spread, *dense;
-	bool gathers, streams;
-};
-
 /* Inlined once for each small size, where a call of memcpy() would cost more than the bytes. */
-static inline __attribute__((always_inline)) void move_runs(const struct move *move,
+static inline __attribute__((always_inline)) void move_runs(const struct tfs_layout_move *move,
 							    const struct tfs_axis *row,
 							    uint64_t number, uint64_t count,
 							    size_t run)
@@ -283,9 +277,8 @@ static inline __attribute__((always_inline)) void move_runs(const struct move *m
 	}
 }
 
-static void move_share(void *context, uint64_t start, uint64_t end)
+void tfs_layout_move(struct tfs_layout_move move, uint64_t start, uint64_t end)
 {
-	const struct move move = *(struct move *)context;
 	const struct tfs_layout *layout = move.layout;
 	struct tfs_axis row =
 		layout->rank ? layout->axes[layout->rank - 1] : (struct tfs_axis){ 1 };
@@ -302,7 +295,12 @@ static void move_share(void *context, uint64_t start, uint64_t end)
 	}
 }
 
-static void move_all(struct move move)
+static void move_share(void *move, uint64_t start, uint64_t end)
+{
+	tfs_layout_move(*(struct tfs_layout_move *)move, start, end);
+}
+
+static void move_all(struct tfs_layout_move move)
 {
 	uint64_t size = tfs_layout_size(move.layout);
 
@@ -313,10 +311,10 @@ static void move_all(struct move move)
 
 void tfs_layout_gather(const struct tfs_layout *layout, const void *spread, void *dense)
 {
-	move_all((struct move){ layout, (char *)spread, dense, true });
+	move_all((struct tfs_layout_move){ layout, (char *)spread, dense, true });
 }
 
 void tfs_layout_scatter(const struct tfs_layout *layout, void *spread, const void *dense)
 {
-	move_all((struct move){ layout, spread, (char *)dense, false });
+	move_all((struct tfs_layout_move){ layout, spread, (char *)dense, false });
 }

@@ -60,4 +60,14 @@ uint64_t tfs_layout_piece(const struct tfs_layout *layout, uint64_t offset, uint
 void tfs_layout_gather(const struct tfs_layout *layout, const void *spread, void *dense);
 void tfs_layout_scatter(const struct tfs_layout *layout, void *spread, const void *dense);
 
+struct tfs_layout_move {
+	const struct tfs_layout *layout;
+	char *spread, *dense;
+	bool gathers;
+	bool streams; /* writes long runs past the cache */
+};
+
+/* Part of either, on this thread: the runs that end after byte `start` and no later than `end`. */
+void tfs_layout_move(struct tfs_layout_move move, uint64_t start, uint64_t end);
+
 #endif

@@ -47,6 +47,7 @@
 	X(cuMemRelease)                   \
 	X(cuMemSetAccess)                 \
 	X(cuMemUnmap)                     \
+	X(cuMemcpy3DAsync_v2)             \
 	X(cuMemcpyDtoDAsync_v2)           \
 	X(cuMemcpyDtoHAsync_v2)           \
 	X(cuMemcpyHtoDAsync_v2)           \

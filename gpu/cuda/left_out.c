@@ -52,6 +52,12 @@ int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t si
 	return left_out(why);
 }
 
+int tfs_gpu_queue_box(struct tfs_pitched to, struct tfs_pitched from, struct tfs_box_size extent,
+		      void *stream, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
 int tfs_gpu_stream_create(int gpu, void **stream, struct tfs_why *why)
 {
 	return left_out(why);

@@ -62,6 +62,40 @@ int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t si
 	return err;
 }
 
+static CUmemorytype memory_type(struct tfs_address address)
+{
+	return address.gpu == TFS_HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+}
+
+/* Even for one layer: within a GPU, the 2-D call may refuse pitches that the driver did not choose.
+ */
+int tfs_gpu_queue_box(struct tfs_pitched to, struct tfs_pitched from, struct tfs_box_size extent,
+		      void *stream, struct tfs_why *why)
+{
+	const CUDA_MEMCPY3D copy = {
+		.srcMemoryType = memory_type(from.start),
+		.srcHost = from.start.data,
+		.srcDevice = tfs_cuda_pointer(from.start.data),
+		.srcPitch = from.pitch,
+		.srcHeight = from.height,
+		.dstMemoryType = memory_type(to.start),
+		.dstHost = to.start.data,
+		.dstDevice = tfs_cuda_pointer(to.start.data),
+		.dstPitch = to.pitch,
+		.dstHeight = to.height,
+		.WidthInBytes = extent.width,
+		.Height = extent.height,
+		.Depth = extent.depth,
+	};
+	int err = tfs_gpu_enter(to.start.gpu == TFS_HOST ? from.start.gpu : to.start.gpu, why);
+
+	if (err)
+		return err;
+	err = TFS_CUDA(why, cuMemcpy3DAsync_v2, &copy, stream);
+	tfs_gpu_leave();
+	return err;
+}
+
 int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
 {
 	int err = tfs_gpu_enter(gpu, why);

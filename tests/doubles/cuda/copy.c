@@ -2,9 +2,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backdoor.h"
 #include "call.h"
 #include "context.h"
 #include "stream.h"
+
+#define MAX_PITCH INT32_MAX
+
+static _Atomic size_t async_calls;
+
+size_t cuda_double_async_copies(void)
+{
+	return async_calls;
+}
 
 static struct side host(const void *pointer)
 {
@@ -103,6 +113,7 @@ static CUresult async_call(const char *name, struct side to, struct side from, s
 {
 	CUresult refusal = call_begin(name, CALL_IN_CONTEXT);
 
+	async_calls++;
 	return call_end(refusal ? refusal : start(stream, (struct transfer){ to, from, size }));
 }
 
@@ -159,7 +170,68 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
 	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
 	struct transfer transfer = { either(to), either(from), size };
 
+	async_calls++;
 	return call_end(refusal ? refusal : start(stream, transfer));
+}
+
+/* One end of a 3-D copy. */
+struct pitched {
+	CUmemorytype type;
+	const void *host;
+	CUdeviceptr device;
+	size_t x, y, z, pitch, height;
+};
+
+static CUresult check_pitched(const struct pitched *end, const CUDA_MEMCPY3D *copy)
+{
+	if (end->type != CU_MEMORYTYPE_HOST && end->type != CU_MEMORYTYPE_DEVICE)
+		return violation(CUDA_ERROR_INVALID_VALUE, "the memory type is not HOST or DEVICE");
+	if (end->pitch > MAX_PITCH || end->pitch < end->x + copy->WidthInBytes)
+		return violation(CUDA_ERROR_INVALID_VALUE,
+				 "a pitch is above the maximum, or too small for a row");
+	if ((end->height || copy->Depth > 1) && end->height < end->y + copy->Height)
+		return violation(CUDA_ERROR_INVALID_VALUE, "a height is too small for a layer");
+	return CUDA_SUCCESS;
+}
+
+static struct side row_of(const struct pitched *end, size_t layer, size_t row)
+{
+	size_t offset = ((end->z + layer) * end->height + end->y + row) * end->pitch + end->x;
+
+	return end->type == CU_MEMORYTYPE_HOST ? host((const char *)end->host + offset)
+					       : device(end->device + offset);
+}
+
+static CUresult start_rows(const CUDA_MEMCPY3D *copy, CUstream stream)
+{
+	const struct pitched to = { copy->dstMemoryType, copy->dstHost,	 copy->dstDevice,
+				    copy->dstXInBytes,	 copy->dstY,	 copy->dstZ,
+				    copy->dstPitch,	 copy->dstHeight };
+	const struct pitched from = { copy->srcMemoryType, copy->srcHost,  copy->srcDevice,
+				      copy->srcXInBytes,   copy->srcY,	   copy->srcZ,
+				      copy->srcPitch,	   copy->srcHeight };
+	CUresult result = check_pitched(&to, copy);
+
+	if (!result)
+		result = check_pitched(&from, copy);
+	if (!result && (copy->srcLOD || copy->dstLOD || copy->reserved0 || copy->reserved1))
+		result = violation(CUDA_ERROR_INVALID_VALUE, "an LOD or a reserved field is set");
+	for (size_t layer = 0; layer < copy->Depth; layer++)
+		for (size_t row = 0; row < copy->Height && !result; row++)
+			result = start(stream, (struct transfer){ row_of(&to, layer, row),
+								  row_of(&from, layer, row),
+								  copy->WidthInBytes });
+	return result;
+}
+
+CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *copy, CUstream stream)
+{
+	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
+
+	async_calls++;
+	if (!refusal && !copy)
+		return call_end(violation(CUDA_ERROR_INVALID_VALUE, "the parameters are NULL"));
+	return call_end(refusal ? refusal : start_rows(copy, stream));
 }
 
 static CUresult access_through(CUcontext handle, struct side *side)
@@ -180,6 +252,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
 	struct transfer transfer = { device(to), device(from), size };
 	struct queue *queue;
 
+	async_calls++;
 	if (!result)
 		result = access_through(to_context, &transfer.to);
 	if (!result)

@@ -41,6 +41,35 @@ static void async_copy_reads_its_source_late(void)
 	assert_int_equal(peek(rig.memory), 2);
 }
 
+static void box_copy_follows_its_pitches_and_refuses_bad_ones(void)
+{
+	struct rig rig = new_rig();
+	const CUDA_MEMCPY3D sound = { .srcMemoryType = CU_MEMORYTYPE_HOST,
+				      .srcHost = "abcdefgh",
+				      .srcPitch = 2,
+				      .srcHeight = 2,
+				      .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+				      .dstDevice = rig.memory,
+				      .dstPitch = 10,
+				      .dstHeight = 3,
+				      .WidthInBytes = 2,
+				      .Height = 2,
+				      .Depth = 2 };
+	CUDA_MEMCPY3D narrow = sound, wide = sound, low = sound;
+
+	narrow.dstPitch = 1;
+	wide.dstPitch = (size_t)1 << 31;
+	low.srcHeight = 0;
+	assert_violation(cuMemcpy3DAsync(&narrow, rig.stream), CUDA_ERROR_INVALID_VALUE, "pitch");
+	assert_violation(cuMemcpy3DAsync(&wide, rig.stream), CUDA_ERROR_INVALID_VALUE, "pitch");
+	assert_violation(cuMemcpy3DAsync(&low, rig.stream), CUDA_ERROR_INVALID_VALUE, "height");
+	assert_ok(cuMemcpy3DAsync(&sound, rig.stream));
+	assert_int_equal(peek(rig.memory + 41), JUNK_BYTE);
+	assert_ok(cuStreamSynchronize(rig.stream));
+	assert_int_equal(peek(rig.memory + 41), 'h');
+	assert_int_equal(peek(rig.memory + 20), JUNK_BYTE);
+}
+
 static void first_stream_query_finds_work_unfinished(void)
 {
 	struct rig rig = new_rig();
@@ -242,6 +271,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		SCENARIO(async_copy_reads_its_source_late),
+		SCENARIO(box_copy_follows_its_pitches_and_refuses_bad_ones),
 		SCENARIO(first_stream_query_finds_work_unfinished),
 		SCENARIO(event_covers_only_the_work_before_it),
 		SCENARIO(stream_waits_for_the_record_made_before_the_wait),
