@@ -28,12 +28,15 @@ static void finish(struct tfs_task *task)
 	tfs_slice_close(&fetch->slice);
 	tfs_delta_work_destroy(fetch);
 	fetch->store->fetch_count--;
+	/* `done` may evict the source, which it cannot while this fetch refers to it. */
+	if (base->local && !base->local->is_external) {
+		tfs_block_unref(base->local);
+		base->local = NULL;
+	}
 	base->done(fetch->store->core, base, fetch->err, fetch->why,
 		   fetch->err ? NULL : fetch->block, fetch->transport);
-	if (base->local && base->local->is_external)
+	if (base->local)
 		tfs_external_close(base->local);
-	else
-		tfs_block_unref(base->local);
 	tfs_block_unref(base->sink);
 	free((void *)base->part);
 	free((void *)base->bytes.data);
