@@ -2,18 +2,23 @@
 
 import json
 import os
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import CHECKOUT, TENSORFS, run
 
 TOOLS = CHECKOUT / "tools"
+ENV = {"PYTHONPATH": os.pathsep.join([str(TOOLS), *sys.path])}
+TCP = Path("/proc/sys/net/ipv4")
+ON_LINKS = ["fan-out", "slices"]
 
 
 def compare(*options, status=0, program=TENSORFS):
-    env = {"PYTHONPATH": os.pathsep.join([str(TOOLS), *sys.path])}
     command = [sys.executable, "-m", "peers", "--program", program, "--quick", "--runs", "2"]
-    return run(*command, *options, env=env, status=status, timeout=300)
+    return run(*command, *options, env=ENV, status=status, timeout=300)
 
 
 @pytest.fixture
@@ -21,13 +26,34 @@ def peers(monkeypatch):
     monkeypatch.syspath_prepend(TOOLS)
 
 
+@pytest.fixture
+def namespaces():
+    if subprocess.run(["unshare", "--net", "true"], check=False, timeout=10).returncode:
+        pytest.skip("this user may not make a network namespace")
+
+
+def rows_in(folder):
+    return json.loads((folder / "compare.json").read_text())["rows"]
+
+
+def medians_of(row):
+    return {result["label"]: result["median"] for result in row["results"]}
+
+
 @pytest.mark.deadline(300)
-def test_every_row_gives_figures_for_tensorfs_and_gloo(tmp_path):
-    table = compare("--with", "tensorfs,gloo", "--output", tmp_path)
-    rows = json.loads((tmp_path / "compare.json").read_text())["rows"]
-    assert len(rows) == 12
+def test_every_row_on_loopback_gives_figures_for_tensorfs_and_gloo(peers, tmp_path):
+    from peers.rows import all_rows
+
+    names = [row.name for row in all_rows(is_quick=True) if row.name not in ON_LINKS]
+    page = Path(shutil.copy(CHECKOUT / "docs/performance.md", tmp_path))
+    before = page.read_text()
+    options = "--with", "tensorfs,gloo", "--only", ",".join(names), "--congestion", "cubic"
+    table = compare(*options, "--output", tmp_path, "--docs", tmp_path)
+    rows, after = rows_in(tmp_path), page.read_text()
+    assert len(rows) == 14
     for name, row in rows.items():
         assert f"\n{name}: " in table
+        assert f"\n| **{name}** |" in after
         assert row["results"][0]["label"].startswith("tensorfs")
         for result in row["results"]:
             assert "failure" not in result
@@ -35,13 +61,96 @@ def test_every_row_gives_figures_for_tensorfs_and_gloo(tmp_path):
     ours, gloo = rows["kv"]["results"]
     assert len(gloo["warm"]) == 2
     assert gloo["tensorfs_speedup"] == pytest.approx(gloo["median"] / ours["median"])
-    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+    assert [len(result["warm"]) for result in rows["pause"]["results"]] == [4, 2] * 3
+    assert medians_of(rows["memory"])["tensorfs, through the pools, trainer's pool"] > 1
+    for picture in "compare.png", "performance.png":
+        assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
+    assert "| NIXL |" not in after.partition("<!-- to here")[0]
+    assert after.partition("<!--")[0] == before.partition("<!--")[0]
+    assert after.rpartition("-->")[2] == before.rpartition("-->")[2]
+
+
+@pytest.mark.deadline(300)
+def test_fan_out_counts_the_owner_s_bytes_under_each_congestion_control(namespaces, tmp_path):
+    settings = {path: path.read_text() for path in TCP.glob("tcp_*congestion_control")}
+    available = settings[TCP / "tcp_available_congestion_control"].split()
+    options = "--with", "tensorfs,gloo", "--only", ",".join(ON_LINKS), "--markdown"
+    table = compare(*options, "--output", tmp_path)
+    for name in ON_LINKS:
+        each = rows_in(tmp_path)[name]["each"]
+        assert f"\n| **{name}** |" in table
+        assert [row["congestion"] for row in each] == [
+            n for n in ("bbr", "cubic") if n in available
+        ]
+        for row in each:
+            sent = [n for label, n in medians_of(row).items() if label.endswith("by the owner")]
+            assert len(sent) == 3
+            assert min(sent) >= 1
+    assert {path: path.read_text() for path in settings} == settings
+
+
+def test_new_connections_get_the_congestion_control_that_was_set(namespaces):
+    script = """
+import socket
+from peers import namespaces
+namespaces.enter_new()
+for name in namespaces.available_congestion_controls()[::-1]:
+    namespaces.set_congestion_control(name)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        for end in socket.create_connection(listener.getsockname()), listener.accept()[0]:
+            used = end.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16)
+            print(used.strip(bytes(1)).decode())
+"""
+    available = (TCP / "tcp_available_congestion_control").read_text().split()
+    used = run(sys.executable, "-c", script, env=ENV).split()
+    assert used == [name for name in available[::-1] for _ in range(2)]
+
+
+def test_a_side_s_memory_has_its_daemon_s_unmapped_pool_and_not_its_model(peers, tmp_path):
+    from peers.memory import _sample, assign
+    from peers.trial import Trial
+
+    script = """
+import os, sys
+os.write(os.memfd_create("tensorfs-pool"), bytes(int(sys.argv[1]) << 20))
+model = b"1" * (100 << 20)
+print(flush=True)
+sys.stdin.read()
+"""
+    trial = Trial(TENSORFS, tmp_path, None, 1, 1, True, None)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        subprocess.Popen([sys.executable, "-c", script, "40"], **pipes) as trainer,
+        subprocess.Popen([sys.executable, "-c", script, "20"], **pipes) as server,
+    ):
+        for rank, process in enumerate((trainer, server)):
+            assert _sample(trial) is None
+            process.stdout.readline()
+            assign(trial, rank, process.pid, 100 << 20)
+        for usage, mib in zip(_sample(trial), (40, 20), strict=True):
+            assert usage.pool == mib << 20
+            assert mib <= usage.total >> 20 < mib + 20  # with the interpreter
+
+
+def test_a_page_with_no_place_for_the_tables_is_refused_before_anything_runs(tmp_path):
+    (tmp_path / "performance.md").write_text("# Performance\n")
+    compare("--output", tmp_path / "output", "--docs", tmp_path, status=2)
+    assert not (tmp_path / "output").exists()
 
 
 def test_a_node_that_does_not_start_is_named_and_fails_the_run(tmp_path):
-    options = "--only", "copy", "--with", "tensorfs,gloo", "--output", tmp_path
+    options = (
+        "--only",
+        "copy",
+        "--with",
+        "tensorfs,gloo",
+        "--congestion",
+        "cubic",
+        "--output",
+        tmp_path,
+    )
     assert "did not run: this did not start" in compare(*options, program="false", status=1)
-    row = json.loads((tmp_path / "compare.json").read_text())["rows"]["copy"]
+    row = rows_in(tmp_path)["copy"]
     assert row["results"][1]["warm"]
     assert row["goals"] == []
 
@@ -82,3 +191,30 @@ def test_a_goal_is_judged_by_the_fastest_peer_and_only_if_all_of_them_ran(peers)
     assert verdicts("GB/s", "slow", "fast") == [(0.5, False)]
     assert verdicts("ms", "fast") == [(2, True)]
     assert verdicts("GB/s", "slow", "absent") == []
+
+
+def test_the_worse_congestion_control_is_the_one_with_the_smaller_lead(peers):
+    from peers.results import AsFastAs, Comparison, Outcome, Result
+
+    def worse(peer):
+        def under(name, ours, theirs):
+            results = [Result("tensorfs", "ms", warm=[ours]), Result(peer, "ms", warm=[theirs])]
+            return Comparison("row", "", results, (AsFastAs(1, ("Gloo",)),), name)
+
+        return Outcome([under("bbr", 20, 60), under("cubic", 10, 11)]).worse.congestion
+
+    assert worse("Gloo") == "cubic"
+    assert worse("no goal's") == "bbr"
+
+
+def test_goals_for_the_first_sync_and_for_a_pause_take_their_own_figures(peers):
+    from peers.results import AsFastAs, AtMost, Comparison, Result
+
+    figures = {"tensorfs": (40, 10), "tensorfs, paused": (None, 15), "Gloo": (20, 20)}
+    results = [Result(label, "ms", cold, [warm]) for label, (cold, warm) in figures.items()]
+    goals = AsFastAs(1, ("Gloo",), is_cold=True), AtMost(1.2, "tensorfs, paused", "tensorfs")
+    verdicts = Comparison("row", "", results, goals).verdicts()
+    assert [(verdict.reached, verdict.is_met) for verdict in verdicts] == [
+        (0.5, False),
+        (1.5, False),
+    ]

@@ -2,20 +2,24 @@
 
 import argparse
 import json
+import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from peers import report
+from peers import markdown, namespaces, report
 from peers.plot import save_plot
-from peers.results import MEMORY, RATE, UNITS_PER_SECOND, Comparison, Result, contender_of
+from peers.results import MEMORY, RATE, UNITS_PER_SECOND, Comparison, Outcome, Result, contender_of
 from peers.rows import Row, all_rows
-from peers.trial import Trial
+from peers.trial import Times, Trial
 from peers.under_load import KeyCosts
 from peers.workers import MeasurementError
 
 RUNS_MAX = 50
+CONGESTION_CONTROLS = ["bbr", "cubic"]
 
 
 def _names_among(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -28,6 +32,14 @@ def _names_among(known: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def _docs_folder(text: str) -> Path:
+    try:
+        markdown.around_the_tables(Path(text))
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return Path(text)
+
+
 def _parse_options() -> argparse.Namespace:
     rows = all_rows(is_quick=True)
     names = [row.name for row in rows]
@@ -37,12 +49,33 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--only", type=_names_among(names), default=names)
     parser.add_argument("--with", type=_names_among(contenders), default=contenders, dest="chosen")
+    parser.add_argument(
+        "--congestion", type=_names_among(CONGESTION_CONTROLS), default=CONGESTION_CONTROLS
+    )
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--markdown", action="store_true")
+    parser.add_argument("--docs", type=_docs_folder)
     options = parser.parse_args()
     if not 1 <= options.runs <= RUNS_MAX:
         parser.error(f"--runs takes a number from 1 to {RUNS_MAX}")
     return options
+
+
+def _prepare_network(wanted: list[str]) -> tuple[list[str], list[str]]:
+    """Gives the congestion controls that can be set, and a sentence on each that was wanted."""
+    try:
+        namespaces.enter_new()
+    except OSError as error:
+        return [], [f"The congestion control is the host's own. To choose it, {error}."]
+    usable, notes = [], []
+    for name in dict.fromkeys(wanted):
+        if name in namespaces.available_congestion_controls():
+            usable.append(name)
+            notes.append(f"{name.upper()} is {namespaces.set_congestion_control(name)}.")
+        else:
+            notes.append(f"{name.upper()} is left out, since the kernel has not loaded it.")
+    return usable, notes
 
 
 def _in_unit(row: Row, seconds: float) -> float:
@@ -53,47 +86,75 @@ def _in_unit(row: Row, seconds: float) -> float:
     )
 
 
-def _measure(row: Row, label: str, options: argparse.Namespace) -> list[Result]:
+def _result(row: Row, label: str, times: Times) -> Result:
+    cold = None if times.cold is None else _in_unit(row, times.cold)
+    return Result(label, row.unit, cold, [_in_unit(row, seconds) for seconds in times.warm])
+
+
+def _measure(row: Row, label: str, trial: Trial) -> list[Result]:
+    trial.folder.mkdir()
     try:
-        # Ray's sockets need a short path.
-        with tempfile.TemporaryDirectory(prefix="c", ignore_cleanup_errors=True) as folder:
-            trial = Trial(
-                options.program,
-                Path(folder),
-                row.layout,
-                options.runs,
-                row.turns_per_run,
-                options.quick,
-            )
-            figures = row.contenders[label](trial)
+        figures = row.contenders[label](trial)
     except (MeasurementError, OSError, ImportError, subprocess.TimeoutExpired) as error:
         return [Result(label, row.unit, failure=str(error).partition("\n")[0])]
+    if isinstance(figures, list):
+        return figures
     if isinstance(figures, KeyCosts):
         return [
             Result(label, row.unit, warm=[_in_unit(row, figures.seconds)]),
             Result(f"{label}, memory", MEMORY, warm=[figures.daemon_bytes]),
         ]
-    return [
-        Result(name, row.unit, _in_unit(row, times.cold), [_in_unit(row, s) for s in times.warm])
-        for name, times in (figures if isinstance(figures, dict) else {label: figures}).items()
-    ]
+    named = figures if isinstance(figures, dict) else {label: figures}
+    return [_result(row, name, times) for name, times in named.items()]
+
+
+def _compare(
+    row: Row, labels: list[str], congestion: str | None, options: argparse.Namespace
+) -> Comparison:
+    if congestion:
+        namespaces.set_congestion_control(congestion)
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory(prefix="c", ignore_cleanup_errors=True) as folder:
+
+        def measure(label: str) -> list[Result]:
+            own = Path(folder, str(labels.index(label)))
+            sizes = row.layout, options.runs, row.turns_per_run, options.quick
+            return _measure(row, label, Trial(options.program, own, *sizes, congestion))
+
+        with ThreadPoolExecutor(len(labels)) as threads:
+            each = threads.map(measure, labels) if row.is_concurrent else map(measure, labels)
+            results = [result for results in each for result in results]
+    return Comparison(row.name, row.title, results, row.goals, congestion)
+
+
+def _save(notes: list[str], outcomes: list[Outcome], options: argparse.Namespace) -> list[Path]:
+    record, picture = options.output / "compare.json", options.output / "compare.png"
+    record.write_text(json.dumps(report.as_json(notes, outcomes, options.quick), indent=2) + "\n")
+    save_plot([outcome.worse for outcome in outcomes], picture)
+    if not options.docs:
+        return [record, picture]
+    page = options.docs / markdown.PAGE
+    page.write_text(markdown.tables(notes, outcomes).join(markdown.around_the_tables(options.docs)))
+    return [record, picture, page, shutil.copyfile(picture, options.docs / markdown.PICTURE)]
 
 
 def main() -> int:
     """The status is 1 if tensorfs failed. A failed peer or a missed goal is only reported."""
     options = _parse_options()
     options.output.mkdir(parents=True, exist_ok=True)
-    comparisons = []
-    print(report.HEADER)
+    progress = sys.stderr if options.markdown else sys.stdout
+    usable, notes = _prepare_network(options.congestion)
+    print(*notes, report.HEADER, sep="\n", file=progress, flush=True)
+    outcomes = []
     for row in all_rows(options.quick):
         labels = [label for label in row.contenders if contender_of(label) in options.chosen]
         if row.name in options.only and labels:
-            results = [result for label in labels for result in _measure(row, label, options)]
-            comparisons.append(Comparison(row.name, row.title, results, row.goals))
-            print(*report.table(comparisons[-1]), sep="\n", flush=True)
+            names: list[str | None] = [*(usable if row.is_bound_by_tcp else usable[:1])]
+            outcomes.append(Outcome([_compare(row, labels, n, options) for n in names or [None]]))
+            print(*report.table(outcomes[-1]), sep="\n", file=progress, flush=True)
 
-    record, picture = options.output / "compare.json", options.output / "compare.png"
-    record.write_text(json.dumps(report.as_json(comparisons, options.quick), indent=2) + "\n")
-    save_plot(comparisons, picture)
-    print(f"\nWrote {record} and {picture}")
+    print("\nWrote", ", ".join(map(str, _save(notes, outcomes, options))), file=progress)
+    if options.markdown:
+        print(markdown.tables(notes, outcomes), end="")
+    comparisons = (comparison for outcome in outcomes for comparison in outcome.comparisons)
     return any(result.is_ours and result.failure for each in comparisons for result in each.results)

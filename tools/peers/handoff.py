@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from peers.memory import assign_model
 from peers.tensors import Array, Tensors
 from peers.trial import Times, Trial
 from peers.workers import run_together
@@ -46,6 +47,7 @@ class Link(ABC):
     def __init__(self, side: Side) -> None:
         self.side = side
         self.tensors = Tensors(side.trial.layout, side.rank)
+        assign_model(side.trial, side.rank)
 
     def set_up(self) -> None:  # noqa: B027
         """What must be done once for these tensors. A model's first sync includes it."""
@@ -85,7 +87,7 @@ def settle() -> None:
         os.sched_yield()
 
 
-def _produce(link: Link, turn: int) -> float:
+def produce(link: Link, turn: int) -> float:
     staging_s = link.stage(turn)
     link.side.other.send("staged")
     link.side.other.recv()
@@ -173,9 +175,15 @@ def _on_both_sides(trial: Trial, *parts: Callable[[Side], list[float]]) -> list[
     return run_together(*map(partial, parts, sides))[0]
 
 
+def time_turns(
+    kind: type[Link], producer: Callable[[Link, int], float], trial: Trial
+) -> list[float]:
+    parts = (partial(_take_turns, kind, play) for play in (producer, _consume))
+    return _on_both_sides(trial, *parts)
+
+
 def time_handoffs(kind: type[Link], trial: Trial) -> Times:
-    parts = (partial(_take_turns, kind, play) for play in (_produce, _consume))
-    return trial.times(_on_both_sides(trial, *parts))
+    return trial.times(time_turns(kind, produce, trial))
 
 
 def time_gets(kind: type[Link], trial: Trial) -> list[float]:

@@ -1,20 +1,22 @@
-"""Two fresh tensorfs nodes on loopback, with TCP forced."""
+"""Fresh tensorfs nodes, with TCP forced."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from peers.memory import assign
+from peers.namespaces import Host, inside
 from peers.programs import serving
 from peers.trial import LOOPBACK, Trial, free_port
 
 
 def mount_of(trial: Trial, rank: int) -> Path:
-    return trial.folder / "ab"[rank]
+    return trial.folder / f"node{rank}"
 
 
 def _node(
-    trial: Trial, rank: int, lead: str, flags: tuple[str, ...]
+    trial: Trial, rank: int, address: str, lead: str, flags: tuple[str, ...]
 ) -> contextlib.AbstractContextManager[int]:
     mount = mount_of(trial, rank)
     options = {
@@ -24,7 +26,7 @@ def _node(
         "transport": "tcp",
         "gpus": "none",
         "handover-timeout": 0,
-        **({"join": lead, "listen": f"{LOOPBACK}:0"} if rank else {"listen": lead}),
+        **({"join": lead, "listen": f"{address}:0"} if rank else {"listen": lead}),
     }
     command = [str(trial.program), "mount", str(mount), "--foreground", *flags]
     command += [f"--{name}={value}" for name, value in options.items()]
@@ -35,8 +37,20 @@ def _node(
 def two_nodes(trial: Trial, *flags: str) -> Iterator[list[int]]:
     """Gives the daemons' process ids."""
     lead = f"{LOOPBACK}:{free_port()}"
-    with _node(trial, 0, lead, flags) as a, _node(trial, 1, lead, flags) as b:
+    with _node(trial, 0, LOOPBACK, lead, flags) as a, _node(trial, 1, LOOPBACK, lead, flags) as b:
+        assign(trial, 0, a)
+        assign(trial, 1, b)
         yield [a, b]
+
+
+@contextlib.contextmanager
+def a_node_on_each(hosts: list[Host], trial: Trial) -> Iterator[None]:
+    lead = f"{hosts[0].address}:{free_port()}"
+    with contextlib.ExitStack() as stack:
+        for rank, host in enumerate(hosts):
+            with inside(host.namespace):
+                stack.enter_context(_node(trial, rank, host.address, lead, ()))
+        yield
 
 
 def resident_bytes(pid: int) -> int:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from peers.report import number
-from peers.results import MEMORY, RATE, Comparison, Result, contender_of
+from peers.results import RATE, Comparison, Result, contender_of
 
 COLUMNS = 2
 OURS, PEER, CEILING = "#1f6feb", "#8b949e", "#d0d7de"
@@ -34,7 +34,7 @@ def _draw(axes: Axes, title: str, results: list[Result]) -> None:
         cold = f"  (cold {number(result.cold)})" if result.cold else ""
         axes.text(ends[1], place, f" {cut}{number(result.median)}{cold}", va="center", fontsize=8)
     axes.set_yticks(range(len(results)), [result.label for result in results], fontsize=9)
-    axes.set_xlim(0, 1.4 * limit)
+    axes.set_xlim(0, 1.4 * limit or 1)
     axes.set_ylim(max(len(results), 4) - 0.5, -0.5)
     unit = results[0].unit
     axes.set_xlabel(f"{unit}; {'more' if unit == RATE else 'less'} is better", fontsize=8)
@@ -42,12 +42,17 @@ def _draw(axes: Axes, title: str, results: list[Result]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def _title(comparison: Comparison) -> str:
+    return comparison.title + (f" ({name.upper()})" if (name := comparison.congestion) else "")
+
+
+def _in_the_first_unit(comparison: Comparison) -> list[Result]:
+    results = list(comparison.measured.values())
+    return [result for result in results if result.unit == results[0].unit]
+
+
 def save_plot(comparisons: list[Comparison], path: Path) -> None:
-    panels = {
-        comparison.title: results
-        for comparison in comparisons
-        if (results := [each for each in comparison.measured.values() if each.unit != MEMORY])
-    }
+    panels = {_title(each): _in_the_first_unit(each) for each in comparisons if each.measured}
     rows = max(1, math.ceil(len(panels) / COLUMNS))
     figure = Figure(figsize=(12, 0.3 + 2.7 * rows), layout="constrained")
     figure.suptitle("Medians of warm runs, with their range", fontsize=10)

@@ -6,10 +6,10 @@ import platform
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from peers.results import Comparison, Result
+from peers.results import Comparison, Outcome, Result
 
 PACKAGES = ["torch", "libucx-cu12", "nixl-cu13", "mooncake-transfer-engine-non-cuda", "ray"]
-LINE = "  {:<34}{:<6}{:>9}{:>9}{:>9}{:>9}  {}"
+LINE = "  {:<46}{:<6}{:>9}{:>9}{:>9}{:>9}  {}"
 HEADER = LINE.format("", "UNIT", "COLD", "MEDIAN", "MIN", "MAX", "TENSORFS IS")
 
 
@@ -21,15 +21,15 @@ def number(value: float | None) -> str:
 
 def _line(comparison: Comparison, result: Result) -> str:
     if result.failure:
-        return f"  {result.label:<34}did not run: {result.failure}"
+        return f"  {result.label:<46}did not run: {result.failure}"
     figures = map(number, [result.cold, result.median, min(result.warm), max(result.warm)])
     speedup = comparison.speedup_over(result)
     ratio = f"{number(speedup)} x as fast" if speedup else ""
     return LINE.format(result.label, result.unit, *figures, ratio).rstrip()
 
 
-def table(comparison: Comparison) -> Iterator[str]:
-    yield f"{comparison.name}: {comparison.title}"
+def _block(comparison: Comparison, congestion: str) -> Iterator[str]:
+    yield f"{comparison.name}: {comparison.title}" + (f" ({congestion})" if congestion else "")
     for result in comparison.results:
         yield _line(comparison, result)
     for verdict in comparison.verdicts():
@@ -37,6 +37,11 @@ def table(comparison: Comparison) -> Iterator[str]:
         yield f"  goal {outcome}, at {number(verdict.reached)}: {verdict.goal}"
     if unjudged := len(comparison.goals) - len(comparison.verdicts()):
         yield f"  goals not judged, for want of a contender: {unjudged}"
+
+
+def table(outcome: Outcome) -> Iterator[str]:
+    for comparison in outcome.comparisons:
+        yield from _block(comparison, outcome.describe(comparison))
 
 
 def _result_as_json(comparison: Comparison, result: Result) -> dict[str, object]:
@@ -60,19 +65,27 @@ def _versions() -> Iterator[tuple[str, str]]:
             yield package, installed.version
 
 
-def as_json(comparisons: list[Comparison], is_quick: bool) -> dict[str, object]:
+def _comparison_as_json(comparison: Comparison) -> dict[str, object]:
+    return {
+        "title": comparison.title,
+        "congestion": comparison.congestion,
+        "results": [_result_as_json(comparison, result) for result in comparison.results],
+        "goals": [asdict(verdict) for verdict in comparison.verdicts()],
+    }
+
+
+def as_json(notes: list[str], outcomes: list[Outcome], is_quick: bool) -> dict[str, object]:
+    """A row has the figures of its worse congestion control, and those of all in `each`."""
     return {
         "kernel": platform.release(),
         "machine": platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "versions": dict(_versions()),
         "quick": is_quick,
+        "notes": notes,
         "rows": {
-            comparison.name: {
-                "title": comparison.title,
-                "results": [_result_as_json(comparison, result) for result in comparison.results],
-                "goals": [asdict(verdict) for verdict in comparison.verdicts()],
-            }
-            for comparison in comparisons
+            outcome.worse.name: _comparison_as_json(outcome.worse)
+            | {"each": list(map(_comparison_as_json, outcome.comparisons))}
+            for outcome in outcomes
         },
     }

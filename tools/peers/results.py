@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 
 RATE = "GB/s"
 MEMORY = "B/key"
+MIB = "MiB"
+COPIES = "copies"
 UNITS_PER_SECOND = {"ms": 1e3, "us": 1e6}
+SPEEDS = (RATE, *UNITS_PER_SECOND)
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,9 @@ class Result:
     def median(self) -> float:
         return statistics.median(self.warm)
 
-    def speedup_over(self, other: "Result") -> float:
-        return self.median / other.median if self.unit == RATE else other.median / self.median
+    def speedup_over(self, other: "Result", is_cold: bool = False) -> float:
+        ours, theirs = ((is_cold and each.cold) or each.median for each in (self, other))
+        return ours / theirs if self.unit == RATE else theirs / ours
 
 
 @dataclass(frozen=True)
@@ -43,30 +47,36 @@ class AsFastAs:
 
     times: float
     labels: tuple[str, ...]
+    is_cold: bool = False
 
     def judge(self, ours: Result, measured: dict[str, Result]) -> Verdict | None:
         if not set(self.labels) <= measured.keys():
             return None
-        reached = min(ours.speedup_over(measured[label]) for label in self.labels)
+        reached = min(ours.speedup_over(measured[label], self.is_cold) for label in self.labels)
         whom = "the fastest peer" if len(self.labels) > 2 else " and ".join(self.labels)
-        goal = f"{self.times:.3g} x as fast as {whom}"
+        goal = f"{self.times:.3g} x as fast as {whom}" + ", the first time" * self.is_cold
         return Verdict(goal, reached, reached >= self.times)
 
 
 @dataclass(frozen=True)
-class Under:
+class AtMost:
+    """The median of `label`, in its own unit or as a multiple of the median of `base`."""
+
     limit: float
     label: str
+    base: str | None = None
 
     def judge(self, ours: Result, measured: dict[str, Result]) -> Verdict | None:
-        if not (result := measured.get(self.label)):
+        if not {self.label, self.base or self.label} <= measured.keys():
             return None
-        return Verdict(
-            f"under {self.limit:g} {result.unit}", result.median, result.median < self.limit
-        )
+        reached, unit = measured[self.label].median, measured[self.label].unit
+        if self.base:
+            reached, unit = reached / measured[self.base].median, "x as long as without"
+        goal = f"{self.label}: at most {self.limit:g} {unit}"
+        return Verdict(goal, reached, reached <= self.limit)
 
 
-Goal = AsFastAs | Under
+Goal = AsFastAs | AtMost
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,7 @@ class Comparison:
     title: str
     results: list[Result]
     goals: tuple[Goal, ...]
+    congestion: str | None = None
 
     @property
     def measured(self) -> dict[str, Result]:
@@ -90,12 +101,40 @@ class Comparison:
     def speedup_over(self, other: Result) -> float | None:
         ours = self.ours
         is_comparable = ours and other is not ours and other.warm and other.unit == ours.unit
-        return ours.speedup_over(other) if ours and is_comparable else None
+        return ours.speedup_over(other) if ours and is_comparable and ours.unit in SPEEDS else None
+
+    def judge(self, goal: Goal) -> Verdict | None:
+        return goal.judge(self.ours, self.measured) if self.ours else None
 
     def verdicts(self) -> list[Verdict]:
-        if not (ours := self.ours):
-            return []
-        return [verdict for goal in self.goals if (verdict := goal.judge(ours, self.measured))]
+        return [verdict for goal in self.goals if (verdict := self.judge(goal))]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One row under each congestion control."""
+
+    comparisons: list[Comparison]
+
+    @property
+    def worse(self) -> Comparison:
+        """For tensorfs: by the row's first goal, or without that goal's peer by its own median."""
+        if failed := [each for each in self.comparisons if not each.ours]:
+            return failed[0]
+        first = self.comparisons[0]
+        goal = next(iter(first.goals), None)
+        by_goal = isinstance(goal, AsFastAs) and all(each.judge(goal) for each in self.comparisons)
+
+        def lead(each: Comparison) -> float:
+            if by_goal:
+                return each.verdicts()[0].reached
+            return each.results[0].speedup_over(first.results[0])
+
+        return min(self.comparisons, key=lead)
+
+    def describe(self, comparison: Comparison) -> str:
+        is_worse = len(self.comparisons) > 1 and comparison.ours and comparison is self.worse
+        return (comparison.congestion or "").upper() + (", the worse" if is_worse else "")
 
 
 def contender_of(label: str) -> str:

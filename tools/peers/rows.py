@@ -1,25 +1,28 @@
 """What is compared with what, and what tensorfs aims for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from peers import with_tensorfs as ours
 from peers.ceilings import time_iperf, time_memcpy
+from peers.fan_out import GBITS, READERS, Index, Member, sent_by_the_owner, time_fan_out
 from peers.handoff import Link, time_all_reduces, time_handoffs
-from peers.results import AsFastAs, Goal, Under
+from peers.memory import SIDES, measure_peaks
+from peers.pauses import after_a_pause, time_pauses
+from peers.results import AsFastAs, AtMost, Goal, Result
 from peers.tensors import Layout, gpt2, uniform
 from peers.trial import Times, Trial
 from peers.under_load import KeyCosts, measure_keys, time_busy_gets
 from peers.with_mooncake import Mooncake
 from peers.with_ray import AFTER_PUT, time_ray
-from peers.with_torch import Gloo, GlooPaged, GlooReducer, TcpStore, TcpStoreMany
-from peers.with_ucx import Nixl, time_perftest
+from peers.with_torch import Gloo, GlooBroadcast, GlooPaged, GlooReducer, TcpStore, TcpStoreMany
+from peers.with_ucx import Nixl, NixlToEach, time_perftest
 
 KIB = 1 << 10
 MIB = 1 << 20
 
-Measure = Callable[[Trial], Times | dict[str, Times] | KeyCosts]
+Measure = Callable[[Trial], Times | dict[str, Times] | KeyCosts | list[Result]]
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,11 @@ class Row:
     title: str
     unit: str
     layout: Layout
-    contenders: dict[str, Measure]
+    contenders: Mapping[str, Measure]
     goals: tuple[Goal, ...] = ()
     turns_per_run: int = 1
+    is_bound_by_tcp: bool = True  # if not, one congestion control is enough
+    is_concurrent: bool = False
 
 
 def _tensorfs(kind: type[Link]) -> Measure:
@@ -66,6 +71,7 @@ def _large_rows(size: int) -> Iterator[Row]:
         },
         (
             _as_fast_as(1.5, "Gloo"),
+            _as_fast_as(1, "NIXL"),
             _as_fast_as(0.9, "iperf3 -Z"),
             _as_fast_as(1, *peers, AFTER_PUT),
         ),
@@ -93,7 +99,7 @@ def _small_rows(turns: int) -> Iterator[Row]:
             **GLOO,
             **ENGINES,
         },
-        (_as_fast_as(1 / 0.75, "Gloo", "TCPStore"),),
+        (_as_fast_as(2.2, "Gloo"), _as_fast_as(1.16, "NIXL"), _as_fast_as(1 / 0.75, "TCPStore")),
         turns,
     )
     yield Row(
@@ -119,7 +125,7 @@ def _batch_rows(tensor_count: int, model: Layout, block_count: int) -> Iterator[
         "ms",
         uniform(tensor_count, 4 * KIB),
         {"tensorfs": _tensorfs(ours.Many), "TCPStore": _peer(TcpStoreMany)} | GLOO | ENGINES | RAY,
-        (_as_fast_as(4, "Gloo"),),
+        (_as_fast_as(4, "Gloo"), _as_fast_as(1, "NIXL")),
     )
     yield Row(
         "weights",
@@ -139,21 +145,62 @@ def _batch_rows(tensor_count: int, model: Layout, block_count: int) -> Iterator[
     )
 
 
-def _model_row(model: Layout) -> Row:
-    return Row(
+def _model_rows(model: Layout, pause_s: float) -> Iterator[Row]:
+    ways = {"tensorfs": ours.InPlace, "tensorfs, through the pools": ours.ThroughPools}
+    syncs = {label: _tensorfs(kind) for label, kind in ways.items()} | GLOO | ENGINES | RAY
+    leads = {"Gloo": 1.25, "NIXL": 1}
+    yield Row(
         "model",
         f"{model.bytes // MIB} MiB from a model's own tensors into another's",
         "ms",
         model,
-        {
-            "tensorfs": _tensorfs(ours.InPlace),
-            "tensorfs, through the pools": _tensorfs(ours.ThroughPools),
-            **GLOO,
-            **ENGINES,
-            **RAY,
-        },
-        (_as_fast_as(1.25, "Gloo"), _as_fast_as(1, "NIXL")),
+        syncs,
+        tuple(AsFastAs(leads[peer], (peer,), cold) for cold in (False, True) for peer in leads),
     )
+    yield Row(
+        "memory",
+        f"peak extra memory of that sync of {model.bytes // MIB} MiB, daemons included",
+        "MiB",
+        model,
+        {label: partial(measure_peaks, label, sync) for label, sync in syncs.items()},
+        tuple(AtMost(64, f"tensorfs, {side}'s pool") for side in SIDES),
+        is_bound_by_tcp=False,
+    )
+    pauses: dict[str, Measure] = {
+        label: partial(ours.time_link_pauses, label, kind, pause_s) for label, kind in ways.items()
+    }
+    yield Row(
+        "pause",
+        f"that sync in a tight loop, and after a pause of {pause_s:g} s",
+        "ms",
+        model,
+        pauses | {"Gloo": partial(time_pauses, "Gloo", Gloo, pause_s)},
+        tuple(AtMost(1.2, after_a_pause(label), label) for label in ways),
+        is_bound_by_tcp=False,
+        is_concurrent=True,
+    )
+
+
+def _fan_out_row(name: str, what: str, layout: Layout, index: Index) -> Row:
+    ways = {"tensorfs": ours.Sharing, "tensorfs, on a budget": ours.SharingOnABudget}
+    peers: dict[str, type[Member]] = {"Gloo": GlooBroadcast, "NIXL": NixlToEach}
+    return Row(
+        name,
+        f"{what} to each of {READERS} servers, over links of {GBITS} Gbit/s",
+        "ms",
+        layout,
+        {label: partial(ours.time_fan_out, label, kind, index) for label, kind in ways.items()}
+        | {label: partial(time_fan_out, label, kind, index) for label, kind in peers.items()},
+        (AtMost(2, sent_by_the_owner("tensorfs")),),
+    )
+
+
+def _fan_out_rows(count: int, width: int) -> Iterator[Row]:
+    layout = Layout({f"t{index}": (width, width) for index in range(count)}, is_model=True)
+    yield _fan_out_row("fan-out", f"{layout.bytes // MIB} MiB of whole tensors", layout, ())
+    half = slice(None), slice(width // 2)
+    what = f"the same half of each tensor's columns, {layout.bytes // 2 // MIB} MiB,"
+    yield _fan_out_row("slices", what, layout, half)
 
 
 def _all_reduce_row(size: int) -> Row:
@@ -163,7 +210,7 @@ def _all_reduce_row(size: int) -> Row:
         "ms",
         uniform(1, size),
         {"tensorfs": ours.time_group, "Gloo": partial(time_all_reduces, GlooReducer)},
-        (_as_fast_as(1, "Gloo"),),
+        (_as_fast_as(1.2, "Gloo"),),
     )
 
 
@@ -179,6 +226,7 @@ def _local_row(size: int) -> Row:
             "memcpy": time_memcpy,
         },
         (_as_fast_as(100, "memcpy"), _as_fast_as(1, AFTER_PUT)),
+        is_bound_by_tcp=False,
     )
 
 
@@ -189,7 +237,7 @@ def _load_rows(bulk_size: int, turns: int, key_count: int) -> Iterator[Row]:
         "ms",
         uniform(1, 4 * KIB),
         {"tensorfs": partial(time_busy_gets, bulk_size)},
-        (Under(2, "tensorfs"),),
+        (AtMost(2, "tensorfs"),),
         turns,
     )
     counts = {f"tensorfs, {count:,} keys": count for count in (key_count, key_count // 10)}
@@ -200,7 +248,8 @@ def _load_rows(bulk_size: int, turns: int, key_count: int) -> Iterator[Row]:
         "us",
         uniform(min(1000, key_count // 10), 64),
         {label: partial(measure_keys, count) for label, count in counts.items()},
-        (_as_fast_as(1 / 1.5, fewer), Under(512, f"{most}, memory")),
+        (_as_fast_as(1 / 1.5, fewer), AtMost(512, f"{most}, memory")),
+        is_bound_by_tcp=False,
     )
 
 
@@ -212,7 +261,8 @@ def all_rows(is_quick: bool) -> list[Row]:
     model = gpt2(layers=2, width=64, words=5000) if is_quick else gpt2()
     synced = replace(model if is_quick else gpt2(words=52_096), is_model=True)
     return [
-        _model_row(synced),
+        *_model_rows(synced, 0.1 if is_quick else 40),
+        *_fan_out_rows(pick(16, 2), 1024),
         *_large_rows(bulk_size),
         *_small_rows(pick(200, 10)),
         *_batch_rows(pick(10_000, 100), model, pick(2048, 32)),

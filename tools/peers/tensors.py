@@ -16,6 +16,8 @@ Shape = tuple[int, ...]
 ITEM_BYTES = 4
 # Between tensors, so that no contender can take neighbours for one tensor.
 GAP_ITEMS = 64
+# Compared at a time, so that checking takes no memory to speak of.
+CHECK_ITEMS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Tensors:
 
     def check(self, arrays: Sequence[Array]) -> None:
         for name, array, expected in zip(self.names, arrays, self._expected, strict=True):
-            if not np.array_equal(_words(array), expected):
+            if not _are_equal(_words(array), expected):
                 raise ValueError(f"{name} arrived with wrong bytes")
 
 
@@ -97,6 +99,11 @@ def extents(arrays: Sequence[Array]) -> list[tuple[int, int]]:
 def _split(flat: Array, sizes: list[int], gap: int) -> list[Array]:
     starts = itertools.accumulate((size + gap for size in sizes), initial=0)
     return [flat[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+
+
+def _are_equal(one: Array, other: Array) -> bool:
+    pieces = (slice(start, start + CHECK_ITEMS) for start in range(0, len(one), CHECK_ITEMS))
+    return len(one) == len(other) and all(np.array_equal(one[at], other[at]) for at in pieces)
 
 
 def _words(array: Array) -> Array:

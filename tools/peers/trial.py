@@ -17,18 +17,19 @@ LOOPBACK = "127.0.0.1"
 class Times:
     """In seconds: the very first turn, and a figure for each later run."""
 
-    cold: float
+    cold: float | None
     warm: list[float]
 
 
 @dataclass(frozen=True)
 class Trial:
     program: Path
-    folder: Path  # empty, and removed afterwards
+    folder: Path  # empty, and removed afterwards; the row's contenders share its parent
     layout: Layout
     runs: int
     turns_per_run: int
     is_quick: bool
+    congestion: str | None
 
     @property
     def turns(self) -> range:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from peers.handoff import settle
-from peers.tensors import Array, Layout, Tensors
+from peers.memory import assign, assign_model
+from peers.tensors import Array, Tensors
 from peers.trial import LOOPBACK, Times, Trial, require_private_network
 from peers.workers import run_together
 
@@ -26,9 +27,10 @@ AFTER_PUT = "Ray, after its put"
 
 
 class Consumer:
-    def __init__(self, layout: Layout) -> None:
-        self.tensors = Tensors(layout, 1)
-        self.is_model = layout.is_model
+    def __init__(self, trial: Trial) -> None:
+        self.tensors = Tensors(trial.layout, 1)
+        self.is_model = trial.layout.is_model
+        assign_model(trial, 1)
 
     def next_turn(self) -> None:
         self.tensors.next_turn()
@@ -79,6 +81,8 @@ def _cluster(trial: Trial, node_count: int) -> Iterator[Any]:
                 context.address_info["gcs_address"], resources={f"node{index}": 1}, **each
             )
             stack.callback(node.kill_all_processes, check_alive=False, allow_graceful=True)
+            for _, process in node.live_processes():
+                assign(trial, index, process.pid)
         yield ray
 
 
@@ -97,9 +101,10 @@ def _hand_off(ray: Any, consumer: Any, tensors: Tensors) -> tuple[float, float]:
 
 def _drive(trial: Trial, node_count: int) -> list[tuple[float, float]]:
     tensors = Tensors(trial.layout, 0)
+    assign_model(trial, 0)
     with _cluster(trial, node_count) as ray:
         place = {f"node{node_count - 1}": 1}
-        consumer = ray.remote(resources=place)(Consumer).remote(trial.layout)
+        consumer = ray.remote(resources=place)(Consumer).remote(trial)
         return [_hand_off(ray, consumer, tensors) for _ in trial.turns]
 
 

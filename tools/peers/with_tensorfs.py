@@ -9,9 +9,14 @@ import torch
 
 import tensorfs
 import tensorfs.torch
+from peers import fan_out
+from peers.fan_out import Index, Member, Place
 from peers.handoff import Link, Reducer, Side, time_all_reduces, time_handoffs
-from peers.nodes import mount_of, two_nodes
+from peers.namespaces import linked_hosts
+from peers.nodes import a_node_on_each, mount_of, two_nodes
+from peers.pauses import time_pauses
 from peers.programs import output_of
+from peers.results import Result
 from peers.tensors import Array
 from peers.trial import Times, Trial
 
@@ -98,9 +103,21 @@ class StateDict(Many):
 
 
 class ThroughPools(StateDict):
+    """As in a job, each turn is the next version of one step, and nothing is removed by hand."""
+
+    version: int | None = None
+    budget: int | None = None
+
+    def send(self, turn: int) -> None:
+        tensorfs.torch.put_state_dict(self.fs, STEP, self.state)
+
     def receive(self, turn: int) -> Sequence[Array]:
-        tensorfs.torch.get_state_dict(self.fs, turn, out=self.state)
+        got = tensorfs.torch.get_state_dict(self.fs, STEP, out=self.state, after=self.version)
+        self.version = got.version
         return self.tensors.arrays
+
+    def discard(self, turn: int) -> None:
+        pass
 
 
 class InPlace(StateDict):
@@ -133,6 +150,43 @@ class Group(Reducer):
 
     def add_up(self, array: Array) -> None:
         self.group.all_reduce(array)
+
+
+class Sharing(Member):
+    budget: int | None = None
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.fs = tensorfs.connect(mount_of(place.trial, place.rank))
+
+    def send(self, turn: int) -> None:
+        named = dict(zip(self.tensors.names, self.tensors.arrays, strict=True))
+        self.share = self.fs.share_many(turn, named)
+
+    def receive(self, turn: int) -> None:
+        index = self.place.index or None
+        self.fs.get_many(turn, self.tensors.names, out=self.parts, index=index, budget=self.budget)
+
+    def discard(self, turn: int) -> None:
+        self.share.withdraw()
+        self.fs.remove(turn)
+
+
+class SharingOnABudget(Sharing):
+    budget = BUDGET
+
+
+def time_fan_out(label: str, kind: type[Member], index: Index, trial: Trial) -> list[Result]:
+    network = linked_hosts(1 + fan_out.READERS, fan_out.GBITS, trial.congestion)
+    with network as hosts, a_node_on_each(hosts, trial):
+        return fan_out.time_on(hosts, label, kind, index, trial)
+
+
+def time_link_pauses(
+    label: str, kind: type[Link], pause_s: float, trial: Trial
+) -> dict[str, Times]:
+    with two_nodes(trial):
+        return time_pauses(label, kind, pause_s, trial)
 
 
 def time_link(kind: type[Link], trial: Trial) -> Times:

@@ -10,16 +10,18 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import TCPStore
 
+from peers.fan_out import READERS, Member, Place
 from peers.handoff import Link, Reducer, Side
+from peers.namespaces import DEVICE
 from peers.tensors import Array
 from peers.trial import LOOPBACK
 
 
-def _join_group(side: Side) -> Any:
+def _join_group(side: Side | Place, size: int = 2, device: str = "lo") -> Any:
     """The group itself, whose methods skip the checks that torch.distributed makes in Python."""
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = device
     meeting = f"file://{side.trial.folder}/gloo"
-    dist.init_process_group("gloo", init_method=meeting, rank=side.rank, world_size=2)
+    dist.init_process_group("gloo", init_method=meeting, rank=side.rank, world_size=size)
     return dist.group.WORLD
 
 
@@ -70,6 +72,23 @@ class GlooReducer(Reducer):
 
     def add_up(self, array: Array) -> None:
         self.group.allreduce([torch.from_numpy(array)]).wait()
+
+
+class GlooBroadcast(Member):
+    """Slices are packed into buffers that are kept. No broadcast waits for the one before."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.group = _join_group(place, 1 + READERS, DEVICE)
+        self.buffers = list(map(torch.from_numpy, self.parts))
+
+    def send(self, turn: int) -> None:
+        self.pack()
+        self.receive(turn)
+
+    def receive(self, turn: int) -> None:
+        for work in [self.group.broadcast(buffer, 0) for buffer in self.buffers]:
+            work.wait()
 
 
 class TcpStore(Link):

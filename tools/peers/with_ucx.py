@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from peers.fan_out import Member, Place
 from peers.handoff import Link, Side
+from peers.namespaces import DEVICE, show_devices_in_sysfs
 from peers.programs import listening, output_of
 from peers.tensors import Array, extents
 from peers.trial import LOOPBACK, Times, Trial, free_port, require_private_network
@@ -52,28 +54,44 @@ def time_perftest(wait_mode: str, trial: Trial) -> Times:
     return Times(_perftest_s(trial, wait_mode, 0, 1), warm)
 
 
+def _start_agent(rank: int, device: str) -> Any:
+    os.environ.update(SETTINGS, UCX_NET_DEVICES=device, NIXL_LOG_LEVEL="ERROR")
+    nixl = importlib.import_module("nixl_cu13._api")
+    # A progress thread would only contend with the polling.
+    config = nixl.nixl_agent_config(enable_prog_thread=False, backends=["UCX"])
+    return nixl.nixl_agent(f"rank{rank}", config)
+
+
+def _register(agent: Any, allocations: Sequence[Array]) -> None:
+    agent.register_memory([(*extent, 0, "") for extent in extents(allocations)], "DRAM")
+
+
+def _describe(agent: Any, arrays: Sequence[Array]) -> tuple[bytes, list[tuple[int, int]]]:
+    return agent.get_agent_metadata(), extents(arrays)
+
+
+def _prepare_write(agent: Any, arrays: Sequence[Array], description: Any) -> Any:
+    metadata, theirs = description
+    other = agent.add_remote_agent(metadata)
+    ends = ([(*extent, 0) for extent in end] for end in (extents(arrays), theirs))
+    descriptors = (agent.get_xfer_descs(end, "DRAM") for end in ends)
+    return agent.initialize_xfer("WRITE", *descriptors, other, b"written")
+
+
 class Nixl(Link):
     """One write with a notification, prepared once, between registered buffers. Both sides poll."""
 
     def __init__(self, side: Side) -> None:
         super().__init__(side)
         os.sched_setaffinity(0, {_core_of(side.rank)})
-        os.environ.update(SETTINGS, NIXL_LOG_LEVEL="ERROR")
-        nixl = importlib.import_module("nixl_cu13._api")
-        # A progress thread would only contend with the polling.
-        config = nixl.nixl_agent_config(enable_prog_thread=False, backends=["UCX"])
-        self.agent: Any = nixl.nixl_agent(f"rank{side.rank}", config)
+        self.agent = _start_agent(side.rank, "lo")
         self.agent.add_remote_agent(side.exchange(self.agent.get_agent_metadata()))
 
     def set_up(self) -> None:
-        regions = [(*extent, 0, "") for extent in extents(self.tensors.allocations)]
-        self.agent.register_memory(regions, "DRAM")
-        ours = [(*extent, 0) for extent in extents(self.tensors.arrays)]
-        metadata, theirs = self.side.exchange((self.agent.get_agent_metadata(), ours))
-        other = self.agent.add_remote_agent(metadata)
+        _register(self.agent, self.tensors.allocations)
+        theirs = self.side.exchange(_describe(self.agent, self.tensors.arrays))
         if self.side.rank == 0:
-            ends = (self.agent.get_xfer_descs(end, "DRAM") for end in (ours, theirs))
-            self.write = self.agent.initialize_xfer("WRITE", *ends, other, b"written")
+            self.write = _prepare_write(self.agent, self.tensors.arrays, theirs)
 
     def send(self, turn: int) -> None:
         state = self.agent.transfer(self.write)
@@ -86,3 +104,31 @@ class Nixl(Link):
         while not self.agent.get_new_notifs():
             pass
         return self.tensors.arrays
+
+
+class NixlToEach(Member):
+    """A prepared write to each reader, all at once. There are more pollers than cores, so they
+    yield."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        show_devices_in_sysfs()
+        self.agent = _start_agent(place.rank, DEVICE)
+        _register(self.agent, self.parts)
+        if place.rank:
+            place.tell(_describe(self.agent, self.parts))
+        else:
+            self.writes = [_prepare_write(self.agent, self.parts, each) for each in place.hear()]
+
+    def send(self, turn: int) -> None:
+        self.pack()
+        states = [self.agent.transfer(write) for write in self.writes]
+        while "PROC" in states:
+            os.sched_yield()
+            states = [self.agent.check_xfer_state(write) for write in self.writes]
+        if set(states) != {"DONE"}:
+            raise OSError("a write failed")
+
+    def receive(self, turn: int) -> None:
+        while not self.agent.get_new_notifs():
+            os.sched_yield()

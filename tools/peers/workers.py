@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-DEADLINE_S = 180
+DEADLINE_S = 300
 EXIT_DEADLINE_S = 10
 
 _context = multiprocessing.get_context("forkserver")
