@@ -149,7 +149,7 @@ def main() -> int:
     for row in all_rows(options.quick):
         labels = [label for label in row.contenders if contender_of(label) in options.chosen]
         if row.name in options.only and labels:
-            names: list[str | None] = [*(usable if row.is_bound_by_tcp else usable[:1])]
+            names: list[str | None] = [*(usable[:1] if row.runs_once else usable)]
             outcomes.append(Outcome([_compare(row, labels, n, options) for n in names or [None]]))
             print(*report.table(outcomes[-1]), sep="\n", file=progress, flush=True)
 

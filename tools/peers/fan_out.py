@@ -5,7 +5,7 @@ The clock runs from the owner's call until the last reader has every byte in its
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -23,6 +23,8 @@ from peers.workers import run_together
 
 READERS = 4
 GBITS = 2
+# The links set the pace, so the runs differ little.
+RUNS_MAX = 3
 # For the readers, which outnumber the cores of a small machine, to get to waiting.
 SETTLE_S = 0.02
 
@@ -123,6 +125,7 @@ def sent_by_the_owner(label: str) -> str:
 def time_on(
     hosts: list[Host], label: str, kind: type[Member], index: Index, trial: Trial
 ) -> list[Result]:
+    trial = replace(trial, runs=min(trial.runs, RUNS_MAX))
     pipes = [Pipe() for _ in hosts[1:]]
     ends = [[ours for ours, _ in pipes], *([theirs] for _, theirs in pipes)]
     places = [Place(trial, rank, index, others) for rank, others in enumerate(ends)]

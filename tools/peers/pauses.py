@@ -11,7 +11,7 @@ from dataclasses import replace
 from peers.handoff import Link, produce, time_turns
 from peers.trial import Times, Trial
 
-PAUSES_MAX = 3
+PAUSES_MAX = 2
 # The first of a round follows the pause. The first round has no pause, and only warms up.
 ROUND = 3
 

@@ -34,7 +34,7 @@ class Row:
     contenders: Mapping[str, Measure]
     goals: tuple[Goal, ...] = ()
     turns_per_run: int = 1
-    is_bound_by_tcp: bool = True  # if not, one congestion control is enough
+    runs_once: bool = False  # for a row that a second congestion control tells nothing new about
     is_concurrent: bool = False
 
 
@@ -115,6 +115,7 @@ def _small_rows(turns: int) -> Iterator[Row]:
         },
         (_as_fast_as(1 / 3, "UCX ping-pong, sleeping"),),
         turns,
+        runs_once=True,
     )
 
 
@@ -134,6 +135,7 @@ def _batch_rows(tensor_count: int, model: Layout, block_count: int) -> Iterator[
         model,
         {"tensorfs": _tensorfs(ours.StateDict)} | GLOO | ENGINES | RAY,
         (_as_fast_as(1.2, "Gloo"),),
+        runs_once=True,
     )
     yield Row(
         "kv",
@@ -164,7 +166,7 @@ def _model_rows(model: Layout, pause_s: float) -> Iterator[Row]:
         model,
         {label: partial(measure_peaks, label, sync) for label, sync in syncs.items()},
         tuple(AtMost(64, f"tensorfs, {side}'s pool") for side in SIDES),
-        is_bound_by_tcp=False,
+        runs_once=True,
     )
     pauses: dict[str, Measure] = {
         label: partial(ours.time_link_pauses, label, kind, pause_s) for label, kind in ways.items()
@@ -176,7 +178,7 @@ def _model_rows(model: Layout, pause_s: float) -> Iterator[Row]:
         model,
         pauses | {"Gloo": partial(time_pauses, "Gloo", Gloo, pause_s)},
         tuple(AtMost(1.2, after_a_pause(label), label) for label in ways),
-        is_bound_by_tcp=False,
+        runs_once=True,
         is_concurrent=True,
     )
 
@@ -226,7 +228,7 @@ def _local_row(size: int) -> Row:
             "memcpy": time_memcpy,
         },
         (_as_fast_as(100, "memcpy"), _as_fast_as(1, AFTER_PUT)),
-        is_bound_by_tcp=False,
+        runs_once=True,
     )
 
 
@@ -249,7 +251,7 @@ def _load_rows(bulk_size: int, turns: int, key_count: int) -> Iterator[Row]:
         uniform(min(1000, key_count // 10), 64),
         {label: partial(measure_keys, count) for label, count in counts.items()},
         (_as_fast_as(1 / 1.5, fewer), AtMost(512, f"{most}, memory")),
-        is_bound_by_tcp=False,
+        runs_once=True,
     )
 
 

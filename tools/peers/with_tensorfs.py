@@ -112,7 +112,9 @@ class ThroughPools(StateDict):
         tensorfs.torch.put_state_dict(self.fs, STEP, self.state)
 
     def receive(self, turn: int) -> Sequence[Array]:
-        got = tensorfs.torch.get_state_dict(self.fs, STEP, out=self.state, after=self.version)
+        got = tensorfs.torch.get_state_dict(
+            self.fs, STEP, out=self.state, after=self.version, budget=self.budget
+        )
         self.version = got.version
         return self.tensors.arrays
 
@@ -120,17 +122,14 @@ class ThroughPools(StateDict):
         pass
 
 
-class InPlace(StateDict):
-    def send(self, turn: int) -> None:
-        self.share = self.fs.share_many(turn, self.state)
+class InPlace(ThroughPools):
+    budget = BUDGET
 
-    def receive(self, turn: int) -> Sequence[Array]:
-        self.fs.get_many(turn, out=self.state, budget=BUDGET)
-        return self.tensors.arrays
+    def send(self, turn: int) -> None:
+        self.share = tensorfs.torch.share_state_dict(self.fs, STEP, self.state)
 
     def discard(self, turn: int) -> None:
         self.share.withdraw()
-        super().discard(turn)
 
 
 class Paged(Connected):
