@@ -54,7 +54,7 @@ def _in_the_first_unit(comparison: Comparison) -> list[Result]:
 def save_plot(comparisons: list[Comparison], path: Path) -> None:
     panels = {_title(each): _in_the_first_unit(each) for each in comparisons if each.measured}
     rows = max(1, math.ceil(len(panels) / COLUMNS))
-    figure = Figure(figsize=(12, 0.3 + 2.7 * rows), layout="constrained")
+    figure = Figure(figsize=(15, 0.3 + 3.3 * rows), layout="constrained")
     figure.suptitle("Medians of warm runs, with their range", fontsize=10)
     for index, (title, results) in enumerate(panels.items(), 1):
         _draw(figure.add_subplot(rows, COLUMNS, index), title, results)
