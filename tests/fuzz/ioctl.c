@@ -382,7 +382,8 @@ static void make_loan_seed(enum tensorfs_op lending, uint64_t budget, enum tenso
 static void make_loan_seeds(enum tensorfs_op lending, uint64_t budget)
 {
 	static const enum tensorfs_op endings[] = { TENSORFS_OP_WITHDRAW, TENSORFS_OP_KEEP,
-						    TENSORFS_OP_RELEASE, TENSORFS_OP_UNLINK };
+						    TENSORFS_OP_RELEASE, TENSORFS_OP_UNLINK,
+						    TENSORFS_OP_COPY_IN };
 
 	for (size_t i = 0; i < TFS_COUNT(endings); i++) {
 		make_loan_seed(lending, budget, endings[i], 0);
