@@ -206,7 +206,7 @@ def test_a_server_waits_on_when_the_trainer_dies_before_the_first_byte(
     got = in_background(get_state_dict, ends[0], step, out=filled(0), budget=budget)
     await_key(ends[0], step, "reader")
     trainer.kill()
-    eventually(lambda: ends[0].list(step) == ["manifest"])
+    eventually(lambda: [key for key in ends[0].list(step) if "number" not in key] == ["manifest"])
     with share_state_dict(ends[1], step, filled(2)) as share:
         assert (share.version, values_in(got.result(PATIENCE_S))) == (2, {2})
 

@@ -334,8 +334,8 @@ def test_a_lost_piece_leaves_out_untouched(ends, step):
 
 @pytest.mark.parametrize(
     "odd",
-    [{"inner": torch.ones(1)}, torch.ones(2).to_sparse(), torch.ones(2, device="meta")],
-    ids=["nested", "sparse", "meta"],
+    [{"inner": {1, 2}}, torch.ones(2).to_sparse(), torch.ones(2, device="meta")],
+    ids=["set", "sparse", "meta"],
 )
 def test_a_refused_state_dict_publishes_nothing(ends, step, odd):
     put_state_dict(ends[0], step, filled(1))
@@ -361,6 +361,6 @@ def test_ranks_that_disagree_or_are_out_of_range_are_refused(ends, step):
 
 
 def test_a_foreign_manifest_is_refused(ends, step):
-    ends[0].put(step, "manifest", b'{"format": 2, "version": 1}')
+    ends[0].put(step, "manifest", b'{"format": 3, "version": 1}')
     with pytest.raises(ValueError, match="no manifest that this package can read"):
         get_state_dict(ends[1], step)

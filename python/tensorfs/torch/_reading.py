@@ -13,6 +13,7 @@ from tensorfs import Connection, _abi, _core, _errors
 from tensorfs._arguments import Device, Step, options, pack_index, step_name
 from tensorfs._batches import plan_read
 from tensorfs.torch import _pieces, _versions
+from tensorfs.torch._destinations import Destination, Out, outline_of, with_tensors
 from tensorfs.torch._pieces import Box
 from tensorfs.torch._versions import Deadline, Entry, Manifest
 
@@ -20,37 +21,45 @@ _PARTLY_WRITTEN = "; the destination is partly written"  # as the library says i
 _NAMES_SHOWN = 8
 
 
-class StateDict(dict[str, Any]):
+class StateDict(dict[Any, Any]):
     """A state dict, and the `version` that it is of."""
 
     version: int
 
 
-def _result(manifest: Manifest, tensors: Mapping[str, Any]) -> StateDict:
-    state = StateDict({**tensors, **manifest["values"]})
+def _result(manifest: Manifest, items: Mapping[Any, Any]) -> StateDict:
+    state = StateDict(items)
     state.version = manifest["version"]
     return state
 
 
-def _find_entry(step: str, manifest: Manifest, name: str, tensor: torch.Tensor) -> Entry:
-    where = f"step {step}, key {name!r}"
+def _find_entry(step: str, manifest: Manifest, name: str) -> Entry:
+    where = f"step {step}, key {name!r}: version {manifest['version']}"
     entry = manifest["tensors"].get(name)
     if entry is None:
-        raise _errors.make(
-            errno.ENOENT, f"{where}: version {manifest['version']} has no such tensor"
-        )
+        raise _errors.make(errno.ENOENT, f"{where} has no such tensor")
+    if not _pieces.tile([Box(tuple(at), tuple(n)) for _, at, n in entry["pieces"]], entry["shape"]):
+        raise _errors.invalid(f"{where} has pieces that overlap or leave gaps; publish it again")
+    return entry
+
+
+def _check_fit(step: str, name: str, entry: Entry, tensor: torch.Tensor) -> None:
+    where = f"step {step}, key {name!r}"
     dtype, shape = _pieces.dtype_name(tensor), list(tensor.shape)
     if (entry["dtype"], entry["shape"]) != (dtype, shape):
         raise _errors.invalid(
             f"{where}: it is {entry['dtype']} of shape {entry['shape']}, but the destination is"
             f" {dtype} of shape {shape}; make them agree"
         )
-    return entry
 
 
-def _moves(name: str, entry: Entry, tensor: torch.Tensor) -> Iterator[tuple[str, Any, Any]]:
+def _moves(
+    step: str, name: str, entry: Entry, tensor: torch.Tensor
+) -> Iterator[tuple[str, Any, Any]]:
     """Each key that has some of this rank's tensor, the index into it, and where that goes."""
-    for wanted, local in _pieces.local_pieces(name, tensor):
+    pieces = _pieces.local_pieces(step, name, tensor)
+    _check_fit(step, name, entry, tensor)
+    for wanted, local in pieces:
         for key, offsets, sizes in entry["pieces"]:
             stored = Box(tuple(offsets), tuple(sizes))
             both = stored if stored == wanted else stored.meet(wanted)
@@ -72,10 +81,8 @@ class _Moves:
 def _plan(step: str, manifest: Manifest, out: Mapping[str, Any]) -> _Moves:
     moves, numbers = _Moves(), dict[object, int]()
     for name, tensor in out.items():
-        if not isinstance(tensor, torch.Tensor):
-            continue
         own = moves.of_name[name] = []
-        for key, index, into in _moves(name, _find_entry(step, manifest, name, tensor), tensor):
+        for key, index, into in _moves(step, name, _find_entry(step, manifest, name), tensor):
             own.append(numbers.setdefault((key, index, _pieces.identity(into)), len(numbers)))
             if len(numbers) > len(moves.keys):
                 moves.keys.append(key)
@@ -148,7 +155,7 @@ def _fetch(
 ) -> dict[str, Any]:
     """New tensors, or views where a tensor is one piece. Tied ones come back tied."""
     may_view, device, deadline = how
-    entries = {name: manifest["tensors"][name] for name in names}
+    entries = {name: _find_entry(step, manifest, name) for name in names}
     keys = {name: e["pieces"][0][0] for name, e in entries.items() if len(e["pieces"]) == 1}
     distinct, op = list(dict.fromkeys(keys.values())), _abi.VIEW if may_view else _abi.CLONE
     # A piece that has gone never comes back, so none is waited for.
@@ -185,15 +192,17 @@ def _read_newest(
 def _read_new(
     fs: Connection, step: str, after: int | None, how: tuple[bool, Device, Deadline]
 ) -> StateDict:
-    return _read_newest(
-        fs, step, after, how[2], lambda found: _fetch(fs, step, found, found["tensors"], how)
-    )
+    def read(manifest: Manifest) -> dict[Any, Any]:
+        tensors = _fetch(fs, step, manifest, manifest["tensors"], how)
+        return with_tensors(outline_of(manifest), tensors)
+
+    return _read_newest(fs, step, after, how[2], read)
 
 
 def get_state_dict(
     fs: Connection,
     step: Step,
-    out: Mapping[str, Any] | None = None,
+    out: Out | None = None,
     after: int | None = None,
     *,
     budget: int | None = None,
@@ -203,20 +212,24 @@ def get_state_dict(
     """Waits for a version after `after`, and reads the newest. The result has its `version`.
 
     The tensors of `out` are filled in place, each DTensor with this rank's shard. After an error
-    they are untouched. Without `out`, the tensors are new ones on `device`.
+    they are untouched. A module is also given its extra state. Without `out`, the tensors are new
+    ones on `device`.
 
     With a `budget`, it streams into `out` through at most so many bytes of pool. An error may then
     say that `out` is partly written, and its `whole` has the names that did land.
     """
     name, deadline = step_name(step), Deadline(timeout)
 
-    def fill(out: Mapping[str, Any], manifest: Manifest) -> Mapping[str, Any]:
-        moves = _plan(name, manifest, out)
+    def fill(out: Destination, manifest: Manifest) -> Mapping[Any, Any]:
+        moves, extra = _plan(name, manifest, out.tensors), out.names_to_fetch(manifest)
+        fetched = _fetch(fs, name, manifest, extra, (False, device, deadline)) if extra else {}
+        out.warn_of_stale(manifest)
+        out.mark_changed()
         if budget is None:
             _fill(fs, name, moves, deadline)
         else:
             _stream(fs, name, moves, budget, deadline)
-        return out
+        return out.finish(manifest, fetched)
 
     try:
         if budget is not None:
@@ -224,7 +237,8 @@ def get_state_dict(
             fs.get_many(name, [], out=None if out is None else [], budget=budget, timeout=timeout)
         if out is None:
             return _read_new(fs, name, after, (False, device, deadline))
-        return _read_newest(fs, name, after, deadline, functools.partial(fill, out))
+        read = functools.partial(fill, Destination(name, out))
+        return _read_newest(fs, name, after, deadline, read)
     except BaseException as error:
         if budget is not None:
             vars(error).setdefault("whole", [])

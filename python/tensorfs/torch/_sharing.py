@@ -90,18 +90,19 @@ class StateShare:
 def share_state_dict(
     fs: Connection,
     step: Step,
-    state: Mapping[str, Any],
+    state: Mapping[Any, Any],
     rank: int = 0,
     size: int = 1,
     *,
     version: int | None = None,
     run: str | None = None,
+    verify: bool = False,
     timeout: float | None = None,
 ) -> StateShare:
     """As put_state_dict(), with no copy: readers are served from the tensors themselves."""
-    step = step_name(step)
+    step, terms = step_name(step), _writing.Terms(version, timeout, verify)
     with contextlib.ExitStack() as on_failure:
-        with _writing.drafted(fs, step, state, (rank, size, run), version) as draft:
+        with _writing.drafted(fs, step, state, (rank, size, run), terms) as draft:
             pieces = fs.share_many(step, draft.sources, timeout=timeout)
             on_failure.callback(pieces.withdraw, timeout=0)
             notice_key = f"withdrawing.{draft.part['by']['writer']}.{draft.version}"
@@ -113,12 +114,13 @@ def share_state_dict(
 async def ashare_state_dict(
     fs: Connection,
     step: Step,
-    state: Mapping[str, Any],
+    state: Mapping[Any, Any],
     rank: int = 0,
     size: int = 1,
     *,
     version: int | None = None,
     run: str | None = None,
+    verify: bool = False,
     timeout: float | None = None,
 ) -> StateShare:
     """As share_state_dict(). If the task is cancelled, nothing stays shared."""
@@ -126,7 +128,17 @@ async def ashare_state_dict(
 
     def share() -> None:
         made.append(
-            share_state_dict(fs, step, state, rank, size, version=version, run=run, timeout=timeout)
+            share_state_dict(
+                fs,
+                step,
+                state,
+                rank,
+                size,
+                version=version,
+                run=run,
+                verify=verify,
+                timeout=timeout,
+            )
         )
 
     try:

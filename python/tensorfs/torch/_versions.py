@@ -2,8 +2,11 @@
 
     manifest                  JSON: the newest whole version, and the pieces of each tensor
     v<N>/<writer>/<name>      a piece
+    v<N>/manifest             the manifest that N had, if it needs keys of other versions
     v<N>/part.<rank>          what one of several ranks has published
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
+    number.<N>.<suffix>       held by another node than the manifest, so that N is not forgotten
+    publishing                tied to the one process that may replace the manifest
     writer.<nonce>            tied to the process of one of several ranks
     withdrawing.<nonce>.<N>   tied to a rank that is taking its shared pieces back
 
@@ -19,18 +22,22 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from tensorfs import Connection, Tensor, _abi, _errors
 from tensorfs._aio import check_cancelled
 from tensorfs._arguments import options
-from tensorfs._batches import plan_put
+from tensorfs._batches import plan_put, plan_question
+from tensorfs.torch._trees import Stored
 
-FORMAT = 1
+FIRST_FORMAT, LAST_FORMAT = 1, 2
 MANIFEST = "manifest"
 GONE = (FileNotFoundError, _errors.HostDownError, _errors.StaleError)
 _POLL_MIN_S, _POLL_MAX_S = 0.0005, 0.02
-_VERSION_KEY = re.compile(r"v(?P<version>\d+)/((?P<reader>reader\.)|(?P<part>part\.))?")
+_LOCK = "publishing"
+_NUMBER_TRIES = 32
+_NUMBER_KEY = re.compile(r"number\.(\d+)\.")
+_VERSION_KEY = re.compile(r"v(?P<version>\d+)/((?P<reader>reader\.)|(?P<record>part\.|manifest$))?")
 
 
 class Entry(TypedDict):
@@ -39,15 +46,16 @@ class Entry(TypedDict):
     pieces: list[tuple[str, list[int], list[int]]]  # key, offsets, sizes
 
 
-class Sharing(TypedDict, total=False):
+class Extras(TypedDict, total=False):
     shared: list[str]  # for each rank that shares its pieces, the key that it puts to withdraw
+    bases: list[str]  # older pieces, against which this version's travel as deltas
+    only_on: str  # the publisher's node, if no other could be given the version's number
 
 
-class Manifest(Sharing):
+class Manifest(Extras, Stored):
     format: int
     version: int
     tensors: dict[str, Entry]
-    values: dict[str, Any]  # whatever else the state dict has
 
 
 class Deadline:
@@ -80,7 +88,8 @@ def _poll(fs: Connection, condition: Callable[[], bool], timeout: float | None) 
 def _parse(step: str, found: Tensor) -> Manifest:
     try:
         manifest: Manifest = json.loads(bytes(found))
-        if manifest["format"] == FORMAT and isinstance(manifest["version"], int):
+        is_known = FIRST_FORMAT <= manifest["format"] <= LAST_FORMAT
+        if is_known and isinstance(manifest["version"], int):
             return manifest
     except (ValueError, TypeError, KeyError):
         pass
@@ -95,6 +104,69 @@ def current(fs: Connection, step: str) -> Manifest | None:
         return _parse(step, fs.get(step, MANIFEST, device="cpu", timeout=0))
     except FileNotFoundError:
         return None
+
+
+def _archived(fs: Connection, step: str, version: int) -> Manifest:
+    return _parse(step, fs.get(step, f"v{version}/{MANIFEST}", device="cpu", timeout=0))
+
+
+def surviving(fs: Connection, step: str) -> Manifest | None:
+    try:
+        return current(fs, step)
+    except GONE:
+        return None
+
+
+def _numbers(keys: list[str]) -> dict[str, int]:
+    return {key: int(found[1]) for key in keys if (found := _NUMBER_KEY.match(key))}
+
+
+def newest_number(fs: Connection, step: str) -> int:
+    """Of the newest version that was whole, even if its manifest has been lost."""
+    if manifest := surviving(fs, step):
+        return manifest["version"]
+    try:
+        return max(_numbers(fs.list(step)).values(), default=0)
+    except FileNotFoundError:
+        return 0
+
+
+def _holders(fs: Connection, step: str, key: str) -> str:
+    [(_, names)] = fs._attach().run(*plan_question(_abi.HOLDERS, step, key, options()))
+    return str(names, errors="backslashreplace")
+
+
+def _record_number(fs: Connection, step: str, manifest: Manifest) -> None:
+    """A counter is held by its key's home, so some name puts one on another node.
+
+    The lead is no key's home. If it is the only other node, readers record the number instead.
+    """
+    here = _holders(fs, step, _LOCK)
+    rows = [row.split() for row in fs.sys("nodes").splitlines()]
+    if any(name != here and role != "lead" and state == "up" for name, *_, role, state in rows):
+        for attempt in range(_NUMBER_TRIES):
+            with contextlib.suppress(*GONE):
+                fs.add(step, key := f"number.{manifest['version']}.{attempt}", 1)
+                if _holders(fs, step, key) != here:
+                    return
+                fs.unlink(step, key)
+    manifest["only_on"] = here
+
+
+def _record_read(fs: Connection, step: str, manifest: Manifest, reader_key: str) -> None:
+    if "only_on" in manifest and (here := _holders(fs, step, reader_key)) != manifest["only_on"]:
+        # The read must not wait for the step's copies, nor fail for want of them.
+        with contextlib.suppress(OSError):
+            fs.put(step, f"number.{manifest['version']}.{here}", b"", device="cpu", timeout=0)
+
+
+def replace(fs: Connection, step: str, old: Manifest | None, new: Manifest) -> None:
+    """Makes a version the newest. The caller has the lock."""
+    with contextlib.suppress(_errors.InvalidError):  # a daemon of 0.1.0 cannot name holders
+        _record_number(fs, step, new)
+    if old and "bases" in old:
+        fs.put(step, f"v{old['version']}/{MANIFEST}", json.dumps(old).encode(), device="cpu")
+    fs.put(step, MANIFEST, json.dumps(new).encode(), device="cpu")
 
 
 def _await_newer(
@@ -118,9 +190,11 @@ def _await_newer(
             return manifest, seen
 
 
-def tie(fs: Connection, step: str, key: str, timeout: float | None = None) -> Tensor:
+def tie(
+    fs: Connection, step: str, key: str, timeout: float | None = None, flags: int = 0
+) -> Tensor:
     """Publishes an empty key that lasts until the result is released, or this process ends."""
-    batch = plan_put(step, [key], [b""], None, (timeout, None, "cpu", _abi.TIED, None))
+    batch = plan_put(step, [key], [b""], None, (timeout, None, "cpu", _abi.TIED | flags, None))
     tied: Tensor = fs._attach().run(*batch)[0]
     return tied
 
@@ -134,6 +208,26 @@ def held(fs: Connection, step: str, key: str, timeout: float | None = None) -> I
     finally:
         with contextlib.suppress(OSError):
             tied.release()
+
+
+@contextlib.contextmanager
+def locked(fs: Connection, step: str, timeout: float | None) -> Iterator[None]:
+    """Keeps other writers from replacing the manifest, until the block or this process ends."""
+    taken: list[Tensor] = []
+
+    def take() -> bool:
+        with contextlib.suppress(FileExistsError):
+            taken.append(tie(fs, step, _LOCK, None, _abi.EXCLUSIVE))
+        return bool(taken)
+
+    try:
+        if not _poll(fs, take, timeout):
+            raise _errors.make(errno.ETIMEDOUT, f"step {step}: another writer is still publishing")
+        yield
+    finally:
+        for tied in taken:
+            with contextlib.suppress(OSError):
+                tied.release()
 
 
 def exist(fs: Connection, step: str, keys: list[str]) -> bool:
@@ -168,18 +262,28 @@ def await_readers(fs: Connection, step: str, version: int, timeout: float | None
     return not readers or _poll(fs, lambda: not _any_exists(fs, step, readers), timeout)
 
 
+def _needs(manifest: Manifest) -> set[str]:
+    return _pieces_of(manifest).union(manifest.get("bases", ()))
+
+
 def free_unneeded(fs: Connection, step: str, newest: Manifest) -> None:
-    """Frees the older versions that nobody reads, and the pieces that the newest does not use."""
-    keys = [key for key in map(_VERSION_KEY.match, fs.list(step)) if key]
+    """Frees all up to the newest version that neither it nor a version that is read needs."""
+    listing = fs.list(step)
+    keys = [key for key in map(_VERSION_KEY.match, listing) if key]
     older = [key for key in keys if int(key["version"]) < newest["version"]]
-    read = {key["version"] for key in older if key["reader"] and exist(fs, step, [key.string])}
-    used = _pieces_of(newest)
-    pieces = {
+    kept = {int(k["version"]) for k in older if k["reader"] and exist(fs, step, [k.string])}
+    needed = _needs(newest)
+    for version in kept:
+        with contextlib.suppress(FileNotFoundError):
+            needed |= _needs(_archived(fs, step, version))
+    unused = {key.string for key in older if int(key["version"]) not in kept} | {
         key.string
         for key in keys
-        if int(key["version"]) == newest["version"] and not key["reader"] and not key["part"]
+        if int(key["version"]) == newest["version"] and not (key["reader"] or key["record"])
     }
-    fs.unlink(step, [*(key.string for key in older if key["version"] not in read), *pieces - used])
+    numbers = _numbers(listing)
+    highest = max(numbers.values(), default=0)
+    fs.unlink(step, [*unused - needed, *(key for key, n in numbers.items() if n < highest)])
 
 
 def _has_changed(fs: Connection, step: str, seen: int) -> bool:
@@ -216,11 +320,13 @@ def pinned(fs: Connection, step: str, after: int | None, deadline: Deadline) -> 
     withdrawn = 0
     while True:
         manifest, seen = _await_newer(fs, step, after or 0, withdrawn, deadline)
+        reader_key = f"v{manifest['version']}/reader.{secrets.token_hex(8)}"
         try:
-            with held(fs, step, f"v{manifest['version']}/reader.{secrets.token_hex(8)}"):
+            with held(fs, step, reader_key):
                 if _has_changed(fs, step, seen):
                     continue
                 if not is_withdrawn(fs, step, manifest):
+                    _record_read(fs, step, manifest, reader_key)
                     yield manifest
                     return
         finally:

@@ -30,6 +30,7 @@ class Writer:
     nonce: str = field(default_factory=lambda: secrets.token_hex(4))
     calls: int = 0
     last_version: int = 0
+    pieces: dict[str, str] = field(default_factory=dict)  # its last keys, by what follows v<N>/
     seat: Tensor | None = None  # shows the other ranks that this process lives
 
     def sign(self, fs: Connection, step: str, size: int) -> Signature:

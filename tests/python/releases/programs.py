@@ -120,6 +120,14 @@ def write_state_dict(a, b, step):
     assert [put_state_dict(a, step, state_dict()) for _ in range(2)] == [1, 2]
 
 
+def read_state_dict(a, b, step):
+    from tensorfs.torch import get_state_dict
+
+    got = get_state_dict(b, step)
+    assert (got.version, got["lr"]) == (2, 0.5)
+    assert got["weight"].equal(state_dict()["weight"])
+
+
 if __name__ == "__main__":
     name, libraries, step, *mounts = sys.argv[1:]
     assert tensorfs.__file__.startswith(sys.prefix)

@@ -10,7 +10,7 @@ from harness import BUILD, PATIENCE_S, eventually, run
 from harness.threads import in_background
 
 import tensorfs
-from tensorfs.torch import get_state_dict
+from tensorfs.torch import get_state_dict, put_state_dict
 
 
 @pytest.fixture
@@ -30,6 +30,12 @@ def test_ranks_on_the_old_wheel_and_on_todays_form_a_group(run_on_old_wheel, pai
     old = in_background(run_on_old_wheel, "rank_1")
     programs.be_rank(tensorfs.connect(pair[0]), step, 0)
     old.result(PATIENCE_S)
+
+
+def test_the_old_wheel_reads_a_state_dict_with_deltas(run_on_old_wheel, pair, step):
+    for _ in range(2):
+        put_state_dict(tensorfs.connect(pair[0]), step, programs.state_dict(), delta=True)
+    run_on_old_wheel("read_state_dict")
 
 
 def test_a_state_dict_that_the_old_wheel_wrote_is_read(run_on_old_wheel, pair, step):

@@ -1,0 +1,79 @@
+"""Joining the ranks' parts of a version into its manifest, if they agree."""
+
+from collections.abc import Iterable
+from typing import TypedDict
+
+from tensorfs import _errors
+from tensorfs.torch import _pieces, _trees, _versions
+from tensorfs.torch._pieces import Box
+from tensorfs.torch._versions import Entry, Extras, Manifest
+from tensorfs.torch._writers import Signature
+
+
+class _Checks(TypedDict, total=False):
+    digests: dict[str, dict[str, str]]  # by a tensor's name, and then by what was hashed
+
+
+class Part(Extras, _Checks, _trees.Stored):
+    by: Signature
+    tensors: dict[str, Entry]
+
+
+def _merge(step: str, name: str, entries: list[Entry]) -> Entry:
+    """Of pieces that several ranks have, the first rank's is kept."""
+    dtype, shape = entries[0]["dtype"], entries[0]["shape"]
+    boxes: dict[Box, str] = {}
+    for entry in entries:
+        if (entry["dtype"], entry["shape"]) != (dtype, shape):
+            raise _errors.invalid(f"step {step}, key {name!r}: the ranks disagree on its type")
+        for key, offsets, sizes in entry["pieces"]:
+            boxes.setdefault(Box(tuple(offsets), tuple(sizes)), key)
+    if not _pieces.tile([*boxes], shape):
+        raise _errors.invalid(
+            f"step {step}, key {name!r}: the ranks' shards do not make up its shape {shape};"
+            " check rank= and size="
+        )
+    pieces = [(key, list(box.offsets), list(box.sizes)) for box, key in boxes.items()]
+    return Entry(dtype=dtype, shape=shape, pieces=pieces)
+
+
+def _compare_digests(step: str, parts: list[Part]) -> None:
+    first: dict[tuple[str, str], tuple[int, str]] = {}
+    for rank, part in enumerate(parts):
+        for name, digests in part.get("digests", {}).items():
+            for subject, digest in digests.items():
+                other, expected = first.setdefault((name, subject), (rank, digest))
+                if digest != expected:
+                    raise _errors.invalid(
+                        f"step {step}, key {name!r}: ranks {other} and {rank} give different"
+                        " values; publish it from one rank, or under a name for each"
+                    )
+
+
+def _refuse_values_among(step: str, outline: object, tensors: Iterable[str]) -> None:
+    values = {name for name, each in _trees.walk(outline) if not _trees.contains(each, _trees.Ref)}
+    for name in values.intersection(tensors):
+        raise _errors.invalid(f"step {step}, key {name!r}: it names a tensor and another value")
+
+
+def join(step: str, version: int, parts: list[Part]) -> Manifest:
+    entries: dict[str, list[Entry]] = {}
+    outline: dict[object, object] = {}
+    for part in parts:
+        outline = _trees.merge(step, outline, _trees.load(part))
+        for name, entry in part["tensors"].items():
+            entries.setdefault(name, []).append(entry)
+    tensors = {name: _merge(step, name, each) for name, each in entries.items()}
+    _refuse_values_among(step, outline, tensors)
+    _compare_digests(step, parts)
+    stored = _trees.store(outline)
+    manifest = Manifest(
+        format=_versions.FIRST_FORMAT, version=version, tensors=tensors, values=stored["values"]
+    )
+    if "nested" in stored:
+        manifest["format"], manifest["nested"] = _versions.LAST_FORMAT, stored["nested"]
+    if shared := [key for part in parts for key in part.get("shared", ())]:
+        manifest["shared"] = shared
+    if bases := [key for part in parts for key in part.get("bases", ())]:
+        manifest["bases"] = bases
+    return manifest
