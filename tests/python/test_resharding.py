@@ -63,7 +63,7 @@ def test_fsdp_on_four_ranks_feeds_tensor_parallelism_on_two(pair, step, fork):
         fs, mesh = join(pair[rank], "servers", rank, (2,))
         plan = {"1": ColwiseParallel(), "3": RowwiseParallel()}
         model = parallelize_module(make_model(2), mesh, plan)
-        get_state_dict(fs, step, out=model.state_dict())
+        get_state_dict(fs, step, out=model)
         assert model[3].weight.to_local().shape == (5, 7)
         return as_lists(model.state_dict()), model(TOKENS).tolist()
 

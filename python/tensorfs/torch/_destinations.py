@@ -11,6 +11,7 @@ import torch
 
 from tensorfs import _errors
 from tensorfs.torch import _pieces, _trees
+from tensorfs.torch._manifests import outline_of
 from tensorfs.torch._versions import Manifest
 
 Out = Mapping[Any, Any] | torch.nn.Module
@@ -108,12 +109,6 @@ class Destination:
             self._module.load_state_dict(own)
         rest = {k: v for k, v in outline.items() if not _trees.contains(v, _trees.Ref)}
         return {**state, **rest}
-
-
-def outline_of(manifest: Manifest) -> dict[Any, Any]:
-    outline = _trees.load(manifest)
-    nested = {each.name for _, each in _trees.walk(outline) if isinstance(each, _trees.Ref)}
-    return {name: _trees.Ref(name) for name in manifest["tensors"] if name not in nested} | outline
 
 
 def with_tensors(outline: Mapping[Any, Any], tensors: Mapping[str, Any]) -> dict[Any, Any]:

@@ -1,7 +1,7 @@
 """Joining the ranks' parts of a version into its manifest, if they agree."""
 
 from collections.abc import Iterable
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from tensorfs import _errors
 from tensorfs.torch import _pieces, _trees, _versions
@@ -56,6 +56,41 @@ def _refuse_values_among(step: str, outline: object, tensors: Iterable[str]) -> 
         raise _errors.invalid(f"step {step}, key {name!r}: it names a tensor and another value")
 
 
+def outline_of(manifest: Manifest) -> dict[Any, Any]:
+    outline = _trees.load(manifest)
+    nested = {each.name for _, each in _trees.walk(outline) if isinstance(each, _trees.Ref)}
+    return {name: _trees.Ref(name) for name in manifest["tensors"] if name not in nested} | outline
+
+
+def _make(version: int, tensors: dict[str, Entry], outline: dict[Any, Any]) -> Manifest:
+    stored = _trees.store(outline)
+    manifest = Manifest(
+        format=_versions.FIRST_FORMAT, version=version, tensors=tensors, values=stored["values"]
+    )
+    if "nested" in stored:
+        manifest["format"], manifest["nested"] = _versions.LAST_FORMAT, stored["nested"]
+    return manifest
+
+
+def updated(step: str, old: Manifest, new: Manifest) -> Manifest:
+    """The new version, with all that only the old one has."""
+    outline, both = (
+        _trees.overlay(outline_of(old), outline_of(new)),
+        old["tensors"] | new["tensors"],
+    )
+    names = [each.name for _, each in _trees.walk(outline) if isinstance(each, _trees.Ref)]
+    if len(names) != len(set(names)):
+        raise _errors.invalid(f"step {step}: an update must be nested as the last version is")
+    manifest = _make(new["version"], {name: both[name] for name in names}, outline)
+    # A reader of the first format would free the old pieces.
+    manifest["format"] = _versions.LAST_FORMAT
+    if "shared" in old:
+        manifest["shared"] = old["shared"]
+    if "bases" in new:
+        manifest["bases"] = new["bases"]
+    return manifest
+
+
 def join(step: str, version: int, parts: list[Part]) -> Manifest:
     entries: dict[str, list[Entry]] = {}
     outline: dict[object, object] = {}
@@ -66,12 +101,7 @@ def join(step: str, version: int, parts: list[Part]) -> Manifest:
     tensors = {name: _merge(step, name, each) for name, each in entries.items()}
     _refuse_values_among(step, outline, tensors)
     _compare_digests(step, parts)
-    stored = _trees.store(outline)
-    manifest = Manifest(
-        format=_versions.FIRST_FORMAT, version=version, tensors=tensors, values=stored["values"]
-    )
-    if "nested" in stored:
-        manifest["format"], manifest["nested"] = _versions.LAST_FORMAT, stored["nested"]
+    manifest = _make(version, tensors, outline)
     if shared := [key for part in parts for key in part.get("shared", ())]:
         manifest["shared"] = shared
     if bases := [key for part in parts for key in part.get("bases", ())]:

@@ -47,6 +47,18 @@ def whole(shape: Sequence[int]) -> Box:
     return Box((0,) * len(shape), tuple(shape))
 
 
+def sliced(shape: Sequence[int], index: object) -> Box:
+    slices: tuple[Any, ...] = index if isinstance(index, tuple) else (index,)
+    are_plain = all(isinstance(each, slice) and each.step in (None, 1) for each in slices)
+    if not are_plain or len(slices) > len(shape):
+        raise OSError(
+            errno.EINVAL, "its index is at most one slice for each dimension, with no step"
+        )
+    padded: list[slice] = [*slices, *[slice(None)] * (len(shape) - len(slices))]
+    spans = [range(size)[each] for size, each in zip(shape, padded, strict=True)]
+    return Box(tuple(span.start for span in spans), tuple(map(len, spans)))
+
+
 def tile(boxes: Sequence[Box], shape: Sequence[int]) -> bool:
     """Whether each element of the shape is in exactly one box, and no box reaches outside.
 

@@ -3,6 +3,7 @@
 import errno
 import functools
 import math
+import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,12 +14,16 @@ from tensorfs import Connection, _abi, _core, _errors
 from tensorfs._arguments import Device, Step, options, pack_index, step_name
 from tensorfs._batches import plan_read
 from tensorfs.torch import _pieces, _versions
-from tensorfs.torch._destinations import Destination, Out, outline_of, with_tensors
+from tensorfs.torch._choosing import Choice, chosen
+from tensorfs.torch._destinations import Destination, Out, with_tensors
+from tensorfs.torch._manifests import outline_of
 from tensorfs.torch._pieces import Box
 from tensorfs.torch._versions import Deadline, Entry, Manifest
 
 _PARTLY_WRITTEN = "; the destination is partly written"  # as the library says it
 _NAMES_SHOWN = 8
+
+Indexes = Mapping[str, slice | tuple[slice, ...]]
 
 
 class StateDict(dict[Any, Any]):
@@ -43,23 +48,32 @@ def _find_entry(step: str, manifest: Manifest, name: str) -> Entry:
     return entry
 
 
-def _check_fit(step: str, name: str, entry: Entry, tensor: torch.Tensor) -> None:
-    where = f"step {step}, key {name!r}"
-    dtype, shape = _pieces.dtype_name(tensor), list(tensor.shape)
-    if (entry["dtype"], entry["shape"]) != (dtype, shape):
-        raise _errors.invalid(
-            f"{where}: it is {entry['dtype']} of shape {entry['shape']}, but the destination is"
-            f" {dtype} of shape {shape}; make them agree"
-        )
+def _dtype(entry: Entry) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, entry["dtype"])
+    return dtype
+
+
+def _window(step: str, name: str, entry: Entry, indexes: Indexes | None) -> Box:
+    """The part of a tensor that is asked for."""
+    if not indexes or name not in indexes:
+        return _pieces.whole(entry["shape"])
+    try:
+        return _pieces.sliced(entry["shape"], indexes[name])
+    except OSError as error:
+        raise _errors.about(step, name, error) from None
+
+
+def _refuse_stray(step: str, indexes: Indexes | None, names: Iterable[str]) -> None:
+    for stray in set(indexes or ()).difference(names):
+        raise _errors.invalid(f"step {step}: index= has {stray!r}, which is not a tensor here")
 
 
 def _moves(
-    step: str, name: str, entry: Entry, tensor: torch.Tensor
+    entry: Entry, window: Box, pieces: list[tuple[Box, torch.Tensor]]
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Each key that has some of this rank's tensor, the index into it, and where that goes."""
-    pieces = _pieces.local_pieces(step, name, tensor)
-    _check_fit(step, name, entry, tensor)
-    for wanted, local in pieces:
+    """Each key that has some of those pieces of a window, the index into it, and its target."""
+    for box, local in pieces:
+        wanted = Box(tuple(map(operator.add, box.offsets, window.offsets)), box.sizes)
         for key, offsets, sizes in entry["pieces"]:
             stored = Box(tuple(offsets), tuple(sizes))
             both = stored if stored == wanted else stored.meet(wanted)
@@ -76,17 +90,34 @@ class _Moves:
     into: list[torch.Tensor] = field(default_factory=list)
     indexes: list[bytes | None] = field(default_factory=list)
     of_name: dict[str, list[int]] = field(default_factory=dict)
+    casts: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)  # to, and from
 
 
-def _plan(step: str, manifest: Manifest, out: Mapping[str, Any]) -> _Moves:
+def _plan(
+    step: str,
+    manifest: Manifest,
+    out: Mapping[str, Any],
+    indexes: Indexes | None = None,
+    may_cast: bool = False,
+) -> _Moves:
     moves, numbers = _Moves(), dict[object, int]()
     for name, tensor in out.items():
+        entry, pieces = _find_entry(step, manifest, name), _pieces.local_pieces(step, name, tensor)
+        window, dtype = _window(step, name, entry, indexes), _pieces.dtype_name(tensor)
+        is_cast = dtype != entry["dtype"]
+        if window.sizes != tuple(tensor.shape) or (is_cast and not may_cast):
+            raise _errors.invalid(
+                f"step {step}, key {name!r}: it is {entry['dtype']} of shape {list(window.sizes)},"
+                f" but the destination is {dtype} of shape {list(tensor.shape)}; make them agree"
+            )
         own = moves.of_name[name] = []
-        for key, index, into in _moves(step, name, _find_entry(step, manifest, name), tensor):
+        for key, index, into in _moves(entry, window, pieces):
             own.append(numbers.setdefault((key, index, _pieces.identity(into)), len(numbers)))
             if len(numbers) > len(moves.keys):
+                if is_cast:
+                    moves.casts.append((into, into.new_empty(into.shape, dtype=_dtype(entry))))
                 moves.keys.append(key)
-                moves.into.append(into)
+                moves.into.append(moves.casts[-1][1] if is_cast else into)
                 moves.indexes.append(index)
     return moves
 
@@ -140,7 +171,7 @@ def _allocate(entries: Mapping[str, Entry], device: Device) -> dict[str, torch.T
     """Names with the same pieces get the same tensor."""
     distinct = {repr(entry): entry for entry in entries.values()}
     tensors = {
-        text: torch.empty(entry["shape"], dtype=getattr(torch, entry["dtype"]), device=device)
+        text: torch.empty(entry["shape"], dtype=_dtype(entry), device=device)
         for text, entry in distinct.items()
     }
     return {name: tensors[repr(entry)] for name, entry in entries.items()}
@@ -172,31 +203,44 @@ def _fetch(
     return {name: tensors[keys[name]] if name in keys else joined[name] for name in entries}
 
 
-def _read_newest(
+def _fetch_slices(
+    fs: Connection, step: str, manifest: Manifest, indexes: Indexes, how: tuple[Device, Deadline]
+) -> dict[str, Any]:
+    tensors = {}
+    for name in indexes:
+        entry = _find_entry(step, manifest, name)
+        shape = _window(step, name, entry, indexes).sizes
+        tensors[name] = torch.empty(shape, dtype=_dtype(entry), device=how[0])
+    _fill(fs, step, _plan(step, manifest, tensors, indexes), how[1])
+    return tensors
+
+
+def _read_chosen(
     fs: Connection,
     step: str,
-    after: int | None,
+    choice: Choice,
     deadline: Deadline,
     read: Callable[[Manifest], Mapping[str, Any]],
 ) -> StateDict:
     """Waits on if the version is withdrawn under it, as long as nothing has been written."""
     while True:
-        with _versions.pinned(fs, step, after, deadline) as manifest:
+        with chosen(fs, step, choice, deadline) as manifest:
             try:
                 return _result(manifest, read(manifest))
             except _versions.GONE as error:
-                if _has_written(error) or not _versions.is_withdrawn(fs, step, manifest):
+                may_wait = choice.is_free and not _has_written(error)
+                if not may_wait or not _versions.is_withdrawn(fs, step, manifest):
                     raise
 
 
 def _read_new(
-    fs: Connection, step: str, after: int | None, how: tuple[bool, Device, Deadline]
+    fs: Connection, step: str, choice: Choice, how: tuple[bool, Device, Deadline]
 ) -> StateDict:
     def read(manifest: Manifest) -> dict[Any, Any]:
         tensors = _fetch(fs, step, manifest, manifest["tensors"], how)
         return with_tensors(outline_of(manifest), tensors)
 
-    return _read_newest(fs, step, after, how[2], read)
+    return _read_chosen(fs, step, choice, how[2], read)
 
 
 def get_state_dict(
@@ -205,6 +249,10 @@ def get_state_dict(
     out: Out | None = None,
     after: int | None = None,
     *,
+    version: int | None = None,
+    group: Any = None,
+    index: Indexes | None = None,
+    cast: bool = False,
     budget: int | None = None,
     device: Device = None,
     timeout: float | None = None,
@@ -215,13 +263,21 @@ def get_state_dict(
     they are untouched. A module is also given its extra state. Without `out`, the tensors are new
     ones on `device`.
 
+    `version` reads exactly that one. The ranks of a `group`, PyTorch's or tensorfs's, all call and
+    get the same one. `index` has slices for some names, and `cast` converts to the dtypes of `out`.
+
     With a `budget`, it streams into `out` through at most so many bytes of pool. An error may then
     say that `out` is partly written, and its `whole` has the names that did land.
     """
-    name, deadline = step_name(step), Deadline(timeout)
+    name, deadline, choice = step_name(step), Deadline(timeout), Choice(after, version, group)
+    if out is None and (index or cast):
+        raise _errors.invalid(f"step {name}: index= and cast= need out=")
+    if cast and budget is not None:
+        raise _errors.invalid(f"step {name}: cast= needs a second copy, so it takes no budget=")
 
     def fill(out: Destination, manifest: Manifest) -> Mapping[Any, Any]:
-        moves, extra = _plan(name, manifest, out.tensors), out.names_to_fetch(manifest)
+        _refuse_stray(name, index, out.tensors)
+        moves, extra = _plan(name, manifest, out.tensors, index, cast), out.names_to_fetch(manifest)
         fetched = _fetch(fs, name, manifest, extra, (False, device, deadline)) if extra else {}
         out.warn_of_stale(manifest)
         out.mark_changed()
@@ -229,6 +285,9 @@ def get_state_dict(
             _fill(fs, name, moves, deadline)
         else:
             _stream(fs, name, moves, budget, deadline)
+        with torch.inference_mode():  # the one mode in which any tensor may be written
+            for into, landed in moves.casts:
+                into.copy_(landed)
         return out.finish(manifest, fetched)
 
     try:
@@ -236,9 +295,9 @@ def get_state_dict(
             # An empty batch refuses a bad budget now, and not after a long wait.
             fs.get_many(name, [], out=None if out is None else [], budget=budget, timeout=timeout)
         if out is None:
-            return _read_new(fs, name, after, (False, device, deadline))
+            return _read_new(fs, name, choice, (False, device, deadline))
         read = functools.partial(fill, Destination(name, out))
-        return _read_newest(fs, name, after, deadline, read)
+        return _read_chosen(fs, name, choice, deadline, read)
     except BaseException as error:
         if budget is not None:
             vars(error).setdefault("whole", [])
@@ -250,11 +309,15 @@ def view_state_dict(
     step: Step,
     after: int | None = None,
     *,
+    version: int | None = None,
+    group: Any = None,
     device: Device = None,
     timeout: float | None = None,
 ) -> StateDict:
     """As get_state_dict(), without a copy: writing to one of its tensors crashes the process."""
-    return _read_new(fs, step_name(step), after, (True, device, Deadline(timeout)))
+    return _read_new(
+        fs, step_name(step), Choice(after, version, group), (True, device, Deadline(timeout))
+    )
 
 
 def _in_groups(manifest: Manifest, limit: int) -> Iterator[list[str]]:
@@ -290,23 +353,33 @@ def iter_state_dict(
     step: Step,
     after: int | None = None,
     *,
+    version: int | None = None,
+    group: Any = None,
+    index: Indexes | None = None,
     budget: int = 1 << 30,
     device: Device = None,
     timeout: float | None = None,
 ) -> StateIterator:
-    """Waits as get_state_dict() does, and then yields whole tensors that are yours to keep.
+    """Waits as get_state_dict() does, and then yields tensors that are yours to keep.
+
+    Each is whole, unless `index` has slices for its name.
 
     It holds at most `budget` bytes at a time, or twice one tensor if that is more. `timeout` is
     for the wait, and again for each batch.
     """
-    name = step_name(step)
+    name, choice = step_name(step), Choice(after, version, group)
 
     def items() -> Generator[Any, None, None]:
-        with _versions.pinned(fs, name, after, Deadline(timeout)) as manifest:
+        with chosen(fs, name, choice, Deadline(timeout)) as manifest:
+            _refuse_stray(name, index, manifest["tensors"])
             yield manifest["version"]
             # A tensor is in the pool, too, while it is being copied out.
             for names in _in_groups(manifest, budget // 2):
-                tensors = _fetch(fs, name, manifest, names, (False, device, Deadline(timeout)))
+                slices = {each: index[each] for each in names if index and each in index}
+                rest, deadline = [each for each in names if each not in slices], Deadline(timeout)
+                tensors = _fetch(fs, name, manifest, rest, (False, device, deadline))
+                if slices:
+                    tensors |= _fetch_slices(fs, name, manifest, slices, (device, deadline))
                 yield from ((each, tensors.pop(each)) for each in names)
 
     return StateIterator(items())

@@ -103,6 +103,7 @@ def share_state_dict(
     step, terms = step_name(step), _writing.Terms(version, timeout, verify)
     with contextlib.ExitStack() as on_failure:
         with _writing.drafted(fs, step, state, (rank, size, run), terms) as draft:
+            _writing.lay_out(draft, dict(state))
             pieces = fs.share_many(step, draft.sources, timeout=timeout)
             on_failure.callback(pieces.withdraw, timeout=0)
             notice_key = f"withdrawing.{draft.part['by']['writer']}.{draft.version}"

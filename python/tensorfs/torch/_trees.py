@@ -137,3 +137,13 @@ def merge(step: str, one: Any, other: Any, name: str | None = None) -> Any:
     if not are_equal(one, other):
         raise _errors.invalid(f"step {step}, key {name!r}: the ranks give different values")
     return one
+
+
+def overlay(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
+    """The old outline with the new one's values. Dicts of tensors keep their other keys."""
+    inner = {
+        key: overlay(old[key], each)
+        for key, each in new.items()
+        if isinstance(each, dict) and isinstance(old.get(key), dict) and contains(old[key], Ref)
+    }
+    return old | new | inner

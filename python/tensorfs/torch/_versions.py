@@ -2,7 +2,7 @@
 
     manifest                  JSON: the newest whole version, and the pieces of each tensor
     v<N>/<writer>/<name>      a piece
-    v<N>/manifest             the manifest that N had, if it needs keys of other versions
+    v<N>/manifest             the manifest that N had, if it is kept or needs other versions' keys
     v<N>/part.<rank>          what one of several ranks has published
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
     number.<N>.<suffix>       held by another node than the manifest, so that N is not forgotten
@@ -49,6 +49,7 @@ class Entry(TypedDict):
 class Extras(TypedDict, total=False):
     shared: list[str]  # for each rank that shares its pieces, the key that it puts to withdraw
     bases: list[str]  # older pieces, against which this version's travel as deltas
+    kept: list[int]  # older versions that can still be read
     only_on: str  # the publisher's node, if no other could be given the version's number
 
 
@@ -164,7 +165,7 @@ def replace(fs: Connection, step: str, old: Manifest | None, new: Manifest) -> N
     """Makes a version the newest. The caller has the lock."""
     with contextlib.suppress(_errors.InvalidError):  # a daemon of 0.1.0 cannot name holders
         _record_number(fs, step, new)
-    if old and "bases" in old:
+    if old and ("bases" in old or old["format"] > FIRST_FORMAT or "kept" in new):
         fs.put(step, f"v{old['version']}/{MANIFEST}", json.dumps(old).encode(), device="cpu")
     fs.put(step, MANIFEST, json.dumps(new).encode(), device="cpu")
 
@@ -245,14 +246,14 @@ def _any_exists(fs: Connection, step: str, keys: list[str]) -> bool:
         return any(not isinstance(found, int) for found in _errors.take_results(error))
 
 
-def _pieces_of(manifest: Manifest) -> set[str]:
+def pieces_of(manifest: Manifest) -> set[str]:
     return {piece[0] for entry in manifest["tensors"].values() for piece in entry["pieces"]}
 
 
 def is_withdrawn(fs: Connection, step: str, manifest: Manifest) -> bool:
     """Or is about to be. The pieces go before the key that announces it, so they are seen last."""
     return "shared" in manifest and (
-        _any_exists(fs, step, manifest["shared"]) or not exist(fs, step, [*_pieces_of(manifest)])
+        _any_exists(fs, step, manifest["shared"]) or not exist(fs, step, [*pieces_of(manifest)])
     )
 
 
@@ -263,15 +264,16 @@ def await_readers(fs: Connection, step: str, version: int, timeout: float | None
 
 
 def _needs(manifest: Manifest) -> set[str]:
-    return _pieces_of(manifest).union(manifest.get("bases", ()))
+    return pieces_of(manifest).union(manifest.get("bases", ()))
 
 
 def free_unneeded(fs: Connection, step: str, newest: Manifest) -> None:
-    """Frees all up to the newest version that neither it nor a version that is read needs."""
+    """Frees all up to the newest version that neither it nor one that is kept or read needs."""
     listing = fs.list(step)
     keys = [key for key in map(_VERSION_KEY.match, listing) if key]
     older = [key for key in keys if int(key["version"]) < newest["version"]]
     kept = {int(k["version"]) for k in older if k["reader"] and exist(fs, step, [k.string])}
+    kept.update(newest.get("kept", ()))
     needed = _needs(newest)
     for version in kept:
         with contextlib.suppress(FileNotFoundError):
@@ -315,21 +317,33 @@ def _may_live_on(
 
 
 @contextlib.contextmanager
-def pinned(fs: Connection, step: str, after: int | None, deadline: Deadline) -> Iterator[Manifest]:
-    """Waits for a readable version after that one, and keeps all its keys until the block ends."""
+def pinned(
+    fs: Connection, step: str, after: int | None, deadline: Deadline, exact: int | None = None
+) -> Iterator[Manifest]:
+    """Waits for a readable version after that one, or the `exact` one, and keeps all its keys."""
     withdrawn = 0
     while True:
-        manifest, seen = _await_newer(fs, step, after or 0, withdrawn, deadline)
-        reader_key = f"v{manifest['version']}/reader.{secrets.token_hex(8)}"
+        newest, seen = _await_newer(
+            fs, step, exact - 1 if exact else after or 0, withdrawn, deadline
+        )
+        version = exact or newest["version"]
+        if version not in (newest["version"], *newest.get("kept", ())):
+            raise _errors.make(
+                errno.ENOENT, f"step {step}: version {version} is not kept; see keep="
+            )
+        reader_key = f"v{version}/reader.{secrets.token_hex(8)}"
         try:
             with held(fs, step, reader_key):
                 if _has_changed(fs, step, seen):
                     continue
+                manifest = newest if version == newest["version"] else _archived(fs, step, version)
                 if not is_withdrawn(fs, step, manifest):
-                    _record_read(fs, step, manifest, reader_key)
+                    _record_read(fs, step, newest, reader_key)
                     yield manifest
                     return
         finally:
             _free_if_replaced(fs, step, seen)
         if not _may_live_on(fs, step, manifest, seen, deadline):
+            if exact:
+                raise _errors.make(errno.ENOENT, f"step {step}: version {exact} has been withdrawn")
             withdrawn = seen
