@@ -38,6 +38,20 @@ def test_lone_writers_take_turns_and_each_version_is_its_writers(ends, step):
     assert versions_kept(ends[0], step) == {"v30"}
 
 
+def test_a_lone_writer_between_two_ranks_does_not_make_them_mix_calls(ends, step):
+    def publish(rank, call, **how):
+        return put_state_dict(ends[0], step, filled(call, "ab"[rank]), rank, 2, **how)
+
+    assert [publish(0, 1), publish(1, 1), publish(0, 2)] == [1, 1, 2]
+    assert put_state_dict(ends[1], step, filled(9)) == 2
+    publish(1, 2)
+    with pytest.raises(ValueError, match="calls for version 3 do not match"):
+        publish(0, 3)
+    assert values_in(get_state_dict(ends[1], step)) == {9}
+    assert [publish(rank, 4, version=4) for rank in (0, 1)] == [4, 4]
+    assert values_in(get_state_dict(ends[1], step)) == {4}
+
+
 @pytest.mark.parametrize("dies", ["process", "node"])
 def test_a_writer_waits_for_another_until_that_dies(cluster, fork, dies):
     def hold():

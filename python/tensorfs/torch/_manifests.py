@@ -12,6 +12,7 @@ from tensorfs.torch._writers import Signature
 
 class _Checks(TypedDict, total=False):
     digests: dict[str, dict[str, str]]  # by a tensor's name, and then by what was hashed
+    follows: int  # the rank's last version, unless it had none or chose this number
 
 
 class Part(Extras, _Checks, _trees.Stored):
@@ -92,6 +93,11 @@ def updated(step: str, old: Manifest, new: Manifest) -> Manifest:
 
 
 def join(step: str, version: int, parts: list[Part]) -> Manifest:
+    if len({part["follows"] for part in parts if "follows" in part}) > 1:
+        raise _errors.invalid(
+            f"step {step}: the ranks' calls for version {version} do not match, as when another"
+            " writer has used the step; give every call version="
+        )
     entries: dict[str, list[Entry]] = {}
     outline: dict[object, object] = {}
     for part in parts:

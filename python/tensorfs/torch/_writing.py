@@ -237,6 +237,8 @@ def drafted(
             lock.enter_context(_versions.locked(fs, step, terms.timeout))
         version = _next_version(fs, step, rank, writer, terms.version)
         part = Part(by=writer.sign(fs, step, size), tensors={}, values={})
+        if terms.version is None and 0 < writer.last_version < version:
+            part["follows"] = writer.last_version
         draft = Draft(step, version, part, terms, writer, f"v{version}/{rank}-{writer.nonce}")
         try:
             yield draft
