@@ -1,4 +1,4 @@
-/* Listings, and the calls of <tensorfs/admin.h>. */
+/* Listings, settings, and the calls of <tensorfs/admin.h>. */
 #include <errno.h>
 #include <stdlib.h>
 #include <tensorfs/admin.h>
@@ -56,6 +56,14 @@ static int ask_for_text(struct tensorfs *fs, const struct tfs_question *question
 	if (text)
 		*text = answer.iov_base;
 	return err;
+}
+
+int tensorfs_configure(struct tensorfs *fs, const char *step, const char *settings,
+		       const struct tensorfs_options *options, char **now)
+{
+	return ask_for_text(
+		fs, &(struct tfs_question){ TENSORFS_OP_CONFIGURE, step, settings ? settings : "" },
+		options, now);
 }
 
 int tensorfs_holders(struct tensorfs *fs, const char *step, const char *key,

@@ -8,7 +8,7 @@
 #include "fs/server/server.h"
 
 /* As VIEW, but of `block`, and leaving the client nothing to release. */
-#define TFS_OP_POINTER (TENSORFS_OP_COPY_IN + 1)
+#define TFS_OP_POINTER (TENSORFS_OP_CONFIGURE + 1)
 
 struct tfs_call;
 typedef void tfs_call_fn(struct tfs_call *call);

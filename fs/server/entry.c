@@ -36,6 +36,7 @@ static const struct {
 	[TENSORFS_OP_WITHDRAW] = { tfs_entry_withdraw, true },
 	[TENSORFS_OP_KEEP] = { tfs_entry_keep, true },
 	[TENSORFS_OP_COPY_IN] = { tfs_entry_copy_in, true },
+	[TENSORFS_OP_CONFIGURE] = { tfs_entry_configure, true },
 	[TFS_OP_POINTER] = { tfs_entry_point },
 };
 

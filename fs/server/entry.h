@@ -90,6 +90,9 @@ int tfs_entry_lend(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 		   struct tfs_why *why);
 tfs_entry_start_fn tfs_entry_share, tfs_entry_withdraw, tfs_entry_keep, tfs_entry_copy_in;
 
+/* entry_configure.c */
+tfs_entry_start_fn tfs_entry_configure;
+
 /* entry_admin.c */
 tfs_entry_start_fn tfs_entry_sys, tfs_entry_stop, tfs_entry_forget;
 

@@ -188,6 +188,14 @@ int tensorfs_stat(struct tensorfs *fs, const char *step, const char *key,
 
 int tensorfs_unlink(struct tensorfs *fs, const char *step, const char *key);
 
+/*
+ * Changes a step's settings on every node, as in "copies=2 ttl=30 timeout=600 device=cuda:0". Times
+ * are in seconds, and the value "default" unsets one. What is not named stays. `now`, which may be
+ * NULL, gets all that are in force, in the same form, for the caller to free().
+ */
+int tensorfs_configure(struct tensorfs *fs, const char *step, const char *settings,
+		       const struct tensorfs_options *options, char **now);
+
 /* Fails every present and later send and wait in the step, until it is removed. */
 int tensorfs_abort(struct tensorfs *fs, const char *step, const char *reason);
 

@@ -5,7 +5,7 @@
 
 bool tfs_py_is_question(enum tensorfs_op op)
 {
-	return op >= TENSORFS_OP_ADD && op <= TENSORFS_OP_TRIM;
+	return (op >= TENSORFS_OP_ADD && op <= TENSORFS_OP_TRIM) || op == TENSORFS_OP_CONFIGURE;
 }
 
 int tfs_py_to_question(PyObject *tuple, struct tfs_question *question)

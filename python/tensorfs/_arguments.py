@@ -18,6 +18,7 @@ Base = str | tuple[Step, str]
 Blocks = tuple[int, Any]  # an axis, and positions along it
 Options = tuple[int, int, int, int, int]  # timeout, ttl, device, flags, stream
 
+_SETTING_SECONDS_MAX = 365 * 24 * 3600
 _MILLISECONDS_MAX = 2**62
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 _RANGE = struct.Struct("=qqqII")
@@ -84,6 +85,17 @@ def options(
         flags | _abi.NO_WAIT if timeout == 0 else flags,
         stream,
     )
+
+
+def print_setting(name: str, value: Any) -> str:
+    if isinstance(value, str) and len(value.split()) != 1:
+        raise invalid(f"{value!r} is not a value for {name}")
+    if isinstance(value, str) or name == "copies":
+        return f"{name}={value}"
+    if name == "device":
+        gpu = device_number(value) - _abi.FIRST_GPU
+        return f"device=cuda:{gpu}" if gpu >= 0 else "device=cpu"
+    return f"{name}={min(_milliseconds(value, name) / 1000, _SETTING_SECONDS_MAX):.3f}"
 
 
 def pack_base(base: Base | None) -> tuple[str | None, str] | None:

@@ -25,6 +25,7 @@ from tensorfs._arguments import (
     pack_blocks,
     pack_index,
     pack_sizes,
+    print_setting,
     step_name,
 )
 from tensorfs._batches import (
@@ -556,6 +557,26 @@ class Connection:
         for number in set(outcomes) - {None, errno.ENOENT}:
             raise _errors.make(number, f"step {step}: {os.strerror(number)}; some keys remain")
         return outcomes.count(None)
+
+    def configure(
+        self,
+        step: Step,
+        *,
+        copies: int | str | None = None,
+        ttl: float | str | None = None,
+        timeout: float | str | None = None,
+        device: Device = None,
+    ) -> dict[str, Any]:
+        """Changes a step's settings on every node, and returns all that are in force.
+
+        None leaves one as it is, and "default" unsets it. A `device` is numbered as on each node.
+        """
+        given = {"copies": copies, "ttl": ttl, "timeout": timeout, "device": device}
+        changes = " ".join(print_setting(*item) for item in given.items() if item[1] is not None)
+        [(_, text)] = self._attach().run(*plan_question(_abi.CONFIGURE, step, changes, options()))
+        now = dict(word.split("=") for word in text.decode().split())
+        times = {name: float(now[name]) for name in ("ttl", "timeout")}
+        return {"copies": int(now["copies"]), **times, "device": now["device"]}
 
     def abort(self, step: Step, reason: str) -> None:
         """Fails every present and later send and wait in the step, until it is removed."""

@@ -3,6 +3,7 @@
 
 #include "fs/fuse/draft.h"
 #include "fs/fuse/operations.h"
+#include "fs/store/settings.h"
 #include "tensor/desc.h"
 
 #define PREFIX "user.tensorfs."
@@ -136,31 +137,6 @@ static void print_draft(const struct tfs_draft *draft, enum attribute attribute,
 	print_key(draft->inode, attribute, &key, out);
 }
 
-static enum tfs_setting setting_of(enum attribute attribute)
-{
-	if (attribute == DEVICE || attribute == COPIES)
-		return attribute == DEVICE ? TFS_SETTING_SPACE : TFS_SETTING_COPIES;
-	return attribute == TTL ? TFS_SETTING_TTL_MS : TFS_SETTING_TIMEOUT_MS;
-}
-
-static void print_step(const struct tfs_inode *inode, enum attribute attribute, struct tfs_buf *out)
-{
-	const struct tfs_store_config *config = inode->mount->store->config;
-	const uint64_t defaults[TFS_SETTINGS] = {
-		[TFS_SETTING_TIMEOUT_MS] = config->timeout_ms, [TFS_SETTING_COPIES] = config->copies
-	};
-	enum tfs_setting setting = setting_of(attribute);
-	uint64_t value = tfs_step_setting(tfs_core_step(inode->mount->core, inode->step), setting,
-					  defaults[setting]);
-
-	if (attribute == COPIES)
-		tfs_buf_printf(out, "%u", (unsigned)value);
-	else if (attribute == DEVICE)
-		tfs_buf_printf(out, "%s", tfs_space_text((uint32_t)value).text);
-	else
-		tfs_buf_printf(out, "%s", tfs_seconds_text(value).text);
-}
-
 static void on_described(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct query *query = (struct query *)op;
@@ -199,7 +175,8 @@ void tfs_fuse_getxattr(fuse_req_t req, fuse_ino_t number, const char *name, size
 			print_key(inode, attribute,
 				  &(struct tfs_outcome){ .meta = inode->opened->meta }, &value);
 		else
-			print_step(inode, attribute, &value);
+			tfs_setting_print(inode->mount->store, inode->step,
+					  tfs_setting_find(names[attribute]), &value);
 		reply_value(req, &value, size);
 	}
 }
@@ -271,29 +248,11 @@ static int amend_draft(struct tfs_draft *draft, const struct change *change, str
 	return 0;
 }
 
-static int parse_setting(const struct change *change, uint64_t *value, struct tfs_why *why)
-{
-	uint32_t space = 0;
-
-	if (change->attribute == COPIES)
-		return tfs_parse_u64(change->value, value) || !*value || *value > TFS_COPIES_MAX
-			       ? refuse_value(change, -EINVAL, "a number from 1 to 32", why)
-			       : 0;
-	if (change->attribute != DEVICE)
-		return tfs_parse_seconds(change->value, value)
-			       ? refuse_value(change, -EINVAL, "seconds", why)
-			       : 0;
-	if (tfs_parse_space(change->value, &space))
-		return refuse_value(change, -EINVAL, "cpu, cuda:N or auto", why);
-	*value = space;
-	return 0;
-}
-
 static void set_step(fuse_req_t req, struct tfs_inode *inode, enum attribute attribute,
 		     uint64_t value)
 {
 	struct tfs_request set = { .verb = TFS_SET_STEP,
-				   .setting = setting_of(attribute),
+				   .setting = tfs_setting_find(names[attribute]),
 				   .value = value };
 
 	tfs_op_ask(tfs_op_create(inode->mount, req, inode, sizeof(struct tfs_op)), &set,
@@ -312,7 +271,8 @@ static void set(fuse_req_t req, struct tfs_inode *inode, const struct change *ch
 		return;
 	}
 	err = inode->draft ? amend_draft(inode->draft, change, &why)
-			   : parse_setting(change, &value, &why);
+			   : tfs_setting_parse(tfs_setting_find(names[change->attribute]),
+					       change->value, &value, &why);
 	if (err || inode->draft)
 		tfs_reply_failure(req, err, why.text);
 	else
