@@ -1,5 +1,6 @@
 /* Moves a range through a blocking socket: a worker does, or the client whose memory it is. */
 #include <errno.h>
+#include <limits.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -66,8 +67,6 @@ static int send_pages(void *context, void *bytes, size_t size)
 	uint64_t at = (uint64_t)((char *)bytes - pool->base), end = at + size;
 	int err = 0;
 
-	if (size < SENDFILE_MIN)
-		return send_bytes(context, bytes, size);
 	for (ssize_t sent; at < end && !err; at += (uint64_t)sent) {
 		off_t offset = (off_t)(at % pool->segment_size);
 		size_t piece =
@@ -76,6 +75,55 @@ static int send_pages(void *context, void *bytes, size_t size)
 		sent = TEMP_FAILURE_RETRY(sendfile(
 			pump->fd, pool->segments[at / pool->segment_size].fd, &offset, piece));
 		err = account(pump, sent);
+	}
+	return err;
+}
+
+/* Moves many spans in each system call. It changes them. */
+static int move_spans(const struct pump *pump, struct iovec *spans, size_t count, bool is_inward)
+{
+	struct msghdr message = { .msg_iov = spans, .msg_iovlen = count };
+
+	while (message.msg_iovlen) {
+		ssize_t moved =
+			TEMP_FAILURE_RETRY(is_inward ? recvmsg(pump->fd, &message, MSG_WAITALL)
+						     : sendmsg(pump->fd, &message, MSG_NOSIGNAL));
+		int err = account(pump, moved);
+
+		if (err)
+			return err;
+		for (; message.msg_iovlen && (size_t)moved >= message.msg_iov->iov_len;
+		     message.msg_iovlen--)
+			moved -= (ssize_t)message.msg_iov++->iov_len;
+		if (moved) {
+			message.msg_iov->iov_base = (char *)message.msg_iov->iov_base + moved;
+			message.msg_iov->iov_len -= (size_t)moved;
+		}
+	}
+	return 0;
+}
+
+/* How many of the first spans are small, and may share a system call. */
+static size_t count_small(const struct iovec *spans, size_t count)
+{
+	size_t small = 0;
+
+	for (size_t size = 0;
+	     small < tfs_min(count, IOV_MAX) && spans[small].iov_len < SENDFILE_MIN && size < PIECE;
+	     small++)
+		size += spans[small].iov_len;
+	return small;
+}
+
+static int pump_host(struct pump *pump, struct iovec *spans, size_t count, bool is_inward)
+{
+	int err = 0;
+
+	for (size_t i = 0, small; i < count && !err; i += tfs_max(small, 1)) {
+		small = count_small(spans + i, count - i);
+		err = small ? move_spans(pump, spans + i, small, is_inward)
+			    : (is_inward ? receive_bytes : send_pages)(pump, spans[i].iov_base,
+								       spans[i].iov_len);
 	}
 	return err;
 }
@@ -96,9 +144,7 @@ static int pump_range(int fd, const struct tfs_range *range, bool is_inward, str
 	if (staged.gpu != TFS_HOST)
 		err = is_inward ? tfs_stage_in(&staged, why) : tfs_stage_out(&staged, why);
 	else
-		for (size_t i = 0; i < staged.count && !err; i++)
-			err = (is_inward ? receive_bytes : send_pages)(&pump, spans[i].iov_base,
-								       spans[i].iov_len);
+		err = pump_host(&pump, spans, staged.count, is_inward);
 	free(spans);
 	return err;
 }
