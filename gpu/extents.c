@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <search.h>
 
-#include "common/alloc.h"
+#include "common/slab.h"
 
 static int compare_holes(const void *left, const void *right)
 {
@@ -39,9 +39,12 @@ static uint64_t swallow(struct tfs_extents *extents, struct tfs_list *link)
 
 	uint64_t size = hole->size;
 
-	tdelete(hole, &extents->holes, compare_holes);
+	if (hole == extents->newest)
+		extents->newest = NULL;
+	else
+		tdelete(hole, &extents->holes, compare_holes);
 	tfs_list_remove(&hole->link);
-	free(hole);
+	tfs_slab_free(hole);
 	return size;
 }
 
@@ -51,12 +54,13 @@ static void add_hole(struct tfs_extents *extents, struct tfs_list *after, uint64
 	if (!size)
 		return;
 
-	struct tfs_extent *hole = tfs_alloc(sizeof(*hole));
+	struct tfs_extent *hole = tfs_slab_alloc(sizeof(*hole));
 
 	*hole = (struct tfs_extent){ .offset = offset, .size = size, .is_free = true };
 	tfs_list_insert_after(after, &hole->link);
-	if (!tsearch(hole, &extents->holes, compare_holes))
+	if (extents->newest && !tsearch(extents->newest, &extents->holes, compare_holes))
 		tfs_out_of_memory();
+	extents->newest = hole;
 }
 
 void tfs_extents_init(struct tfs_extents *extents, uint64_t capacity)
@@ -94,6 +98,9 @@ bool tfs_extent_take(struct tfs_extents *extents, struct tfs_extent *extent, uin
 	struct tfs_extent *best = NULL;
 
 	tfind(&(struct search){ size, &best }, &extents->holes, note_fit);
+	if (extents->newest && extents->newest->size >= size &&
+	    (!best || compare_holes(extents->newest, best) < 0))
+		best = extents->newest;
 	if (!best)
 		return false;
 	*extent = (struct tfs_extent){ .offset = best->offset };

@@ -13,6 +13,8 @@ struct tfs_extent {
 struct tfs_extents {
 	struct tfs_list all;
 	void *holes; /* a tsearch() tree of the free ones, by size and then offset */
+	struct tfs_extent
+		*newest; /* a hole that is not in it: a batch changes one hole again and again */
 	uint64_t used;
 };
 

@@ -66,16 +66,16 @@ static void single_calls_allocate_little(void **state)
 {
 	struct counted pair = start_counted_pair();
 
-	assert_in_range(cost_of(&pair, TENSORFS_OP_PUT, 1), 0, 40);
-	assert_in_range(cost_of(&pair, TENSORFS_OP_GET, 1), 0, 110);
+	assert_in_range(cost_of(&pair, TENSORFS_OP_PUT, 1), 0, 20);
+	assert_in_range(cost_of(&pair, TENSORFS_OP_GET, 1), 0, 85);
 }
 
 static void batches_allocate_less(void **state)
 {
 	struct counted pair = start_counted_pair();
 
-	assert_in_range(cost_of(&pair, TENSORFS_OP_PUT, KEYS), 0, 30);
-	assert_in_range(cost_of(&pair, TENSORFS_OP_GET, KEYS), 0, 30);
+	assert_in_range(cost_of(&pair, TENSORFS_OP_PUT, KEYS), 0, 5);
+	assert_in_range(cost_of(&pair, TENSORFS_OP_GET, KEYS), 0, 5);
 }
 
 int main(void)
