@@ -40,6 +40,7 @@ struct tfs_move {
 /* Whoever lends some blocks together: the tensors of one call of one client. */
 struct tfs_lender {
 	const struct tfs_lender_ops *ops;
+	uint64_t id;
 	struct tfs_budget *budget; /* of destinations that keep no copy in the pool; else NULL */
 };
 
@@ -75,6 +76,11 @@ struct tfs_external *tfs_external_of(const struct tfs_block *block);
 static inline struct tfs_lender *tfs_lender_of(const struct tfs_block *block)
 {
 	return block->is_external ? tfs_external_of(block)->lender : NULL;
+}
+
+static inline uint64_t tfs_lender_id(const struct tfs_block *block)
+{
+	return block->is_external ? tfs_lender_of(block)->id : 0;
 }
 
 /*

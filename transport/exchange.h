@@ -22,6 +22,7 @@ struct tfs_pull {
 	struct tfs_block *block; /* not empty; backed, or external if tfs_exchange_streams() */
 	bool goes_alone;	 /* in a set of its own, so that it completes as early as it can */
 	uint64_t set_limit;	 /* the most bytes in a set that has it, or 0 for the usual */
+	uint64_t group;		 /* as its transfer's */
 	tfs_pull_fn *done;
 
 	struct tfs_list link;

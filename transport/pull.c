@@ -3,7 +3,6 @@
 
 #include "common/slab.h"
 #include "common/text.h"
-#include "gpu/external.h"
 #include "tensor/desc.h"
 #include "transport/exchange_parts.h"
 
@@ -190,9 +189,10 @@ static void watch_progress(struct tfs_timer *timer)
 		set->still_checks = moved == set->seen_moved ? set->still_checks + 1 : 0;
 		set->seen_moved = moved;
 	}
-	tfs_why_set(&why,
-		    "the transfer made no progress for %s s; check the network between the nodes",
-		    tfs_seconds_text(exchange->stall_ms).text);
+	tfs_why_set(
+		&why,
+		"the transfer made no progress for %s s; check the network between the nodes, and whether a process that shares it is stopped",
+		tfs_seconds_text(exchange->stall_ms).text);
 	tfs_table_for_each (set, &exchange->pull_sets, struct tfs_pull_set) {
 		if (set->still_checks <= 1)
 			continue;
@@ -283,8 +283,7 @@ static bool go_together(const struct tfs_pull *a, const struct tfs_pull *b)
 	if (a->goes_alone || b->goes_alone)
 		return a == b;
 	return a->peer == b->peer && a->block->pool == b->block->pool && a->avoided == b->avoided &&
-	       a->set_limit == b->set_limit && tfs_lender_of(a->block) == tfs_lender_of(b->block) &&
-	       !b->is_cancelled;
+	       a->set_limit == b->set_limit && a->group == b->group && !b->is_cancelled;
 }
 
 /* Takes from the queue the pulls that can travel with its first. */
@@ -301,6 +300,7 @@ static void gather(struct tfs_pull_set *set, const struct tfs_pull *first)
 		if (set->wanted == TFS_PULL_SET_TENSORS ||
 		    (set->wanted && size > (first->set_limit ? first->set_limit : PULL_SET_BYTES)))
 			break;
+		set->transfer.group = pull->group;
 		tfs_list_remove(&pull->link);
 		tfs_list_append(&set->pulls, &pull->link);
 		pull->set = set;

@@ -39,6 +39,9 @@ struct tfs_transfer {
 	struct tfs_block **blocks;
 	size_t count;
 	uint64_t size, started_ns;
+	/* Receiver: names the clients whose memory it moves, or 0. One that stops must hold up no
+	 * other. */
+	uint64_t group;
 	_Atomic uint64_t moved; /* any thread adds; a receiver gives up if it stands still */
 	bool is_released;	/* holder: the receiver itself said that it has stopped reading */
 	struct tfs_transport *transport;

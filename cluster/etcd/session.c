@@ -68,9 +68,9 @@ static uint64_t retry_ms(const struct tfs_etcd_line *line)
  */
 static void run_renewal(struct tfs_job *job)
 {
-	struct tfs_etcd_session *session = SESSION_OF(job, keeper.job);
+	struct tfs_etcd_session *session = SESSION_OF(job, renewer.job);
 	struct tfs_etcd_lease *lease = &session->renewal;
-	struct tfs_etcd_line *line = &session->keeper;
+	struct tfs_etcd_line *line = &session->renewer;
 	uint64_t ttl_s = 0;
 
 	lease->renewed_ms = lease_clock_ms();
@@ -88,7 +88,7 @@ static void run_renewal(struct tfs_job *job)
 
 static void accept_renewal(struct tfs_etcd_session *session)
 {
-	const struct tfs_etcd *etcd = &session->keeper.etcd;
+	const struct tfs_etcd *etcd = &session->renewer.etcd;
 	bool has_moved = session->host != etcd->host;
 
 	session->lease = session->renewal;
@@ -104,8 +104,8 @@ static void renew(struct tfs_timer *timer);
 
 static void on_renewed(struct tfs_job *job)
 {
-	struct tfs_etcd_session *session = SESSION_OF(job, keeper.job);
-	struct tfs_etcd_line *line = &session->keeper;
+	struct tfs_etcd_session *session = SESSION_OF(job, renewer.job);
+	struct tfs_etcd_line *line = &session->renewer;
 	uint64_t due_ms = session->renewal.renewed_ms + session->renewal.ttl_ms / RENEWALS_PER_TTL;
 	uint64_t now_ms = lease_clock_ms(), pause_ms = tfs_max(due_ms, now_ms) - now_ms;
 
@@ -123,17 +123,17 @@ static void on_renewed(struct tfs_job *job)
 
 static void renew(struct tfs_timer *timer)
 {
-	struct tfs_etcd_session *session = SESSION_OF(timer, keeper.pause);
+	struct tfs_etcd_session *session = SESSION_OF(timer, renewer.pause);
 
 	session->should_hurry = false;
-	engage(session, &session->keeper, run_renewal, on_renewed);
+	engage(session, &session->renewer, run_renewal, on_renewed);
 }
 
 static void renew_soon(struct tfs_etcd_session *session)
 {
 	session->should_hurry = true;
-	if (!session->keeper.is_busy)
-		renew(&session->keeper.pause);
+	if (!session->renewer.is_busy)
+		renew(&session->renewer.pause);
 }
 
 static void deliver(struct tfs_task *task)
@@ -258,8 +258,8 @@ static void on_revoked(struct tfs_job *job)
 
 void tfs_etcd_session_revoke(struct tfs_etcd_session *session)
 {
-	tfs_loop_stop_timer(session->loop, &session->keeper.pause);
-	tfs_etcd_http_set_cancelled(session->keeper.etcd.http, true);
+	tfs_loop_stop_timer(session->loop, &session->renewer.pause);
+	tfs_etcd_http_set_cancelled(session->renewer.etcd.http, true);
 	session->change = (struct tfs_etcd_change){ .lease = session->lease.id };
 	session->lease.id = 0;
 	session->writer.etcd.host = session->host;
@@ -269,7 +269,7 @@ void tfs_etcd_session_revoke(struct tfs_etcd_session *session)
 int tfs_etcd_session_open(struct tfs_etcd_session *session, const struct tfs_etcd_access *access,
 			  struct tfs_why *why)
 {
-	struct tfs_etcd_line *lines[] = { &session->keeper, &session->follower, &session->writer };
+	struct tfs_etcd_line *lines[] = { &session->renewer, &session->follower, &session->writer };
 
 	for (size_t i = 0; i < TFS_COUNT(lines); i++) {
 		int err = tfs_etcd_init(&lines[i]->etcd, &session->address, access, why);
@@ -281,7 +281,7 @@ int tfs_etcd_session_open(struct tfs_etcd_session *session, const struct tfs_etc
 
 	/* So that another member can be tried before the lease runs out. */
 	if (session->address.count > 1)
-		session->keeper.etcd.patience_ms =
+		session->renewer.etcd.patience_ms =
 			tfs_min(PATIENCE_MS, session->wanted_ttl_s * 1000 / 4);
 	session->workers = tfs_workers_create(session->loop, TFS_COUNT(lines));
 	renew_soon(session);
@@ -290,7 +290,7 @@ int tfs_etcd_session_open(struct tfs_etcd_session *session, const struct tfs_etc
 
 void tfs_etcd_session_close(struct tfs_etcd_session *session)
 {
-	struct tfs_etcd_line *lines[] = { &session->keeper, &session->follower, &session->writer };
+	struct tfs_etcd_line *lines[] = { &session->renewer, &session->follower, &session->writer };
 
 	session->is_closed = true;
 	for (size_t i = 0; i < TFS_COUNT(lines); i++) {

@@ -49,8 +49,8 @@ struct tfs_etcd_session {
 	struct tfs_why why;
 
 	struct tfs_workers *workers;
-	struct tfs_etcd_line keeper, follower, writer;
-	struct tfs_etcd_lease renewal; /* the keeper's */
+	struct tfs_etcd_line renewer, follower, writer;
+	struct tfs_etcd_lease renewal; /* the renewer's */
 	struct tfs_etcd_change change; /* the writer's */
 	unsigned setbacks;	       /* writes that have failed in a row */
 	bool should_hurry, is_closed;

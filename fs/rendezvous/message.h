@@ -61,6 +61,7 @@ enum tfs_message_flag {
 	TFS_MF_UNLESS = 1 << 16,  /* the sender wants any value but `unless_id` */
 
 	TFS_MF_IN_POOL = 1 << 17, /* of a HAVE: its publisher has copied a shared value there */
+	TFS_MF_TAKE = 1 << 18,	  /* of a WANT: the sender means to remove the value */
 	TFS_MF_FOLDER = 1 << 24,  /* list only what `folder` holds, with types */
 	TFS_MF_ANY = 1 << 25,	  /* and of that, one name at most */
 

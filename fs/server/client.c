@@ -140,7 +140,7 @@ void tfs_client_send_bytes(struct tfs_client *client, struct tfs_bytes packet, i
 /* Sealed, because a command buffer that shrank would crash the daemon. */
 static int make_commands(struct tfs_client *client)
 {
-	int fd = memfd_create("tensorfs-desk", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = memfd_create("tensorfs-commands", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	if (fd < 0)
 		return -errno;
@@ -276,6 +276,7 @@ static void on_ready(struct tfs_watch *watch, uint32_t events)
 
 	if (size == -EAGAIN)
 		return;
+	client->messages_heard++;
 
 	int err = size == sizeof(message) ? take_message(client, &message) : -EPROTO;
 

@@ -11,7 +11,6 @@
 /* Of a COPY_IN, whose copy and whose early PUBLISH end in either order. */
 struct put {
 	struct tensorfs_desc desc;
-	unsigned copies;
 	int err;
 	struct tfs_why why;
 };
@@ -90,10 +89,10 @@ int tfs_entry_share(struct tfs_entry *entry, const struct tensorfs_entry *fields
 }
 
 /* The home answers in order, so by then it has heard what became of the value. */
-static void ask_home(struct tfs_entry *entry, tfs_request_fn *done)
+static void ask_home(struct tfs_entry *entry, uint32_t flags, tfs_request_fn *done)
 {
-	tfs_entry_submit(entry, (struct tfs_request){
-					.verb = TFS_STAT, .flags = TFS_FAIL_FAST, .done = done });
+	tfs_entry_submit(entry,
+			 (struct tfs_request){ .verb = TFS_STAT, .flags = flags, .done = done });
 }
 
 static void on_home_told(struct tfs_request *request, const struct tfs_outcome *outcome)
@@ -112,7 +111,7 @@ static void take_back(struct tfs_entry *entry)
 		tfs_entry_end(entry, entry->call->cancel_err,
 			      "the wait for its readers was cancelled");
 	else
-		ask_home(entry, on_home_told);
+		ask_home(entry, TFS_FAIL_FAST, on_home_told);
 }
 
 static void stop_waiting(struct tfs_timer *timer)
@@ -229,11 +228,16 @@ static void on_put(struct tfs_request *request, const struct tfs_outcome *outcom
 		tfs_entry_await_copies(tfs_entry_of(request), outcome->id, outcome->meta.copies);
 }
 
+/* Another write may have displaced the value before the home heard that it was whole. */
 static void on_put_early(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct tfs_entry *entry = tfs_entry_of(request);
+	const struct put *put = entry->state;
 
-	tfs_entry_await_copies(entry, lent_of(entry)->id, ((struct put *)entry->state)->copies);
+	if (outcome->status ? outcome->status == -ENOENT : outcome->id != lent_of(entry)->id)
+		publish(entry, &put->desc, TFS_IN_POOL, on_put);
+	else
+		on_put(request, outcome);
 }
 
 static void finish_put(struct tfs_entry *entry)
@@ -248,7 +252,7 @@ static void finish_put(struct tfs_entry *entry)
 	if (put->err)
 		tfs_entry_end(entry, put->err, put->why.text);
 	else if (lent->id)
-		ask_home(entry, on_put_early);
+		ask_home(entry, 0, on_put_early);
 	else if (entry->call->cancel_err)
 		tfs_entry_end(entry, entry->call->cancel_err, "it was cancelled");
 	else
@@ -276,10 +280,8 @@ static void on_published_early(struct tfs_request *request, const struct tfs_out
 {
 	struct tfs_entry *entry = tfs_entry_of(request);
 
-	if (!outcome->status) {
+	if (!outcome->status)
 		lent_of(entry)->id = outcome->id;
-		((struct put *)entry->state)->copies = outcome->meta.copies;
-	}
 	if (entry->clone && entry->call->cancel_err)
 		cancel_copy(entry);
 	finish_put(entry);

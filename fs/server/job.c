@@ -27,6 +27,7 @@ struct job {
 	struct tfs_mapping mapping;
 	struct tfs_timer timer;
 
+	uint64_t heard;	      /* its client's count of messages when it was last probed */
 	uint64_t asked, done; /* bytes of a socket's move: in all its notes, and in the last */
 };
 
@@ -190,6 +191,24 @@ static void on_stalled(struct tfs_timer *timer)
 	tfs_loop_defer(job->loan->store->loop, &job->loan->task, start_jobs);
 }
 
+/* A socket may be slow for the network's sake, so it is the client that must show life. */
+static void probe(struct tfs_timer *timer)
+{
+	struct job *job = tfs_container_of(timer, struct job, timer);
+	struct tfs_client *client = job->loan->client;
+
+	if (job->heard == client->messages_heard) {
+		on_stalled(timer);
+		return;
+	}
+	job->heard = client->messages_heard;
+	tfs_client_send(client,
+			&(struct tensorfs_note){ TENSORFS_NOTE_SYNC, .id = client->unmaps_sent },
+			-1);
+	tfs_loop_after(job->loan->store->loop, timer, job->loan->store->exchange.stall_ms / 2,
+		       probe);
+}
+
 static void take_move(struct job *job, struct tfs_move *move)
 {
 	tfs_list_remove(&move->link);
@@ -215,7 +234,6 @@ static void join_copies(struct job *job, const struct tfs_move *first)
 	}
 }
 
-/* The transfer that a socket belongs to has a deadline of its own. */
 static void start_job(struct tfs_loan *loan, struct tfs_move *first)
 {
 	struct job *job = tfs_alloc(sizeof(*job));
@@ -232,6 +250,9 @@ static void start_job(struct tfs_loan *loan, struct tfs_move *first)
 		join_copies(job, first);
 		tfs_loop_after(loan->store->loop, &job->timer, loan->store->exchange.stall_ms,
 			       on_stalled);
+	} else {
+		tfs_loop_after(loan->store->loop, &job->timer, loan->store->exchange.stall_ms / 2,
+			       probe);
 	}
 	map_next(&job->mapping, 0);
 }

@@ -122,7 +122,8 @@ struct tfs_loan *tfs_loan_create(struct tfs_client *client, uint64_t offset,
 {
 	struct tfs_loan *loan = tfs_alloc(sizeof(*loan));
 
-	loan->lender = (struct tfs_lender){ &ops, terms->budget ? &loan->budget : NULL };
+	loan->lender = (struct tfs_lender){ &ops, tfs_core_new_id(client->server->store->core),
+					    terms->budget ? &loan->budget : NULL };
 	loan->client = client;
 	loan->store = client->server->store;
 	loan->refs = 1;

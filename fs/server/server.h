@@ -82,6 +82,7 @@ struct tfs_client {
 
 	char *commands; /* the memory that it shares with the daemon, where its batches lie */
 	struct tfs_poller doorbell;
+	uint64_t messages_heard;
 	uint64_t batch_messages; /* SUBMIT and CANCEL, so far */
 	struct tfs_list calls;
 	struct tfs_index batches; /* the calls that lie in `commands`, by offset */

@@ -152,6 +152,7 @@ static void pull(struct chunk *chunk)
 		.block = chunk->to,
 		.goes_alone = !all->set_limit && chunk->size < all->fetch->base.size,
 		.set_limit = all->set_limit,
+		.group = all->fetch->slice.lender + tfs_lender_id(chunk->to),
 		.done = on_pulled,
 	};
 	tfs_exchange_pull(&all->fetch->store->exchange, &chunk->pull);
@@ -234,6 +235,10 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 {
 	struct chunk *chunk = tfs_container_of(allocation, struct chunk, allocation);
 
+	/* The pool has less room than the budget allows, so the fetch starts over with less. */
+	if (err == -ENOSPC && chunk->all->fetch->block->is_external &&
+	    tfs_budget_shrink(chunk->all->budget, chunk->size))
+		err = -EAGAIN;
 	if (err)
 		end_step(chunk, err, why);
 	else
@@ -267,7 +272,7 @@ static void start_chunk(struct chunk *chunk)
 	chunk->size = tfs_min(all->chunk_size, all->fetch->base.size - all->started);
 	all->started += chunk->size;
 	if (chunk->size && all->budget)
-		tfs_budget_reserve(&chunk->reservation, all->budget,
+		tfs_budget_reserve(&chunk->reservation, all->budget, 0,
 				   tfs_round_up(chunk->size, TENSORFS_ALIGNMENT), on_granted);
 	else if (chunk->size)
 		on_granted(&chunk->reservation);
@@ -290,7 +295,7 @@ static uint32_t choose_staging_space(const struct tfs_fetch_state *fetch)
 			       : space;
 	if (local->is_external)
 		return is_same ? space : TENSORFS_HOST;
-	return is_same && !fetch->base.part->rank ? 0 : space;
+	return is_same && !(fetch->base.part && fetch->base.part->rank) ? 0 : space;
 }
 
 static uint64_t relay_chunk_size(const struct tfs_fetch_state *fetch)
@@ -307,7 +312,6 @@ static size_t plan(struct tfs_chunks *all)
 	const struct tfs_fetch *base = &fetch->base;
 	struct tfs_store *store = fetch->store;
 	bool is_relayed = all->peer && base->may_be_relayed && !base->part;
-	bool is_from_share = all->peer == base->node && base->is_shared;
 
 	all->staging_space = choose_staging_space(fetch);
 	all->chunk_size = is_relayed ? relay_chunk_size(fetch) : base->size;
@@ -315,10 +319,8 @@ static size_t plan(struct tfs_chunks *all)
 		all->budget = tfs_lender_of(fetch->block)->budget;
 	else if (all->staging_space)
 		all->budget = &store->staging[all->staging_space];
-	else if (all->peer && is_from_share)
-		all->budget = &store->pulls[all->peer % TFS_COUNT(store->pulls)];
-	if (all->budget) {
-		uint64_t third = all->budget->limit / STAGED_DEPTH;
+	if (all->budget || fetch->slice.lender) {
+		uint64_t third = (all->budget ? all->budget->limit : TFS_BUDGET_MAX) / STAGED_DEPTH;
 
 		all->set_limit = tfs_min(third - third % TENSORFS_ALIGNMENT, TFS_STAGED_SET_MAX);
 		all->chunk_size = tfs_min(all->chunk_size, all->set_limit);
@@ -326,7 +328,7 @@ static size_t plan(struct tfs_chunks *all)
 			       : base->sink && base->sink != fetch->block) {
 		all->chunk_size = tfs_min(all->chunk_size, TFS_STAGED_SET_MAX);
 	}
-	return is_relayed && !all->budget ? RELAY_DEPTH : STAGED_DEPTH;
+	return is_relayed && !all->set_limit ? RELAY_DEPTH : STAGED_DEPTH;
 }
 
 void tfs_fetch_move(struct tfs_fetch_state *fetch, uint64_t peer, uint64_t id, uint64_t offset)

@@ -112,11 +112,13 @@ static void on_ready(struct tfs_store *store, uint64_t peer, uint64_t id, struct
 	int status = tfs_get_status(body);
 	const char *why = tfs_get_text(body, TENSORFS_MESSAGE_MAX);
 	uint64_t redirect = tfs_get_u64(body), size = tfs_get_u64(body);
+	uint64_t lender = tfs_get_u64(body);
 
 	if (!request || request->peer != peer || body->failed)
 		return;
 	request->redirect = redirect;
 	request->size = size;
+	request->lender = lender;
 	if (status) {
 		end_request(request, status, why);
 	} else {
@@ -133,6 +135,7 @@ static void say_ready(const struct slice *slice, int err, const char *why, uint6
 	tfs_put_text(&body, err ? why : "");
 	tfs_put_u64(&body, redirect);
 	tfs_put_u64(&body, slice->block ? slice->block->size : 0);
+	tfs_put_u64(&body, slice->block ? tfs_lender_id(slice->block) : 0);
 	send_message(slice->store, slice->peer, READY, slice->id, &body);
 }
 

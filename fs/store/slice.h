@@ -25,6 +25,7 @@ struct tfs_slice_request {
 	struct tfs_store *store; /* NULL unless it is open, or being opened */
 	uint64_t peer, redirect;
 	uint64_t id, size; /* to pull it by */
+	uint64_t lender;   /* in whose memory it lies there, or 0 */
 	enum tfs_slice_mode mode;
 	struct tfs_timer deadline;
 	tfs_slice_fn *done;

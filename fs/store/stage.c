@@ -86,8 +86,8 @@ struct tfs_stage *tfs_stage_start(struct tfs_transfer *transfer)
 	stage->count = stage->unfinished = transfer->count;
 	for (size_t i = 0; i < transfer->count; i++)
 		size += tfs_round_up(transfer->blocks[i]->size, TENSORFS_ALIGNMENT);
-	tfs_budget_reserve(&stage->reservation, &stage->store->staging[transfer->pool->space], size,
-			   allocate);
+	tfs_budget_reserve(&stage->reservation, &stage->store->staging[transfer->pool->space],
+			   transfer->peer, size, allocate);
 	return stage;
 }
 

@@ -136,8 +136,7 @@ void tfs_store_init(struct tfs_store *store, const struct tfs_store_config *conf
 	tfs_list_init(&store->spare_slices);
 	for (size_t i = 0; i < TFS_COUNT(store->staging); i++)
 		tfs_budget_init(&store->staging[i], TFS_BUDGET_MAX);
-	for (size_t i = 0; i < TFS_COUNT(store->pulls); i++)
-		tfs_budget_init(&store->pulls[i], TFS_BUDGET_MAX);
+
 	store->exchange = (struct tfs_exchange){
 		.loop = store->loop,
 		.links = &cluster->links,

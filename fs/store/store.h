@@ -38,9 +38,6 @@ struct tfs_store {
 	struct tfs_table sliced_values; /* of slice_cache.c */
 	struct tfs_list spare_slices;	/* least recently used first */
 	struct tfs_budget staging[TFS_SPACES_MAX]; /* for what is read of clients' memory */
-	/* By peer: for pulls of its shares, so that one reader cannot fill its queue for staging.
-	 */
-	struct tfs_budget pulls[16];
 	struct tfs_list lost_keys;
 	struct tfs_handover *handover; /* under way */
 	bool has_handed_over;

@@ -320,7 +320,7 @@ void tensorfs_request_free(struct tensorfs_request *request);
 
 /*
  * Publishes the caller's own memory, as tensorfs_put() would a copy of it: all the items, or none.
- * The library's threads serve it to readers. Keep the items alive, and their memory unchanged,
+ * The library's threads serve it to readers. Keep the items, and their memory, alive and unchanged
  * until the share has been withdrawn, kept or freed. tensorfs_request_free() withdraws it at once,
  * and fails the readers under way. tensorfs_start() with TENSORFS_OP_SHARE gives the same request.
  */

@@ -15,6 +15,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tensorfs import _abi, _core, _errors
+from tensorfs._arguments import options
 
 if TYPE_CHECKING:
     import asyncio
@@ -162,6 +163,11 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
             was_cancelled |= await _outlast(completions.expect(request), request.cancel)
     finished = loop.run_in_executor(None, request.finish)
     was_cancelled |= await _outlast(finished, request.cancel)
+    if was_cancelled and batch[0] == _abi.SHARE and not finished.exception():
+        # The caller gets no Share, and so may change its tensors at once.
+        withdrawn = loop.run_in_executor(None, request.end_share, False, options(0))
+        await _outlast(withdrawn, lambda: None)
+        withdrawn.exception()
     if was_cancelled and not _has_taken(batch, finished.exception()):
         _raise_cancelled(finished)
     return finished.result()

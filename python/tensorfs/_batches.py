@@ -41,7 +41,7 @@ def plan_put(
     timeout, ttl, device, flags, stream = terms
     if stream is None and need_no_lender(tensors):
         return op, name, keys, tensors, bases, blocks, options(timeout, ttl, device, flags)
-    lender = Lender(False, stream)
+    lender = Lender(False, stream, op == _abi.SHARE)
     lent = lender.lend_all(name, keys, tensors)
     settings = options(timeout, ttl, device, flags, lender.stream())
     return op, name, keys, lent, bases, blocks, settings

@@ -27,10 +27,10 @@ def _unsupported(message: str) -> OSError:
 class Lender:
     """Lends the tensors of one call, and finds the one stream that orders them all."""
 
-    __slots__ = ("_gpus", "_stream", "is_written")
+    __slots__ = ("_gpus", "_outlasts", "_stream", "is_written")
 
-    def __init__(self, is_written: bool, stream: Stream) -> None:
-        self.is_written = is_written
+    def __init__(self, is_written: bool, stream: Stream, outlasts_call: bool = False) -> None:
+        self.is_written, self._outlasts = is_written, outlasts_call
         self._stream = None if stream is None else stream_handle(stream)
         self._gpus: set[int] = set()
 
@@ -90,7 +90,8 @@ class Lender:
         if tensor.is_cuda:
             self._gpus.add(tensor.device.index)
         try:
-            return torch.utils.dlpack.to_dlpack(tensor)
+            # A capsule keeps its tensor alive, but a parameter can be given other memory.
+            return torch.utils.dlpack.to_dlpack(tensor.detach() if self._outlasts else tensor)
         except (BufferError, RuntimeError) as error:
             return self._lend_torch_as_bytes(tensor, error)
 

@@ -33,7 +33,7 @@ class Share:
         """Turns new readers away, waits for those under way, and fails them at the timeout.
 
         The keys live on only where a node has a whole copy. The tensors are yours again even if
-        this raises.
+        this raises, unless the timeout is no number of seconds.
         """
         terms = options(timeout)
         with self._lock:
@@ -53,8 +53,8 @@ class Share:
             elif not self._is_kept:
                 raise _errors.invalid(f"step {self.step}: the share has been withdrawn")
 
-    awithdraw = threaded(withdraw, waits=False)
-    akeep = threaded(keep, waits=False)
+    awithdraw = threaded(withdraw)
+    akeep = threaded(keep)
 
     def __enter__(self) -> Share:
         return self

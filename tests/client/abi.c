@@ -191,6 +191,7 @@ static void flags_and_kinds_keep_their_numbers(void **state)
 	assert_int_equal(TENSORFS_OP_WITHDRAW, 22);
 	assert_int_equal(TENSORFS_OP_KEEP, 23);
 	assert_int_equal(TENSORFS_OP_COPY_IN, 24);
+	assert_int_equal(TENSORFS_OP_CONFIGURE, 25);
 	assert_int_equal(TENSORFS_OP_PUT, 64);
 	assert_int_equal(TENSORFS_OP_GET, 65);
 	assert_int_equal(TENSORFS_OP_CLONE, 66);

@@ -248,6 +248,7 @@ static void seed_cut(uint64_t id)
 	tfs_put_text(&bodies[1], "");
 	tfs_put_u64(&bodies[1], 0);
 	tfs_put_u64(&bodies[1], 1);
+	tfs_put_u64(&bodies[1], 0);
 	begin(&script, PUBLISH, SAMPLE_PEER);
 	begin(&script, SLICE, SAMPLE_PEER);
 	for (uint8_t i = 0; i < CUT_TYPES; i++) {

@@ -12,6 +12,7 @@ from test_parts import counting, put_rows
 import tensorfs
 
 MIB = 2**20
+LARGE = 512 * MIB
 USED = "tensorfs_pool_used_bytes"
 
 
@@ -117,7 +118,7 @@ def put_until_stopped(node, has_room):
             pass
         os.kill(os.getpid(), signal.SIGSTOP)
 
-    x = np.ones(1024 * MIB, np.uint8)
+    x = np.ones(LARGE, np.uint8)
     in_background(stop)
     tensorfs.connect(node).put(1, "x", x)
 
@@ -153,3 +154,33 @@ def test_a_large_put_outlasts_a_long_stop_of_its_process(cluster, fork):
     os.kill(writer.pid, signal.SIGCONT)
     writer.result()
     assert tensorfs.connect(a).view(1, "x").numpy().all()
+
+
+def test_a_budget_may_be_larger_than_the_pools_room(cluster):
+    [a] = cluster(1, "--host-memory", "4M")
+    fs, x = tensorfs.connect(a), counting(16 * MIB)
+    fs.put(1, "ballast", bytes(3 * MIB))
+    with fs.share(1, "x", x):
+        assert np.array_equal(fs.get(1, "x", out=np.zeros_like(x), budget=64 * MIB), x)
+        fs.put(1, "rest", bytes(MIB))
+        with pytest.raises(tensorfs.PoolFullError):
+            fs.get(1, "x", out=np.zeros_like(x), budget=64 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("write", "result"),
+    [
+        (lambda fs: fs.put(1, "x", b"first", exclusive=True), None),
+        (lambda fs: fs.add(1, "x"), 1),
+        (lambda fs: fs.unlink(1, "x"), 0),
+    ],
+    ids=["exclusive", "add", "unlink"],
+)
+def test_to_other_writes_a_key_is_absent_until_its_large_put_ends(cluster, fork, write, result):
+    a, b = cluster(2, "--peer-timeout", "30")
+    writer = fork(put_until_stopped, a, lambda: a.metric(USED) > MIB)
+    os.waitid(os.P_PID, writer.pid, os.WSTOPPED)
+    assert write(tensorfs.connect(b)) == result
+    os.kill(writer.pid, signal.SIGCONT)
+    writer.result()
+    assert tensorfs.connect(b).stat(1, "x").shape == (LARGE,)

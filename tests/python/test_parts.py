@@ -70,7 +70,7 @@ def test_a_bad_index_is_refused_and_consumes_nothing(ends, step, index, cause):
     assert ends[1].list(step) == ["x"]
 
 
-def test_only_the_bytes_asked_for_move_and_neither_node_keeps_them(cluster):
+def test_only_the_bytes_asked_for_move_and_only_the_reader_keeps_them(cluster):
     a, b = cluster(2)
     x, fs = counting(1024, 1024), tensorfs.connect(b)
     tensorfs.connect(a).put(1, "x", x)
@@ -79,7 +79,9 @@ def test_only_the_bytes_asked_for_move_and_neither_node_keeps_them(cluster):
         assert np.array_equal(fs.get(1, "x", index=index).numpy(), x[index])
         moved += x[index].nbytes
         eventually(lambda moved=moved: a.metric(SENT) == moved, f"{moved} bytes to be counted")
-    eventually(lambda: (a.metric(USED), b.metric(USED)) == (x.nbytes, 0), "the cuts to be freed")
+    eventually(lambda: (a.metric(USED), b.metric(USED)) == (x.nbytes, moved), "the cuts to go")
+    fs.trim()
+    assert b.metric(USED) == 0
 
 
 @pytest.mark.parametrize("has_second_holder", [True, False])
@@ -98,7 +100,8 @@ def test_a_holder_that_dies_before_it_has_cut(cluster, has_second_holder):
         assert all(np.array_equal(got.numpy(), x[:, ::2]) for got in read.result().values())
     else:
         assert isinstance(read.exception(), (tensorfs.HostDownError, TimeoutError))
-    eventually(lambda: reader.metric(USED) == 0, "the reader's pool to empty")
+    kept = len(views) * x.nbytes // 2
+    eventually(lambda: reader.metric(USED) == kept, "all but the slices that arrived to be freed")
 
 
 @pytest.mark.parametrize("width", [2, 2048])

@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from harness import PATIENCE_S, eventually
 from harness.threads import await_waiters, in_background, together
 from test_parts import counting, random_index
@@ -376,3 +377,54 @@ def test_slices_fan_out(cluster, is_shared, at_once):
         share.withdraw()
     fs.unlink(1, "w")
     eventually(lambda: not any(node.metric(USED) for node in servers))
+
+
+def test_a_stopped_sharer_holds_up_no_other_transfer(cluster, fork):
+    a, b = cluster(2, "--peer-timeout", str(10 * PATIENCE_S))
+    sharer = fork(share_until_killed, a, 200 * MIB)
+    eventually(lambda: pins(a, "share"))
+    os.kill(sharer.pid, signal.SIGSTOP)
+    here, there, x = tensorfs.connect(a), tensorfs.connect(b), counting(MIB)
+    out = np.empty(200 * MIB, np.uint8)
+    stuck = [in_background(there.get, 1, "x", **how) for how in ({}, {"out": out, "budget": MIB})]
+    eventually(lambda: len(pins(a, "sending")) == 4)
+    here.put(1, "put", x)
+    with here.share(1, "other", x):
+        for key in "put", "other":
+            assert np.array_equal(there.get(1, key, out=x * 0, budget=MIB, timeout=PATIENCE_S), x)
+            assert np.array_equal(there.get(1, key, timeout=PATIENCE_S).numpy(), x)
+    assert not any(read.done() for read in stuck)
+
+
+def test_a_stopped_sharer_is_given_up_although_other_transfers_go_on(cluster, fork):
+    a, b = cluster(2, "--peer-timeout", "1")
+    sharer = fork(share_until_killed, a, MIB)
+    eventually(lambda: pins(a, "share"))
+    os.kill(sharer.pid, signal.SIGSTOP)
+    there, x = tensorfs.connect(b), counting(MIB)
+    tensorfs.connect(a).put(1, "other", x)
+    stuck = in_background(there.get, 1, "x")
+    eventually(lambda: there.get(1, "other", out=x, budget=MIB) is x and stuck.done())
+    assert isinstance(stuck.exception(), (TimeoutError, tensorfs.HostDownError))
+
+
+def test_a_cancelled_ashare_leaves_nothing_shared(pair, ends, step):
+    async def main():
+        task = asyncio.ensure_future(ends[0].ashare(step, "x", counting(1000)))
+        await asyncio.sleep(0)
+        while is_absent(ends[0], step, "x"):
+            pass
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert is_absent(ends[0], step, "x") and not pins(pair[0], "share")
+
+    asyncio.run(main())
+
+
+def test_a_parameter_that_is_given_other_memory_leaves_the_shared_bytes_alone(ends, step):
+    parameter = torch.nn.Parameter(torch.ones(1000))
+    with ends[0].share(step, "x", parameter):
+        parameter.data = torch.zeros(1)
+        others = [torch.full((1000,), 7.0) for _ in range(100)]
+        assert (ends[1].get(step, "x").numpy() == 1).all() and others

@@ -8,6 +8,9 @@
 /* Lanes to a peer beyond one transfer's stripes, so that small tensors can pass a large one. */
 #define SPARE_LANES 3
 
+/* To one peer, for all the transfers that clients carry out. */
+#define LENT_LANES_MAX 64
+
 struct fetch {
 	size_t unfinished; /* stripes */
 	int err;
@@ -84,24 +87,31 @@ static void dial(struct tfs_lane *lane)
 	lane->dial = tfs_dial(lane->tcp->listener, &call);
 }
 
-/* An idle lane to the peer, else a new one, or NULL if it has enough. */
-static struct tfs_lane *find_lane(struct tfs_tcp *tcp, uint64_t peer)
+/* An idle lane to the peer, else a new one, or NULL if the transfer's group has enough. */
+static struct tfs_lane *find_lane(struct tfs_tcp *tcp, const struct tfs_transfer *transfer)
 {
-	unsigned busy = 0;
+	struct tfs_lane *idle = NULL;
+	unsigned busy = 0, lent = 0;
 
 	tfs_list_for_each (lane, &tcp->fetching, struct tfs_lane, link) {
-		if (lane->peer == peer && !lane->range.transfer)
-			return lane;
-		busy += lane->peer == peer;
+		if (lane->peer != transfer->peer)
+			continue;
+		if (!lane->range.transfer) {
+			idle = idle ? idle : lane;
+			continue;
+		}
+		busy += lane->range.transfer->group == transfer->group;
+		lent += lane->range.transfer->group && transfer->group;
 	}
-	return busy < tcp->streams + SPARE_LANES ? tfs_lane_create(tcp, &tcp->fetching, peer)
-						 : NULL;
+	if (busy >= tcp->streams + SPARE_LANES || lent >= LENT_LANES_MAX)
+		return NULL;
+	return idle ? idle : tfs_lane_create(tcp, &tcp->fetching, transfer->peer);
 }
 
 static void assign_stripes(struct tfs_tcp *tcp)
 {
 	tfs_list_for_each (stripe, &tcp->stripes, struct stripe, link) {
-		struct tfs_lane *lane = find_lane(tcp, stripe->range.transfer->peer);
+		struct tfs_lane *lane = find_lane(tcp, stripe->range.transfer);
 
 		if (!lane)
 			continue;

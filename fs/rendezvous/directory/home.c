@@ -112,7 +112,7 @@ static struct tfs_value *value_for(const struct tfs_binding *binding, uint64_t f
 	struct tfs_value *head = tfs_binding_head(binding);
 
 	if (head && head->origin == TFS_BEING_PUT &&
-	    flags & (TFS_MF_STAT | TFS_MF_NO_COPY | TFS_MF_NO_WAIT))
+	    flags & (TFS_MF_STAT | TFS_MF_NO_COPY | TFS_MF_NO_WAIT | TFS_MF_TAKE))
 		return NULL;
 	if (flags & TFS_MF_STAT)
 		return head && !tfs_value_is_lost(head) ? head : NULL;
@@ -240,11 +240,24 @@ static bool is_taken(const struct tfs_binding *binding, const struct tfs_parked 
 	return head && !tfs_value_is_lost(head);
 }
 
+/*
+ * To every write, a key that is only being put is absent. Its publisher finds that the value has
+ * gone, and publishes it the plain way once it is whole.
+ */
+static void displace_unfinished(struct tfs_binding *binding, uint64_t unless_id)
+{
+	struct tfs_value *head = tfs_binding_head(binding);
+
+	if (head && head->origin == TFS_BEING_PUT && head->id != unless_id)
+		tfs_value_invalidate(head);
+}
+
 static void on_claim(struct tfs_binding *binding, struct tfs_ticket ticket,
 		     const struct tfs_message *message)
 {
 	struct tfs_parked *claim = find_parked(binding, ticket.node, message->claim);
 
+	displace_unfinished(binding, 0);
 	if (message->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim)) {
 		refuse(binding, ticket, -EEXIST, "it exists already, or is being written");
 		return;
@@ -309,6 +322,8 @@ static void accept_new(struct tfs_binding *binding, struct tfs_ticket ticket,
 static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 		       const struct tfs_message *publish)
 {
+	displace_unfinished(binding, publish->id);
+
 	struct tfs_parked *claim = find_parked(binding, ticket.node, publish->claim);
 	struct tfs_value *head = tfs_binding_head(binding);
 	struct tfs_value *known =
@@ -363,6 +378,9 @@ static bool applies_to(const struct tfs_value *value, const struct tfs_message *
 static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 		      const struct tfs_message *unlink)
 {
+	if (!unlink->if_id)
+		displace_unfinished(binding, 0);
+
 	struct tfs_value *value = unlink->if_id ? tfs_value_find(&binding->values, unlink->if_id)
 						: tfs_binding_head(binding);
 	struct tfs_value *replaced = tfs_value_find(&binding->pending->outdated, unlink->if_id);

@@ -56,6 +56,7 @@ void tfs_get_ask(struct tfs_operation *op)
 	}
 	want.flags |= keeps_copy ? 0 : TFS_MF_NO_COPY;
 	want.flags |= op->no_wait || op->has_lost_share ? TFS_MF_NO_WAIT : 0;
+	want.flags |= verb == TFS_TAKE ? TFS_MF_TAKE : 0;
 	want.flags |= verb == TFS_STAT ? TFS_MF_STAT : 0;
 	want.flags |= verb == TFS_TAKE && op->edge ? TFS_MF_LEASE : 0;
 	want.flags |= verb != TFS_STAT && space <= TENSORFS_HOST ? TFS_MF_HAS_DATA : 0;

@@ -353,6 +353,9 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 		tfs_operation_fail(op, -EPROTO, "its home answered without describing it");
 		return;
 	}
+	/* Its readers are cut off whenever a share is withdrawn, which says nothing of the next. */
+	if (op->is_of_share && op->id != reply->id)
+		op->failed_fetches = 0;
 	op->id = reply->id;
 	op->ttl_ms = reply->ttl_ms;
 	tfs_operation_describe(op, reply->meta, reply->holders);

@@ -34,6 +34,11 @@ bool tfs_links_reach(const struct tfs_links *links, uint64_t node)
 	return true;
 }
 
+uint64_t tfs_links_inline_room(const struct tfs_links *links, uint64_t node)
+{
+	return 0;
+}
+
 const char *tfs_links_name(const struct tfs_links *links, uint64_t node)
 {
 	return "peer";
