@@ -387,7 +387,7 @@ def test_a_stopped_sharer_holds_up_no_other_transfer(cluster, fork):
     here, there, x = tensorfs.connect(a), tensorfs.connect(b), counting(MIB)
     out = np.empty(200 * MIB, np.uint8)
     stuck = [in_background(there.get, 1, "x", **how) for how in ({}, {"out": out, "budget": MIB})]
-    eventually(lambda: len(pins(a, "sending")) == 4)
+    eventually(lambda: len(pins(a, "sending")) > 4 and len(b.table("waiting")) == 2)
     here.put(1, "put", x)
     with here.share(1, "other", x):
         for key in "put", "other":

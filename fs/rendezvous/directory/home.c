@@ -274,6 +274,8 @@ static void on_claim(struct tfs_binding *binding, struct tfs_ticket ticket,
 struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 				   const struct tfs_message *publish)
 {
+	displace_unfinished(binding, 0);
+
 	struct tfs_core *core = binding->step->core;
 	struct tfs_value *old = binding->is_edge ? NULL : tfs_binding_head(binding);
 	struct tfs_value *value = tfs_value_create(binding, publish);

@@ -105,7 +105,7 @@ static bool may_install(const struct updater *updater, const struct tfs_step *st
 
 	return is_home(updater) && tfs_home_is_open(updater->core) &&
 	       step->record.generation == updater->generation && !step->record.abort_reason &&
-	       (head ? head->id : 0) == updater->base_id;
+	       (head && head->origin != TFS_BEING_PUT ? head->id : 0) == updater->base_id;
 }
 
 static uint64_t install(struct updater *updater, struct tfs_step *step, struct tfs_block *block)
