@@ -49,9 +49,13 @@ static bool load_one(void *context, struct tfs_bytes key, struct tfs_bytes value
 	incarnation->is_own = tfs_get_u8(&record);
 	if (incarnation->fate == TFS_CURRENT)
 		incarnation->fate = incarnation->is_own ? TFS_CRASHED : TFS_ENDED;
+	if (id.failed || record.failed || incarnation->fate > TFS_ENDED) {
+		free(incarnation);
+		return false;
+	}
 	loading->found = tfs_realloc(loading->found, (loading->count + 1) * sizeof(void *));
 	loading->found[loading->count++] = incarnation;
-	return !id.failed && !record.failed && incarnation->fate <= TFS_ENDED;
+	return true;
 }
 
 static int compare_starts(const void *left, const void *right)

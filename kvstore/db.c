@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <lmdb.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -10,9 +11,18 @@
 
 #include "common/alloc.h"
 #include "common/workers.h"
+#include "kvstore/db_check.h"
 
 #define GROUP_MS 50
 #define FIRST_MAP_SIZE (64 * TFS_MIB)
+#define DATA_FILE "data.mdb"
+
+/*
+ * A commit syncs its pages before it writes the page that points to them, so a power cut can undo
+ * the last commit but cannot tear it. The folder's lock stands in for LMDB's own, which is a mapped
+ * file and so raises SIGBUS on a full disk.
+ */
+#define ENV_FLAGS (MDB_NOMETASYNC | MDB_NOLOCK)
 
 enum change {
 	PUT,
@@ -33,8 +43,10 @@ struct tfs_db {
 	struct tfs_events *events;
 	char *folder;
 	int lock_fd;
-	MDB_env *env;
+	MDB_env *env; /* NULL while the disk has no room to make one */
 	MDB_dbi tables[TFS_DB_TABLES];
+	uint32_t format;
+	bool is_failing; /* and an event has said so */
 
 	struct group queued;
 	struct tfs_timer timer;
@@ -92,40 +104,83 @@ static int grow_map(MDB_env *env)
 	return result ? result : mdb_env_set_mapsize(env, 2 * info.me_mapsize);
 }
 
-/* How long the file should be, if it is shorter, and else 0. */
-static off_t missing_length(MDB_env *env, int *fd)
+/* Reads the format, and writes this one into a new environment. */
+static int settle_format(MDB_txn *txn, uint32_t *format)
 {
-	MDB_envinfo info;
-	MDB_stat pages;
-	struct stat file;
+	uint8_t current[4] = { TFS_DB_FORMAT };
+	MDB_val key = { strlen("format"), "format" }, value = { sizeof(current), current };
+	MDB_dbi meta;
+	int result = mdb_dbi_open(txn, "meta", MDB_CREATE, &meta);
 
-	if (mdb_env_info(env, &info) || mdb_env_stat(env, &pages) || mdb_env_get_fd(env, fd) ||
-	    fstat(*fd, &file))
-		return 0;
+	if (!result)
+		result = mdb_put(txn, meta, &key, &value, MDB_NOOVERWRITE);
 
-	off_t length = (off_t)((info.me_last_pgno + 1) * pages.ms_psize);
+	struct tfs_reader reader = tfs_reader_of(from_val(value));
 
-	return file.st_size < length ? length : 0;
+	*format = tfs_get_u32(&reader);
+	return result == MDB_KEYEXIST ? 0 : result;
 }
 
-/* LMDB leaves its last pages unwritten if they are free, which would look like a cut file. */
-static int pad(MDB_env *env)
+static int open_tables(struct tfs_db *db)
 {
-	int fd;
-	off_t length = missing_length(env, &fd);
+	MDB_txn *txn;
+	int result = mdb_txn_begin(db->env, NULL, 0, &txn);
 
-	return length && ftruncate(fd, length) ? errno : 0;
+	if (result)
+		return result;
+	result = settle_format(txn, &db->format);
+	if (!result && db->format != TFS_DB_FORMAT)
+		result = db->format ? EPROTONOSUPPORT : MDB_CORRUPTED;
+	for (size_t i = 0; i < TFS_DB_TABLES && !result; i++)
+		result = mdb_dbi_open(txn, table_names[i], MDB_CREATE, &db->tables[i]);
+	if (!result)
+		return mdb_txn_commit(txn);
+	mdb_txn_abort(txn);
+	return result;
+}
+
+static void close_environment(struct tfs_db *db)
+{
+	if (db->env)
+		mdb_env_close(db->env);
+	db->env = NULL;
+}
+
+static bool has_data(const struct tfs_db *db)
+{
+	struct stat file;
+
+	return !fstatat(db->lock_fd, DATA_FILE, &file, 0) && file.st_size;
+}
+
+static int open_environment(struct tfs_db *db)
+{
+	bool is_new = !has_data(db);
+	int result = mdb_env_create(&db->env);
+
+	if (!result)
+		result = mdb_env_set_maxdbs(db->env, 16);
+	if (!result)
+		result = mdb_env_set_mapsize(db->env, FIRST_MAP_SIZE);
+	if (!result)
+		result = mdb_env_open(db->env, db->folder, ENV_FLAGS, 0600);
+	if (!result)
+		result = open_tables(db);
+	if (result)
+		close_environment(db);
+	/* Half of a first write would look like damage. */
+	if (result && is_new)
+		unlinkat(db->lock_fd, DATA_FILE, 0);
+	return result;
 }
 
 static void run_commit(struct tfs_job *job)
 {
 	struct tfs_db *db = tfs_container_of(job, struct tfs_db, job);
-	int result;
+	int result = db->env ? 0 : open_environment(db);
 
-	while ((result = apply_group(db)) == MDB_MAP_FULL && !(result = grow_map(db->env)))
-		continue;
-	if (!result)
-		result = pad(db->env);
+	while (!result && (result = apply_group(db)) == MDB_MAP_FULL)
+		result = grow_map(db->env);
 	db->result = !result && db->committing.needs_sync ? mdb_env_sync(db->env, 1) : result;
 }
 
@@ -137,16 +192,31 @@ static void schedule(struct tfs_db *db)
 		tfs_loop_after(db->loop, &db->timer, GROUP_MS, commit);
 }
 
+/* LMDB gives EIO for a write that was cut short, as the one that fills a disk is. */
+static bool may_be_full(int result)
+{
+	return result == ENOSPC || result == EDQUOT || result == EIO;
+}
+
 /* Tensors live in memory, so a failing disk costs the record and not the exchange. */
+static void report_write(struct tfs_db *db, int result)
+{
+	if (result && !db->is_failing)
+		tfs_event(
+			db->events, "error",
+			"cannot write the state in %s: %s; a restart will not know all that it lost%s",
+			db->folder, mdb_strerror(result),
+			may_be_full(result) ? "; see whether that disk is full" : "");
+	if (!result && db->is_failing)
+		tfs_event(db->events, "state", "the state in %s can be written again", db->folder);
+	db->is_failing = result;
+}
+
 static void finish_commit(struct tfs_job *job)
 {
 	struct tfs_db *db = tfs_container_of(job, struct tfs_db, job);
 
-	if (db->result)
-		tfs_event(
-			db->events, "error",
-			"cannot write the state in %s: %s; a restart will not know all that it lost",
-			db->folder, mdb_strerror(db->result));
+	report_write(db, db->result);
 	tfs_buf_finish(&db->committing.changes);
 	db->is_committing = false;
 	schedule(db);
@@ -170,6 +240,11 @@ void tfs_db_flush(struct tfs_db *db)
 		commit(&db->timer);
 		tfs_workers_drain(db->worker);
 	}
+}
+
+size_t tfs_db_backlog(const struct tfs_db *db)
+{
+	return db->queued.changes.size + db->committing.changes.size;
 }
 
 static void enqueue(struct tfs_db *db, enum change change, enum tfs_db_table table,
@@ -201,88 +276,84 @@ void tfs_db_clear(struct tfs_db *db, enum tfs_db_table table)
 
 static int fail_to_read(const struct tfs_db *db, int result, struct tfs_why *why)
 {
+	if (result == EPROTONOSUPPORT)
+		return tfs_fail(
+			why, -EPROTONOSUPPORT,
+			"the state in %s has format %u, and this release reads format %d; upgrade tensorfs, or give --state another folder",
+			db->folder, db->format, TFS_DB_FORMAT);
 	return tfs_fail(
 		why, result > 0 ? -result : -EUCLEAN,
 		"cannot use the state in %s: %s; give --state another folder, or remove this one",
 		db->folder, mdb_strerror(result));
 }
 
-int tfs_db_each(struct tfs_db *db, enum tfs_db_table table, tfs_record_fn *visit, void *context,
-		struct tfs_why *why)
+/* Gives 0 or an errno. Renaming takes no room on the disk. */
+static int set_aside(struct tfs_db *db, int damage)
+{
+	char name[64];
+	unsigned number = 0;
+
+	close_environment(db);
+	do
+		snprintf(name, sizeof(name), "damaged-%u.mdb", ++number);
+	while (!faccessat(db->lock_fd, name, F_OK, 0));
+	if (renameat(db->lock_fd, DATA_FILE, db->lock_fd, name))
+		return errno;
+	tfs_event(
+		db->events, "damaged",
+		"the state was damaged (%s), and is set aside as %s/%s; this node starts afresh, and may not know what it lost",
+		mdb_strerror(damage), db->folder, name);
+	return 0;
+}
+
+static bool is_damage(int result)
+{
+	return result < 0 && result != MDB_VERSION_MISMATCH;
+}
+
+/* Goes on from what reading or opening gave: past damage and a full disk, but no other error. */
+static int recover(struct tfs_db *db, int result, struct tfs_why *why)
+{
+	if (is_damage(result) && !(result = set_aside(db, result)))
+		result = open_environment(db);
+	if (may_be_full(result) && !has_data(db))
+		report_write(db, result);
+	else if (result)
+		return fail_to_read(db, result, why);
+	return 0;
+}
+
+static int read_table(struct tfs_db *db, enum tfs_db_table table, tfs_record_fn *visit,
+		      void *context)
 {
 	MDB_txn *txn;
 	MDB_cursor *cursor = NULL;
 	MDB_val key, value;
-
-	tfs_db_flush(db);
-
 	int result = mdb_txn_begin(db->env, NULL, MDB_RDONLY, &txn);
 
 	if (result)
-		return fail_to_read(db, result, why);
+		return result;
 	result = mdb_cursor_open(txn, db->tables[table], &cursor);
 	while (!result && !(result = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)))
 		if (!visit(context, from_val(key), from_val(value)))
 			result = MDB_CORRUPTED;
 	mdb_cursor_close(cursor);
 	mdb_txn_abort(txn);
-	return result == MDB_NOTFOUND ? 0 : fail_to_read(db, result, why);
+	return result == MDB_NOTFOUND ? 0 : result;
 }
 
-/* Reads the format, and writes this one into a new environment. */
-static int settle_format(MDB_txn *txn, uint32_t *format)
+int tfs_db_each(struct tfs_db *db, enum tfs_db_table table, tfs_record_fn *visit, void *context,
+		struct tfs_why *why)
 {
-	uint8_t current[4] = { TFS_DB_FORMAT };
-	MDB_val key = { strlen("format"), "format" }, value = { sizeof(current), current };
-	MDB_dbi meta;
-	int result = mdb_dbi_open(txn, "meta", MDB_CREATE, &meta);
-
-	if (!result)
-		result = mdb_put(txn, meta, &key, &value, MDB_NOOVERWRITE);
-
-	struct tfs_reader reader = tfs_reader_of(from_val(value));
-
-	*format = tfs_get_u32(&reader);
-	return result == MDB_KEYEXIST ? 0 : result;
+	tfs_db_flush(db);
+	return db->env ? recover(db, read_table(db, table, visit, context), why) : 0;
 }
 
-static int open_tables(struct tfs_db *db, struct tfs_why *why)
+static int check_and_open(struct tfs_db *db, struct tfs_why *why)
 {
-	MDB_txn *txn;
-	uint32_t format = 0;
-	int result = mdb_txn_begin(db->env, NULL, 0, &txn);
+	int result = has_data(db) ? tfs_db_check(db->folder) : 0;
 
-	if (result)
-		return fail_to_read(db, result, why);
-	result = settle_format(txn, &format);
-	for (size_t i = 0; i < TFS_DB_TABLES && !result; i++)
-		result = mdb_dbi_open(txn, table_names[i], MDB_CREATE, &db->tables[i]);
-	if (result || format != TFS_DB_FORMAT)
-		mdb_txn_abort(txn);
-	else
-		result = mdb_txn_commit(txn);
-	if (!result && format != TFS_DB_FORMAT)
-		return tfs_fail(
-			why, -EPROTONOSUPPORT,
-			"the state in %s has format %u, and this release reads format %d; upgrade tensorfs, or give --state another folder",
-			db->folder, format, TFS_DB_FORMAT);
-	return result ? fail_to_read(db, result, why) : 0;
-}
-
-static int open_environment(struct tfs_db *db, struct tfs_why *why)
-{
-	int fd, result = mdb_env_create(&db->env);
-
-	if (!result)
-		result = mdb_env_set_maxdbs(db->env, 16);
-	if (!result)
-		result = mdb_env_set_mapsize(db->env, FIRST_MAP_SIZE);
-	if (!result)
-		result = mdb_env_open(db->env, db->folder, MDB_NOSYNC | MDB_NOTLS, 0600);
-	/* LMDB itself would die of SIGBUS on reading past the end. */
-	if (!result && missing_length(db->env, &fd))
-		result = MDB_CORRUPTED;
-	return result ? fail_to_read(db, result, why) : open_tables(db, why);
+	return recover(db, result ? result : open_environment(db), why);
 }
 
 static int lock_folder(struct tfs_db *db, struct tfs_why *why)
@@ -315,7 +386,7 @@ int tfs_db_open(struct tfs_loop *loop, struct tfs_events *events, const char *fo
 	int err = lock_folder(db, why);
 
 	if (!err)
-		err = open_environment(db, why);
+		err = check_and_open(db, why);
 	if (err)
 		tfs_db_close(db);
 	else
@@ -329,8 +400,7 @@ void tfs_db_close(struct tfs_db *db)
 		return;
 	tfs_db_flush(db);
 	tfs_workers_destroy(db->worker);
-	if (db->env)
-		mdb_env_close(db->env);
+	close_environment(db);
 	if (db->lock_fd >= 0)
 		close(db->lock_fd);
 	free(db->folder);

@@ -5,7 +5,7 @@ lmdb = dependency('lmdb')
 
 kvstore_needs = [common_dep, crypto, curl_headers, jansson, lmdb]
 kvstore = static_library('kvstore',
-  'db.c', 'libcurl.c',
+  'db.c', 'db_check.c', 'libcurl.c',
   'etcd/address.c', 'etcd/client.c', 'etcd/http.c', 'etcd/json.c', 'etcd/keys.c',
   dependencies: kvstore_needs,
 )

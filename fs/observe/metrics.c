@@ -116,6 +116,8 @@ void tfs_metrics_print(struct tfs_observer *observer, struct tfs_buf *out)
 	single(out, "pins", tfs_table_count(&exchange->pins),
 	       "Batches being pulled by other nodes.");
 	single(out, "clients", observer->client_count, "Attached processes.");
+	single(out, "unrecorded_bytes", tfs_db_backlog(store->cluster->db),
+	       "Changes that wait to be committed to the state folder.");
 	single(out, "publishes_total", counts.publishes, "Values published on this node.");
 	single(out, "gets_total", counts.gets, "Reads on this node that got their tensor.");
 	single(out, "timeouts_total", counts.timeouts, "Requests that ran out of time.");

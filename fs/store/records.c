@@ -41,8 +41,12 @@ static bool load_lost_key(void *context, struct tfs_bytes key, struct tfs_bytes 
 
 	lost->id = __builtin_bswap64(tfs_get_u64(&id));
 	memcpy(lost->bytes, value.data, value.size);
+	if (!tfs_key_record_decode((struct tfs_bytes){ lost->bytes, value.size }, &lost->record)) {
+		free(lost);
+		return false;
+	}
 	tfs_list_append(&store->lost_keys, &lost->link);
-	return tfs_key_record_decode((struct tfs_bytes){ lost->bytes, value.size }, &lost->record);
+	return true;
 }
 
 static bool restore_step(void *context, struct tfs_bytes key, struct tfs_bytes value)

@@ -19,6 +19,7 @@ static void await_stored(const struct node *lead, const struct node *member)
 {
 	assert_eventually(child_wait(child_shell("grep -rqa --exclude=log %s %s", member->address,
 						 lead->state)) == 0);
+	await_recorded(lead);
 }
 
 static void returning_lead_finds_its_members_from_another_port(void **state)

@@ -12,6 +12,9 @@
 #define await_metric(node, series, value) check_metric(PLACE(#node), (node), (series), (value))
 #define await_waiters(node, count) await_metric(node, "tensorfs_waiters", count)
 
+/* Waits until a crash would no longer forget what the node has done so far. */
+#define await_recorded(node) await_metric(node, "tensorfs_unrecorded_bytes", 0)
+
 /* Waits until the node has no waiter, transfer or pin, and its pools hold this many bytes. */
 #define assert_settles(node, pool_bytes) check_settles(PLACE(#node), (node), (pool_bytes))
 

@@ -1,5 +1,7 @@
 /* The state folder. The records in hex are format 1, which later releases must go on reading. */
+#include <fcntl.h>
 #include <lmdb.h>
+#include <unistd.h>
 
 #include "cluster/history.h"
 #include "fs/rendezvous/record.h"
@@ -188,15 +190,125 @@ static void format_1_incarnation_that_never_ended_has_crashed(void **state)
 	tfs_history_finish(&history);
 }
 
-static void damaged_record_is_reported(void **state)
+static const char *path_of(const struct folder *folder, const char *name)
+{
+	static char path[2 * PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", folder->path, name);
+	return path;
+}
+
+static struct tfs_buf read_file(const struct folder *folder, const char *name)
+{
+	struct tfs_buf bytes = { 0 };
+	char piece[4096];
+	int fd = open(path_of(folder, name), O_RDONLY | O_CLOEXEC);
+
+	assert_true(fd >= 0);
+	for (ssize_t size; (size = read(fd, piece, sizeof(piece))) > 0;)
+		tfs_buf_append(&bytes, piece, (size_t)size);
+	close(fd);
+	return bytes;
+}
+
+static void assert_same(struct tfs_buf found, struct tfs_bytes expected)
+{
+	assert_int_equal(found.size, expected.size);
+	assert_memory_equal(found.data, expected.data, expected.size);
+	tfs_buf_finish(&found);
+}
+
+static void damaged_record_sets_the_file_aside(void **state)
 {
 	struct folder *folder = *state;
-	struct tfs_history history = { 0 };
 
-	plant(folder, "incarnations", unit_bytes("01234567"), "02000000 61");
-	assert_int_equal(tfs_history_load(&history, folder->db, &folder->why), -EUCLEAN);
-	assert_contains(folder->why.text, folder->path);
-	tfs_history_finish(&history);
+	for (uint64_t round = 1; round <= 2; round++) {
+		struct tfs_history history = { 0 };
+
+		plant(folder, "incarnations", unit_bytes("01234567"), "02000000 61");
+		assert_int_equal(tfs_history_load(&history, folder->db, &folder->why), 0);
+		assert_int_equal(tfs_table_count(&history.incarnations), 0);
+		assert_int_equal(folder->events.total, round);
+		assert_contains(folder->events.lines[round - 1], folder->path);
+		tfs_history_finish(&history);
+	}
+	assert_int_equal(unlink(path_of(folder, "damaged-1.mdb")), 0);
+	assert_int_equal(unlink(path_of(folder, "damaged-2.mdb")), 0);
+}
+
+/* Leaves branch pages, free pages and a tree of several leaves, in a few commits. */
+static void churn(struct folder *folder)
+{
+	char value[200];
+
+	for (uint32_t round = 0; round < 3; round++) {
+		for (uint32_t i = 0; i < 150; i++) {
+			struct tfs_bytes key = { &i, sizeof(i) };
+
+			memset(value, (int)(i % 250 + 1), sizeof(value));
+			if ((i + round) % 3)
+				tfs_db_put(folder->db, TFS_KEYS, key,
+					   (struct tfs_bytes){ value, sizeof(value) });
+			else
+				tfs_db_delete(folder->db, TFS_KEYS, key);
+		}
+		tfs_db_flush(folder->db);
+	}
+}
+
+/* With `file` as the state, either all is there or the file is set aside as it was. Says which. */
+static bool is_set_aside(struct folder *folder, struct tfs_bytes file, struct tfs_bytes keys)
+{
+	uint64_t events = folder->events.total;
+
+	folder_close(folder);
+
+	int fd = open(path_of(folder, "data.mdb"), O_WRONLY | O_TRUNC | O_CLOEXEC);
+
+	assert_int_equal(write(fd, file.data, file.size), file.size);
+	close(fd);
+	assert_int_equal(folder_reopen(folder), 0);
+
+	bool is_damaged = folder->events.total > events;
+
+	if (is_damaged) {
+		assert_same(read_file(folder, "damaged-1.mdb"), file);
+		assert_int_equal(unlink(path_of(folder, "damaged-1.mdb")), 0);
+		churn(folder);
+	}
+	assert_same(contents(folder, TFS_KEYS), keys);
+	churn(folder);
+	assert_same(contents(folder, TFS_KEYS), keys);
+	assert_int_equal(folder->events.total, events + is_damaged);
+	return is_damaged;
+}
+
+static void no_zeroed_page_and_no_cut_keeps_the_folder_from_opening(void **state)
+{
+	struct folder *folder = *state;
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), zeroed = 0, cut = 0;
+
+	churn(folder);
+
+	struct tfs_buf keys = contents(folder, TFS_KEYS), whole = read_file(folder, "data.mdb");
+
+	assert_false(is_set_aside(folder, tfs_buf_bytes(&whole), tfs_buf_bytes(&keys)));
+	for (size_t at = 0; at < whole.size; at += page) {
+		uint8_t *bytes = tfs_memdup(whole.data, whole.size);
+
+		memset(bytes + at, 0, page);
+		zeroed += is_set_aside(folder, (struct tfs_bytes){ bytes, whole.size },
+				       tfs_buf_bytes(&keys));
+		cut += is_set_aside(folder, (struct tfs_bytes){ whole.data, at ? at : page / 2 },
+				    tfs_buf_bytes(&keys));
+		free(bytes);
+	}
+	assert_true(is_set_aside(folder, (struct tfs_bytes){ whole.data, whole.size - 100 },
+				 tfs_buf_bytes(&keys)));
+	assert_in_range(zeroed, keys.size / page, whole.size / page - 1); /* some pages are free */
+	assert_true(cut >= zeroed);
+	tfs_buf_finish(&whole);
+	tfs_buf_finish(&keys);
 }
 
 int main(void)
@@ -209,7 +321,8 @@ int main(void)
 		store_test(format_1_step_decodes),
 		store_test(format_1_view_decodes),
 		store_test(format_1_incarnation_that_never_ended_has_crashed),
-		store_test(damaged_record_is_reported),
+		store_test(damaged_record_sets_the_file_aside),
+		store_test(no_zeroed_page_and_no_cut_keeps_the_folder_from_opening),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -138,7 +138,7 @@ def test_a_kept_key_is_lost_with_its_node_as_a_put_is(cluster):
     fs = tensorfs.connect(b)
     share = fs.share(1, "shared", counting(10_000))
     fs.share(1, "was-kept", counting(10_000)).keep()
-    eventually(lambda: b"was-kept" in (b.state / "data.mdb").read_bytes())
+    eventually(lambda: b.metric("tensorfs_unrecorded_bytes") == 0)
     b.kill()
     b.start()
     share.withdraw()

@@ -160,7 +160,7 @@ static void a_dead_node_is_suspected_and_then_known_to_have_lost_the_key(void **
 
 	/* It is the only holder and the home, so no other node knows of the key. */
 	publish_text(at(nodes.b, "7/gradient"), "x");
-	assert_eventually(!child_wait(child_shell("grep -qr -D skip gradient %s", nodes.b->state)));
+	await_recorded(nodes.b);
 	node_kill(nodes.b);
 	assert_becomes(sys_peer_state(nodes.a, nodes.b), "unreachable");
 	waiter_start(nodes.a, "7/gradient");

@@ -1,4 +1,4 @@
-/* A daemon that is frozen, slow-paced or left with a damaged state folder. */
+/* A daemon that is frozen or slow-paced. */
 #include "tests/harness/harness.h"
 
 #define EDGE edge_key(0, "CPU:0", "*", 0, "CPU:0", "x")
@@ -77,15 +77,6 @@ static void nodes_with_different_patience_stay_together(void **state)
 	assert_false(sys_has_event(a, "stopped answering"));
 }
 
-static void a_state_file_that_was_cut_short_is_refused_with_advice(void **state)
-{
-	struct node *a = node_alone("");
-
-	node_stop(a);
-	must(truncate(format("%s/data.mdb", a->state), (off_t)(12 * KIB)));
-	assert_contains(node_refusal(a, 1), "remove this one");
-}
-
 static void a_state_folder_inside_the_mount_is_refused(void **state)
 {
 	struct child *command =
@@ -112,7 +103,6 @@ int main(void)
 		cmocka_unit_test(an_overdue_request_polls_readable_though_the_daemon_is_frozen),
 		cmocka_unit_test(a_node_that_wakes_gives_no_value_that_was_replaced_meanwhile),
 		cmocka_unit_test(nodes_with_different_patience_stay_together),
-		cmocka_unit_test(a_state_file_that_was_cut_short_is_refused_with_advice),
 		cmocka_unit_test(a_state_folder_inside_the_mount_is_refused),
 		cmocka_unit_test(reserved_words_of_a_tensor_must_be_zero),
 	};

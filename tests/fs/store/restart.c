@@ -1,4 +1,7 @@
 /* What a node and its peers know after it was killed or stopped, and started again. */
+#include <sched.h>
+#include <sys/mount.h>
+
 #include "tests/harness/harness.h"
 
 static const char *state_of(const struct node *node, const char *incarnation)
@@ -10,8 +13,7 @@ static const char *state_of(const struct node *node, const char *incarnation)
 static void publish_on_record(const struct node *node, const char *key, size_t size)
 {
 	publish_pattern(at(node, "1/%s", key), size, 1);
-	assert_eventually(
-		child_wait(child_shell("grep -rqa --exclude=log %s %s", key, node->state)) == 0);
+	await_recorded(node);
 }
 
 static void restart_after_kill(struct node *node)
@@ -159,6 +161,80 @@ static void frozen_node_comes_back_with_its_tensors(void **state)
 	assert_file_text(at(nodes.a, "1/x"), "thawed");
 }
 
+static void damaged_state_is_set_aside_and_the_member_joins_again(void **state)
+{
+	struct cluster nodes = cluster_pair(QUICK_SUSPICION);
+
+	publish_pattern(at(nodes.a, "1/survivor"), MIB, 2);
+	node_kill(nodes.b);
+	must(truncate(format("%s/data.mdb", nodes.b->state), (off_t)(12 * KIB)));
+	node_start(nodes.b);
+	assert_true(
+		sys_has_event(nodes.b, format("set aside as %s/damaged-1.mdb", nodes.b->state)));
+	assert_int_equal(size_of(format("%s/damaged-1.mdb", nodes.b->state)), 12 * KIB);
+	assert_file_pattern(at(nodes.b, "1/survivor"), MIB, 2);
+	publish_on_record(nodes.b, "precious", MIB);
+	restart_after_kill(nodes.b);
+	assert_int_equal(sys_rows(nodes.b, "lost"), 1);
+	assert_false(sys_has_event(nodes.b, "set aside"));
+}
+
+static struct node *node_on_small_disk(void)
+{
+	if (unshare(CLONE_NEWNS) != 0)
+		skip_because("no mount namespace can be made: %s", strerror(errno));
+	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+
+	struct node *a = node_create(NULL, "");
+
+	shell("mkdir -p %s", a->state);
+	must(mount("tmpfs", a->state, "tmpfs", 0, "size=1m"));
+	return a;
+}
+
+static void fill_disk(const struct node *node)
+{
+	assert_int_equal(write_error(format("%s/filler", node->state), 2 * MIB), ENOSPC);
+}
+
+static void assert_serves_and_recovers(struct node *node)
+{
+	struct tensorfs *fs = client_connect(node);
+
+	for (int i = 0; i < 200; i++)
+		assert_ok(put_text(fs, "1", format("%s%d", repeated('k', 200), i), "served"));
+	assert_eventually(sys_has_event(node, "see whether that disk is full"));
+	assert_ok(put_pattern(fs, "1", "w", MIB, 1));
+	assert_key_pattern(fs, "1", "w", MIB, 1);
+	must(unlink(format("%s/filler", node->state)));
+	publish_on_record(node, "precious", MIB);
+	assert_eventually(sys_has_event(node, "can be written again"));
+	restart_after_kill(node);
+	assert_string_equal(sys_cell(node, "lost", "KEY", "precious", "STEP"), "1");
+	assert_false(sys_has_event(node, "set aside"));
+}
+
+static void new_node_starts_on_a_full_disk(void **state)
+{
+	struct node *a = node_on_small_disk();
+
+	fill_disk(a);
+	node_start(a);
+	assert_serves_and_recovers(a);
+}
+
+static void node_restarts_on_a_full_disk_and_knows_what_it_lost(void **state)
+{
+	struct node *a = node_on_small_disk();
+
+	node_start(a);
+	publish_on_record(a, "earlier", MIB);
+	fill_disk(a);
+	restart_after_kill(a);
+	assert_int_equal(sys_rows(a, "lost"), 1);
+	assert_serves_and_recovers(a);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -172,6 +248,9 @@ int main(void)
 		cmocka_unit_test(waiter_outlives_the_home_of_its_key),
 		cmocka_unit_test(members_go_on_without_the_lead),
 		cmocka_unit_test(frozen_node_comes_back_with_its_tensors),
+		cmocka_unit_test(damaged_state_is_set_aside_and_the_member_joins_again),
+		cmocka_unit_test(new_node_starts_on_a_full_disk),
+		cmocka_unit_test(node_restarts_on_a_full_disk_and_knows_what_it_lost),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);
