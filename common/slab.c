@@ -1,7 +1,11 @@
 #include "common/slab.h"
 
 #include <assert.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "common/buf.h"
 #include "common/list.h"
 
 #ifdef __has_feature
@@ -27,13 +31,11 @@ void tfs_slab_free(void *record)
 #else
 
 #define GRAIN 16
-#define SLAB_ALIGNMENT (32 * TFS_KIB)
-
-/* Leaves room for malloc()'s own header, so that the next slab can follow without a gap. */
-#define SLAB_SIZE (SLAB_ALIGNMENT - GRAIN)
+#define SLAB_SIZE (32 * TFS_KIB) /* and its alignment */
+#define SLABS_PER_MAPPING 64
 
 /* Empty slabs that are kept, since fresh pages cost more than all else that a record does. */
-#define SPARES_MAX (32 * TFS_MIB / SLAB_ALIGNMENT)
+#define SPARES_MAX (32 * TFS_MIB / SLAB_SIZE)
 
 struct slab {
 	struct tfs_list link; /* among those with room for its size, or among the spares */
@@ -47,14 +49,51 @@ static struct tfs_list with_room[TFS_SLAB_RECORD_MAX / GRAIN + 1];
 static struct tfs_list spares = { &spares, &spares };
 static size_t spare_count;
 
+/*
+ * The addresses of slabs that have no pages under them. They do not come from malloc(), which gives
+ * back only the top of its heap: one late record would keep the memory of all that went before it.
+ */
+static struct tfs_buf unbacked;
+
+static void map_slabs(void)
+{
+	char *start = mmap(NULL, (SLABS_PER_MAPPING + 1) * SLAB_SIZE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (start == MAP_FAILED)
+		tfs_out_of_memory();
+	start += -(uintptr_t)start % SLAB_SIZE;
+	for (size_t i = SLABS_PER_MAPPING; i--;)
+		tfs_buf_append(&unbacked, &(void *){ start + i * SLAB_SIZE }, sizeof(void *));
+}
+
+static void *take_unbacked(void)
+{
+	void *slab;
+
+	if (!unbacked.size)
+		map_slabs();
+	unbacked.size -= sizeof(slab);
+	memcpy(&slab, unbacked.data + unbacked.size, sizeof(slab));
+	return slab;
+}
+
+/* A page that is larger than a slab holds others too, and so stays. */
+static void give_back(void *slab)
+{
+	if ((size_t)getpagesize() <= SLAB_SIZE)
+		madvise(slab, SLAB_SIZE, MADV_DONTNEED);
+	tfs_buf_append(&unbacked, &slab, sizeof(slab));
+}
+
 static void add_slab(struct tfs_list *list, uint32_t record_size)
 {
 	void *memory = tfs_list_pop(&spares, struct slab, link);
 
 	if (memory)
 		spare_count--;
-	else if (posix_memalign(&memory, SLAB_ALIGNMENT, SLAB_SIZE))
-		tfs_out_of_memory();
+	else
+		memory = take_unbacked();
 
 	struct slab *slab = memory;
 
@@ -91,7 +130,7 @@ void tfs_slab_free(void *record)
 	if (!record)
 		return;
 
-	struct slab *slab = (void *)((char *)record - (uintptr_t)record % SLAB_ALIGNMENT);
+	struct slab *slab = (void *)((char *)record - (uintptr_t)record % SLAB_SIZE);
 
 	if (slab->used-- == slab->capacity)
 		tfs_list_append(&with_room[slab->record_size / GRAIN], &slab->link);
@@ -101,7 +140,7 @@ void tfs_slab_free(void *record)
 		return;
 	tfs_list_remove(&slab->link);
 	if (spare_count == SPARES_MAX) {
-		free(slab);
+		give_back(slab);
 		return;
 	}
 	tfs_list_insert_after(&spares, &slab->link);

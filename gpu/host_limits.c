@@ -1,12 +1,14 @@
 #include "gpu/host_limits.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "common/util.h"
 
 #define UNKNOWN UINT64_MAX
@@ -106,6 +108,16 @@ uint64_t tfs_host_memory_limit(void)
 {
 	return (uint64_t)least_of_groups(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
 					 limit_of_group);
+}
+
+int tfs_host_pool_check(uint64_t size, uint64_t limit, struct tfs_why *why)
+{
+	if (size < limit)
+		return 0;
+	return tfs_fail(
+		why, -ENOMEM,
+		"the host pool may grow to %s, but the host or its cgroup allows the daemon only %s, so the kernel would kill it before the pool is full; lower --host-memory, or raise that limit",
+		tfs_size_text(size).text, tfs_size_text(limit).text);
 }
 
 /* The margin is for what a job takes between two looks, and a larger host fills memory faster. */

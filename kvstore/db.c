@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <lmdb.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -15,6 +16,8 @@
 
 #define GROUP_MS 50
 #define FIRST_MAP_SIZE (64 * TFS_MIB)
+#define IDLE_MS 1000
+#define TRIM_AFTER (4 * TFS_MIB) /* of changes */
 #define DATA_FILE "data.mdb"
 
 /*
@@ -43,13 +46,14 @@ struct tfs_db {
 	struct tfs_events *events;
 	char *folder;
 	int lock_fd;
-	MDB_env *env; /* NULL while the disk has no room to make one */
+	MDB_env *env; /* NULL after a trim, and while the disk has no room to make one */
 	MDB_dbi tables[TFS_DB_TABLES];
 	uint32_t format;
 	bool is_failing; /* and an event has said so */
 
 	struct group queued;
-	struct tfs_timer timer;
+	struct tfs_timer timer, idle;
+	size_t untrimmed; /* the size of the changes since the last trim */
 	struct tfs_workers *worker;
 	struct tfs_job job;
 	bool is_committing;
@@ -174,10 +178,22 @@ static int open_environment(struct tfs_db *db)
 	return result;
 }
 
+/* Another node may have made a new folder under the same name, and locked that. */
+static int reopen_environment(struct tfs_db *db)
+{
+	struct stat locked, named;
+
+	if (fstat(db->lock_fd, &locked) || stat(db->folder, &named))
+		return errno;
+	if (locked.st_dev != named.st_dev || locked.st_ino != named.st_ino)
+		return ESTALE;
+	return open_environment(db);
+}
+
 static void run_commit(struct tfs_job *job)
 {
 	struct tfs_db *db = tfs_container_of(job, struct tfs_db, job);
-	int result = db->env ? 0 : open_environment(db);
+	int result = db->env ? 0 : reopen_environment(db);
 
 	while (!result && (result = apply_group(db)) == MDB_MAP_FULL)
 		result = grow_map(db->env);
@@ -212,11 +228,41 @@ static void report_write(struct tfs_db *db, int result)
 	db->is_failing = result;
 }
 
+/* Until it is closed, LMDB keeps as many pages of heap as its largest commit has changed. */
+static void run_trim(struct tfs_job *job)
+{
+	close_environment(tfs_container_of(job, struct tfs_db, job));
+	malloc_trim(0);
+}
+
+static void finish_trim(struct tfs_job *job)
+{
+	struct tfs_db *db = tfs_container_of(job, struct tfs_db, job);
+
+	db->is_committing = false;
+	schedule(db);
+}
+
+static void trim(struct tfs_timer *timer)
+{
+	struct tfs_db *db = tfs_container_of(timer, struct tfs_db, idle);
+
+	/* The commit that is coming starts this timer again. */
+	if (tfs_db_backlog(db))
+		return;
+	db->untrimmed = 0;
+	db->is_committing = true;
+	tfs_workers_submit(db->worker, &db->job, run_trim, finish_trim);
+}
+
 static void finish_commit(struct tfs_job *job)
 {
 	struct tfs_db *db = tfs_container_of(job, struct tfs_db, job);
 
 	report_write(db, db->result);
+	db->untrimmed += db->committing.changes.size;
+	if (db->untrimmed >= TRIM_AFTER)
+		tfs_loop_after(db->loop, &db->idle, IDLE_MS, trim);
 	tfs_buf_finish(&db->committing.changes);
 	db->is_committing = false;
 	schedule(db);
@@ -346,7 +392,10 @@ int tfs_db_each(struct tfs_db *db, enum tfs_db_table table, tfs_record_fn *visit
 		struct tfs_why *why)
 {
 	tfs_db_flush(db);
-	return db->env ? recover(db, read_table(db, table, visit, context), why) : 0;
+
+	int result = db->env ? 0 : reopen_environment(db);
+
+	return recover(db, result ? result : read_table(db, table, visit, context), why);
 }
 
 static int check_and_open(struct tfs_db *db, struct tfs_why *why)
@@ -399,6 +448,7 @@ void tfs_db_close(struct tfs_db *db)
 	if (!db)
 		return;
 	tfs_db_flush(db);
+	tfs_loop_stop_timer(db->loop, &db->idle);
 	tfs_workers_destroy(db->worker);
 	close_environment(db);
 	if (db->lock_fd >= 0)

@@ -11,6 +11,7 @@
 #include "cluster/cluster_file.h"
 #include "common/path.h"
 #include "common/text.h"
+#include "gpu/host_limits.h"
 
 /* Others may pass through, to the client socket, which checks who they are. */
 #define STATE_MODE 0711
@@ -122,10 +123,19 @@ static int check_outside_mount(const struct tfs_config *config, const char *what
 			path, option);
 }
 
+/* The host pool takes half by default, which leaves a quarter for all else. */
+static void choose_key_memory(struct tfs_store_config *store)
+{
+	store->memory_limit = tfs_host_memory_limit();
+	if (!store->key_memory)
+		store->key_memory = store->memory_limit / 4;
+}
+
 int tfs_config_complete(struct tfs_config *config, struct tfs_why *why)
 {
 	int err = tfs_cluster_file_apply(&config->cluster, getenv("TF_CONFIG"), why);
 
+	choose_key_memory(&config->store);
 	config->cluster.join_timeout_ms = config->store.timeout_ms;
 	if (!err && config->cluster.expect > 1 && !tfs_config_has_peers(&config->cluster))
 		err = tfs_fail(why, -EINVAL,

@@ -109,6 +109,10 @@ void tfs_metrics_print(struct tfs_observer *observer, struct tfs_buf *out)
 	single(out, "keys", counts.owned, "Values that this node published and still holds.");
 	single(out, "copies", counts.copies, "Values that this node holds, fetched ones included.");
 	single(out, "homed_keys", counts.homed, "Keys whose home is this node.");
+	single(out, "key_memory_bytes", counts.key_memory,
+	       "Memory that the records of those copies and keys take.");
+	single(out, "key_memory_limit_bytes", store->config->key_memory,
+	       "The most that they may take.");
 	single(out, "waiters", counts.waiters,
 	       "Reads on this node that have not got their tensor yet.");
 	single(out, "transfers", tfs_table_count(&exchange->pull_sets),

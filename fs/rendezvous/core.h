@@ -122,6 +122,7 @@ struct tfs_core {
 
 	struct tfs_index copies;
 	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
+	uint64_t next_search_ms;				 /* see room.c */
 	struct tfs_index parked;
 	struct tfs_pending nothing_pending; /* always empty, and shared by idle bindings */
 	struct tfs_stash stash;
@@ -233,6 +234,10 @@ struct tfs_peer *tfs_peer_of_task(const struct tfs_core *core, const char *task)
 uint64_t tfs_home_of(const struct tfs_core *core, const char *step, const char *key); /* or 0 */
 void tfs_peer_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 void tfs_peers_finish(struct tfs_core *core);
+
+/* room.c. Both evict spare copies while the records of keys are at their limit. */
+int tfs_room_check(struct tfs_core *core, struct tfs_why *why); /* -ENOSPC if that is not enough */
+void tfs_room_make_for_read(struct tfs_core *core);
 
 /* step.c. A step that nothing needs is freed at the end of the run, never before. */
 struct tfs_step *tfs_step_get(struct tfs_core *core, const char *name);

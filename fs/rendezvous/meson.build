@@ -1,6 +1,6 @@
 rendezvous_needs = [cluster_dep]
 rendezvous = static_library('rendezvous',
-  'core.c', 'deferred.c', 'message.c', 'peer.c', 'record.c', 'step.c',
+  'core.c', 'deferred.c', 'message.c', 'peer.c', 'record.c', 'room.c', 'step.c',
   'directory/atomic.c', 'directory/binding.c', 'directory/folder.c', 'directory/home.c',
   'directory/inspect.c', 'directory/invalidation.c', 'directory/listing.c', 'directory/rebuild.c',
   'directory/replication.c', 'directory/source.c', 'directory/stash.c', 'directory/update.c',

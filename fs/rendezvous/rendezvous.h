@@ -193,7 +193,8 @@ struct tfs_core_config {
 	uint64_t timeout_ms; /* of waits in steps that set none */
 	uint64_t grace_ms;   /* how long a suspected home may take to be replaced */
 	uint32_t gpu_count;
-	uint32_t copies; /* of values in steps that set no number */
+	uint32_t copies;     /* of values in steps that set no number */
+	uint64_t key_memory; /* the most that the records of keys may take; 0: no limit */
 };
 
 struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_config *config);
@@ -296,7 +297,7 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 			  void *context);
 
 struct tfs_core_counts {
-	uint64_t owned, copies, homed, waiters, steps; /* now */
+	uint64_t owned, copies, homed, waiters, steps, key_memory; /* now */
 	uint64_t publishes, gets, installs, timeouts, evictions, inline_bytes_sent;
 };
 

@@ -15,15 +15,37 @@ static struct tfs_db *db_of(struct tfs_core_io *io)
 	return tfs_store_of(io)->cluster->db;
 }
 
+/* A disk that is slow or stuck must not make the queue of changes take all memory. */
+static bool is_disk_behind(struct tfs_store *store)
+{
+	size_t backlog = tfs_db_backlog(store->cluster->db);
+	bool is_behind = backlog > tfs_max(store->config->key_memory / 4, TFS_MIB);
+
+	if (is_behind && !store->is_unrecorded)
+		tfs_event(
+			store->events, "error",
+			"the state folder's disk is %s behind, so keys go unrecorded; a restart will not know all that it lost",
+			tfs_size_text(backlog).text);
+	store->is_unrecorded = is_behind || (store->is_unrecorded && backlog);
+	return is_behind;
+}
+
 /* Big-endian, so that a run of publishes appends to the tree. */
 void tfs_records_own_key(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record)
 {
+	struct tfs_store *store = tfs_store_of(io);
+
+	if (is_disk_behind(store))
+		return;
+	store->last_recorded_id = tfs_max(store->last_recorded_id, id);
 	id = htobe64(id);
 	tfs_db_put(db_of(io), TFS_KEYS, (struct tfs_bytes){ &id, sizeof(id) }, record);
 }
 
 void tfs_records_disown_key(struct tfs_core_io *io, uint64_t id)
 {
+	if (id > tfs_store_of(io)->last_recorded_id)
+		return;
 	id = htobe64(id);
 	tfs_db_delete(db_of(io), TFS_KEYS, (struct tfs_bytes){ &id, sizeof(id) });
 }

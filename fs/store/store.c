@@ -7,6 +7,7 @@
 #include "fs/store/slice.h"
 #include "fs/store/slice_cache.h"
 #include "fs/store/stage.h"
+#include "gpu/host_limits.h"
 
 #define COPY_WORKERS 8
 /* A live peer's transfer gets this many times as long as a silent peer does. */
@@ -99,6 +100,7 @@ static void create_core(struct tfs_store *store)
 		.grace_ms = store->cluster->authority->grace_ms(store->cluster->config),
 		.gpu_count = store->memory.gpu_count,
 		.copies = store->config->copies,
+		.key_memory = store->config->key_memory,
 	};
 
 	store->io = (struct tfs_core_io){
@@ -152,10 +154,14 @@ void tfs_store_init(struct tfs_store *store, const struct tfs_store_config *conf
 
 int tfs_store_open(struct tfs_store *store, struct tfs_why *why)
 {
+	struct tfs_why warning;
 	int err = tfs_memory_init(&store->memory, store->loop, &store->config->memory, why);
 
 	if (err)
 		return err;
+	if (tfs_host_pool_check(store->config->memory.host_size, store->config->memory_limit,
+				&warning))
+		tfs_event(store->events, "memory", "%s", warning.text);
 	create_core(store);
 	return tfs_records_load(store, why);
 }

@@ -12,6 +12,8 @@
 
 struct tfs_store_config {
 	struct tfs_memory_config memory;
+	uint64_t key_memory;   /* the most that the records of keys may take */
+	uint64_t memory_limit; /* of the host or the cgroup, when the node started */
 	unsigned copies;
 	uint64_t keep_steps; /* 0 keeps all */
 	uint64_t timeout_ms, handover_ms;
@@ -39,6 +41,8 @@ struct tfs_store {
 	struct tfs_list spare_slices;	/* least recently used first */
 	struct tfs_budget staging[TFS_SPACES_MAX]; /* for what is read of clients' memory */
 	struct tfs_list lost_keys;
+	uint64_t last_recorded_id; /* these two are of records.c */
+	bool is_unrecorded;
 	struct tfs_handover *handover; /* under way */
 	bool has_handed_over;
 };

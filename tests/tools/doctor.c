@@ -31,10 +31,9 @@ static void assert_finding(const json_t *findings, const char *check, const char
 
 static void assert_complete(const json_t *findings)
 {
-	static const char *const checks[] = {
-		"fuse", "mount",     "proc",	"cuda",	       "nccl",
-		"rdma", "gpudirect", "memlock", "descriptors", "peers"
-	};
+	static const char *const checks[] = { "fuse",	 "mount",	"proc",	     "cuda",
+					      "nccl",	 "rdma",	"gpudirect", "memory",
+					      "memlock", "descriptors", "peers" };
 	const json_t *finding;
 	size_t i;
 

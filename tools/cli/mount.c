@@ -11,6 +11,7 @@
 
 #include "common/compat.h"
 #include "fs/daemon/daemon.h"
+#include "gpu/host_limits.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/mount_options.h"
 
@@ -120,6 +121,10 @@ static int start_node(int argc, char **argv)
 	}
 	if (tfs_config_complete(&options.config, &why))
 		return tfs_command_fail(&why);
+	/* In the foreground, the log says so. */
+	if (!options.stays_in_front && tfs_host_pool_check(options.config.store.memory.host_size,
+							   options.config.store.memory_limit, &why))
+		fprintf(stderr, "tensorfs: warning: %s\n", why.text);
 	options.config.logs_at_start = options.stays_in_front;
 	if (!options.stays_in_front && !options.config.parent)
 		return run_in_background(&options.config);

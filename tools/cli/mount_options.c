@@ -200,6 +200,8 @@ static const struct tfs_option flags[] = {
 	  "the same, for each GPU (what it has free)" },
 	{ "gpu-reserve", &a_reserve, FIELD(config.store.memory.gpu_reserve), "SIZE",
 	  "that the pool leaves free on each GPU (1G)" },
+	{ "key-memory", &a_size, FIELD(config.store.key_memory), "SIZE",
+	  "most that the records of keys take (a quarter of RAM)" },
 	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|none",
 	  "ordinals or UUIDs, with commas (all)" },
 	{ "transport", &a_transport, FIELD(config.transport), "NAME",

@@ -110,6 +110,14 @@ static void expire(struct tfs_timer *timer)
 	tfs_binding_settle(binding);
 }
 
+/* With its binding, which counts only while it has a value: a waiter must not keep a key out. */
+static size_t memory_of(const struct tfs_value *value)
+{
+	return sizeof(*value) + value->meta_size +
+	       (value->has_lease ? sizeof(struct tfs_lease) : 0) + sizeof(*value->binding) +
+	       strlen(value->binding->key) + 2 * sizeof(void *);
+}
+
 struct tfs_value *tfs_value_create(struct tfs_binding *binding, const struct tfs_message *message)
 {
 	bool has_lease = message->ttl_ms || binding->is_edge;
@@ -128,6 +136,7 @@ struct tfs_value *tfs_value_create(struct tfs_binding *binding, const struct tfs
 	value->version = message->version;
 	value->meta_size = (uint16_t)message->meta.size;
 	memcpy(value->meta, message->meta.data, message->meta.size);
+	binding->step->core->counts.key_memory += memory_of(value);
 	tfs_list_append(&binding->values, &value->link);
 	if (has_lease)
 		tfs_lease(value)->value = value;
@@ -141,6 +150,7 @@ void tfs_value_destroy(struct tfs_value *value)
 {
 	if (tfs_lease(value))
 		tfs_timers_stop(&value->binding->step->core->timers, &tfs_lease(value)->expiry);
+	value->binding->step->core->counts.key_memory -= memory_of(value);
 	tfs_stash_drop(value);
 	tfs_list_remove(&value->link);
 	if (value->has_many_holders)

@@ -22,11 +22,16 @@ struct tfs_binding *tfs_folder_next(const struct tfs_folder *folder,
 		       : tfs_container_of(binding->link.next, struct tfs_binding, link);
 }
 
+static size_t memory_of(const struct tfs_folder *folder)
+{
+	return sizeof(*folder) + strlen(folder->path);
+}
+
 static struct tfs_folder *get(struct tfs_step *step, const char *key, size_t length)
 {
 	struct tfs_folder *folder = tfs_folder_find(step, key, length);
 
-	if (folder)
+	if (folder || !length)
 		return folder;
 	folder = tfs_alloc(sizeof(*folder) + length + 1);
 	folder->path = memcpy(folder + 1, key, length);
@@ -35,6 +40,7 @@ static struct tfs_folder *get(struct tfs_step *step, const char *key, size_t len
 	tfs_list_init(&folder->children);
 	tfs_list_append(&folder->parent->children, &folder->sibling);
 	tfs_table_add_name(&step->folders, &folder->slot, folder->path);
+	step->core->counts.key_memory += memory_of(folder);
 	return folder;
 }
 
@@ -52,14 +58,15 @@ void tfs_folder_add(struct tfs_binding *binding)
 
 static void prune(struct tfs_step *step, struct tfs_folder *folder)
 {
-	while (folder->parent && !folder->first && tfs_list_is_empty(&folder->children)) {
-		struct tfs_folder *parent = folder->parent;
+	struct tfs_folder *parent = folder->parent;
 
-		tfs_list_remove(&folder->sibling);
-		tfs_table_remove(&step->folders, &folder->slot);
-		free(folder);
-		folder = parent;
-	}
+	if (!parent || folder->first || !tfs_list_is_empty(&folder->children))
+		return;
+	step->core->counts.key_memory -= memory_of(folder);
+	tfs_list_remove(&folder->sibling);
+	tfs_table_remove(&step->folders, &folder->slot);
+	free(folder);
+	prune(step, parent);
 }
 
 void tfs_folder_remove(struct tfs_binding *binding)

@@ -521,6 +521,18 @@ static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
 	return true;
 }
 
+/* A file is refused by its claim, since nobody hears the answer to the PUBLISH that follows. */
+static bool needs_room(const struct tfs_binding *binding, uint64_t node,
+		       const struct tfs_message *message)
+{
+	if ((message->type != TFS_MSG_PUBLISH && message->type != TFS_MSG_CLAIM) ||
+	    message->flags & TFS_MF_AGAIN)
+		return false;
+	/* An edge key's home is its publisher, which has checked already. */
+	return !binding->is_edge && !tfs_binding_head(binding) &&
+	       !find_parked(binding, node, message->claim);
+}
+
 void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	static void (*const handlers[])(struct tfs_binding *, struct tfs_ticket,
@@ -538,6 +550,7 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	};
 	struct tfs_step *step = tfs_step_get(core, message->step);
 	struct tfs_ticket ticket = { from, message->request };
+	struct tfs_why why;
 
 	if (!admit(step, ticket, message))
 		return;
@@ -545,7 +558,10 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 	struct tfs_binding *binding =
 		tfs_binding_get(step, message->key, message->flags & TFS_MF_EDGE);
 
-	handlers[message->type](binding, ticket, message);
+	if (needs_room(binding, from, message) && tfs_room_check(core, &why))
+		refuse(binding, ticket, -ENOSPC, why.text);
+	else
+		handlers[message->type](binding, ticket, message);
 	if (message->type == TFS_MSG_WANT || message->type == TFS_MSG_WITHDRAW)
 		tfs_binding_release(binding);
 	else

@@ -134,9 +134,12 @@ static void on_allocated(struct tfs_core *core, struct tfs_fetch *fetch, int err
 {
 	struct updater *updater = fetch->owner;
 	struct tfs_step *step = tfs_step_get(core, updater->step);
+	struct tfs_why no_room;
 
 	if (err)
 		end_round(updater, err, why);
+	else if (!updater->base_id && tfs_room_check(core, &no_room))
+		end_round(updater, -ENOSPC, no_room.text);
 	else if (!may_install(updater, step))
 		end_round(updater, -EAGAIN, NULL);
 	else

@@ -4,6 +4,9 @@
 #include "common/slab.h"
 #include "fs/rendezvous/inspect.h"
 
+/* The record of its block, its share of the index, and rounding. */
+#define COPY_OVERHEAD 96
+
 struct tfs_bytes tfs_copy_meta(const struct tfs_copy *copy)
 {
 	return (struct tfs_bytes){ copy->text, copy->meta_size };
@@ -48,6 +51,11 @@ bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta
 	return copy && tfs_meta_decode(tfs_copy_meta(copy), meta);
 }
 
+static size_t memory_of(const struct tfs_copy *copy)
+{
+	return sizeof(*copy) + copy->meta_size + strlen(key_of(copy)) + COPY_OVERHEAD;
+}
+
 struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message *value)
 {
 	size_t key_size = strlen(value->key) + 1;
@@ -60,6 +68,7 @@ struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message
 	copy->is_edge = value->flags & TFS_MF_EDGE;
 	copy->meta_size = (uint16_t)value->meta.size;
 	memcpy(mempcpy(copy->text, value->meta.data, value->meta.size), value->key, key_size);
+	step->core->counts.key_memory += memory_of(copy);
 	tfs_index_add(&step->core->copies, copy, hash_of);
 	tfs_list_append(&step->copies, &copy->link);
 	return copy;
@@ -110,6 +119,7 @@ static void copy_destroy(struct tfs_copy *copy)
 	}
 	if (core->io->dropped)
 		core->io->dropped(core->io, copy->id);
+	core->counts.key_memory -= memory_of(copy);
 	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
 	tfs_step_mark_collectable(copy->step);

@@ -48,6 +48,10 @@ void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_
 		answer(core, *message, core->is_leaving ? -ESHUTDOWN : 0);
 		return;
 	}
+	if (tfs_room_check(core, NULL)) {
+		answer(core, *message, -ENOSPC);
+		return;
+	}
 
 	size_t step_size = strlen(message->step) + 1, key_size = strlen(message->key) + 1;
 	struct replica *replica = tfs_alloc(sizeof(*replica) + step_size + key_size);

@@ -289,6 +289,11 @@ static int admit(struct tfs_operation *op, struct tfs_why *why)
 		tfs_step_change(step, request);
 	if (!tfs_request_is_get(request) && !tfs_request_is_send(request))
 		return 0;
+	if (tfs_request_is_get(request))
+		tfs_room_make_for_read(op->core);
+	/* A file, which has a claim, was checked as it was opened. */
+	if (request->verb == TFS_PUBLISH && !request->claim && tfs_room_check(op->core, why))
+		return -ENOSPC;
 	if (!step->record.is_made && !tfs_step_is_numbered(step->name) &&
 	    !(request->flags & TFS_NO_MAKE_STEP)) {
 		tfs_step_change(step, request);

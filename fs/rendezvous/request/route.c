@@ -58,7 +58,7 @@ int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *ke
 		err = tfs_step_check_abort(tfs_core_step(core, step), why);
 	if (!err && !tfs_edge_parse(key, &edge, NULL))
 		err = check_edge(core, TFS_PUBLISH, &edge, why);
-	return err;
+	return err ? err : tfs_room_check(core, why);
 }
 
 /* 0 if there is nobody to ask in this view. */

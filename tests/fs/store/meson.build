@@ -3,6 +3,7 @@ unit_tests += {
 }
 
 allocation_counter = shared_module('allocation_counter', 'allocation_counter.c')
+stuck_disk = shared_module('stuck_disk', 'stuck_disk.c')
 
 system_tests += {
   'allocations': {'sources': files('allocations.c'), 'depends': allocation_counter,
@@ -11,6 +12,8 @@ system_tests += {
   'crowd': {'sources': files('crowd.c')},
   'edges': {'sources': files('edges.c'), 'suite': ['system', 'quick']},
   'fan_out': {'sources': files('fan_out.c')},
+  'key_memory': {'sources': files('key_memory.c'), 'depends': stuck_disk,
+    'env': {'TENSORFS_TEST_STUCK_DISK': stuck_disk.full_path()}},
   'keys': {'sources': files('keys.c')},
   'pool': {'sources': files('pool.c')},
   'pressure': {'sources': files('pressure.c')},

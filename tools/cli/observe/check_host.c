@@ -12,6 +12,7 @@
 #include "common/alloc.h"
 #include "common/text.h"
 #include "fs/fuse/mount.h"
+#include "gpu/host_limits.h"
 #include "tools/cli/observe/checks.h"
 
 #define UNLIMITED UINT64_MAX
@@ -150,6 +151,31 @@ static uint64_t limit_of(const struct tfs_node_facts *node, const char *name, in
 static const char *subject_of(const struct tfs_node_facts *node)
 {
 	return node->status ? "the daemon" : "a daemon started here";
+}
+
+void tfs_check_memory(struct tfs_checking *checking)
+{
+	const json_t *status = checking->node->status;
+	uint64_t limit = tfs_row_count(status, "memory-limit");
+	uint64_t keys = tfs_row_count(status, "key-memory");
+	uint64_t keys_max = tfs_row_count(status, "key-memory-limit");
+	struct tfs_why why;
+
+	if (!limit)
+		tfs_find(checking, TFS_VERDICT_OK, NULL, "a daemon started here may use %s",
+			 tfs_size_text(tfs_host_memory_limit()).text);
+	else if (tfs_host_pool_check(tfs_row_count(status, "host-memory"), limit, &why))
+		tfs_find_why(checking, TFS_VERDICT_WARNING, NULL, &why);
+	else
+		tfs_find(checking, TFS_VERDICT_OK, NULL,
+			 "the daemon may use %s, and its host pool may grow to %s",
+			 tfs_size_text(limit).text,
+			 tfs_size_text(tfs_row_count(status, "host-memory")).text);
+	if (keys > keys_max / 10 * 9)
+		tfs_find(checking, TFS_VERDICT_WARNING,
+			 "remove steps that are finished, or raise --key-memory",
+			 "the records of keys take %s of the %s that they may",
+			 tfs_size_text(keys).text, tfs_size_text(keys_max).text);
 }
 
 bool tfs_host_has_rdma(void)
