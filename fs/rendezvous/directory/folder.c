@@ -60,7 +60,7 @@ static void prune(struct tfs_step *step, struct tfs_folder *folder)
 {
 	struct tfs_folder *parent = folder->parent;
 
-	if (!parent || folder->first || !tfs_list_is_empty(&folder->children))
+	if (folder == &step->top || folder->first || !tfs_list_is_empty(&folder->children))
 		return;
 	step->core->counts.key_memory -= memory_of(folder);
 	tfs_list_remove(&folder->sibling);
