@@ -62,8 +62,8 @@ add_project_arguments('-DTFS_HAVE_CUDA=@0@'.format(have_cuda.to_int()), language
 # any is missing, a wheel is the client alone.
 node_libraries = {
   'jansson': ['2.13', 'libjansson-dev jansson-devel'],
-  'libcrypto': ['1.1.1', 'libssl-dev openssl-devel'],
   'libcurl': ['7.61', 'libcurl4-openssl-dev libcurl-devel'],
+  'libssl': ['1.1.1', 'libssl-dev openssl-devel'],
   'libxxhash': ['0.8', 'libxxhash-dev xxhash-devel'],
   'lmdb': ['0.9', 'liblmdb-dev lmdb-devel'],
 }

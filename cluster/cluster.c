@@ -156,7 +156,7 @@ int tfs_cluster_listen(struct tfs_cluster *cluster, const struct tfs_endpoint *t
 		       struct tfs_why *why)
 {
 	struct tfs_endpoint endpoint;
-	int err = tfs_secret_load(cluster->config->secret_file, &cluster->listener.secret, why);
+	int err = tfs_listener_load_secret(&cluster->listener, cluster->config->secret_file, why);
 
 	if (!err)
 		err = choose_listener(cluster, toward, &endpoint, why);
@@ -249,8 +249,8 @@ void tfs_cluster_leave(struct tfs_cluster *cluster)
 void tfs_cluster_finish(struct tfs_cluster *cluster)
 {
 	cluster->authority->finish(cluster);
-	tfs_listener_close(&cluster->listener);
 	tfs_links_finish(&cluster->links);
+	tfs_listener_close(&cluster->listener);
 	tfs_membership_finish(&cluster->membership);
 	tfs_buf_finish(&cluster->description);
 	tfs_history_finish(&cluster->history);

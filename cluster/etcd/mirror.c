@@ -24,6 +24,7 @@ void tfs_etcd_mirror_clear(struct tfs_etcd_mirror *mirror)
 	tfs_table_for_each (sign, &mirror->alive, struct sign_of_life)
 		drop_sign(mirror, sign);
 	tfs_etcd_record_finish(&mirror->record);
+	tfs_buf_finish(&mirror->value);
 	mirror->state = TFS_ETCD_ABSENT;
 	mirror->revision = 0;
 }
@@ -89,6 +90,8 @@ void tfs_etcd_mirror_apply(struct tfs_etcd_mirror *mirror, const struct tfs_etcd
 		return;
 	}
 	tfs_etcd_record_finish(&mirror->record);
+	mirror->value.size = 0;
+	tfs_buf_append(&mirror->value, entry->value.data, entry->value.size);
 	mirror->revision = entry->revision;
 	mirror->state = judge(mirror, entry);
 	if (mirror->state == TFS_ETCD_SOUND && find_self(mirror, &mirror->record.view)) {
@@ -240,7 +243,7 @@ static void restore(const struct tfs_etcd_mirror *mirror, struct tfs_etcd_record
 
 static bool do_chores(const struct tfs_etcd_mirror *mirror, bool is_lenient, struct tfs_view *view)
 {
-	bool has_changed = false;
+	bool has_changed = tfs_etcd_seal_is_outdated(tfs_buf_bytes(&mirror->value), &mirror->seal);
 
 	for (size_t i = view->count; i--;) {
 		struct tfs_member *member = &view->members[i];

@@ -29,6 +29,7 @@ struct tfs_etcd_mirror {
 	enum tfs_etcd_key_state state; /* of the key `view` */
 	uint64_t revision;
 	struct tfs_etcd_record record; /* empty unless it is sealed */
+	struct tfs_buf value;	       /* that it came from */
 	struct tfs_table alive;
 
 	/* Of the last sound record that listed this node. 0 until there is one. */

@@ -43,7 +43,8 @@ void tfs_etcd_record_encode(const struct tfs_etcd_record *record, const struct t
 	tfs_buf_finish(&body);
 }
 
-static void check_seal(struct tfs_reader *reader, const struct tfs_etcd_seal *seal)
+static bool test_seal(struct tfs_reader *reader, const struct tfs_etcd_seal *seal,
+		      bool (*test)(const struct tfs_secret *, struct tfs_bytes, const uint8_t *))
 {
 	uint8_t proof[TFS_PROOF_SIZE];
 
@@ -51,10 +52,17 @@ static void check_seal(struct tfs_reader *reader, const struct tfs_etcd_seal *se
 
 	struct tfs_buf challenge =
 		challenge_of(seal, (struct tfs_bytes){ reader->next, reader->left });
+	bool result = test(seal->secret, tfs_buf_bytes(&challenge), proof);
 
-	tfs_reader_require(reader,
-			   tfs_secret_verify(seal->secret, tfs_buf_bytes(&challenge), proof));
 	tfs_buf_finish(&challenge);
+	return result;
+}
+
+bool tfs_etcd_seal_is_outdated(struct tfs_bytes value, const struct tfs_etcd_seal *seal)
+{
+	struct tfs_reader reader = tfs_reader_of(value);
+
+	return seal->secret->count > 1 && test_seal(&reader, seal, tfs_secret_is_outdated);
 }
 
 static bool are_dialable_equals(const struct tfs_view *view)
@@ -73,7 +81,7 @@ bool tfs_etcd_record_decode(struct tfs_bytes value, uint64_t revision,
 {
 	struct tfs_reader reader = tfs_reader_of(value);
 
-	check_seal(&reader, seal);
+	tfs_reader_require(&reader, test_seal(&reader, seal, tfs_secret_verify));
 	tfs_reader_require(&reader, tfs_get_u32(&reader) == FORMAT);
 	record->serial = tfs_get_u64(&reader);
 	record->offset = tfs_get_u64(&reader);

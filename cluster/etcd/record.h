@@ -30,6 +30,9 @@ struct tfs_etcd_seal {
 	const char *folder;
 };
 
+/* Whether the value must be written again before the next secret can take over. */
+bool tfs_etcd_seal_is_outdated(struct tfs_bytes value, const struct tfs_etcd_seal *seal);
+
 void tfs_etcd_record_finish(struct tfs_etcd_record *record);
 void tfs_etcd_record_encode(const struct tfs_etcd_record *record, const struct tfs_etcd_seal *seal,
 			    struct tfs_buf *out);

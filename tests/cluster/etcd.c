@@ -1,6 +1,7 @@
 /* Clusters whose views etcd numbers: forming, and the failures of nodes and of etcd. */
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/harness/etcd.h"
@@ -209,6 +210,27 @@ static void live_name_live_task_and_another_secret_are_refused(void **state)
 	assert_string_equal(sys_status(a, "view"), view);
 }
 
+static void secret_is_changed_with_no_stop(void **state)
+{
+	struct etcd *etcd = etcd_cluster(1, "");
+	struct node *a = member(etcd);
+
+	for (int i = 0; i < 2; i++) {
+		const char *view = sys_status(a, "view");
+
+		secret_write("secret.next", format("secret number %d", i));
+		await_view_after(a, view);
+		must(rename(outside("secret.next"), outside("secret")));
+
+		struct node *b = member(etcd);
+
+		exchange_spread(a, b, format("changed%d", i));
+		node_stop(b);
+		assert_eventually(sys_rows(a, "nodes") == 1);
+	}
+	assert_false(sys_has_event(a, "restored"));
+}
+
 static void silent_run_is_set_aside_but_can_wake(void **state)
 {
 	struct etcd *etcd = etcd_cluster(1, "");
@@ -342,6 +364,7 @@ int main(void)
 		cmocka_unit_test(frozen_node_answers_nothing_stale_and_keeps_its_tensors),
 		cmocka_unit_test(frozen_node_that_was_replaced_or_forgotten_stops),
 		cmocka_unit_test(live_name_live_task_and_another_secret_are_refused),
+		cmocka_unit_test(secret_is_changed_with_no_stop),
 		cmocka_unit_test(silent_run_is_set_aside_but_can_wake),
 		cmocka_unit_test(homes_wait_while_etcd_is_gone_and_carry_on_after),
 		cmocka_unit_test(node_catches_up_past_a_compaction),

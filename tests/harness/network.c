@@ -13,6 +13,8 @@
 #include "tests/harness/case.h"
 #include "tests/harness/child.h"
 
+#define RELAY_MARK "readable on the way "
+
 /* Shared between the case and the processes of all its relays. */
 struct listener {
 	atomic_bool closed;
@@ -20,6 +22,10 @@ struct listener {
 	atomic_size_t allowance; /* of each flow, once closed */
 	atomic_uint stalled;
 	atomic_uint connections;
+	atomic_uint round; /* of flipping */
+	atomic_size_t flip_offset;
+	atomic_int flips_left;
+	atomic_bool has_seen;
 };
 
 struct relay {
@@ -102,17 +108,37 @@ static bool wait_at_gate(void)
 	return !listener->cut;
 }
 
+static void flip(char *bytes, size_t length, unsigned *round, size_t *passed)
+{
+	if (*round != listener->round)
+		*passed = 0;
+	*round = listener->round;
+
+	size_t at = listener->flip_offset - *passed;
+
+	if (at < length && listener->flips_left > 0 && listener->flips_left-- > 0) {
+		bytes[at] ^= 4;
+		*passed = 0;
+	} else {
+		*passed += length;
+	}
+}
+
 static void *pump(void *argument)
 {
 	const struct flow *flow = argument;
 	char buffer[64 * KIB];
-	size_t since_closed = 0;
+	size_t since_closed = 0, passed = 0;
+	unsigned round = 0;
 	ssize_t length;
 
 	while ((length = read(flow->from, buffer, sizeof(buffer))) > 0) {
 		since_closed = listener->closed ? since_closed + (size_t)length : 0;
 		if (since_closed > listener->allowance && !wait_at_gate())
 			break;
+		flip(buffer, (size_t)length, &round, &passed);
+		if (memmem(buffer, (size_t)length, RELAY_MARK, strlen(RELAY_MARK)))
+			listener->has_seen = true;
 		if (send(flow->to, buffer, (size_t)length, MSG_NOSIGNAL) != length)
 			break;
 	}
@@ -211,4 +237,27 @@ void relay_cut(void)
 unsigned relay_connections(void)
 {
 	return listener->connections;
+}
+
+void relay_flip(size_t offset, int count)
+{
+	listener->flips_left = 0;
+	listener->flip_offset = offset;
+	listener->round++;
+	listener->flips_left = count;
+}
+
+bool relay_has_seen_mark(void)
+{
+	return listener->has_seen;
+}
+
+const char *marked_text(size_t size)
+{
+	char *text = scratch(size + 1);
+
+	for (size_t i = 0; i < size; i++)
+		text[i] = RELAY_MARK[i % strlen(RELAY_MARK)];
+	text[size] = 0;
+	return text;
 }

@@ -1,4 +1,4 @@
-/* Loopback sockets, and a relay that can hold a transfer half way. */
+/* Loopback sockets, and a relay that can hold a transfer half way, or damage it. */
 #ifndef TESTS_HARNESS_NETWORK_H
 #define TESTS_HARNESS_NETWORK_H
 
@@ -27,6 +27,13 @@ void relay_resume(void);
 
 /* Resumes, but closes the connections that had stopped. */
 void relay_cut(void);
+
+/* Flips a bit of the byte that comes `offset` later in a connection's direction, `count` times. */
+void relay_flip(size_t offset, int count);
+
+/* Text that the relays notice if it passes them unencrypted. */
+const char *marked_text(size_t size);
+bool relay_has_seen_mark(void);
 
 /* How many connections the relays have accepted. */
 unsigned relay_connections(void);

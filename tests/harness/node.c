@@ -1,6 +1,7 @@
 #include "tests/harness/node.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -255,4 +256,11 @@ struct child *waiter_start(const struct node *node, const char *path)
 const char *node_incarnation(const struct node *node)
 {
 	return sys_status(node, "incarnation");
+}
+
+void secret_write(const char *name, const char *text)
+{
+	write_text(outside("secret.new"), text);
+	must(chmod(outside("secret.new"), 0600));
+	must(rename(outside("secret.new"), outside(name)));
 }

@@ -79,6 +79,9 @@ const char *at(const struct node *node, const char *path, ...) PRINTF_LIKE(2);
 /* A path in the case's folder, outside every mount. */
 const char *outside(const char *name);
 
+/* Makes or replaces, in one step, a private file of that name in the same folder. */
+void secret_write(const char *name, const char *text);
+
 /* Starts a reader of a path in the mount, and returns once the node has one more waiter. */
 struct child *waiter_start(const struct node *node, const char *path);
 

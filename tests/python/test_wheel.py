@@ -248,7 +248,7 @@ def test_a_git_url_otherwise_gives_the_client_which_names_what_was_missing(
     repository, pair, step, tmp_path
 ):
     environment = Environment(tmp_path / "venv")
-    settings = without_libraries(tmp_path / "pkgconfig", "libcrypto", "libxxhash")
+    settings = without_libraries(tmp_path / "pkgconfig", "libcrypto", "libssl", "libxxhash")
     environment.build(f"git+{repository.as_uri()}", **settings)
     assert files_in(environment.package) == sources() | {environment.extension, "missing.txt"}
     environment.check_client(pair, step)

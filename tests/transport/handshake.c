@@ -1,7 +1,9 @@
 /* Whom a node lets in on its port, and what the others cost it. */
 #include <endian.h>
+#include <stdio.h>
 #include <sys/socket.h>
 
+#include "tests/harness/etcd.h"
 #include "tests/harness/harness.h"
 
 enum {
@@ -11,13 +13,12 @@ enum {
 
 struct greeting {
 	char magic[8];
-	uint32_t version;
-	uint8_t nonce[32];
+	uint32_t newest, oldest;
 };
 
 static struct greeting greeting_of(uint32_t version)
 {
-	return (struct greeting){ "tensorfs", htole32(version), { 1, 2, 3 } };
+	return (struct greeting){ "tensorfs", htole32(version), htole32(version) };
 }
 
 /* Connects, and returns once the node has spoken. */
@@ -63,16 +64,12 @@ static void assert_still_admits(struct node *lead)
 	assert_int_equal(sys_rows(lead, "nodes"), 2);
 }
 
-static void listener_greets_with_its_version_and_a_fresh_nonce(void **state)
+static void listener_greets_with_its_versions(void **state)
 {
-	struct node *a = node_lead("");
-	struct greeting first, second;
+	struct greeting heard, expected = greeting_of(PROTOCOL_VERSION);
 
-	close(dial(a, &first));
-	close(dial(a, &second));
-	assert_memory_equal(first.magic, "tensorfs", sizeof(first.magic));
-	assert_int_equal(le32toh(first.version), PROTOCOL_VERSION);
-	assert_memory_not_equal(first.nonce, second.nonce, sizeof(first.nonce));
+	close(dial(node_lead(""), &heard));
+	assert_memory_equal(&heard, &expected, sizeof(heard));
 }
 
 static void garbage_is_turned_away(void **state)
@@ -95,10 +92,12 @@ static void good_greeting_without_proof_is_turned_away(void **state)
 static void dialer_of_another_version_is_turned_away(void **state)
 {
 	struct node *a = node_lead("");
-	struct greeting answer = greeting_of(FUTURE_VERSION);
+	struct greeting newer = greeting_of(FUTURE_VERSION), older = greeting_of(2);
 
-	assert_turned_away(a, &answer);
-	assert_true(sys_has_event(a, "version"));
+	assert_turned_away(a, &newer);
+	assert_true(sys_has_event(a, "version 99 at the oldest"));
+	assert_turned_away(a, &older);
+	assert_true(sys_has_event(a, "version 2 at the newest"));
 	assert_still_admits(a);
 }
 
@@ -107,7 +106,7 @@ static void silent_and_halting_dialers_keep_nobody_out(void **state)
 	struct node *a = node_lead("");
 	struct greeting heard;
 
-	for (size_t length = 0; length < 20; length++)
+	for (size_t length = 0; length <= sizeof(heard); length++)
 		must(send(dial(a, &heard), &heard, length, 0));
 	assert_still_admits(a);
 }
@@ -131,6 +130,60 @@ static void wrong_secret_is_refused_on_both_sides(void **state)
 	assert_contains(node_refusal(b, 1), "secret");
 	assert_eventually(sys_has_event(a, "secret"));
 	assert_still_admits(a);
+}
+
+/* The flipped bit makes one end's newest version 7, which the other would put up with. */
+static void versions_that_are_changed_on_the_way_fail_the_handshake(void **state)
+{
+	struct node *a = node_lead(relay_flags());
+
+	relay_flip(offsetof(struct greeting, newest), 1);
+	assert_contains(node_refusal(node_create(a, ""), 1), "did not prove the secret");
+	assert_still_admits(a);
+}
+
+static const char *with_secret(const char *name, const char *text)
+{
+	secret_write(name, text);
+	return format("--secret-file %s", outside(name));
+}
+
+static void blanks_and_a_byte_order_mark_are_no_part_of_a_secret(void **state)
+{
+	struct node *a = node_lead(with_secret("bare", "two words"));
+
+	node_join(a, with_secret("padded", "\xef\xbb\xbf \t\r\ntwo words \r\n"));
+	assert_contains(node_refusal(node_create(a, with_secret("joined", "twowords")), 1),
+			"another secret");
+}
+
+/* Each new node makes connections to and from all the others, which hold every mix of secrets. */
+static void secret_is_changed_with_no_stop(void **state)
+{
+	struct node *a = node_lead(with_secret("of-a", "the old one"));
+	struct node *b = node_join(a, with_secret("of-b", "the old one"));
+
+	secret_write("of-a.next", "the new one");
+	assert_eventually(sys_has_event(a, "accepts two secrets"));
+	node_stop(node_join(a, with_secret("old", "the old one")));
+	secret_write("of-b.next", "the new one");
+	assert_eventually(sys_has_event(b, "accepts two secrets"));
+
+	must(rename(outside("of-a.next"), outside("of-a")));
+	assert_eventually(sys_has_event(a, "accepts one secret"));
+	exchange_spread(node_join(a, with_secret("new", "the new one")), b, "changed");
+	assert_false(sys_has_event(a, "refused") || sys_has_event(b, "refused"));
+	assert_contains(node_refusal(node_create(a, with_secret("old", "the old one")), 1),
+			"another secret");
+}
+
+static void spoiled_secret_file_is_reported_and_changes_nothing(void **state)
+{
+	struct node *a = node_lead(with_secret("of-a", "the only one"));
+
+	secret_write("of-a", "short");
+	assert_eventually(sys_has_event(a, "keeps the secret that it has"));
+	node_join(a, with_secret("of-b", "the only one"));
 }
 
 static void another_cluster_id_is_refused(void **state)
@@ -183,7 +236,10 @@ static void joining_something_else_fails(void **state)
 	struct greeting *without_proof = pattern_make(4 * KIB, 1);
 
 	*without_proof = greeting_of(PROTOCOL_VERSION);
-	refusal_after_hearing(without_proof, 4 * KIB);
+	for (uint8_t choice = 0; choice <= 2; choice++) {
+		*(uint8_t *)(without_proof + 1) = choice;
+		assert_contains(refusal_after_hearing(without_proof, 4 * KIB), "secret");
+	}
 	refusal_after_hearing(pattern_make(4 * KIB, 2), 4 * KIB);
 	refusal_after_hearing("", 0);
 }
@@ -191,13 +247,17 @@ static void joining_something_else_fails(void **state)
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
-		cmocka_unit_test(listener_greets_with_its_version_and_a_fresh_nonce),
+		cmocka_unit_test(listener_greets_with_its_versions),
 		cmocka_unit_test(garbage_is_turned_away),
 		cmocka_unit_test(good_greeting_without_proof_is_turned_away),
 		cmocka_unit_test(dialer_of_another_version_is_turned_away),
 		cmocka_unit_test(silent_and_halting_dialers_keep_nobody_out),
 		cmocka_unit_test(dialers_that_hang_up_leave_no_descriptor_behind),
 		cmocka_unit_test(wrong_secret_is_refused_on_both_sides),
+		cmocka_unit_test(versions_that_are_changed_on_the_way_fail_the_handshake),
+		cmocka_unit_test(blanks_and_a_byte_order_mark_are_no_part_of_a_secret),
+		cmocka_unit_test(secret_is_changed_with_no_stop),
+		cmocka_unit_test(spoiled_secret_file_is_reported_and_changes_nothing),
 		cmocka_unit_test(another_cluster_id_is_refused),
 		cmocka_unit_test(joining_another_version_says_so),
 		cmocka_unit_test(joining_something_else_fails),

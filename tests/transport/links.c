@@ -1,4 +1,6 @@
 /* Control messages from a to b. */
+#include <unistd.h>
+
 #include "tests/fixtures/pair.h"
 #include "transport/net/link.h"
 
@@ -64,13 +66,19 @@ static void frame_on_an_unknown_channel_is_reported_and_skipped(void **state)
 	assert_true(end_reported(&pair->b, "node a sent a malformed message"));
 }
 
+static void inject(struct tfs_tls *tls, struct tfs_bytes bytes)
+{
+	size_t sent = 0;
+
+	assert_int_equal(tfs_tls_send(tls, bytes, &sent), 0);
+}
+
 static void oversized_frame_is_reported_and_costs_only_the_connection(void **state)
 {
 	static const uint8_t header[] = { 0xff, 0xff, 0xff, 0xff, TFS_CHANNEL_RENDEZVOUS };
 	struct pair *pair = *state;
 
-	assert_int_equal(send(end_link(&pair->a)->out.watch.fd, header, sizeof(header), 0),
-			 sizeof(header));
+	inject(end_link(&pair->a)->out.tls, (struct tfs_bytes){ header, sizeof(header) });
 	say(pair, TFS_CHANNEL_RENDEZVOUS, "sense");
 	assert_heard(pair, unit_bytes("sense"));
 	assert_true(end_reported(&pair->b, "too long"));
@@ -83,7 +91,7 @@ static void acknowledgement_of_what_was_never_sent_loses_nothing(void **state)
 	struct pair *pair = *state;
 
 	turn_until(pair->loop, tfs_watch_is_active(&end_link(&pair->b)->in.watch));
-	assert_int_equal(send(end_link(&pair->b)->in.watch.fd, ack, sizeof(ack), 0), sizeof(ack));
+	inject(end_link(&pair->b)->in.tls, (struct tfs_bytes){ ack, sizeof(ack) });
 	say(pair, TFS_CHANNEL_RENDEZVOUS, "sense");
 	assert_heard(pair, unit_bytes("sense"));
 }
@@ -101,6 +109,62 @@ static void node_that_was_unreachable_gets_what_it_missed(void **state)
 	assert_true(end_reported(&pair->a, "node b answers again"));
 }
 
+/* Far more than the sockets hold, so that records are cut at every kind of place. */
+static void backlog_arrives_whole_on_one_connection(void **state)
+{
+	struct pair *pair = *state;
+	struct tfs_buf all = { 0 };
+
+	while (all.size < 24 * TFS_MIB) {
+		size_t start = all.size;
+
+		while (all.size < start + 50001)
+			tfs_put_u64(&all, all.size);
+		tfs_links_send(&pair->a.links, 2, TFS_CHANNEL_RENDEZVOUS,
+			       (struct tfs_bytes){ all.data + start, all.size - start });
+	}
+	assert_heard(pair, tfs_buf_bytes(&all));
+	assert_false(end_reported(&pair->b, "damaged"));
+	tfs_buf_finish(&all);
+}
+
+static void on_dialed(void *context, const struct tfs_dialed *dialed)
+{
+	*(int *)context = dialed->status ? dialed->status : (int)dialed->version;
+	if (!dialed->status)
+		close(dialed->fd);
+}
+
+static void nodes_agree_on_the_newest_version_that_both_speak(void **state)
+{
+	static const struct {
+		uint32_t caller[2], callee[2];
+		int outcome;
+	} cases[] = {
+		{ { 3, 3 }, { 3, 5 }, 3 },
+		{ { 3, 5 }, { 3, 3 }, 3 },
+		{ { 4, 6 }, { 3, 5 }, 5 },
+		{ { 4, 6 }, { 3, 3 }, -EPROTONOSUPPORT },
+		{ { 3, 3 }, { 4, 6 }, -EPROTONOSUPPORT },
+	};
+	struct pair *pair = *state;
+	struct tfs_listener *caller = &pair->a.listener, *callee = &pair->b.listener;
+
+	for (size_t i = 0; i < TFS_COUNT(cases); i++) {
+		int outcome = 0;
+
+		caller->oldest_version = cases[i].caller[0];
+		caller->newest_version = cases[i].caller[1];
+		callee->oldest_version = cases[i].callee[0];
+		callee->newest_version = cases[i].callee[1];
+		tfs_dial(caller,
+			 &(struct tfs_dialing){
+				 callee->bound, 2, TFS_FOR_LANE, { 0 }, on_dialed, &outcome });
+		turn_until(pair->loop, outcome);
+		assert_int_equal(outcome, cases[i].outcome);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -110,6 +174,8 @@ int main(void)
 		pair_test(oversized_frame_is_reported_and_costs_only_the_connection),
 		pair_test(acknowledgement_of_what_was_never_sent_loses_nothing),
 		pair_test(node_that_was_unreachable_gets_what_it_missed),
+		pair_test(backlog_arrives_whole_on_one_connection),
+		pair_test(nodes_agree_on_the_newest_version_that_both_speak),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -23,6 +23,7 @@ system_tests += {
     'env': doubles_env, 'runs': contract_runs},
   'handshake': {'sources': files('handshake.c')},
   'large': {'sources': files('large.c'), 'suite': 'large'},
+  'protection': {'sources': files('protection.c')},
   'small': {'sources': files('small.c')},
   'stalls': {'sources': files('stalls.c')},
   'transfer': {'sources': files('transfer.c')},

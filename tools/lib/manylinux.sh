@@ -53,9 +53,9 @@ prepare_manylinux_build() {
 	describe_library "$1" cmocka cmocka "-L$MANYLINUX/lib -lcmocka"
 	describe_library "$1" fuse3 libfuse
 	describe_library "$1" jansson jansson "-L$MANYLINUX/lib -ljansson"
-	# libcrypto is linked in: as a shared library it would also take the calls of the host's libssl,
-	# which the host's libcurl brings along.
+	# OpenSSL is linked in: as shared libraries it would also take the calls of the host's libcurl.
 	describe_library "$1" libcrypto libopenssl-static "$MANYLINUX/lib/libcrypto.a -ldl -pthread"
+	describe_library "$1" libssl libopenssl-static "$MANYLINUX/lib/libssl.a $MANYLINUX/lib/libcrypto.a"
 	describe_library "$1" libcurl libcurl
 	describe_library "$1" libxxhash xxhash
 	describe_library "$1" lmdb lmdb "-L$MANYLINUX/lib -llmdb"

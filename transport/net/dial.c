@@ -9,8 +9,9 @@
 struct tfs_dial {
 	struct tfs_handshake handshake;
 	struct tfs_dialing call;
-	struct tfs_buf body;
-	int early_error; /* reported later, like any other */
+	struct tfs_buf hello;
+	struct tfs_secret secret; /* as it was when its ids were sent */
+	int early_error;	  /* reported later, like any other */
 };
 
 static struct tfs_dial *dial_of(struct tfs_handshake *handshake)
@@ -23,19 +24,18 @@ void tfs_dial_cancel(struct tfs_dial *dial)
 	if (!dial)
 		return;
 	tfs_handshake_finish(&dial->handshake);
-	tfs_buf_finish(&dial->body);
+	tfs_buf_finish(&dial->hello);
 	free(dial);
 }
 
 static void conclude(struct tfs_dial *dial, int status, const char *why, struct tfs_bytes answer)
 {
-	struct tfs_dialed dialed = {
-		.status = status,
-		.why = why,
-		.fd = status ? -1 : tfs_handshake_take_socket(&dial->handshake),
-		.answer = answer,
-	};
+	struct tfs_dialed dialed = { status, why, .fd = -1, .version = dial->handshake.version,
+				     .answer = answer };
 
+	if (!status)
+		dialed.fd = tfs_handshake_take_socket(&dial->handshake, dial->call.purpose,
+						      &dialed.tls);
 	dial->call.done(dial->call.context, &dialed);
 	tfs_dial_cancel(dial);
 }
@@ -43,11 +43,6 @@ static void conclude(struct tfs_dial *dial, int status, const char *why, struct 
 static void fail(struct tfs_handshake *handshake, int err, const char *why)
 {
 	conclude(dial_of(handshake), err, why, (struct tfs_bytes){ 0 });
-}
-
-static void on_broken(struct tfs_handshake *handshake, int err)
-{
-	fail(handshake, err, strerror(-err));
 }
 
 static void on_verdict(struct tfs_handshake *handshake, struct tfs_reader *input)
@@ -62,42 +57,41 @@ static void on_verdict(struct tfs_handshake *handshake, struct tfs_reader *input
 		conclude(dial_of(handshake), status, why, answer);
 }
 
-static void on_seal(struct tfs_handshake *handshake, struct tfs_reader *input)
+static void on_choice(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
-	struct tfs_why why;
-	size_t body_size;
-	int err = tfs_handshake_check_seal(handshake, input, &body_size, &why);
+	struct tfs_dial *dial = dial_of(handshake);
+	uint8_t choice = tfs_get_u8(input);
 
-	if (err)
-		fail(handshake, err, why.text);
-	else
-		tfs_handshake_expect(handshake, body_size, on_verdict);
+	if (!choice || choice > dial->secret.count) {
+		fail(handshake, -EACCES, TFS_OTHER_SECRET);
+		return;
+	}
+	tfs_handshake_start_tls(handshake, &dial->secret.values[choice - 1]);
+	tfs_put_bytes(&handshake->output, tfs_buf_bytes(&dial->hello));
+	tfs_handshake_expect_bytes(handshake, on_verdict);
 }
 
-static void on_nonce(struct tfs_handshake *handshake, struct tfs_reader *input)
+/* A single secret is named twice. */
+static void on_version_agreed(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
-	tfs_get_raw(input, handshake->nonces[TFS_CALLEE], TFS_NONCE_SIZE);
-	tfs_handshake_put_greeting(handshake);
-	tfs_handshake_put_sealed(handshake, tfs_buf_bytes(&dial_of(handshake)->body));
-	tfs_handshake_expect(handshake, TFS_SEAL_SIZE, on_seal);
-}
+	struct tfs_secret *secret = &dial_of(handshake)->secret;
+	uint8_t salt[TFS_SALT_SIZE], id[TFS_PROOF_SIZE];
 
-static void on_banner(struct tfs_handshake *handshake, struct tfs_reader *input)
-{
-	struct tfs_why why;
-	int err = tfs_handshake_check_banner(input, &why);
-
-	if (err)
-		fail(handshake, err, why.text);
-	else
-		tfs_handshake_expect(handshake, TFS_NONCE_SIZE, on_nonce);
+	*secret = handshake->listener->secret;
+	tfs_random(salt, sizeof(salt));
+	tfs_buf_append(&handshake->output, salt, sizeof(salt));
+	for (size_t i = 0; i < TFS_SECRETS_MAX; i++) {
+		tfs_handshake_name_secret(&secret->values[i < secret->count ? i : 0], salt, id);
+		tfs_buf_append(&handshake->output, id, sizeof(id));
+	}
+	tfs_handshake_expect(handshake, sizeof(uint8_t), on_choice);
 }
 
 static void report_early_error(struct tfs_timer *timer)
 {
 	struct tfs_dial *dial = tfs_container_of(timer, struct tfs_dial, handshake.deadline);
 
-	on_broken(&dial->handshake, dial->early_error);
+	fail(&dial->handshake, dial->early_error, strerror(-dial->early_error));
 }
 
 static int start_connecting(const struct tfs_endpoint *endpoint)
@@ -127,12 +121,11 @@ struct tfs_dial *tfs_dial(struct tfs_listener *listener, const struct tfs_dialin
 		tfs_loop_after(listener->loop, &dial->handshake.deadline, 0, report_early_error);
 		return dial;
 	}
-	tfs_put_text(&dial->body, listener->cluster_id);
-	tfs_put_u64(&dial->body, listener->incarnation);
-	tfs_put_u64(&dial->body, call->incarnation);
-	tfs_put_u8(&dial->body, (uint8_t)call->purpose);
-	tfs_put_bytes(&dial->body, call->request);
-	tfs_handshake_init(&dial->handshake, listener, TFS_CALLER, fd, on_broken);
-	tfs_handshake_expect(&dial->handshake, TFS_BANNER_SIZE, on_banner);
+	tfs_put_text(&dial->hello, listener->cluster_id);
+	tfs_put_u64(&dial->hello, listener->incarnation);
+	tfs_put_u64(&dial->hello, call->incarnation);
+	tfs_put_u8(&dial->hello, (uint8_t)call->purpose);
+	tfs_put_bytes(&dial->hello, call->request);
+	tfs_handshake_start(&dial->handshake, listener, TFS_CALLER, fd, on_version_agreed, fail);
 	return dial;
 }

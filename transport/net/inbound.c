@@ -13,6 +13,8 @@
 void tfs_inbound_hang_up(struct tfs_link *link)
 {
 	tfs_loop_close(tfs_link_loop(link), &link->in.watch);
+	tfs_tls_destroy(link->in.tls);
+	link->in.tls = NULL;
 	link->in.unread.size = 0;
 }
 
@@ -20,11 +22,12 @@ void tfs_inbound_acknowledge(struct tfs_link *link)
 {
 	struct tfs_inbound *in = &link->in;
 	uint64_t consumed = htole64(in->consumed);
+	size_t sent = 0;
 
 	if (!tfs_watch_is_active(&in->watch))
 		return;
 	in->acked = in->consumed;
-	if (send(in->watch.fd, &consumed, sizeof(consumed), MSG_NOSIGNAL) != sizeof(consumed))
+	if (tfs_tls_send(in->tls, (struct tfs_bytes){ &consumed, sizeof(consumed) }, &sent))
 		tfs_inbound_hang_up(link);
 }
 
@@ -63,20 +66,36 @@ static ssize_t consume_frames(struct tfs_link *link, bool *is_urgent)
 	return (ssize_t)missing;
 }
 
+static int receive(struct tfs_inbound *in)
+{
+	do {
+		uint8_t *room = tfs_buf_reserve(&in->unread, READ_SIZE);
+		ssize_t size = tfs_tls_read(in->tls, room, in->unread.capacity - in->unread.size,
+					    MSG_DONTWAIT);
+
+		if (size < 0)
+			return size == -EAGAIN ? 0 : (int)size;
+		in->unread.size += (size_t)size;
+	} while (tfs_tls_has_input(in->tls));
+	return 0;
+}
+
 static void on_readable(struct tfs_watch *watch, uint32_t events)
 {
 	struct tfs_link *link = tfs_container_of(watch, struct tfs_link, in.watch);
 	struct tfs_inbound *in = &link->in;
-	uint8_t *room = tfs_buf_reserve(&in->unread, READ_SIZE);
-	ssize_t size = recv(watch->fd, room, in->unread.capacity - in->unread.size, 0);
 	bool is_urgent = false; /* a node that is leaving waits for the ack of its LEAVE */
+	int err = receive(in);
 
-	if (size <= 0) {
-		if (!size || errno != EAGAIN)
-			tfs_inbound_hang_up(link);
+	if (err == -EBADMSG)
+		tfs_event(
+			link->links->listener->events, "damaged",
+			"messages from node %s were changed on the way, and will be sent again; check the network",
+			link->name);
+	if (err) {
+		tfs_inbound_hang_up(link);
 		return;
 	}
-	in->unread.size += (size_t)size;
 
 	ssize_t missing = consume_frames(link, &is_urgent);
 
@@ -90,8 +109,9 @@ static void on_readable(struct tfs_watch *watch, uint32_t events)
 		tfs_inbound_acknowledge(link);
 }
 
-void tfs_inbound_start(struct tfs_link *link, int fd)
+void tfs_inbound_start(struct tfs_link *link, int fd, struct tfs_tls *tls)
 {
 	tfs_inbound_hang_up(link);
+	link->in.tls = tls;
 	tfs_loop_watch(tfs_link_loop(link), &link->in.watch, fd, EPOLLIN, on_readable);
 }

@@ -15,10 +15,12 @@
 struct tfs_outbound {
 	struct tfs_dial *dial;
 	struct tfs_watch watch;
+	struct tfs_tls *tls;
 	struct tfs_task flush;
 	struct tfs_buf stream; /* everything that may have to be sent again */
 	uint64_t base;	       /* the stream's offset of its first byte */
 	uint64_t acked, sent;  /* offsets too */
+	uint64_t resumed;      /* where this connection took over */
 	uint64_t open_frame;   /* where a frame starts that can still grow */
 	uint8_t open_channel;  /* 0 if there is none */
 	uint8_t ack[8];
@@ -28,6 +30,7 @@ struct tfs_outbound {
 
 struct tfs_inbound {
 	struct tfs_watch watch;
+	struct tfs_tls *tls;
 	struct tfs_buf unread;
 	uint64_t consumed, acked;
 };
@@ -58,7 +61,7 @@ void tfs_outbound_dial(struct tfs_link *link); /* unless it is connected, or on 
 void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes message);
 void tfs_outbound_hang_up(struct tfs_link *link);
 
-void tfs_inbound_start(struct tfs_link *link, int fd);
+void tfs_inbound_start(struct tfs_link *link, int fd, struct tfs_tls *tls);
 void tfs_inbound_acknowledge(struct tfs_link *link);
 void tfs_inbound_hang_up(struct tfs_link *link);
 

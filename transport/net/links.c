@@ -51,6 +51,8 @@ static void trim_if_quiet(struct tfs_link *link)
 		return;
 	trim(&link->in.unread);
 	trim(&link->out.stream);
+	tfs_tls_trim(link->in.tls);
+	tfs_tls_trim(link->out.tls);
 }
 
 static void check_link(struct tfs_link *link)
@@ -63,7 +65,7 @@ static void check_link(struct tfs_link *link)
 	/* TCP backs off for minutes across a partition. A new connection heals sooner. */
 	bool is_silent = ++link->silent_pulses % PULSES_PER_SILENCE == 0;
 
-	if (is_silent)
+	if (is_silent || (link->out.tls && link->out.sent - link->out.resumed > TFS_TLS_BYTES_MAX))
 		tfs_outbound_hang_up(link);
 	/*
 	 * The peer may have a longer --peer-timeout, and so acknowledge too rarely for this node. A
@@ -146,9 +148,10 @@ static int admit(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
 	return 0;
 }
 
-static void enter(struct tfs_acceptor *acceptor, uint64_t node, int fd)
+static void enter(struct tfs_acceptor *acceptor, uint64_t node, int fd, struct tfs_tls *tls)
 {
-	tfs_inbound_start(get(tfs_container_of(acceptor, struct tfs_links, acceptor), node), fd);
+	tfs_inbound_start(get(tfs_container_of(acceptor, struct tfs_links, acceptor), node), fd,
+			  tls);
 }
 
 void tfs_links_init(struct tfs_links *links, struct tfs_listener *listener,

@@ -1,6 +1,7 @@
 /* The callee's end of the handshake. */
 #include <errno.h>
 #include <inttypes.h>
+#include <openssl/crypto.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -14,7 +15,8 @@ struct pending {
 	struct tfs_handshake handshake;
 	struct tfs_list link;
 	struct tfs_caller caller;
-	enum tfs_purpose admitted_for; /* 0 until then */
+	struct tfs_secret_value secret; /* that both have */
+	enum tfs_purpose admitted_for;	/* 0 until then */
 };
 
 static struct pending *pending_of(struct tfs_handshake *handshake)
@@ -42,10 +44,12 @@ static void refuse(struct pending *pending, const char *why)
 	pending_destroy(pending);
 }
 
-static void on_broken(struct tfs_handshake *handshake, int err)
+static void on_broken(struct tfs_handshake *handshake, int err, const char *why)
 {
 	if (err == -ETIMEDOUT)
 		report(pending_of(handshake), "it did not finish its handshake in time");
+	else if (err != -ECONNRESET && err != -EPIPE)
+		report(pending_of(handshake), why);
 	pending_destroy(pending_of(handshake));
 }
 
@@ -68,11 +72,12 @@ static void on_verdict_sent(struct tfs_handshake *handshake, struct tfs_reader *
 	struct tfs_acceptor *acceptor = handshake->listener->acceptors[pending->admitted_for];
 
 	if (acceptor && acceptor->enter) {
-		int fd = tfs_handshake_take_socket(handshake);
+		struct tfs_tls *tls;
+		int fd = tfs_handshake_take_socket(handshake, pending->admitted_for, &tls);
 
 		if (pending->admitted_for == TFS_FOR_LANE)
 			set_congestion(pending, fd);
-		acceptor->enter(acceptor, pending->caller.incarnation, fd);
+		acceptor->enter(acceptor, pending->caller.incarnation, fd, tls);
 	}
 	pending_destroy(pending);
 }
@@ -83,6 +88,7 @@ static int admit_caller(struct pending *pending, struct tfs_reader *input, struc
 	struct tfs_listener *listener = pending->handshake.listener;
 	const char *cluster_id = tfs_get_text(input, TFS_CLUSTER_ID_MAX);
 
+	pending->caller.version = pending->handshake.version;
 	pending->caller.incarnation = tfs_get_u64(input);
 
 	uint64_t callee = tfs_get_u64(input);
@@ -107,7 +113,7 @@ static int admit_caller(struct pending *pending, struct tfs_reader *input, struc
 	return err;
 }
 
-static void on_body(struct tfs_handshake *handshake, struct tfs_reader *input)
+static void on_hello(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
 	struct tfs_buf answer = { 0 }, verdict = { 0 };
 	struct tfs_why why = { "" };
@@ -118,40 +124,50 @@ static void on_body(struct tfs_handshake *handshake, struct tfs_reader *input)
 	tfs_put_status(&verdict, err);
 	tfs_put_text(&verdict, why.text);
 	tfs_put_bytes(&verdict, tfs_buf_bytes(&answer));
-	tfs_handshake_put_sealed(handshake, tfs_buf_bytes(&verdict));
+	tfs_put_bytes(&handshake->output, tfs_buf_bytes(&verdict));
 	tfs_handshake_expect(handshake, 0, on_verdict_sent);
 	tfs_buf_finish(&answer);
 	tfs_buf_finish(&verdict);
 }
 
-static void on_seal(struct tfs_handshake *handshake, struct tfs_reader *input)
+static void on_choice_sent(struct tfs_handshake *handshake, struct tfs_reader *input)
 {
-	static const uint8_t no_seal[TFS_SEAL_SIZE];
-	struct tfs_why why;
-	size_t body_size;
-
-	tfs_get_raw(input, handshake->nonces[TFS_CALLER], TFS_NONCE_SIZE);
-	if (!tfs_handshake_check_seal(handshake, input, &body_size, &why)) {
-		tfs_handshake_expect(handshake, body_size, on_body);
-		return;
-	}
-	/*
-	 * A real proof would let a caller without the secret guess at it offline. It gets zeros
-	 * instead, which fail its own check, so that it reports a wrong secret.
-	 */
-	report(pending_of(handshake), why.text);
-	tfs_buf_append(&handshake->output, no_seal, sizeof(no_seal));
-	tfs_handshake_expect(handshake, 0, on_verdict_sent);
+	tfs_handshake_start_tls(handshake, &pending_of(handshake)->secret);
+	tfs_handshake_expect_bytes(handshake, on_hello);
 }
 
-static void on_banner(struct tfs_handshake *handshake, struct tfs_reader *input)
+/* Which of the caller's secrets this node has too, counted from 1, or 0. */
+static uint8_t choose_secret(struct pending *pending, struct tfs_reader *input)
 {
-	struct tfs_why why;
+	const struct tfs_secret *secret = &pending->handshake.listener->secret;
+	uint8_t salt[TFS_SALT_SIZE], ids[TFS_SECRETS_MAX][TFS_PROOF_SIZE], own[TFS_PROOF_SIZE];
 
-	if (tfs_handshake_check_banner(input, &why))
-		refuse(pending_of(handshake), why.text);
-	else
-		tfs_handshake_expect(handshake, TFS_NONCE_SIZE + TFS_SEAL_SIZE, on_seal);
+	tfs_get_raw(input, salt, sizeof(salt));
+	tfs_get_raw(input, ids, sizeof(ids));
+	for (size_t i = secret->count; i--;) {
+		pending->secret = secret->values[i];
+		tfs_handshake_name_secret(&pending->secret, salt, own);
+		for (uint8_t choice = 1; choice <= TFS_SECRETS_MAX; choice++)
+			if (!CRYPTO_memcmp(own, ids[choice - 1], sizeof(own)))
+				return choice;
+	}
+	return 0;
+}
+
+/* A caller without the secret gets nothing that is derived from it, to try guesses against. */
+static void on_secret_ids(struct tfs_handshake *handshake, struct tfs_reader *input)
+{
+	uint8_t choice = choose_secret(pending_of(handshake), input);
+
+	if (!choice)
+		report(pending_of(handshake), TFS_OTHER_SECRET);
+	tfs_put_u8(&handshake->output, choice);
+	tfs_handshake_expect(handshake, 0, choice ? on_choice_sent : on_verdict_sent);
+}
+
+static void on_version_agreed(struct tfs_handshake *handshake, struct tfs_reader *input)
+{
+	tfs_handshake_expect(handshake, TFS_SECRET_IDS_SIZE, on_secret_ids);
 }
 
 static void listen_again(struct tfs_timer *timer)
@@ -184,20 +200,22 @@ static void on_caller(struct tfs_watch *watch, uint32_t events)
 	listener->caller_count++;
 	pending->caller.endpoint = tfs_endpoint_of_socket(fd, true);
 	tfs_list_append(&listener->callers, &pending->link);
-	tfs_handshake_init(&pending->handshake, listener, TFS_CALLEE, fd, on_broken);
-	tfs_handshake_put_greeting(&pending->handshake);
-	tfs_handshake_expect(&pending->handshake, TFS_BANNER_SIZE, on_banner);
+	tfs_handshake_start(&pending->handshake, listener, TFS_CALLEE, fd, on_version_agreed,
+			    on_broken);
 }
 
 void tfs_listener_init(struct tfs_listener *listener)
 {
+	listener->oldest_version = TFS_PROTOCOL_VERSION_OLDEST;
+	listener->newest_version = TFS_PROTOCOL_VERSION;
 	tfs_list_init(&listener->callers);
 }
 
 int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint *endpoint,
 			struct tfs_why *why)
 {
-	int fd = tfs_endpoint_listen(endpoint, "--listen", why);
+	int err = listener->tls ? 0 : tfs_tls_context_create(&listener->tls, why);
+	int fd = err ? err : tfs_endpoint_listen(endpoint, "--listen", why);
 
 	if (fd < 0)
 		return fd;
@@ -207,10 +225,26 @@ int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint
 	return 0;
 }
 
+int tfs_listener_load_secret(struct tfs_listener *listener, const char *path, struct tfs_why *why)
+{
+	int err = tfs_secret_load(path, &listener->secret, why);
+
+	if (err)
+		return err;
+	tfs_secret_watch_stop(&listener->secret_watch);
+	listener->secret_watch = (struct tfs_secret_watch){ listener->loop, listener->events, path,
+							    &listener->secret };
+	tfs_secret_watch_start(&listener->secret_watch);
+	return 0;
+}
+
 void tfs_listener_close(struct tfs_listener *listener)
 {
 	tfs_list_for_each (pending, &listener->callers, struct pending, link)
 		pending_destroy(pending);
 	tfs_loop_close(listener->loop, &listener->watch);
 	tfs_loop_stop_timer(listener->loop, &listener->rest);
+	tfs_secret_watch_stop(&listener->secret_watch);
+	tfs_tls_context_destroy(listener->tls);
+	listener->tls = NULL;
 }

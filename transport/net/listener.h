@@ -1,6 +1,6 @@
 /*
- * Where every connection between nodes begins. Both ends show their protocol version and prove the
- * secret; the caller says what the connection is for, and is admitted or told why not.
+ * Where every connection between nodes begins. The two ends agree on a protocol version, and prove
+ * the secret by TLS; the caller says what the connection is for, and is admitted or told why not.
  */
 #ifndef TFS_TRANSPORT_NET_LISTENER_H
 #define TFS_TRANSPORT_NET_LISTENER_H
@@ -9,9 +9,11 @@
 #include "common/loop.h"
 #include "transport/net/congestion.h"
 #include "transport/net/endpoint.h"
-#include "transport/net/secret.h"
+#include "transport/net/secret_watch.h"
+#include "transport/net/tls.h"
 
 #define TFS_PROTOCOL_VERSION 3
+#define TFS_PROTOCOL_VERSION_OLDEST 3 /* that this release speaks too */
 #define TFS_CLUSTER_ID_MAX 255
 
 enum tfs_purpose {
@@ -25,6 +27,7 @@ struct tfs_caller {
 	uint64_t incarnation;
 	struct tfs_endpoint endpoint;
 	struct tfs_bytes request;
+	uint32_t version; /* of the protocol on this connection */
 };
 
 /* What takes the connections of one purpose. */
@@ -33,8 +36,10 @@ struct tfs_acceptor {
 	int (*admit)(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
 		     struct tfs_buf *answer, struct tfs_why *why);
 
-	/* Takes over the socket, which is non-blocking. NULL closes it. */
-	void (*enter)(struct tfs_acceptor *acceptor, uint64_t incarnation, int fd);
+	/* Takes over the socket, which is non-blocking, and `tls` as after a dial. NULL closes it.
+	 */
+	void (*enter)(struct tfs_acceptor *acceptor, uint64_t incarnation, int fd,
+		      struct tfs_tls *tls);
 };
 
 struct tfs_listener {
@@ -47,6 +52,9 @@ struct tfs_listener {
 	struct tfs_acceptor *acceptors[TFS_PURPOSES];
 
 	struct tfs_endpoint bound;
+	uint32_t oldest_version, newest_version;
+	struct tfs_tls_context *tls; /* from the first listen, which must come before any dial */
+	struct tfs_secret_watch secret_watch;
 	struct tfs_watch watch;
 	struct tfs_timer rest;	 /* the pause after accept() has failed */
 	struct tfs_list callers; /* not admitted yet, oldest first */
@@ -58,12 +66,19 @@ struct tfs_listener {
 void tfs_listener_init(struct tfs_listener *listener);
 int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint *endpoint,
 			struct tfs_why *why);
+
+/* Sets `secret`, and keeps it as the files at `path` change. Blocks, and borrows the path. */
+int tfs_listener_load_secret(struct tfs_listener *listener, const char *path, struct tfs_why *why);
+
+/* After every connection that has a TLS session has been closed. */
 void tfs_listener_close(struct tfs_listener *listener);
 
 struct tfs_dialed {
 	int status; /* trying again cannot mend -EACCES, -EPROTO or -EPROTONOSUPPORT */
 	const char *why;
-	int fd; /* on success; `done` takes it over */
+	int fd;		     /* on success; `done` takes it over */
+	struct tfs_tls *tls; /* likewise, for a control connection; NULL where TLS has ended */
+	uint32_t version;    /* of the protocol on this connection */
 	struct tfs_bytes answer;
 };
 

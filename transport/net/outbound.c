@@ -17,6 +17,8 @@ void tfs_outbound_hang_up(struct tfs_link *link)
 	tfs_dial_cancel(link->out.dial);
 	link->out.dial = NULL;
 	tfs_loop_close(tfs_link_loop(link), &link->out.watch);
+	tfs_tls_destroy(link->out.tls);
+	link->out.tls = NULL;
 }
 
 /* Dialling again at once tells a dead process from a broken connection within a round trip. */
@@ -34,20 +36,18 @@ static void write_out(struct tfs_link *link)
 
 	if (!tfs_watch_is_active(&out->watch))
 		return;
-	if (out->sent < end_of(out)) {
-		ssize_t size = send(out->watch.fd, out->stream.data + (out->sent - out->base),
-				    end_of(out) - out->sent, MSG_NOSIGNAL);
 
-		if (size < 0 && errno != EAGAIN) {
-			reconnect(link);
-			return;
-		}
-		out->sent += size < 0 ? 0 : (uint64_t)size;
-	}
+	size_t done = out->sent - out->base;
+	int err = tfs_tls_send(out->tls, tfs_buf_bytes(&out->stream), &done);
+
+	out->sent = out->base + done;
 	if (out->sent > out->open_frame)
 		out->open_channel = 0;
-	tfs_loop_rewatch(tfs_link_loop(link), &out->watch,
-			 out->sent < end_of(out) ? EPOLLIN | EPOLLOUT : EPOLLIN);
+	if (err && err != -EAGAIN)
+		reconnect(link);
+	else
+		tfs_loop_rewatch(tfs_link_loop(link), &out->watch,
+				 err ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
 static bool take_ack(struct tfs_outbound *out, struct tfs_bytes bytes)
@@ -73,11 +73,11 @@ static bool take_ack(struct tfs_outbound *out, struct tfs_bytes bytes)
 static bool read_ack(struct tfs_link *link)
 {
 	struct tfs_outbound *out = &link->out;
-	ssize_t size =
-		recv(out->watch.fd, out->ack + out->ack_size, sizeof(out->ack) - out->ack_size, 0);
+	ssize_t size = tfs_tls_read(out->tls, out->ack + out->ack_size,
+				    sizeof(out->ack) - out->ack_size, MSG_DONTWAIT);
 
-	if (size <= 0)
-		return size && errno == EAGAIN;
+	if (size < 0)
+		return size == -EAGAIN;
 	out->ack_size = (out->ack_size + (size_t)size) % sizeof(out->ack);
 	if (out->ack_size)
 		return true;
@@ -85,11 +85,19 @@ static bool read_ack(struct tfs_link *link)
 	return take_ack(out, (struct tfs_bytes){ out->ack, sizeof(out->ack) });
 }
 
+static bool read_acks(struct tfs_link *link)
+{
+	while (read_ack(link))
+		if (!tfs_tls_has_input(link->out.tls))
+			return true;
+	return false;
+}
+
 static void on_ready(struct tfs_watch *watch, uint32_t events)
 {
 	struct tfs_link *link = tfs_container_of(watch, struct tfs_link, out.watch);
 
-	if (events & ~EPOLLOUT && !read_ack(link))
+	if (events & ~EPOLLOUT && !read_acks(link))
 		reconnect(link);
 	else
 		write_out(link);
@@ -117,11 +125,13 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	 */
 	out->sent = end_of(out);
 	if (!take_ack(out, dialed->answer)) {
+		tfs_tls_destroy(dialed->tls);
 		close(dialed->fd);
 		tfs_link_set_reachable(link, false, "it takes this node to have ended");
 		return;
 	}
-	out->sent = out->acked;
+	out->sent = out->resumed = out->acked;
+	out->tls = dialed->tls;
 	out->ack_size = 0;
 	tfs_loop_watch(tfs_link_loop(link), &out->watch, dialed->fd, EPOLLIN | EPOLLOUT, on_ready);
 	tfs_link_set_reachable(link, true, NULL);

@@ -67,7 +67,7 @@ void tfs_tcp_fetch(struct tfs_transport *transport, struct tfs_transfer *transfe
 void tfs_tcp_cancel(struct tfs_transport *transport, struct tfs_transfer *transfer);
 
 /* serve.c */
-void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd);
+void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd, struct tfs_tls *tls);
 void tfs_tcp_withdraw(struct tfs_transport *transport, struct tfs_transfer *transfer,
 		      bool was_delivered);
 

@@ -67,7 +67,7 @@ static void on_request(struct tfs_watch *watch, uint32_t events)
 		tfs_lane_destroy(lane);
 }
 
-void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd)
+void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd, struct tfs_tls *tls)
 {
 	struct tfs_tcp *tcp = tfs_container_of(acceptor, struct tfs_tcp, acceptor);
 	struct tfs_lane *lane = tfs_lane_create(tcp, &tcp->serving, peer);

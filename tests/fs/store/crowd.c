@@ -1,5 +1,4 @@
 /* Many nodes, busy nodes, bad neighbours and strangers, all on one machine. */
-#include <endian.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -11,8 +10,7 @@ enum {
 	HUGE_BATCH = 50000,
 	BUSY_MS = 2500, /* well past QUICK_SUSPICION */
 	STRANGERS_MAX = 512,
-	GREETING_SIZE = 44,
-	PROOF_SIZE = 32
+	GREETING_SIZE = 16
 };
 
 static void assert_views_all(struct tensorfs *fs, size_t count, size_t size)
@@ -198,7 +196,6 @@ static void strangers_are_bounded_in_number(void **state)
 static void stranger_is_bounded_in_bytes(void **state)
 {
 	const struct timeval patience = { .tv_sec = patience_ms() / 1000 };
-	const uint32_t promised = htole32(8 * MIB);
 	const char *noise = pattern_make(64 * KIB, 1);
 	struct node *a = node_lead("");
 	char greeting[GREETING_SIZE];
@@ -208,8 +205,6 @@ static void stranger_is_bounded_in_bytes(void **state)
 	must(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ 64 * KIB }, sizeof(int)));
 	must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)));
 	must(send(fd, greeting, GREETING_SIZE, 0));
-	must(send(fd, noise, PROOF_SIZE, 0));
-	must(send(fd, &promised, sizeof(promised), 0));
 	for (ssize_t size; (size = send(fd, noise, 64 * KIB, 0)) > 0; sent += (size_t)size)
 		assert_in_range(sent, 0, MIB);
 	assert_true(errno == EPIPE || errno == ECONNRESET);

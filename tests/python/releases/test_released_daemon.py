@@ -1,9 +1,12 @@
 """Today's command against a daemon of the release, as after an upgrade without a restart."""
 
+import subprocess
+
 import programs
 import safetensors.numpy
 from harness import PATIENCE_S
 from harness.command import run, run_json
+from harness.node import TENSORFS
 from harness.threads import together
 
 import tensorfs
@@ -32,3 +35,23 @@ def test_todays_command_saves_the_old_daemons_tensors(release, cluster, tmp_path
 def test_todays_library_runs_collectives_on_the_old_daemon(release, cluster):
     [a] = cluster(1, program=release.command)
     together(lambda rank: programs.be_rank(tensorfs.connect(a), 1, rank), 2)
+
+
+def test_the_old_daemon_and_todays_refuse_each_other(release, cluster, tmp_path):
+    def refusal(command, lead):
+        folder = tmp_path / lead.status("incarnation")
+        (folder / "mount").mkdir(parents=True)
+        flags = "--state", folder / "state", "--secret-file", folder / "secret", "--gpus", "none"
+        result = subprocess.run(
+            [command, "mount", folder / "mount", *flags, "--join", lead.status("address")],
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+            check=False,
+        )
+        assert result.returncode == 1
+        return result.stderr
+
+    [old], [new] = cluster(1, program=release.command), cluster(1)
+    assert "protocol version 2 at the newest, and this node 3" in refusal(TENSORFS, old)
+    assert "protocol version 3, and this node 2" in refusal(release.command, new)
