@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "client/connection.h"
+#include "common/descriptors.h"
 #include "common/packet.h"
 
 #define ANSWER_TIMEOUT_S 20
@@ -167,6 +168,10 @@ static int explain_refusal(int err, struct tfs_why *why)
 	if (err == -EACCES)
 		return tfs_fail(why, err,
 				"the node refuses this user; start it with --allow-group");
+	if (err == -EMFILE)
+		return tfs_fail(
+			why, err,
+			"the node has no descriptor to spare for another client; close some connections, or " TFS_DESCRIPTORS_MEND);
 	if (err == -EPROTONOSUPPORT)
 		return tfs_fail(why, err, "the daemon is older than this library; upgrade it");
 	if (err == -EAGAIN)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "common/descriptors.h"
 #include "common/slab.h"
 #include "gpu/external.h"
 #include "gpu/staging.h"
@@ -183,6 +184,13 @@ static void run_map(struct tfs_job *job)
 	if (!work->err)
 		work->err = ops->create(tfs_segment_address(segment), pool->segment_size,
 					&segment->fd, &work->why);
+	if (!work->err && tfs_descriptor_is_reserved(segment->fd)) {
+		ops->unmap(tfs_segment_address(segment), pool->segment_size);
+		close(segment->fd);
+		work->err = tfs_fail(
+			&work->why, -EMFILE,
+			"the pool cannot grow, since the descriptors that the node has left are kept for its peers; " TFS_DESCRIPTORS_MEND);
+	}
 	if (work->err)
 		return;
 	if (pool->gpu == TFS_HOST && work->for_bulk)

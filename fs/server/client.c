@@ -21,6 +21,7 @@
 struct queued {
 	struct tfs_list link;
 	int fd;
+	bool owns_fd;
 	size_t size;
 	char packet[];
 };
@@ -41,7 +42,7 @@ static void queued_destroy(struct tfs_client *client, struct queued *queued)
 {
 	client->outbox_length--;
 	tfs_list_remove(&queued->link);
-	if (queued->fd >= 0)
+	if (queued->owns_fd)
 		close(queued->fd);
 	free(queued);
 }
@@ -118,23 +119,45 @@ static void send_queued(struct tfs_client *client)
 			 client->outbox_length ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
-void tfs_client_send_bytes(struct tfs_client *client, struct tfs_bytes packet, int fd)
+static void send_or_queue(struct tfs_client *client, struct tfs_bytes packet, int fd, bool fd_lasts)
 {
 	if (client->is_gone ||
 	    (!client->outbox_length &&
 	     !tfs_packet_send(client->watch.fd, packet.data, packet.size, fd, 0)))
 		return;
 
-	int copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	int copy = fd < 0 || fd_lasts ? fd : fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	struct queued *queued = tfs_alloc(sizeof(*queued) + packet.size);
 
 	queued->fd = copy;
+	queued->owns_fd = copy >= 0 && !fd_lasts;
 	queued->size = packet.size;
 	memcpy(queued->packet, packet.data, packet.size);
 	tfs_list_append(&client->outbox, &queued->link);
 	if (++client->outbox_length > OUTBOX_MAX || (fd >= 0 && copy < 0))
 		hang_up(client);
 	send_queued(client);
+}
+
+void tfs_client_send_bytes(struct tfs_client *client, struct tfs_bytes packet, int fd)
+{
+	send_or_queue(client, packet, fd, false);
+}
+
+void tfs_client_send_segment(struct tfs_client *client, const struct tensorfs_note *note,
+			     const struct tfs_segment *segment)
+{
+	send_or_queue(client, (struct tfs_bytes){ note, sizeof(*note) }, segment->fd, true);
+}
+
+bool tfs_client_unsend_segment(struct tfs_client *client, const struct tfs_segment *segment)
+{
+	size_t length = client->outbox_length;
+
+	tfs_list_for_each (queued, &client->outbox, struct queued, link)
+		if (queued->fd == segment->fd)
+			queued_destroy(client, queued);
+	return client->outbox_length < length;
 }
 
 /* Sealed, because a command buffer that shrank would crash the daemon. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/descriptors.h"
 #include "common/packet.h"
 #include "common/text.h"
 
@@ -33,6 +34,28 @@ static bool is_trusted(const struct tfs_access *access, int fd, const struct ucr
 								 is_in_group(fd, access->group)));
 }
 
+static int check_caller(struct tfs_server *server, int fd, struct ucred *peer)
+{
+	size_t count = tfs_table_count(&server->clients);
+	socklen_t size = sizeof(*peer);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &size) ||
+	    !is_trusted(&server->config->access, fd, peer)) {
+		tfs_event(server->store->events, "refused",
+			  "a client of user %u, who is neither the owner nor in --allow-group",
+			  peer->uid);
+		return -EACCES;
+	}
+	/* The other half is for peers, and for the segments that these clients need. */
+	if (count < tfs_descriptor_limit() / 2 && !tfs_descriptor_is_reserved(fd))
+		return 0;
+	tfs_event(
+		server->store->events, "refused",
+		"the client with pid %d, since %zu are connected and the node's other descriptors are kept for its peers and pools; " TFS_DESCRIPTORS_MEND,
+		peer->pid, count);
+	return -EMFILE;
+}
+
 static void listen_again(struct tfs_timer *timer)
 {
 	struct tfs_server *server = tfs_container_of(timer, struct tfs_server, rest);
@@ -45,7 +68,6 @@ static void on_caller(struct tfs_watch *watch, uint32_t events)
 	struct tfs_server *server = tfs_container_of(watch, struct tfs_server, listener);
 	struct tfs_store *store = server->store;
 	struct ucred peer = { .uid = (uid_t)-1 };
-	socklen_t size = sizeof(peer);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 	if (fd < 0 && errno != EAGAIN) {
@@ -55,16 +77,14 @@ static void on_caller(struct tfs_watch *watch, uint32_t events)
 	}
 	if (fd < 0)
 		return;
-	if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
-	    is_trusted(&server->config->access, fd, &peer)) {
+
+	struct tensorfs_note refusal = { .type = TENSORFS_NOTE_WELCOME,
+					 .status = check_caller(server, fd, &peer) };
+
+	if (!refusal.status) {
 		tfs_client_create(server, fd, &peer);
 		return;
 	}
-
-	struct tensorfs_note refusal = { .type = TENSORFS_NOTE_WELCOME, .status = -EACCES };
-
-	tfs_event(store->events, "refused",
-		  "a client of user %u, who is neither the owner nor in --allow-group", peer.uid);
 	tfs_packet_send(fd, &refusal, sizeof(refusal), -1, 0);
 	close(fd);
 }

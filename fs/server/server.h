@@ -129,6 +129,14 @@ static inline void tfs_client_send(struct tfs_client *client, const struct tenso
 	tfs_client_send_bytes(client, (struct tfs_bytes){ note, sizeof(*note) }, fd);
 }
 
+/*
+ * A segment's descriptor is not duplicated, or a few stopped clients could take all that the node
+ * has. So a note that is still queued must be taken back as its segment retires. True if one was.
+ */
+void tfs_client_send_segment(struct tfs_client *client, const struct tensorfs_note *note,
+			     const struct tfs_segment *segment);
+bool tfs_client_unsend_segment(struct tfs_client *client, const struct tfs_segment *segment);
+
 /* hold.c. The first three give a handle. */
 uint64_t tfs_client_hold(struct tfs_client *client, struct tfs_block *block, bool is_writable,
 			 uint64_t unspared_id);

@@ -41,7 +41,7 @@ static bool advance(struct tfs_client *client, const struct tfs_block *block)
 		struct tensorfs_note map = message_about(TENSORFS_NOTE_MAP, segment);
 
 		if (window->sent[index] != segment->serial)
-			tfs_client_send(client, &map, segment->fd);
+			tfs_client_send_segment(client, &map, segment);
 		window->sent[index] = segment->serial;
 		is_mapped &= window->mapped[index] == segment->serial;
 	}
@@ -141,10 +141,13 @@ void tfs_window_retire(struct tfs_client *client, const struct tfs_segment *segm
 	struct tfs_window *window = &client->windows[segment->pool->space];
 	struct tensorfs_note unmap = message_about(TENSORFS_NOTE_UNMAP, segment);
 	size_t index = tfs_segment_index(segment);
+	bool was_queued = tfs_client_unsend_segment(client, segment);
 
 	if (window->state != TFS_WINDOW_RESERVED || !window->sent[index])
 		return;
 	window->sent[index] = window->mapped[index] = 0;
+	if (was_queued)
+		return;
 	client->unmaps_sent++;
 	tfs_client_send(client, &unmap, -1);
 }

@@ -1,6 +1,7 @@
 /* The attach socket and batches, spoken by a client written from <tensorfs/ioctl.h> alone. */
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <tensorfs/admin.h>
 
 #include "tests/harness/harness.h"
 
@@ -450,6 +451,94 @@ static void segment_that_the_client_cannot_map_fails_its_call(void **state)
 	assert_unharmed(a);
 }
 
+static void assert_peer_can_join_and_read(struct node *lead, size_t size)
+{
+	struct node *b = node_join(lead, "");
+
+	assert_key_pattern(client_connect(b), "1", "w", size, 1);
+}
+
+static void clients_leave_descriptors_for_peers(void **state)
+{
+	struct node *a = node_lead("");
+	struct tensorfs *fs = client_connect(a), *refused;
+	struct client idle[63];
+
+	shell("prlimit --pid %d --nofile=128", a->daemon->pid);
+	for (size_t i = 0; i < COUNT_OF(idle); i++)
+		idle[i] = client_attach(a);
+	for (int i = 0; i < 100; i++)
+		assert_int_equal(hear((struct client[]){ client_dial(a) }).note.status, -EMFILE);
+	assert_status(tensorfs_connect(a->mount, &refused), -EMFILE);
+	assert_contains(tensorfs_error(), "ulimit -n");
+	assert_true(sys_has_event(a, "since 64 are connected"));
+	assert_ok(put_pattern(fs, "1", "w", 40 * MIB, 1));
+	assert_peer_can_join_and_read(a, 40 * MIB);
+	for (size_t i = 0; i < COUNT_OF(idle); i++)
+		must(close(idle[i].socket));
+	await_metric(a, "tensorfs_clients", 1);
+	assert_key_pattern(client_connect(a), "1", "w", 40 * MIB, 1);
+}
+
+static void segments_leave_descriptors_for_peers(void **state)
+{
+	struct node *a = node_lead("--host-memory 2G");
+	struct tensorfs *fs = client_connect(a), *refused;
+
+	assert_ok(put_pattern(fs, "1", "w", MIB, 1));
+	shell("prlimit --pid %d --nofile=128", a->daemon->pid);
+	while (descriptor_count(a->daemon->pid) < 70 && sys_metric(a, "tensorfs_clients") < 64)
+		client_attach(a);
+	assert_status(try_alloc(fs, 2 * GIB - 32 * MIB, NULL), -EMFILE);
+	assert_contains(tensorfs_error(), "kept for its peers");
+	assert_status(tensorfs_connect(a->mount, &refused), -EMFILE);
+	assert_peer_can_join_and_read(a, MIB);
+}
+
+/* Has the daemon's end of the socket fill up, so that it must queue what it sends from now on. */
+static void stop_reading(const struct client *client)
+{
+	for (int i = 0; i < 2000; i++)
+		tell(client, (struct tensorfs_note){ .type = TENSORFS_NOTE_PING });
+}
+
+static void segments_that_a_stopped_client_is_sent_take_no_descriptors(void **state)
+{
+	struct node *a = node_alone("");
+	struct tensorfs *fs = client_connect(a);
+	struct client client = client_attach(a);
+	struct desk *desk = lay_out(&client, TENSORFS_OP_ALLOC, "");
+	uint64_t size;
+
+	desk->entry.desc = bytes_desc(MIB);
+	submit(&client);
+	assert_int_equal(finish(&client), 0);
+	assert_ok(put_pattern(fs, "1", "w", 200 * MIB, 1));
+
+	size_t before = descriptor_count(a->daemon->pid);
+
+	stop_reading(&client);
+	lay_out(&client, TENSORFS_OP_VIEW, "w");
+	desk->batch.terms.timeout_ms = 100;
+	submit(&client);
+	assert_eventually(*(volatile uint32_t *)&desk->batch.state == TENSORFS_BATCH_DONE);
+	assert_int_equal(descriptor_count(a->daemon->pid), before);
+
+	/* It hears nothing of the segments that have gone meanwhile, and is sent their successors.
+	 */
+	assert_ok(tensorfs_remove(fs, "1"));
+	assert_ok(tensorfs_trim(fs, NULL, &size));
+	assert_int_equal(size, 192 * MIB);
+	for (uint32_t type; (type = hear(&client).note.type) != TENSORFS_NOTE_DONE;)
+		assert_int_equal(type, TENSORFS_NOTE_PONG);
+	assert_ok(put_pattern(fs, "1", "w", 200 * MIB, 2));
+	stop_reading(&client);
+	lay_out(&client, TENSORFS_OP_VIEW, "w");
+	submit(&client);
+	assert_int_equal(finish(&client), 0);
+	assert_pattern(entry_pointer(&desk->entry), 200 * MIB, 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -467,6 +556,9 @@ int main(void)
 		cmocka_unit_test(desk_cannot_be_shrunk_under_the_daemon),
 		cmocka_unit_test(client_that_does_not_answer_holds_up_nobody_else),
 		cmocka_unit_test(segment_that_the_client_cannot_map_fails_its_call),
+		cmocka_unit_test(clients_leave_descriptors_for_peers),
+		cmocka_unit_test(segments_leave_descriptors_for_peers),
+		cmocka_unit_test(segments_that_a_stopped_client_is_sent_take_no_descriptors),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);
