@@ -31,4 +31,5 @@ foreach name : [
   filesystem.copyfile(name)
   python.install_sources(is_wheel ? name : [], subdir: 'tensorfs')
 endforeach
+subdir('_weights')
 subdir('torch')

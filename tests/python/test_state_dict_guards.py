@@ -14,7 +14,8 @@ from harness.threads import together
 from test_state_dict import await_loss, filled, pieces_kept, values_in, versions_kept
 
 import tensorfs
-from tensorfs.torch import _pieces, _versions, get_state_dict, put_state_dict, view_state_dict
+from tensorfs._weights import _boxes, _versions
+from tensorfs.torch import get_state_dict, put_state_dict, view_state_dict
 
 
 @pytest.fixture(scope="module")
@@ -245,11 +246,11 @@ def test_tiling_agrees_with_counting_elements():
     draw, outcomes = random.Random(0), set()
     for _ in range(3000):
         boxes = [
-            _pieces.Box(*(tuple(draw.choices(each, k=2)) for each in ([0, 0, 1], [1, 2])))
+            _boxes.Box(*(tuple(draw.choices(each, k=2)) for each in ([0, 0, 1], [1, 2])))
             for _ in range(draw.randint(0, 3))
         ]
         spans = ([range(at, at + n) for at, n in zip(*box, strict=True)] for box in boxes)
         covered = sorted(cell for each in spans for cell in itertools.product(*each))
         outcomes.add(expected := covered == [(0, 0), (0, 1), (1, 0), (1, 1)])
-        assert _pieces.tile(boxes, (2, 2)) == expected, boxes
+        assert _boxes.tile(boxes, (2, 2)) == expected, boxes
     assert outcomes == {True, False}

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from tensorfs import _errors
-from tensorfs.torch import _pieces, _trees
-from tensorfs.torch._manifests import outline_of
-from tensorfs.torch._versions import Manifest
+from tensorfs._weights import _trees
+from tensorfs._weights._manifests import outline_of
+from tensorfs._weights._versions import Manifest
+from tensorfs.torch import _pieces
 
 Out = Mapping[Any, Any] | torch.nn.Module
 
@@ -100,7 +101,7 @@ class Destination:
         outline = outline_of(manifest)
         plain = {n: v for n, v in _trees.walk(outline) if not _trees.contains(v, _trees.Ref)}
         state = _trees.rebuild(self._state, _array_kinds(), plain.get)
-        state |= with_tensors({name: outline[name] for name in self._applied}, fetched)
+        state |= _trees.with_tensors({name: outline[name] for name in self._applied}, fetched)
         if self._module is not None:
             # Tensors that are its own are not copied again. Those that a hook of its state_dict()
             # had copied reach it only in this way. The copy keeps the metadata that hooks need.
@@ -109,10 +110,3 @@ class Destination:
             self._module.load_state_dict(own)
         rest = {k: v for k, v in outline.items() if not _trees.contains(v, _trees.Ref)}
         return {**state, **rest}
-
-
-def with_tensors(outline: Mapping[Any, Any], tensors: Mapping[str, Any]) -> dict[Any, Any]:
-    def resolve(_: str, value: object) -> object:
-        return tensors[value.name] if isinstance(value, _trees.Ref) else value
-
-    return dict(_trees.rebuild(outline, _trees.Ref, resolve))

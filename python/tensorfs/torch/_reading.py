@@ -4,23 +4,25 @@ import errno
 import functools
 import math
 import operator
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
-from tensorfs import Connection, _abi, _core, _errors
-from tensorfs._arguments import Device, Step, options, pack_index, step_name
+from tensorfs import Connection, Group, _abi, _core, _errors
+from tensorfs._arguments import Device, Step, options, step_name
 from tensorfs._batches import plan_read
-from tensorfs.torch import _pieces, _versions
-from tensorfs.torch._choosing import Choice, chosen
-from tensorfs.torch._destinations import Destination, Out, with_tensors
-from tensorfs.torch._manifests import outline_of
-from tensorfs.torch._pieces import Box
-from tensorfs.torch._versions import Deadline, Entry, Manifest
+from tensorfs._weights import _boxes
+from tensorfs._weights._boxes import Box
+from tensorfs._weights._choosing import PARTLY_WRITTEN, Choice, chosen, has_written, read_chosen
+from tensorfs._weights._manifests import find_entry, outline_of, sources_of
+from tensorfs._weights._trees import with_tensors
+from tensorfs._weights._versions import Deadline, Entry, Manifest
+from tensorfs.torch import _pieces
+from tensorfs.torch._destinations import Destination, Out
 
-_PARTLY_WRITTEN = "; the destination is partly written"  # as the library says it
 _NAMES_SHOWN = 8
 
 Indexes = Mapping[str, slice | tuple[slice, ...]]
@@ -38,17 +40,18 @@ def _result(manifest: Manifest, items: Mapping[Any, Any]) -> StateDict:
     return state
 
 
-def _find_entry(step: str, manifest: Manifest, name: str) -> Entry:
-    where = f"step {step}, key {name!r}: version {manifest['version']}"
-    entry = manifest["tensors"].get(name)
-    if entry is None:
-        raise _errors.make(errno.ENOENT, f"{where} has no such tensor")
-    if not _pieces.tile([Box(tuple(at), tuple(n)) for _, at, n in entry["pieces"]], entry["shape"]):
-        raise _errors.invalid(f"{where} has pieces that overlap or leave gaps; publish it again")
-    return entry
+def _choice(after: int | None, version: int | None, group: Any) -> Choice:
+    def gather(own: int) -> list[int]:
+        numbers = [own] * dist.get_world_size(group)
+        dist.all_gather_object(numbers, own, group)
+        return numbers
+
+    return Choice(after, version, group if group is None or isinstance(group, Group) else gather)
 
 
 def _dtype(entry: Entry) -> torch.dtype:
+    if not hasattr(torch, entry["dtype"]):
+        raise _errors.make(errno.ENOTSUP, f"this PyTorch has no dtype {entry['dtype']}")
     dtype: torch.dtype = getattr(torch, entry["dtype"])
     return dtype
 
@@ -56,9 +59,9 @@ def _dtype(entry: Entry) -> torch.dtype:
 def _window(step: str, name: str, entry: Entry, indexes: Indexes | None) -> Box:
     """The part of a tensor that is asked for."""
     if not indexes or name not in indexes:
-        return _pieces.whole(entry["shape"])
+        return _boxes.whole(entry["shape"])
     try:
-        return _pieces.sliced(entry["shape"], indexes[name])
+        return _boxes.sliced(entry["shape"], indexes[name])
     except OSError as error:
         raise _errors.about(step, name, error) from None
 
@@ -74,12 +77,8 @@ def _moves(
     """Each key that has some of those pieces of a window, the index into it, and its target."""
     for box, local in pieces:
         wanted = Box(tuple(map(operator.add, box.offsets, window.offsets)), box.sizes)
-        for key, offsets, sizes in entry["pieces"]:
-            stored = Box(tuple(offsets), tuple(sizes))
-            both = stored if stored == wanted else stored.meet(wanted)
-            if both.elements:
-                index = None if both == stored else pack_index(both.within(stored))
-                yield key, index, local if both == wanted else local.detach()[both.within(wanted)]
+        for key, index, both in sources_of(entry, wanted):
+            yield key, index, local if both == wanted else local.detach()[both.within(wanted)]
 
 
 @dataclass
@@ -102,7 +101,7 @@ def _plan(
 ) -> _Moves:
     moves, numbers = _Moves(), dict[object, int]()
     for name, tensor in out.items():
-        entry, pieces = _find_entry(step, manifest, name), _pieces.local_pieces(step, name, tensor)
+        entry, pieces = find_entry(step, manifest, name), _pieces.local_pieces(step, name, tensor)
         window, dtype = _window(step, name, entry, indexes), _pieces.dtype_name(tensor)
         is_cast = dtype != entry["dtype"]
         if window.sizes != tuple(tensor.shape) or (is_cast and not may_cast):
@@ -124,33 +123,29 @@ def _plan(
 
 def _fill(fs: Connection, step: str, moves: _Moves, deadline: Deadline) -> None:
     """Writes nothing until every byte is on this node."""
-    for landing in None, "cpu":
-        terms = (deadline.left(), landing, _abi.ALL_OR_NONE | _abi.NO_WAIT, None)
+    for device in None, "cpu":
+        terms = (deadline.left(), device, _abi.ALL_OR_NONE | _abi.NO_WAIT, None)
         try:
             fs._attach().run(*plan_read(step, moves.keys, moves.into, moves.indexes, None, terms))
             return
         except _errors.PoolFullError as error:
             # A GPU may have no room for the model twice.
             _errors.take_results(error)
-            if landing or not any(into.is_cuda for into in moves.into):
+            if device or not any(into.is_cuda for into in moves.into):
                 raise
-
-
-def _has_written(error: BaseException) -> bool:
-    return isinstance(error, OSError) and _PARTLY_WRITTEN in str(error.strerror)
 
 
 def _name_whole(error: BaseException, moves: _Moves) -> None:
     """The library names pieces, and the caller knows only the state dict's names."""
     results = _errors.take_results(error)
-    landed = {number for number, result in enumerate(results) if result is None}
-    whole = [name for name, own in moves.of_name.items() if landed and landed.issuperset(own)]
+    arrived = {number for number, result in enumerate(results) if result is None}
+    whole = [name for name, own in moves.of_name.items() if arrived and arrived.issuperset(own)]
     vars(error)["whole"] = whole
-    if isinstance(error, OSError) and _has_written(error):
-        cause = str(error.strerror).partition(_PARTLY_WRITTEN)[0]
+    if isinstance(error, OSError) and has_written(error):
+        cause = str(error.strerror).partition(PARTLY_WRITTEN)[0]
         shown = [*map(repr, whole[:_NAMES_SHOWN]), *["..."] * (len(whole) > _NAMES_SHOWN)]
         error.strerror = (
-            f"{cause}{_PARTLY_WRITTEN}, with {len(whole)} of {len(moves.of_name)} tensors whole"
+            f"{cause}{PARTLY_WRITTEN}, with {len(whole)} of {len(moves.of_name)} tensors whole"
             f"{': ' if whole else ''}{', '.join(shown)}"
         )
         error.args = error.errno, error.strerror
@@ -186,7 +181,7 @@ def _fetch(
 ) -> dict[str, Any]:
     """New tensors, or views where a tensor is one piece. Tied ones come back tied."""
     may_view, device, deadline = how
-    entries = {name: _find_entry(step, manifest, name) for name in names}
+    entries = {name: find_entry(step, manifest, name) for name in names}
     keys = {name: e["pieces"][0][0] for name, e in entries.items() if len(e["pieces"]) == 1}
     distinct, op = list(dict.fromkeys(keys.values())), _abi.VIEW if may_view else _abi.CLONE
     # A piece that has gone never comes back, so none is waited for.
@@ -208,39 +203,21 @@ def _fetch_slices(
 ) -> dict[str, Any]:
     tensors = {}
     for name in indexes:
-        entry = _find_entry(step, manifest, name)
+        entry = find_entry(step, manifest, name)
         shape = _window(step, name, entry, indexes).sizes
         tensors[name] = torch.empty(shape, dtype=_dtype(entry), device=how[0])
     _fill(fs, step, _plan(step, manifest, tensors, indexes), how[1])
     return tensors
 
 
-def _read_chosen(
-    fs: Connection,
-    step: str,
-    choice: Choice,
-    deadline: Deadline,
-    read: Callable[[Manifest], Mapping[str, Any]],
-) -> StateDict:
-    """Waits on if the version is withdrawn under it, as long as nothing has been written."""
-    while True:
-        with chosen(fs, step, choice, deadline) as manifest:
-            try:
-                return _result(manifest, read(manifest))
-            except _versions.GONE as error:
-                may_wait = choice.is_free and not _has_written(error)
-                if not may_wait or not _versions.is_withdrawn(fs, step, manifest):
-                    raise
-
-
 def _read_new(
     fs: Connection, step: str, choice: Choice, how: tuple[bool, Device, Deadline]
 ) -> StateDict:
-    def read(manifest: Manifest) -> dict[Any, Any]:
+    def read(manifest: Manifest) -> StateDict:
         tensors = _fetch(fs, step, manifest, manifest["tensors"], how)
-        return with_tensors(outline_of(manifest), tensors)
+        return _result(manifest, with_tensors(outline_of(manifest), tensors))
 
-    return _read_chosen(fs, step, choice, how[2], read)
+    return read_chosen(fs, step, choice, how[2], read)
 
 
 def get_state_dict(
@@ -267,15 +244,15 @@ def get_state_dict(
     get the same one. `index` has slices for some names, and `cast` converts to the dtypes of `out`.
 
     With a `budget`, it streams into `out` through at most so many bytes of pool. An error may then
-    say that `out` is partly written, and its `whole` has the names that did land.
+    say that `out` is partly written, and its `whole` has the names that were filled.
     """
-    name, deadline, choice = step_name(step), Deadline(timeout), Choice(after, version, group)
+    name, deadline, choice = step_name(step), Deadline(timeout), _choice(after, version, group)
     if out is None and (index or cast):
         raise _errors.invalid(f"step {name}: index= and cast= need out=")
     if cast and budget is not None:
         raise _errors.invalid(f"step {name}: cast= needs a second copy, so it takes no budget=")
 
-    def fill(out: Destination, manifest: Manifest) -> Mapping[Any, Any]:
+    def fill(out: Destination, manifest: Manifest) -> StateDict:
         _refuse_stray(name, index, out.tensors)
         moves, extra = _plan(name, manifest, out.tensors, index, cast), out.names_to_fetch(manifest)
         fetched = _fetch(fs, name, manifest, extra, (False, device, deadline)) if extra else {}
@@ -286,9 +263,9 @@ def get_state_dict(
         else:
             _stream(fs, name, moves, budget, deadline)
         with torch.inference_mode():  # the one mode in which any tensor may be written
-            for into, landed in moves.casts:
-                into.copy_(landed)
-        return out.finish(manifest, fetched)
+            for into, arrived in moves.casts:
+                into.copy_(arrived)
+        return _result(manifest, out.finish(manifest, fetched))
 
     try:
         if budget is not None:
@@ -297,7 +274,7 @@ def get_state_dict(
         if out is None:
             return _read_new(fs, name, choice, (False, device, deadline))
         read = functools.partial(fill, Destination(name, out))
-        return _read_chosen(fs, name, choice, deadline, read)
+        return read_chosen(fs, name, choice, deadline, read)
     except BaseException as error:
         if budget is not None:
             vars(error).setdefault("whole", [])
@@ -316,7 +293,7 @@ def view_state_dict(
 ) -> StateDict:
     """As get_state_dict(), without a copy: writing to one of its tensors crashes the process."""
     return _read_new(
-        fs, step_name(step), Choice(after, version, group), (True, device, Deadline(timeout))
+        fs, step_name(step), _choice(after, version, group), (True, device, Deadline(timeout))
     )
 
 
@@ -367,7 +344,7 @@ def iter_state_dict(
     It holds at most `budget` bytes at a time, or twice one tensor if that is more. `timeout` is
     for the wait, and again for each batch.
     """
-    name, choice = step_name(step), Choice(after, version, group)
+    name, choice = step_name(step), _choice(after, version, group)
 
     def items() -> Generator[Any, None, None]:
         with chosen(fs, name, choice, Deadline(timeout)) as manifest:

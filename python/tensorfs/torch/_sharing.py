@@ -11,8 +11,10 @@ from typing import Any
 from tensorfs import Connection, Share, connect
 from tensorfs._aio import threaded
 from tensorfs._arguments import Step, options, step_name
-from tensorfs.torch import _versions, _writing
-from tensorfs.torch._versions import Deadline
+from tensorfs._weights import _versions
+from tensorfs._weights._drafts import Terms
+from tensorfs._weights._versions import Deadline
+from tensorfs.torch import _writing
 
 
 class StateShare:
@@ -100,7 +102,7 @@ def share_state_dict(
     timeout: float | None = None,
 ) -> StateShare:
     """As put_state_dict(), with no copy: readers are served from the tensors themselves."""
-    step, terms = step_name(step), _writing.Terms(version, timeout, verify)
+    step, terms = step_name(step), Terms(version, timeout, verify)
     with contextlib.ExitStack() as on_failure:
         with _writing.drafted(fs, step, state, (rank, size, run), terms) as draft:
             _writing.lay_out(draft, dict(state))

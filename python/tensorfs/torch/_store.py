@@ -19,7 +19,7 @@ from tensorfs import Connection, _abi, _errors, connect
 from tensorfs._arguments import Step, options, step_name
 from tensorfs._batches import as_bytes
 from tensorfs._tensor import describe
-from tensorfs.torch._versions import Deadline
+from tensorfs._weights._versions import Deadline
 
 _LENGTH = struct.Struct("<I")
 _RUN_PREFIX = "run."

@@ -66,6 +66,13 @@ def rebuild(
     return tuple(items.values()) if isinstance(value, tuple) else list(items.values())
 
 
+def with_tensors(outline: Mapping[Any, Any], tensors: Mapping[str, Any]) -> dict[Any, Any]:
+    def resolve(_: str, value: object) -> object:
+        return tensors[value.name] if isinstance(value, Ref) else value
+
+    return dict(rebuild(outline, Ref, resolve))
+
+
 def encode(value: object) -> Any:
     if isinstance(value, _SCALARS):
         return value
@@ -79,8 +86,8 @@ def encode(value: object) -> Any:
         return {"list" if isinstance(value, list) else "tuple": [*map(encode, value)]}
     raise _errors.make(
         errno.ENOTSUP,
-        f"a {type(value).__name__} cannot be stored; use PyTorch tensors, numbers, strings, bytes,"
-        " None, and dicts, lists and tuples of those",
+        f"a {type(value).__name__} cannot be stored; use the framework's tensors, numbers, strings,"
+        " bytes, None, and dicts, lists and tuples of those",
     )
 
 

@@ -1,13 +1,15 @@
-"""Joining the ranks' parts of a version into its manifest, if they agree."""
+"""Joining the ranks' parts of a version into its manifest, if they agree, and looking into one."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
 from typing import Any, TypedDict
 
 from tensorfs import _errors
-from tensorfs.torch import _pieces, _trees, _versions
-from tensorfs.torch._pieces import Box
-from tensorfs.torch._versions import Entry, Extras, Manifest
-from tensorfs.torch._writers import Signature
+from tensorfs._arguments import pack_index
+from tensorfs._weights import _boxes, _trees, _versions
+from tensorfs._weights._boxes import Box
+from tensorfs._weights._versions import Entry, Extras, Manifest
+from tensorfs._weights._writers import Signature
 
 
 class _Checks(TypedDict, total=False):
@@ -22,20 +24,20 @@ class Part(Extras, _Checks, _trees.Stored):
 
 def _merge(step: str, name: str, entries: list[Entry]) -> Entry:
     """Of pieces that several ranks have, the first rank's is kept."""
-    dtype, shape = entries[0]["dtype"], entries[0]["shape"]
+    first, shape = entries[0], entries[0]["shape"]
     boxes: dict[Box, str] = {}
     for entry in entries:
-        if (entry["dtype"], entry["shape"]) != (dtype, shape):
+        if {**entry, "pieces": None} != {**first, "pieces": None}:
             raise _errors.invalid(f"step {step}, key {name!r}: the ranks disagree on its type")
         for key, offsets, sizes in entry["pieces"]:
             boxes.setdefault(Box(tuple(offsets), tuple(sizes)), key)
-    if not _pieces.tile([*boxes], shape):
+    if not _boxes.tile([*boxes], shape):
         raise _errors.invalid(
             f"step {step}, key {name!r}: the ranks' shards do not make up its shape {shape};"
             " check rank= and size="
         )
     pieces = [(key, list(box.offsets), list(box.sizes)) for box, key in boxes.items()]
-    return Entry(dtype=dtype, shape=shape, pieces=pieces)
+    return {**first, "pieces": pieces}
 
 
 def _compare_digests(step: str, parts: list[Part]) -> None:
@@ -61,6 +63,25 @@ def outline_of(manifest: Manifest) -> dict[Any, Any]:
     outline = _trees.load(manifest)
     nested = {each.name for _, each in _trees.walk(outline) if isinstance(each, _trees.Ref)}
     return {name: _trees.Ref(name) for name in manifest["tensors"] if name not in nested} | outline
+
+
+def find_entry(step: str, manifest: Manifest, name: str) -> Entry:
+    where = f"step {step}, key {name!r}: version {manifest['version']}"
+    entry = manifest["tensors"].get(name)
+    if entry is None:
+        raise _errors.make(errno.ENOENT, f"{where} has no such tensor")
+    if not _boxes.tile([Box(tuple(at), tuple(n)) for _, at, n in entry["pieces"]], entry["shape"]):
+        raise _errors.invalid(f"{where} has pieces that overlap or leave gaps; publish it again")
+    return entry
+
+
+def sources_of(entry: Entry, wanted: Box) -> Iterator[tuple[str, bytes | None, Box]]:
+    """Each key that has some of a box, the index into it unless that is all, and what it has."""
+    for key, offsets, sizes in entry["pieces"]:
+        stored = Box(tuple(offsets), tuple(sizes))
+        both = stored if stored == wanted else stored.meet(wanted)
+        if both.elements:
+            yield key, None if both == stored else pack_index(both.within(stored)), both
 
 
 def _make(version: int, tensors: dict[str, Entry], outline: dict[Any, Any]) -> Manifest:

@@ -5,10 +5,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-import torch.distributed as dist
-
 from tensorfs import Connection, Tensor
-from tensorfs.torch import _versions
+from tensorfs._weights import _versions
 
 
 class Signature(TypedDict):
@@ -18,7 +16,7 @@ class Signature(TypedDict):
     size: int
 
 
-def _seat_key(writer: str) -> str:
+def _presence_key(writer: str) -> str:
     return f"writer.{writer}"
 
 
@@ -31,12 +29,12 @@ class Writer:
     calls: int = 0
     last_version: int = 0
     pieces: dict[str, str] = field(default_factory=dict)  # its last keys, by what follows v<N>/
-    seat: Tensor | None = None  # shows the other ranks that this process lives
+    presence: Tensor | None = None  # shows the other ranks that this process lives
 
     def sign(self, fs: Connection, step: str, size: int) -> Signature:
-        if size > 1 and not _versions.exist(fs, step, [_seat_key(self.nonce)]):
-            self.seat = None
-            self.seat = _versions.tie(fs, step, _seat_key(self.nonce))
+        if size > 1 and not _versions.exist(fs, step, [_presence_key(self.nonce)]):
+            self.presence = None
+            self.presence = _versions.tie(fs, step, _presence_key(self.nonce))
         return Signature(writer=self.nonce, run=self.run, call=self.calls + 1, size=size)
 
 
@@ -44,21 +42,7 @@ class Writer:
 _writers: dict[tuple[int, str, str, int], Writer] = {}
 
 
-def _run_of_process_group(rank: int, size: int) -> str | None:
-    """Through the group's store and not a collective, since no rank waits for another."""
-    if size == 1 or not dist.is_initialized():
-        return None
-    if (rank, size) != (dist.get_rank(), dist.get_world_size()):
-        return None
-    store = dist.distributed_c10d._get_default_store()
-    try:
-        return store.compare_set("tensorfs/run", "", secrets.token_hex(8)).decode()
-    except (dist.DistError, OSError):
-        return None  # the rank that served the store has finished already
-
-
-def find(fs: Connection, step: str, rank: int, size: int, run: str | None) -> Writer:
-    run = run or _run_of_process_group(rank, size)
+def find(fs: Connection, step: str, rank: int, run: str | None) -> Writer:
     key = os.getpid(), fs.mount, step, rank
     if key not in _writers or run not in (None, _writers[key].run):
         _writers[key] = Writer(run)
@@ -73,4 +57,4 @@ def is_left_over(fs: Connection, step: str, other: Signature, own: Signature) ->
     if other["size"] != own["size"] or len({other["run"], own["run"]} - {None}) > 1:
         return True
     is_in_step = other["call"] == own["call"]
-    return not is_in_step and not _versions.exist(fs, step, [_seat_key(other["writer"])])
+    return not is_in_step and not _versions.exist(fs, step, [_presence_key(other["writer"])])

@@ -28,7 +28,7 @@ from tensorfs import Connection, Tensor, _abi, _errors
 from tensorfs._aio import check_cancelled
 from tensorfs._arguments import options
 from tensorfs._batches import plan_put, plan_question
-from tensorfs.torch._trees import Stored
+from tensorfs._weights._trees import Stored
 
 FIRST_FORMAT, LAST_FORMAT = 1, 2
 MANIFEST = "manifest"
@@ -40,7 +40,11 @@ _NUMBER_KEY = re.compile(r"number\.(\d+)\.")
 _VERSION_KEY = re.compile(r"v(?P<version>\d+)/((?P<reader>reader\.)|(?P<record>part\.|manifest$))?")
 
 
-class Entry(TypedDict):
+class _Meaning(TypedDict, total=False):
+    prng: str  # the generator, if the tensor is the data of JAX's random keys
+
+
+class Entry(_Meaning):
     dtype: str
     shape: list[int]
     pieces: list[tuple[str, list[int], list[int]]]  # key, offsets, sizes

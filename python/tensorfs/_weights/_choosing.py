@@ -2,25 +2,27 @@
 
 import contextlib
 import errno
-from collections.abc import Iterator
+from array import array
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
-
-import torch
-import torch.distributed as dist
+from typing import TypeVar
 
 from tensorfs import Connection, Group, _errors
-from tensorfs.torch import _versions
-from tensorfs.torch._versions import Deadline, Manifest
+from tensorfs._weights import _versions
+from tensorfs._weights._versions import Deadline, Manifest
 
 _FAILED = 0  # in place of a version
+PARTLY_WRITTEN = "; the destination is partly written"  # as the library says it
+_Read = TypeVar("_Read")
+
+Gather = Callable[[int], list[int]]  # from this rank's number to those of all ranks
 
 
 @dataclass(frozen=True)
 class Choice:
     after: int | None
     version: int | None
-    group: Any
+    group: Group | Gather | None
 
     def __post_init__(self) -> None:
         if self.version is not None and (self.after is not None or self.version < 1):
@@ -32,13 +34,12 @@ class Choice:
         return self.version is None and self.group is None
 
 
-def _extremes(group: Any, version: int) -> tuple[int, int]:
+def _extremes(group: Group | Gather, version: int) -> tuple[int, int]:
     """The lowest and the highest of the ranks' versions."""
     if isinstance(group, Group):
-        group.all_reduce(both := torch.tensor([-version, version], device="cpu"), "max")
-        return -int(both[0]), int(both[1])
-    versions = [version] * dist.get_world_size(group)
-    dist.all_gather_object(versions, version, group)
+        group.all_reduce(both := array("q", [-version, version]), "max")
+        return -both[0], both[1]
+    versions = group(version)
     return min(versions), max(versions)
 
 
@@ -69,3 +70,25 @@ def chosen(fs: Connection, step: str, choice: Choice, deadline: Deadline) -> Ite
         if choice.version is not None:
             raise _errors.invalid(f"step {step}: the ranks ask for different versions")
         after = highest - 1
+
+
+def has_written(error: BaseException) -> bool:
+    return isinstance(error, OSError) and PARTLY_WRITTEN in str(error.strerror)
+
+
+def read_chosen(
+    fs: Connection,
+    step: str,
+    choice: Choice,
+    deadline: Deadline,
+    read: Callable[[Manifest], _Read],
+) -> _Read:
+    """Waits on if the version is withdrawn under it, as long as nothing has been written."""
+    while True:
+        with chosen(fs, step, choice, deadline) as manifest:
+            try:
+                return read(manifest)
+            except _versions.GONE as error:
+                may_wait = choice.is_free and not has_written(error)
+                if not may_wait or not _versions.is_withdrawn(fs, step, manifest):
+                    raise
