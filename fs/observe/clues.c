@@ -1,4 +1,6 @@
 /* What this node can tell of why a key has not come. No one node knows it all. */
+#include <fnmatch.h>
+
 #include "common/alloc.h"
 #include "fs/observe/nearest.h"
 #include "fs/observe/tables.h"
@@ -10,6 +12,7 @@
 /* For all the keys of a question: the loop may spend some tens of milliseconds on it. */
 #define EFFORT 20000000
 #define EFFORT_PER_STEP 64
+#define EFFORT_PER_KEY 16
 
 struct name {
 	char step[TENSORFS_STEP_MAX + 1], key[TFS_KEY_MAX + 1];
@@ -153,6 +156,29 @@ static void look_at_other_names(struct search *search)
 					    .other_step = search->path.step });
 }
 
+struct rank_search {
+	struct search *search;
+	int64_t effort;
+};
+
+static bool offer_rank(void *context, const char *key)
+{
+	struct rank_search *ranks = context;
+
+	if (!fnmatch("v*/rank.*.of.*", key, FNM_PATHNAME))
+		tell(ranks->search, (struct clue){ "rank", key });
+	ranks->effort -= EFFORT_PER_KEY;
+	return ranks->effort > 0;
+}
+
+/* A state dict's manifest comes with its last rank's part. Each earlier rank has left a key. */
+static void look_at_ranks(struct search *search, int64_t effort)
+{
+	if (!strcmp(search->path.key, "manifest"))
+		tfs_core_each_homed(search->observer->store->core, search->path.step, offer_rank,
+				    &(struct rank_search){ search, effort });
+}
+
 static void look_at_other_steps(struct search *search, int64_t effort)
 {
 	const char **steps = (const char **)search->steps->data, *key = search->path.key;
@@ -195,6 +221,7 @@ void tfs_sys_print_clues(struct tfs_observer *observer, char **words, size_t cou
 		search.nearest = (struct tfs_nearest){ search.path.key, effort };
 		look_at_writers(&search);
 		look_at_home(&search);
+		look_at_ranks(&search, effort);
 		look_at_other_names(&search);
 		look_at_other_steps(&search, effort);
 	}

@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from harness import PATIENCE_S, eventually
-from harness.threads import in_background, together
+from harness.command import run_json
+from harness.threads import await_waiters, in_background, together
 from test_state_dict import filled, pieces_kept, values_in, versions_kept
 
 import tensorfs
@@ -128,3 +129,36 @@ def test_only_the_slices_move(pair, ends, step):
     ):
         with pytest.raises(ValueError, match=words):
             get_state_dict(ends[1], step, out=out, index=index)
+
+
+def test_status_names_the_ranks_that_a_version_waits_for(cluster):
+    nodes = cluster(3)
+    ends = [*map(tensorfs.connect, nodes)]
+
+    def publish(*ranks):
+        for rank in ranks:
+            put_state_dict(ends[rank % 3], "w", {str(rank): torch.ones(2)}, rank, 4)
+
+    def why():
+        await_waiters(nodes[2])
+        [waiter] = run_json("status", nodes[0].mount)["waiters"]
+        assert waiter["reason"] == "unpublished"
+        return waiter["why"]
+
+    waiting = in_background(get_state_dict, ends[2], "w")
+    publish(0, 2, 2)
+    assert why() == "version 1 has 2 of 4 parts: it waits for ranks 1, 3"
+    publish(1)
+    assert why() == "version 1 has 3 of 4 parts: it waits for rank 3"
+    publish(3)
+    assert waiting.result(PATIENCE_S).version == 1
+
+    waiting = in_background(get_state_dict, ends[2], "w", after=1)
+    assert why() == "version 2 has 1 of 4 parts: it waits for ranks 0, 1, 3"
+    publish(0, 1, 3)
+    assert waiting.result(PATIENCE_S).version == 2
+
+    waiting = in_background(get_state_dict, ends[2], "w", after=2)
+    assert why() == "it wants a newer value, and nobody has published one"
+    publish(0, 1, 2, 3)
+    assert waiting.result(PATIENCE_S).version == 3

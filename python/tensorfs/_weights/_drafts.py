@@ -57,6 +57,10 @@ def _part_key(version: int, rank: int) -> str:
     return f"v{version}/part.{rank}"
 
 
+def _rank_key(version: int, rank: int, size: int) -> str:
+    return f"v{version}/rank.{rank}.of.{size}"
+
+
 def _next_version(fs: Connection, step: str, rank: int, writer: Writer, asked: int | None) -> int:
     """A rank does not wait for the others, so its last version may not be whole yet."""
     newest = _versions.newest_number(fs, step)
@@ -178,7 +182,8 @@ def _commit(fs: Connection, draft: Draft, rank: int, parts: list[Part]) -> None:
             return
         manifest = _follow(fs, draft, old, manifest)
     except OSError:
-        _discard(fs, step, [_part_key(draft.version, rank), *draft.published, *draft.sources])
+        records = _part_key(draft.version, rank), _rank_key(draft.version, rank, len(parts))
+        _discard(fs, step, [*records, *draft.published, *draft.sources])
         raise
     _versions.replace(fs, step, old, manifest)
     # The version is out, whatever happens here, and the next one frees what this cannot.
@@ -203,6 +208,8 @@ def _gather_parts(fs: Connection, step: str, version: int, own: Signature) -> li
 def _offer(fs: Connection, step: str, version: int, rank: int, own: Part) -> list[Part] | None:
     if own["by"]["size"] == 1:
         return [own]
+    # Before the part, so that whoever makes the version whole finds this key and frees it.
+    fs.put(step, _rank_key(version, rank, own["by"]["size"]), b"", device="cpu")
     fs.put(step, _part_key(version, rank), json.dumps(own).encode(), device="cpu")
     return _gather_parts(fs, step, version, own["by"])
 

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "common/alloc.h"
 #include "common/buf.h"
 #include "common/names.h"
 #include "tensor/edge.h"
@@ -11,6 +13,7 @@
 
 #define KEYS_PER_QUESTION 128
 #define NEAREST_SHOWN 3
+#define RANKS_MAX 65536
 
 /* One waiter's case. */
 struct inquest {
@@ -269,6 +272,63 @@ static const char *try_group(struct inquest *inquest)
 	return NULL;
 }
 
+/* One rank's part of a version of a state dict. */
+struct part {
+	unsigned long long version;
+	unsigned long rank, size;
+};
+
+static bool parse_part(const json_t *clue, struct part *part)
+{
+	char version[20], rank[8], size[8], extra;
+
+	if (!tfs_row_is(clue, "CLUE", "rank") ||
+	    sscanf(tfs_row_text(clue, "DETAIL"), "v%19[0-9]/rank.%7[0-9].of.%7[0-9]%c", version,
+		   rank, size, &extra) != 3)
+		return false;
+	*part = (struct part){ strtoull(version, NULL, 10), strtoul(rank, NULL, 10),
+			       strtoul(size, NULL, 10) };
+	return part->rank < part->size && part->size <= RANKS_MAX;
+}
+
+static void find_missing_ranks(const json_t *clues, struct part of, struct tfs_names *missing)
+{
+	bool *has_published = tfs_alloc(of.size * sizeof(bool));
+	struct part part;
+	char rank[24];
+
+	tfs_for_each_row (clue, clues)
+		if (parse_part(clue, &part) && part.version == of.version && part.size == of.size)
+			has_published[part.rank] = true;
+	for (unsigned long i = 0; i < of.size; i++) {
+		snprintf(rank, sizeof(rank), "%lu", i);
+		if (!has_published[i])
+			tfs_names_add(missing, rank);
+	}
+	free(has_published);
+}
+
+/* Quick ranks may be several versions ahead. The oldest that is not whole will come first. */
+static const char *try_ranks(struct inquest *inquest)
+{
+	struct tfs_names missing = { 0 };
+	struct part part, oldest = { 0 };
+
+	tfs_for_each_row (clue, inquest->clues)
+		if (parse_part(clue, &part) && (!oldest.size || part.version < oldest.version))
+			oldest = part;
+	if (oldest.size)
+		find_missing_ranks(inquest->clues, oldest, &missing);
+	if (!missing.count)
+		return NULL;
+	tfs_buf_printf(&inquest->sentence,
+		       "version %llu has %lu of %lu parts: it waits for rank%s %s", oldest.version,
+		       oldest.size - missing.count, oldest.size, missing.count > 1 ? "s" : "",
+		       tfs_names_text(&missing));
+	say_suspects(inquest);
+	return "unpublished";
+}
+
 static const char *try_absence(struct inquest *inquest)
 {
 	tfs_buf_printf(&inquest->sentence, "nobody has published it");
@@ -280,7 +340,7 @@ static const char *try_absence(struct inquest *inquest)
 static json_t *explain(struct inquest *inquest)
 {
 	static const char *(*const causes[])(struct inquest *) = {
-		try_transit, try_writer,   try_home,  try_discard,
+		try_transit, try_writer,   try_home,  try_ranks,   try_discard,
 		try_loss,    try_sameness, try_group, try_absence,
 	};
 	const json_t *row = inquest->waiter;
