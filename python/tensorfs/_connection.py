@@ -123,10 +123,11 @@ class Connection:
         return self._attach().incarnation()
 
     @property
-    def address(self) -> str | None:
-        """Where the node listens, as another node's `join`. None if it does not."""
+    def address(self) -> str:
+        """Where the node listens, as another node's `join`. Empty if it does not."""
         rows = dict(line.split(None, 1) for line in self.sys("status").splitlines())
-        return None if rows["address"] == "-" else rows["address"]
+        # Not None, since start(join=None) forms a new cluster and so would hide the mistake.
+        return "" if rows["address"] == "-" else rows["address"]
 
     def sys(self, name: str) -> str:
         """What the file .sys/<name> holds, such as "waiting" or "nodes". It needs no mount."""

@@ -1,6 +1,8 @@
 """Every error is an OSError. These are for the errnos that Python has no subclass for."""
 
+import contextlib
 import errno
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -30,6 +32,9 @@ class NotMountedError(ConnectionError):
 
 class _NoNodeError(NotMountedError, FileNotFoundError):
     """Only from connect(). Elsewhere, FileNotFoundError means that a key is absent."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_no_node, (self.errno, self.strerror)
 
 
 class _NoListenerError(_NoNodeError, ConnectionRefusedError):
@@ -66,21 +71,33 @@ _CLASSES: dict[int, type[OSError]] = {
 for _class in _CLASSES.values():
     _class.__module__ = "tensorfs"
 
+_NO_NODE_CLASSES = {
+    errno.ENOENT: _NoNodeError,
+    errno.ENOTTY: _NoNodeError,
+    errno.ENOTCONN: _NoNodeError,
+    errno.ECONNREFUSED: _NoListenerError,
+    errno.ENOTDIR: _NoFolderError,
+}
+
+# A traceback should show the name by which a program can catch the error.
+for _class in _NO_NODE_CLASSES.values():
+    _class.__module__ = "tensorfs"
+    _class.__name__ = _class.__qualname__ = NotMountedError.__name__
+
 
 def make(number: int, message: str) -> OSError:
     return _CLASSES.get(number, OSError)(number, message)
 
 
+def _of_no_node(number: int, message: str) -> OSError:
+    return _NO_NODE_CLASSES[number](number, message)
+
+
 def of_connecting(error: OSError) -> OSError:
     """The same error, as a NotMountedError if it says that there is no node."""
-    classes = {
-        errno.ENOENT: _NoNodeError,
-        errno.ENOTTY: _NoNodeError,
-        errno.ENOTCONN: _NoNodeError,
-        errno.ECONNREFUSED: _NoListenerError,
-        errno.ENOTDIR: _NoFolderError,
-    }
-    return classes.get(error.errno or 0, type(error))(error.errno, error.strerror)
+    if error.errno not in _NO_NODE_CLASSES:
+        return type(error)(error.errno, error.strerror)
+    return _of_no_node(error.errno, f"{error.strerror}; or run a node with tensorfs.start()")
 
 
 def invalid(message: str) -> OSError:
@@ -90,6 +107,14 @@ def invalid(message: str) -> OSError:
 def about(step: object, key: object, error: OSError) -> OSError:
     """The same error, naming the step and the key as the library's own do."""
     return make(error.errno or errno.EINVAL, f"step {step}, key {key!r}: {error.strerror}")
+
+
+@contextlib.contextmanager
+def naming(step: object, key: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise about(step, key, error) from None
 
 
 def take_results(error: BaseException) -> list[Any]:

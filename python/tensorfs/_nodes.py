@@ -30,6 +30,11 @@ def _arguments(settings: Mapping[str, object]) -> list[str]:
     }
     for name in given.keys() & {"parent", "help"}:
         raise _errors.invalid(f"start() takes no {name}=")
+    if given.get("join") == "":
+        raise _errors.invalid(
+            "join= is empty, as is the address of a node that does not listen;"
+            ' start that one with listen=, such as "127.0.0.1:0"'
+        )
     mountpoint = given.pop("mountpoint", None)
     options = [
         "--" + name.replace("_", "-") + ("" if value is True else "=" + _text(value))

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import gc
 import os
+import pickle
 import resource
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -99,6 +101,10 @@ def test_no_node_is_both_errors(cluster, tmp_path, kind):
     with pytest.raises(tensorfs.NotMountedError, match=str(path)) as error:
         tensorfs.connect(path)
     assert isinstance(error.value, FileNotFoundError)
+    [line] = traceback.format_exception_only(error.value)
+    assert line.startswith("tensorfs.NotMountedError: ") and "tensorfs.start()" in line
+    copy = pickle.loads(pickle.dumps(error.value))
+    assert (type(copy), copy.args) == (type(error.value), error.value.args)
 
 
 @pytest.mark.parametrize("by", ["mount", "socket"])

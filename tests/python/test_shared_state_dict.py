@@ -123,6 +123,17 @@ def test_withdraw_fails_a_reader_at_its_timeout(cluster, timeout):
     assert fs.list("w") == ["manifest"]
 
 
+@pytest.mark.parametrize("timeout", [0, 0.2])
+def test_withdraw_takes_the_steps_timeout_before_the_nodes(cluster, timeout):
+    fs = tensorfs.connect(cluster(1, "--timeout", f"{100 * PATIENCE_S:g}")[0])
+    share = share_state_dict(fs, "w", filled(1))
+    items = iter_state_dict(fs, "w", budget=1)
+    fs.configure("w", timeout=timeout)
+    share.withdraw()
+    with pytest.raises(FileNotFoundError, match="/a"):
+        next(items)
+
+
 def test_withdraw_does_not_wait_for_a_killed_reader(pair, ends, step, fork):
     def read_for_ever():
         for _ in iter_state_dict(tensorfs.connect(pair[1]), step):

@@ -96,8 +96,11 @@ def test_nodes_without_names_do_not_clash(start):
     assert status(second)["nodes"] == "2"
 
 
-def test_a_node_that_does_not_listen_has_no_address(start):
-    assert start().address is None
+def test_a_node_that_does_not_listen_has_no_address_to_join(start):
+    alone = start(join=None)
+    assert alone.address == ""
+    with pytest.raises(tensorfs.InvalidError, match=r"does not listen.*listen="):
+        start(join=alone.address)
 
 
 def test_keywords_are_the_commands_options(start, tmp_path):

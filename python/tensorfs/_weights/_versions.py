@@ -4,6 +4,7 @@
     v<N>/<writer>/<name>      a piece
     v<N>/manifest             the manifest that N had, if it is kept or needs other versions' keys
     v<N>/part.<rank>          what one of several ranks has published
+    v<N>/rank.<r>.of.<size>   empty, and there until N is whole, for `status` to see who is missing
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
     number.<N>.<suffix>       held by another node than the manifest, so that N is not forgotten
     publishing                tied to the one process that may replace the manifest
@@ -74,13 +75,25 @@ class Deadline:
         return max(self._timeout - (time.monotonic() - self._start), 0.001)
 
 
-def _poll(fs: Connection, condition: Callable[[], bool], timeout: float | None) -> bool:
+def _node_timeout(fs: Connection) -> float:
+    return float(dict(line.split(None, 1) for line in fs.sys("status").splitlines())["timeout"])
+
+
+def _step_timeout(fs: Connection, step: str) -> float:
+    try:
+        return float(fs.configure(step)["timeout"])
+    except _errors.InvalidError:  # a daemon of 0.1.0 cannot tell it
+        return _node_timeout(fs)
+
+
+def _poll(
+    condition: Callable[[], bool], timeout: float | None, default: Callable[[], float]
+) -> bool:
     """For a key to go, which a node has no way to wait for. Returns whether that came about."""
     if condition():
         return True
     if timeout is None:
-        status = dict(line.split(None, 1) for line in fs.sys("status").splitlines())
-        timeout = float(status["timeout"])
+        timeout = default()
     start = time.monotonic()
     while (waited := time.monotonic() - start) < timeout:
         time.sleep(min(max(waited / 50, _POLL_MIN_S), _POLL_MAX_S))
@@ -226,7 +239,8 @@ def locked(fs: Connection, step: str, timeout: float | None) -> Iterator[None]:
         return bool(taken)
 
     try:
-        if not _poll(fs, take, timeout):
+        # Writers take turns even in a step whose reads do not wait.
+        if not _poll(take, timeout, lambda: _step_timeout(fs, step) or _node_timeout(fs)):
             raise _errors.make(errno.ETIMEDOUT, f"step {step}: another writer is still publishing")
         yield
     finally:
@@ -264,7 +278,9 @@ def is_withdrawn(fs: Connection, step: str, manifest: Manifest) -> bool:
 def await_readers(fs: Connection, step: str, version: int, timeout: float | None) -> bool:
     """Returns whether those that have it now were done in time."""
     readers = [key for key in fs.list(step) if key.startswith(f"v{version}/reader.")]
-    return not readers or _poll(fs, lambda: not _any_exists(fs, step, readers), timeout)
+    return not readers or _poll(
+        lambda: not _any_exists(fs, step, readers), timeout, lambda: _step_timeout(fs, step)
+    )
 
 
 def _needs(manifest: Manifest) -> set[str]:
@@ -314,7 +330,7 @@ def _may_live_on(
     def has_ended() -> bool:
         return not _any_exists(fs, step, manifest["shared"]) or _has_changed(fs, step, seen)
 
-    if not _poll(fs, has_ended, deadline.left()):
+    if not _poll(has_ended, deadline.left(), lambda: _step_timeout(fs, step)):
         number = errno.ENOENT if deadline.left() == 0 else errno.ETIMEDOUT
         raise _errors.make(number, f"step {step}: version {manifest['version']} is being withdrawn")
     return not is_withdrawn(fs, step, manifest)
