@@ -41,7 +41,7 @@ def describe(facts: _core._Facts) -> Info:
 _numpy_types: dict[int, tuple[Any, Any]] = {}
 
 
-def _find_numpy_type(number: int) -> tuple[Any, Any]:
+def find_numpy_type(number: int) -> tuple[Any, Any]:
     """With NumPy's class, since even a repeated import costs more than making the array."""
     import numpy
 
@@ -55,6 +55,15 @@ def _find_numpy_type(number: int) -> tuple[Any, Any]:
         message = f"NumPy has no dtype {name}; install ml_dtypes, or use .torch()"
         raise _errors.make(errno.ENOTSUP, message) from None
     return _numpy_types.setdefault(number, (numpy.ndarray, dtype))
+
+
+def refuse_narrowing(dtype: Any, advice: str) -> None:
+    """Unless told otherwise, JAX takes 64-bit numbers as 32-bit ones, and says nothing."""
+    import jax
+
+    if (narrowed := jax.dtypes.canonicalize_dtype(dtype)) != dtype:
+        message = f"JAX would narrow {dtype} to {narrowed}; set jax_enable_x64, or {advice}"
+        raise _errors.make(errno.ENOTSUP, message)
 
 
 class Tensor(_core.Tensor):
@@ -110,13 +119,15 @@ class Tensor(_core.Tensor):
     def numpy(self) -> numpy.typing.NDArray[Any]:
         """Of a tensor on the host. bfloat16 and the 8-bit floats need the package ml_dtypes."""
         number, shape = self._type
-        ndarray, dtype = _numpy_types.get(number) or _find_numpy_type(number)
+        ndarray, dtype = _numpy_types.get(number) or find_numpy_type(number)
         array: numpy.typing.NDArray[Any] = ndarray(shape, dtype, self._bytes)
         return array
 
     def jax(self) -> jax.Array:
+        """Raises if JAX would change its dtype, as it does those of 64 bits by default."""
         import jax.dlpack
 
+        refuse_narrowing(find_numpy_type(self._type[0])[1], "convert .numpy() yourself")
         array: jax.Array = jax.dlpack.from_dlpack(self)
         return array
 

@@ -32,4 +32,5 @@ foreach name : [
   python.install_sources(is_wheel ? name : [], subdir: 'tensorfs')
 endforeach
 subdir('_weights')
+subdir('jax')
 subdir('torch')
