@@ -243,7 +243,10 @@ def test_two_processes_feed_two_others_only_their_parts(cluster):
     nodes, ports = cluster(3), free_ports(2)
     together(lambda rank: run_program("trainer", nodes[0].mount, "w", ports[0], rank), 2)
     together(lambda rank: run_program("server", nodes[1 + rank].mount, "w", ports[1], rank), 2)
-    whole = get_state_dict(tensorfs.connect(nodes[0]), "w")["big"]
+    fs = tensorfs.connect(nodes[0])
+    [job] = {json.loads(bytes(fs.get("w", f"v1/part.{rank}")))["by"]["run"] for rank in range(2)}
+    assert job, "without a run, a restarted job could join these parts"
+    whole = get_state_dict(fs, "w")["big"]
     assert torch.equal(whole.flatten(), torch.arange(2**20))
     for node in nodes[1:]:
         assert 0.5 <= node.metric(RECEIVED) / whole.nbytes < 0.6

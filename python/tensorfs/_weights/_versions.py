@@ -35,6 +35,7 @@ FIRST_FORMAT, LAST_FORMAT = 1, 2
 MANIFEST = "manifest"
 GONE = (FileNotFoundError, _errors.HostDownError, _errors.StaleError)
 _POLL_MIN_S, _POLL_MAX_S = 0.0005, 0.02
+_UNTOLD_TIMEOUT_S = 300.0  # for a daemon of 0.1.0, which cannot tell its own
 _LOCK = "publishing"
 _NUMBER_TRIES = 32
 _NUMBER_KEY = re.compile(r"number\.(\d+)\.")
@@ -82,8 +83,8 @@ def _node_timeout(fs: Connection) -> float:
 def _step_timeout(fs: Connection, step: str) -> float:
     try:
         return float(fs.configure(step)["timeout"])
-    except _errors.InvalidError:  # a daemon of 0.1.0 cannot tell it
-        return _node_timeout(fs)
+    except _errors.InvalidError:
+        return _UNTOLD_TIMEOUT_S
 
 
 def _poll(

@@ -1,15 +1,18 @@
 """Today's command against a daemon of the release, as after an upgrade without a restart."""
 
 import subprocess
+from concurrent import futures
 
 import programs
 import safetensors.numpy
 from harness import PATIENCE_S
 from harness.command import run, run_json
 from harness.node import TENSORFS
-from harness.threads import together
+from harness.threads import in_background, together
 
 import tensorfs
+from tensorfs._weights import _versions
+from tensorfs.torch import put_state_dict
 
 
 def test_todays_command_observes_and_unmounts_the_old_daemon(release, cluster):
@@ -55,3 +58,11 @@ def test_the_old_daemon_and_todays_refuse_each_other(release, cluster, tmp_path)
     [old], [new] = cluster(1, program=release.command), cluster(1)
     assert "protocol version 2 at the newest, and this node 3" in refusal(TENSORFS, old)
     assert "protocol version 3, and this node 2" in refusal(release.command, new)
+
+
+def test_todays_writers_take_turns_on_the_old_daemon(release, cluster):
+    fs = tensorfs.connect(cluster(1, program=release.command)[0])
+    with _versions.locked(fs, "w", None):
+        second = in_background(put_state_dict, fs, "w", {"epoch": 1})
+        assert not futures.wait([second], 0.3).done
+    assert second.result(PATIENCE_S) == 1
