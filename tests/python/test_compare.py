@@ -13,7 +13,7 @@ from harness import CHECKOUT, TENSORFS, run
 TOOLS = CHECKOUT / "tools"
 ENV = {"PYTHONPATH": os.pathsep.join([str(TOOLS), *sys.path])}
 TCP = Path("/proc/sys/net/ipv4")
-ON_LINKS = ["fan-out", "slices"]
+FAN_OUTS, DELTAS = ["fan-out", "slices"], ["delta", "delta-gpt2"]
 
 
 def compare(*options, status=0, program=TENSORFS):
@@ -44,7 +44,7 @@ def medians_of(row):
 def test_every_row_on_loopback_gives_figures_for_tensorfs_and_gloo(peers, tmp_path):
     from peers.rows import all_rows
 
-    names = [row.name for row in all_rows(is_quick=True) if row.name not in ON_LINKS]
+    names = [row.name for row in all_rows(is_quick=True) if row.name not in FAN_OUTS + DELTAS]
     page = Path(shutil.copy(CHECKOUT / "docs/performance.md", tmp_path))
     before = page.read_text()
     options = "--with", "tensorfs,gloo", "--only", ",".join(names), "--congestion", "cubic"
@@ -74,9 +74,9 @@ def test_every_row_on_loopback_gives_figures_for_tensorfs_and_gloo(peers, tmp_pa
 def test_fan_out_counts_the_owner_s_bytes_under_each_congestion_control(namespaces, tmp_path):
     settings = {path: path.read_text() for path in TCP.glob("tcp_*congestion_control")}
     available = settings[TCP / "tcp_available_congestion_control"].split()
-    options = "--with", "tensorfs,gloo", "--only", ",".join(ON_LINKS), "--markdown"
+    options = "--with", "tensorfs,gloo", "--only", ",".join(FAN_OUTS), "--markdown"
     table = compare(*options, "--output", tmp_path)
-    for name in ON_LINKS:
+    for name in FAN_OUTS:
         each = rows_in(tmp_path)[name]["each"]
         assert f"\n| **{name}** |" in table
         assert [row["congestion"] for row in each] == [
@@ -87,6 +87,44 @@ def test_fan_out_counts_the_owner_s_bytes_under_each_congestion_control(namespac
             assert len(sent) == 3
             assert min(sent) >= 1
     assert {path: path.read_text() for path in settings} == settings
+
+
+@pytest.mark.deadline(300)
+def test_deltas_are_counted_at_the_interface_beside_gloo_s_whole_model(namespaces, tmp_path):
+    options = "--with", "tensorfs,gloo", "--only", ",".join(DELTAS), "--congestion", "cubic"
+    compare(*options, "--output", tmp_path)
+    rows = rows_in(tmp_path)
+    for row in rows.values():
+        results = {result["label"]: result for result in row["results"]}
+        ours, changed = results["tensorfs, on the wire"], results["tensorfs, elements changed"]
+        assert 0 < changed["median"] < ours["median"] < 50
+        assert min(ours["cold"], results["Gloo, on the wire"]["min"]) >= 100
+    medians = medians_of(rows["delta"])
+    assert medians["tensorfs, elements changed"] == pytest.approx(1, abs=0.01)
+    assert medians["tensorfs, break-even link"] > 0
+    assert len(rows["delta"]["goals"]) == 2
+
+
+def test_deltas_break_even_where_the_saved_bytes_take_as_long_as_the_sync(peers):
+    from peers.deltas import Turn, break_even
+
+    turns = [Turn(9, 510_000_000, 510_000_000, 100), Turn(0.25, 10_000_000, 510_000_000, 1)]
+    assert break_even(turns).warm == [16]
+
+
+def test_a_stale_version_is_noticed_and_every_trainer_makes_the_same_ones(peers, tmp_path):
+    from peers.tensors import uniform
+    from peers.trainers import RandomChanges, check, digests, percent_changed
+    from peers.trial import Trial
+
+    trial = Trial(TENSORFS, tmp_path, uniform(2, 4000), 1, 1, True, None)
+    ahead, behind = RandomChanges(trial), RandomChanges(trial)
+    ahead.step()
+    assert percent_changed(behind.state, ahead.state) == 1
+    with pytest.raises(ValueError, match="t0 arrived with wrong bytes"):
+        check(behind.state, digests(ahead.state))
+    behind.step()
+    check(behind.state, digests(ahead.state))
 
 
 def test_new_connections_get_the_congestion_control_that_was_set(namespaces):

@@ -96,13 +96,14 @@ class Host:
     address: str
 
 
-def _limit(device: str, gbits: int) -> str:
-    return f"tc qdisc add dev {device} root tbf rate {gbits}gbit burst 256kb latency 20ms"
+def _limit(device: str, gbits: int | None) -> None:
+    if gbits:
+        _run(f"tc qdisc add dev {device} root tbf rate {gbits}gbit burst 256kb latency 20ms")
 
 
 @contextlib.contextmanager
-def linked_hosts(count: int, gbits: int, congestion: str | None) -> Iterator[list[Host]]:
-    """Each has one link to a switch, with that rate in each direction."""
+def linked_hosts(count: int, gbits: int | None, congestion: str | None) -> Iterator[list[Host]]:
+    """Each has one link to a switch, with that rate in each direction, or with no limit."""
     with contextlib.ExitStack() as stack:
         switch = _create(stack)
         hosts = [Host(_create(stack), f"{SUBNET}.{1 + index}") for index in range(count)]
@@ -110,11 +111,12 @@ def linked_hosts(count: int, gbits: int, congestion: str | None) -> Iterator[lis
             _run("ip link add name switch up type bridge")
             for index, host in enumerate(hosts):
                 ends = f"name port{index} up master switch type veth peer name {DEVICE}"
-                _run(f"ip link add {ends} netns {host.namespace}", _limit(f"port{index}", gbits))
+                _run(f"ip link add {ends} netns {host.namespace}")
+                _limit(f"port{index}", gbits)
         for host in hosts:
             with inside(host.namespace):
                 _run(f"ip address add {host.address}/24 dev {DEVICE}", f"ip link set {DEVICE} up")
-                _run(_limit(DEVICE, gbits))
+                _limit(DEVICE, gbits)
                 if congestion:
                     set_congestion_control(congestion, f"{SUBNET}.0/24 dev {DEVICE}")
         yield hosts

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from peers.results import Comparison, Outcome, Result
 
 PACKAGES = ["torch", "libucx-cu12", "nixl-cu13", "mooncake-transfer-engine-non-cuda", "ray"]
-LINE = "  {:<46}{:<6}{:>9}{:>9}{:>9}{:>9}  {}"
+LINE = "  {:<46}{:<7}{:>8}{:>9}{:>9}{:>9}  {}"
 HEADER = LINE.format("", "UNIT", "COLD", "MEDIAN", "MIN", "MAX", "TENSORFS IS")
 
 

@@ -7,6 +7,8 @@ RATE = "GB/s"
 MEMORY = "B/key"
 MIB = "MiB"
 COPIES = "copies"
+PERCENT = "%"
+LINK_RATE = "Gbit/s"
 UNITS_PER_SECOND = {"ms": 1e3, "us": 1e6}
 SPEEDS = (RATE, *UNITS_PER_SECOND)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from peers import deltas
 from peers import with_tensorfs as ours
 from peers.ceilings import time_iperf, time_memcpy
 from peers.fan_out import GBITS, READERS, Index, Member, sent_by_the_owner, time_fan_out
@@ -12,11 +13,20 @@ from peers.memory import SIDES, measure_peaks
 from peers.pauses import after_a_pause, time_pauses
 from peers.results import AsFastAs, AtMost, Goal, Result
 from peers.tensors import Layout, gpt2, uniform
+from peers.trainers import CHANGED_PERCENT, LEARNING_RATE, AdamW, RandomChanges, Trainer
 from peers.trial import Times, Trial
 from peers.under_load import KeyCosts, measure_keys, time_busy_gets
 from peers.with_mooncake import Mooncake
 from peers.with_ray import AFTER_PUT, time_ray
-from peers.with_torch import Gloo, GlooBroadcast, GlooPaged, GlooReducer, TcpStore, TcpStoreMany
+from peers.with_torch import (
+    Gloo,
+    GlooBroadcast,
+    GlooPaged,
+    GlooReducer,
+    GlooWhole,
+    TcpStore,
+    TcpStoreMany,
+)
 from peers.with_ucx import Nixl, NixlToEach, time_perftest
 
 KIB = 1 << 10
@@ -205,6 +215,40 @@ def _fan_out_rows(count: int, width: int) -> Iterator[Row]:
     yield _fan_out_row("slices", what, layout, half)
 
 
+def _delta_syncs(trainer: type[Trainer]) -> dict[str, Measure]:
+    return {
+        "tensorfs": partial(ours.time_deltas, "tensorfs", trainer),
+        "Gloo": partial(deltas.time_peer, "Gloo", GlooWhole, trainer),
+    }
+
+
+def _delta_rows(changed: Layout, trained: Layout) -> Iterator[Row]:
+    def title(layout: Layout, what: str) -> str:
+        return f"{layout.bytes // 2 // MIB} MiB of bfloat16, {what}, over {deltas.GBITS} Gbit/s"
+
+    ways = {"tensorfs, unlimited link": ours.Deltas, "tensorfs, whole, unlimited link": ours.Whole}
+    unlimited: dict[str, Measure] = {
+        label: partial(ours.time_without_limit, label, kind, RandomChanges)
+        for label, kind in ways.items()
+    }
+    yield Row(
+        "delta",
+        title(changed, f"{CHANGED_PERCENT}% changed at random"),
+        "ms",
+        changed,
+        _delta_syncs(RandomChanges) | unlimited,
+        (_as_fast_as(10, "Gloo"), AtMost(2.5, deltas.on_the_wire("tensorfs"))),
+    )
+    yield Row(
+        "delta-gpt2",
+        title(trained, f"GPT-2 after each AdamW step at {LEARNING_RATE:g}"),
+        "ms",
+        trained,
+        _delta_syncs(AdamW),
+        runs_once=True,
+    )
+
+
 def _all_reduce_row(size: int) -> Row:
     return Row(
         "all-reduce",
@@ -265,6 +309,7 @@ def all_rows(is_quick: bool) -> list[Row]:
     return [
         *_model_rows(synced, 0.1 if is_quick else 40),
         *_fan_out_rows(pick(16, 2), 1024),
+        *_delta_rows(model if is_quick else gpt2(layers=18, words=51_328), model),
         *_large_rows(bulk_size),
         *_small_rows(pick(200, 10)),
         *_batch_rows(pick(10_000, 100), model, pick(2048, 32)),

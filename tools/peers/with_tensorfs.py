@@ -9,7 +9,8 @@ import torch
 
 import tensorfs
 import tensorfs.torch
-from peers import fan_out
+from peers import deltas, fan_out
+from peers.deltas import Sync, Turn
 from peers.fan_out import Index, Member, Place
 from peers.handoff import Link, Reducer, Side, time_all_reduces, time_handoffs
 from peers.namespaces import linked_hosts
@@ -18,6 +19,7 @@ from peers.pauses import time_pauses
 from peers.programs import output_of
 from peers.results import Result
 from peers.tensors import Array
+from peers.trainers import PUBLISHED, State, Trainer
 from peers.trial import Times, Trial
 
 STEP = 1
@@ -173,6 +175,43 @@ class Sharing(Member):
 
 class SharingOnABudget(Sharing):
     budget = BUDGET
+
+
+class Deltas(Sync):
+    delta = True
+    version: int | None = None
+
+    def __init__(self, side: Side, state: State) -> None:
+        super().__init__(side, state)
+        self.fs = tensorfs.connect(mount_of(side.trial, side.rank))
+
+    def send(self) -> None:
+        tensorfs.torch.put_state_dict(self.fs, STEP, self.state, delta=self.delta, dtype=PUBLISHED)
+
+    def receive(self) -> None:
+        got = tensorfs.torch.get_state_dict(self.fs, STEP, out=self.state, after=self.version)
+        self.version = got.version
+
+
+class Whole(Deltas):
+    delta = False
+
+
+def _sync(kind: type[Sync], trainer: type[Trainer], gbits: int | None, trial: Trial) -> list[Turn]:
+    with linked_hosts(2, gbits, trial.congestion) as hosts, a_node_on_each(hosts, trial):
+        return deltas.take_turns(hosts, kind, trainer, trial)
+
+
+def time_deltas(label: str, trainer: type[Trainer], trial: Trial) -> list[Result]:
+    turns = _sync(Deltas, trainer, deltas.GBITS, trial)
+    return [deltas.times(label, turns), deltas.traffic(label, turns), deltas.changes(turns)]
+
+
+def time_without_limit(
+    label: str, kind: type[Deltas], trainer: type[Trainer], trial: Trial
+) -> list[Result]:
+    turns = _sync(kind, trainer, None, trial)
+    return [deltas.times(label, turns), *[deltas.break_even(turns)] * kind.delta]
 
 
 def time_fan_out(label: str, kind: type[Member], index: Index, trial: Trial) -> list[Result]:

@@ -10,10 +10,12 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import TCPStore
 
+from peers.deltas import Sync
 from peers.fan_out import READERS, Member, Place
 from peers.handoff import Link, Reducer, Side
 from peers.namespaces import DEVICE
 from peers.tensors import Array
+from peers.trainers import PUBLISHED, State
 from peers.trial import LOOPBACK
 
 
@@ -88,6 +90,28 @@ class GlooBroadcast(Member):
 
     def receive(self, turn: int) -> None:
         for work in [self.group.broadcast(buffer, 0) for buffer in self.buffers]:
+            work.wait()
+
+
+class GlooWhole(Sync):
+    """Master weights are cast into buffers that are kept, each while the one before is sent."""
+
+    def __init__(self, side: Side, state: State) -> None:
+        super().__init__(side, state)
+        self.group = _join_group(side, 2, DEVICE)
+        self.buffers = {name: state[name].to(PUBLISHED) for name in side.trial.layout.shapes}
+
+    def send(self) -> None:
+        sends = []
+        for name, buffer in self.buffers.items():
+            if buffer is not self.state[name]:
+                buffer.copy_(self.state[name])
+            sends.append(self.group.send([buffer], 1, 0))
+        for work in sends:
+            work.wait()
+
+    def receive(self) -> None:
+        for work in [self.group.recv([buffer], 0, 0) for buffer in self.buffers.values()]:
             work.wait()
 
 
