@@ -7,11 +7,12 @@
 #include "common/alloc.h"
 #include "common/parallel.h"
 #include "fs/store/compare.h"
+#include "fs/store/hash_avx2.h"
 #include "tensor/desc.h"
 
 #define ROW_SIZE (sizeof(uint32_t) + sizeof(uint64_t)) /* of the table */
 #define GAP_SIZE_MAX 3				       /* since a block has under 2^21 elements */
-#define LINES_AT_ONCE 64
+#define LINES_AT_ONCE 64 /* a bit for each in a uint64_t */
 #define WIDTH_MAX 8
 
 struct making {
@@ -42,6 +43,15 @@ static struct tfs_delta_ends block_at(const struct tfs_delta_ends *ends, uint64_
 	return (struct tfs_delta_ends){ ends->old + offset, ends->new + offset,
 					tfs_min(ends->size - offset, TFS_DELTA_BLOCK),
 					ends->width };
+}
+
+static uint64_t hash_of(const struct tfs_delta_ends *block)
+{
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx2"))
+		return tfs_hash_avx2(block->new, block->size);
+#endif
+	return XXH3_64bits(block->new, block->size);
 }
 
 /* With a constant size in each case, so that it is one instruction and no call. */
@@ -78,6 +88,16 @@ static uint8_t *encode_line(const struct tfs_delta_ends *block, size_t start, ui
 	return out;
 }
 
+/* A bit for each. Changes fall at random, so a branch for each line would be mispredicted. */
+static uint64_t changed_lines(const uint64_t *masks, size_t lines)
+{
+	uint64_t changed = 0;
+
+	while (lines--)
+		changed = 2 * changed + (masks[lines] != 0);
+	return changed;
+}
+
 /* False as soon as it would save nothing. */
 static bool encode(const struct tfs_delta_ends *block, struct tfs_buf *encoding)
 {
@@ -94,8 +114,11 @@ static bool encode(const struct tfs_delta_ends *block, struct tfs_buf *encoding)
 		if (size % TFS_COMPARE_LINE)
 			masks[lines++] = tfs_compare_bytes(block->old + rest, block->new + rest,
 							   size % TFS_COMPARE_LINE);
-		for (size_t n = 0; n < lines; n++)
+		for (uint64_t left = changed_lines(masks, lines); left; left &= left - 1) {
+			size_t n = (size_t)__builtin_ctzll(left);
+
 			out = encode_line(block, at + n * TFS_COMPARE_LINE, masks[n], &next, out);
+		}
 		encoding->size = (size_t)(out - encoding->data);
 	}
 	return encoding->size < block->size;
@@ -116,8 +139,9 @@ static void encode_share(void *context, uint64_t start, uint64_t end)
 		const struct tfs_delta_ends block = block_at(making->ends, start);
 
 		scratch.size = 0;
+		/* The hash goes first, so that its arithmetic overlaps the wait for memory. */
+		made->hash = hash_of(&block);
 		made->is_whole = !encode(&block, &scratch);
-		made->hash = XXH3_64bits(block.new, block.size);
 		if (!made->is_whole)
 			tfs_buf_append(&made->encoding, scratch.data, scratch.size);
 		making->size += made->is_whole ? block.size : scratch.size;
@@ -196,7 +220,7 @@ static void apply_share(void *context, uint64_t start, uint64_t end)
 
 		memcpy(block.new, is_whole ? encoding.data : block.old, block.size);
 		if ((!is_whole && encoding.size && !patch(encoding, &block)) ||
-		    XXH3_64bits(block.new, block.size) != applying->hashes[start / TFS_DELTA_BLOCK])
+		    hash_of(&block) != applying->hashes[start / TFS_DELTA_BLOCK])
 			applying->has_failed = true;
 	}
 }

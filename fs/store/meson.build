@@ -1,8 +1,13 @@
 store_needs = [rendezvous_dep]
+hash_avx2 = static_library('hash_avx2', 'hash_avx2.c',
+  c_args: host_machine.cpu_family() == 'x86_64' ? ['-mavx2'] : [],
+  dependencies: [base_dep, xxhash],
+)
 store = static_library('store',
   'allocation.c', 'budget.c', 'chunks.c', 'compare.c', 'delta.c', 'fetch.c', 'fetch_delta.c',
   'handover.c', 'records.c', 'retention.c', 'settings.c', 'slice.c', 'slice_cache.c', 'stage.c',
   'store.c',
+  link_with: hash_avx2,
   dependencies: store_needs,
 )
 store_dep = declare_dependency(link_with: store, dependencies: store_needs)

@@ -1,4 +1,8 @@
 #include "fs/store/delta.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "fs/store/compare.h"
 #include "tests/fixtures/unit.h"
 
@@ -51,6 +55,17 @@ static void a_change_is_its_gap_and_its_element(void **state)
 	assert_memory_equal(bytes + 12, "\1\0\xaa\xc5\1\xbb\0", 7);
 }
 
+/* This file is built without AVX2, as a node on another CPU would hash. */
+static void the_hash_is_the_same_on_every_cpu(void **state)
+{
+	struct tfs_reader hash = tfs_reader_of((struct tfs_bytes){ bytes + 4, 8 });
+
+	memset(new, 0, SIZE);
+	new[70] = 1;
+	encode(2);
+	assert_int_equal(tfs_get_u64(&hash), XXH3_64bits(new, SIZE));
+}
+
 static void every_position_comes_back_at_every_width(void **state)
 {
 	for (uint32_t width = 1; width <= 8; width *= 2) {
@@ -91,6 +106,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(vectors_and_the_plain_path_find_each_byte),
 		cmocka_unit_test(a_change_is_its_gap_and_its_element),
+		cmocka_unit_test(the_hash_is_the_same_on_every_cpu),
 		cmocka_unit_test(every_position_comes_back_at_every_width),
 		cmocka_unit_test(a_delta_that_is_cut_or_damaged_is_refused),
 		cmocka_unit_test(there_is_none_of_more_than_half),
