@@ -13,7 +13,7 @@ from harness import CHECKOUT, TENSORFS, run
 TOOLS = CHECKOUT / "tools"
 ENV = {"PYTHONPATH": os.pathsep.join([str(TOOLS), *sys.path])}
 TCP = Path("/proc/sys/net/ipv4")
-FAN_OUTS, DELTAS = ["fan-out", "slices"], ["delta", "delta-gpt2"]
+FAN_OUTS, DELTAS = ["fan-out", "slices"], ["delta", "delta-fast", "delta-gpt2"]
 
 
 def compare(*options, status=0, program=TENSORFS):
@@ -94,14 +94,15 @@ def test_deltas_are_counted_at_the_interface_beside_gloo_s_whole_model(namespace
     options = "--with", "tensorfs,gloo", "--only", ",".join(DELTAS), "--congestion", "cubic"
     compare(*options, "--output", tmp_path)
     rows = rows_in(tmp_path)
-    for row in rows.values():
+    for row in rows["delta"], rows["delta-gpt2"]:
         results = {result["label"]: result for result in row["results"]}
         ours, changed = results["tensorfs, on the wire"], results["tensorfs, elements changed"]
         assert 0 < changed["median"] < ours["median"] < 50
         assert min(ours["cold"], results["Gloo, on the wire"]["min"]) >= 100
-    medians = medians_of(rows["delta"])
-    assert medians["tensorfs, elements changed"] == pytest.approx(1, abs=0.01)
-    assert medians["tensorfs, break-even link"] > 0
+    assert medians_of(rows["delta"])["tensorfs, elements changed"] == pytest.approx(1, abs=0.01)
+    unlimited = medians_of(rows["delta-fast"])
+    assert list(unlimited) == ["tensorfs", "tensorfs, break-even link", "tensorfs, whole"]
+    assert min(unlimited.values()) > 0
     assert len(rows["delta"]["goals"]) == 2
 
 

@@ -223,21 +223,29 @@ def _delta_syncs(trainer: type[Trainer]) -> dict[str, Measure]:
 
 
 def _delta_rows(changed: Layout, trained: Layout) -> Iterator[Row]:
-    def title(layout: Layout, what: str) -> str:
-        return f"{layout.bytes // 2 // MIB} MiB of bfloat16, {what}, over {deltas.GBITS} Gbit/s"
+    def title(layout: Layout, what: str, link: str = f"{deltas.GBITS} Gbit/s") -> str:
+        return f"{layout.bytes // 2 // MIB} MiB of bfloat16, {what}, over {link}"
 
-    ways = {"tensorfs, unlimited link": ours.Deltas, "tensorfs, whole, unlimited link": ours.Whole}
-    unlimited: dict[str, Measure] = {
-        label: partial(ours.time_without_limit, label, kind, RandomChanges)
-        for label, kind in ways.items()
-    }
+    at_random = f"{CHANGED_PERCENT}% changed at random"
+    ways = {"tensorfs": ours.Deltas, "tensorfs, whole": ours.Whole}
     yield Row(
         "delta",
-        title(changed, f"{CHANGED_PERCENT}% changed at random"),
+        title(changed, at_random),
         "ms",
         changed,
-        _delta_syncs(RandomChanges) | unlimited,
+        _delta_syncs(RandomChanges),
         (_as_fast_as(10, "Gloo"), AtMost(2.5, deltas.on_the_wire("tensorfs"))),
+    )
+    yield Row(
+        "delta-fast",
+        title(changed, at_random, "a link with no limit"),
+        "ms",
+        changed,
+        {
+            label: partial(ours.time_without_limit, label, kind, RandomChanges)
+            for label, kind in ways.items()
+        },
+        runs_once=True,
     )
     yield Row(
         "delta-gpt2",

@@ -46,6 +46,9 @@ class Trainer(ABC):
     state: State
 
     @abstractmethod
+    def __init__(self, trial: Trial) -> None: ...
+
+    @abstractmethod
     def step(self) -> None:
         """Changes `state` in place."""
 
@@ -73,7 +76,7 @@ def _pretrained() -> tuple[torch.nn.Module, Iterator[torch.Tensor]]:
     tokenizer = GPT2Tokenizer.from_pretrained(GPT2, local_files_only=True)
     tokens = torch.tensor([tokenizer(" ".join("".join(topics.values()).split()))["input_ids"]])
     model = GPT2LMHeadModel.from_pretrained(GPT2, local_files_only=True, dtype=torch.float32)
-    return model, iter(tokens.split(TOKENS_PER_STEP, 1))
+    return model, iter(torch.split(tokens, TOKENS_PER_STEP, 1))
 
 
 def _untrained(trial: Trial) -> tuple[torch.nn.Module, Iterator[torch.Tensor]]:
