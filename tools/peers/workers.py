@@ -1,6 +1,7 @@
 """Fresh processes for each measurement, so that the first turn is cold and a crash is survived."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import sys
@@ -26,6 +27,9 @@ class MeasurementError(Exception):
 
 
 def _work(job: Callable[[], object], outcome: Connection) -> None:
+    # A forked process copies its parent's pages when it first collects garbage. That is a cost of
+    # this benchmark and not of a contender, so it must not fall into the cold run.
+    gc.collect()
     # Peers log as they start, which is worth seeing only beside an error.
     with tempfile.TemporaryFile() as log, open(os.dup(sys.stderr.fileno()), "wb") as terminal:
         for stream in sys.stdout, sys.stderr:
