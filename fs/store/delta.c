@@ -12,7 +12,7 @@
 
 #define ROW_SIZE (sizeof(uint32_t) + sizeof(uint64_t)) /* of the table */
 #define GAP_SIZE_MAX 3				       /* since a block has under 2^21 elements */
-#define LINES_AT_ONCE 64 /* a bit for each in a uint64_t */
+#define LINES_AT_ONCE 64			       /* a bit for each in a uint64_t */
 #define WIDTH_MAX 8
 
 struct making {
