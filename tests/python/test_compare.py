@@ -246,6 +246,13 @@ def test_the_worse_congestion_control_is_the_one_with_the_smaller_lead(peers):
     assert worse("no goal's") == "bbr"
 
 
+def test_a_row_that_ran_once_may_have_a_figure_of_zero(peers):
+    from peers.results import Comparison, Outcome, Result
+
+    only = Comparison("memory", "", [Result("tensorfs, trainer", "MiB", warm=[0])], ())
+    assert Outcome([only]).worse is only
+
+
 def test_goals_for_the_first_sync_and_for_a_pause_take_their_own_figures(peers):
     from peers.results import AsFastAs, AtMost, Comparison, Result
 

@@ -124,6 +124,8 @@ class Outcome:
         if failed := [each for each in self.comparisons if not each.ours]:
             return failed[0]
         first = self.comparisons[0]
+        if len(self.comparisons) == 1:
+            return first
         goal = next(iter(first.goals), None)
         by_goal = isinstance(goal, AsFastAs) and all(each.judge(goal) for each in self.comparisons)
 
