@@ -32,6 +32,7 @@ struct tfs_writer_report {
 };
 
 typedef void tfs_writer_fn(void *context, const struct tfs_writer_report *writer);
+typedef void tfs_waiter_fn(void *context, const struct tfs_waiter *waiter);
 
 /* The client socket or the mount, which alone know what their users hold. */
 struct tfs_front_end {
@@ -39,6 +40,8 @@ struct tfs_front_end {
 	void (*list_pins)(struct tfs_front_end *front_end, struct tfs_pin_list *pins);
 	/* NULL where nobody can write files. */
 	void (*each_writer)(struct tfs_front_end *front_end, tfs_writer_fn *visit, void *context);
+	/* The waits that the core does not know of. NULL where there are none. */
+	void (*each_waiter)(struct tfs_front_end *front_end, tfs_waiter_fn *visit, void *context);
 };
 
 struct tfs_observer {

@@ -102,5 +102,6 @@ void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 	row_number(&table, "host-memory", store->memory.pools[TENSORFS_HOST]->capacity);
 	row_number(&table, "key-memory", counts.key_memory);
 	row_number(&table, "key-memory-limit", store->config->key_memory);
+	row_number(&table, "other-waiters", tfs_count_other_waiters(observer));
 	tfs_columns_print(&table, out);
 }

@@ -41,6 +41,7 @@ tfs_print_fn tfs_metrics_print, tfs_sys_print_status;
 
 /* waiters.c and pins.c: each has a whole table, and a summary of bounded size. */
 tfs_print_fn tfs_sys_print_waiting, tfs_sys_print_oldest;
+uint64_t tfs_count_other_waiters(struct tfs_observer *observer); /* that want no value */
 tfs_print_fn tfs_sys_print_pins, tfs_sys_print_pinners;
 
 /* answer.c */

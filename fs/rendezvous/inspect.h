@@ -29,6 +29,10 @@ enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *ste
 void tfs_core_each_homed(const struct tfs_core *core, const char *step,
 			 bool (*visit)(void *, const char *key), void *context);
 
+/* The requests under way that tfs_core_each_waiter() leaves out, since they want no value. */
+void tfs_core_each_other_waiter(const struct tfs_core *core,
+				void (*visit)(void *, const struct tfs_waiter *), void *context);
+
 struct tfs_step_report {
 	const char *name;
 	const struct tfs_step_record *record;

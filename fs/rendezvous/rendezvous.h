@@ -290,7 +290,9 @@ struct tfs_waiter {
 	const char *step, *key, *state;
 	int32_t pid;
 	uint64_t age_ms;
-	uint64_t peer; /* that it asks or pulls from, or 0 */
+	uint64_t peer;	/* that it asks or pulls from, or 0 */
+	uint32_t space; /* these two are 0, unless it waits for memory */
+	uint64_t size;
 };
 
 void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),

@@ -129,13 +129,14 @@ void tfs_call_start(struct tfs_call *call)
 {
 	call->server->calls++;
 	tfs_list_init(&call->running);
+	call->started_ms = tfs_now_ms();
 	if (call->terms.timeout_ms)
 		call->deadline_ms =
-			tfs_now_ms() + tfs_min(call->terms.timeout_ms, TFS_TIMEOUT_MAX_MS);
-	if (call->client) {
+			call->started_ms + tfs_min(call->terms.timeout_ms, TFS_TIMEOUT_MAX_MS);
+	if (call->client)
 		call->client->refs++;
-		tfs_list_append(&call->client->calls, &call->link);
-	}
+	tfs_list_append(call->client ? &call->client->calls : &call->server->clientless_calls,
+			&call->link);
 	tfs_loop_defer(call->server->store->loop, &call->task, advance);
 }
 

@@ -36,10 +36,10 @@ struct tfs_call {
 
 	int status; /* of the first entry to fail */
 	struct tfs_why why;
-	struct tfs_list link; /* in its client */
+	struct tfs_list link; /* in its client, or else in the server */
 	size_t started;
 	struct tfs_list running; /* entries under way */
-	uint64_t deadline_ms;
+	uint64_t started_ms, deadline_ms;
 	int cancel_err;
 	struct tfs_task task;
 };

@@ -153,6 +153,8 @@ void tfs_server_init(struct tfs_server *server, const struct tfs_server_config *
 	server->store = observer->store;
 	server->observer = observer;
 	server->front_end.list_pins = list_pins;
+	server->front_end.each_waiter = tfs_server_each_waiter;
+	tfs_list_init(&server->clientless_calls);
 	tfs_list_init(&server->departed);
 	tfs_list_append(&observer->front_ends, &server->front_end.link);
 	observer->socket = config->path;

@@ -40,7 +40,8 @@ struct tfs_server {
 	struct tfs_timer rest;
 	struct tfs_table clients;
 	struct tfs_list departed; /* clients that are gone, but whose memory is not free yet */
-	size_t calls;		  /* under way */
+	struct tfs_list clientless_calls;
+	size_t calls; /* under way */
 	struct tfs_server_hook hooks[TFS_SPACES_MAX];
 };
 
@@ -112,6 +113,9 @@ int tfs_server_listen(struct tfs_server *server, struct tfs_why *why);
 void tfs_server_stop(struct tfs_server *server);
 void tfs_server_finish(struct tfs_server *server); /* turns the loop until all calls have ended */
 void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *info);
+
+/* waits.c, for struct tfs_front_end */
+void tfs_server_each_waiter(struct tfs_front_end *front_end, tfs_waiter_fn *visit, void *context);
 
 /* client.c */
 void tfs_client_create(struct tfs_server *server, int fd, const struct ucred *peer);

@@ -22,7 +22,7 @@ struct tfs_handover {
 	struct tfs_store *store;
 	tfs_handover_fn *done;
 	void *context;
-	uint64_t deadline_ms;
+	uint64_t started_ms, deadline_ms;
 	struct tfs_task task;
 
 	/* Of this pass. Another follows if the kept values or the view have changed. */
@@ -225,7 +225,8 @@ void tfs_handover_start(struct tfs_store *store, tfs_handover_fn *done, void *co
 	handover->store = store;
 	handover->done = done;
 	handover->context = context;
-	handover->deadline_ms = tfs_now_ms() + store->config->handover_ms;
+	handover->started_ms = tfs_now_ms();
+	handover->deadline_ms = handover->started_ms + store->config->handover_ms;
 	store->handover = handover;
 	tfs_core_set_leaving(store->core, true);
 	tfs_loop_defer(store->loop, &handover->task, start_pass);
@@ -236,4 +237,9 @@ void tfs_handover_cancel(struct tfs_handover *handover)
 	handover->deadline_ms = 0;
 	for (size_t i = 0; i < AT_ONCE; i++)
 		tfs_core_cancel(&handover->slots[i].request, -EINTR);
+}
+
+uint64_t tfs_handover_age_ms(const struct tfs_handover *handover)
+{
+	return tfs_now_ms() - handover->started_ms;
 }

@@ -22,4 +22,6 @@ void tfs_handover_start(struct tfs_store *store, tfs_handover_fn *done, void *co
 /* Makes it end soon, with whatever is left unsaved. */
 void tfs_handover_cancel(struct tfs_handover *handover);
 
+uint64_t tfs_handover_age_ms(const struct tfs_handover *handover);
+
 #endif

@@ -19,7 +19,7 @@ static void tables_are_listed_and_have_their_headers(void **state)
 	static const char *const headers[][2] = {
 		{ "status", "NAME VALUE" },
 		{ "nodes", "NAME INCARNATION ADDRESS TASK ROLE STATE" },
-		{ "waiting", "STEP KEY PID COMMAND AGE STATE PEER" },
+		{ "waiting", "STEP KEY PID COMMAND AGE STATE PEER SPACE SIZE" },
 		{ "pins", "KIND PID COMMAND PEER SPACE TENSORS SIZE STEP KEY" },
 		{ "traffic", "PEER TRANSPORT SENT RECEIVED" },
 		{ "aborted", "STEP REASON" },

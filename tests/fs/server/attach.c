@@ -539,6 +539,38 @@ static void segments_that_a_stopped_client_is_sent_take_no_descriptors(void **st
 	assert_pattern(entry_pointer(&desk->entry), 200 * MIB, 2);
 }
 
+static void await_explained(const struct node *node, const char *words)
+{
+	assert_eventually(strstr(shell("\"$TENSORFS_BIN\" status %s", node->mount), words));
+}
+
+static void status_explains_what_waits_for_a_client(void **state)
+{
+	struct node *a = node_alone("");
+	struct client client = client_attach(a), copier = client_attach(a);
+
+	lay_out(&client, TENSORFS_OP_ALLOC, "")->entry.desc = bytes_desc(MIB);
+	submit(&client);
+	await_explained(a, "has yet to map the pool's memory");
+	assert_string_equal(sys_cell(a, "waiting", "STATE", "mapping", "SIZE"), "1048576");
+	assert_int_equal(finish(&client), 0);
+
+	uint64_t handle = client.desk->entry.handle;
+
+	lay_out(&client, TENSORFS_OP_RELEASE, "")->entry.handle = handle;
+	submit(&client);
+	assert_int_equal(finish(&client), 0);
+	lay_out(&client, TENSORFS_OP_TRIM, "");
+	submit(&client);
+	await_explained(a, "a trim waits until");
+
+	lay_out(&copier, TENSORFS_OP_COPY_IN, "w")->entry.desc = bytes_desc(MIB);
+	copier.desk->batch.terms.token = 1;
+	submit(&copier);
+	await_explained(a, "it is being copied into the pool");
+	assert_string_equal(sys_cell(a, "waiting", "STATE", "copying", "KEY"), "w");
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -559,6 +591,7 @@ int main(void)
 		cmocka_unit_test(clients_leave_descriptors_for_peers),
 		cmocka_unit_test(segments_leave_descriptors_for_peers),
 		cmocka_unit_test(segments_that_a_stopped_client_is_sent_take_no_descriptors),
+		cmocka_unit_test(status_explains_what_waits_for_a_client),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -9,6 +9,7 @@
 #include "common/buf.h"
 #include "common/names.h"
 #include "tensor/edge.h"
+#include "tools/cli/observe/other_waits.h"
 #include "tools/cli/output.h"
 
 #define KEYS_PER_QUESTION 128
@@ -65,7 +66,7 @@ static int gather_clues(struct tfs_target *target, const json_t *waiters, json_t
 	tfs_for_each_row (waiter, waiters) {
 		struct subject subject = subject_of(waiter);
 
-		if (tfs_row_is(waiter, "STATE", "in-transit") ||
+		if (tfs_row_is(waiter, "STATE", "in-transit") || tfs_is_other_wait(waiter) ||
 		    json_object_get(clues, subject.text))
 			continue;
 		json_object_set_new(clues, subject.text, json_array());
@@ -344,7 +345,7 @@ static json_t *explain(struct inquest *inquest)
 		try_loss,    try_sameness, try_group, try_absence,
 	};
 	const json_t *row = inquest->waiter;
-	const char *reason = NULL;
+	const char *reason = tfs_explain_other_wait(row, inquest->nodes, &inquest->sentence);
 
 	inquest->nearest = json_array();
 	for (size_t i = 0; !reason; i++)

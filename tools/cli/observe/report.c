@@ -30,14 +30,16 @@ static json_t *describe_pool(const json_t *row)
 
 static void add_facts(json_t *node, const json_t *status, json_t *pools)
 {
-	static const char *const counts[] = { "keys", "waiters", "clients", "publishes", "gets" };
+	static const char *const counts[] = { "keys", "clients", "publishes", "gets" };
 	json_t *facts = tfs_rows_pivot(status);
+	uint64_t waiters = tfs_row_count(facts, "waiters") + tfs_row_count(facts, "other-waiters");
 
 	json_object_set_new(node, "version", tfs_row_string(facts, "version"));
 	json_object_set_new(node, "uptime", json_real(tfs_row_real(facts, "uptime")));
 	json_object_set_new(node, "transports", tfs_row_string(facts, "transports"));
 	for (size_t i = 0; i < TFS_COUNT(counts); i++)
 		json_object_set_new(node, counts[i], tfs_row_integer(facts, counts[i]));
+	json_object_set_new(node, "waiters", json_integer((json_int_t)waiters));
 	json_object_set_new(node, "pools", describe_each(json_incref(pools), describe_pool));
 	json_decref(facts);
 }

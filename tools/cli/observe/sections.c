@@ -94,8 +94,13 @@ static void add_node(struct tfs_grid *grid, const json_t *node)
 
 static enum tfs_style style_of(const json_t *waiter)
 {
-	if (tfs_row_is(waiter, "reason", "in-transit") || tfs_row_is(waiter, "reason", "writing"))
-		return TFS_PLAIN;
+	static const char *const ordinary[] = { "in-transit",  "writing",      "copies",
+						"withdrawing", "handing-over", "allocating",
+						"copying",     "trimming" };
+
+	for (size_t i = 0; i < TFS_COUNT(ordinary); i++)
+		if (tfs_row_is(waiter, "reason", ordinary[i]))
+			return TFS_PLAIN;
 	return tfs_row_is(waiter, "reason", "unpublished") ? TFS_WARNING : TFS_BAD;
 }
 
