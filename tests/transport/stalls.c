@@ -88,11 +88,14 @@ static void a_state_folder_inside_the_mount_is_refused(void **state)
 
 static void reserved_words_of_a_tensor_must_be_zero(void **state)
 {
-	struct tensorfs_tensor tensor = host_bytes("abc", 3);
+	struct tensorfs_tensor tensor = host_bytes((char[]){ "abc" }, 3);
+	struct tensorfs_options options = { .reserved = { 1 } };
+	struct tensorfs *fs = client_connect(node_alone(""));
 
+	assert_status(tensorfs_put(fs, "1", "w", &tensor, &options), -EINVAL);
+	assert_ok(tensorfs_put(fs, "1", "w", &tensor, NULL));
 	tensor.reserved[0] = 1;
-	assert_status(tensorfs_put(client_connect(node_alone("")), "1", "w", &tensor, NULL),
-		      -EINVAL);
+	assert_status(tensorfs_get(fs, "1", "w", NULL, &tensor), -EINVAL);
 }
 
 int main(void)
