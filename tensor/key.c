@@ -66,6 +66,13 @@ size_t tfs_key_folder_length(const char *key)
 	return !slash || *key == '/' || !slash[1] || strstr(key, "//") ? 0 : (size_t)(slash - key);
 }
 
+bool tfs_key_is_in(const char *key, const char *folder)
+{
+	size_t length = strlen(folder);
+
+	return !strncmp(key, folder, length) && key[length] == '/' && tfs_key_folder_length(key);
+}
+
 const char *tfs_key_leaf(const char *key)
 {
 	size_t length = tfs_key_folder_length(key);

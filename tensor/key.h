@@ -23,6 +23,7 @@ bool tfs_name_is_reserved(const char *name);
  */
 size_t tfs_key_folder_length(const char *key);
 const char *tfs_key_leaf(const char *key);
+bool tfs_key_is_in(const char *key, const char *folder); /* at any depth */
 
 /* The leaf of the key that keeps a folder in being while it is empty. */
 #define TFS_MARKER_LEAF "."

@@ -1,11 +1,21 @@
 #include "fs/fuse/draft.h"
 
+#include "fs/rendezvous/inspect.h"
 #include "tensor/desc.h"
 
 struct publishing {
 	struct tfs_op op;
 	uint64_t claim;
 	struct tfs_op *truncation;
+};
+
+struct commit {
+	struct tfs_op op;
+	struct tfs_turn turn;
+	struct tfs_draft *draft;
+	uint64_t lock;
+	struct tfs_op *asker;
+	tfs_draft_fn *done;
 };
 
 struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_outcome *base)
@@ -27,6 +37,7 @@ struct tfs_draft *tfs_draft_create(struct tfs_inode *inode, const struct tfs_out
 		draft->size = base->block->size;
 		draft->block = tfs_block_ref(base->block);
 		draft->is_borrowed = true;
+		tfs_draft_note_commit(draft);
 	} else {
 		tfs_draft_touch(draft);
 	}
@@ -58,11 +69,9 @@ struct tfs_draft *tfs_draft_find(struct tfs_mount *mount, const struct tfs_path 
 
 bool tfs_draft_lies_in(struct tfs_mount *mount, const struct tfs_path *folder)
 {
-	size_t length = strlen(folder->key);
-
 	tfs_list_for_each (draft, &mount->drafts, struct tfs_draft, link)
-		if (!strncmp(draft->inode->key, folder->key, length) &&
-		    draft->inode->key[length] == '/' && is_named_in(draft, folder->step))
+		if (tfs_key_is_in(draft->inode->key, folder->key) &&
+		    is_named_in(draft, folder->step))
 			return true;
 	return false;
 }
@@ -131,11 +140,11 @@ void tfs_draft_check_writers(struct tfs_draft *draft, pid_t thread, bool is_insp
 void tfs_draft_touch(struct tfs_draft *draft)
 {
 	draft->is_dirty = true;
-	draft->is_synced = false;
+	draft->is_synced = draft->is_only_created = false;
 	draft->meta.mtime_ns = tfs_clock_ns(CLOCK_REALTIME);
 }
 
-static void unclaim(struct tfs_draft *draft)
+void tfs_draft_unclaim(struct tfs_draft *draft)
 {
 	tfs_core_unclaim(draft->mount->core, draft->claim);
 	draft->claim = tfs_core_new_id(draft->mount->core);
@@ -158,25 +167,28 @@ int tfs_draft_fail(struct tfs_draft *draft, int err, const char *why)
 	 * ECANCELED has other causes, the step's removal or abort, but they leave nobody waiting.
 	 */
 	tfs_observer_add_discard(draft->mount->server->observer, &writer, err == -ECANCELED, why);
-	unclaim(draft);
+	tfs_draft_unclaim(draft);
 	return err;
 }
 
 void tfs_draft_unlink(struct tfs_draft *draft)
 {
 	draft->is_unlinked = true;
-	unclaim(draft);
+	tfs_draft_unclaim(draft);
 }
 
 void tfs_draft_rename(struct tfs_draft *draft, const struct tfs_path *path, uint64_t claim)
 {
-	unclaim(draft);
+	tfs_draft_unclaim(draft);
 	draft->claim = claim;
 	tfs_core_count_writer(draft->mount->core, draft->inode->step, -1);
 	tfs_core_count_writer(draft->mount->core, path->step, 1);
 	tfs_inode_move(draft->inode, path);
 	draft->generation = tfs_core_step(draft->mount->core, path->step)->generation;
 	draft->base_id = 0;
+	draft->is_only_created = false;
+	if (draft->is_dirty)
+		draft->written_from = 0;
 }
 
 void tfs_draft_claim(struct tfs_draft *draft, struct tfs_op *op, uint32_t flags,
@@ -218,7 +230,7 @@ static void on_published(struct tfs_op *op, const struct tfs_outcome *outcome)
 		tfs_inode_show(op->inode, outcome->id, &outcome->meta);
 	if (publishing->truncation)
 		tfs_op_finish_with_attr(publishing->truncation, outcome->status);
-	tfs_op_finish_as(op, outcome);
+	tfs_op_finish(op, outcome->status == -EEXIST ? 0 : outcome->status, outcome->why);
 }
 
 static void trim(struct tfs_draft *draft)
@@ -231,15 +243,20 @@ static void trim(struct tfs_draft *draft)
 	}
 }
 
-static void ask_to_publish(struct tfs_draft *draft, struct tfs_op *op, tfs_answer_fn *on_answer)
+static void ask_to_publish(struct tfs_draft *draft, uint64_t lock, struct tfs_op *op,
+			   tfs_answer_fn *on_answer)
 {
 	/* If only its facts have changed, its bytes must not come back over a newer version's. */
 	bool only_amends = draft->is_borrowed && draft->size;
 
 	trim(draft);
+	draft->meta.is_edit = tfs_core_find_lock(draft->mount->core, op->path.step, op->path.key,
+						 TFS_LOCK_EXCLUSIVE);
 
 	struct tfs_request request = {
 		.verb = TFS_PUBLISH,
+		.flags = draft->is_only_created ? TENSORFS_EXCLUSIVE : 0,
+		.if_locked_by = lock,
 		.block = draft->block,
 		.meta = &draft->meta,
 		.claim = draft->claim,
@@ -256,7 +273,7 @@ static void publish(struct tfs_draft *draft)
 
 	publishing->claim = draft->claim;
 	publishing->truncation = draft->truncation;
-	ask_to_publish(draft, &publishing->op, on_published);
+	ask_to_publish(draft, 0, &publishing->op, on_published);
 }
 
 void tfs_draft_check_step(struct tfs_draft *draft)
@@ -278,39 +295,57 @@ static void check(struct tfs_draft *draft)
 		draft->meta.desc = desc;
 }
 
-static void on_committed(struct tfs_op *op, const struct tfs_outcome *outcome)
+static void end_commit(struct commit *commit)
 {
-	struct tfs_draft *draft = op->context;
-
-	tfs_core_unclaim(op->mount->core, op->request.claim);
-	if (outcome->status) {
-		tfs_op_finish(op, tfs_draft_fail(draft, outcome->status, outcome->why), NULL);
-	} else {
-		draft->base_id = outcome->id;
-		tfs_inode_show(draft->inode, outcome->id, &outcome->meta);
-		tfs_op_ask(op,
-			   &(struct tfs_request){ .verb = TFS_WAIT_REPLICAS, .if_id = outcome->id },
-			   tfs_op_finish_if_gone);
-		tfs_op_allow_interrupt(op, NULL);
-	}
-	tfs_draft_leave(draft);
+	commit->done(commit->asker, commit->draft);
+	tfs_draft_leave(commit->draft);
+	tfs_op_destroy(&commit->op);
 }
 
-void tfs_draft_commit(struct tfs_draft *draft, struct tfs_op *op)
+static void on_committed(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
-	check(draft);
+	struct tfs_draft *draft = ((struct commit *)op)->draft;
+
+	tfs_core_unclaim(op->mount->core, op->request.claim);
+	if (!outcome->status) {
+		draft->base_id = outcome->id;
+		tfs_inode_show(draft->inode, outcome->id, &outcome->meta);
+	} else if (outcome->status != -EEXIST) {
+		tfs_draft_fail(draft, outcome->status, outcome->why);
+	}
+	end_commit((struct commit *)op);
+}
+
+static void run_commit(struct tfs_turn *turn, struct tfs_draft *draft, int err)
+{
+	struct commit *commit = tfs_container_of(turn, struct commit, turn);
+
+	if (draft->is_dirty)
+		check(draft);
 	if (draft->err || !draft->is_dirty || draft->is_unlinked) {
-		tfs_op_finish(op, draft->err, NULL);
+		end_commit(commit);
 		return;
 	}
-	tfs_path_of(draft->inode, &op->path);
-	op->context = draft;
-	draft->users++;
-	ask_to_publish(draft, op, on_committed);
+	tfs_path_of(draft->inode, &commit->op.path);
+	ask_to_publish(draft, commit->lock, &commit->op, on_committed);
 	draft->claim = tfs_core_new_id(draft->mount->core);
 	draft->pending_since_ms = 0;
-	draft->is_dirty = false;
+	draft->is_dirty = draft->is_only_created = false;
 	draft->is_borrowed = true;
+	tfs_draft_note_commit(draft);
+}
+
+void tfs_draft_commit(struct tfs_draft *draft, uint64_t lock, struct tfs_op *op, tfs_draft_fn *done)
+{
+	struct commit *commit = tfs_op_create(draft->mount, NULL, NULL, sizeof(*commit));
+
+	commit->turn.run = run_commit;
+	commit->draft = draft;
+	commit->lock = lock;
+	commit->asker = op;
+	commit->done = done;
+	draft->users++;
+	tfs_draft_queue_turn(draft, &commit->turn);
 }
 
 void tfs_draft_leave(struct tfs_draft *draft)
@@ -326,7 +361,7 @@ void tfs_draft_leave(struct tfs_draft *draft)
 	if (is_wanted && !draft->err) {
 		publish(draft);
 	} else {
-		unclaim(draft);
+		tfs_draft_unclaim(draft);
 		if (draft->truncation)
 			tfs_op_finish_with_attr(draft->truncation, draft->err);
 	}
@@ -335,6 +370,7 @@ void tfs_draft_leave(struct tfs_draft *draft)
 	tfs_block_unref(draft->block);
 	tfs_buf_finish(&draft->openers);
 	tfs_buf_finish(&draft->writers);
+	tfs_buf_finish(&draft->written);
 	tfs_inode_unref(draft->inode);
 	free(draft);
 }

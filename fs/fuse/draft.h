@@ -7,6 +7,7 @@
 #define TFS_ANY_WRITER (-1)
 
 struct tfs_draft;
+typedef void tfs_draft_fn(struct tfs_op *op, struct tfs_draft *draft);
 
 /*
  * Some access to a draft's bytes. They take turns, because making room may move the bytes. When
@@ -17,6 +18,8 @@ struct tfs_turn {
 	struct tfs_list link;
 	uint64_t start, end;
 	bool truncates; /* nothing from `end` on is kept */
+	void (*work)(struct tfs_turn *turn,
+		     struct tfs_draft *draft); /* optional: first, on a worker */
 	void (*run)(struct tfs_turn *turn, struct tfs_draft *draft, int err);
 };
 
@@ -41,10 +44,16 @@ struct tfs_draft {
 		TFS_TYPE_SHAPED
 	} typing;
 	bool is_dirty, is_unlinked;
-	bool is_synced;	  /* by fsync(), since its bytes last changed */
-	int err;	  /* nothing is published after this */
-	uint64_t base_id; /* of the version that it started from, or 0 */
+	bool is_only_created; /* so it must not replace a file that another has made meanwhile */
+	bool is_synced;	      /* by fsync(), since its bytes last changed */
+	int err;	      /* nothing is published after this */
+	uint64_t base_id;     /* of the version that it started from, or 0 */
 	uint64_t generation, claim, pending_since_ms;
+
+	/* What has been written since that version; rebase.c has these. */
+	struct tfs_buf written;
+	size_t written_when_sorted;
+	uint64_t written_from; /* and all from here on, after a truncation; else UINT64_MAX */
 
 	/* The bytes; growth.c has these. */
 	uint64_t size;
@@ -64,10 +73,12 @@ bool tfs_draft_lies_in(struct tfs_mount *mount, const struct tfs_path *folder); 
 void tfs_draft_leave(struct tfs_draft *draft);
 
 /*
- * Publishes it as it is, and answers the op once it has its copies. It stays open, as if it had
- * been opened from that version. Only in a turn.
+ * Publishes it as it is, provided that the claim `lock`, unless 0, still holds a lock on it. It
+ * stays open, as if it had been opened from that version. `done` may run at once, and finds any
+ * error in the draft.
  */
-void tfs_draft_commit(struct tfs_draft *draft, struct tfs_op *op);
+void tfs_draft_commit(struct tfs_draft *draft, uint64_t lock, struct tfs_op *op,
+		      tfs_draft_fn *done);
 
 void tfs_draft_add_writer(struct tfs_draft *draft, pid_t thread);
 void tfs_draft_add_opener(struct tfs_draft *draft, pid_t thread);
@@ -98,9 +109,23 @@ void tfs_draft_rename(struct tfs_draft *draft, const struct tfs_path *path, uint
 void tfs_draft_claim(struct tfs_draft *draft, struct tfs_op *op, uint32_t flags,
 		     tfs_answer_fn *on_answer);
 
+void tfs_draft_unclaim(struct tfs_draft *draft);
+
 /* The dtype and shape that it would be published with. */
 int tfs_draft_describe(const struct tfs_draft *draft, struct tensorfs_desc *desc,
 		       struct tfs_why *why);
+
+/* rebase.c */
+
+void tfs_draft_note_write(struct tfs_draft *draft, uint64_t start, uint64_t end);
+void tfs_draft_note_commit(struct tfs_draft *draft);
+
+/*
+ * Makes a newer version its base: all that it has not written itself is then that version's, as if
+ * the two writers had shared one file. `done` is as for a commit.
+ */
+void tfs_draft_rebase(struct tfs_draft *draft, const struct tfs_outcome *newer, struct tfs_op *op,
+		      tfs_draft_fn *done);
 
 /* growth.c */
 

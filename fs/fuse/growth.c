@@ -8,7 +8,8 @@
 struct tfs_growth {
 	struct tfs_draft *draft;
 	struct tfs_block *old; /* to be freed once the bytes have left it */
-	const char *from;      /* where they are, if they have to move */
+	struct tfs_turn *turn;
+	const char *from; /* where they are, if they have to move */
 	uint64_t kept, zero_end, needed;
 	struct tfs_backing backing;
 	struct tfs_job job;
@@ -42,7 +43,8 @@ static bool is_ready(struct tfs_draft *draft, const struct tfs_turn *turn)
 
 	if (!turn->end)
 		return true;
-	if (turn->start > draft->size + QUICK_ZERO_MAX || !fits_in_place(draft, turn->end))
+	if (turn->work || turn->start > draft->size + QUICK_ZERO_MAX ||
+	    !fits_in_place(draft, turn->end))
 		return false;
 	if (!tfs_block_back(draft->block, turn->end, &backing, ignore_backing)) {
 		tfs_backing_cancel(&backing);
@@ -86,6 +88,8 @@ static void run_move(struct tfs_job *job)
 		memmove(data, growth->from, growth->kept);
 	if (growth->zero_end > growth->kept)
 		memset(data + growth->kept, 0, growth->zero_end - growth->kept);
+	if (growth->turn->work)
+		growth->turn->work(growth->turn, growth->draft);
 }
 
 static void finish_move(struct tfs_job *job)
@@ -135,12 +139,12 @@ static bool find_room(struct tfs_growth *growth, struct tfs_pool *pool)
 	return true;
 }
 
-static void start_growth(struct tfs_draft *draft, const struct tfs_turn *turn)
+static void start_growth(struct tfs_draft *draft, struct tfs_turn *turn)
 {
 	struct tfs_pool *pool = draft->mount->store->memory.pools[TENSORFS_HOST];
-	struct tfs_growth plan = { .draft = draft,
-				   .kept = kept_by(draft, turn),
-				   .zero_end = turn->start };
+	struct tfs_growth plan = {
+		.draft = draft, .turn = turn, .kept = kept_by(draft, turn), .zero_end = turn->start
+	};
 	struct tfs_why why;
 
 	plan.needed = tfs_max(plan.kept, turn->end);
@@ -167,7 +171,7 @@ static void start_growth(struct tfs_draft *draft, const struct tfs_turn *turn)
 
 static void next_turns(struct tfs_draft *draft)
 {
-	const struct tfs_turn *turn;
+	struct tfs_turn *turn;
 
 	draft->users++; /* a turn may be the last other user */
 	while (!draft->growth && (turn = tfs_list_first(&draft->turns, struct tfs_turn, link))) {

@@ -57,6 +57,12 @@ struct tfs_inode *tfs_inode_find(struct tfs_mount *mount, enum tfs_inode_kind ki
 	return inode ? tfs_inode_ref(inode) : NULL;
 }
 
+static void add_name(struct tfs_inode *inode)
+{
+	inode->is_named = true;
+	tfs_table_add(&inode->mount->names, &inode->slot, inode->name, inode->name_size);
+}
+
 struct tfs_inode *tfs_inode_get(struct tfs_mount *mount, enum tfs_inode_kind kind, const char *step,
 				const char *key)
 {
@@ -65,8 +71,7 @@ struct tfs_inode *tfs_inode_get(struct tfs_mount *mount, enum tfs_inode_kind kin
 	if (inode)
 		return inode;
 	inode = tfs_inode_create(mount, kind, step, key);
-	inode->is_named = true;
-	tfs_table_add(&mount->names, &inode->slot, inode->name, inode->name_size);
+	add_name(inode);
 	return inode;
 }
 
@@ -77,10 +82,22 @@ void tfs_inode_unname(struct tfs_inode *inode)
 	inode->is_named = false;
 }
 
+/* A folder stays the one that lookups get, or the kernel would take it from those who are in it. */
 void tfs_inode_move(struct tfs_inode *inode, const struct tfs_path *path)
 {
+	bool keeps_name = inode->is_named && inode->kind == TFS_INODE_FOLDER;
+
 	tfs_inode_unname(inode);
 	set_name(inode, path->step, path->key);
+	if (!keeps_name)
+		return;
+
+	struct tfs_inode *replaced =
+		tfs_table_find(&inode->mount->names, inode->name, inode->name_size);
+
+	if (replaced)
+		tfs_inode_unname(replaced);
+	add_name(inode);
 }
 
 static void destroy(struct tfs_inode *inode)

@@ -6,17 +6,39 @@
 
 #include "common/why.h"
 
-#define TFS_LIBFUSE_FUNCTIONS(X)                                                                   \
-	X(add_direntry)                                                                            \
-	X(buf_copy)                                                                                \
-	X(buf_size)                                                                                \
-	X(lowlevel_notify_store) X(opt_free_args) X(reply_attr) X(reply_buf) X(reply_create)       \
-		X(reply_entry) X(reply_err) X(reply_ioctl) X(reply_none) X(reply_open)             \
-			X(reply_readlink) X(reply_statfs) X(reply_write) X(reply_xattr) X(req_ctx) \
-				X(req_interrupt_func) X(req_userdata) X(session_destroy)           \
-					X(session_exited) X(session_fd) X(session_mount)           \
-						X(session_process_buf) X(session_receive_buf)      \
-							X(session_unmount) X(set_log_func)
+// clang-format off
+#define TFS_LIBFUSE_FUNCTIONS(X) \
+	X(add_direntry) \
+	X(buf_copy) \
+	X(buf_size) \
+	X(lowlevel_notify_inval_inode) \
+	X(lowlevel_notify_store) \
+	X(opt_free_args) \
+	X(reply_attr) \
+	X(reply_buf) \
+	X(reply_create) \
+	X(reply_entry) \
+	X(reply_err) \
+	X(reply_ioctl) \
+	X(reply_lock) \
+	X(reply_none) \
+	X(reply_open) \
+	X(reply_readlink) \
+	X(reply_statfs) \
+	X(reply_write) \
+	X(reply_xattr) \
+	X(req_ctx) \
+	X(req_interrupt_func) \
+	X(req_userdata) \
+	X(session_destroy) \
+	X(session_exited) \
+	X(session_fd) \
+	X(session_mount) \
+	X(session_process_buf) \
+	X(session_receive_buf) \
+	X(session_unmount) \
+	X(set_log_func)
+// clang-format on
 
 /* Each member is the function fuse_<member>. */
 struct tfs_libfuse {

@@ -13,8 +13,9 @@ if have_fuse
   )
   fuse_sources = files(
     'caller.c', 'draft.c', 'growth.c', 'handle.c', 'hint.c', 'inode.c', 'ioctl.c', 'libfuse.c',
-    'mount.c', 'mountpoint.c', 'negotiation.c', 'op.c', 'operations.c', 'report.c',
-    'file/content.c', 'file/reader.c', 'file/safetensors.c', 'file/virtual.c', 'file/writer.c',
+    'mount.c', 'mountpoint.c', 'negotiation.c', 'op.c', 'operations.c', 'rebase.c', 'report.c',
+    'file/content.c', 'file/locks.c', 'file/reader.c', 'file/safetensors.c', 'file/virtual.c',
+    'file/writer.c',
     'namespace/edit.c', 'namespace/folders.c', 'namespace/lookup.c', 'namespace/subfolder.c',
     'namespace/symlink.c', 'namespace/xattr.c',
     'sys/events.c', 'sys/inquiry.c', 'sys/texts.c',

@@ -154,6 +154,7 @@ int tfs_mount_create(struct tfs_server *server, const struct tfs_mount_config *c
 	tfs_list_init(&mount->inodes);
 	tfs_list_init(&mount->handles);
 	tfs_list_init(&mount->drafts);
+	tfs_list_init(&mount->lock_owners);
 	mount->root = tfs_inode_create(mount, TFS_INODE_ROOT, "", "");
 	make_input(mount);
 	*out = mount;
@@ -190,6 +191,7 @@ void tfs_mount_destroy(struct tfs_mount *mount)
 	if (!mount)
 		return;
 	drain(mount);
+	tfs_locks_finish_all(mount);
 	while ((handle = tfs_list_first(&mount->handles, struct tfs_handle, link)))
 		tfs_handle_destroy(handle, false);
 	drain(mount);

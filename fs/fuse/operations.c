@@ -61,7 +61,11 @@ static void on_write(fuse_req_t req, fuse_ino_t number, struct fuse_bufvec *data
 
 static void on_flush(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file)
 {
-	tfs_handle_of(file)->ops->flush(tfs_handle_of(file), req);
+	struct tfs_handle *handle = tfs_handle_of(file);
+
+	tfs_locks_check(handle);
+	handle->ops->flush(handle, req);
+	tfs_locks_on_flush(handle, file->lock_owner);
 }
 
 static void on_fsync(fuse_req_t req, fuse_ino_t number, int data_only, struct fuse_file_info *file)
@@ -71,6 +75,7 @@ static void on_fsync(fuse_req_t req, fuse_ino_t number, int data_only, struct fu
 
 static void on_release(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file)
 {
+	tfs_locks_on_release(tfs_handle_of(file));
 	tfs_handle_destroy(tfs_handle_of(file), true);
 	tfs_fuse.reply_err(req, 0);
 }
@@ -91,35 +96,6 @@ static void on_statfs(fuse_req_t req, fuse_ino_t number)
 	};
 
 	tfs_fuse.reply_statfs(req, &status);
-}
-
-static void refuse_lock(fuse_req_t req, fuse_ino_t number)
-{
-	const struct tfs_inode *inode = tfs_inode_of(req, number);
-	struct tfs_why why;
-
-	tfs_why_set(
-		&why,
-		"step %s, key '%s': a lock was refused, since it would hold on this node only; create a key with O_EXCL instead",
-		inode->step, inode->key);
-	tfs_reply_failure(req, -ENOLCK, why.text);
-}
-
-static void on_getlk(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file,
-		     struct flock *lock)
-{
-	refuse_lock(req, number);
-}
-
-static void on_setlk(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file,
-		     struct flock *lock, int sleeps)
-{
-	refuse_lock(req, number);
-}
-
-static void on_flock(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file, int operation)
-{
-	refuse_lock(req, number);
 }
 
 static void on_link(fuse_req_t req, fuse_ino_t number, fuse_ino_t parent, const char *name)
@@ -162,9 +138,9 @@ const struct fuse_lowlevel_ops tfs_fuse_operations = {
 	.listxattr = tfs_fuse_listxattr,
 	.removexattr = tfs_fuse_removexattr,
 	.ioctl = tfs_fuse_ioctl,
-	.getlk = on_getlk,
-	.setlk = on_setlk,
-	.flock = on_flock,
+	.getlk = tfs_fuse_getlk,
+	.setlk = tfs_fuse_setlk,
+	.flock = tfs_fuse_flock,
 	.link = on_link,
 	.mknod = on_mknod,
 };

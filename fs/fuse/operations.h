@@ -35,6 +35,20 @@ void tfs_reader_await(struct tfs_op *op, const struct fuse_file_info *file,
 bool tfs_reader_has_arrived(struct tfs_op *op, const struct tfs_outcome *outcome);
 void tfs_reader_reply(struct tfs_handle *handle, fuse_req_t req, struct fuse_file_info file);
 
+/* Makes all that have the inode open read this version from now on. */
+void tfs_reader_switch(struct tfs_inode *inode, const struct tfs_outcome *outcome);
+
+/* locks.c */
+void tfs_fuse_getlk(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file,
+		    struct flock *range);
+void tfs_fuse_setlk(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file,
+		    struct flock *range, int sleeps);
+void tfs_fuse_flock(fuse_req_t req, fuse_ino_t number, struct fuse_file_info *file, int operation);
+void tfs_locks_check(struct tfs_handle *handle); /* fails its draft if a lock has been lost */
+void tfs_locks_on_flush(struct tfs_handle *handle, uint64_t owner_id);
+void tfs_locks_on_release(struct tfs_handle *handle);
+void tfs_locks_finish_all(struct tfs_mount *mount);
+
 /* virtual.c */
 void tfs_virtual_open(fuse_req_t req, struct tfs_inode *inode, const struct fuse_file_info *file);
 void tfs_virtual_list_pins(const struct tfs_handle *handle,

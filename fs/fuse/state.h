@@ -27,7 +27,7 @@ struct tfs_mount {
 
 	struct tfs_inode *root;
 	struct tfs_table names; /* inodes that the next lookup of their name may be given */
-	struct tfs_list inodes, handles, drafts;
+	struct tfs_list inodes, handles, drafts, lock_owners;
 	size_t busy;		  /* requests that will yet be answered */
 	struct tfs_table threads; /* hint.c's */
 

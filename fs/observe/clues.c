@@ -124,6 +124,16 @@ static void look_at_writers(struct search *search)
 						    tfs_now_ms() - discard->at_ms });
 }
 
+static void look_at_locks(struct search *search)
+{
+	const struct tfs_lock *lock =
+		tfs_core_find_lock(search->observer->store->core, search->path.step,
+				   search->path.key, TFS_LOCK_SHARED);
+
+	if (lock)
+		tell(search, (struct clue){ "locking", .who = who_is(lock->pid) });
+}
+
 static void look_at_home(struct search *search)
 {
 	const struct tfs_store *store = search->observer->store;
@@ -220,6 +230,7 @@ void tfs_sys_print_clues(struct tfs_observer *observer, char **words, size_t cou
 		tfs_copy_text(search.path.key, sizeof(search.path.key), words[i + 1]);
 		search.nearest = (struct tfs_nearest){ search.path.key, effort };
 		look_at_writers(&search);
+		look_at_locks(&search);
 		look_at_home(&search);
 		look_at_ranks(&search, effort);
 		look_at_other_names(&search);

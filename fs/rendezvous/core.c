@@ -15,6 +15,7 @@ static const struct {
 	[TFS_MSG_WANT] = { tfs_home_on_message, true, true },
 	[TFS_MSG_UNLINK] = { tfs_home_on_message, true, true },
 	[TFS_MSG_CLAIM] = { tfs_home_on_message, true, true },
+	[TFS_MSG_LOCK] = { tfs_home_on_message, true, true },
 	[TFS_MSG_WITHDRAW] = { tfs_home_on_message, true, true },
 	[TFS_MSG_ANNOUNCE] = { tfs_home_on_message, true, false },
 	[TFS_MSG_HAVE] = { tfs_home_on_message, true, false },
@@ -22,6 +23,7 @@ static const struct {
 	[TFS_MSG_WAIT_REPLICAS] = { tfs_home_on_message, true, true },
 	[TFS_MSG_KEPT] = { tfs_home_on_message, true, false },
 	[TFS_MSG_UPDATE] = { tfs_update_on_message },
+	[TFS_MSG_REVOKE] = { tfs_lock_on_revoke },
 	[TFS_MSG_KEEP] = { tfs_replica_on_keep },
 	[TFS_MSG_LIST] = { tfs_home_on_list, true, true },
 	[TFS_MSG_SYNCED] = { tfs_peer_on_synced, true, false },
@@ -45,6 +47,7 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	tfs_list_init(&core->stash.values);
 	tfs_list_init(&core->nothing_pending.outdated);
 	tfs_list_init(&core->nothing_pending.parked);
+	tfs_list_init(&core->nothing_pending.lock_owners);
 	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)
 		tfs_list_init(&core->spares[i]);
 	return core;
@@ -141,11 +144,12 @@ static void hold_for_view(struct tfs_core *core, uint64_t from, const struct tfs
 	}
 }
 
-/* A claim that asks for no answer was granted in an earlier view, and is only being announced. */
+/* A claim or lock that asks for no answer was granted in an earlier view, and is only announced. */
 static bool needs_sync(const struct tfs_message *message)
 {
-	return handlers[message->type].needs_sync &&
-	       (message->type != TFS_MSG_CLAIM || message->request);
+	bool is_claim = message->type == TFS_MSG_CLAIM || message->type == TFS_MSG_LOCK;
+
+	return handlers[message->type].needs_sync && (!is_claim || message->request);
 }
 
 /*

@@ -46,13 +46,14 @@ struct tfs_peer {
 	struct tfs_core *core;
 	struct tfs_member member;
 	uint64_t name_hash;
-	uint64_t view;	     /* the last that listed it */
-	bool is_suspected;   /* this node cannot reach it */
-	bool is_given_up;    /* and no view has replaced it within the grace */
-	bool has_announced;  /* it has sent an ANNOUNCE in this view while suspected */
-	bool is_synced;	     /* it has announced everything, in this view */
-	bool knows_steps;    /* it has been sent every step's record */
-	uint64_t last_grant; /* the latest that this node has had from it; see on_forget() */
+	uint64_t view;		 /* the last that listed it */
+	bool is_suspected;	 /* this node cannot reach it */
+	bool is_given_up;	 /* and no view has replaced it within the grace */
+	bool has_announced;	 /* it has sent an ANNOUNCE in this view while suspected */
+	bool is_synced;		 /* it has announced everything, in this view */
+	bool may_announce_locks; /* it has neither done that, nor been given up */
+	bool knows_steps;	 /* it has been sent every step's record */
+	uint64_t last_grant;	 /* the latest that this node has had from it; see on_forget() */
 	struct tfs_timer grace;
 
 	/* Of this node's publishes with it as their home; see attach_bytes(). */
@@ -65,6 +66,7 @@ struct tfs_step {
 	struct tfs_step_record record;
 	uint64_t changed_by; /* author of the last change, who may die while broadcasting it */
 	size_t writers;
+	bool is_being_repaired; /* by this node, after a rename that may have been cut short */
 	struct tfs_index binding_index;
 	struct tfs_list bindings;	  /* those of one folder are neighbours */
 	struct tfs_binding *last_binding; /* that was looked up, or NULL */
@@ -80,6 +82,8 @@ struct tfs_step {
 struct tfs_pending {
 	struct tfs_list outdated; /* values that are superseded, or being invalidated */
 	struct tfs_list parked;	  /* claims first, then the rest in order of arrival */
+	struct tfs_list lock_owners;
+	bool has_had_locks;
 };
 
 /* See directory/stash.c. */
@@ -152,6 +156,7 @@ struct tfs_operation {
 	struct tfs_buf awaited; /* of uint64_t */
 	struct tfs_edge *edge;	/* NULL for a plain key */
 	bool no_wait;
+	bool had_locks;	     /* of a LOCK: its owner held some when it was submitted */
 	bool is_repeated;    /* a new view made it ask again */
 	int cancel_err;	     /* of a cancel during the commit, which counts if that fails */
 	bool is_of_share;    /* the value that it last found can be withdrawn */
@@ -275,6 +280,8 @@ void tfs_operation_measure_end(const struct tfs_operation *op);
 /* request/route.c */
 void tfs_operation_route(struct tfs_operation *op);
 void tfs_operation_route_later(struct tfs_operation *op, uint64_t pause_ms);
+bool tfs_operation_is_hidden(const struct tfs_operation *op); /* its key's folder is */
+void tfs_operations_on_hiding(struct tfs_step *step);
 void tfs_operations_on_view(struct tfs_core *core);
 void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer);
 
@@ -285,17 +292,29 @@ void tfs_get_on_fetched(struct tfs_operation *op, int err, const char *why, stru
 			uint32_t transport);
 void tfs_get_on_commit(struct tfs_operation *op, int err);
 
-/* request/publish.c: PUBLISH, REPUBLISH, UPDATE and CLAIM. */
+/* request/publish.c: PUBLISH, REPUBLISH and UPDATE. */
 void tfs_publish_prepare(struct tfs_operation *op);
 void tfs_publish_ask(struct tfs_operation *op);
 void tfs_publish_on_confirmed(struct tfs_operation *op, const struct tfs_message *reply);
 void tfs_update_ask(struct tfs_operation *op);
 void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 			      const struct tfs_message *message);
+
+/* request/claim.c: CLAIM and LOCK. */
 void tfs_claim_ask(struct tfs_operation *op);
 void tfs_claim_confirm(struct tfs_operation *op);
+uint64_t tfs_lock_wait_ms(const struct tfs_operation *op);
+void tfs_lock_ask(struct tfs_operation *op);
+void tfs_lock_cancel(struct tfs_operation *op, int err);
+void tfs_lock_abandon(struct tfs_operation *op); /* while it is asking */
+void tfs_lock_on_reply(struct tfs_operation *op, const struct tfs_message *reply);
+void tfs_lock_on_revoke(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+bool tfs_claims_include(const struct tfs_core *core, const char *step, const char *key);
 void tfs_claims_announce(struct tfs_core *core);
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NULL: all */
+
+/* request/rename.c: waits for a rename under way, and removes what it has left, if anything. */
+void tfs_rename_repair(struct tfs_step *step);
 
 /* replica/replica.c */
 void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message);

@@ -25,6 +25,10 @@ enum tfs_presence {
 enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *step, const char *key,
 				    uint64_t *owner);
 
+/* A lock of at least that mode that somebody on this node holds on the key, or NULL. */
+const struct tfs_lock *tfs_core_find_lock(const struct tfs_core *core, const char *step,
+					  const char *key, enum tfs_lock_mode least);
+
 /* The published keys of a step whose home is here, until `visit` returns false. */
 void tfs_core_each_homed(const struct tfs_core *core, const char *step,
 			 bool (*visit)(void *, const char *key), void *context);

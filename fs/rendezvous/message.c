@@ -39,6 +39,7 @@ static const struct field {
 	{ BYTES, offsetof(struct tfs_message, data), TENSORFS_UPDATE_MAX },
 	{ NUMBER, offsetof(struct tfs_message, source), UINT64_MAX },
 	{ BYTES, offsetof(struct tfs_message, expected), TENSORFS_UPDATE_MAX },
+	{ NUMBER, offsetof(struct tfs_message, if_hidden_stamp), UINT64_MAX },
 };
 
 static inline bool put_field(const struct field *field, const void *value, struct tfs_buf *buf)
@@ -99,6 +100,7 @@ static bool has_sound_key(const struct tfs_message *message)
 static bool is_complete(const struct tfs_message *message)
 {
 	struct tfs_step_record record;
+	struct tfs_lock lock;
 
 	switch (message->type) {
 	case TFS_MSG_PUBLISH:
@@ -115,7 +117,11 @@ static bool is_complete(const struct tfs_message *message)
 	case TFS_MSG_WAIT_REPLICAS:
 	case TFS_MSG_KEEP:
 	case TFS_MSG_KEPT:
+	case TFS_MSG_REVOKE:
 		return has_sound_key(message);
+	case TFS_MSG_LOCK:
+		return has_sound_key(message) && !(message->flags & TFS_MF_EDGE) &&
+		       tfs_lock_decode(message->operand, &lock);
 	case TFS_MSG_UPDATE:
 		return has_sound_key(message) && !(message->flags & TFS_MF_EDGE) &&
 		       has_sound_tensor(message) && message->update_kind < TFS_UPDATE_KINDS;

@@ -38,6 +38,10 @@ enum tfs_message_type {
 	/* To a key's home, which carries it out at most once. */
 	TFS_MSG_UPDATE = 19,
 
+	/* To a key's home, and from there to a node whose locks it has taken away. */
+	TFS_MSG_LOCK = 20,
+	TFS_MSG_REVOKE = 21,
+
 	TFS_MSG_TYPES
 };
 
@@ -46,7 +50,7 @@ enum tfs_message_flag {
 	TFS_MF_EXCLUSIVE = 1 << 1, /* fail if the key exists, or another has claimed it */
 	TFS_MF_PENDING = 1 << 2,   /* the claimed file was closed: readers wait for it */
 	TFS_MF_NO_WAIT = 1 << 3,   /* fail if the key has no value */
-	TFS_MF_STAT = 1 << 4,	   /* the sender will not fetch it */
+	TFS_MF_STAT = 1 << 4,	   /* the sender will not fetch it, or only tests a lock */
 	TFS_MF_LEASE = 1 << 5,	   /* keep this edge value from other receivers */
 	TFS_MF_HAS_DATA = 1 << 6,  /* `data` is the tensor; in a WANT, it would be welcome */
 	TFS_MF_ARRIVING = 1 << 7,  /* the announced copy is not whole yet */
@@ -63,9 +67,10 @@ enum tfs_message_flag {
 	TFS_MF_IN_POOL = 1 << 17, /* of a HAVE: its publisher has copied a shared value there */
 	TFS_MF_TAKE = 1 << 18,	  /* of a WANT: the sender means to remove the value */
 	TFS_MF_FOLDER = 1 << 24,  /* list only what `folder` holds, with types */
-	TFS_MF_ANY = 1 << 25,	  /* and of that, one name at most */
+	TFS_MF_ANY = 1 << 25,	  /* and of that, no more than two names */
 
 	TFS_MF_AWAITED = 1 << 26, /* REPLY to a PUBLISH: a reader was waiting for the bytes */
+	TFS_MF_TREE = 1 << 27,	  /* with TFS_MF_FOLDER: whole keys, at any depth */
 };
 
 /* Orders the values of a plain key. */
@@ -90,7 +95,7 @@ struct tfs_message {
 	uint64_t generation; /* of the step, as the sender knows it */
 	uint64_t id;	     /* of a value */
 	union {
-		uint64_t claim;	      /* CLAIM: the one to make. PUBLISH: the one to end, or 0 */
+		uint64_t claim;	      /* CLAIM, LOCK: the one to make. PUBLISH: to end, or 0 */
 		uint64_t withdrawn;   /* WITHDRAW: a claim, or the request of a waiter or lease */
 		uint64_t grant;	      /* REPLY to a WANT: numbers it, if it makes a holder */
 		uint64_t last_grant;  /* FORGET: the latest that its sender has had from the home */
@@ -102,7 +107,11 @@ struct tfs_message {
 		uint64_t unless_id; /* WANT with TFS_MF_UNLESS: the value that will not do */
 	};
 	uint64_t ttl_ms, error;
-	uint64_t source; /* the node to pull from */
+	uint64_t if_hidden_stamp; /* of a rename's write: the step's, when it was asked for */
+	union {
+		uint64_t source;       /* REPLY: the node to pull from */
+		uint64_t if_locked_by; /* PUBLISH: a claim that must still hold a lock, or 0 */
+	};
 	union {
 		struct tfs_version version; /* of the value */
 		uint64_t drop_view;	    /* UNLINK that passes on a DROP: that DROP's view */
@@ -118,8 +127,8 @@ struct tfs_message {
 		struct tfs_bytes data;	      /* with TFS_MF_HAS_DATA: the tensor */
 		struct tfs_bytes step_record; /* STEP */
 		struct tfs_bytes names;	      /* NAMES */
-		struct tfs_bytes operand;     /* UPDATE */
-		struct tfs_bytes result;      /* REPLY to an UPDATE */
+		struct tfs_bytes operand;     /* UPDATE; LOCK: the lock */
+		struct tfs_bytes result;      /* REPLY to an UPDATE; to a LOCK: the conflict */
 	};
 	struct tfs_bytes expected; /* UPDATE: what a compare-and-set must find */
 };

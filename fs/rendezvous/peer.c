@@ -102,7 +102,14 @@ static void mark_synced(struct tfs_peer *peer)
 
 void tfs_peer_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	mark_synced(tfs_peer_find(core, from));
+	struct tfs_peer *peer = tfs_peer_find(core, from);
+	bool is_late = peer->is_synced && peer->may_announce_locks;
+
+	peer->may_announce_locks = false;
+	mark_synced(peer);
+	if (is_late)
+		tfs_table_for_each (step, &core->steps, struct tfs_step)
+			tfs_home_on_reachability(step);
 }
 
 void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced)
@@ -122,6 +129,7 @@ static void give_up(struct tfs_timer *timer)
 	struct tfs_peer *peer = tfs_container_of(timer, struct tfs_peer, grace);
 
 	peer->is_given_up = true;
+	peer->may_announce_locks = false;
 
 	/*
 	 * If the peer died in the middle of a replace, readers are waiting for a new view to bring
@@ -186,6 +194,7 @@ static void update_peer(struct tfs_core *core, const struct tfs_member *member)
 	peer->view = core->view;
 	*shortcut_to(peer) = peer;
 	peer->has_announced = false;
+	peer->may_announce_locks = !member->is_away && !peer->is_given_up;
 	peer->knows_steps &= !member->is_away;
 	peer->is_synced = !is_reachable(peer);
 	core->unsynced += !peer->is_synced;

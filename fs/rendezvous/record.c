@@ -9,7 +9,8 @@
 enum {
 	IS_MADE = 1,
 	IS_ABORTED = 2,
-	HAS_FOLDERS = 4
+	HAS_FOLDERS = 4,
+	HAS_HIDDEN = 8,
 };
 
 /* Of the word that starts with the mode. */
@@ -18,6 +19,7 @@ enum {
 
 /* The byte of the flags has the origin too. */
 #define FLAGS_OFFSET 22
+#define IS_EDIT 0x10U
 #define HAS_BASE 0x20U /* its id follows the shape */
 #define ORIGIN_SHIFT 6
 
@@ -30,7 +32,7 @@ void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 	tfs_put_u8(buf, (uint8_t)meta->space);
 	tfs_put_u8(buf, (uint8_t)meta->desc.dtype);
 	tfs_put_u8(buf, (uint8_t)(meta->desc.flags | (meta->has_base ? HAS_BASE : 0) |
-				  meta->origin << ORIGIN_SHIFT));
+				  (meta->is_edit ? IS_EDIT : 0) | meta->origin << ORIGIN_SHIFT));
 	tfs_put_u8(buf, (uint8_t)meta->desc.rank);
 	for (size_t i = 0; i < meta->desc.rank; i++)
 		tfs_put_u64(buf, meta->desc.shape[i]);
@@ -62,6 +64,7 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 	desc->flags = tfs_get_u8(&reader);
 	meta->origin = tfs_min(desc->flags >> ORIGIN_SHIFT, TFS_BEING_PUT);
 	meta->has_base = desc->flags & HAS_BASE;
+	meta->is_edit = desc->flags & IS_EDIT;
 	desc->flags &= TENSORFS_DEAD;
 	desc->rank = tfs_get_u8(&reader);
 	for (size_t i = 0; i < tfs_min(desc->rank, TENSORFS_RANK_MAX); i++)
@@ -74,12 +77,14 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 bool tfs_step_record_is_empty(const struct tfs_step_record *record)
 {
 	return !record->generation && !record->is_made && !record->has_folders &&
-	       !record->abort_reason && tfs_is_zero(record->settings, sizeof(record->settings));
+	       !record->abort_reason && !record->hidden_stamp &&
+	       tfs_is_zero(record->settings, sizeof(record->settings));
 }
 
 void tfs_step_record_finish(struct tfs_step_record *record)
 {
 	free(record->abort_reason);
+	free(record->hidden_folder);
 	*record = (struct tfs_step_record){ 0 };
 }
 
@@ -96,6 +101,26 @@ static bool merge_reason(char **into, const char *from)
 	return true;
 }
 
+static const char *hidden_text(const struct tfs_step_record *record)
+{
+	return record->hidden_folder ? record->hidden_folder : "";
+}
+
+static bool merge_hidden(struct tfs_step_record *into, const struct tfs_step_record *from)
+{
+	if (from->hidden_stamp < into->hidden_stamp ||
+	    (from->hidden_stamp == into->hidden_stamp &&
+	     strcmp(hidden_text(from), hidden_text(into)) <= 0))
+		return false;
+
+	char *folder = from->hidden_folder ? tfs_strdup(from->hidden_folder) : NULL;
+
+	free(into->hidden_folder);
+	into->hidden_folder = folder;
+	into->hidden_stamp = from->hidden_stamp;
+	return true;
+}
+
 bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_record *from)
 {
 	bool changed = from->is_made > into->is_made || from->has_folders > into->has_folders;
@@ -103,6 +128,7 @@ bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_r
 	into->is_made |= from->is_made;
 	into->has_folders |= from->has_folders;
 	changed |= merge_reason(&into->abort_reason, from->abort_reason);
+	changed |= merge_hidden(into, from);
 	for (size_t i = 0; i < TFS_SETTINGS; i++) {
 		uint64_t ours = into->settings[i].stamp, theirs = from->settings[i].stamp;
 
@@ -119,12 +145,17 @@ void tfs_step_record_encode(const struct tfs_step_record *record, struct tfs_buf
 {
 	tfs_put_u64(buf, record->generation);
 	tfs_put_u8(buf, (record->is_made ? IS_MADE : 0) | (record->abort_reason ? IS_ABORTED : 0) |
-				(record->has_folders ? HAS_FOLDERS : 0));
+				(record->has_folders ? HAS_FOLDERS : 0) |
+				(record->hidden_stamp ? HAS_HIDDEN : 0));
 	tfs_put_text(buf, record->abort_reason);
 	tfs_put_u8(buf, TFS_SETTINGS);
 	for (size_t i = 0; i < TFS_SETTINGS; i++) {
 		tfs_put_u64(buf, record->settings[i].stamp);
 		tfs_put_u64(buf, record->settings[i].value);
+	}
+	if (record->hidden_stamp) {
+		tfs_put_u64(buf, record->hidden_stamp);
+		tfs_put_text(buf, record->hidden_folder);
 	}
 }
 
@@ -148,6 +179,13 @@ bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *reco
 		tfs_reader_require(&reader, value <= TFS_TIMEOUT_MAX_MS || value == TFS_UNSET);
 		record->settings[i].stamp = stamp;
 		record->settings[i].value = value;
+	}
+	if (flags & HAS_HIDDEN) {
+		record->hidden_stamp = tfs_get_u64(&reader);
+
+		const char *folder = tfs_get_text(&reader, TFS_KEY_MAX);
+
+		record->hidden_folder = *folder ? (char *)folder : NULL;
 	}
 	return !reader.failed && generation <= INT64_MAX;
 }

@@ -36,7 +36,9 @@ struct tfs_meta {
 	uint32_t mode;
 	enum tfs_file_type type;
 	enum tfs_origin origin;
-	bool has_base;	  /* readers keep it on the host, since a later value may name it in turn */
+	bool has_base; /* readers keep it on the host, since a later value may name it in turn */
+	bool is_edit;  /* a file that was written under a lock: whoever locks it next must see this
+			*/
 	uint64_t base_id; /* of the value that it is likely to differ little from, or 0 */
 	uint32_t copies;  /* how many nodes should keep it; 0: as the step or node says */
 	uint64_t mtime_ns;
@@ -72,8 +74,10 @@ enum tfs_setting {
 struct tfs_step_record {
 	uint64_t generation; /* how often it was removed; a later one replaces all the rest */
 	bool is_made;
-	bool has_folders;   /* may have; if not, no lookup has to ask every node for one */
-	char *abort_reason; /* NULL unless aborted */
+	bool has_folders;      /* may have; if not, no lookup has to ask every node for one */
+	char *abort_reason;    /* NULL unless aborted */
+	char *hidden_folder;   /* NULL unless one is being renamed; see rename.h */
+	uint64_t hidden_stamp; /* the later wins */
 	struct {
 		uint64_t stamp, value; /* the later stamp wins; 0 was never set */
 	} settings[TFS_SETTINGS];
@@ -93,7 +97,7 @@ void tfs_step_record_finish(struct tfs_step_record *record); /* leaves it empty 
 /* Of the same generation. Returns whether `into` changed. */
 bool tfs_step_record_merge(struct tfs_step_record *into, const struct tfs_step_record *from);
 
-/* A decoded record's reason points into `bytes`: do not finish it. */
+/* A decoded record's texts point into `bytes`: do not finish it. */
 void tfs_step_record_encode(const struct tfs_step_record *record, struct tfs_buf *buf);
 bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *record);
 

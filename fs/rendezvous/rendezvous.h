@@ -13,6 +13,7 @@
 #include "common/list.h"
 #include "common/table.h"
 #include "common/timers.h"
+#include "fs/rendezvous/lock.h"
 #include "fs/rendezvous/record.h"
 #include "tensor/layout.h"
 
@@ -27,13 +28,14 @@ struct tfs_block; /* a tensor's bytes; the core only counts references to it */
 struct tfs_request;
 
 enum tfs_verb {
-	TFS_PUBLISH,   /* block, meta; optionally if_id and claim */
+	TFS_PUBLISH,   /* block, meta; optionally if_id, if_locked_by and claim */
 	TFS_REPUBLISH, /* as PUBLISH, but of the bytes that a STAT found: its id and holder */
 	TFS_GET,       /* wait for the key, and bring it into `space` */
 	TFS_TAKE,      /* the same, and remove it, so that no other TAKE gets this value */
 	TFS_STAT,      /* never waits for the key */
 	TFS_UNLINK,    /* optionally if_id */
 	TFS_CLAIM,     /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
+	TFS_LOCK, /* change the locks of the owner `claim`; gives the id and meta of the value */
 	TFS_WAIT_REPLICAS, /* wait until as many nodes keep the value if_id as it asks for */
 	TFS_UPDATE,	   /* update, operand, expected; meta but for its desc */
 	TFS_LIST,	   /* the keys of a step, or the steps if `step` is NULL */
@@ -41,6 +43,7 @@ enum tfs_verb {
 	TFS_REMOVE_STEP,   /* and cancel its waiters */
 	TFS_ABORT_STEP,	   /* reason */
 	TFS_SET_STEP,	   /* setting, value */
+	TFS_HIDE_FOLDER,   /* key, or NULL for none; `value` is added to the stamp. See rename.h */
 };
 
 /* Beside TENSORFS_NO_WAIT, TENSORFS_EXCLUSIVE and TENSORFS_EDGE_ONLY. */
@@ -53,7 +56,7 @@ enum tfs_verb {
 #define TFS_FILLED_ONLY 0x800u	 /* of a LIST of steps: those that have keys */
 #define TFS_BUSY_ONLY 0x1000u	 /* the same: those that have a waiter, a writer or a pin */
 #define TFS_NO_MAKE_STEP 0x2000u /* of a GET: it does not create a named step */
-#define TFS_LOOK_ONLY 0x4000u	 /* of a GET: it ends when the key is found, and brings nothing */
+#define TFS_LOOK_ONLY 0x4000u	 /* a GET ends when the key is found; a LOCK only tests */
 #define TFS_PARTIAL 0x8000u	 /* of a GET or TAKE: `check_found` will set `part` */
 
 /*
@@ -62,6 +65,12 @@ enum tfs_verb {
  */
 #define TFS_IN_FOLDER 0x100000u
 #define TFS_ANY_NAME 0x200000u /* with that: it is enough to know whether the folder is empty */
+
+/* Or: the whole keys at any depth, markers and pending files too. */
+#define TFS_WHOLE_TREE 0x400000u
+
+#define TFS_EVERY_HOME 0x1000000u    /* a LIST fails instead of leaving out a silent home's keys */
+#define TFS_EVEN_IF_HIDDEN 0x800000u /* a rename, and the core itself, see hidden keys */
 
 /* A request's outcome. All of it is borrowed, until `done` returns. */
 struct tfs_outcome {
@@ -74,7 +83,7 @@ struct tfs_outcome {
 	const uint64_t *holders;
 	size_t holder_count;
 	struct tfs_bytes names; /* of a LIST: each ends in a NUL; steps may repeat */
-	struct tfs_bytes data;	/* of an UPDATE, failed or not: the sum, or the value found */
+	struct tfs_bytes data;	/* UPDATE: the sum, or the value found. LOCK: the conflict */
 };
 
 typedef void tfs_request_fn(struct tfs_request *request, const struct tfs_outcome *outcome);
@@ -89,9 +98,12 @@ struct tfs_request {
 	struct tfs_block *block;
 	const struct tfs_meta *meta;
 	uint64_t id, holder;
-	uint64_t if_id;	    /* -ENOENT unless the key still has this value */
-	uint64_t unless_id; /* of a GET: wait while the key has this value */
-	uint64_t claim;	    /* from tfs_core_new_id() */
+	uint64_t if_id;		  /* -ENOENT unless the key still has this value */
+	uint64_t unless_id;	  /* of a GET: wait while the key has this value */
+	uint64_t claim;		  /* from tfs_core_new_id() */
+	uint64_t if_locked_by;	  /* -EIO unless that claim still holds a lock on the key */
+	uint64_t if_hidden_stamp; /* -EHOSTDOWN if the step's is later, unless 0 */
+	struct tfs_lock lock;
 	const char *reason;
 	enum tfs_setting setting;
 	uint64_t value;
@@ -215,14 +227,21 @@ uint64_t tfs_core_run(struct tfs_core *core);
 void tfs_core_submit(struct tfs_core *core, struct tfs_request *request);
 
 /*
- * Ends a GET, TAKE or WAIT_REPLICAS with `err`. Others, and a TAKE that is being committed, cannot
- * be undone and run to their end. Harmless on a request that is not under way.
+ * Ends a GET, TAKE, LOCK or WAIT_REPLICAS with `err`. Others, a TAKE that is being committed and a
+ * LOCK that has been granted cannot be undone, and run to their end. Harmless on a request that is
+ * not under way.
  */
 void tfs_core_cancel(struct tfs_request *request, int err);
 void tfs_core_commit(struct tfs_request *request);
 
 uint64_t tfs_core_new_id(struct tfs_core *core);
 void tfs_core_unclaim(struct tfs_core *core, uint64_t id);
+
+/*
+ * The locks of that claim, or NULL for none. They are all lost when this node is away or given up
+ * by the key's home, when a LOCK gets no answer, and when the step is removed.
+ */
+const struct tfs_locks *tfs_core_locks(const struct tfs_core *core, uint64_t id);
 
 /* Whether a PUBLISH of this key would be accepted here. */
 int tfs_core_may_publish(struct tfs_core *core, const char *step, const char *key,

@@ -76,8 +76,8 @@ void tfs_steps_collect(struct tfs_core *core)
 
 	while ((step = tfs_list_pop(&core->candidate_steps, struct tfs_step, candidate_link)))
 		if (tfs_step_record_is_empty(&step->record) && !step->binding_index.count &&
-		    !step->writers && tfs_list_is_empty(&step->operations) &&
-		    tfs_list_is_empty(&step->copies))
+		    !step->writers && !step->is_being_repaired &&
+		    tfs_list_is_empty(&step->operations) && tfs_list_is_empty(&step->copies))
 			step_destroy(step);
 }
 
@@ -115,6 +115,7 @@ void tfs_step_catch_up(struct tfs_step *step, uint64_t generation)
 static void merge(struct tfs_step *step, const struct tfs_step_record *record, uint64_t author)
 {
 	bool is_removal = record->generation > step->record.generation;
+	uint64_t hidden_stamp = step->record.hidden_stamp;
 
 	tfs_step_catch_up(step, record->generation);
 	if (is_removal)
@@ -126,6 +127,8 @@ static void merge(struct tfs_step *step, const struct tfs_step_record *record, u
 	save(step);
 	if (step->record.abort_reason)
 		tfs_operations_on_abort(step);
+	if (step->record.hidden_stamp != hidden_stamp)
+		tfs_operations_on_hiding(step);
 }
 
 void tfs_step_change(struct tfs_step *step, const struct tfs_request *request)
@@ -145,6 +148,9 @@ void tfs_step_change(struct tfs_step *step, const struct tfs_request *request)
 		change.settings[request->setting].stamp =
 			step->record.settings[request->setting].stamp + 1;
 		change.settings[request->setting].value = request->value;
+	} else if (request->verb == TFS_HIDE_FOLDER && request->value) {
+		change.hidden_stamp = step->record.hidden_stamp + request->value;
+		change.hidden_folder = (char *)request->key;
 	}
 	merge(step, &change, step->core->self);
 }
@@ -182,10 +188,14 @@ void tfs_step_note_key(struct tfs_step *step, const char *key)
 
 void tfs_step_on_record(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
+	struct tfs_step *step = tfs_step_get(core, message->step);
 	struct tfs_step_record record;
 
 	tfs_step_record_decode(message->step_record, &record);
-	merge(tfs_step_get(core, message->step), &record, from);
+	merge(step, &record, from);
+	/* A node that died in a rename may have told only some of how far it had got. */
+	if (message->request && record.hidden_stamp < step->record.hidden_stamp)
+		tfs_step_tell(step, from, 0);
 	tfs_core_reply(core, from, message->request, 0, NULL);
 }
 

@@ -156,7 +156,8 @@ static void ask(struct tfs_reader *arguments)
 {
 	static const enum tfs_verb verbs[] = { TFS_PUBLISH, TFS_GET,	     TFS_TAKE,
 					       TFS_STAT,    TFS_UNLINK,	     TFS_UPDATE,
-					       TFS_LIST,    TFS_REMOVE_STEP, TFS_ABORT_STEP };
+					       TFS_LIST,    TFS_REMOVE_STEP, TFS_ABORT_STEP,
+					       TFS_LOCK };
 	struct tfs_request *request = tfs_alloc(sizeof(*request));
 
 	request->verb = verbs[tfs_get_u8(arguments) % TFS_COUNT(verbs)];
@@ -178,6 +179,10 @@ static void ask(struct tfs_reader *arguments)
 		request->update = tfs_get_u8(arguments) % TFS_UPDATE_KINDS;
 		request->operand = request->expected = (struct tfs_bytes){ "1", 1 };
 		request->meta = &meta;
+	}
+	if (request->verb == TFS_LOCK) {
+		request->claim = 1 + tfs_get_u8(arguments) % 2;
+		request->lock = tfs_lock_at(0, tfs_get_u8(arguments) % TFS_LOCK_MODES);
 	}
 	if (request->verb >= TFS_LIST)
 		request->key = NULL;

@@ -77,7 +77,6 @@ void sample_message(struct tfs_message message, unsigned key, uint64_t size, str
 
 	tfs_meta_encode(&facts, &meta);
 	tfs_put_u64(&holders, facts.owner);
-	tfs_step_record_encode(&(struct tfs_step_record){ .is_made = true }, &record);
 	message.step = SAMPLE_STEP;
 	message.key = sample_key(key);
 	message.flags |= tfs_key_is_edge(message.key) ? TFS_MF_EDGE : 0;
@@ -88,7 +87,11 @@ void sample_message(struct tfs_message message, unsigned key, uint64_t size, str
 	if (message.type == TFS_MSG_UPDATE) {
 		message.update_kind = (key + (size > sizeof(zeros))) % TFS_UPDATE_KINDS;
 		message.operand = message.expected = (struct tfs_bytes){ "1", 1 };
+	} else if (message.type == TFS_MSG_LOCK) {
+		tfs_lock_encode(&(struct tfs_lock){ 0, size, TFS_LOCK_EXCLUSIVE }, &record);
+		message.operand = tfs_buf_bytes(&record);
 	} else if (message.type == TFS_MSG_STEP) {
+		tfs_step_record_encode(&(struct tfs_step_record){ .is_made = true }, &record);
 		message.step_record = tfs_buf_bytes(&record);
 	} else if (size <= sizeof(zeros)) {
 		message.data = (struct tfs_bytes){ zeros, size };

@@ -72,6 +72,15 @@ static void show(struct tfs_inode *inode, const struct tfs_outcome *outcome)
 	inode->opened = tfs_memdup(&opened, sizeof(opened));
 }
 
+void tfs_reader_switch(struct tfs_inode *inode, const struct tfs_outcome *outcome)
+{
+	tfs_block_unref(inode->opened->block);
+	*inode->opened = (struct tfs_opened){ tfs_block_ref(outcome->block), outcome->meta,
+					      outcome->transport };
+	tfs_inode_show(inode, outcome->id, &outcome->meta);
+	inode->cached_id = 0;
+}
+
 bool tfs_reader_has_arrived(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	if (outcome->status) {

@@ -181,27 +181,12 @@ static void on_answer(struct tfs_request *request, const struct tfs_outcome *out
 	finish_if_answered(step_file);
 }
 
-/* A listing leaves out the keys of a silent home, and the file must not. */
-static bool has_silent_home(const struct tfs_store *store)
-{
-	const struct tfs_view *view = &store->cluster->membership.view;
-
-	for (size_t i = 0; i < view->count; i++)
-		if (!view->members[i].is_away && !view->members[i].is_lead &&
-		    !tfs_cluster_is_up(store->cluster, &view->members[i]))
-			return true;
-	return false;
-}
-
 static void on_listed(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct step_file *step_file = op->context;
 
 	if (outcome->status)
 		fail(step_file, outcome->status, outcome->why);
-	else if (has_silent_home(op->mount->store))
-		fail(step_file, -EHOSTDOWN,
-		     "a node that may know of more keys is unreachable; see .sys/nodes");
 	tfs_buf_append(&step_file->names, outcome->names.data, outcome->names.size);
 	for (size_t i = 0; i < QUESTIONS_MAX; i++) {
 		step_file->questions[i].step_file = step_file;
@@ -224,7 +209,8 @@ void tfs_step_file_gather(struct tfs_op *op, bool fetches, tfs_step_file_fn *don
 	step_file->fetches = fetches;
 	op->context = step_file;
 	tfs_op_ask(op,
-		   &(struct tfs_request){ .verb = TFS_LIST, .flags = fetches ? 0 : TFS_FAIL_FAST },
+		   &(struct tfs_request){ .verb = TFS_LIST,
+					  .flags = TFS_EVERY_HOME | (fetches ? 0 : TFS_FAIL_FAST) },
 		   on_listed);
 	if (fetches)
 		tfs_op_allow_interrupt(op, interrupt);

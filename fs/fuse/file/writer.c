@@ -73,6 +73,7 @@ static void finish_write(fuse_req_t req, struct tfs_draft *draft, const struct t
 		return;
 	}
 	draft->size = tfs_max(draft->size, turn->end);
+	tfs_draft_note_write(draft, turn->start, turn->end);
 	tfs_draft_touch(draft);
 	tfs_fuse.reply_write(req, turn->end - turn->start);
 }
@@ -143,18 +144,17 @@ static void on_pending(struct tfs_op *op, const struct tfs_outcome *outcome)
 	tfs_op_finish(op, draft->err ? draft->err : check_shape(draft, op->req), NULL);
 }
 
-static void run_commit(struct tfs_turn *turn, struct tfs_draft *draft, int err)
-{
-	tfs_draft_commit(draft, &access_of(turn)->op);
-}
-
 /* Whoever syncs a file and closes it goes on to tell others that it is safe, by any means. */
-static void commit(struct tfs_draft *draft, fuse_req_t req)
+static void await_copies(struct tfs_op *op, struct tfs_draft *draft)
 {
-	struct access *access = tfs_op_create(draft->mount, req, NULL, sizeof(*access));
-
-	access->turn.run = run_commit;
-	tfs_draft_queue_turn(draft, &access->turn);
+	if (draft->err || draft->is_unlinked) {
+		tfs_op_finish(op, draft->err, NULL);
+		return;
+	}
+	tfs_path_of(draft->inode, &op->path);
+	tfs_op_ask(op, &(struct tfs_request){ .verb = TFS_WAIT_REPLICAS, .if_id = draft->base_id },
+		   tfs_op_finish_if_gone);
+	tfs_op_allow_interrupt(op, NULL);
 }
 
 static bool wants_copies(const struct tfs_draft *draft)
@@ -180,7 +180,9 @@ static void flush_draft(struct tfs_handle *handle, fuse_req_t req)
 	if (draft->err)
 		tfs_fuse.reply_err(req, -draft->err);
 	else if (draft->is_synced && wants_copies(draft))
-		commit(draft, req);
+		tfs_draft_commit(draft, 0,
+				 tfs_op_create(draft->mount, req, NULL, sizeof(struct tfs_op)),
+				 await_copies);
 	else if (draft->pending_since_ms &&
 		 tfs_now_ms() < draft->pending_since_ms + PENDING_REFRESH_MS)
 		tfs_fuse.reply_err(req, -check_shape(draft, req));
@@ -240,6 +242,8 @@ static void cut(struct tfs_draft *draft, uint64_t size)
 		tfs_block_unref(draft->block);
 		draft->block = NULL;
 	}
+	if (size < draft->size || !size)
+		draft->written_from = tfs_min(draft->written_from, size);
 	draft->size = size;
 	tfs_draft_touch(draft);
 }
@@ -317,6 +321,16 @@ static void join_draft(fuse_req_t req, struct tfs_inode *inode, const struct fus
 	tfs_draft_queue_turn(draft, &access->turn);
 }
 
+/* For an open that makes a file only because there is none, as `touch` does. */
+static struct tfs_draft *start_empty(struct tfs_inode *inode)
+{
+	struct tfs_draft *draft = tfs_draft_create(inode, NULL);
+
+	draft->is_only_created = !tfs_key_is_edge(inode->key);
+	tfs_draft_note_commit(draft);
+	return draft;
+}
+
 /* Starts a draft from the version that has arrived. NULL means that the op has been answered. */
 static struct tfs_draft *draft_from(struct tfs_op *op, const struct tfs_outcome *outcome,
 				    bool may_be_absent)
@@ -329,7 +343,7 @@ static struct tfs_draft *draft_from(struct tfs_op *op, const struct tfs_outcome 
 		tfs_reply_stale(op->req, op->inode);
 		return NULL;
 	}
-	return tfs_draft_create(op->inode, outcome->status ? NULL : outcome);
+	return outcome->status ? start_empty(op->inode) : tfs_draft_create(op->inode, outcome);
 }
 
 static void on_base(struct tfs_op *op, const struct tfs_outcome *outcome)
@@ -477,7 +491,8 @@ void tfs_writer_create(fuse_req_t req, const struct tfs_path *path, mode_t mode,
 
 	inode->mode = mode & 0777;
 
-	struct tfs_draft *draft = tfs_draft_create(inode, NULL);
+	struct tfs_draft *draft = file->flags & (O_TRUNC | O_EXCL) ? tfs_draft_create(inode, NULL)
+								   : start_empty(inode);
 
 	if (file->flags & O_EXCL) {
 		struct opening *opening = tfs_op_create(mount, req, inode, sizeof(*opening));

@@ -4,6 +4,7 @@
 #include "fs/fuse/draft.h"
 #include "fs/fuse/namespace/subfolder.h"
 #include "fs/fuse/operations.h"
+#include "fs/rendezvous/rename.h"
 
 /* Each retry means that another publish came between looking at the key and changing it. */
 #define TRIES 8
@@ -121,14 +122,6 @@ static void on_republished(struct tfs_op *op, const struct tfs_outcome *outcome)
 	}
 }
 
-static uint64_t choose_holder(const struct tfs_outcome *outcome)
-{
-	for (size_t i = 0; i < outcome->holder_count; i++)
-		if (outcome->holders[i] == outcome->meta.owner)
-			return outcome->meta.owner;
-	return outcome->holders[0];
-}
-
 static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 {
 	struct edit *edit = (struct edit *)op;
@@ -141,8 +134,8 @@ static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 	}
 	if (outcome->status == -ENOENT && !edit->amend &&
 	    tfs_subfolder_is_known(op->mount, &op->path)) {
-		tfs_op_finish(op, -EXDEV,
-			      NULL); /* no rename of many keys is atomic; mv copies instead */
+		tfs_subfolder_rename(op->req, &op->path, &edit->target, edit->flags);
+		tfs_op_destroy(op);
 		return;
 	}
 	if (outcome->status) {
@@ -151,6 +144,7 @@ static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 	}
 	edit->id = outcome->id;
 	edit->meta = outcome->meta;
+	edit->meta.is_edit &= !!edit->amend;
 	edit->had_copies =
 		outcome->meta.copies > 1 && outcome->holder_count >= outcome->meta.copies;
 	if (!err && edit->amend)
@@ -167,7 +161,7 @@ static void on_looked(struct tfs_op *op, const struct tfs_outcome *outcome)
 		.key = edit->target.key,
 		.meta = &edit->meta,
 		.id = edit->id,
-		.holder = choose_holder(outcome),
+		.holder = tfs_outcome_holder(outcome),
 		.if_id = edit->amend ? edit->id : 0,
 	};
 

@@ -4,6 +4,7 @@
 
 #include "fs/fuse/draft.h"
 #include "fs/fuse/operations.h"
+#include "fs/rendezvous/rename.h"
 #include "tensor/desc.h"
 
 /* How long a folder without a marker outlasts its keys, for the thread that removed them. */
@@ -14,6 +15,11 @@ struct search {
 	struct tfs_op *asker;
 	enum tfs_inode_kind kind;
 	tfs_subfolder_fn *done;
+};
+
+struct renaming {
+	struct tfs_op op;
+	struct tfs_path target;
 };
 
 struct amendment {
@@ -204,20 +210,26 @@ static bool can_be_folder(const char *key)
 	       !tfs_key_is_edge(key);
 }
 
+static void refuse_name(struct tfs_op *op, const struct tfs_path *path)
+{
+	struct tfs_why why = {
+		"a folder cannot be named as an edge key is, or with a leading or doubled slash"
+	};
+
+	tfs_op_finish(op, tfs_path_explain(op->mount, path, -EINVAL, &why), why.text);
+}
+
 void tfs_subfolder_make(fuse_req_t req, struct tfs_inode *parent, const char *name, mode_t mode)
 {
 	struct tfs_op *op = start(req, parent, name);
 	struct tfs_meta meta = unmarked_meta(parent->mount);
-	struct tfs_why why = {
-		"a folder cannot be named as an edge key is, or with a leading or doubled slash"
-	};
 
 	meta.mode = mode & 0777;
 	meta.mtime_ns = tfs_clock_ns(CLOCK_REALTIME);
 	if (op && can_be_folder(op->path.key))
 		publish_marker(op, &meta, 0, on_made);
 	else if (op)
-		tfs_op_finish(op, tfs_path_explain(op->mount, &op->path, -EINVAL, &why), why.text);
+		refuse_name(op, &op->path);
 }
 
 /* The kernel marks a removed folder dead for good, so the name's next use needs a new inode. */
@@ -248,6 +260,69 @@ void tfs_subfolder_remove(fuse_req_t req, struct tfs_inode *parent, const char *
 	tfs_subfolder_note_removal(req, parent);
 	if (op)
 		ask_for_any_name(op, 0, on_emptiness);
+}
+
+/* The kernel moves its own entries, so all that it knows of the old folder gets the new name. */
+static void move_inode(struct tfs_inode *inode, const struct tfs_path *from,
+		       const struct tfs_path *to)
+{
+	bool is_the_folder = inode->kind == TFS_INODE_FOLDER && !strcmp(inode->key, from->key);
+	struct tfs_draft *draft = inode->draft;
+	struct tfs_path path = *to;
+	size_t used = strlen(path.key);
+
+	if (strcmp(inode->step, from->step) != 0 || tfs_inode_is_virtual(inode) ||
+	    !(is_the_folder || tfs_key_is_in(inode->key, from->key)))
+		return;
+	tfs_copy_text(path.key + used, sizeof(path.key) - used, inode->key + strlen(from->key));
+	if (draft && draft->inode == inode && !draft->is_unlinked)
+		tfs_draft_rename(draft, &path, tfs_core_new_id(inode->mount->core));
+	else
+		tfs_inode_move(inode, &path);
+}
+
+static void on_renamed(void *context, int err, const char *why)
+{
+	struct renaming *renaming = context;
+
+	if (!err)
+		tfs_list_for_each (inode, &renaming->op.mount->inodes, struct tfs_inode, link)
+			move_inode(inode, &renaming->op.path, &renaming->target);
+	tfs_op_finish(&renaming->op, err, why);
+}
+
+static void cancel_rename(struct tfs_op *op)
+{
+	tfs_rename_cancel(op->context, -EINTR);
+}
+
+void tfs_subfolder_rename(fuse_req_t req, const struct tfs_path *from, const struct tfs_path *to,
+			  bool is_exclusive)
+{
+	struct renaming *renaming = tfs_op_create(tfs_mount_of(req), req, NULL, sizeof(*renaming));
+	struct tfs_op *op = &renaming->op;
+
+	op->path = *from;
+	renaming->target = *to;
+	drop_last_slash(&op->path);
+	drop_last_slash(&renaming->target);
+	if (strcmp(from->step, to->step) != 0 || tfs_edge_is_prefix(op->path.key)) {
+		tfs_op_finish(op, -EXDEV, NULL); /* which makes mv copy it */
+	} else if (!can_be_folder(renaming->target.key)) {
+		refuse_name(op, &renaming->target);
+	} else if (tfs_draft_lies_in(op->mount, &renaming->target)) {
+		tfs_op_finish(op, -ENOTEMPTY, NULL);
+	} else {
+		op->context = tfs_rename_start(
+			op->mount->core, &(struct tfs_rename_request){ .step = from->step,
+								       .from = op->path.key,
+								       .to = renaming->target.key,
+								       .is_exclusive = is_exclusive,
+								       .pid = tfs_thread_of(req),
+								       .done = on_renamed,
+								       .context = renaming });
+		tfs_op_allow_interrupt(op, cancel_rename);
+	}
 }
 
 /* If another change came in between, this one counts as the earlier of the two. */

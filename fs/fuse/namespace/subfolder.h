@@ -22,6 +22,9 @@ void tfs_subfolder_note_removal(fuse_req_t req, struct tfs_inode *folder);
 void tfs_subfolder_make(fuse_req_t req, struct tfs_inode *parent, const char *name, mode_t mode);
 void tfs_subfolder_remove(fuse_req_t req, struct tfs_inode *parent, const char *name);
 
+void tfs_subfolder_rename(fuse_req_t req, const struct tfs_path *from, const struct tfs_path *to,
+			  bool is_exclusive);
+
 /* Sets the mode or the time, and answers with the attributes. */
 void tfs_subfolder_amend(fuse_req_t req, struct tfs_inode *folder, const struct stat *status,
 			 int fields);

@@ -64,6 +64,7 @@ struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding)
 		binding->pending = tfs_slab_alloc(sizeof(*binding->pending));
 		tfs_list_init(&binding->pending->outdated);
 		tfs_list_init(&binding->pending->parked);
+		tfs_list_init(&binding->pending->lock_owners);
 	}
 	return binding->pending;
 }
@@ -82,6 +83,7 @@ void tfs_binding_destroy(struct tfs_binding *binding)
 		tfs_value_destroy(value);
 	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
 		tfs_parked_destroy(parked);
+	tfs_locking_clear(binding);
 	free_pending(binding);
 	tfs_index_remove(&binding->step->binding_index, binding, hash_of);
 	tfs_folder_remove(binding);
@@ -94,7 +96,8 @@ void tfs_binding_destroy(struct tfs_binding *binding)
 void tfs_binding_release(struct tfs_binding *binding)
 {
 	if (!tfs_list_is_empty(&binding->pending->outdated) ||
-	    !tfs_list_is_empty(&binding->pending->parked))
+	    !tfs_list_is_empty(&binding->pending->parked) ||
+	    !tfs_list_is_empty(&binding->pending->lock_owners))
 		return;
 	free_pending(binding);
 	if (tfs_list_is_empty(&binding->values))

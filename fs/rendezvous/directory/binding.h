@@ -78,8 +78,12 @@ struct tfs_parked {
 	union {
 		uint64_t unless_id;  /* WANT: the value that will not do, or 0 */
 		uint64_t awaited_id; /* WAIT_REPLICAS: the value whose copies it waits for */
+		uint64_t claim;	     /* LOCK: its owner */
 	};
-	struct tfs_version version; /* no answer while a value up to this one is outdated */
+	union {
+		struct tfs_version version; /* no answer while a value up to this is outdated */
+		struct tfs_lock lock;
+	};
 	struct tfs_timer timeout;
 };
 
@@ -174,6 +178,14 @@ void tfs_replication_on_wait(struct tfs_binding *binding, struct tfs_ticket tick
 			     const struct tfs_message *wait);
 void tfs_replication_on_kept(struct tfs_binding *binding, struct tfs_ticket ticket,
 			     const struct tfs_message *kept);
+
+/* locking.c */
+void tfs_locking_on_lock(struct tfs_binding *binding, struct tfs_ticket ticket,
+			 const struct tfs_message *message);
+void tfs_locking_on_withdraw(struct tfs_binding *binding, struct tfs_ticket withdrawn);
+void tfs_locking_review(struct tfs_binding *binding);
+bool tfs_locking_is_held(const struct tfs_binding *binding, struct tfs_ticket claim);
+void tfs_locking_clear(struct tfs_binding *binding);
 
 /* listing.c */
 void tfs_listing_resume(const struct tfs_parked *held);

@@ -335,6 +335,10 @@ static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 
 	if (known)
 		accept_again(known, ticket);
+	else if (publish->if_locked_by &&
+		 !tfs_locking_is_held(binding,
+				      (struct tfs_ticket){ ticket.node, publish->if_locked_by }))
+		refuse(binding, ticket, -EIO, TFS_LOCKS_LOST);
 	else if (publish->if_id && (!head || head->id != publish->if_id))
 		refuse(binding, ticket, -ENOENT, "it has changed meanwhile");
 	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim))
@@ -401,6 +405,8 @@ static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 static void on_withdraw(struct tfs_binding *binding, struct tfs_ticket ticket,
 			const struct tfs_message *message)
 {
+	tfs_locking_on_withdraw(binding, (struct tfs_ticket){ ticket.node, message->withdrawn });
+
 	struct tfs_parked *parked = find_parked(binding, ticket.node, message->withdrawn);
 	bool was_waiter = parked && parked->type != TFS_MSG_CLAIM;
 
@@ -481,6 +487,7 @@ static void on_forget(struct tfs_binding *binding, struct tfs_ticket ticket,
 void tfs_binding_settle(struct tfs_binding *binding)
 {
 	tfs_replication_review(binding);
+	tfs_locking_review(binding);
 	tfs_binding_finish_invalidations(binding);
 	tfs_binding_release(binding);
 }
@@ -509,6 +516,12 @@ static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
 	}
 	if (is_use && tfs_step_check_abort(&step->record, &why)) {
 		tfs_core_reply(core, ticket.node, ticket.id, -ECANCELED, why.text);
+		return false;
+	}
+	if (message->if_hidden_stamp && message->if_hidden_stamp < step->record.hidden_stamp) {
+		tfs_core_reply(
+			core, ticket.node, ticket.id, -EHOSTDOWN,
+			"its node was cut off during a rename, which another has cleared up");
 		return false;
 	}
 	/* A report of a lost value is sent only once, and the key's home may have moved since. */
@@ -541,6 +554,7 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 		[TFS_MSG_WANT] = on_want,
 		[TFS_MSG_UNLINK] = on_unlink,
 		[TFS_MSG_CLAIM] = on_claim,
+		[TFS_MSG_LOCK] = tfs_locking_on_lock,
 		[TFS_MSG_WITHDRAW] = on_withdraw,
 		[TFS_MSG_ANNOUNCE] = tfs_home_on_announce,
 		[TFS_MSG_HAVE] = on_have,

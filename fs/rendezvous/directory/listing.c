@@ -97,6 +97,7 @@ static bool exists(const struct tfs_folder *folder)
 static void add_contents(struct listing *listing, const struct tfs_folder *folder, bool only_one)
 {
 	char spelled[TFS_KEY_MAX + 1];
+	size_t children = 0;
 
 	for (struct tfs_binding *binding = folder->first; binding;
 	     binding = tfs_folder_next(folder, binding)) {
@@ -112,9 +113,20 @@ static void add_contents(struct listing *listing, const struct tfs_folder *folde
 		if (!exists(child))
 			continue;
 		add_typed(listing, TFS_FOLDER, child->name);
-		if (only_one)
+		/* The asker may be hiding one of them. */
+		if (only_one && ++children == 2)
 			return;
 	}
+}
+
+static void add_tree(struct listing *listing, const struct tfs_folder *folder)
+{
+	for (struct tfs_binding *binding = folder->first; binding;
+	     binding = tfs_folder_next(folder, binding))
+		if (fills_folder(binding) && !binding->is_edge)
+			add(listing, binding->key);
+	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling)
+		add_tree(listing, child);
 }
 
 static bool has_waiters(const struct tfs_step *step)
@@ -202,17 +214,20 @@ static void list_step(struct listing *listing, struct tfs_step *step)
 }
 
 static void list_folder(struct listing *listing, struct tfs_step *step, const char *path,
-			bool only_one)
+			uint64_t flags)
 {
 	const struct tfs_folder *folder = tfs_folder_find(step, path, path ? strlen(path) : 0);
-	struct tfs_binding *settling = folder && !only_one ? settling_in_folder(folder) : NULL;
+	struct tfs_binding *settling =
+		folder && !(flags & (TFS_MF_ANY | TFS_MF_TREE)) ? settling_in_folder(folder) : NULL;
 
 	if (settling) {
 		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, TFS_MF_FOLDER);
 		return;
 	}
-	if (folder)
-		add_contents(listing, folder, only_one);
+	if (folder && flags & TFS_MF_TREE)
+		add_tree(listing, folder);
+	else if (folder)
+		add_contents(listing, folder, flags & TFS_MF_ANY);
 	finish(listing);
 }
 
@@ -225,7 +240,7 @@ void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_mes
 		add_steps(&listing, message->flags);
 		finish(&listing);
 	} else if (message->flags & TFS_MF_FOLDER) {
-		list_folder(&listing, step, message->folder, message->flags & TFS_MF_ANY);
+		list_folder(&listing, step, message->folder, message->flags);
 	} else {
 		list_step(&listing, step);
 	}

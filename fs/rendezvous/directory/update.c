@@ -219,11 +219,12 @@ static void start_round(struct updater *updater)
 	}
 	tfs_list_splice(&updater->round, &updater->queue);
 	updater->generation = tfs_core_step(updater->core, updater->step)->generation;
-	ask(updater, (struct tfs_request){ .verb = TFS_GET,
-					   .flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP,
-					   .space = TENSORFS_HOST,
-					   .check_found = check_found,
-					   .done = on_read });
+	ask(updater,
+	    (struct tfs_request){ .verb = TFS_GET,
+				  .flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP | TFS_EVEN_IF_HIDDEN,
+				  .space = TENSORFS_HOST,
+				  .check_found = check_found,
+				  .done = on_read });
 }
 
 static struct updater *updater_get(struct tfs_core *core, const char *step, const char *key)

@@ -60,7 +60,7 @@ void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_
 	replica->generation = message->generation;
 	replica->request = (struct tfs_request){
 		.verb = TFS_GET,
-		.flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP,
+		.flags = TENSORFS_NO_WAIT | TFS_NO_MAKE_STEP | TFS_EVEN_IF_HIDDEN,
 		.step = memcpy(replica->names, message->step, step_size),
 		.key = memcpy(replica->names + step_size, message->key, key_size),
 		.space = TENSORFS_HOST, /* GPU memory is too scarce for a copy that nobody reads */

@@ -1,4 +1,7 @@
 /* Listings and changes of a step go to every live member, and wait for the reachable ones. */
+#include <errno.h>
+#include <stdio.h>
+
 #include "fs/rendezvous/core.h"
 
 static void ask(struct tfs_operation *op, uint64_t node)
@@ -11,7 +14,8 @@ static void ask(struct tfs_operation *op, uint64_t node)
 		.flags = (flags & TFS_FILLED_ONLY ? TFS_MF_FILLED : 0) |
 			 (flags & TFS_BUSY_ONLY ? TFS_MF_BUSY : 0) |
 			 (flags & TFS_IN_FOLDER ? TFS_MF_FOLDER : 0) |
-			 (flags & TFS_ANY_NAME ? TFS_MF_ANY : 0),
+			 (flags & TFS_ANY_NAME ? TFS_MF_ANY : 0) |
+			 (flags & TFS_WHOLE_TREE ? TFS_MF_TREE : 0),
 		.step = *step->name ? step->name : NULL,
 		.folder = *op->key ? op->key : NULL,
 	};
@@ -37,6 +41,22 @@ void tfs_broadcast_start(struct tfs_operation *op)
 	tfs_broadcast_on_answer(op, 0);
 }
 
+/* The lead is the home of nothing while another node lives. */
+static void finish(struct tfs_operation *op)
+{
+	tfs_table_for_each (peer, &op->core->peers, struct tfs_peer) {
+		if (op->request->flags & TFS_EVERY_HOME && peer->is_suspected &&
+		    !peer->member.is_away && !peer->member.is_lead) {
+			tfs_operation_fail(
+				op, -EHOSTDOWN,
+				"node %s, which may know of more keys, is unreachable; see .sys/nodes",
+				peer->member.name);
+			return;
+		}
+	}
+	tfs_operation_succeed(op);
+}
+
 void tfs_broadcast_on_answer(struct tfs_operation *op, uint64_t node)
 {
 	uint64_t *awaited = (void *)op->awaited.data;
@@ -47,7 +67,32 @@ void tfs_broadcast_on_answer(struct tfs_operation *op, uint64_t node)
 			awaited[i] = awaited[--count];
 	op->awaited.size = count * sizeof(*awaited);
 	if (!count)
-		tfs_operation_succeed(op);
+		finish(op);
+}
+
+static bool is_hidden(const struct tfs_operation *op, const char *name)
+{
+	const char *hidden = op->step->record.hidden_folder;
+	char path[2 * TFS_KEY_MAX];
+
+	if (!(op->request->flags & TFS_IN_FOLDER))
+		return tfs_key_is_in(name, hidden);
+	snprintf(path, sizeof(path), "%s%s%s%s", op->key, *op->key ? "/" : "",
+		 *name ? name + 1 : "", *name == '0' + TFS_FOLDER ? "/" TFS_MARKER_LEAF : "");
+	return tfs_key_is_in(path, hidden);
+}
+
+static void add_names(struct tfs_operation *op, struct tfs_bytes names)
+{
+	const char *text = names.data;
+
+	if (!op->step->record.hidden_folder || op->request->flags & TFS_EVEN_IF_HIDDEN) {
+		tfs_buf_append(&op->names, text, names.size);
+		return;
+	}
+	for (size_t at = 0; at < names.size; at += strlen(text + at) + 1)
+		if (!is_hidden(op, text + at))
+			tfs_buf_append(&op->names, text + at, strlen(text + at) + 1);
 }
 
 void tfs_broadcast_on_names(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
@@ -56,7 +101,7 @@ void tfs_broadcast_on_names(struct tfs_core *core, uint64_t from, const struct t
 
 	if (!op)
 		return;
-	tfs_buf_append(&op->names, message->names.data, message->names.size);
-	if (op->request->flags & TFS_ANY_NAME)
+	add_names(op, message->names);
+	if (op->request->flags & TFS_ANY_NAME && op->names.size)
 		tfs_operation_succeed(op);
 }

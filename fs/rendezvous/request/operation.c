@@ -57,6 +57,7 @@ void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message)
 	if (!message)
 		return;
 	message->request = op->request_id;
+	message->if_hidden_stamp = op->request->if_hidden_stamp;
 	message->flags |= op->is_repeated ? TFS_MF_AGAIN : 0;
 	tfs_core_send(op->core, op->target, message);
 }
@@ -75,6 +76,8 @@ void tfs_operation_withdraw(struct tfs_operation *op)
 		message.type = TFS_MSG_UNLINK;
 		message.if_id = op->id;
 		tfs_core_send(op->core, op->target, &message);
+	} else if (op->request->verb == TFS_LOCK && is_asking) {
+		tfs_lock_abandon(op);
 	}
 	op->lease_id = 0;
 	tfs_operation_ignore_reply(op);
@@ -194,6 +197,11 @@ static void time_out(struct tfs_timer *timer)
 			op, -ETIMEDOUT,
 			"it is published, but after %s s too few nodes have a copy; see .sys/nodes, or lower `copies`",
 			seconds.text);
+	else if (op->state == TFS_UNROUTED && tfs_operation_is_hidden(op))
+		tfs_operation_fail(
+			op, -ETIMEDOUT,
+			"its folder is still being renamed after %s s; see tensorfs status",
+			seconds.text);
 	else if (op->edge && !op->target)
 		tfs_operation_fail(
 			op, -ETIMEDOUT,
@@ -239,6 +247,8 @@ static void set_deadline(struct tfs_operation *op)
 		!tfs_request_is_wait(request) || !timeout_ms || request->flags & TENSORFS_NO_WAIT;
 	if (op->no_wait && !request->timeout_ms)
 		timeout_ms = tfs_max(awaits_copies(op) ? timeout_ms : 0, answer_timeout_ms(op));
+	if (request->verb == TFS_LOCK)
+		timeout_ms += tfs_lock_wait_ms(op);
 	tfs_timers_start(&op->core->timers, &op->deadline, op->started_ms + timeout_ms, time_out);
 	op->core->io->wake(op->core->io);
 }
@@ -316,6 +326,7 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 	struct tfs_operation *op =
 		operation_create(core, request, step, is_edge ? edge.canonical : key);
 
+	op->had_locks = request->verb == TFS_LOCK && tfs_core_locks(core, request->claim);
 	if (is_edge)
 		op->edge = tfs_memdup(&edge, sizeof(edge));
 	if (!err)
@@ -335,6 +346,8 @@ void tfs_core_cancel(struct tfs_request *request, int err)
 {
 	struct tfs_operation *op = request->operation;
 
+	if (op && request->verb == TFS_LOCK)
+		tfs_lock_cancel(op, err);
 	if (!op || !tfs_request_is_wait(request))
 		return;
 	op->cancel_err = err;
@@ -385,6 +398,10 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 		tfs_broadcast_on_answer(op, from);
 		return;
 	}
+	if (op->request->verb == TFS_LOCK) {
+		tfs_lock_on_reply(op, message);
+		return;
+	}
 	/* An UNLINK repeated in a new view may have been carried out by the old home. */
 	if (op->request->verb == TFS_UNLINK && op->is_repeated && err == -ENOENT)
 		err = 0;
@@ -418,6 +435,8 @@ void tfs_operations_on_abort(struct tfs_step *step)
 	tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
 		if (tfs_request_is_wait(op->request) && op->state != TFS_COMMITTING)
 			tfs_operation_fail(op, err, "%s", why.text);
+		else if (op->request->verb == TFS_LOCK && op->request->lock.mode)
+			tfs_lock_cancel(op, err);
 }
 
 void tfs_operations_on_removal(struct tfs_step *step)
@@ -434,8 +453,12 @@ void tfs_operations_on_removal(struct tfs_step *step)
 
 static const char *state_of(const struct tfs_operation *op)
 {
+	if (op->state == TFS_ASKING && op->request->verb == TFS_LOCK)
+		return "waiting-for-lock";
 	if (op->state == TFS_ASKING)
 		return op->request->unless_id ? "waiting-for-newer" : "waiting";
+	if (op->state == TFS_UNROUTED && tfs_operation_is_hidden(op))
+		return "waiting-for-rename";
 	return op->state == TFS_UNROUTED ? "no-home" : "in-transit";
 }
 
@@ -446,7 +469,8 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
-			if (tfs_request_is_get(op->request))
+			if (tfs_request_is_get(op->request) || op->request->verb == TFS_LOCK ||
+			    tfs_operation_is_hidden(op))
 				visit(context, &(struct tfs_waiter){
 						       step->name, op->key, state_of(op),
 						       op->request->pid, now_ms - op->started_ms,

@@ -1,4 +1,4 @@
-/* The asking side of PUBLISH, REPUBLISH, UPDATE and CLAIM, and a holder's side of REPUBLISH. */
+/* The asking side of PUBLISH, REPUBLISH and UPDATE, and a holder's side of REPUBLISH. */
 #include <errno.h>
 
 #include "common/alloc.h"
@@ -8,15 +8,6 @@
 #define UNAWAITED_MAX (64 * TFS_KIB)
 #define PAUSE_MS 100
 #define ALWAYS_ATTACHED 128 /* pulling so few bytes would send more than it saved */
-
-/* This node's claim on a key. It outlives its operation, to be announced in each new view. */
-struct claim {
-	struct tfs_slot slot;
-	uint64_t id, flags;
-	bool is_granted;
-	const char *key;
-	char step[];
-};
 
 /* A PUBLISH made for another node's REPUBLISH. */
 struct proxy {
@@ -130,6 +121,7 @@ void tfs_publish_ask(struct tfs_operation *op)
 	}
 	message.if_id = request->if_id;
 	message.claim = request->claim;
+	message.if_locked_by = request->if_locked_by;
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
 	if (is_own && op->target != op->core->self)
 		attach_bytes(op, &message);
@@ -194,97 +186,15 @@ void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 	*proxy = (struct proxy){ .core = core, .asker = from, .request_id = message->request };
 	proxy->request = (struct tfs_request){
 		.verb = TFS_PUBLISH,
-		.flags = message->flags & TFS_MF_EXCLUSIVE ? TENSORFS_EXCLUSIVE : 0,
+		.flags = TFS_EVEN_IF_HIDDEN |
+			 (message->flags & TFS_MF_EXCLUSIVE ? TENSORFS_EXCLUSIVE : 0),
 		.step = message->step,
 		.key = message->key,
 		.block = block,
 		.meta = &meta,
 		.if_id = message->if_id,
+		.if_hidden_stamp = message->if_hidden_stamp,
 		.done = proxy_done,
 	};
 	tfs_core_submit(core, &proxy->request);
-}
-
-static struct claim *claim_create(struct tfs_operation *op)
-{
-	size_t step_size = strlen(op->step->name) + 1, key_size = strlen(op->key) + 1;
-	struct claim *claim = tfs_alloc(sizeof(*claim) + step_size + key_size);
-
-	claim->id = op->request->claim;
-	memcpy(claim->step, op->step->name, step_size);
-	claim->key = memcpy(claim->step + step_size, op->key, key_size);
-	tfs_table_add_id(&op->core->claims, &claim->slot, &claim->id);
-	return claim;
-}
-
-static void claim_destroy(struct tfs_core *core, struct claim *claim)
-{
-	tfs_table_remove(&core->claims, &claim->slot);
-	free(claim);
-}
-
-/* An edge key is never replaced, so there is nothing to reserve and no older value to hide. */
-void tfs_claim_ask(struct tfs_operation *op)
-{
-	const struct tfs_request *request = op->request;
-	struct tfs_message message = tfs_message_about(TFS_MSG_CLAIM, op->step, op->key, false);
-	struct claim *claim = tfs_table_find_id(&op->core->claims, request->claim);
-
-	if (op->edge) {
-		tfs_operation_succeed(op);
-		return;
-	}
-	if (!claim)
-		claim = claim_create(op);
-	claim->flags |= request->flags & TFS_PENDING ? TFS_MF_PENDING : 0;
-	message.claim = claim->id;
-	message.flags = claim->flags | (request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0);
-	tfs_operation_ask(op, &message);
-}
-
-void tfs_claim_confirm(struct tfs_operation *op)
-{
-	struct claim *claim = tfs_table_find_id(&op->core->claims, op->request->claim);
-
-	if (claim)
-		claim->is_granted = true;
-}
-
-static void tell_home(struct tfs_core *core, const struct claim *claim, enum tfs_message_type type,
-		      uint64_t flags)
-{
-	struct tfs_message message =
-		tfs_message_about(type, tfs_step_get(core, claim->step), claim->key, false);
-
-	if (type == TFS_MSG_WITHDRAW)
-		message.withdrawn = claim->id;
-	else
-		message.claim = claim->id;
-	message.flags = flags;
-	if (tfs_peer_is_live(core, core->self))
-		tfs_core_send(core, tfs_home_of(core, claim->step, claim->key), &message);
-}
-
-void tfs_core_unclaim(struct tfs_core *core, uint64_t id)
-{
-	struct claim *claim = tfs_table_find_id(&core->claims, id);
-
-	if (!claim)
-		return;
-	tell_home(core, claim, TFS_MSG_WITHDRAW, 0);
-	claim_destroy(core, claim);
-}
-
-void tfs_claims_announce(struct tfs_core *core)
-{
-	tfs_table_for_each (claim, &core->claims, struct claim)
-		if (claim->is_granted)
-			tell_home(core, claim, TFS_MSG_CLAIM, claim->flags | TFS_MF_AGAIN);
-}
-
-void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step)
-{
-	tfs_table_for_each (claim, &core->claims, struct claim)
-		if (!step || !strcmp(claim->step, step->name))
-			claim_destroy(core, claim);
 }

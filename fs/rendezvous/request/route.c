@@ -98,6 +98,9 @@ static void ask_target(struct tfs_operation *op)
 	case TFS_CLAIM:
 		tfs_claim_ask(op);
 		break;
+	case TFS_LOCK:
+		tfs_lock_ask(op);
+		break;
 	case TFS_UNLINK:
 		ask_about_value(op, TFS_MSG_UNLINK);
 		break;
@@ -107,6 +110,26 @@ static void ask_target(struct tfs_operation *op)
 	default:
 		tfs_get_ask(op);
 	}
+}
+
+bool tfs_operation_is_hidden(const struct tfs_operation *op)
+{
+	const char *folder = op->step->record.hidden_folder;
+	enum tfs_verb verb = op->request->verb;
+
+	return folder && !(op->request->flags & TFS_EVEN_IF_HIDDEN) && verb != TFS_LOCK &&
+	       verb != TFS_WAIT_REPLICAS && !tfs_request_is_broadcast(op->request) &&
+	       !(op->is_repeated && !tfs_request_is_get(op->request)) &&
+	       tfs_key_is_in(op->key, folder);
+}
+
+/* The key is absent for now. Whoever would wait for it, or write it, waits for the rename. */
+static void hold_while_hidden(struct tfs_operation *op)
+{
+	if (op->no_wait && (tfs_request_is_get(op->request) || op->request->verb == TFS_STAT))
+		tfs_operation_fail(op, -ENOENT, "it has not been published");
+	else
+		tfs_rename_repair(op->step);
 }
 
 void tfs_operation_route(struct tfs_operation *op)
@@ -123,6 +146,8 @@ void tfs_operation_route(struct tfs_operation *op)
 	op->target = target_of(op);
 	if (err)
 		tfs_operation_fail(op, err, "%s", why.text);
+	else if (tfs_operation_is_hidden(op))
+		hold_while_hidden(op);
 	else if (op->target && is_target_down(op))
 		fail_as_unreachable(op);
 	else if (op->target)
@@ -141,6 +166,20 @@ void tfs_operation_route_later(struct tfs_operation *op, uint64_t pause_ms)
 	tfs_operation_ignore_reply(op);
 	op->state = TFS_UNROUTED;
 	tfs_core_after(op->core, &op->pause, pause_ms, resume);
+}
+
+/* A listing starts again, or it would have some homes' answers from before and some from after. */
+void tfs_operations_on_hiding(struct tfs_step *step)
+{
+	tfs_list_for_each (op, &step->operations, struct tfs_operation, link) {
+		bool is_reading = op->state == TFS_ASKING && tfs_request_is_get(op->request);
+
+		if (is_reading && tfs_operation_is_hidden(op))
+			tfs_operation_withdraw(op);
+		if ((op->state == TFS_UNROUTED && !tfs_timer_is_running(&op->pause)) ||
+		    op->request->verb == TFS_LIST)
+			tfs_operation_route(op);
+	}
 }
 
 static void follow_view(struct tfs_operation *op)

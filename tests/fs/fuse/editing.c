@@ -1,5 +1,4 @@
 /* The calls that work as on any filesystem, those that are refused, and everyday tools. */
-#include <sys/file.h>
 #include <sys/statvfs.h>
 
 #include "tests/harness/harness.h"
@@ -199,19 +198,6 @@ static void hard_links_are_refused(void **state)
 	assert_errno(link(at(a, "1/x"), at(a, "1/y")), EPERM);
 }
 
-static void locks_are_refused_with_an_event(void **state)
-{
-	struct node *a = node_alone("");
-
-	write_text(at(a, "1/guarded"), "x");
-	int fd = open_to_read(at(a, "1/guarded"));
-
-	assert_errno(flock(fd, LOCK_EX), ENOLCK);
-	assert_errno(fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_RDLCK }), ENOLCK);
-	assert_true(sys_has_event(a, "guarded"));
-	must(close(fd));
-}
-
 static void cp_dd_and_cmp_work_across_nodes(void **state)
 {
 	struct cluster nodes = cluster_pair("");
@@ -254,7 +240,6 @@ int main(void)
 		cmocka_unit_test(published_key_can_be_synced),
 		cmocka_unit_test(df_shows_the_pool),
 		cmocka_unit_test(hard_links_are_refused),
-		cmocka_unit_test(locks_are_refused_with_an_event),
 		cmocka_unit_test(cp_dd_and_cmp_work_across_nodes),
 		cmocka_unit_test(mv_and_touch_work),
 	};

@@ -148,13 +148,13 @@ static void folder_named_like_a_device_holds_plain_keys(void **state)
 	assert_string_equal(listing(at(nodes.c, "1/gpu:0")), "b w");
 }
 
-static void folder_is_not_renamed(void **state)
+static void folder_is_not_renamed_into_another_step(void **state)
 {
 	struct cluster nodes = trio();
 
 	must(mkdir(at(nodes.a, "1/d"), 0755));
 	publish_text(at(nodes.a, "1/d/x"), "x");
-	assert_errno(rename(at(nodes.b, "1/d"), at(nodes.b, "1/e")), EXDEV);
+	assert_errno(rename(at(nodes.b, "1/d"), at(nodes.b, "2/d")), EXDEV);
 	assert_file_text(at(nodes.c, "1/d/x"), "x");
 }
 
@@ -228,7 +228,7 @@ int main(void)
 		cmocka_unit_test(path_waits_only_inside_folders_that_exist),
 		cmocka_unit_test(key_with_a_folders_name_hides_nothing),
 		cmocka_unit_test(folder_named_like_a_device_holds_plain_keys),
-		cmocka_unit_test(folder_is_not_renamed),
+		cmocka_unit_test(folder_is_not_renamed_into_another_step),
 		cmocka_unit_test(impossible_folders_are_refused),
 		cmocka_unit_test(folder_is_handed_over_when_its_maker_leaves),
 		cmocka_unit_test(step_that_never_waits_needs_no_look_at_its_callers),

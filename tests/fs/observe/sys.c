@@ -11,7 +11,7 @@ static void cause_events(const struct node *node, const char *key, size_t count)
 {
 	publish_text(at(node, "1/%s", key), "x");
 
-	int fd = open_to_read(at(node, "1/%s", key));
+	int fd = open_to_read(at(node, "1/.npy/%s", key));
 
 	while (count--)
 		assert_errno(flock(fd, LOCK_EX), ENOLCK);

@@ -6,7 +6,7 @@ sim_dep = declare_dependency(
   dependencies: rendezvous_dep,
 )
 
-foreach topic : ['folders', 'inlining', 'keys', 'messages', 'queues', 'random', 'replacing',
-                 'sabotage', 'scale', 'step_records', 'views']
+foreach topic : ['folders', 'inlining', 'keys', 'locks', 'messages', 'queues', 'random', 'renames',
+                 'replacing', 'sabotage', 'scale', 'step_records', 'views']
   unit_tests += {topic: {'sources': files(topic + '.c'), 'needs': sim_dep}}
 endforeach

@@ -43,8 +43,12 @@ static struct tfs_message sample(enum tfs_message_type type, struct tfs_buf *par
 
 	size_t meta_size = parts->size;
 
-	tfs_buf_append(parts, empty_step, sizeof(empty_step));
-	tfs_put_u8(parts, 0);
+	if (type == TFS_MSG_LOCK) {
+		tfs_lock_encode(&(struct tfs_lock){ .last = 9, .mode = TFS_LOCK_SHARED }, parts);
+	} else {
+		tfs_buf_append(parts, empty_step, sizeof(empty_step));
+		tfs_put_u8(parts, 0);
+	}
 	message.meta = (struct tfs_bytes){ parts->data, meta_size };
 	message.data = (struct tfs_bytes){ parts->data + meta_size, parts->size - meta_size };
 	return message;

@@ -145,6 +145,24 @@ static const char *try_transit(struct inquest *inquest)
 	return "in-transit";
 }
 
+static const char *try_lock(struct inquest *inquest)
+{
+	const json_t *clue = tfs_rows_find(inquest->clues, "CLUE", "locking");
+
+	if (tfs_row_is(inquest->waiter, "STATE", "waiting-for-rename")) {
+		tfs_buf_printf(&inquest->sentence, "its folder is being renamed");
+		return "renaming";
+	}
+	if (!tfs_row_is(inquest->waiter, "STATE", "waiting-for-lock"))
+		return NULL;
+	tfs_buf_printf(&inquest->sentence, "it is locked by ");
+	if (clue)
+		say_who(inquest, clue);
+	else
+		tfs_buf_printf(&inquest->sentence, "a node that does not answer");
+	return "locked";
+}
+
 static const char *try_writer(struct inquest *inquest)
 {
 	const json_t *clue = tfs_rows_find(inquest->clues, "CLUE", "writing");
@@ -341,8 +359,8 @@ static const char *try_absence(struct inquest *inquest)
 static json_t *explain(struct inquest *inquest)
 {
 	static const char *(*const causes[])(struct inquest *) = {
-		try_transit, try_writer,   try_home,  try_ranks,   try_discard,
-		try_loss,    try_sameness, try_group, try_absence,
+		try_transit, try_lock, try_writer,   try_home,	try_ranks,
+		try_discard, try_loss, try_sameness, try_group, try_absence,
 	};
 	const json_t *row = inquest->waiter;
 	const char *reason = tfs_explain_other_wait(row, inquest->nodes, &inquest->sentence);
