@@ -135,7 +135,8 @@ static int move_spans(struct tfs_mover *mover)
 /* Disconnecting ends the loop, by shutting the socket down. Progress is not worth waiting for. */
 static void answer(struct tfs_session *session, uint64_t id, int status, uint64_t size)
 {
-	const struct tensorfs_note moved = { TENSORFS_NOTE_MOVED, status, .id = id, .size = size };
+	const struct tensorfs_note moved = { TENSORFS_NOTE_MOVED, status, .id = id, .size = size,
+					     .offset = status == -EHOSTDOWN ? size : 0 };
 	int flags = status == -EINPROGRESS ? MSG_DONTWAIT : 0;
 
 	while (tfs_packet_send(session->socket, &moved, sizeof(moved), -1, flags) == -EAGAIN &&

@@ -112,19 +112,19 @@ static int stream_runs(struct tfs_mover *mover, const struct tfs_own_span *span)
 	return err;
 }
 
+/* What arrived before the socket broke is copied too, since the node asks only for the rest. */
 static int bounce(struct tfs_mover *mover, const struct tfs_own_span *span, uint64_t skipped,
 		  size_t size)
 {
 	add_vector(mover, mover->bounce, size);
 
-	int err = mover->is_write ? flush(mover, false) : 0;
+	int broken = mover->is_write ? flush(mover, false) : 0;
+	int err = tfs_span_copy(mover, span, skipped, broken ? size - mover->vector_size : size,
+				(struct tfs_address){ mover->bounce, TFS_HOST });
 
 	if (!err)
-		err = tfs_span_copy(mover, span, skipped, size,
-				    (struct tfs_address){ mover->bounce, TFS_HOST });
-	if (!err)
 		err = tfs_copier_finish(&mover->copier, &mover->why);
-	return err ? err : flush(mover, false);
+	return err ? err : broken ? broken : flush(mover, false);
 }
 
 int tfs_span_stream(struct tfs_mover *mover, const struct tfs_own_span *span)

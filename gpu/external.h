@@ -31,6 +31,8 @@ struct tfs_move {
 	bool lends_pages;	 /* the socket may borrow the client's pages, and not copy them */
 	_Atomic uint64_t *moved; /* counts the bytes as they go */
 
+	uint64_t landed; /* after -EHOSTDOWN: the first bytes of a write that are in place */
+
 	/* The lender's. */
 	struct tfs_lender *lender; /* NULL unless it is under way */
 	struct tfs_list link;

@@ -63,7 +63,7 @@ struct tfs_exchange {
 
 	struct tfs_transport *transports[TFS_TRANSPORTS_MAX]; /* in order of preference */
 	size_t transport_count;
-	uint64_t sent_bytes[TFS_VIAS], received_bytes[TFS_VIAS], fallbacks;
+	uint64_t sent_bytes[TFS_VIAS], received_bytes[TFS_VIAS], fallbacks, resumes;
 
 	/* Work that a warm, direct transfer never needs. Transports count it, on any thread. */
 	_Atomic uint64_t registrations, staged_bytes, communicators_made;

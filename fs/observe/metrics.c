@@ -128,6 +128,8 @@ void tfs_metrics_print(struct tfs_observer *observer, struct tfs_buf *out)
 	single(out, "evictions_total", counts.evictions, "Spare copies dropped to make room.");
 	single(out, "fallbacks_total", exchange->fallbacks,
 	       "Times that a better transport could not be used.");
+	single(out, "resumes_total", exchange->resumes,
+	       "Times that a transfer asked for the rest after its connection broke.");
 	single(out, "registrations_total", exchange->registrations,
 	       "Memory regions registered with a NIC.");
 	single(out, "staged_bytes_total", exchange->staged_bytes,

@@ -105,7 +105,7 @@ static void add_transfer(void *context, const struct tfs_transfer_report *report
 	tfs_cell_text(table, tfs_sys_space(transfer->pool->space).text);
 	tfs_cell_number(table, transfer->count);
 	tfs_cell_number(table, transfer->size);
-	tfs_cell_number(table, transfer->moved);
+	tfs_cell_number(table, tfs_min(transfer->moved, transfer->size));
 	tfs_cell_text(table, tfs_seconds_text(age_ns / 1000000).text);
 }
 

@@ -119,10 +119,11 @@ static void put_span(struct tfs_buf *note, const struct tfs_block *block, uint64
 }
 
 /* As many as one note holds. The rest follow its answer. */
-static void put_socket_spans(struct job *job, const struct tfs_move *move, struct tfs_buf *note)
+static void put_socket_spans(struct job *job, struct tfs_move *move, struct tfs_buf *note)
 {
 	uint64_t skipped = move->offset + job->asked;
 
+	move->landed = job->asked;
 	for (struct tfs_block *const *block = move->blocks; job->asked < move->size; block++) {
 		if (skipped >= (*block)->size) {
 			skipped -= (*block)->size;
@@ -143,7 +144,7 @@ static void put_socket_spans(struct job *job, const struct tfs_move *move, struc
 static void send_note(struct job *job)
 {
 	struct tfs_client *client = job->loan->client;
-	const struct tfs_move *first = first_move(job);
+	struct tfs_move *first = first_move(job);
 	const struct tensorfs_note header = {
 		.type = job->is_write ? TENSORFS_NOTE_WRITE : TENSORFS_NOTE_READ,
 		.space = first->pooled ? first->pooled->pool->space : TENSORFS_HOST,
@@ -327,6 +328,8 @@ int tfs_job_on_moved(struct tfs_client *client, const struct tensorfs_note *note
 	}
 	if (note->status == -EINPROGRESS)
 		return 0;
+	if (has_socket && note->status == -EHOSTDOWN && note->offset < job->asked - move->landed)
+		move->landed += note->offset;
 	if (!note->status && has_socket && job->asked < move->size)
 		send_note(job);
 	else

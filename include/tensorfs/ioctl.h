@@ -183,7 +183,10 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_CANCEL = 5,   /* offset: finish this batch soon */
 	TENSORFS_NOTE_PING = 6,	  /* answered with PONG, to tell a long wait from a frozen daemon */
 	TENSORFS_NOTE_SYNCED = 7, /* id: as in the SYNC */
-	/* id: of a READ or WRITE; status: its result, or -EINPROGRESS; size: its bytes so far */
+	/*
+	 * id: of a READ or WRITE; status: its result, or -EINPROGRESS; size: its bytes so far;
+	 * offset: after -EHOSTDOWN, how many of a WRITE's first bytes are in place, or 0
+	 */
 	TENSORFS_NOTE_MOVED = 8,
 
 	/*

@@ -157,7 +157,7 @@ static void broken_connection_never_gives_a_short_file(void **state)
 	struct child *reader = stalled_reader(nodes.b);
 
 	relay_cut();
-	assert_true(child_wait(reader) == 0 || child_wait(reader) == EHOSTDOWN);
+	assert_exit(reader, 0);
 	assert_file_pattern(at(nodes.b, "1/w"), STALLING_SIZE, 1);
 	assert_settles(nodes.a, STALLING_SIZE);
 	assert_settles(nodes.b, STALLING_SIZE);

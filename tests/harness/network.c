@@ -1,11 +1,15 @@
 #include "tests/harness/network.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -26,6 +30,9 @@ struct listener {
 	atomic_size_t flip_offset;
 	atomic_int flips_left;
 	atomic_bool has_seen;
+	atomic_size_t reset_after, delivered;
+	atomic_bool is_one_sided, resets_handshakes;
+	atomic_uint resets;
 };
 
 struct relay {
@@ -37,6 +44,7 @@ struct relay {
 struct flow {
 	int from;
 	int to;
+	atomic_bool *is_reset; /* the connection's */
 };
 
 static struct listener *listener;
@@ -124,15 +132,47 @@ static void flip(char *bytes, size_t length, unsigned *round, size_t *passed)
 	}
 }
 
+static void reset(int fd)
+{
+	/* Some kernels refuse while the other direction's thread is reading. */
+	shutdown(fd, SHUT_RD);
+	while (connect(fd, &(struct sockaddr){ AF_UNSPEC }, sizeof(struct sockaddr)) &&
+	       errno == EBUSY)
+		nap();
+}
+
+/* All that was sent arrives first, so that a test can tell exactly what was asked for again. */
+static void reset_flow(const struct flow *flow)
+{
+	int unsent;
+
+	while (!ioctl(flow->to, SIOCOUTQ, &unsent) && unsent &&
+	       !poll(&(struct pollfd){ flow->to }, 1, 1))
+		continue;
+	listener->resets++;
+	*flow->is_reset = true;
+	reset(flow->to);
+	while (listener->is_one_sided)
+		sleep(1);
+	reset(flow->from);
+}
+
+static size_t next_read_size(size_t carried, size_t most)
+{
+	size_t limit = listener->reset_after;
+
+	return limit > carried && limit - carried < most ? limit - carried : most;
+}
+
 static void *pump(void *argument)
 {
 	const struct flow *flow = argument;
 	char buffer[64 * KIB];
-	size_t since_closed = 0, passed = 0;
+	size_t since_closed = 0, passed = 0, carried = 0;
 	unsigned round = 0;
 	ssize_t length;
 
-	while ((length = read(flow->from, buffer, sizeof(buffer))) > 0) {
+	while ((length = read(flow->from, buffer, next_read_size(carried, sizeof(buffer)))) > 0) {
 		since_closed = listener->closed ? since_closed + (size_t)length : 0;
 		if (since_closed > listener->allowance && !wait_at_gate())
 			break;
@@ -141,7 +181,15 @@ static void *pump(void *argument)
 			listener->has_seen = true;
 		if (send(flow->to, buffer, (size_t)length, MSG_NOSIGNAL) != length)
 			break;
+		listener->delivered += (size_t)length;
+		carried = listener->reset_after ? carried + (size_t)length : 0;
+		if (carried && carried >= listener->reset_after) {
+			reset_flow(flow);
+			break;
+		}
 	}
+	if (*flow->is_reset)
+		return NULL;
 	shutdown(flow->from, SHUT_RDWR);
 	shutdown(flow->to, SHUT_RDWR);
 	return NULL;
@@ -150,7 +198,7 @@ static void *pump(void *argument)
 static void *relay_connection(void *argument)
 {
 	struct flow *forth = argument;
-	struct flow back = { forth->to, forth->from };
+	struct flow back = { forth->to, forth->from, forth->is_reset };
 	pthread_t thread;
 
 	if (pthread_create(&thread, NULL, pump, &back) != 0)
@@ -175,14 +223,15 @@ static int run_relay(void *argument)
 
 	for (int from; (from = accept(relay->listener, NULL, NULL)) >= 0;) {
 		struct flow *flow = scratch(sizeof(*flow));
-		int to = try_connect(relay->target);
+		int to = listener->resets_handshakes ? -1 : try_connect(relay->target);
 		pthread_t thread;
 
 		if (to < 0) {
+			reset(from);
 			close(from);
 			continue;
 		}
-		*flow = (struct flow){ tuned(from), tuned(to) };
+		*flow = (struct flow){ tuned(from), tuned(to), scratch(sizeof(atomic_bool)) };
 		listener->connections++;
 		assert_int_equal(pthread_create(&thread, NULL, relay_connection, flow), 0);
 		pthread_detach(thread);
@@ -232,6 +281,28 @@ void relay_cut(void)
 {
 	listener->cut = true;
 	relay_resume();
+}
+
+void relay_reset_every(size_t bytes, bool is_one_sided)
+{
+	listener->delivered = listener->resets = 0;
+	listener->is_one_sided = is_one_sided;
+	listener->reset_after = bytes;
+}
+
+void relay_reset_handshakes(bool is_on)
+{
+	listener->resets_handshakes = is_on;
+}
+
+unsigned relay_resets(void)
+{
+	return listener->resets;
+}
+
+size_t relay_delivered(void)
+{
+	return listener->delivered;
 }
 
 unsigned relay_connections(void)

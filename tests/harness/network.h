@@ -28,6 +28,19 @@ void relay_resume(void);
 /* Resumes, but closes the connections that had stopped. */
 void relay_cut(void);
 
+/*
+ * From now on, a connection is reset each time that it has delivered so many bytes one way; with 0,
+ * never. If `is_one_sided`, its sender is not told, and is left with a socket that nobody reads.
+ */
+void relay_reset_every(size_t bytes, bool is_one_sided);
+unsigned relay_resets(void);
+
+/* While this is on, each new connection is reset as soon as it has been accepted. */
+void relay_reset_handshakes(bool is_on);
+
+/* All that the relays have delivered since the last relay_reset_every(). */
+size_t relay_delivered(void);
+
 /* Flips a bit of the byte that comes `offset` later in a connection's direction, `count` times. */
 void relay_flip(size_t offset, int count);
 

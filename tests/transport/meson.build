@@ -24,6 +24,7 @@ system_tests += {
   'handshake': {'sources': files('handshake.c')},
   'large': {'sources': files('large.c'), 'suite': 'large'},
   'protection': {'sources': files('protection.c')},
+  'resets': {'sources': files('resets.c', 'contract_ends.c'), 'env': doubles_env},
   'small': {'sources': files('small.c')},
   'stalls': {'sources': files('stalls.c')},
   'transfer': {'sources': files('transfer.c')},

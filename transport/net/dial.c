@@ -28,6 +28,12 @@ void tfs_dial_cancel(struct tfs_dial *dial)
 	free(dial);
 }
 
+bool tfs_dial_was_reset(const struct tfs_dialed *dialed)
+{
+	return dialed->status == -ECONNRESET || dialed->status == -ECONNABORTED ||
+	       dialed->status == -EPIPE;
+}
+
 static void conclude(struct tfs_dial *dial, int status, const char *why, struct tfs_bytes answer)
 {
 	struct tfs_dialed dialed = { status, why, .fd = -1, .version = dial->handshake.version,

@@ -25,7 +25,9 @@ struct tfs_outbound {
 	uint8_t open_channel;  /* 0 if there is none */
 	uint8_t ack[8];
 	size_t ack_size;
-	bool may_redial; /* at once, but only once between pulses */
+	struct tfs_timer redial;
+	unsigned redials;	   /* since the last pulse */
+	unsigned reset_handshakes; /* in a row */
 };
 
 struct tfs_inbound {

@@ -73,7 +73,7 @@ static void check_link(struct tfs_link *link)
 	 */
 	if (link->silent_pulses >= 2 && tfs_watch_is_active(&link->out.watch))
 		tfs_outbound_send(link, TFS_CHANNEL_MEMBERSHIP, (struct tfs_bytes){ 0 });
-	link->out.may_redial = true;
+	link->out.redials = 0;
 	tfs_outbound_dial(link);
 	if (is_silent)
 		tfs_link_set_reachable(link, false, "it has stopped answering");
@@ -192,7 +192,6 @@ void tfs_links_add(struct tfs_links *links, uint64_t node, const char *name,
 	tfs_task_cancel(&link->removal);
 	tfs_copy_text(link->name, sizeof(link->name), name);
 	link->endpoint = *endpoint;
-	link->out.may_redial = true;
 	tfs_outbound_dial(link);
 }
 

@@ -82,6 +82,12 @@ struct tfs_dialed {
 	struct tfs_bytes answer;
 };
 
+/* The longest pause before another try, while connections to a live node keep being reset. */
+#define TFS_REDIAL_MAX_MS 100
+
+/* Whether the connection broke during its handshake, so that another try may well succeed. */
+bool tfs_dial_was_reset(const struct tfs_dialed *dialed);
+
 struct tfs_dial;
 typedef void tfs_dial_fn(void *context, const struct tfs_dialed *dialed);
 

@@ -7,6 +7,9 @@
 /* Messages join a frame until it has this many bytes. */
 #define FRAME_FULL TFS_MIB
 
+/* So many in a row mean that the node has gone, and that a proxy accepts in its place. */
+#define RESET_HANDSHAKES_MAX 8
+
 static uint64_t end_of(const struct tfs_outbound *out)
 {
 	return out->base + out->stream.size;
@@ -16,18 +19,31 @@ void tfs_outbound_hang_up(struct tfs_link *link)
 {
 	tfs_dial_cancel(link->out.dial);
 	link->out.dial = NULL;
+	tfs_loop_stop_timer(tfs_link_loop(link), &link->out.redial);
 	tfs_loop_close(tfs_link_loop(link), &link->out.watch);
 	tfs_tls_destroy(link->out.tls);
 	link->out.tls = NULL;
 }
 
-/* Dialling again at once tells a dead process from a broken connection within a round trip. */
+static void redial(struct tfs_timer *timer)
+{
+	tfs_outbound_dial(tfs_container_of(timer, struct tfs_link, out.redial));
+}
+
+/*
+ * Dialling again at once tells a dead process from a broken connection within a round trip. Further
+ * tries wait a little longer each, so that a lasting fault does not keep both nodes busy.
+ */
 static void reconnect(struct tfs_link *link)
 {
+	uint64_t redials = link->out.redials++;
+
 	tfs_outbound_hang_up(link);
-	if (link->out.may_redial)
+	if (redials)
+		tfs_loop_after(tfs_link_loop(link), &link->out.redial,
+			       tfs_min(redials * redials, TFS_REDIAL_MAX_MS), redial);
+	else
 		tfs_outbound_dial(link);
-	link->out.may_redial = false;
 }
 
 static void write_out(struct tfs_link *link)
@@ -110,8 +126,9 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 
 	out->dial = NULL;
 	link->is_dead = dialed->status == -ECONNREFUSED || dialed->status == -ESTALE;
-	if (dialed->status == -ECONNRESET && out->may_redial) {
-		reconnect(link); /* a dying process accepts until its listener closes */
+	out->reset_handshakes = tfs_dial_was_reset(dialed) ? out->reset_handshakes + 1 : 0;
+	if (out->reset_handshakes && out->reset_handshakes < RESET_HANDSHAKES_MAX) {
+		reconnect(link); /* a dying process too accepts until its listener closes */
 		return;
 	}
 	if (dialed->status) {

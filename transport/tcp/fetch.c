@@ -1,3 +1,8 @@
+/*
+ * The receiver's lanes. A transfer is cut into stripes, each of which is asked for on a lane. When
+ * a lane breaks, the rest of its stripe is asked for on another: the holder keeps its pin
+ * meanwhile, and says so on the control link if it cannot go on.
+ */
 #include <errno.h>
 
 #include "common/alloc.h"
@@ -13,6 +18,7 @@
 
 struct fetch {
 	size_t unfinished; /* stripes */
+	bool has_resumed;
 	int err;
 	struct tfs_why why;
 };
@@ -20,6 +26,7 @@ struct fetch {
 struct stripe {
 	struct tfs_list link;
 	struct tfs_range range;
+	struct tfs_timer pause; /* it takes no lane while this runs */
 };
 
 static void assign_stripes(struct tfs_tcp *tcp);
@@ -36,6 +43,50 @@ static void end_stripe(struct tfs_transfer *transfer, int err, const char *why)
 	free(fetch);
 }
 
+static struct stripe *add_stripe(struct tfs_tcp *tcp, struct tfs_range range)
+{
+	struct stripe *stripe = tfs_alloc(sizeof(*stripe));
+
+	stripe->range = range;
+	tfs_list_append(&tcp->stripes, &stripe->link);
+	return stripe;
+}
+
+static void end_pause(struct tfs_timer *timer)
+{
+	struct stripe *stripe = tfs_container_of(timer, struct stripe, pause);
+
+	assign_stripes(tfs_tcp_of(stripe->range.transfer->transport));
+}
+
+/* Queues what a broken lane has left, unless tries have brought nothing for a peer timeout. */
+static bool resume(const struct tfs_lane *lane)
+{
+	struct tfs_range rest = lane->range;
+	struct tfs_exchange *exchange = rest.transfer->exchange;
+	struct fetch *fetch = rest.transfer->state;
+	uint64_t pause_ms = lane->arrived ? 0 : tfs_min(rest.paused_ms + 1, TFS_REDIAL_MAX_MS);
+
+	rest.offset += lane->arrived;
+	rest.size -= lane->arrived;
+	rest.paused_ms = lane->arrived ? 0 : rest.paused_ms + pause_ms;
+	if (fetch->err || rest.paused_ms > exchange->links->silence_ms)
+		return false;
+	if (!fetch->has_resumed)
+		tfs_event(
+			exchange->events, "resuming",
+			"a connection to node %s broke during a transfer, which asks for the rest",
+			tfs_links_name(exchange->links, lane->peer));
+	fetch->has_resumed = true;
+	exchange->resumes++;
+
+	struct stripe *stripe = add_stripe(lane->tcp, rest);
+
+	if (pause_ms)
+		tfs_loop_after(exchange->loop, &stripe->pause, pause_ms, end_pause);
+	return true;
+}
+
 /* The holder says nothing unasked, so anything to read on an idle lane is its end. */
 static void on_hang_up(struct tfs_watch *watch, uint32_t events)
 {
@@ -47,7 +98,8 @@ static void finish_receive(struct tfs_job *job)
 	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
 	struct tfs_tcp *tcp = lane->tcp;
 
-	end_stripe(lane->range.transfer, lane->err, lane->why.text);
+	if (lane->err != -EHOSTDOWN || lane->is_cut || !resume(lane))
+		end_stripe(lane->range.transfer, lane->err, lane->why.text);
 	lane->range.transfer = NULL;
 	if (lane->err || lane->is_cut)
 		tfs_lane_destroy(lane);
@@ -62,6 +114,8 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 
 	lane->dial = NULL;
 	if (dialed->status) {
+		/* Any other failure would only repeat itself. Nothing listens for a dead node. */
+		lane->is_cut = !tfs_dial_was_reset(dialed);
 		lane->err =
 			tfs_fail(&lane->why, -EHOSTDOWN, "cannot connect to it: %s", dialed->why);
 		finish_receive(&lane->job);
@@ -111,11 +165,14 @@ static struct tfs_lane *find_lane(struct tfs_tcp *tcp, const struct tfs_transfer
 static void assign_stripes(struct tfs_tcp *tcp)
 {
 	tfs_list_for_each (stripe, &tcp->stripes, struct stripe, link) {
-		struct tfs_lane *lane = find_lane(tcp, stripe->range.transfer);
+		struct tfs_lane *lane = tfs_timer_is_running(&stripe->pause)
+						? NULL
+						: find_lane(tcp, stripe->range.transfer);
 
 		if (!lane)
 			continue;
 		lane->range = stripe->range;
+		lane->arrived = 0;
 		tfs_list_remove(&stripe->link);
 		free(stripe);
 		if (lane->fd < 0)
@@ -134,11 +191,9 @@ void tfs_tcp_fetch(struct tfs_transport *transport, struct tfs_transfer *transfe
 
 	transfer->state = fetch;
 	for (uint64_t offset = 0; offset < transfer->size; offset += stripe_size) {
-		struct stripe *stripe = tfs_alloc(sizeof(*stripe));
-
-		stripe->range = (struct tfs_range){ transfer, offset,
-						    tfs_min(stripe_size, transfer->size - offset) };
-		tfs_list_append(&tcp->stripes, &stripe->link);
+		add_stripe(tcp,
+			   (struct tfs_range){ transfer, offset,
+					       tfs_min(stripe_size, transfer->size - offset) });
 		fetch->unfinished++;
 	}
 	assign_stripes(tcp);
@@ -152,6 +207,7 @@ void tfs_tcp_cancel(struct tfs_transport *transport, struct tfs_transfer *transf
 	tfs_list_for_each (stripe, &tcp->stripes, struct stripe, link) {
 		if (stripe->range.transfer != transfer)
 			continue;
+		tfs_loop_stop_timer(tcp->listener->loop, &stripe->pause);
 		tfs_list_remove(&stripe->link);
 		free(stripe);
 		unstarted++;
@@ -168,4 +224,34 @@ void tfs_tcp_cancel(struct tfs_transport *transport, struct tfs_transfer *transf
 	while (unstarted--)
 		end_stripe(transfer, -ECANCELED, "it was cancelled");
 	assign_stripes(tcp);
+}
+
+static struct tfs_transfer *find_fetch(struct tfs_tcp *tcp, uint64_t id)
+{
+	tfs_list_for_each (stripe, &tcp->stripes, struct stripe, link)
+		if (stripe->range.transfer->id == id)
+			return stripe->range.transfer;
+	tfs_list_for_each (lane, &tcp->fetching, struct tfs_lane, link)
+		if (lane->range.transfer && lane->range.transfer->id == id)
+			return lane->range.transfer;
+	return NULL;
+}
+
+int tfs_tcp_on_refusal(struct tfs_transport *transport, uint64_t peer, struct tfs_bytes message)
+{
+	struct tfs_reader reader = tfs_reader_of(message);
+	struct tfs_transfer *transfer = find_fetch(tfs_tcp_of(transport), tfs_get_u64(&reader));
+	const char *why = tfs_get_text(&reader, TENSORFS_MESSAGE_MAX);
+
+	if (reader.failed)
+		return -EPROTO;
+	if (!transfer || transfer->peer != peer)
+		return 0;
+
+	struct fetch *fetch = transfer->state;
+
+	if (!fetch->err)
+		fetch->err = tfs_fail(&fetch->why, -EHOSTDOWN, "it cannot go on sending: %s", why);
+	tfs_tcp_cancel(transport, transfer);
+	return 0;
 }

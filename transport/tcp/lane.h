@@ -24,6 +24,7 @@ struct tfs_tcp {
 struct tfs_range {
 	struct tfs_transfer *transfer;
 	uint64_t offset, size;
+	uint64_t paused_ms; /* receiver: between tries, since the last that brought a byte */
 };
 
 /* Idle, the loop watches it. Busy, a worker blocks on it, and shutdown() is what cancels that. */
@@ -35,6 +36,7 @@ struct tfs_lane {
 	struct tfs_watch watch;
 	struct tfs_dial *dial;
 	struct tfs_range range; /* its transfer is NULL while the lane is idle */
+	uint64_t arrived;	/* receiver: the bytes of the range that are in place */
 	bool is_cut;
 	uint8_t request[TFS_LANE_REQUEST_SIZE];
 	size_t request_size;
@@ -65,6 +67,7 @@ void tfs_lane_end_move(struct tfs_lane *lane, int err);
 void tfs_tcp_fetch(struct tfs_transport *transport, struct tfs_transfer *transfer,
 		   struct tfs_bytes description);
 void tfs_tcp_cancel(struct tfs_transport *transport, struct tfs_transfer *transfer);
+int tfs_tcp_on_refusal(struct tfs_transport *transport, uint64_t peer, struct tfs_bytes message);
 
 /* serve.c */
 void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd, struct tfs_tls *tls);

@@ -18,6 +18,8 @@ struct pump {
 	int fd;
 	struct tfs_transfer *transfer;
 	struct tfs_why *why;
+	uint64_t *arrived;
+	int deferred_err;
 };
 
 static int account(const struct pump *pump, ssize_t size)
@@ -26,6 +28,7 @@ static int account(const struct pump *pump, ssize_t size)
 		return tfs_fail(pump->why, -EHOSTDOWN,
 				"the connection broke (%s); see .sys/events on that node",
 				strerror(size ? errno : ECONNRESET));
+	*pump->arrived += (uint64_t)size;
 	pump->transfer->moved += (uint64_t)size;
 	if (pump->transfer->pool->gpu != TFS_HOST)
 		pump->transfer->exchange->staged_bytes += (uint64_t)size;
@@ -57,6 +60,20 @@ static int receive_bytes(void *context, void *bytes, size_t size)
 		err = account(pump, received);
 	}
 	return err;
+}
+
+/*
+ * A chunk that a broken connection has cut short still goes to the GPU, since only the rest will be
+ * asked for again. That rest then overwrites the stale end of the chunk.
+ */
+static int receive_chunk(void *context, void *bytes, size_t size)
+{
+	struct pump *pump = context;
+
+	if (pump->deferred_err)
+		return pump->deferred_err;
+	pump->deferred_err = receive_bytes(pump, bytes, size);
+	return 0;
 }
 
 /* Straight from the segments' memfds: the socket borrows their pages and copies nothing. */
@@ -128,15 +145,17 @@ static int pump_host(struct pump *pump, struct iovec *spans, size_t count, bool 
 	return err;
 }
 
-static int pump_range(int fd, const struct tfs_range *range, bool is_inward, struct tfs_why *why)
+static int pump_range(struct tfs_lane *lane, bool is_inward)
 {
-	struct pump pump = { fd, range->transfer, why };
+	const struct tfs_range *range = &lane->range;
+	struct tfs_why *why = &lane->why;
+	struct pump pump = { lane->fd, range->transfer, why, &lane->arrived };
 	struct iovec *spans = tfs_alloc(range->transfer->count * sizeof(*spans));
 	struct tfs_staged staged = {
 		.gpu = range->transfer->pool->gpu,
 		.spans = spans,
 		.count = tfs_transfer_spans(range->transfer, range->offset, range->size, spans),
-		.handle = is_inward ? receive_bytes : send_bytes,
+		.handle = is_inward ? receive_chunk : send_bytes,
 		.context = &pump,
 	};
 	int err = 0;
@@ -146,7 +165,7 @@ static int pump_range(int fd, const struct tfs_range *range, bool is_inward, str
 	else
 		err = pump_host(&pump, spans, staged.count, is_inward);
 	free(spans);
-	return err;
+	return err ? err : pump.deferred_err;
 }
 
 static struct tfs_lane *lane_of(struct tfs_job *job)
@@ -158,7 +177,7 @@ static void run_send(struct tfs_job *job)
 {
 	struct tfs_lane *lane = lane_of(job);
 
-	lane->err = pump_range(lane->fd, &lane->range, false, &lane->why);
+	lane->err = pump_range(lane, false);
 }
 
 /* An idle lane has room for these few bytes, so this never waits. */
@@ -177,7 +196,7 @@ static void run_receive(struct tfs_job *job)
 {
 	struct tfs_lane *lane = lane_of(job);
 
-	lane->err = pump_range(lane->fd, &lane->range, true, &lane->why);
+	lane->err = pump_range(lane, true);
 }
 
 static void finish_deferred(struct tfs_task *task)
@@ -192,6 +211,7 @@ static void on_moved(struct tfs_move *move, int err, const char *why)
 	struct tfs_lane *lane = tfs_container_of(move, struct tfs_lane, move);
 
 	lane->err = tfs_fail(&lane->why, err, "%s", why);
+	lane->arrived = move->landed;
 	lane->done(&lane->job);
 }
 

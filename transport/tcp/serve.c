@@ -18,13 +18,25 @@ static void await_request(struct tfs_lane *lane)
 	tfs_loop_watch(lane->tcp->listener->loop, &lane->watch, lane->fd, EPOLLIN, on_request);
 }
 
+/* Without this, the receiver would take the end of the lane for a reset, and ask again. */
+static void refuse(const struct tfs_lane *lane, uint64_t id, const char *why)
+{
+	struct tfs_buf message = { 0 };
+
+	tfs_put_u64(&message, id);
+	tfs_put_text(&message, why);
+	tfs_transport_send(&lane->tcp->transport, lane->peer, tfs_buf_bytes(&message));
+	tfs_buf_finish(&message);
+}
+
 static void finish_send(struct tfs_job *job)
 {
 	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
 	struct tfs_transfer *transfer = lane->range.transfer;
 	struct tfs_tcp *tcp = lane->tcp;
 
-	/* The receiver sees only a broken lane, so a fault of this node is told here. */
+	if (lane->err && lane->err != -EHOSTDOWN)
+		refuse(lane, transfer->id, lane->why.text);
 	if (lane->err && lane->err != -EHOSTDOWN && lane->err != -ENOENT)
 		tfs_event(tcp->listener->events, "error", "cannot send a tensor to node %s: %s",
 			  tfs_links_name(tcp->transport.exchange->links, lane->peer),
@@ -39,16 +51,33 @@ static void finish_send(struct tfs_job *job)
 		tfs_transfer_withdrawn(transfer);
 }
 
+/*
+ * A reset may have reached only the receiver. The lane that it has given up would then go on
+ * holding the pin here, until TCP timed out. A stripe is known by its end.
+ */
+static void cut_replaced_lanes(struct tfs_tcp *tcp, const struct tfs_transfer *transfer,
+			       uint64_t end)
+{
+	tfs_list_for_each (lane, &tcp->serving, struct tfs_lane, link)
+		if (lane->range.transfer == transfer &&
+		    lane->range.offset + lane->range.size == end)
+			tfs_lane_cut(lane);
+}
+
 static bool take_request(struct tfs_lane *lane)
 {
 	struct tfs_reader reader =
 		tfs_reader_of((struct tfs_bytes){ lane->request, sizeof(lane->request) });
+	uint64_t id = tfs_get_u64(&reader), offset = tfs_get_u64(&reader),
+		 size = tfs_get_u64(&reader);
 	struct tfs_transfer *transfer =
-		tfs_transport_find_offer(&lane->tcp->transport, lane->peer, tfs_get_u64(&reader));
-	uint64_t offset = tfs_get_u64(&reader), size = tfs_get_u64(&reader);
+		tfs_transport_find_offer(&lane->tcp->transport, lane->peer, id);
 
-	if (!transfer || !size || offset > transfer->size || size > transfer->size - offset)
+	if (!transfer || !size || offset > transfer->size || size > transfer->size - offset) {
+		refuse(lane, id, transfer ? "the request is malformed" : "it gave up on this node");
 		return false;
+	}
+	cut_replaced_lanes(lane->tcp, transfer, offset + size);
 	lane->range = (struct tfs_range){ transfer, offset, size };
 	tfs_lane_pump(lane, false, finish_send);
 	return true;

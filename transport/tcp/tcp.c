@@ -64,11 +64,6 @@ static void offer(struct tfs_transport *transport, struct tfs_transfer *transfer
 	tfs_transfer_offered(transfer, 0, "", (struct tfs_bytes){ 0 });
 }
 
-static int receive(struct tfs_transport *transport, uint64_t peer, struct tfs_bytes message)
-{
-	return -EPROTO;
-}
-
 static void close_lanes(struct tfs_list *lanes, uint64_t peer)
 {
 	tfs_list_for_each (lane, lanes, struct tfs_lane, link) {
@@ -116,7 +111,7 @@ struct tfs_transport *tfs_tcp_create(struct tfs_listener *listener, unsigned str
 		.withdraw = tfs_tcp_withdraw,
 		.fetch = tfs_tcp_fetch,
 		.cancel = tfs_tcp_cancel,
-		.receive = receive,
+		.receive = tfs_tcp_on_refusal,
 		.disconnect = disconnect,
 		.destroy = destroy,
 	};
