@@ -102,6 +102,8 @@ void tfs_cluster_init(struct tfs_cluster *cluster)
 	cluster->listener.events = cluster->events;
 	cluster->listener.incarnation = cluster->incarnation;
 	cluster->listener.cluster_id = config->cluster_id;
+	cluster->listener.name = config->name;
+	cluster->listener.encrypts = config->encrypts;
 	tfs_listener_init(&cluster->listener);
 	tfs_links_init(&cluster->links, &cluster->listener, &links_ops, config->peer_timeout_ms);
 
@@ -184,6 +186,20 @@ static int await_sync(struct tfs_cluster *cluster, struct tfs_why *why)
 	return 0;
 }
 
+/* Under etcd a node enters the view before any peer has seen its options. */
+static int check_accepted(const struct tfs_cluster *cluster, struct tfs_why *why)
+{
+	const struct tfs_view *view = &cluster->membership.view;
+
+	for (size_t i = 0; i < view->count; i++)
+		if (view->members[i].incarnation != cluster->incarnation &&
+		    tfs_cluster_is_up(cluster, &view->members[i]))
+			return 0;
+	return *cluster->links.refusal.text
+		       ? tfs_fail(why, -EACCES, "cannot join: %s", cluster->links.refusal.text)
+		       : 0;
+}
+
 int tfs_cluster_load(struct tfs_cluster *cluster, struct tfs_db *db, struct tfs_why *why)
 {
 	cluster->db = db;
@@ -201,6 +217,8 @@ int tfs_cluster_start(struct tfs_cluster *cluster, struct tfs_why *why)
 		err = tfs_start_await_expected(cluster, why);
 	if (!err)
 		err = await_sync(cluster, why);
+	if (!err)
+		err = check_accepted(cluster, why);
 	if (!err && cluster->should_stop)
 		err = tfs_fail(why, -EINTR, "stopped while joining the cluster");
 	return err;

@@ -19,6 +19,7 @@ struct tfs_cluster_config {
 	unsigned expect;	      /* nodes to wait for, this one included */
 	struct tfs_etcd_access etcd;
 	const char *cluster_id;
+	bool encrypts;			/* bulk bytes too */
 	const char *network;		/* its position, outermost first, with commas */
 	char host_id[TFS_NAME_MAX + 1]; /* in place of the boot id */
 	bool has_partition;

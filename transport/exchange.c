@@ -46,7 +46,8 @@ struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange
 bool tfs_exchange_streams(const struct tfs_exchange *exchange)
 {
 	return tfs_exchange_transport(exchange, TENSORFS_VIA_TCP) &&
-	       !tfs_exchange_transport(exchange, TENSORFS_VIA_RDMA);
+	       !tfs_exchange_transport(exchange, TENSORFS_VIA_RDMA) &&
+	       !exchange->links->listener->encrypts;
 }
 
 enum tfs_rank tfs_transport_rank(struct tfs_transport *transport,

@@ -12,7 +12,10 @@
 
 struct tfs_pull;
 
-/* -ENOENT: the holder no longer has it. -EHOSTDOWN: the holder, or the way to it, went down. */
+/*
+ * -ENOENT: the holder no longer has it. -EHOSTDOWN: the holder, or the way to it, went down.
+ * -EBADMSG: it was changed on the way, time after time.
+ */
 typedef void tfs_pull_fn(struct tfs_pull *pull, int err, const char *why,
 			 enum tensorfs_transport via);
 
@@ -28,6 +31,7 @@ struct tfs_pull {
 	struct tfs_list link;
 	struct tfs_pull_set *set;
 	unsigned avoided; /* a bit for each transport that has failed it */
+	unsigned damages; /* how often it has arrived changed */
 	bool is_cancelled;
 	uint64_t retry_until_ms; /* while its relay does not have these bytes yet */
 };
@@ -88,7 +92,8 @@ void tfs_exchange_add(struct tfs_exchange *exchange,
 /* Ends every transfer and destroys the transports. Turns the loop. */
 void tfs_exchange_finish(struct tfs_exchange *exchange);
 
-/* Whether TCP is the best way for host memory here. It alone moves external blocks as they are. */
+/* Whether plain TCP is the best way for host memory here. Only it moves external blocks as they
+ * are. */
 bool tfs_exchange_streams(const struct tfs_exchange *exchange);
 void tfs_transfer_staged(struct tfs_transfer *transfer, int err, const char *why);
 

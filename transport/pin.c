@@ -219,7 +219,10 @@ static void offer_best(struct pin *pin, struct tfs_reader proposals)
 		   "the two nodes have no transport in common; give them the same --transport");
 }
 
-/* External host memory goes straight to a socket, unless there is a better way for a copy of it. */
+/*
+ * External host memory goes straight to a socket, unless there is a better way for a copy of it, or
+ * the bytes need a TLS session, which cannot be lent to a client.
+ */
 static bool must_stage(const struct tfs_transfer *transfer, struct tfs_reader proposals)
 {
 	bool has_rdma = false;
@@ -228,7 +231,7 @@ static bool must_stage(const struct tfs_transfer *transfer, struct tfs_reader pr
 		has_rdma |= tfs_get_u8(&proposals) == TENSORFS_VIA_RDMA;
 		tfs_get_bytes(&proposals);
 	}
-	return transfer->pool->gpu != TFS_HOST ||
+	return transfer->pool->gpu != TFS_HOST || transfer->exchange->links->listener->encrypts ||
 	       (has_rdma && tfs_exchange_transport(transfer->exchange, TENSORFS_VIA_RDMA));
 }
 

@@ -1,5 +1,6 @@
 /* The receiver's end of the exchange: groups pulls into sets, and carries each set to its end. */
 #include <errno.h>
+#include <inttypes.h>
 
 #include "common/slab.h"
 #include "common/text.h"
@@ -10,6 +11,7 @@
 #define PULL_SET_BYTES (256 * TFS_MIB)
 #define WATCHDOG_CHECKS 4
 #define RETRY_MS 2
+#define DAMAGES_MAX 3
 
 /*
  * How many stall timeouts a pull waits for its relay to get the bytes. It is a last resort: if the
@@ -48,6 +50,7 @@ static void enqueue(struct tfs_exchange *exchange, struct tfs_pull *pull)
 void tfs_exchange_pull(struct tfs_exchange *exchange, struct tfs_pull *pull)
 {
 	pull->avoided = pull->block->is_external ? ~(1U << TENSORFS_VIA_TCP) : 0;
+	pull->damages = 0;
 	pull->is_cancelled = false;
 	pull->retry_until_ms = tfs_now_ms() + RELAY_STALLS * exchange->stall_ms;
 	enqueue(exchange, pull);
@@ -88,6 +91,26 @@ static bool fall_back(struct tfs_pull_set *set, struct tfs_pull *pull)
 	return true;
 }
 
+static bool fetch_again(struct tfs_pull_set *set, struct tfs_pull *pull)
+{
+	if (set->err != -EBADMSG || ++pull->damages >= DAMAGES_MAX)
+		return false;
+	enqueue(set->transfer.exchange, pull);
+	return true;
+}
+
+static void report_damage(const struct tfs_pull_set *set)
+{
+	const struct tfs_transfer *transfer = &set->transfer;
+
+	tfs_event(
+		transfer->exchange->events, "damaged",
+		"a transfer of %" PRIu64
+		" bytes from node %s is discarded: %s; check the network and the memory of both hosts",
+		transfer->size, tfs_links_name(transfer->exchange->links, transfer->peer),
+		set->why);
+}
+
 static void end(struct tfs_task *task)
 {
 	struct tfs_pull_set *set = tfs_container_of(task, struct tfs_pull_set, ending);
@@ -103,12 +126,14 @@ static void end(struct tfs_task *task)
 		    set->err ? set->why : "");
 	if (!set->err)
 		transfer->exchange->received_bytes[via] += transfer->size;
+	if (set->err == -EBADMSG)
+		report_damage(set);
 	if (transfer->exchange->ended)
 		transfer->exchange->ended(&(struct tfs_transfer_report){ transfer, true },
 					  set->err);
 	while ((pull = tfs_list_first(&set->pulls, struct tfs_pull, link))) {
 		detach(pull);
-		if (!set->err || !fall_back(set, pull))
+		if (!set->err || !(fetch_again(set, pull) || fall_back(set, pull)))
 			pull->done(pull, set->err, why.text, via);
 	}
 	free(transfer->blocks);

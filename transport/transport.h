@@ -102,7 +102,10 @@ void tfs_transfer_offered(struct tfs_transfer *transfer, int err, const char *wh
 			  struct tfs_bytes description);
 void tfs_transfer_withdrawn(struct tfs_transfer *transfer);
 
-/* -EHOSTDOWN means that the connection broke, and that it may be worth another try. */
+/*
+ * -EHOSTDOWN means that the connection broke, and that it may be worth another try. After -EBADMSG,
+ * which says that bytes were changed on the way, the exchange itself tries again.
+ */
 void tfs_transfer_fetched(struct tfs_transfer *transfer, int err, const char *why);
 
 /*

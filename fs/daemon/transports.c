@@ -8,6 +8,9 @@
 static int create(struct tfs_store *store, const struct tfs_config *config,
 		  enum tensorfs_transport via, struct tfs_transport **out, struct tfs_why *why)
 {
+	if (via != TENSORFS_VIA_TCP && config->cluster.encrypts)
+		return tfs_fail(why, -ENOTSUP,
+				"it cannot be encrypted, and this node has --encrypt");
 	if (via == TENSORFS_VIA_RDMA)
 		return tfs_verbs_create(&store->exchange, &store->memory, &config->verbs, out, why);
 	if (via == TENSORFS_VIA_NCCL)

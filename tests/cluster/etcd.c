@@ -210,6 +210,16 @@ static void live_name_live_task_and_another_secret_are_refused(void **state)
 	assert_string_equal(sys_status(a, "view"), view);
 }
 
+static void node_that_disagrees_on_encrypt_does_not_start(void **state)
+{
+	struct etcd *etcd = etcd_cluster(1, "");
+	struct node *a = member(etcd);
+
+	assert_contains(node_refusal(node_create(NULL, etcd_flags(etcd, "--encrypt")), 1),
+			"node b has --encrypt, and node a does not");
+	exchange_spread(a, member(etcd), "plain");
+}
+
 static void secret_is_changed_with_no_stop(void **state)
 {
 	struct etcd *etcd = etcd_cluster(1, "");
@@ -364,6 +374,7 @@ int main(void)
 		cmocka_unit_test(frozen_node_answers_nothing_stale_and_keeps_its_tensors),
 		cmocka_unit_test(frozen_node_that_was_replaced_or_forgotten_stops),
 		cmocka_unit_test(live_name_live_task_and_another_secret_are_refused),
+		cmocka_unit_test(node_that_disagrees_on_encrypt_does_not_start),
 		cmocka_unit_test(secret_is_changed_with_no_stop),
 		cmocka_unit_test(silent_run_is_set_aside_but_can_wake),
 		cmocka_unit_test(homes_wait_while_etcd_is_gone_and_carry_on_after),

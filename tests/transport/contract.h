@@ -4,6 +4,7 @@
  *   TENSORFS_TEST_TRANSPORT  tcp (the default), rdma or nccl
  *   TENSORFS_TEST_RDMA       the devices for rdma, separated by commas
  *   TENSORFS_TEST_GPU        "real" for NVIDIA's driver and NCCL, "none" for host memory alone
+ *   TENSORFS_TEST_FLAGS      more options for every node, such as --encrypt
  *   TENSORFS_TEST_SLOW       1 under emulation: small sizes, long deadlines and shared clusters
  *
  * A check uses step 1 and leaves its nodes running and empty, so that another can follow it.

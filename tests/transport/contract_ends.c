@@ -77,8 +77,9 @@ static const char *usual_pool(void)
 static const char *end_flags(const struct end *end, const char *transport, const char *peer_timeout,
 			     const char *pool)
 {
-	const char *flags = format("--transport %s --peer-timeout %s --host-memory %s", transport,
-				   peer_timeout, pool);
+	const char *flags =
+		format("--transport %s --peer-timeout %s --host-memory %s %s", transport,
+		       peer_timeout, pool, setting("TENSORFS_TEST_FLAGS", ""));
 
 	if (contract.has_gpus)
 		flags = format("%s --gpus %u --gpu-memory %s", flags, end->gpu - GPU0, pool);

@@ -15,6 +15,9 @@ contract_runs = {}
 foreach name, suite : contract_suites
   contract_runs += {'contract_' + name: {'suite': suite, 'env': {'TENSORFS_TEST_TRANSPORT': name}}}
 endforeach
+contract_runs += {
+  'contract_encrypted': {'suite': contract_suites['tcp'], 'env': {'TENSORFS_TEST_FLAGS': '--encrypt'}},
+}
 
 system_tests += {
   'congestion': {'sources': files('congestion.c')},

@@ -1,4 +1,7 @@
 /* What someone on the path between two nodes can read, and what becomes of a flipped bit. */
+#include <errno.h>
+#include <limits.h>
+
 #include "tests/harness/harness.h"
 
 #define SMALL (4 * KIB)
@@ -37,11 +40,78 @@ static void damaged_small_tensor_is_sent_again(void **state)
 	assert_true(sys_has_event(nodes.b, "messages from node a were changed on the way"));
 }
 
+static void encrypt_hides_bulk_bytes_too(void **state)
+{
+	struct cluster nodes = relayed_pair("--encrypt");
+
+	move_text(nodes, "large", LARGE + 1);
+	assert_int_equal(sys_metric(nodes.b, RECEIVED_BY("tcp")), LARGE + 1);
+	assert_false(relay_has_seen_mark());
+	assert_string_equal(sys_status(nodes.b, "encrypt"), "yes");
+}
+
+static void encrypt_leaves_out_rdma_and_nccl_and_says_so(void **state)
+{
+	struct node *a = node_lead("--encrypt");
+
+	assert_true(sys_has_event(a, "not using rdma: it cannot be encrypted"));
+	assert_true(sys_has_event(a, "not using nccl: it cannot be encrypted"));
+	assert_contains(node_refusal(node_create(NULL, "--encrypt --transport rdma"), 1),
+			"cannot use rdma: it cannot be encrypted");
+}
+
+static void nodes_that_disagree_on_encrypt_refuse_each_other_by_name(void **state)
+{
+	struct node *a = node_lead("--encrypt"), *b = node_lead("");
+
+	assert_contains(node_refusal(node_create(a, ""), 1),
+			"node a has --encrypt, and node c does not");
+	assert_true(sys_has_event(a, "node a has --encrypt, and node c does not"));
+	assert_contains(node_refusal(node_create(b, "--encrypt"), 1),
+			"node d has --encrypt, and node b does not");
+}
+
+static void assert_fetched_again(const char *flags)
+{
+	struct cluster nodes = relayed_pair(flags);
+
+	relay_flip(LARGE / 2, 1);
+	move_text(nodes, "large", LARGE);
+	assert_true(sys_has_event(nodes.b, "bytes from node a is discarded"));
+	assert_settles(nodes.a, LARGE);
+}
+
+static void assert_given_up(const char *flags)
+{
+	struct cluster nodes = relayed_pair(flags);
+
+	publish_pattern(at(nodes.a, "1/w"), LARGE, 1);
+	relay_flip(LARGE / 3 + 1, INT_MAX);
+	assert_exit(reader_start(at(nodes.b, "1/w")), EBADMSG);
+	relay_flip(0, 0);
+	assert_file_pattern(at(nodes.b, "1/w"), LARGE, 1);
+}
+
+static void damaged_encrypted_transfer_is_fetched_again(void **state)
+{
+	assert_fetched_again("--encrypt");
+}
+
+static void encrypted_transfer_that_is_always_damaged_fails(void **state)
+{
+	assert_given_up("--encrypt");
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(keys_and_small_tensors_are_encrypted_and_bulk_bytes_are_not),
 		cmocka_unit_test(damaged_small_tensor_is_sent_again),
+		cmocka_unit_test(encrypt_hides_bulk_bytes_too),
+		cmocka_unit_test(encrypt_leaves_out_rdma_and_nccl_and_says_so),
+		cmocka_unit_test(nodes_that_disagree_on_encrypt_refuse_each_other_by_name),
+		cmocka_unit_test(damaged_encrypted_transfer_is_fetched_again),
+		cmocka_unit_test(encrypted_transfer_that_is_always_damaged_fails),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -184,6 +184,8 @@ static const struct tfs_option flags[] = {
 	  "nodes with another are refused (default)" },
 	{ "secret-file", &a_path, FIELD(config.cluster.secret_file), "FILE",
 	  "made if absent (~/.config/tensorfs/secret)" },
+	{ "encrypt", &tfs_value_flag, FIELD(config.cluster.encrypts), NULL,
+	  "large tensors too, over TCP; on every node or none" },
 	{ "allow-group", &a_group, FIELD(config.server.access), "GROUP",
 	  "who may use the node, beside its owner" },
 	{ "state", &a_path, FIELD(config.state_folder), "DIR",

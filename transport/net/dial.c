@@ -132,6 +132,8 @@ struct tfs_dial *tfs_dial(struct tfs_listener *listener, const struct tfs_dialin
 	tfs_put_u64(&dial->hello, call->incarnation);
 	tfs_put_u8(&dial->hello, (uint8_t)call->purpose);
 	tfs_put_bytes(&dial->hello, call->request);
+	tfs_put_text(&dial->hello, listener->name);
+	tfs_put_u8(&dial->hello, listener->encrypts);
 	tfs_handshake_start(&dial->handshake, listener, TFS_CALLER, fd, on_version_agreed, fail);
 	return dial;
 }

@@ -178,7 +178,10 @@ void tfs_handshake_finish(struct tfs_handshake *handshake)
 int tfs_handshake_take_socket(struct tfs_handshake *handshake, enum tfs_purpose purpose,
 			      struct tfs_tls **tls)
 {
-	*tls = purpose == TFS_FOR_CONTROL ? handshake->tls : NULL;
+	bool stays = purpose == TFS_FOR_CONTROL ||
+		     (purpose == TFS_FOR_LANE && handshake->listener->encrypts);
+
+	*tls = stays ? handshake->tls : NULL;
 	if (*tls)
 		handshake->tls = NULL;
 	tfs_loop_unwatch(handshake->listener->loop, &handshake->watch);

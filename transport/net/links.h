@@ -36,6 +36,7 @@ struct tfs_links {
 	const struct tfs_links_ops *ops;
 	uint64_t silence_ms; /* after which a node is unreachable */
 	uint64_t frames_sent, bytes_sent;
+	struct tfs_why refusal; /* why a node last denied this one access, if any has */
 
 	struct tfs_acceptor acceptor;
 	struct tfs_table table;

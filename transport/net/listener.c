@@ -1,6 +1,7 @@
 /* The callee's end of the handshake. */
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <openssl/crypto.h>
 #include <string.h>
 #include <unistd.h>
@@ -97,6 +98,10 @@ static int admit_caller(struct pending *pending, struct tfs_reader *input, struc
 		purpose < TFS_PURPOSES ? listener->acceptors[purpose] : NULL;
 
 	pending->caller.request = tfs_get_bytes(input);
+
+	const char *name = tfs_get_text(input, NAME_MAX);
+	bool encrypts = tfs_get_u8(input);
+
 	if (input->failed || !pending->caller.incarnation || !acceptor)
 		return tfs_fail(why, -EPROTO, "the handshake is malformed");
 	if (strcmp(cluster_id, listener->cluster_id) != 0)
@@ -106,6 +111,11 @@ static int admit_caller(struct pending *pending, struct tfs_reader *input, struc
 			cluster_id, listener->cluster_id);
 	if (callee && callee != listener->incarnation)
 		return tfs_fail(why, -ESTALE, "incarnation %016" PRIx64 " has ended", callee);
+	if (encrypts != listener->encrypts)
+		return tfs_fail(
+			why, -EACCES,
+			"node %s has --encrypt, and node %s does not; give it to every node or to none",
+			encrypts ? name : listener->name, encrypts ? listener->name : name);
 
 	int err = acceptor->admit ? acceptor->admit(acceptor, &pending->caller, answer, why) : 0;
 
@@ -214,7 +224,8 @@ void tfs_listener_init(struct tfs_listener *listener)
 int tfs_listener_listen(struct tfs_listener *listener, const struct tfs_endpoint *endpoint,
 			struct tfs_why *why)
 {
-	int err = listener->tls ? 0 : tfs_tls_context_create(&listener->tls, why);
+	int err =
+		listener->tls ? 0 : tfs_tls_context_create(listener->encrypts, &listener->tls, why);
 	int fd = err ? err : tfs_endpoint_listen(endpoint, "--listen", why);
 
 	if (fd < 0)

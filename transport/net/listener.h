@@ -49,6 +49,8 @@ struct tfs_listener {
 	const char *cluster_id;
 	struct tfs_secret secret;
 	struct tfs_congestion congestion; /* set before listening */
+	bool encrypts;			  /* likewise: lanes stay in TLS */
+	const char *name;		  /* of this node */
 	struct tfs_acceptor *acceptors[TFS_PURPOSES];
 
 	struct tfs_endpoint bound;
@@ -77,7 +79,7 @@ struct tfs_dialed {
 	int status; /* trying again cannot mend -EACCES, -EPROTO or -EPROTONOSUPPORT */
 	const char *why;
 	int fd;		     /* on success; `done` takes it over */
-	struct tfs_tls *tls; /* likewise, for a control connection; NULL where TLS has ended */
+	struct tfs_tls *tls; /* likewise; NULL for a join, and for a lane that is not encrypted */
 	uint32_t version;    /* of the protocol on this connection */
 	struct tfs_bytes answer;
 };

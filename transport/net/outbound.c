@@ -131,6 +131,8 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 		reconnect(link); /* a dying process too accepts until its listener closes */
 		return;
 	}
+	if (dialed->status == -EACCES)
+		tfs_why_set(&link->links->refusal, "%s", dialed->why);
 	if (dialed->status) {
 		tfs_link_set_reachable(link, false, dialed->why);
 		return;

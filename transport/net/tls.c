@@ -1,7 +1,7 @@
 /*
  * OpenSSL does the handshake on the socket itself, and reads no further than its end. From then on
  * it works on two buffers here, since it would make a system call for each record that it writes,
- * and two for each that it reads.
+ * and two for each that it reads. A direction that the kernel has taken over bypasses OpenSSL.
  */
 #include "transport/net/tls.h"
 
@@ -31,8 +31,9 @@ struct tfs_tls {
 	SSL *ssl;
 	int fd;
 	uint8_t key[TFS_TLS_KEY_SIZE]; /* until the handshake is over */
-	struct tfs_buf input, output;  /* records */
-	size_t taken, sent;	       /* of those */
+	bool kernel_reads, kernel_writes;
+	struct tfs_buf input, output; /* records */
+	size_t taken, sent;	      /* of those */
 };
 
 static int take_input(BIO *bio, char *bytes, size_t size, size_t *taken)
@@ -106,10 +107,14 @@ static const char *take_reason(void)
 }
 
 /* Each choice is made here, whatever the host's openssl.cnf says. */
-static bool configure(SSL_CTX *ssl)
+static bool configure(SSL_CTX *ssl, bool may_offload)
 {
 	SSL_CTX_clear_options(ssl, SSL_CTX_get_options(ssl));
 	SSL_CTX_set_options(ssl, SSL_OP_NO_COMPRESSION | SSL_OP_NO_TICKET);
+#ifdef SSL_OP_ENABLE_KTLS
+	if (may_offload)
+		SSL_CTX_set_options(ssl, SSL_OP_ENABLE_KTLS);
+#endif
 	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
 	SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
 	SSL_CTX_set_psk_find_session_callback(ssl, find_key);
@@ -122,13 +127,13 @@ static bool configure(SSL_CTX *ssl)
 	       SSL_CTX_set_ciphersuites(ssl, CIPHER) && SSL_CTX_set_num_tickets(ssl, 0);
 }
 
-int tfs_tls_context_create(struct tfs_tls_context **out, struct tfs_why *why)
+int tfs_tls_context_create(bool may_offload, struct tfs_tls_context **out, struct tfs_why *why)
 {
 	struct tfs_tls_context *context = tfs_alloc(sizeof(*context));
 
 	context->ssl = SSL_CTX_new(TLS_method());
 	context->buffers = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "tensorfs buffers");
-	if (!context->ssl || !context->buffers || !configure(context->ssl)) {
+	if (!context->ssl || !context->buffers || !configure(context->ssl, may_offload)) {
 		tfs_tls_context_destroy(context);
 		return tfs_fail(why, -ENOTSUP, "OpenSSL cannot do TLS 1.3 with " CIPHER ": %s",
 				take_reason());
@@ -190,8 +195,14 @@ static int establish(struct tfs_tls *tls, struct tfs_why *why)
 	if (!SSL_session_reused(tls->ssl))
 		return tfs_fail(why, -EACCES, "it did not prove the secret");
 	OPENSSL_cleanse(tls->key, sizeof(tls->key));
-	SSL_set0_rbio(tls->ssl, make_buffer(tls));
-	SSL_set0_wbio(tls->ssl, make_buffer(tls));
+#ifdef SSL_OP_ENABLE_KTLS
+	tls->kernel_reads = BIO_get_ktls_recv(SSL_get_rbio(tls->ssl));
+	tls->kernel_writes = BIO_get_ktls_send(SSL_get_wbio(tls->ssl));
+#endif
+	if (!tls->kernel_reads)
+		SSL_set0_rbio(tls->ssl, make_buffer(tls));
+	if (!tls->kernel_writes)
+		SSL_set0_wbio(tls->ssl, make_buffer(tls));
 	return 0;
 }
 
@@ -221,6 +232,18 @@ int tfs_tls_handshake(struct tfs_tls *tls, uint32_t *events, struct tfs_why *why
 				take_reason());
 	ERR_clear_error();
 	return tfs_fail(why, -ECONNRESET, "%s", strerror(ECONNRESET));
+}
+
+bool tfs_tls_is_offloaded(const struct tfs_tls *tls, bool is_inward)
+{
+	return is_inward ? tls->kernel_reads : tls->kernel_writes;
+}
+
+static ssize_t transmit(int fd, const void *bytes, size_t size, int flags)
+{
+	ssize_t sent = TEMP_FAILURE_RETRY(send(fd, bytes, size, flags | MSG_NOSIGNAL));
+
+	return sent < 0 ? -errno : sent;
 }
 
 static ssize_t receive(int fd, void *bytes, size_t size, int flags)
@@ -270,6 +293,8 @@ ssize_t tfs_tls_read(struct tfs_tls *tls, void *bytes, size_t size, int flags)
 {
 	ssize_t done;
 
+	if (tls->kernel_reads)
+		return receive(tls->fd, bytes, size, flags);
 	do {
 		int err = tfs_tls_has_input(tls) ? 0 : refill(tls, flags);
 
@@ -281,12 +306,11 @@ ssize_t tfs_tls_read(struct tfs_tls *tls, void *bytes, size_t size, int flags)
 int tfs_tls_flush(struct tfs_tls *tls, int flags)
 {
 	while (tls->sent < tls->output.size) {
-		ssize_t size = TEMP_FAILURE_RETRY(send(tls->fd, tls->output.data + tls->sent,
-						       tls->output.size - tls->sent,
-						       flags | MSG_NOSIGNAL));
+		ssize_t size = transmit(tls->fd, tls->output.data + tls->sent,
+					tls->output.size - tls->sent, flags);
 
 		if (size < 0)
-			return -errno;
+			return (int)size;
 		tls->sent += (size_t)size;
 	}
 	tls->output.size = tls->sent = 0;
@@ -300,6 +324,8 @@ ssize_t tfs_tls_write(struct tfs_tls *tls, const void *bytes, size_t size, int f
 
 	if (err)
 		return err;
+	if (tls->kernel_writes)
+		return transmit(tls->fd, bytes, size, flags);
 	if (SSL_write_ex(tls->ssl, bytes, tfs_min(size, BATCH), &written))
 		return (ssize_t)written;
 	ERR_clear_error();

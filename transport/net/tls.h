@@ -18,8 +18,8 @@
 struct tfs_tls_context;
 struct tfs_tls;
 
-/* Can block: OpenSSL reads its configuration. */
-int tfs_tls_context_create(struct tfs_tls_context **out, struct tfs_why *why);
+/* With `may_offload`, sessions use kTLS where they can. Can block: OpenSSL reads its settings. */
+int tfs_tls_context_create(bool may_offload, struct tfs_tls_context **out, struct tfs_why *why);
 void tfs_tls_context_destroy(struct tfs_tls_context *context); /* takes NULL */
 
 struct tfs_tls *tfs_tls_create(struct tfs_tls_context *context, int fd, bool is_client,
@@ -31,6 +31,9 @@ void tfs_tls_destroy(struct tfs_tls *tls); /* takes NULL, and sends nothing */
  * -EACCES says that the other end has not proved the key.
  */
 int tfs_tls_handshake(struct tfs_tls *tls, uint32_t *events, struct tfs_why *why);
+
+/* Whether the kernel does the work in that direction, so that any system call will do for it. */
+bool tfs_tls_is_offloaded(const struct tfs_tls *tls, bool is_inward);
 
 /*
  * These are like recv() and send(), where `flags` is 0 or MSG_DONTWAIT, but return a negative

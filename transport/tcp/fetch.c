@@ -98,10 +98,11 @@ static void finish_receive(struct tfs_job *job)
 	struct tfs_lane *lane = tfs_container_of(job, struct tfs_lane, job);
 	struct tfs_tcp *tcp = lane->tcp;
 
+	lane->received += lane->range.size;
 	if (lane->err != -EHOSTDOWN || lane->is_cut || !resume(lane))
 		end_stripe(lane->range.transfer, lane->err, lane->why.text);
 	lane->range.transfer = NULL;
-	if (lane->err || lane->is_cut)
+	if (lane->err || lane->is_cut || (lane->tls && lane->received > TFS_TLS_BYTES_MAX))
 		tfs_lane_destroy(lane);
 	else
 		tfs_loop_watch(tcp->listener->loop, &lane->watch, lane->fd, EPOLLIN, on_hang_up);
@@ -121,7 +122,7 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 		finish_receive(&lane->job);
 		return;
 	}
-	tfs_lane_adopt(lane, dialed->fd);
+	tfs_lane_adopt(lane, dialed->fd, dialed->tls);
 	tfs_lane_pump(lane, true, finish_receive);
 }
 

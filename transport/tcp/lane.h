@@ -33,6 +33,8 @@ struct tfs_lane {
 	struct tfs_tcp *tcp;
 	uint64_t peer;
 	int fd;
+	struct tfs_tls *tls; /* NULL unless it is encrypted */
+	uint64_t received;
 	struct tfs_watch watch;
 	struct tfs_dial *dial;
 	struct tfs_range range; /* its transfer is NULL while the lane is idle */
@@ -54,7 +56,7 @@ static inline struct tfs_tcp *tfs_tcp_of(struct tfs_transport *transport)
 
 /* tcp.c */
 struct tfs_lane *tfs_lane_create(struct tfs_tcp *tcp, struct tfs_list *list, uint64_t peer);
-void tfs_lane_adopt(struct tfs_lane *lane, int fd);
+void tfs_lane_adopt(struct tfs_lane *lane, int fd, struct tfs_tls *tls);
 void tfs_lane_cut(struct tfs_lane *lane);
 void tfs_lane_destroy(struct tfs_lane *lane);
 

@@ -1,4 +1,5 @@
 /* Moves a range through a blocking socket: a worker does, or the client whose memory it is. */
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <sys/sendfile.h>
@@ -16,6 +17,7 @@
 
 struct pump {
 	int fd;
+	struct tfs_tls *tls; /* NULL where the socket takes and gives plain bytes, as with kTLS */
 	struct tfs_transfer *transfer;
 	struct tfs_why *why;
 	uint64_t *arrived;
@@ -24,6 +26,8 @@ struct pump {
 
 static int account(const struct pump *pump, ssize_t size)
 {
+	if (size < 0 && errno == EBADMSG)
+		return tfs_fail(pump->why, -EBADMSG, "TLS found its bytes changed on the way");
 	if (size <= 0)
 		return tfs_fail(pump->why, -EHOSTDOWN,
 				"the connection broke (%s); see .sys/events on that node",
@@ -35,14 +39,32 @@ static int account(const struct pump *pump, ssize_t size)
 	return 0;
 }
 
+/* Turns the result of a call to TLS into a system call's. */
+static ssize_t with_errno(ssize_t result)
+{
+	errno = result < 0 ? (int)-result : 0;
+	return result;
+}
+
+static ssize_t send_some(const struct pump *pump, const char *bytes, size_t size)
+{
+	return pump->tls ? with_errno(tfs_tls_write(pump->tls, bytes, size, 0))
+			 : TEMP_FAILURE_RETRY(send(pump->fd, bytes, size, MSG_NOSIGNAL));
+}
+
+static ssize_t receive_some(const struct pump *pump, char *bytes, size_t size)
+{
+	return pump->tls ? with_errno(tfs_tls_read(pump->tls, bytes, size, 0))
+			 : TEMP_FAILURE_RETRY(recv(pump->fd, bytes, size, MSG_WAITALL));
+}
+
 static int send_bytes(void *context, void *bytes, size_t size)
 {
 	const struct pump *pump = context;
 	int err = 0;
 
 	for (ssize_t done = 0, sent; (size_t)done < size && !err; done += sent) {
-		sent = TEMP_FAILURE_RETRY(
-			send(pump->fd, (char *)bytes + done, size - (size_t)done, MSG_NOSIGNAL));
+		sent = send_some(pump, (char *)bytes + done, size - (size_t)done);
 		err = account(pump, sent);
 	}
 	return err;
@@ -54,9 +76,8 @@ static int receive_bytes(void *context, void *bytes, size_t size)
 	int err = 0;
 
 	for (ssize_t done = 0, received; (size_t)done < size && !err; done += received) {
-		received =
-			TEMP_FAILURE_RETRY(recv(pump->fd, (char *)bytes + done,
-						tfs_min(size - (size_t)done, PIECE), MSG_WAITALL));
+		received = receive_some(pump, (char *)bytes + done,
+					tfs_min(size - (size_t)done, PIECE));
 		err = account(pump, received);
 	}
 	return err;
@@ -145,11 +166,23 @@ static int pump_host(struct pump *pump, struct iovec *spans, size_t count, bool 
 	return err;
 }
 
+static int pump_encrypted(struct pump *pump, const struct iovec *spans, size_t count,
+			  bool is_inward)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < count && !err; i++)
+		err = (is_inward ? receive_bytes : send_bytes)(pump, spans[i].iov_base,
+							       spans[i].iov_len);
+	return err;
+}
+
 static int pump_range(struct tfs_lane *lane, bool is_inward)
 {
 	const struct tfs_range *range = &lane->range;
 	struct tfs_why *why = &lane->why;
-	struct pump pump = { lane->fd, range->transfer, why, &lane->arrived };
+	bool is_plain = !lane->tls || tfs_tls_is_offloaded(lane->tls, is_inward);
+	struct pump pump = { lane->fd, is_plain ? NULL : lane->tls, range->transfer, why, &lane->arrived };
 	struct iovec *spans = tfs_alloc(range->transfer->count * sizeof(*spans));
 	struct tfs_staged staged = {
 		.gpu = range->transfer->pool->gpu,
@@ -163,7 +196,10 @@ static int pump_range(struct tfs_lane *lane, bool is_inward)
 	if (staged.gpu != TFS_HOST)
 		err = is_inward ? tfs_stage_in(&staged, why) : tfs_stage_out(&staged, why);
 	else
-		err = pump_host(&pump, spans, staged.count, is_inward);
+		err = pump.tls ? pump_encrypted(&pump, spans, staged.count, is_inward)
+			       : pump_host(&pump, spans, staged.count, is_inward);
+	if (!err && !is_inward && pump.tls && with_errno(tfs_tls_flush(pump.tls, 0)))
+		err = account(&pump, -1);
 	free(spans);
 	return err ? err : pump.deferred_err;
 }
@@ -185,11 +221,14 @@ static int ask_for_range(struct tfs_lane *lane)
 {
 	const uint64_t request[] = { htole64(lane->range.transfer->id), htole64(lane->range.offset),
 				     htole64(lane->range.size) };
+	size_t sent = 0;
+	bool is_sent =
+		lane->tls ? !tfs_tls_send(lane->tls, (struct tfs_bytes){ request, sizeof(request) },
+					  &sent)
+			  : send(lane->fd, request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT) ==
+				    sizeof(request);
 
-	return send(lane->fd, request, sizeof(request), MSG_NOSIGNAL | MSG_DONTWAIT) ==
-			       sizeof(request)
-		       ? 0
-		       : tfs_fail(&lane->why, -EHOSTDOWN, "the connection broke");
+	return is_sent ? 0 : tfs_fail(&lane->why, -EHOSTDOWN, "the connection broke");
 }
 
 static void run_receive(struct tfs_job *job)
@@ -226,6 +265,7 @@ void tfs_lane_pump(struct tfs_lane *lane, bool is_inward, tfs_job_fn *done)
 	if (lane->err) {
 		tfs_loop_defer(tcp->listener->loop, &lane->job.task, finish_deferred);
 	} else if (transfer->blocks[0]->is_external) {
+		assert(!lane->tls);
 		lane->move = (struct tfs_move){ is_inward,
 						on_moved,
 						.blocks = transfer->blocks,

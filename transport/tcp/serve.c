@@ -86,10 +86,12 @@ static bool take_request(struct tfs_lane *lane)
 static void on_request(struct tfs_watch *watch, uint32_t events)
 {
 	struct tfs_lane *lane = tfs_container_of(watch, struct tfs_lane, watch);
-	ssize_t size = recv(lane->fd, lane->request + lane->request_size,
-			    sizeof(lane->request) - lane->request_size, MSG_DONTWAIT);
+	uint8_t *room = lane->request + lane->request_size;
+	size_t missing = sizeof(lane->request) - lane->request_size;
+	ssize_t size = lane->tls ? tfs_tls_read(lane->tls, room, missing, MSG_DONTWAIT)
+				 : recv(lane->fd, room, missing, MSG_DONTWAIT);
 
-	if (size < 0 && errno == EAGAIN)
+	if (lane->tls ? size == -EAGAIN : size < 0 && errno == EAGAIN)
 		return;
 	lane->request_size += size > 0 ? (size_t)size : 0;
 	if (size <= 0 || (lane->request_size == sizeof(lane->request) && !take_request(lane)))
@@ -101,7 +103,7 @@ void tfs_tcp_enter(struct tfs_acceptor *acceptor, uint64_t peer, int fd, struct 
 	struct tfs_tcp *tcp = tfs_container_of(acceptor, struct tfs_tcp, acceptor);
 	struct tfs_lane *lane = tfs_lane_create(tcp, &tcp->serving, peer);
 
-	tfs_lane_adopt(lane, fd);
+	tfs_lane_adopt(lane, fd, tls);
 	await_request(lane);
 }
 

@@ -23,8 +23,9 @@ struct tfs_lane *tfs_lane_create(struct tfs_tcp *tcp, struct tfs_list *list, uin
 	return lane;
 }
 
-void tfs_lane_adopt(struct tfs_lane *lane, int fd)
+void tfs_lane_adopt(struct tfs_lane *lane, int fd, struct tfs_tls *tls)
 {
+	lane->tls = tls;
 	lane->fd = fd;
 	fcntl(fd, F_SETFL, 0);
 }
@@ -42,6 +43,7 @@ void tfs_lane_destroy(struct tfs_lane *lane)
 	static const struct linger reset = { .l_onoff = 1, .l_linger = 0 };
 
 	tfs_dial_cancel(lane->dial);
+	tfs_tls_destroy(lane->tls);
 	tfs_loop_unwatch(lane->tcp->listener->loop, &lane->watch);
 	if (lane->fd >= 0) {
 		setsockopt(lane->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
