@@ -32,6 +32,9 @@ void tfs_exchange_finish(struct tfs_exchange *exchange)
 
 		transport->ops->destroy(transport);
 	}
+	if (exchange->hashers)
+		tfs_workers_destroy(exchange->hashers);
+	exchange->hashers = NULL;
 	tfs_buf_finish(&exchange->message);
 }
 
@@ -47,7 +50,7 @@ bool tfs_exchange_streams(const struct tfs_exchange *exchange)
 {
 	return tfs_exchange_transport(exchange, TENSORFS_VIA_TCP) &&
 	       !tfs_exchange_transport(exchange, TENSORFS_VIA_RDMA) &&
-	       !exchange->links->listener->encrypts;
+	       !exchange->links->listener->encrypts && !exchange->verifies;
 }
 
 enum tfs_rank tfs_transport_rank(struct tfs_transport *transport,
@@ -138,6 +141,7 @@ int tfs_exchange_receive(struct tfs_exchange *exchange, uint64_t peer, struct tf
 		[TFS_XMSG_RELEASE] = tfs_pin_on_release,
 		[TFS_XMSG_RELEASED] = tfs_pull_set_on_released,
 		[TFS_XMSG_TRANSPORT] = on_transport_message,
+		[TFS_XMSG_VERIFIED_PULL] = tfs_pin_on_verified_pull,
 	};
 	struct tfs_reader reader = tfs_reader_of(messages);
 	int err = 0;

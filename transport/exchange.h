@@ -63,6 +63,7 @@ struct tfs_exchange {
 	void (*unstage)(struct tfs_stage *stage);
 	uint64_t inline_max;
 	uint64_t stall_ms; /* how long a peer's transfers may all stand still */
+	bool verifies;	   /* what it pulls, by a checksum from each end */
 	void (*ended)(const struct tfs_transfer_report *report, int err); /* optional */
 
 	struct tfs_transport *transports[TFS_TRANSPORTS_MAX]; /* in order of preference */
@@ -80,6 +81,7 @@ struct tfs_exchange {
 	struct tfs_timer retry;
 	struct tfs_table pull_sets, pins;
 	struct tfs_timer watchdog;
+	struct tfs_workers *hashers;  /* NULL until a checksum is needed */
 	struct tfs_why last_fallback; /* so that a lasting cause is reported once */
 	bool is_stopped;
 };
@@ -92,8 +94,10 @@ void tfs_exchange_add(struct tfs_exchange *exchange,
 /* Ends every transfer and destroys the transports. Turns the loop. */
 void tfs_exchange_finish(struct tfs_exchange *exchange);
 
-/* Whether plain TCP is the best way for host memory here. Only it moves external blocks as they
- * are. */
+/*
+ * Whether host memory is pulled by plain TCP here, and not verified. Only then can bytes go
+ * straight into external blocks.
+ */
 bool tfs_exchange_streams(const struct tfs_exchange *exchange);
 void tfs_transfer_staged(struct tfs_transfer *transfer, int err, const char *why);
 

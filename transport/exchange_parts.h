@@ -2,6 +2,7 @@
 #ifndef TFS_TRANSPORT_EXCHANGE_PARTS_H
 #define TFS_TRANSPORT_EXCHANGE_PARTS_H
 
+#include "transport/checksum.h"
 #include "transport/exchange.h"
 
 #define TFS_PULL_SET_TENSORS 4096
@@ -11,7 +12,8 @@ enum tfs_exchange_message {
 	TFS_XMSG_OFFER = 2,
 	TFS_XMSG_RELEASE = 3,
 	TFS_XMSG_RELEASED = 4,
-	TFS_XMSG_TRANSPORT = 5, /* its id is the transport's `via` */
+	TFS_XMSG_TRANSPORT = 5,	    /* its id is the transport's `via` */
+	TFS_XMSG_VERIFIED_PULL = 6, /* a PULL whose RELEASED has a checksum */
 };
 
 /* What an OFFER says of each tensor. */
@@ -51,6 +53,8 @@ void tfs_pull_sets_each(struct tfs_exchange *exchange,
 
 int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		    struct tfs_reader *body);
+int tfs_pin_on_verified_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+			     struct tfs_reader *body);
 int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		       struct tfs_reader *body);
 void tfs_pins_disconnect(struct tfs_exchange *exchange, uint64_t peer); /* 0: all */

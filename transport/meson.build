@@ -4,7 +4,7 @@ subdir('verbs')
 ssl = dependency('libssl')
 
 transport = static_library('transport',
-  'exchange.c', 'pin.c', 'pull.c',
+  'checksum.c', 'exchange.c', 'pin.c', 'pull.c',
   'net/congestion.c', 'net/dial.c', 'net/endpoint.c', 'net/handshake.c', 'net/inbound.c',
   'net/links.c', 'net/listener.c', 'net/outbound.c', 'net/secret.c', 'net/secret_watch.c',
   'net/tls.c',

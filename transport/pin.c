@@ -26,6 +26,9 @@ struct pin {
 	struct tfs_buf offer;	  /* so far: what became of each tensor */
 	struct tfs_buf proposals; /* those not tried yet */
 	struct tfs_task ending;
+	bool is_verified;
+	struct tfs_checksum *checksum; /* from its offer on */
+	bool owes_answer;	       /* to a RELEASE that came before the checksum was ready */
 };
 
 static struct pin *find(const struct tfs_exchange *exchange, uint64_t peer, uint64_t id)
@@ -45,6 +48,10 @@ static void unpin(struct tfs_task *task)
 {
 	struct pin *pin = tfs_container_of(task, struct pin, ending);
 
+	/* A worker is reading the blocks. on_checksum() comes back here. */
+	if (tfs_checksum_cancel(pin->checksum))
+		return;
+	free(pin->checksum);
 	for (size_t i = 0; i < pin->transfer.count; i++)
 		tfs_block_unref(pin->transfer.blocks[i]);
 	unstage(pin);
@@ -130,6 +137,8 @@ static void offer_next(struct pin *pin, int err, const char *why)
 	tfs_buf_finish(&proposals);
 }
 
+static void on_checksum(struct tfs_transfer *transfer);
+
 void tfs_transfer_offered(struct tfs_transfer *transfer, int err, const char *why,
 			  struct tfs_bytes description)
 {
@@ -145,6 +154,8 @@ void tfs_transfer_offered(struct tfs_transfer *transfer, int err, const char *wh
 		withdraw(pin, false);
 	} else {
 		send_offer(pin, 0, "", description);
+		if (pin->is_verified)
+			pin->checksum = tfs_checksum_start(transfer, on_checksum);
 	}
 }
 
@@ -239,7 +250,8 @@ static void start_offer(struct pin *pin, struct tfs_reader proposals)
 {
 	struct tfs_transfer *transfer = &pin->transfer;
 
-	if (!transfer->blocks[0]->is_external || !must_stage(transfer, proposals)) {
+	if (!transfer->blocks[0]->is_external ||
+	    !(pin->is_verified || must_stage(transfer, proposals))) {
 		offer_best(pin, proposals);
 		return;
 	}
@@ -275,8 +287,8 @@ static bool is_intact(const struct tfs_transfer *transfer)
 	return true;
 }
 
-int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
-		    struct tfs_reader *body)
+static int take_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		     struct tfs_reader *body, bool is_verified)
 {
 	uint32_t target_space = tfs_get_u8(body);
 	uint32_t count = tfs_get_count(body, 3 * sizeof(uint64_t));
@@ -289,6 +301,7 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 
 	pin->key = (struct pin_key){ peer, id };
 	pin->stage = OFFERING;
+	pin->is_verified = is_verified;
 	transfer->started_ns = tfs_clock_ns(CLOCK_MONOTONIC);
 	transfer->exchange = exchange;
 	transfer->peer = peer;
@@ -309,22 +322,62 @@ int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 	return 0;
 }
 
+int tfs_pin_on_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+		    struct tfs_reader *body)
+{
+	return take_pull(exchange, peer, id, body, false);
+}
+
+int tfs_pin_on_verified_pull(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
+			     struct tfs_reader *body)
+{
+	return take_pull(exchange, peer, id, body, true);
+}
+
+/* The receiver has every byte. `pin` is NULL if this node has given it up. */
+static void confirm(struct tfs_exchange *exchange, struct pin_key key, struct pin *pin)
+{
+	bool was_pinned = pin && pin->stage == OFFERED && is_intact(&pin->transfer);
+	struct tfs_buf body = { 0 };
+
+	tfs_put_u8(&body, was_pinned);
+	if (was_pinned && pin->checksum) {
+		tfs_put_status(&body, pin->checksum->err);
+		tfs_put_text(&body, pin->checksum->why.text);
+		tfs_put_u64(&body, pin->checksum->value);
+	}
+	tfs_exchange_send(exchange, key.peer, TFS_XMSG_RELEASED, key.id, tfs_buf_bytes(&body));
+	tfs_buf_finish(&body);
+	if (was_pinned)
+		exchange->sent_bytes[pin->transfer.transport->ops->via] += pin->transfer.size;
+	if (pin)
+		withdraw(pin, true);
+}
+
+static void on_checksum(struct tfs_transfer *transfer)
+{
+	struct pin *pin = tfs_container_of(transfer, struct pin, transfer);
+
+	if (pin->checksum->is_cancelled)
+		tfs_transfer_withdrawn(transfer);
+	if (pin->owes_answer)
+		confirm(transfer->exchange, pin->key, pin);
+}
+
 int tfs_pin_on_release(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
 		       struct tfs_reader *body)
 {
 	struct pin *pin = find(exchange, peer, id);
 	bool was_delivered = tfs_get_u8(body);
-	uint8_t was_pinned = pin && pin->stage == OFFERED && is_intact(&pin->transfer);
 
-	if (was_delivered)
-		tfs_exchange_send(exchange, peer, TFS_XMSG_RELEASED, id,
-				  (struct tfs_bytes){ &was_pinned, sizeof(was_pinned) });
-	if (pin && was_delivered && was_pinned)
-		exchange->sent_bytes[pin->transfer.transport->ops->via] += pin->transfer.size;
-	if (pin) {
+	if (pin)
 		pin->transfer.is_released = true;
-		withdraw(pin, was_delivered);
-	}
+	if (was_delivered && pin && tfs_checksum_is_running(pin->checksum))
+		pin->owes_answer = true;
+	else if (was_delivered)
+		confirm(exchange, (struct pin_key){ peer, id }, pin);
+	else if (pin)
+		withdraw(pin, false);
 	return body->failed ? -EPROTO : 0;
 }
 

@@ -36,6 +36,9 @@ struct tfs_pull_set {
 	int err; /* why it is being given up */
 	char *why;
 	struct tfs_task ending;
+	struct tfs_checksum *checksum; /* of what has arrived, if it is verified */
+	bool is_confirmed;	       /* by RELEASED */
+	uint64_t holders_checksum;
 };
 
 static void dispatch(struct tfs_task *task);
@@ -120,6 +123,10 @@ static void end(struct tfs_task *task)
 	struct tfs_pull *pull;
 	struct tfs_why why;
 
+	/* A worker is reading the blocks. on_checksum() comes back here. */
+	if (tfs_checksum_cancel(set->checksum))
+		return;
+	free(set->checksum);
 	tfs_table_remove(&transfer->exchange->pull_sets, &set->slot);
 	tfs_why_set(&why, "pulling it from node %s failed: %s",
 		    tfs_links_name(transfer->exchange->links, transfer->peer),
@@ -209,7 +216,7 @@ static void watch_progress(struct tfs_timer *timer)
 	struct tfs_why why;
 
 	tfs_table_for_each (set, &exchange->pull_sets, struct tfs_pull_set) {
-		uint64_t moved = set->transfer.moved;
+		uint64_t moved = set->transfer.moved + (set->checksum ? set->checksum->hashed : 0);
 
 		set->still_checks = moved == set->seen_moved ? set->still_checks + 1 : 0;
 		set->seen_moved = moved;
@@ -298,8 +305,10 @@ static void ask(struct tfs_pull_set *set, unsigned avoided)
 	if (err)
 		give_up(set, err, why.text);
 	else
-		tfs_exchange_send(transfer->exchange, transfer->peer, TFS_XMSG_PULL, transfer->id,
-				  tfs_buf_bytes(&body));
+		tfs_exchange_send(transfer->exchange, transfer->peer,
+				  transfer->exchange->verifies ? TFS_XMSG_VERIFIED_PULL
+							       : TFS_XMSG_PULL,
+				  transfer->id, tfs_buf_bytes(&body));
 	tfs_buf_finish(&body);
 }
 
@@ -465,6 +474,30 @@ int tfs_pull_set_on_offer(struct tfs_exchange *exchange, uint64_t peer, uint64_t
 	return 0;
 }
 
+static void end_if_checked(struct tfs_pull_set *set)
+{
+	const struct tfs_checksum *checksum = set->checksum;
+
+	if (!set->is_confirmed || tfs_checksum_is_running(checksum))
+		return;
+	if (checksum && checksum->err)
+		give_up(set, checksum->err, checksum->why.text);
+	else if (checksum && checksum->value != set->holders_checksum)
+		give_up(set, -EBADMSG, "its checksum is not the holder's");
+	else
+		end_soon(set);
+}
+
+static void on_checksum(struct tfs_transfer *transfer)
+{
+	struct tfs_pull_set *set = tfs_container_of(transfer, struct tfs_pull_set, transfer);
+
+	if (is_ending(set))
+		tfs_loop_defer(transfer->exchange->loop, &set->ending, end);
+	else
+		end_if_checked(set);
+}
+
 void tfs_transfer_fetched(struct tfs_transfer *transfer, int err, const char *why)
 {
 	struct tfs_pull_set *set = tfs_container_of(transfer, struct tfs_pull_set, transfer);
@@ -475,6 +508,8 @@ void tfs_transfer_fetched(struct tfs_transfer *transfer, int err, const char *wh
 	release(set, !set->err);
 	if (set->err)
 		end_soon(set);
+	else if (transfer->exchange->verifies)
+		set->checksum = tfs_checksum_start(transfer, on_checksum);
 }
 
 int tfs_pull_set_on_released(struct tfs_exchange *exchange, uint64_t peer, uint64_t id,
@@ -482,11 +517,25 @@ int tfs_pull_set_on_released(struct tfs_exchange *exchange, uint64_t peer, uint6
 {
 	struct tfs_pull_set *set = find(exchange, peer, id, CONFIRMING);
 	bool was_pinned = tfs_get_u8(body);
+	int status = 0;
+	const char *why = "";
 
-	if (set && was_pinned)
-		end_soon(set);
-	else if (set)
+	if (!set)
+		return body->failed ? -EPROTO : 0;
+	if (was_pinned && set->checksum) {
+		status = tfs_get_status(body);
+		why = tfs_get_text(body, TENSORFS_MESSAGE_MAX);
+		set->holders_checksum = tfs_get_u64(body);
+	}
+	set->is_confirmed = true;
+	if (body->failed)
+		give_up(set, -EPROTO, "its answer is malformed");
+	else if (!was_pinned)
 		give_up(set, -EHOSTDOWN, "that node gave up on this one during the transfer");
+	else if (status)
+		give_up(set, status, why);
+	else
+		end_if_checked(set);
 	return body->failed ? -EPROTO : 0;
 }
 

@@ -9,7 +9,8 @@
  *   done       <--- RELEASED: still pinned ---
  *
  * The last message is what makes the bytes good: a holder that gave up on a silent receiver may
- * have reused the memory under a read that seemed to succeed.
+ * have reused the memory under a read that seemed to succeed. With --verify it has the holder's
+ * checksum too.
  *
  * Everything is called on the loop thread, and must not block. A transport reports back, also on
  * the loop thread, exactly once for each offer(), withdraw() and fetch(); it may do so at once.

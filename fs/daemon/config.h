@@ -19,6 +19,7 @@ struct tfs_config {
 	const char *metrics;
 
 	uint32_t transport; /* enum tensorfs_transport; 0 is auto */
+	bool verifies;
 	unsigned tcp_streams;
 	const char *tcp_congestion;
 	struct tfs_verbs_config verbs;

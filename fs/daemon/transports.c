@@ -43,6 +43,7 @@ int tfs_transports_add(struct tfs_store *store, const struct tfs_config *config,
 							      TENSORFS_VIA_TCP };
 	int err = 0;
 
+	store->exchange.verifies = config->verifies;
 	if (config->transport)
 		return add(store, config, config->transport, why);
 

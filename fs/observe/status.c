@@ -99,6 +99,7 @@ void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 	row_text(&table, "tcp-congestion", store->cluster->listener.congestion.short_path);
 	row_text(&table, "tcp-congestion-long", store->cluster->listener.congestion.long_path);
 	row_text(&table, "encrypt", store->cluster->listener.encrypts ? "yes" : "no");
+	row_text(&table, "verify", store->exchange.verifies ? "yes" : "no");
 	row_number(&table, "memory-limit", store->config->memory_limit);
 	row_number(&table, "host-memory", store->memory.pools[TENSORFS_HOST]->capacity);
 	row_number(&table, "key-memory", counts.key_memory);

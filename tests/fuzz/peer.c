@@ -194,7 +194,7 @@ static void put_exchange(struct tfs_buf *script, enum tfs_exchange_message type,
 	tfs_buf_finish(body);
 }
 
-static void seed_pull(uint8_t space)
+static void seed_pull(enum tfs_exchange_message type, uint8_t space)
 {
 	struct tfs_buf script = { 0 }, body = { 0 };
 
@@ -205,7 +205,7 @@ static void seed_pull(uint8_t space)
 	tfs_put_u64(&body, TENSOR_SIZE);
 	tfs_put_u8(&body, TENSORFS_VIA_TCP);
 	tfs_put_u32(&body, 0);
-	put_exchange(&script, TFS_XMSG_PULL, &body);
+	put_exchange(&script, type, &body);
 	tfs_put_u8(&body, 1);
 	put_exchange(&script, TFS_XMSG_RELEASE, &body);
 	save_for_both_roles(&script);
@@ -281,8 +281,9 @@ void fuzz_make_seeds(void)
 	struct tfs_view view = sample_view(9);
 	struct tfs_buf script = { 0 };
 
-	seed_pull(TENSORFS_HOST);
-	seed_pull(TENSORFS_GPU(0));
+	seed_pull(TFS_XMSG_PULL, TENSORFS_HOST);
+	seed_pull(TFS_XMSG_PULL, TENSORFS_GPU(0));
+	seed_pull(TFS_XMSG_VERIFIED_PULL, TENSORFS_GPU(0));
 	for (enum tfs_offer_item item = TFS_ITEM_PINNED; item <= TFS_ITEM_NOT_YET; item++)
 		seed_offer(item);
 	for (uint8_t type = 1; type <= MEMBERSHIP_TYPES; type++)

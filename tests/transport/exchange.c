@@ -141,6 +141,31 @@ static void pull_that_is_cancelled_at_any_moment_releases_its_pin(void **state)
 	assert_int_equal(pair->b.held[0]->refs, 1);
 }
 
+/* Large enough that either end's checksum is at times still under way. */
+static void verified_pull_that_ends_at_any_moment_releases_its_pin(void **state)
+{
+	struct pair *pair = *state;
+	struct pulling pulling;
+
+	pair->a.exchange.verifies = true;
+	hold(pair, 0, 8 * TFS_MIB);
+	for (size_t round = 0; round < 80; round++) {
+		start(pair, &pulling, 0, 8 * TFS_MIB);
+		for (size_t i = 0; i < round / 2 && pulling.status == PULLING; i++)
+			tfs_loop_turn(pair->loop, tfs_now_ms() + 1);
+		if (round % 2)
+			tfs_exchange_disconnect(&pair->b.exchange, 1);
+		else if (pulling.status == PULLING)
+			tfs_exchange_cancel(&pulling.pull);
+
+		int status = finish(pair, &pulling);
+
+		assert_true(!status || status == (round % 2 ? -EHOSTDOWN : -ECANCELED));
+	}
+	assert_still_works(pair);
+	assert_int_equal(pair->b.held[0]->refs, 1);
+}
+
 static void holder_that_gives_up_fails_the_pull(void **state)
 {
 	struct pair *pair = *state;
@@ -241,6 +266,7 @@ int main(void)
 		pair_test(each_tensor_of_a_batch_has_its_own_fate),
 		pair_test(large_tensor_is_striped_over_lanes_that_are_kept),
 		pair_test(pull_that_is_cancelled_at_any_moment_releases_its_pin),
+		pair_test(verified_pull_that_ends_at_any_moment_releases_its_pin),
 		pair_test(holder_that_gives_up_fails_the_pull),
 		pair_test(malformed_requests_are_reported_and_pin_nothing),
 		pair_test(malformed_offer_fails_only_its_pull),

@@ -18,6 +18,10 @@ endforeach
 contract_runs += {
   'contract_encrypted': {'suite': contract_suites['tcp'], 'env': {'TENSORFS_TEST_FLAGS': '--encrypt'}},
 }
+foreach name, suite : contract_suites
+  contract_runs += name == 'rdma' ? {} : {'contract_verified_' + name: {'suite': suite,
+    'env': {'TENSORFS_TEST_TRANSPORT': name, 'TENSORFS_TEST_FLAGS': '--verify'}}}
+endforeach
 
 system_tests += {
   'congestion': {'sources': files('congestion.c')},

@@ -7,12 +7,17 @@
 #define SMALL (4 * KIB)
 #define LARGE (4 * MIB)
 
+static const char *relayed(const char *flags)
+{
+	return format("--transport tcp %s %s", relay_flags(), flags);
+}
+
 /* Whatever either sends to the other passes a relay. */
 static struct cluster relayed_pair(const char *flags)
 {
-	struct node *a = node_lead(format("%s %s", relay_flags(), flags));
+	struct node *a = node_lead(relayed(flags));
 
-	return (struct cluster){ a, node_join(a, format("%s %s", relay_flags(), flags)) };
+	return (struct cluster){ a, node_join(a, relayed(flags)) };
 }
 
 static void move_text(struct cluster nodes, const char *key, size_t size)
@@ -102,6 +107,41 @@ static void encrypted_transfer_that_is_always_damaged_fails(void **state)
 	assert_given_up("--encrypt");
 }
 
+static void flipped_bit_is_delivered_without_verify(void **state)
+{
+	struct cluster nodes = relayed_pair("");
+
+	publish_text(at(nodes.a, "1/w"), marked_text(LARGE));
+	relay_flip(LARGE / 2, 1);
+	assert_false(same_text(read_text(at(nodes.b, "1/w")), marked_text(LARGE)));
+}
+
+static void verify_fetches_a_damaged_transfer_again(void **state)
+{
+	assert_fetched_again("--verify");
+}
+
+static void verified_transfer_that_is_always_damaged_fails(void **state)
+{
+	assert_given_up("--verify");
+}
+
+static void verify_covers_a_share_whose_node_does_not_have_the_option(void **state)
+{
+	struct node *a = node_lead(relayed("")), *b = node_join(a, relayed("--verify"));
+	struct tensorfs_item item = { .key = "w",
+				      .tensor = host_bytes(pattern_make(LARGE, 1), LARGE) };
+	struct tensorfs_tensor own = host_bytes(scratch(LARGE), LARGE);
+	struct tensorfs_request *share;
+
+	assert_ok(tensorfs_share(client_connect(a), "1", &item, 1, NULL, &share));
+	relay_flip(MIB / 2, 1);
+	assert_ok(tensorfs_get(client_connect(b), "1", "w", OPTIONS(.budget = 3 * MIB), &own));
+	assert_pattern(own.data, LARGE, 1);
+	assert_true(sys_has_event(b, "bytes from node a is discarded"));
+	tensorfs_request_free(share);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -112,6 +152,10 @@ int main(void)
 		cmocka_unit_test(nodes_that_disagree_on_encrypt_refuse_each_other_by_name),
 		cmocka_unit_test(damaged_encrypted_transfer_is_fetched_again),
 		cmocka_unit_test(encrypted_transfer_that_is_always_damaged_fails),
+		cmocka_unit_test(flipped_bit_is_delivered_without_verify),
+		cmocka_unit_test(verify_fetches_a_damaged_transfer_again),
+		cmocka_unit_test(verified_transfer_that_is_always_damaged_fails),
+		cmocka_unit_test(verify_covers_a_share_whose_node_does_not_have_the_option),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -208,6 +208,8 @@ static const struct tfs_option flags[] = {
 	  "ordinals or UUIDs, with commas (all)" },
 	{ "transport", &a_transport, FIELD(config.transport), "NAME",
 	  "tcp, rdma or nccl, to use nothing else (auto)" },
+	{ "verify", &tfs_value_flag, FIELD(config.verifies), NULL,
+	  "checksum what arrives, and fetch it again if damaged" },
 	{ "tcp-streams", &a_count, FIELD(config.tcp_streams), "N",
 	  "for one large tensor (a quarter of the cores)" },
 	{ "tcp-congestion", &tfs_value_text, FIELD(config.tcp_congestion), "NAME",
