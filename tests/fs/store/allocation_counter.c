@@ -1,6 +1,7 @@
 /* For LD_PRELOAD: counts allocations, in the 8 bytes of the file that TENSORFS_TEST_COUNT names. */
 #include <errno.h>
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -17,6 +18,11 @@ void *real_memalign(size_t alignment, size_t size) __asm__("__libc_memalign");
 static _Atomic uint64_t before_start;
 static _Atomic uint64_t *allocations = &before_start;
 
+static void *malloc_for_openssl(size_t size, const char *file, int line)
+{
+	return real_malloc(size);
+}
+
 __attribute__((constructor)) static void map_count(void)
 {
 	const char *path = getenv("TENSORFS_TEST_COUNT");
@@ -27,6 +33,10 @@ __attribute__((constructor)) static void map_count(void)
 		abort();
 	close(fd);
 	allocations = shared;
+
+	/* OpenSSL allocates for each record of TLS, which is not the daemon's to change. */
+	if (!CRYPTO_set_mem_functions(malloc_for_openssl, NULL, NULL))
+		abort();
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved

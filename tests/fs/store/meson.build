@@ -2,7 +2,8 @@ unit_tests += {
   'delta': {'sources': files('delta.c'), 'needs': [store_dep]},
 }
 
-allocation_counter = shared_module('allocation_counter', 'allocation_counter.c')
+allocation_counter = shared_module('allocation_counter', 'allocation_counter.c',
+  dependencies: dependency('libcrypto'))
 stuck_disk = shared_module('stuck_disk', 'stuck_disk.c')
 
 system_tests += {
