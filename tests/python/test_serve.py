@@ -208,7 +208,8 @@ def test_stop_refuses_to_lose_a_tensor_unless_forced(host):
 
 
 def test_an_interrupted_stop_leaves_the_node_running(host):
-    a, b = host.pair("--handover-timeout", str(2 * PATIENCE_S))
+    long = str(2 * PATIENCE_S)
+    a, b = host.pair("--handover-timeout", long, "--peer-timeout", long)
     host.put(b / "7")
     host.freeze(a)
     # The one of two that is refused shows that the other's hand-over has begun.
