@@ -167,15 +167,20 @@ int tfs_cluster_listen(struct tfs_cluster *cluster, const struct tfs_endpoint *t
 	return err ? err : advertise(cluster, toward, why);
 }
 
-/* Until this node has heard from all the others, it does not know which keys are its to keep. */
+/*
+ * Until this node has heard from all the others, it does not know which keys are its to keep. If it
+ * is still learning very many at the deadline, it starts all the same.
+ */
 static int await_sync(struct tfs_cluster *cluster, struct tfs_why *why)
 {
 	uint64_t deadline_ms = tfs_now_ms() + 3 * cluster->config->peer_timeout_ms;
 
-	while (!cluster->should_stop && !cluster->ops->is_synced(cluster)) {
+	while (!cluster->should_stop && !cluster->ops->is_settled(cluster)) {
 		const struct tfs_member *self =
 			tfs_view_find(&cluster->membership.view, cluster->incarnation);
 
+		if (tfs_now_ms() >= deadline_ms && cluster->ops->is_synced(cluster))
+			break;
 		if (tfs_now_ms() >= deadline_ms)
 			return tfs_fail(
 				why, -EHOSTUNREACH,

@@ -26,6 +26,8 @@ struct tfs_cluster_ops {
 	 * Whether this node has heard from the other members all that it needs in order to serve.
 	 */
 	bool (*is_synced)(struct tfs_cluster *cluster);
+	bool (*is_settled)(
+		struct tfs_cluster *cluster); /* and it knows the keys that it is the home of */
 };
 
 /* Loop thread only. */

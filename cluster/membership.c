@@ -150,8 +150,11 @@ static void reconcile(struct tfs_membership *membership, bool is_new_view)
 
 	struct tfs_view next = successor(&membership->view);
 
-	for (size_t i = 0; i < next.count; i++)
+	for (size_t i = 0; i < next.count; i++) {
 		next.members[i].is_away = !voters[i].is_heard;
+		if (next.members[i].is_away)
+			next.members[i].away_in = next.number;
+	}
 	install(membership, &next);
 }
 

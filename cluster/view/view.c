@@ -103,6 +103,7 @@ void tfs_member_encode(const struct tfs_member *member, struct tfs_buf *buf)
 	tfs_put_u32(buf, member->partition);
 	tfs_put_u32(buf, member->first_device);
 	tfs_put_bytes(buf, member->description);
+	tfs_put_u64(buf, member->away_in);
 	tfs_counted_end(buf, start);
 }
 
@@ -132,6 +133,7 @@ void tfs_member_decode(struct tfs_reader *reader, struct tfs_member *member)
 	member->is_lead = flags & IS_LEAD;
 	member->is_away = flags & IS_AWAY;
 	decode_place(&fields, member);
+	member->away_in = fields.left ? tfs_get_u64(&fields) : 0; /* 0.1.0 stored none */
 	tfs_reader_require(reader, !fields.failed && member->incarnation &&
 					   tfs_node_name_is_valid(member->name));
 }

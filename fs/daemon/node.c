@@ -48,11 +48,16 @@ static void set_fenced(struct tfs_cluster *cluster, bool is_fenced)
 	tfs_core_set_fenced(node_of(cluster)->store.core, is_fenced);
 }
 
-/* The core first handles what it has sent to itself, which no turn of the loop need wait for. */
 static bool is_synced(struct tfs_cluster *cluster)
 {
-	tfs_core_run(node_of(cluster)->store.core);
 	return tfs_core_is_synced(node_of(cluster)->store.core);
+}
+
+/* The core first handles what it has sent to itself, which no turn of the loop need wait for. */
+static bool is_settled(struct tfs_cluster *cluster)
+{
+	tfs_core_run(node_of(cluster)->store.core);
+	return tfs_core_is_settled(node_of(cluster)->store.core);
 }
 
 static void on_request_ended(struct tfs_core_io *io, const struct tfs_ending *ending)
@@ -70,8 +75,9 @@ static void on_transfer_ended(const struct tfs_transfer_report *report, int err)
 
 static void init_parts(struct tfs_node *node, struct tfs_loop *loop)
 {
-	static const struct tfs_cluster_ops ops = { receive,  set_reachable, remove_peer,
-						    set_view, set_fenced,    is_synced };
+	static const struct tfs_cluster_ops ops = { receive,   set_reachable, remove_peer,
+						    set_view,  set_fenced,    is_synced,
+						    is_settled };
 	const struct tfs_config *config = node->config;
 	bool uses_etcd = tfs_etcd_is_url(config->cluster.discovery);
 

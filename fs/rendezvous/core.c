@@ -8,8 +8,8 @@
 
 static const struct {
 	tfs_message_fn *handle;
-	bool is_for_home; /* it counts only in the view in which it was sent */
-	bool needs_sync;  /* and waits until every member has announced */
+	bool is_for_home; /* it counts only in the epoch in which it was sent */
+	bool needs_open;  /* and waits until the shard is open */
 } handlers[TFS_MSG_TYPES] = {
 	[TFS_MSG_PUBLISH] = { tfs_home_on_message, true, true },
 	[TFS_MSG_WANT] = { tfs_home_on_message, true, true },
@@ -25,8 +25,11 @@ static const struct {
 	[TFS_MSG_UPDATE] = { tfs_update_on_message },
 	[TFS_MSG_REVOKE] = { tfs_lock_on_revoke },
 	[TFS_MSG_KEEP] = { tfs_replica_on_keep },
-	[TFS_MSG_LIST] = { tfs_home_on_list, true, true },
-	[TFS_MSG_SYNCED] = { tfs_peer_on_synced, true, false },
+	[TFS_MSG_LIST] = { tfs_home_on_list },
+	[TFS_MSG_REBUILD] = { tfs_shard_on_rebuild },
+	[TFS_MSG_SYNCED] = { tfs_shard_on_synced },
+	[TFS_MSG_TELL_STEPS] = { tfs_steps_on_tell },
+	[TFS_MSG_STEPS_TOLD] = { tfs_steps_on_told },
 	[TFS_MSG_DROP] = { tfs_copy_on_drop },
 	[TFS_MSG_REPUBLISH] = { tfs_publish_on_republish },
 	[TFS_MSG_STEP] = { tfs_step_on_record },
@@ -43,6 +46,10 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	core->self = config->incarnation;
 	core->last_id = config->incarnation;
 	tfs_list_init(&core->candidate_steps);
+	tfs_list_init(&core->removed_steps);
+	tfs_list_init(&core->step_passes);
+	tfs_list_init(&core->pendings);
+	tfs_list_init(&core->listings);
 	tfs_list_init(&core->finished);
 	tfs_list_init(&core->stash.values);
 	tfs_list_init(&core->nothing_pending.outdated);
@@ -50,15 +57,15 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	tfs_list_init(&core->nothing_pending.lock_owners);
 	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)
 		tfs_list_init(&core->spares[i]);
+	tfs_shards_init(core);
 	return core;
 }
 
 void tfs_core_stop(struct tfs_core *core)
 {
 	core->is_stopped = true;
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
-			tfs_operation_fail(op, -ESHUTDOWN, "this node is stopping");
+	tfs_for_each_operation (op, core)
+		tfs_operation_fail(op, -ESHUTDOWN, "this node is stopping");
 }
 
 void tfs_core_destroy(struct tfs_core *core)
@@ -67,14 +74,17 @@ void tfs_core_destroy(struct tfs_core *core)
 		return;
 	assert(core->is_stopped && tfs_list_is_empty(&core->finished));
 	tfs_claims_clear(core, NULL);
+	tfs_listings_finish(core);
+	tfs_step_passes_finish(core);
 	tfs_steps_finish(core);
+	tfs_shards_finish(core);
 	tfs_peers_finish(core);
 	tfs_timers_finish(&core->timers);
 	tfs_buf_finish(&core->scratch);
 	tfs_deferred_queue_finish(&core->loopback);
 	tfs_deferred_queue_finish(&core->ahead);
-	tfs_deferred_queue_finish(&core->repeated);
-	tfs_deferred_queue_finish(&core->fresh);
+	tfs_deferred_queue_finish(&core->early_listings);
+	tfs_deferred_queue_finish(&core->removals);
 	free(core);
 }
 
@@ -110,6 +120,7 @@ void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *mes
 	if (!peer)
 		return;
 	message->view = core->view;
+	message->forgotten = core->forgotten;
 	if (message->type == TFS_MSG_FORGET)
 		message->last_grant = peer->last_grant;
 	if (node == core->self) {
@@ -145,11 +156,11 @@ static void hold_for_view(struct tfs_core *core, uint64_t from, const struct tfs
 }
 
 /* A claim or lock that asks for no answer was granted in an earlier view, and is only announced. */
-static bool needs_sync(const struct tfs_message *message)
+static bool needs_open(const struct tfs_message *message)
 {
 	bool is_claim = message->type == TFS_MSG_CLAIM || message->type == TFS_MSG_LOCK;
 
-	return handlers[message->type].needs_sync && (!is_claim || message->request);
+	return handlers[message->type].needs_open && (!is_claim || message->request);
 }
 
 /*
@@ -160,23 +171,47 @@ static bool needs_sync(const struct tfs_message *message)
  *     unconfirmed, but repeats its PUBLISH.
  *  3. The new home knows neither value until it has handled that PUBLISH.
  */
-static struct tfs_deferred_queue *queue_until_synced(struct tfs_core *core,
-						     const struct tfs_message *message)
+static struct tfs_deferred_queue *queue_until_open(struct tfs_shard *shard,
+						   const struct tfs_message *message)
 {
-	bool is_read = message->type == TFS_MSG_WANT || message->type == TFS_MSG_LIST;
+	bool is_read = message->type == TFS_MSG_WANT;
 
-	return message->flags & TFS_MF_AGAIN && !is_read ? &core->repeated : &core->fresh;
+	return message->flags & TFS_MF_AGAIN && !is_read ? &shard->repeated : &shard->fresh;
+}
+
+/* What is dropped here, its sender will say again when the shard's home asks. */
+static void deliver_to_shard(struct tfs_core *core, uint64_t from,
+			     const struct tfs_message *message)
+{
+	struct tfs_shard *shard = tfs_shard_of(core, message->step, message->key);
+	bool is_repeated = queue_until_open(shard, message) == &shard->repeated;
+
+	if (shard->home != core->self || !tfs_peer_is_live(core, from))
+		return;
+	tfs_shard_rebuild(shard);
+	if (message->view < shard->epoch)
+		return;
+	if (!needs_open(message) || tfs_shard_is_open(shard) ||
+	    (is_repeated && shard->state == TFS_SHARD_OPENING))
+		handlers[message->type].handle(core, from, message);
+	else
+		tfs_deferred_queue_add(queue_until_open(shard, message), from, message);
+}
+
+static void dispatch(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
+{
+	/*
+	 * Two kinds of message to a home outlast their epoch, since nobody would send them again:
+	 * those about an edge key, whose home never moves, and reports of lost values.
+	 */
+	if (handlers[message->type].is_for_home && !(message->flags & (TFS_MF_EDGE | TFS_MF_LOST)))
+		deliver_to_shard(core, from, message);
+	else
+		handlers[message->type].handle(core, from, message);
 }
 
 static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	/*
-	 * Two kinds of message to a home outlast their view, since nobody would send them again:
-	 * those about an edge key, whose home never moves, and reports of lost values.
-	 */
-	bool is_for_view = handlers[message->type].is_for_home &&
-			   !(message->flags & (TFS_MF_EDGE | TFS_MF_LOST));
-
 	if (core->is_stopped)
 		return;
 	if (message->view > core->view) {
@@ -185,13 +220,16 @@ static void deliver(struct tfs_core *core, uint64_t from, const struct tfs_messa
 	}
 	if (!tfs_peer_find(core, from))
 		return;
-	/* The sender will say it all again when it reaches this view. */
-	if (is_for_view && message->view < core->view)
+	tfs_steps_forget_up_to(core, message->forgotten);
+	if (!core->forgotten || !message->step) {
+		dispatch(core, from, message);
 		return;
-	if (is_for_view && needs_sync(message) && (core->unsynced || core->is_fenced))
-		tfs_deferred_queue_add(queue_until_synced(core, message), from, message);
-	else
-		handlers[message->type].handle(core, from, message);
+	}
+
+	struct tfs_message own = *message;
+
+	own.generation = tfs_step_own_generation(core, message->step, message->generation);
+	dispatch(core, from, &own);
 }
 
 int tfs_core_receive(struct tfs_core *core, uint64_t node, struct tfs_bytes messages)
@@ -217,15 +255,44 @@ void tfs_core_redeliver(struct tfs_core *core, struct tfs_deferred_queue *queue)
 	tfs_deferred_queue_drain(queue, core, deliver);
 }
 
-uint64_t tfs_core_run(struct tfs_core *core)
+static void drain(struct tfs_core *core)
 {
-	tfs_timers_run(&core->timers, tfs_core_now(core));
 	while (core->loopback.messages.size || !tfs_list_is_empty(&core->finished)) {
 		tfs_core_redeliver(core, &core->loopback);
 		tfs_operations_complete(core);
 	}
+}
+
+/* Each kind takes a turn, so that none starves the others. Returns whether there may be more. */
+static bool work_in_background(struct tfs_core *core)
+{
+	size_t spent = 0, effort;
+
+	do {
+		effort = tfs_shards_answer_next(core) + tfs_shards_rebuild_next(core) +
+			 tfs_step_passes_next(core) + tfs_steps_clear_next(core) +
+			 tfs_listings_next(core) + tfs_review_next(core);
+		spent += effort;
+	} while (effort && spent < core->config.effort_per_run);
+	if (tfs_shards_are_settled(core))
+		tfs_core_redeliver(core, &core->early_listings);
+	if (tfs_list_is_empty(&core->removed_steps))
+		tfs_core_redeliver(core, &core->removals);
+	return spent || core->loopback.messages.size || !tfs_list_is_empty(&core->listings);
+}
+
+uint64_t tfs_core_run(struct tfs_core *core)
+{
+	uint64_t now_ms = tfs_core_now(core);
+
+	tfs_timers_run(&core->timers, now_ms);
+	drain(core);
+
+	bool has_more = !core->is_stopped && work_in_background(core);
+
+	drain(core);
 	tfs_steps_collect(core);
-	return tfs_timers_next_ms(&core->timers);
+	return has_more ? now_ms : tfs_timers_next_ms(&core->timers);
 }
 
 struct tfs_core_counts tfs_core_counts(const struct tfs_core *core)

@@ -40,6 +40,7 @@ static const struct field {
 	{ NUMBER, offsetof(struct tfs_message, source), UINT64_MAX },
 	{ BYTES, offsetof(struct tfs_message, expected), TENSORFS_UPDATE_MAX },
 	{ NUMBER, offsetof(struct tfs_message, if_hidden_stamp), UINT64_MAX },
+	{ NUMBER, offsetof(struct tfs_message, forgotten), INT64_MAX },
 };
 
 static inline bool put_field(const struct field *field, const void *value, struct tfs_buf *buf)
@@ -134,7 +135,10 @@ static bool is_complete(const struct tfs_message *message)
 		return message->names.size &&
 		       !((const char *)message->names.data)[message->names.size - 1];
 	case TFS_MSG_LIST:
+	case TFS_MSG_REBUILD:
 	case TFS_MSG_SYNCED:
+	case TFS_MSG_TELL_STEPS:
+	case TFS_MSG_STEPS_TOLD:
 		return true;
 	default:
 		return false;

@@ -24,7 +24,6 @@ enum tfs_message_type {
 	/* To every member. */
 	TFS_MSG_STEP = 11,
 	TFS_MSG_LIST = 12,
-	TFS_MSG_SYNCED = 13,
 
 	/* To whoever asked. */
 	TFS_MSG_REPLY = 14,
@@ -41,6 +40,14 @@ enum tfs_message_type {
 	/* To a key's home, and from there to a node whose locks it has taken away. */
 	TFS_MSG_LOCK = 20,
 	TFS_MSG_REVOKE = 21,
+
+	/* From a shard's home to every member, and back. */
+	TFS_MSG_REBUILD = 22,
+	TFS_MSG_SYNCED = 13,
+
+	/* From a member that is new, or may have missed some, to every other, and back. */
+	TFS_MSG_TELL_STEPS = 23,
+	TFS_MSG_STEPS_TOLD = 24,
 
 	TFS_MSG_TYPES
 };
@@ -71,6 +78,7 @@ enum tfs_message_flag {
 
 	TFS_MF_AWAITED = 1 << 26, /* REPLY to a PUBLISH: a reader was waiting for the bytes */
 	TFS_MF_TREE = 1 << 27,	  /* with TFS_MF_FOLDER: whole keys, at any depth */
+	TFS_MF_CERTAIN = 1 << 28, /* see TFS_CERTAIN; a PUBLISH gets EAGAIN meanwhile */
 };
 
 /* Orders the values of a plain key. */
@@ -93,13 +101,18 @@ struct tfs_message {
 	uint64_t request; /* the asker's id for it, which the REPLY repeats; 0 asks for no REPLY */
 	uint64_t flags;
 	uint64_t generation; /* of the step, as the sender knows it */
-	uint64_t id;	     /* of a value */
+	uint64_t forgotten;  /* generations up to this one all count as the same */
+	union {
+		uint64_t id;	/* of a value */
+		uint64_t shard; /* REBUILD, SYNCED */
+	};
 	union {
 		uint64_t claim;	      /* CLAIM, LOCK: the one to make. PUBLISH: to end, or 0 */
 		uint64_t withdrawn;   /* WITHDRAW: a claim, or the request of a waiter or lease */
 		uint64_t grant;	      /* REPLY to a WANT: numbers it, if it makes a holder */
 		uint64_t last_grant;  /* FORGET: the latest that its sender has had from the home */
 		uint64_t away_holder; /* ANNOUNCE with TFS_MF_LOST: a holder that is away, or 0 */
+		uint64_t epoch;	      /* REBUILD, SYNCED */
 		uint64_t update_kind; /* UPDATE: an enum tfs_update_kind */
 	};
 	union {

@@ -17,6 +17,12 @@
 #include "fs/rendezvous/record.h"
 #include "tensor/layout.h"
 
+/* Every node of a cluster must have the same number. */
+#define TFS_SHARDS 4096
+
+/* About a millisecond's worth. */
+#define TFS_EFFORT_PER_RUN 2000
+
 /* Host tensors up to this size ride inside messages, while the link has room for them. */
 #define TFS_INLINE_MAX (8 * TFS_KIB)
 
@@ -54,7 +60,7 @@ enum tfs_verb {
 #define TFS_LEAVING 0x400u
 
 #define TFS_FILLED_ONLY 0x800u	 /* of a LIST of steps: those that have keys */
-#define TFS_BUSY_ONLY 0x1000u	 /* the same: those that have a waiter, a writer or a pin */
+#define TFS_BUSY_ONLY 0x1000u	 /* the same, or of one: those with a waiter, a writer or a pin */
 #define TFS_NO_MAKE_STEP 0x2000u /* of a GET: it does not create a named step */
 #define TFS_LOOK_ONLY 0x4000u	 /* a GET ends when the key is found; a LOCK only tests */
 #define TFS_PARTIAL 0x8000u	 /* of a GET or TAKE: `check_found` will set `part` */
@@ -69,8 +75,14 @@ enum tfs_verb {
 /* Or: the whole keys at any depth, markers and pending files too. */
 #define TFS_WHOLE_TREE 0x400000u
 
-#define TFS_EVERY_HOME 0x1000000u    /* a LIST fails instead of leaving out a silent home's keys */
 #define TFS_EVEN_IF_HIDDEN 0x800000u /* a rename, and the core itself, see hidden keys */
+#define TFS_EVERY_HOME 0x1000000u    /* a LIST fails instead of leaving out a silent home's keys */
+
+/*
+ * An exclusive PUBLISH waits while a silent member may have the key. A WAIT_REPLICAS keeps the
+ * value before from being dropped, while a silent member may go on from that.
+ */
+#define TFS_CERTAIN 0x2000000u
 
 /* A request's outcome. All of it is borrowed, until `done` returns. */
 struct tfs_outcome {
@@ -169,6 +181,9 @@ struct tfs_core_io {
 	/* The largest tensor that a message to that node may carry now. */
 	uint64_t (*inline_room)(struct tfs_core_io *io, uint64_t node);
 
+	/* Whether that member is known to be dead, and not only silent. */
+	bool (*has_ended)(struct tfs_core_io *io, uint64_t node);
+
 	/* That node has a newer view. Its messages are held until this core has it too. */
 	void (*ask_for_view)(struct tfs_core_io *io, uint64_t node);
 
@@ -194,7 +209,7 @@ struct tfs_core_io {
 	uint64_t (*now_ns)(struct tfs_core_io *io);
 	void (*ended)(struct tfs_core_io *io, const struct tfs_ending *ending);
 
-	/* What a restart should know: the keys that this node owns, and the steps. */
+	/* What a restart should know: the keys that this node owns, and the steps, unless empty. */
 	void (*own_key)(struct tfs_core_io *io, uint64_t id, struct tfs_bytes record);
 	void (*disown_key)(struct tfs_core_io *io, uint64_t id);
 	void (*save_step)(struct tfs_core_io *io, const char *name, struct tfs_bytes record);
@@ -207,6 +222,8 @@ struct tfs_core_config {
 	uint32_t gpu_count;
 	uint32_t copies;     /* of values in steps that set no number */
 	uint64_t key_memory; /* the most that the records of keys may take; 0: no limit */
+	uint32_t shard_count;
+	uint32_t effort_per_run; /* how many keys or steps a run may visit in the background */
 };
 
 struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_config *config);
@@ -217,7 +234,10 @@ void tfs_core_stop(struct tfs_core *core);
 /* After tfs_core_stop(), a run, and the end of every fetch. */
 void tfs_core_destroy(struct tfs_core *core);
 
-/* Runs due timers and completions. Returns when it should run next, unless woken before. */
+/*
+ * Runs due timers, completions and a bounded part of its background work. Returns when it should
+ * run next, unless woken before.
+ */
 uint64_t tfs_core_run(struct tfs_core *core);
 
 /*
@@ -260,8 +280,9 @@ void tfs_core_set_reachable(struct tfs_core *core, uint64_t node, bool reachable
  */
 void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced);
 
-/* Whether every reachable member has told this core what it holds, in the present view. */
+/* Whether it has a view, and every reachable member has told it of the steps. */
 bool tfs_core_is_synced(const struct tfs_core *core);
+bool tfs_core_is_settled(const struct tfs_core *core); /* and of the keys of all its shards */
 
 /* This node's copy of a value, in `space` if it is there, or NULL. Borrowed. */
 struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
@@ -302,8 +323,9 @@ struct tfs_kept_value {
 	uint64_t id, size;
 };
 
-void tfs_core_each_kept(struct tfs_core *core, void (*visit)(void *, const struct tfs_kept_value *),
-			void *context);
+/* Visits one part of them. Parts are numbered from 0; it returns false if there is no such part. */
+bool tfs_core_each_kept(struct tfs_core *core, size_t part,
+			void (*visit)(void *, const struct tfs_kept_value *), void *context);
 
 struct tfs_waiter {
 	const char *step, *key, *state;
@@ -319,6 +341,7 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 
 struct tfs_core_counts {
 	uint64_t owned, copies, homed, waiters, steps, key_memory; /* now */
+	uint64_t keeps; /* how often a copy has become one that it must keep */
 	uint64_t publishes, gets, installs, timeouts, evictions, inline_bytes_sent;
 };
 

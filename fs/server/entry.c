@@ -107,6 +107,8 @@ void tfs_entry_submit(struct tfs_entry *entry, struct tfs_request request)
 
 	entry->request = request;
 	entry->request.flags |= call->terms.flags & for_core;
+	if (request.verb == TFS_PUBLISH && call->terms.flags & TENSORFS_EXCLUSIVE)
+		entry->request.flags |= TFS_CERTAIN;
 	if (!request.step && (*call->terms.step || request.verb != TFS_LIST))
 		entry->request.step = call->terms.step;
 	if (!request.key && request.verb != TFS_LIST)

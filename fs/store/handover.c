@@ -16,6 +16,7 @@ struct slot {
 	struct tfs_request request;
 	struct tfs_handover *handover;
 	uint64_t size;
+	char step[TENSORFS_STEP_MAX + 1], key[TFS_KEY_MAX + 1];
 };
 
 struct tfs_handover {
@@ -26,8 +27,9 @@ struct tfs_handover {
 	struct tfs_task task;
 
 	/* Of this pass. Another follows if the kept values or the view have changed. */
-	uint64_t view;
-	struct tfs_buf values;
+	uint64_t view, keeps;
+	size_t next_part;
+	struct tfs_buf values; /* of one part */
 	struct tfs_reader next;
 	size_t running;
 	uint64_t saved, saved_bytes, unsaved, unsaved_bytes;
@@ -125,29 +127,30 @@ static void start_pass(struct tfs_task *task);
  * A client may have replaced a key during the pass. The new value counts even before its home has
  * answered, since the home may already have told the other holders to drop the old one.
  */
-static bool has_other_values(const struct tfs_handover *handover)
-{
-	struct tfs_buf now = { 0 };
-
-	tfs_core_each_kept(handover->store->core, add_value, &now);
-
-	bool differs = now.size && (now.size != handover->values.size ||
-				    memcmp(now.data, handover->values.data, now.size) != 0);
-
-	tfs_buf_finish(&now);
-	return differs;
-}
-
 static void end_pass(struct tfs_task *task)
 {
 	struct tfs_handover *handover = tfs_container_of(task, struct tfs_handover, task);
 	bool has_changed = handover->view != handover->store->cluster->membership.view.number ||
-			   has_other_values(handover);
+			   handover->keeps != tfs_core_counts(handover->store->core).keeps;
 
 	if (!handover->err && has_changed)
 		start_pass(task);
 	else
 		conclude(handover);
+}
+
+/* They are listed a part at a time, since there may be millions. */
+static bool has_next_value(struct tfs_handover *handover)
+{
+	while (!handover->next.left) {
+		handover->values.size = 0;
+		if (!tfs_core_each_kept(handover->store->core, handover->next_part, add_value,
+					&handover->values))
+			return false;
+		handover->next_part++;
+		handover->next = tfs_reader_of(tfs_buf_bytes(&handover->values));
+	}
+	return true;
 }
 
 static void on_replicated(struct tfs_request *request, const struct tfs_outcome *outcome);
@@ -157,15 +160,19 @@ static void fill(struct tfs_handover *handover, struct slot *slot)
 {
 	bool is_alone = is_last(handover->store);
 
-	while (handover->next.left) {
+	while (has_next_value(handover)) {
 		uint64_t now_ms = tfs_now_ms();
 
 		slot->handover = handover;
 		slot->request = (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
 						      .flags = TFS_LEAVING,
+						      .step = slot->step,
+						      .key = slot->key,
 						      .done = on_replicated };
-		slot->request.step = tfs_get_text(&handover->next, TENSORFS_STEP_MAX);
-		slot->request.key = tfs_get_text(&handover->next, TFS_KEY_MAX);
+		tfs_copy_text(slot->step, sizeof(slot->step),
+			      tfs_get_text(&handover->next, TENSORFS_STEP_MAX));
+		tfs_copy_text(slot->key, sizeof(slot->key),
+			      tfs_get_text(&handover->next, TFS_KEY_MAX));
 		slot->request.if_id = tfs_get_u64(&handover->next);
 		slot->request.timeout_ms = tfs_max(handover->deadline_ms, now_ms) - now_ms;
 		slot->size = tfs_get_u64(&handover->next);
@@ -211,9 +218,8 @@ static void start_pass(struct tfs_task *task)
 
 	handover->view = handover->store->cluster->membership.view.number;
 	handover->saved = handover->saved_bytes = 0;
-	handover->values.size = 0;
-	tfs_core_each_kept(core, add_value, &handover->values);
-	handover->next = tfs_reader_of(tfs_buf_bytes(&handover->values));
+	handover->keeps = tfs_core_counts(core).keeps;
+	handover->next_part = 0;
 	for (size_t i = 0; i < AT_ONCE; i++)
 		fill(handover, &handover->slots[i]);
 }

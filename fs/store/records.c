@@ -52,7 +52,10 @@ void tfs_records_disown_key(struct tfs_core_io *io, uint64_t id)
 
 void tfs_records_save_step(struct tfs_core_io *io, const char *name, struct tfs_bytes record)
 {
-	tfs_db_put(db_of(io), TFS_STEPS, text_bytes(name), record);
+	if (record.size)
+		tfs_db_put(db_of(io), TFS_STEPS, text_bytes(name), record);
+	else
+		tfs_db_delete(db_of(io), TFS_STEPS, text_bytes(name));
 }
 
 static bool load_lost_key(void *context, struct tfs_bytes key, struct tfs_bytes value)

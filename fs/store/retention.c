@@ -7,12 +7,14 @@
 #include "common/text.h"
 
 #define SWEEP_MS 500
+#define IDLE_RESTS 5
 
 struct tfs_retention {
 	struct tfs_store *store;
 	struct tfs_timer timer;
 	struct tfs_request request;
-	uint64_t activity; /* at the last sweep that left nothing to do */
+	uint64_t activity;   /* at the last sweep */
+	unsigned idle_rests; /* since then */
 	struct tfs_buf filled;
 	const char **old; /* into `filled`: the steps to remove, oldest last */
 	size_t old_count;
@@ -74,16 +76,6 @@ static void ask(struct tfs_retention *retention, struct tfs_request request)
 	tfs_core_submit(retention->store->core, &retention->request);
 }
 
-static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome);
-
-static bool is_among(const char *step, struct tfs_bytes names)
-{
-	for (const char *name; (name = next_name(&names));)
-		if (!strcmp(name, step))
-			return true;
-	return false;
-}
-
 /* A node that is only silent may be using any step, and did not answer. */
 static bool has_heard_everyone(const struct tfs_store *store)
 {
@@ -96,42 +88,50 @@ static bool has_heard_everyone(const struct tfs_store *store)
 	return true;
 }
 
-/*
- * A reader may start on a step between the answer that it is idle and its removal. To keep that gap
- * short, the busy steps are listed afresh before each removal.
- */
-static void remove_idle(struct tfs_request *request, const struct tfs_outcome *outcome)
-{
-	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
+static void ask_if_busy(struct tfs_timer *timer);
 
-	while (retention->old_count) {
-		const char *step = retention->old[--retention->old_count];
-
-		if (outcome->status || !has_heard_everyone(retention->store) ||
-		    is_among(step, outcome->names)) {
-			retention->activity = 0; /* come back for it */
-			continue;
-		}
-		tfs_event(retention->store->events, "swept",
-			  "step %s is removed, as older than the newest %" PRIu64, step,
-			  retention->store->config->keep_steps);
-		ask(retention, (struct tfs_request){
-				       .verb = TFS_REMOVE_STEP, .step = step, .done = list_busy });
-		return;
-	}
-	rest(retention);
-}
-
-static void list_busy(struct tfs_request *request, const struct tfs_outcome *outcome)
+/* Through the loop, since a lone node answers itself at once and would never let it turn. */
+static void go_on(struct tfs_request *request, const struct tfs_outcome *outcome)
 {
 	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
 
 	if (retention->old_count)
-		ask(retention, (struct tfs_request){ .verb = TFS_LIST,
-						     .flags = TFS_BUSY_ONLY,
-						     .done = remove_idle });
+		tfs_loop_after(retention->store->loop, &retention->timer, 0, ask_if_busy);
 	else
 		rest(retention);
+}
+
+static void remove_if_idle(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
+	const char *step = retention->old[--retention->old_count];
+
+	if (outcome->status || !has_heard_everyone(retention->store)) {
+		retention->old_count = 0;
+	} else if (!outcome->names.size) {
+		tfs_event(retention->store->events, "swept",
+			  "step %s is removed, as older than the newest %" PRIu64, step,
+			  retention->store->config->keep_steps);
+		ask(retention,
+		    (struct tfs_request){ .verb = TFS_REMOVE_STEP, .step = step, .done = go_on });
+		return;
+	}
+	retention->idle_rests = IDLE_RESTS; /* come back for it */
+	go_on(request, outcome);
+}
+
+/*
+ * A reader may start on a step between the answer that it is idle and its removal. To keep that gap
+ * short, each step is asked about just before its removal.
+ */
+static void ask_if_busy(struct tfs_timer *timer)
+{
+	struct tfs_retention *retention = tfs_container_of(timer, struct tfs_retention, timer);
+
+	ask(retention, (struct tfs_request){ .verb = TFS_LIST,
+					     .flags = TFS_BUSY_ONLY,
+					     .step = retention->old[retention->old_count - 1],
+					     .done = remove_if_idle });
 }
 
 static void on_filled(struct tfs_request *request, const struct tfs_outcome *outcome)
@@ -142,21 +142,25 @@ static void on_filled(struct tfs_request *request, const struct tfs_outcome *out
 	tfs_buf_append(&retention->filled, outcome->names.data,
 		       outcome->status ? 0 : outcome->names.size);
 	find_old(retention);
-	list_busy(request, outcome);
+	go_on(request, outcome);
 }
 
-/* An idle node asks nobody: a new step shows as a publish, a read or a key that lives here. */
+/*
+ * A new step mostly shows as a publish, a read or a key that lives here. An idle node asks too, but
+ * less often: the lead, for one, is the home of no key.
+ */
 static void sweep(struct tfs_timer *timer)
 {
 	struct tfs_retention *retention = tfs_container_of(timer, struct tfs_retention, timer);
 	struct tfs_core_counts counts = tfs_core_counts(retention->store->core);
 	uint64_t activity = counts.publishes + counts.gets + counts.installs;
 
-	if (activity == retention->activity) {
+	if (activity == retention->activity && retention->idle_rests++ < IDLE_RESTS) {
 		rest(retention);
 		return;
 	}
 	retention->activity = activity;
+	retention->idle_rests = 0;
 	ask(retention,
 	    (struct tfs_request){ .verb = TFS_LIST, .flags = TFS_FILLED_ONLY, .done = on_filled });
 }

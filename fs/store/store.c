@@ -62,6 +62,11 @@ static uint64_t inline_room(struct tfs_core_io *io, uint64_t peer)
 	return tfs_links_inline_room(&tfs_store_of(io)->cluster->links, peer);
 }
 
+static bool has_ended(struct tfs_core_io *io, uint64_t node)
+{
+	return tfs_links_is_dead(&tfs_store_of(io)->cluster->links, node);
+}
+
 static void ask_for_view(struct tfs_core_io *io, uint64_t peer)
 {
 	tfs_membership_ask_for_view(&tfs_store_of(io)->cluster->membership, peer);
@@ -101,6 +106,8 @@ static void create_core(struct tfs_store *store)
 		.gpu_count = store->memory.gpu_count,
 		.copies = store->config->copies,
 		.key_memory = store->config->key_memory,
+		.shard_count = TFS_SHARDS,
+		.effort_per_run = TFS_EFFORT_PER_RUN,
 	};
 
 	store->io = (struct tfs_core_io){
@@ -108,6 +115,7 @@ static void create_core(struct tfs_store *store)
 		.wake = wake_core,
 		.send = send_message,
 		.inline_room = inline_room,
+		.has_ended = has_ended,
 		.ask_for_view = ask_for_view,
 		.fetch = tfs_fetch_start,
 		.cancel_fetch = tfs_fetch_cancel,

@@ -124,11 +124,17 @@ static void ignore_cancel(struct tfs_core_io *io, struct tfs_fetch *fetch)
 {
 }
 
+static bool has_ended(struct tfs_core_io *io, uint64_t node)
+{
+	return false;
+}
+
 static struct tfs_core_io core_io = {
 	.now_ms = now_ms,
 	.wake = ignore_wake,
 	.send = check_sent,
 	.inline_room = inline_room,
+	.has_ended = has_ended,
 	.ask_for_view = ignore_number,
 	.fetch = start_fetch,
 	.cancel_fetch = ignore_cancel,
@@ -244,7 +250,9 @@ static void hear_synced(unsigned node)
 {
 	struct tfs_buf synced = { 0 };
 
-	tfs_message_encode(&(struct tfs_message){ .type = TFS_MSG_SYNCED, .view = 1 }, &synced);
+	tfs_message_encode(&(struct tfs_message){ .type = TFS_MSG_STEPS_TOLD, .view = 1 }, &synced);
+	tfs_message_encode(&(struct tfs_message){ .type = TFS_MSG_SYNCED, .view = 1, .epoch = 1 },
+			   &synced);
 	require(!tfs_core_receive(world.core, sample_incarnation(node), tfs_buf_bytes(&synced)));
 	tfs_buf_finish(&synced);
 }
@@ -254,11 +262,14 @@ void fuzz_one(struct tfs_bytes input)
 	const struct tfs_core_config config = { .incarnation = sample_incarnation(SAMPLE_SELF),
 						.timeout_ms = 10000,
 						.grace_ms = 3000,
-						.copies = 1 };
+						.copies = 1,
+						.shard_count = 1,
+						.effort_per_run = 4 };
 
 	world = (struct world){ .now_ms = 1 };
 	world.core = tfs_core_create(&core_io, &config);
 	next_view(0);
+	tfs_core_run(world.core);
 	hear_synced(SAMPLE_LEAD);
 	hear_synced(SAMPLE_PEER);
 	tfs_core_run(world.core);

@@ -120,6 +120,40 @@ static void an_edge_names_the_task_that_is_missing(void **state)
 	tensorfs_request_free(receive->request);
 }
 
+static int add_to_twelve_counters(void *node)
+{
+	struct tensorfs *fs = client_connect(node);
+	int64_t sum;
+
+	for (int i = 0; i < 12; i++) {
+		assert_ok(tensorfs_add(fs, "1", format("c%d", i), 1, NULL, &sum));
+		assert_int_equal(sum, 1001);
+	}
+	return EXIT_SUCCESS;
+}
+
+static void a_counter_waits_for_the_paused_member_that_has_it(void **state)
+{
+	struct cluster nodes = cluster_trio(QUICK_SUSPICION);
+	struct tensorfs *fs = client_connect(nodes.a);
+
+	for (int i = 0; i < 12; i++)
+		assert_ok(tensorfs_add(fs, "1", format("c%d", i), 1000, NULL, &(int64_t){ 0 }));
+	const char *view = sys_status(nodes.a, "view");
+
+	node_freeze(nodes.c);
+	assert_eventually(!same_text(sys_status(nodes.a, "view"), view));
+	struct child *adder = child_fork(add_to_twelve_counters, nodes.a);
+
+	assert_eventually(strstr(read_text(at(nodes.a, ".sys/waiting")), "waiting-for-member"));
+	assert_contains(text_in(entry_of(report_of(nodes.a, NOT_ALL_UP), "waiters", "reason",
+					 "silent-member"),
+				"why"),
+			"does not answer: c;");
+	node_thaw(nodes.c);
+	assert_exit(adder, 0);
+}
+
 static void a_wait_for_a_newer_value_blames_no_home(void **state)
 {
 	struct node *a = node_alone("");
@@ -472,6 +506,7 @@ int main(void)
 		cmocka_unit_test(a_write_that_failed_gives_its_cause_until_the_step_is_removed),
 		cmocka_unit_test(a_transfer_that_is_held_up_shows_at_both_ends),
 		cmocka_unit_test(an_edge_names_the_task_that_is_missing),
+		cmocka_unit_test(a_counter_waits_for_the_paused_member_that_has_it),
 		cmocka_unit_test(a_wait_for_a_newer_value_blames_no_home),
 		cmocka_unit_test(a_frozen_home_is_named_and_holds_nothing_up),
 		cmocka_unit_test(a_dead_node_is_suspected_and_then_known_to_have_lost_the_key),

@@ -48,6 +48,9 @@ struct tfs_binding *tfs_binding_get(struct tfs_step *step, const char *key, bool
 	binding =
 		tfs_slab_alloc(tfs_max(offsetof(struct tfs_binding, key) + size, sizeof(*binding)));
 	binding->step = step;
+	binding->shard =
+		is_edge ? step->core->unsharded : tfs_shard_of(step->core, step->name, key);
+	tfs_list_append(&binding->shard->bindings, &binding->shard_link);
 	binding->is_edge = is_edge;
 	memcpy(binding->key, key, size);
 	tfs_list_init(&binding->values);
@@ -62,6 +65,8 @@ struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding)
 {
 	if (binding->pending == &binding->step->core->nothing_pending) {
 		binding->pending = tfs_slab_alloc(sizeof(*binding->pending));
+		binding->pending->binding = binding;
+		tfs_list_append(&binding->step->core->pendings, &binding->pending->link);
 		tfs_list_init(&binding->pending->outdated);
 		tfs_list_init(&binding->pending->parked);
 		tfs_list_init(&binding->pending->lock_owners);
@@ -71,8 +76,10 @@ struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding)
 
 static void free_pending(struct tfs_binding *binding)
 {
-	if (binding->pending != &binding->step->core->nothing_pending)
-		tfs_slab_free(binding->pending);
+	if (binding->pending == &binding->step->core->nothing_pending)
+		return;
+	tfs_list_remove(&binding->pending->link);
+	tfs_slab_free(binding->pending);
 	binding->pending = &binding->step->core->nothing_pending;
 }
 
@@ -86,7 +93,9 @@ void tfs_binding_destroy(struct tfs_binding *binding)
 	tfs_locking_clear(binding);
 	free_pending(binding);
 	tfs_index_remove(&binding->step->binding_index, binding, hash_of);
+	tfs_listings_skip(binding);
 	tfs_folder_remove(binding);
+	tfs_list_remove(&binding->shard_link);
 	binding->step->last_binding = NULL;
 	tfs_step_mark_collectable(binding->step);
 	binding->step->core->counts.homed--;
@@ -109,6 +118,10 @@ static void expire(struct tfs_timer *timer)
 	struct tfs_value *value = tfs_container_of(timer, struct tfs_lease, expiry)->value;
 	struct tfs_binding *binding = value->binding;
 
+	if (tfs_binding_is_stale(binding)) {
+		tfs_binding_destroy(binding);
+		return;
+	}
 	tfs_value_invalidate(value);
 	tfs_binding_settle(binding);
 }

@@ -76,9 +76,10 @@ struct tfs_parked {
 	uint64_t flags;
 	uint64_t since_ms; /* of a claim's latest close */
 	union {
-		uint64_t unless_id;  /* WANT: the value that will not do, or 0 */
-		uint64_t awaited_id; /* WAIT_REPLICAS: the value whose copies it waits for */
-		uint64_t claim;	     /* LOCK: its owner */
+		uint64_t unless_id;    /* WANT: the value that will not do, or 0 */
+		uint64_t awaited_id;   /* WAIT_REPLICAS: the value whose copies it waits for */
+		uint64_t claim;	       /* LOCK: its owner */
+		uint64_t published_id; /* PUBLISH: its value; 0 for an UNLINK */
 	};
 	union {
 		struct tfs_version version; /* no answer while a value up to this is outdated */
@@ -89,8 +90,9 @@ struct tfs_parked {
 
 struct tfs_binding {
 	struct tfs_index_link slot;
-	struct tfs_list link;
+	struct tfs_list link, shard_link;
 	struct tfs_step *step;
+	struct tfs_shard *shard;
 	struct tfs_list values;	     /* a queue, for an edge key; else at most one */
 	struct tfs_pending *pending; /* core->nothing_pending, until tfs_binding_pending() */
 	bool is_edge;
@@ -102,6 +104,12 @@ struct tfs_binding *tfs_binding_find(const struct tfs_step *step, const char *ke
 struct tfs_pending *tfs_binding_pending(struct tfs_binding *binding); /* to add to */
 void tfs_binding_destroy(struct tfs_binding *binding);
 void tfs_binding_release(struct tfs_binding *binding); /* destroys it if it is empty */
+
+/* It is of an epoch or a step that has ended, and only waits to be retired. */
+static inline bool tfs_binding_is_stale(const struct tfs_binding *binding)
+{
+	return binding->shard->is_stale || binding->step->is_removed;
+}
 
 static inline struct tfs_value *tfs_binding_head(const struct tfs_binding *binding)
 {
@@ -147,19 +155,36 @@ void tfs_value_invalidate(struct tfs_value *value);
 void tfs_value_supersede(struct tfs_value *value);
 void tfs_binding_invalidate_superseded(struct tfs_binding *binding);
 bool tfs_binding_has_superseded(const struct tfs_binding *binding);
-bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version);
+bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version,
+				 uint64_t unless_id);
 void tfs_binding_finish_invalidations(struct tfs_binding *binding);
 
 /* Undoes an unfinished replace. False if there is no superseded value to go back to. */
 bool tfs_binding_revert(struct tfs_binding *binding);
 
-/* Answers once no value up to `version` can come back. `flags` are the REPLY's. */
+/* Answers once no other value up to `version` can come back. `flags` are the REPLY's. */
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
-			 struct tfs_version version, uint64_t flags);
+			 struct tfs_version version, uint64_t published_id, uint64_t flags);
 
 /* rebuild.c */
 void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 			  const struct tfs_message *message);
+void tfs_binding_revert_if_unheld(struct tfs_binding *binding);
+void tfs_binding_on_open(struct tfs_binding *binding);
+void tfs_binding_retire(struct tfs_binding *binding); /* a stale one */
+
+/* epoch.c */
+bool tfs_shard_has_heard(const struct tfs_shard *shard, uint64_t node);
+uint32_t tfs_shard_count_silent(const struct tfs_shard *shard); /* unheard, but maybe alive */
+bool tfs_shard_may_have_unknown_locks(const struct tfs_shard *shard);
+
+/*
+ * -EAGAIN if members that are silent, but may be alive, could have a later value than `head`, which
+ * may be NULL. They cannot if all are away, and fewer than the `copies` that each change waits for.
+ * One that is not away would never learn that its unfinished change had been passed over.
+ */
+int tfs_shard_check_certain(const struct tfs_shard *shard, const struct tfs_value *head,
+			    uint32_t copies, struct tfs_why *why);
 
 /* source.c */
 #define TFS_RELAY_MIN TFS_MIB /* below this, waiting for a relay costs more than it saves */
@@ -189,6 +214,7 @@ void tfs_locking_clear(struct tfs_binding *binding);
 
 /* listing.c */
 void tfs_listing_resume(const struct tfs_parked *held);
+void tfs_listings_skip(const struct tfs_binding *binding); /* which is being destroyed */
 
 /* home.c. Settle a binding after any change to it, which may destroy it. */
 void tfs_binding_settle(struct tfs_binding *binding);

@@ -296,9 +296,9 @@ struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 static void accept_again(struct tfs_value *value, struct tfs_ticket ticket)
 {
 	tfs_value_add_holder(value, ticket.node, true)->is_kept = true;
+	tfs_binding_confirm(value->binding, ticket, value->version, value->id, 0);
 	if (value != tfs_binding_head(value->binding) && !value->is_superseded)
 		tfs_value_invalidate(value);
-	tfs_binding_confirm(value->binding, ticket, value->version, 0);
 }
 
 static bool are_bytes_awaited(const struct tfs_binding *binding)
@@ -318,7 +318,8 @@ static void accept_new(struct tfs_binding *binding, struct tfs_ticket ticket,
 
 	if (!is_awaited && publish->flags & TFS_MF_HAS_DATA && publish->data.size)
 		tfs_stash_add(value, publish->data);
-	tfs_binding_confirm(binding, ticket, value->version, is_awaited ? TFS_MF_AWAITED : 0);
+	tfs_binding_confirm(binding, ticket, value->version, value->id,
+			    is_awaited ? TFS_MF_AWAITED : 0);
 }
 
 static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
@@ -332,6 +333,7 @@ static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 		head && head->id == publish->id
 			? head
 			: tfs_value_find(&binding->pending->outdated, publish->id);
+	struct tfs_why why;
 
 	if (known)
 		accept_again(known, ticket);
@@ -343,6 +345,9 @@ static void on_publish(struct tfs_binding *binding, struct tfs_ticket ticket,
 		refuse(binding, ticket, -ENOENT, "it has changed meanwhile");
 	else if (publish->flags & TFS_MF_EXCLUSIVE && is_taken(binding, claim))
 		refuse(binding, ticket, -EEXIST, "it exists already, or is being written");
+	else if (publish->flags & TFS_MF_CERTAIN &&
+		 tfs_shard_check_certain(binding->shard, NULL, 1, &why))
+		refuse(binding, ticket, -EAGAIN, why.text);
 	else
 		accept_new(binding, ticket, publish);
 	if (claim)
@@ -398,7 +403,7 @@ static void on_unlink(struct tfs_binding *binding, struct tfs_ticket ticket,
 	} else if (ticket.id || binding->is_edge || !take_back(value, ticket.node, unlink)) {
 		tfs_value_invalidate(value);
 		tfs_binding_invalidate_superseded(binding);
-		tfs_binding_confirm(binding, ticket, value->version, 0);
+		tfs_binding_confirm(binding, ticket, value->version, 0, 0);
 	}
 }
 
@@ -429,8 +434,10 @@ static void on_have(struct tfs_binding *binding, struct tfs_ticket ticket,
 		tfs_message_about(TFS_MSG_DROP, binding->step, binding->key, binding->is_edge);
 
 	drop.id = have->id;
+	/* A member that has yet to announce will say so then. */
 	if (!value) {
-		tfs_core_send(binding->step->core, ticket.node, &drop);
+		if (tfs_shard_has_heard(binding->shard, ticket.node))
+			tfs_core_send(binding->step->core, ticket.node, &drop);
 		return;
 	}
 	tfs_value_add_holder(value, ticket.node, true);
@@ -507,7 +514,6 @@ static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
 	bool is_use = is_stopped_by_abort(message);
 	struct tfs_why why;
 
-	tfs_step_catch_up(step, message->generation);
 	if (message->generation < step->record.generation) {
 		tfs_step_tell(step, ticket.node, 0);
 		tfs_core_reply(core, ticket.node, ticket.id, is_use ? -ECANCELED : -ENOENT,
@@ -524,13 +530,19 @@ static bool admit(struct tfs_step *step, struct tfs_ticket ticket,
 			"its node was cut off during a rename, which another has cleared up");
 		return false;
 	}
-	/* A report of a lost value is sent only once, and the key's home may have moved since. */
-	if (message->flags & TFS_MF_LOST && message->view < core->view) {
-		struct tfs_message forward = *message;
+	if (!(message->flags & TFS_MF_LOST) || message->flags & TFS_MF_EDGE)
+		return true;
 
-		tfs_core_send(core, tfs_home_of(core, step->name, message->key), &forward);
+	/* A report of a lost value is sent only once, and the key's home may have moved since. */
+	struct tfs_shard *shard = tfs_shard_of(core, step->name, message->key);
+	struct tfs_message forward = *message;
+
+	if (shard->home != core->self) {
+		if (message->view < core->view)
+			tfs_core_send(core, shard->home, &forward);
 		return false;
 	}
+	tfs_shard_purge(shard);
 	return true;
 }
 
@@ -562,7 +574,8 @@ void tfs_home_on_message(struct tfs_core *core, uint64_t from, const struct tfs_
 		[TFS_MSG_WAIT_REPLICAS] = tfs_replication_on_wait,
 		[TFS_MSG_KEPT] = tfs_replication_on_kept,
 	};
-	struct tfs_step *step = tfs_step_get(core, message->step);
+	struct tfs_step *step =
+		tfs_step_catch_up(tfs_step_get(core, message->step), message->generation);
 	struct tfs_ticket ticket = { from, message->request };
 	struct tfs_why why;
 

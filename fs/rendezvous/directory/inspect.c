@@ -39,7 +39,8 @@ enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *ste
 {
 	const struct tfs_step *known = tfs_table_find_name(&core->steps, step);
 	const struct tfs_binding *binding = known ? tfs_binding_find(known, key) : NULL;
-	const struct tfs_value *head = binding ? tfs_binding_head(binding) : NULL;
+	const struct tfs_value *head =
+		binding && !tfs_binding_is_stale(binding) ? tfs_binding_head(binding) : NULL;
 	struct tfs_meta meta;
 
 	if (!head)
@@ -71,45 +72,4 @@ void tfs_core_each_step(const struct tfs_core *core,
 		if (*step->name)
 			visit(context, &(struct tfs_step_report){ step->name, &step->record,
 								  step->binding_index.count });
-}
-
-static const char *other_state_of(const struct tfs_request *request)
-{
-	static const char *const states[] = {
-		[TFS_PUBLISH] = "publishing", [TFS_REPUBLISH] = "publishing",
-		[TFS_STAT] = "looking-up",    [TFS_UNLINK] = "removing",
-		[TFS_CLAIM] = "reserving",    [TFS_WAIT_REPLICAS] = "waiting-for-copies",
-		[TFS_UPDATE] = "updating",    [TFS_LIST] = "listing",
-	};
-
-	if (request->verb > TFS_LIST)
-		return request->verb == TFS_REMOVE_STEP ? "removing" : "changing-step";
-	return request->flags & TFS_LEAVING ? "handing-over" : states[request->verb];
-}
-
-static struct tfs_waiter other_waiter_of(const struct tfs_operation *op, uint64_t now_ms)
-{
-	return (struct tfs_waiter){
-		.step = op->step->name,
-		.key = op->key,
-		.state = other_state_of(op->request),
-		.pid = op->request->pid,
-		.age_ms = now_ms - op->started_ms,
-		.peer = op->awaited.size ? *(const uint64_t *)op->awaited.data : op->target,
-	};
-}
-
-void tfs_core_each_other_waiter(const struct tfs_core *core,
-				void (*visit)(void *, const struct tfs_waiter *), void *context)
-{
-	uint64_t now_ms = tfs_core_now(core);
-
-	tfs_table_for_each (step, &core->steps, struct tfs_step) {
-		tfs_list_for_each (op, &step->operations, struct tfs_operation, link) {
-			struct tfs_waiter waiter = other_waiter_of(op, now_ms);
-
-			if (waiter.state)
-				visit(context, &waiter);
-		}
-	}
 }

@@ -15,16 +15,37 @@ static void move(struct tfs_value *value, struct tfs_list *list)
 	tfs_list_append(list, &value->link);
 }
 
+static void send_drop(const struct tfs_binding *binding, uint64_t id, uint64_t node)
+{
+	struct tfs_message drop =
+		tfs_message_about(TFS_MSG_DROP, binding->step, binding->key, binding->is_edge);
+
+	drop.id = id;
+	tfs_core_send(binding->step->core, node, &drop);
+}
+
+/* The node that published the value, if that has yet to be answered; else 0. */
+static uint64_t unanswered_publisher(const struct tfs_value *value)
+{
+	tfs_list_for_each (parked, &value->binding->pending->parked, struct tfs_parked, link)
+		if (parked->type == TFS_MSG_PUBLISH && parked->published_id == value->id)
+			return parked->ticket.node;
+	return 0;
+}
+
+/*
+ * A publisher gets its DROP only after its answer. Should this home die first, the publisher still
+ * has its value to repeat, and so to end an older one whose DROP was lost.
+ */
 void tfs_value_invalidate(struct tfs_value *value)
 {
 	struct tfs_binding *binding = value->binding;
 	struct tfs_core *core = binding->step->core;
-	struct tfs_message drop =
-		tfs_message_about(TFS_MSG_DROP, binding->step, binding->key, binding->is_edge);
+	uint64_t publisher = unanswered_publisher(value);
 
-	drop.id = value->id;
 	for (uint32_t i = 0; i < value->holder_count; i++)
-		tfs_core_send(core, tfs_holders(value)[i].node, &drop);
+		if (tfs_holders(value)[i].node != publisher)
+			send_drop(binding, value->id, tfs_holders(value)[i].node);
 	if (tfs_lease(value))
 		tfs_timers_stop(&core->timers, &tfs_lease(value)->expiry);
 	if (!value->is_superseded)
@@ -88,10 +109,11 @@ bool tfs_binding_revert(struct tfs_binding *binding)
 	return true;
 }
 
-bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version)
+bool tfs_binding_is_invalidating(const struct tfs_binding *binding, struct tfs_version version,
+				 uint64_t unless_id)
 {
 	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
-		if (!tfs_version_is_newer(value->version, version))
+		if (!tfs_version_is_newer(value->version, version) && value->id != unless_id)
 			return true;
 	return false;
 }
@@ -111,14 +133,19 @@ static void confirm(struct tfs_core *core, struct tfs_ticket ticket, struct tfs_
  * answer need not wait for its holders.
  */
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
-			 struct tfs_version version, uint64_t flags)
+			 struct tfs_version version, uint64_t published_id, uint64_t flags)
 {
 	if (!ticket.id)
 		return;
-	if (!binding->is_edge && tfs_binding_is_invalidating(binding, version))
-		tfs_parked_create(binding, ticket, TFS_MSG_PUBLISH, flags)->version = version;
-	else
+	if (binding->is_edge || !tfs_binding_is_invalidating(binding, version, published_id)) {
 		confirm(binding->step->core, ticket, version, flags);
+		return;
+	}
+
+	struct tfs_parked *parked = tfs_parked_create(binding, ticket, TFS_MSG_PUBLISH, flags);
+
+	parked->version = version;
+	parked->published_id = published_id;
 }
 
 static bool is_still_held(const struct tfs_value *value)
@@ -127,6 +154,13 @@ static bool is_still_held(const struct tfs_value *value)
 		if (tfs_peer_is_reachable(value->binding->step->core, tfs_holders(value)[i].node))
 			return true;
 	return false;
+}
+
+static bool has_ended(const struct tfs_binding *binding, uint64_t id)
+{
+	const struct tfs_value *outdated = tfs_value_find(&binding->pending->outdated, id);
+
+	return outdated ? !outdated->is_superseded : !tfs_value_find(&binding->values, id);
 }
 
 void tfs_binding_finish_invalidations(struct tfs_binding *binding)
@@ -138,9 +172,12 @@ void tfs_binding_finish_invalidations(struct tfs_binding *binding)
 		return;
 	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link) {
 		if (parked->type != TFS_MSG_PUBLISH ||
-		    tfs_binding_is_invalidating(binding, parked->version))
+		    tfs_binding_is_invalidating(binding, parked->version, parked->published_id))
 			continue;
 		confirm(binding->step->core, parked->ticket, parked->version, parked->flags);
+
+		if (parked->published_id && has_ended(binding, parked->published_id))
+			send_drop(binding, parked->published_id, parked->ticket.node);
 		tfs_parked_destroy(parked);
 	}
 }

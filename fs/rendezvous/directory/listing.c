@@ -1,12 +1,18 @@
 /* A node's share of a listing: the keys that live here, or the steps that it knows to be in use. */
+#include "common/alloc.h"
 #include "fs/rendezvous/directory/binding.h"
 
 #define NAMES_PER_MESSAGE (256 * TFS_KIB)
 
+/* It visits a few keys in each run of the core. */
 struct listing {
+	struct tfs_list link;
 	struct tfs_core *core;
 	struct tfs_ticket ticket;
+	uint64_t flags;
+	struct tfs_binding *next;
 	struct tfs_buf names;
+	char folder[];
 };
 
 static void flush(struct listing *listing)
@@ -35,11 +41,36 @@ static void add_typed(struct listing *listing, enum tfs_file_type type, const ch
 	add(listing, name);
 }
 
+static struct listing *listing_create(struct tfs_core *core, struct tfs_ticket ticket,
+				      uint64_t flags, const char *folder)
+{
+	size_t size = strlen(folder) + 1;
+	struct listing *listing = tfs_alloc(sizeof(*listing) + size);
+
+	*listing = (struct listing){ .core = core, .ticket = ticket, .flags = flags };
+	memcpy(listing->folder, folder, size);
+	tfs_list_append(&core->listings, &listing->link);
+	return listing;
+}
+
+static void listing_destroy(struct listing *listing)
+{
+	tfs_list_remove(&listing->link);
+	tfs_buf_finish(&listing->names);
+	free(listing);
+}
+
+void tfs_listings_finish(struct tfs_core *core)
+{
+	tfs_list_for_each (listing, &core->listings, struct listing, link)
+		listing_destroy(listing);
+}
+
 static void finish(struct listing *listing)
 {
 	flush(listing);
-	tfs_buf_finish(&listing->names);
 	tfs_core_reply(listing->core, listing->ticket.node, listing->ticket.id, 0, NULL);
+	listing_destroy(listing);
 }
 
 static bool is_present(const struct tfs_binding *binding)
@@ -67,15 +98,6 @@ static const char *spell(const struct tfs_binding *binding, char spelled[TFS_KEY
 	return spelled;
 }
 
-static void add_keys(struct listing *listing, const struct tfs_step *step)
-{
-	char spelled[TFS_KEY_MAX + 1];
-
-	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link)
-		if (is_present(binding) && type_of(binding) != TFS_FOLDER)
-			add(listing, spell(binding, spelled));
-}
-
 /* A file that has just been closed counts, so that nobody has to wait to see its folder. */
 static bool fills_folder(const struct tfs_binding *binding)
 {
@@ -94,45 +116,121 @@ static bool exists(const struct tfs_folder *folder)
 	return false;
 }
 
-static void add_contents(struct listing *listing, const struct tfs_folder *folder, bool only_one)
+static void add_children(struct listing *listing, const struct tfs_folder *folder)
 {
-	char spelled[TFS_KEY_MAX + 1];
-	size_t children = 0;
+	size_t count = 0;
 
-	for (struct tfs_binding *binding = folder->first; binding;
-	     binding = tfs_folder_next(folder, binding)) {
-		enum tfs_file_type type = type_of(binding);
-
-		if (type == TFS_FOLDER || !(only_one ? fills_folder(binding) : is_present(binding)))
-			continue;
-		add_typed(listing, type, tfs_key_leaf(spell(binding, spelled)));
-		if (only_one)
-			return;
-	}
 	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling) {
 		if (!exists(child))
 			continue;
 		add_typed(listing, TFS_FOLDER, child->name);
 		/* The asker may be hiding one of them. */
-		if (only_one && ++children == 2)
+		if (listing->flags & TFS_MF_ANY && ++count == 2)
 			return;
 	}
 }
 
-static void add_tree(struct listing *listing, const struct tfs_folder *folder)
+static bool is_of_one_folder(const struct listing *listing)
 {
-	for (struct tfs_binding *binding = folder->first; binding;
-	     binding = tfs_folder_next(folder, binding))
-		if (fills_folder(binding) && !binding->is_edge)
+	return (listing->flags & (TFS_MF_FOLDER | TFS_MF_TREE)) == TFS_MF_FOLDER;
+}
+
+static void advance(struct listing *listing)
+{
+	struct tfs_binding *binding = listing->next;
+
+	listing->next = is_of_one_folder(listing)
+				? tfs_folder_next(tfs_folder_of(binding), binding)
+				: tfs_list_after(binding, &binding->step->bindings,
+						 struct tfs_binding, link);
+}
+
+void tfs_listings_skip(const struct tfs_binding *binding)
+{
+	tfs_list_for_each (listing, &binding->step->core->listings, struct listing, link)
+		if (listing->next == binding)
+			advance(listing);
+}
+
+static void visit_next(struct listing *listing)
+{
+	const struct tfs_binding *binding = listing->next;
+	bool counts = listing->flags & (TFS_MF_ANY | TFS_MF_TREE) ? fills_folder(binding)
+								  : is_present(binding);
+	char spelled[TFS_KEY_MAX + 1];
+
+	advance(listing);
+	if (!counts)
+		return;
+	if (listing->flags & TFS_MF_TREE) {
+		if (!binding->is_edge && tfs_key_is_in(binding->key, listing->folder))
 			add(listing, binding->key);
-	tfs_list_for_each (child, &folder->children, struct tfs_folder, sibling)
-		add_tree(listing, child);
+		return;
+	}
+
+	enum tfs_file_type type = type_of(binding);
+
+	if (type == TFS_FOLDER)
+		return;
+	if (is_of_one_folder(listing))
+		add_typed(listing, type, tfs_key_leaf(spell(binding, spelled)));
+	else
+		add(listing, spell(binding, spelled));
+	if (listing->flags & TFS_MF_ANY)
+		listing->next = NULL;
+}
+
+/* Each then goes to the back, so that a long one holds up no other. */
+static size_t continue_with(struct listing *listing, size_t effort)
+{
+	size_t spent = 1;
+
+	for (; listing->next && spent <= effort; spent++)
+		visit_next(listing);
+	if (listing->next) {
+		tfs_list_remove(&listing->link);
+		tfs_list_append(&listing->core->listings, &listing->link);
+		listing->core->io->wake(listing->core->io);
+	} else {
+		finish(listing);
+	}
+	return spent;
+}
+
+size_t tfs_listings_next(struct tfs_core *core)
+{
+	struct listing *listing = tfs_list_first(&core->listings, struct listing, link);
+
+	return listing ? continue_with(listing, core->config.effort_per_run) : 0;
+}
+
+static void list_keys(struct tfs_step *step, struct tfs_ticket ticket, uint64_t flags,
+		      const struct tfs_folder *folder)
+{
+	struct listing *listing = listing_create(step->core, ticket, flags,
+						 folder && folder->path ? folder->path : "");
+
+	if (folder && is_of_one_folder(listing)) {
+		add_children(listing, folder);
+		listing->next = folder->first;
+	} else if (folder) {
+		listing->next = tfs_list_first(&step->bindings, struct tfs_binding, link);
+	}
+	continue_with(listing, step->core->config.effort_per_run);
 }
 
 static bool has_waiters(const struct tfs_step *step)
 {
 	tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
 		if (op->request->verb == TFS_GET || op->request->verb == TFS_TAKE)
+			return true;
+	return false;
+}
+
+static bool has_requests(const struct tfs_step *step)
+{
+	tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
+		if (!(op->request->flags & TFS_BUSY_ONLY))
 			return true;
 	return false;
 }
@@ -150,98 +248,75 @@ static bool is_listed(const struct tfs_step *step, uint64_t flags)
 	if (flags & TFS_MF_FILLED)
 		return has_keys(step);
 	if (flags & TFS_MF_BUSY)
-		return step->writers || !tfs_list_is_empty(&step->operations) ||
-		       tfs_copies_are_in_use(step);
+		return step->writers || has_requests(step) || tfs_copies_are_in_use(step);
 	return step->record.is_made || step->record.abort_reason || step->binding_index.count ||
 	       has_waiters(step);
 }
 
-static void add_steps(struct listing *listing, uint64_t flags)
+/* With a name, only that one. */
+static void list_steps(struct tfs_core *core, struct tfs_ticket ticket, uint64_t flags,
+		       const char *name)
 {
-	tfs_table_for_each (step, &listing->core->steps, struct tfs_step)
-		if (*step->name && is_listed(step, flags))
-			add(listing, step->name);
+	struct listing *listing = listing_create(core, ticket, flags, "");
+
+	if (name && is_listed(tfs_step_get(core, name), flags))
+		add(listing, name);
+	if (!name)
+		tfs_table_for_each (step, &core->steps, struct tfs_step)
+			if (*step->name && is_listed(step, flags))
+				add(listing, step->name);
+	finish(listing);
 }
 
-/* Of two bindings, the one whose settling time ends later. NULL if neither is settling. */
-static struct tfs_binding *later_to_settle(struct tfs_binding *latest, struct tfs_binding *binding)
-{
-	return tfs_binding_settling_ms(binding) > (latest ? tfs_binding_settling_ms(latest) : 0)
-		       ? binding
-		       : latest;
-}
-
-static struct tfs_binding *settling_in_step(const struct tfs_step *step)
+/* The just closed file that will take longest to settle, in the folder or with NULL in any. */
+static struct tfs_binding *find_settling(const struct tfs_step *step,
+					 const struct tfs_folder *folder)
 {
 	struct tfs_binding *latest = NULL;
 
 	tfs_list_for_each (claim, &step->claims, struct tfs_parked, claim_link)
-		latest = later_to_settle(latest, claim->binding);
-	return latest;
-}
-
-static struct tfs_binding *settling_in_folder(const struct tfs_folder *folder)
-{
-	struct tfs_binding *latest = NULL;
-
-	for (struct tfs_binding *binding = folder->first; binding;
-	     binding = tfs_folder_next(folder, binding))
-		latest = later_to_settle(latest, binding);
+		if (tfs_binding_settling_ms(claim->binding) >
+			    (latest ? tfs_binding_settling_ms(latest) : 0) &&
+		    (!folder || tfs_folder_of(claim->binding) == folder))
+			latest = claim->binding;
 	return latest;
 }
 
 void tfs_listing_resume(const struct tfs_parked *held)
 {
-	struct listing listing = { held->binding->step->core, held->ticket };
+	struct tfs_step *step = held->binding->step;
 
-	if (held->flags & TFS_MF_FOLDER)
-		add_contents(&listing, tfs_folder_of(held->binding), false);
-	else
-		add_keys(&listing, held->binding->step);
-	finish(&listing);
+	list_keys(step, held->ticket, held->flags,
+		  held->flags & TFS_MF_FOLDER ? tfs_folder_of(held->binding) : &step->top);
 }
 
-static void list_step(struct listing *listing, struct tfs_step *step)
+static void list_step(struct tfs_step *step, struct tfs_ticket ticket,
+		      const struct tfs_message *list)
 {
-	struct tfs_binding *settling = settling_in_step(step);
-
-	if (settling) {
-		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, 0);
-		return;
-	}
-	add_keys(listing, step);
-	finish(listing);
-}
-
-static void list_folder(struct listing *listing, struct tfs_step *step, const char *path,
-			uint64_t flags)
-{
+	const char *path = list->flags & TFS_MF_FOLDER ? list->folder : NULL;
 	const struct tfs_folder *folder = tfs_folder_find(step, path, path ? strlen(path) : 0);
 	struct tfs_binding *settling =
-		folder && !(flags & (TFS_MF_ANY | TFS_MF_TREE)) ? settling_in_folder(folder) : NULL;
+		folder && !(list->flags & (TFS_MF_ANY | TFS_MF_TREE))
+			? find_settling(step, list->flags & TFS_MF_FOLDER ? folder : NULL)
+			: NULL;
 
-	if (settling) {
-		tfs_home_hold(settling, listing->ticket, TFS_MSG_LIST, TFS_MF_FOLDER);
-		return;
-	}
-	if (folder && flags & TFS_MF_TREE)
-		add_tree(listing, folder);
-	else if (folder)
-		add_contents(listing, folder, flags & TFS_MF_ANY);
-	finish(listing);
+	if (settling)
+		tfs_home_hold(settling, ticket, TFS_MSG_LIST, list->flags);
+	else
+		list_keys(step, ticket, list->flags, folder);
 }
 
+/* The asker starts again in each view, since shards may have moved between the answers. */
 void tfs_home_on_list(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
-	struct listing listing = { core, { from, message->request } };
-	struct tfs_step *step = message->step ? tfs_step_get(core, message->step) : NULL;
+	struct tfs_ticket ticket = { from, message->request };
 
-	if (!step) {
-		add_steps(&listing, message->flags);
-		finish(&listing);
-	} else if (message->flags & TFS_MF_FOLDER) {
-		list_folder(&listing, step, message->folder, message->flags);
-	} else {
-		list_step(&listing, step);
-	}
+	if (message->view < core->view)
+		return;
+	if (!tfs_shards_are_settled(core))
+		tfs_deferred_queue_add(&core->early_listings, from, message);
+	else if (!message->step || message->flags & TFS_MF_BUSY)
+		list_steps(core, ticket, message->flags, message->step);
+	else
+		list_step(tfs_step_get(core, message->step), ticket, message);
 }

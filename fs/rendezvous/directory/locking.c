@@ -78,15 +78,6 @@ static void revoke(struct tfs_binding *binding, struct tfs_ticket claim)
 	owner_destroy(find_owner(binding, claim));
 }
 
-/* A home opens without the members that it cannot reach, but one of them may hold a lock. */
-static const struct tfs_peer *find_unheard(const struct tfs_core *core)
-{
-	tfs_table_for_each (peer, &core->peers, struct tfs_peer)
-		if (peer->may_announce_locks)
-			return peer;
-	return NULL;
-}
-
 static struct tfs_ticket claim_of(const struct tfs_parked *waiter)
 {
 	return (struct tfs_ticket){ waiter->ticket.node, waiter->claim };
@@ -139,8 +130,9 @@ static bool may_grant(const struct tfs_parked *waiter)
 
 	return !waiter->lock.mode ||
 	       (!find_conflict(waiter->binding, claim_of(waiter), &waiter->lock).lock &&
-		tfs_peer_is_reachable(core, waiter->ticket.node) && !core->is_fenced &&
-		!find_unheard(core));
+		tfs_peer_is_reachable(core, waiter->ticket.node) &&
+		tfs_shard_is_open(waiter->binding->shard) &&
+		!tfs_shard_may_have_unknown_locks(waiter->binding->shard));
 }
 
 static struct tfs_parked *first_to_grant(const struct tfs_binding *binding)
@@ -158,11 +150,11 @@ void tfs_locking_review(struct tfs_binding *binding)
 	if (!binding->pending->has_had_locks)
 		return;
 
-	/* No view has replaced that node, as none can if it was the lead. */
+	/* A node is given up if no view has replaced it, as none can if it was the lead. */
 	tfs_list_for_each (owner, &binding->pending->lock_owners, struct owner, link) {
 		const struct tfs_peer *peer = tfs_peer_find(binding->step->core, owner->claim.node);
 
-		if (!peer || peer->is_given_up)
+		if (!peer || peer->member.is_away || peer->is_given_up)
 			revoke(binding, owner->claim);
 	}
 	/* Each grant may weaken a lock, and so let in a waiter that was passed over. */
@@ -181,7 +173,7 @@ static void on_timeout(struct tfs_timer *timer)
 
 static void on_announced(struct tfs_binding *binding, struct tfs_ticket claim, struct tfs_lock lock)
 {
-	if (tfs_peer_find(binding->step->core, claim.node)->may_announce_locks &&
+	if (tfs_peer_find(binding->step->core, claim.node)->given_up_in < binding->shard->epoch &&
 	    !find_conflict(binding, claim, &lock).lock)
 		apply(binding, claim, lock);
 	else

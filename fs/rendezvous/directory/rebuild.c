@@ -1,4 +1,4 @@
-/* A home across views: what it passes on when one ends, and how it learns its keys in the next. */
+/* A key across epochs: what its home passes on when one ends, and how it is learnt in the next. */
 #include <inttypes.h>
 
 #include "fs/rendezvous/directory/binding.h"
@@ -50,7 +50,7 @@ static void keep_later(struct tfs_value *announced, struct tfs_value *head)
 
 	if (announced->version.view != head->version.view && is_kept_by_live_node(loser))
 		report_conflict(loser);
-	if (head->binding->step->core->unsynced)
+	if (head->binding->shard->state < TFS_SHARD_OPENING)
 		tfs_value_supersede(loser);
 	else
 		tfs_value_invalidate(loser);
@@ -111,7 +111,7 @@ static void hand_over_unannounced(const struct tfs_value *value)
 	struct tfs_core *core = binding->step->core;
 	struct tfs_message message =
 		tfs_message_about(TFS_MSG_ANNOUNCE, binding->step, binding->key, false);
-	uint64_t home = 0;
+	uint64_t home = binding->shard->home;
 
 	message.flags |= TFS_MF_LOST;
 	message.id = value->id;
@@ -123,51 +123,24 @@ static void hand_over_unannounced(const struct tfs_value *value)
 
 		if (!peer || !peer->member.is_away || !tfs_holders(value)[i].is_whole)
 			continue;
-		home = home ? home : tfs_home_of(core, binding->step->name, binding->key);
 		message.away_holder = peer->member.incarnation;
 		tfs_core_send(core, home, &message);
 	}
 	if (tfs_value_is_lost(value))
-		tfs_core_send(core, tfs_home_of(core, binding->step->name, binding->key), &message);
+		tfs_core_send(core, home, &message);
 }
 
-/* Ends the leases of receivers that cannot be reached, and forgets the waiters that have ended. */
-static void review_peers(struct tfs_binding *binding)
+/*
+ * Nothing is handed over in two cases. If this node has been away, another home may have replaced
+ * the key, so its own record must not win. And if a replace is unfinished, the new home must be
+ * free to revert it, but would take a value that is handed over as final.
+ */
+void tfs_binding_retire(struct tfs_binding *binding)
 {
-	struct tfs_core *core = binding->step->core;
-
-	tfs_list_for_each (value, &binding->values, struct tfs_value, link)
-		if (binding->is_edge && tfs_lease(value)->receiver.node != core->self &&
-		    !tfs_peer_is_reachable(core, tfs_lease(value)->receiver.node))
-			tfs_lease(value)->receiver = (struct tfs_ticket){ 0 };
-	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
-		if (!tfs_peer_find(core, parked->ticket.node))
-			tfs_parked_destroy(parked);
-	if (binding->is_edge || !tfs_binding_head(binding) ||
-	    !tfs_value_is_lost(tfs_binding_head(binding)))
-		tfs_home_review(binding, NULL);
-	tfs_binding_settle(binding);
-}
-
-void tfs_home_on_view(struct tfs_step *step)
-{
-	bool is_live = tfs_peer_is_live(step->core, step->core->self);
-
-	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
-		if (binding->is_edge) {
-			review_peers(binding);
-			continue;
-		}
-		/*
-		 * Nothing is handed over in two cases. If this node is away, another home may have
-		 * replaced the key, so its own record must not win. And if a replace is unfinished,
-		 * the new home must be free to revert it, but would take a value that is handed
-		 * over as final.
-		 */
-		if (is_live && tfs_binding_head(binding) && !tfs_binding_has_superseded(binding))
-			hand_over_unannounced(tfs_binding_head(binding));
-		tfs_binding_destroy(binding);
-	}
+	if (!binding->shard->is_outdated && !binding->step->is_removed &&
+	    tfs_binding_head(binding) && !tfs_binding_has_superseded(binding))
+		hand_over_unannounced(tfs_binding_head(binding));
+	tfs_binding_destroy(binding);
 }
 
 /*
@@ -188,35 +161,53 @@ static bool is_within_reach(const struct tfs_value *value)
 	return tfs_value_has_source(value);
 }
 
-void tfs_home_on_open(struct tfs_step *step)
+/* An earlier home may have finished the replace, with copies on members that are silent now. */
+static bool may_be_final(const struct tfs_value *value)
 {
-	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
-		const struct tfs_value *head = tfs_binding_head(binding);
+	const struct tfs_shard *shard = value->binding->shard;
 
-		if (head && !head->is_final && !is_within_reach(head) &&
-		    tfs_binding_revert(binding))
-			tfs_home_review(binding, NULL);
-		tfs_binding_settle(binding);
-	}
+	return value->is_final || (value->version.view < shard->epoch &&
+				   tfs_shard_count_silent(shard) >= value->copies);
 }
 
-void tfs_home_on_reachability(struct tfs_step *step)
+void tfs_binding_revert_if_unheld(struct tfs_binding *binding)
 {
-	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link)
-		review_peers(binding);
+	const struct tfs_value *head = tfs_binding_head(binding);
+
+	if (head && !is_within_reach(head) && !may_be_final(head) && tfs_binding_revert(binding))
+		tfs_home_review(binding, NULL);
+}
+
+void tfs_binding_on_open(struct tfs_binding *binding)
+{
+	if (tfs_binding_is_stale(binding))
+		return;
+	tfs_binding_revert_if_unheld(binding);
+	tfs_binding_settle(binding);
 }
 
 /*
- * Forgets a step's keys. When a step is removed, each node fails its own waiters, but not its
- * listings, so a listing that is parked here has to be answered.
+ * When a step is removed, each node fails its own waiters, but not its listings, so a listing that
+ * is parked here has to be answered.
  */
-void tfs_home_clear(struct tfs_step *step)
+void tfs_home_on_removal(struct tfs_step *step)
 {
-	tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
-		tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link)
+	tfs_list_for_each (pending, &step->core->pendings, struct tfs_pending, link) {
+		if (pending->binding->step != step)
+			continue;
+		tfs_list_for_each (parked, &pending->parked, struct tfs_parked, link)
 			if (parked->type == TFS_MSG_LIST)
 				tfs_core_reply(step->core, parked->ticket.node, parked->ticket.id,
 					       0, NULL);
-		tfs_binding_destroy(binding);
+		tfs_binding_destroy(pending->binding);
 	}
+}
+
+bool tfs_home_clear_one(struct tfs_step *step)
+{
+	struct tfs_binding *binding = tfs_list_first(&step->bindings, struct tfs_binding, link);
+
+	if (binding)
+		tfs_binding_destroy(binding);
+	return binding != NULL;
 }

@@ -118,7 +118,7 @@ static bool try_to_answer(struct tfs_parked *wait, const struct tfs_value *value
 	struct tfs_why why = { "" };
 	int err = 0;
 
-	if (tfs_binding_is_invalidating(wait->binding, wait->version) && !is_leaving)
+	if (tfs_binding_is_invalidating(wait->binding, wait->version, 0) && !is_leaving)
 		return false;
 
 	/*
@@ -141,22 +141,22 @@ static void expire_refusals(struct tfs_timer *timer)
 {
 	struct tfs_core *core = tfs_container_of(timer, struct tfs_core, refusal_expiry);
 
-	tfs_table_for_each (step, &core->steps, struct tfs_step) {
-		tfs_list_for_each (binding, &step->bindings, struct tfs_binding, link) {
-			struct tfs_value *value = tfs_binding_head(binding);
-
-			for (uint32_t i = 0; value && i < value->holder_count; i++)
-				tfs_holders(value)[i].refusal = 0;
-			tfs_binding_settle(binding);
-		}
-	}
+	core->forgives_refusals = true;
+	tfs_review_start(core, false);
 }
 
-/* Whether it has its copies, or all that the cluster can give it. */
+/*
+ * Whether it has its copies, or all that the cluster can give it. The second is not enough for a
+ * counter whose home may be cut off: the other side goes on from the old value's copies.
+ */
 static bool is_safe(const struct tfs_value *value, struct tally tally)
 {
-	return value->copies == 1 || value->is_final || tally.kept >= value->copies ||
-	       (tally.has_source && !tally.asked && !tally.has_failures);
+	const struct tfs_binding *binding = value->binding;
+
+	if (value->copies == 1 || value->is_final || tally.kept >= value->copies)
+		return true;
+	return tally.has_source && !tally.asked && !tally.has_failures &&
+	       !(binding->pending->is_updated && tfs_peers_include_silent(binding->step->core));
 }
 
 void tfs_replication_review(struct tfs_binding *binding)
@@ -165,7 +165,7 @@ void tfs_replication_review(struct tfs_binding *binding)
 	struct tfs_value *value = tfs_binding_head(binding);
 	struct tally tally = value ? count(value) : (struct tally){ 0 };
 
-	if (binding->is_edge || !tfs_home_is_open(core))
+	if (binding->is_edge || !tfs_shard_is_open(binding->shard))
 		return;
 	while (value && tally.has_source && !binding->step->record.abort_reason &&
 	       tally.kept + tally.asked < value->copies && ask_another(value))
@@ -204,6 +204,7 @@ void tfs_replication_on_wait(struct tfs_binding *binding, struct tfs_ticket tick
 	struct tfs_parked *parked =
 		tfs_parked_create(binding, ticket, TFS_MSG_WAIT_REPLICAS, wait->flags);
 
+	binding->pending->is_updated |= wait->flags & TFS_MF_CERTAIN;
 	parked->awaited_id = wait->if_id;
 	parked->version = (struct tfs_version){ binding->step->core->view,
 						binding->step->core->last_sequence };

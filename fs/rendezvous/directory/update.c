@@ -29,9 +29,10 @@ struct update {
 struct updater {
 	struct tfs_slot slot;
 	struct tfs_core *core;
+	struct tfs_shard *shard;
 	struct tfs_list queue, round;
 	struct tfs_request request; /* the round's GET, and then its WAIT_REPLICAS */
-	uint64_t base_id, generation, absences;
+	uint64_t base_id, generation, epoch, absences;
 	struct tfs_meta meta; /* of the result */
 	const char *key;
 	char step[];
@@ -94,8 +95,7 @@ static bool is_home(const struct updater *updater)
 {
 	const struct tfs_core *core = updater->core;
 
-	return !core->is_stopped && !core->is_leaving &&
-	       tfs_home_of(core, updater->step, updater->key) == core->self;
+	return !core->is_stopped && !core->is_leaving && updater->shard->home == core->self;
 }
 
 static bool may_install(const struct updater *updater, const struct tfs_step *step)
@@ -103,7 +103,8 @@ static bool may_install(const struct updater *updater, const struct tfs_step *st
 	const struct tfs_binding *binding = tfs_binding_find(step, updater->key);
 	const struct tfs_value *head = binding ? tfs_binding_head(binding) : NULL;
 
-	return is_home(updater) && tfs_home_is_open(updater->core) &&
+	return is_home(updater) && tfs_shard_is_open(updater->shard) &&
+	       updater->shard->epoch == updater->epoch &&
 	       step->record.generation == updater->generation && !step->record.abort_reason &&
 	       (head && head->origin != TFS_BEING_PUT ? head->id : 0) == updater->base_id;
 }
@@ -122,6 +123,7 @@ static uint64_t install(struct updater *updater, struct tfs_step *step, struct t
 	tfs_copy_own(step, &publish, block);
 	tfs_copy_confirm(core, publish.id,
 			 tfs_home_install(binding, core->self, &publish)->version);
+	tfs_binding_pending(binding)->is_updated = true;
 	updater->absences = core->absences;
 	tfs_buf_finish(&meta);
 	tfs_home_review(binding, NULL);
@@ -144,6 +146,7 @@ static void on_allocated(struct tfs_core *core, struct tfs_fetch *fetch, int err
 		end_round(updater, -EAGAIN, NULL);
 	else
 		ask(updater, (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
+						   .flags = TFS_CERTAIN,
 						   .if_id = install(updater, step, block),
 						   .timeout_ms = REPLICAS_TIMEOUT_MS,
 						   .done = on_replicated });
@@ -151,16 +154,30 @@ static void on_allocated(struct tfs_core *core, struct tfs_fetch *fetch, int err
 		core->io->unref(block);
 }
 
+static int check_certain(const struct updater *updater, const struct update *update,
+			 struct tfs_why *why)
+{
+	const struct tfs_binding *binding =
+		tfs_binding_find(tfs_step_get(updater->core, updater->step), updater->key);
+
+	return tfs_shard_check_certain(updater->shard, binding ? tfs_binding_head(binding) : NULL,
+				       update->meta.copies, why);
+}
+
 /* Returns whether anything changed. */
 static bool apply_round(struct updater *updater, struct tfs_operand *value)
 {
 	bool has_changed = false;
+	struct tfs_why why;
 
 	tfs_list_for_each (update, &updater->round, struct update, link) {
 		if (update->generation != updater->generation) {
-			answer(updater, update,
-			       update->generation < updater->generation ? -ECANCELED : -EAGAIN,
-			       "the step was removed");
+			bool is_late = update->generation < updater->generation;
+
+			answer(updater, update, is_late ? -ECANCELED : -EAGAIN,
+			       is_late ? "the step was removed" : NULL);
+		} else if (check_certain(updater, update, &why)) {
+			answer(updater, update, -EAGAIN, why.text);
 		} else if (!tfs_atomic_apply(&update->atomic, value, &update->result)) {
 			updater->meta = update->meta;
 			has_changed = true;
@@ -175,10 +192,17 @@ static void on_read(struct tfs_request *request, const struct tfs_outcome *outco
 	struct tfs_core *core = updater->core;
 	struct tfs_operand value = { .exists = !outcome->status };
 
-	if (core->is_stopped || (outcome->status && outcome->status != -ENOENT)) {
-		end_round(updater, core->is_stopped ? -EAGAIN : outcome->status, outcome->why);
+	/* If the shard has moved meanwhile, this node cannot tell whether the value is the latest.
+	 */
+	if (!is_home(updater) || !tfs_shard_is_open(updater->shard)) {
+		end_round(updater, -EAGAIN, NULL);
 		return;
 	}
+	if (outcome->status && outcome->status != -ENOENT) {
+		end_round(updater, outcome->status, outcome->why);
+		return;
+	}
+	updater->epoch = updater->shard->epoch;
 	updater->base_id = value.exists ? outcome->id : 0;
 	if (value.exists)
 		tfs_buf_append(&value.bytes, core->io->host_bytes(outcome->block),
@@ -242,6 +266,7 @@ static struct updater *updater_get(struct tfs_core *core, const char *step, cons
 		return known;
 	}
 	updater->core = core;
+	updater->shard = tfs_shard_of(core, step, key);
 	tfs_list_init(&updater->queue);
 	tfs_list_init(&updater->round);
 	tfs_table_add(&core->updaters, &updater->slot, updater->step, size);

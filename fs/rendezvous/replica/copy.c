@@ -71,6 +71,12 @@ struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message
 	step->core->counts.key_memory += memory_of(copy);
 	tfs_index_add(&step->core->copies, copy, hash_of);
 	tfs_list_append(&step->copies, &copy->link);
+
+	struct tfs_shard *shard = copy->is_edge ? step->core->unsharded
+						: tfs_shard_of(step->core, step->name, value->key);
+
+	copy->shard = (uint16_t)(shard - step->core->shards);
+	tfs_list_append(&shard->copies, &copy->shard_link);
 	return copy;
 }
 
@@ -122,6 +128,7 @@ static void copy_destroy(struct tfs_copy *copy)
 	core->counts.key_memory -= memory_of(copy);
 	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
+	tfs_list_remove(&copy->shard_link);
 	tfs_step_mark_collectable(copy->step);
 	tfs_slab_free(copy);
 }
@@ -139,9 +146,7 @@ static void send_home(const struct tfs_copy *copy, struct tfs_message *message)
 {
 	struct tfs_core *core = copy->step->core;
 
-	tfs_core_send(core,
-		      copy->is_edge ? owner_of(copy)
-				    : tfs_home_of(core, copy->step->name, key_of(copy)),
+	tfs_core_send(core, copy->is_edge ? owner_of(copy) : core->shards[copy->shard].home,
 		      message);
 }
 
@@ -180,6 +185,7 @@ bool tfs_copy_keep(struct tfs_core *core, uint64_t id)
 
 	if (placement && !is_kept(placement->copy)) {
 		placement->is_kept = true;
+		core->counts.keeps++;
 		tfs_list_remove(&placement->spare);
 	}
 	return placement;
@@ -188,12 +194,21 @@ bool tfs_copy_keep(struct tfs_core *core, uint64_t id)
 void tfs_core_set_leaving(struct tfs_core *core, bool is_leaving)
 {
 	core->is_leaving = is_leaving;
+	core->has_stayed = !is_leaving;
+	if (core->has_stayed)
+		tfs_review_start(core, false);
+}
 
-	/* If the node stays after all, tell the homes that its kept copies count again. */
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
-			if (!is_leaving && is_kept(copy) && !copy->is_edge && copy->version.view)
-				tfs_copy_tell_home(copy, TFS_MSG_KEPT);
+size_t tfs_copies_tell_kept(struct tfs_shard *shard)
+{
+	size_t effort = 0;
+
+	tfs_list_for_each (copy, &shard->copies, struct tfs_copy, shard_link) {
+		if (is_kept(copy) && !copy->step->is_removed && copy->version.view)
+			tfs_copy_tell_home(copy, TFS_MSG_KEPT);
+		effort++;
+	}
+	return effort;
 }
 
 void tfs_core_each_block(const struct tfs_core *core,
@@ -218,19 +233,19 @@ bool tfs_copies_are_in_use(const struct tfs_step *step)
 }
 
 /* Nobody can read an aborted step, so nothing in it is worth saving. */
-void tfs_core_each_kept(struct tfs_core *core, void (*visit)(void *, const struct tfs_kept_value *),
-			void *context)
+bool tfs_core_each_kept(struct tfs_core *core, size_t part,
+			void (*visit)(void *, const struct tfs_kept_value *), void *context)
 {
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
-			struct tfs_meta meta;
+	struct tfs_meta meta;
 
-			if (is_kept(copy) && !copy->step->record.abort_reason &&
-			    tfs_meta_decode(tfs_copy_meta(copy), &meta))
-				visit(context,
-				      &(struct tfs_kept_value){ copy->step->name, key_of(copy),
-								copy->id, meta.desc.size });
-		}
+	if (part > core->config.shard_count)
+		return false;
+	tfs_list_for_each (copy, &core->shards[part].copies, struct tfs_copy, shard_link)
+		if (is_kept(copy) && !copy->step->is_removed && !copy->step->record.abort_reason &&
+		    tfs_meta_decode(tfs_copy_meta(copy), &meta))
+			visit(context, &(struct tfs_kept_value){ copy->step->name, key_of(copy),
+								 copy->id, meta.desc.size });
+	return true;
 }
 
 void tfs_placement_give_up(struct tfs_placement *placement)
@@ -278,6 +293,7 @@ static void place_own(struct tfs_copy *copy, struct tfs_block *block)
 	placement->block = io->ref(block);
 	placement->transport = TENSORFS_VIA_LOCAL;
 	placement->is_kept = true;
+	copy->step->core->counts.keeps++;
 }
 
 void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block)
@@ -401,6 +417,8 @@ static bool is_evictable(const struct tfs_placement *placement)
 
 bool tfs_core_evict(struct tfs_core *core, uint32_t space)
 {
+	if (tfs_steps_clear_next(core))
+		return true;
 	tfs_list_for_each (placement, &core->spares[space], struct tfs_placement, spare) {
 		if (is_evictable(placement)) {
 			core->counts.evictions++;
@@ -425,13 +443,14 @@ void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_mes
 	struct tfs_copy *copy = tfs_copy_find(core, message->id);
 
 	/*
-	 * A DROP can cross a view change:
+	 * A DROP can cross the end of an epoch:
 	 *  1. The old home sends DROP.
-	 *  2. This node enters the next view, and announces its copy to the new home.
+	 *  2. This node enters the next, and announces its copy to the new home.
 	 *  3. The DROP arrives, while the new home takes the value to be current.
 	 * So this node passes the DROP on to the new home, as an UNLINK.
 	 */
-	if (copy && !copy->is_edge && message->view != core->view) {
+	if (copy && !copy->is_edge &&
+	    !tfs_is_from_home(&core->shards[copy->shard], from, message)) {
 		struct tfs_message unlink = message_about(copy, TFS_MSG_UNLINK);
 
 		/*
@@ -467,29 +486,49 @@ static void announce(const struct tfs_copy *copy)
 	send_home(copy, &message);
 }
 
-void tfs_copies_announce(struct tfs_step *step)
+void tfs_copy_announce(const struct tfs_core *core, uint64_t id)
 {
-	struct tfs_core *core = step->core;
-	bool is_away = !tfs_peer_is_live(core, core->self);
+	const struct tfs_copy *copy = tfs_copy_find(core, id);
 
-	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link) {
-		bool is_orphaned_edge = copy->is_edge && !tfs_peer_find(core, owner_of(copy));
-
-		/*
-		 * A node that is away announces nothing, so the new homes would send it no DROP for
-		 * the copies that it fetched. It discards all but those it keeps.
-		 */
-		if (is_orphaned_edge || (is_away && !is_kept(copy)))
-			copy_destroy(copy);
-		else if (!is_away && !copy->is_edge && copy->version.view)
-			announce(copy);
-	}
+	if (copy && copy->version.view && !core->shards[copy->shard].has_stale_spares)
+		announce(copy);
 }
 
-void tfs_copies_clear(struct tfs_step *step)
+size_t tfs_copies_announce(struct tfs_shard *shard)
 {
-	tfs_list_for_each (copy, &step->copies, struct tfs_copy, link)
+	size_t effort = 0;
+
+	tfs_list_for_each (copy, &shard->copies, struct tfs_copy, shard_link) {
+		if (copy->step->is_removed || (shard->has_stale_spares && !is_kept(copy)))
+			copy_destroy(copy);
+		else if (copy->version.view)
+			announce(copy);
+		effort++;
+	}
+	shard->has_stale_spares = false;
+	return effort;
+}
+
+size_t tfs_copies_drop_orphans(struct tfs_core *core)
+{
+	bool is_away = !tfs_peer_is_live(core, core->self);
+	size_t effort = 0;
+
+	tfs_list_for_each (copy, &core->unsharded->copies, struct tfs_copy, shard_link) {
+		if (!is_kept(copy) && (is_away || !tfs_peer_find(core, owner_of(copy))))
+			copy_destroy(copy);
+		effort++;
+	}
+	return effort;
+}
+
+bool tfs_copies_clear_one(struct tfs_step *step)
+{
+	struct tfs_copy *copy = tfs_list_first(&step->copies, struct tfs_copy, link);
+
+	if (copy)
 		copy_destroy(copy);
+	return copy != NULL;
 }
 
 void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_key_record *record)
@@ -498,7 +537,7 @@ void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_k
 		.type = TFS_MSG_ANNOUNCE,
 		.flags = TFS_MF_LOST,
 		.step = record->step,
-		.generation = record->generation,
+		.generation = tfs_step_own_generation(core, record->step, record->generation),
 		.key = record->key,
 		.id = id,
 		.meta = record->meta,
@@ -509,6 +548,6 @@ void tfs_core_report_lost(struct tfs_core *core, uint64_t id, const struct tfs_k
 	 * its own node. Nor does a key whose step has been removed since.
 	 */
 	if (!tfs_key_is_edge(record->key) &&
-	    record->generation == tfs_core_step(core, record->step)->generation)
+	    message.generation == tfs_core_step(core, record->step)->generation)
 		tfs_core_send(core, tfs_home_of(core, record->step, record->key), &message);
 }

@@ -20,13 +20,13 @@ struct tfs_placement {
 /* A value that its home counts this node as holding. It lasts while it has a placement. */
 struct tfs_copy {
 	struct tfs_index_link slot;
-	struct tfs_list link; /* in its step */
+	struct tfs_list link, shard_link; /* in its step, and its shard */
 	struct tfs_step *step;
 	struct tfs_placement *placements;
 	struct tfs_placement first_placement; /* for one of those: most values have no more */
 	uint64_t id, expires_ms;
 	struct tfs_version version; /* zero until its own PUBLISH is answered */
-	uint16_t meta_size;
+	uint16_t meta_size, shard;
 	bool is_edge;
 	bool is_owned; /* published here, and so in the store */
 	char text[];   /* the encoded meta, then the key */

@@ -35,10 +35,10 @@ static void on_fetched(struct tfs_request *request, const struct tfs_outcome *ou
 void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	/*
-	 * A KEEP from an earlier view is stale. This node has since announced which copies it
+	 * A KEEP from an earlier epoch is stale. This node has since announced which copies it
 	 * keeps, and the new home relies on that.
 	 */
-	if (message->view != core->view)
+	if (!tfs_is_from_home(tfs_shard_of(core, message->step, message->key), from, message))
 		return;
 	if (!(message->flags & TFS_MF_KEPT)) {
 		tfs_copy_make_spare(core, message->id);

@@ -1,6 +1,6 @@
 /*
  * The asking side of CLAIM and LOCK. What a home has granted outlives the operation that asked for
- * it: this node keeps a record, and announces that to the key's home in each new view.
+ * it: this node keeps a record, and announces that to the key's home in each new epoch.
  */
 #include <errno.h>
 
@@ -11,6 +11,7 @@
 /* That a key is being written, or else the locks that one owner holds on it. */
 struct claim {
 	struct tfs_slot slot;
+	struct tfs_list link; /* in its shard */
 	uint64_t id, flags;
 	bool is_granted;
 	struct tfs_locks locks;
@@ -35,12 +36,14 @@ static struct claim *claim_get(struct tfs_operation *op)
 	memcpy(claim->step, op->step->name, step_size);
 	claim->key = memcpy(claim->step + step_size, op->key, key_size);
 	tfs_table_add_id(&op->core->claims, &claim->slot, &claim->id);
+	tfs_list_append(&op->shard->claims, &claim->link);
 	return claim;
 }
 
 static void claim_destroy(struct tfs_core *core, struct claim *claim)
 {
 	tfs_table_remove(&core->claims, &claim->slot);
+	tfs_list_remove(&claim->link);
 	tfs_locks_finish(&claim->locks);
 	free(claim);
 }
@@ -240,15 +243,17 @@ static void announce(struct tfs_core *core, const struct claim *claim)
 	tfs_buf_finish(&encoded);
 }
 
-/* While this node is away, others may take its locks. */
-void tfs_claims_announce(struct tfs_core *core)
+void tfs_claims_announce(struct tfs_shard *shard)
 {
-	tfs_table_for_each (claim, &core->claims, struct claim) {
-		if (claim->locks.count && !tfs_peer_is_live(core, core->self))
+	tfs_list_for_each (claim, &shard->claims, struct claim, link)
+		announce(shard->core, claim);
+}
+
+void tfs_claims_drop_locks(struct tfs_core *core)
+{
+	tfs_table_for_each (claim, &core->claims, struct claim)
+		if (claim->locks.count)
 			claim_destroy(core, claim);
-		else
-			announce(core, claim);
-	}
 }
 
 void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step)

@@ -127,7 +127,7 @@ static void commit(struct tfs_operation *op)
 	struct tfs_message unlink = tfs_message_about(TFS_MSG_UNLINK, op->step, op->key, op->edge);
 
 	if (!op->edge)
-		op->target = tfs_home_of(op->core, op->step->name, op->key);
+		op->target = op->shard->home;
 	if (!tfs_peer_is_reachable(op->core, op->target) && op->target != op->core->self) {
 		start_over(op, PAUSE_MS);
 		return;

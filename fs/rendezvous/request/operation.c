@@ -52,6 +52,7 @@ void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message)
 {
 	tfs_operation_ignore_reply(op);
 	op->state = TFS_ASKING;
+	op->asked_in = op->core->view;
 	op->request_id = tfs_core_new_id(op->core);
 	tfs_index_add(&op->core->asked, op, hash_of);
 	if (!message)
@@ -92,6 +93,7 @@ static void finish(struct tfs_operation *op, int status)
 	tfs_operation_ignore_reply(op);
 	tfs_timers_stop(&core->timers, &op->deadline);
 	tfs_timers_stop(&core->timers, &op->pause);
+	tfs_list_remove(&op->shard_link);
 	tfs_list_remove(&op->link);
 	tfs_list_append(&core->finished, &op->link);
 	tfs_step_mark_collectable(op->step);
@@ -160,6 +162,7 @@ static void complete(struct tfs_operation *op)
 	tfs_buf_finish(&op->names);
 	tfs_buf_finish(&op->data);
 	free(op->why);
+	free(op->doubt);
 	free(op->edge);
 	tfs_slab_free((void *)op->holders.data);
 	tfs_slab_free(op);
@@ -188,10 +191,18 @@ static void time_out(struct tfs_timer *timer)
 		tfs_core_after(op->core, timer, op->core->config.grace_ms, time_out);
 		return;
 	}
+	/* The answer that is on its way tells whether the change was made. */
+	if (op->doubt && op->state == TFS_ASKING && !op->is_overdue) {
+		op->is_overdue = true;
+		tfs_core_after(op->core, timer, TFS_DOUBT_PAUSE_MS, time_out);
+		return;
+	}
 	op->core->counts.timeouts++;
 	if (is_moving)
 		tfs_operation_fail(op, -ETIMEDOUT, "still in transit after %s s; raise the timeout",
 				   seconds.text);
+	else if (op->doubt && op->state == TFS_UNROUTED)
+		tfs_operation_fail(op, -EHOSTDOWN, "not changed, since %s", op->doubt);
 	else if (op->request->verb == TFS_WAIT_REPLICAS)
 		tfs_operation_fail(
 			op, -ETIMEDOUT,
@@ -291,12 +302,11 @@ static struct tfs_operation *operation_create(struct tfs_core *core, struct tfs_
 static int admit(struct tfs_operation *op, struct tfs_why *why)
 {
 	const struct tfs_request *request = op->request;
-	struct tfs_step *step = op->step;
 
 	if (op->core->is_stopped)
 		return tfs_fail(why, -ESHUTDOWN, "this node is stopping");
 	if (request->verb > TFS_LIST)
-		tfs_step_change(step, request);
+		tfs_step_change(op->step, request);
 	if (!tfs_request_is_get(request) && !tfs_request_is_send(request))
 		return 0;
 	if (tfs_request_is_get(request))
@@ -304,14 +314,14 @@ static int admit(struct tfs_operation *op, struct tfs_why *why)
 	/* A file, which has a claim, was checked as it was opened. */
 	if (request->verb == TFS_PUBLISH && !request->claim && tfs_room_check(op->core, why))
 		return -ENOSPC;
-	if (!step->record.is_made && !tfs_step_is_numbered(step->name) &&
+	if (!op->step->record.is_made && !tfs_step_is_numbered(op->step->name) &&
 	    !(request->flags & TFS_NO_MAKE_STEP)) {
-		tfs_step_change(step, request);
-		tfs_step_tell_all(step);
+		tfs_step_change(op->step, request);
+		tfs_step_tell_all(op->step);
 	}
 	if (tfs_request_is_send(request))
-		tfs_step_note_key(step, op->key);
-	return tfs_step_check_abort(&step->record, why);
+		tfs_step_note_key(op->step, op->key);
+	return tfs_step_check_abort(&op->step->record, why);
 }
 
 void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
@@ -327,6 +337,10 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 		operation_create(core, request, step, is_edge ? edge.canonical : key);
 
 	op->had_locks = request->verb == TFS_LOCK && tfs_core_locks(core, request->claim);
+	op->shard = is_edge || !*op->key || tfs_request_is_broadcast(request)
+			    ? core->unsharded
+			    : tfs_shard_of(core, step, key);
+	tfs_list_append(&op->shard->operations, &op->shard_link);
 	if (is_edge)
 		op->edge = tfs_memdup(&edge, sizeof(edge));
 	if (!err)
@@ -383,6 +397,15 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 		tfs_get_on_found(op, reply);
 }
 
+static void try_again(struct tfs_operation *op, const char *doubt)
+{
+	free(op->doubt);
+	op->doubt = doubt ? tfs_strdup(doubt) : NULL;
+	tfs_operation_route_later(op, doubt ? TFS_DOUBT_PAUSE_MS : TFS_UPDATE_PAUSE_MS);
+	if (op->is_overdue)
+		time_out(&op->deadline);
+}
+
 void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	struct tfs_operation *op = tfs_operation_find(core, message->request);
@@ -407,8 +430,9 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 		err = 0;
 	if (op->request->verb == TFS_UPDATE)
 		tfs_buf_append(&op->data, message->result.data, message->result.size);
-	if (op->request->verb == TFS_UPDATE && err == -EAGAIN) {
-		tfs_operation_route_later(op, TFS_UPDATE_PAUSE_MS);
+	if (err == -EAGAIN &&
+	    (op->request->verb == TFS_UPDATE || op->request->verb == TFS_PUBLISH)) {
+		try_again(op, message->why);
 	} else if (op->state == TFS_COMMITTING) {
 		tfs_get_on_commit(op, err);
 	} else if (err == -ENOENT && op->has_lost_share) {
@@ -449,31 +473,4 @@ void tfs_operations_on_removal(struct tfs_step *step)
 			tfs_operation_fail(op, reports_absence ? -ENOENT : -ECANCELED,
 					   "the step was removed");
 	}
-}
-
-static const char *state_of(const struct tfs_operation *op)
-{
-	if (op->state == TFS_ASKING && op->request->verb == TFS_LOCK)
-		return "waiting-for-lock";
-	if (op->state == TFS_ASKING)
-		return op->request->unless_id ? "waiting-for-newer" : "waiting";
-	if (op->state == TFS_UNROUTED && tfs_operation_is_hidden(op))
-		return "waiting-for-rename";
-	return op->state == TFS_UNROUTED ? "no-home" : "in-transit";
-}
-
-void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const struct tfs_waiter *),
-			  void *context)
-{
-	uint64_t now_ms = tfs_core_now(core);
-
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
-			if (tfs_request_is_get(op->request) || op->request->verb == TFS_LOCK ||
-			    tfs_operation_is_hidden(op))
-				visit(context, &(struct tfs_waiter){
-						       step->name, op->key, state_of(op),
-						       op->request->pid, now_ms - op->started_ms,
-						       op->state == TFS_FETCHING ? op->source
-										 : op->target });
 }

@@ -123,6 +123,7 @@ void tfs_publish_ask(struct tfs_operation *op)
 	message.claim = request->claim;
 	message.if_locked_by = request->if_locked_by;
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
+	message.flags |= request->flags & TFS_CERTAIN ? TFS_MF_CERTAIN : 0;
 	if (is_own && op->target != op->core->self)
 		attach_bytes(op, &message);
 	tfs_operation_ask(op, &message);
@@ -159,11 +160,11 @@ static void proxy_done(struct tfs_request *request, const struct tfs_outcome *ou
 void tfs_publish_on_republish(struct tfs_core *core, uint64_t from,
 			      const struct tfs_message *message)
 {
-	struct tfs_step *step = tfs_step_get(core, message->step);
+	struct tfs_step *step =
+		tfs_step_catch_up(tfs_step_get(core, message->step), message->generation);
 	struct tfs_meta meta, held;
 	uint32_t transport;
 
-	tfs_step_catch_up(step, message->generation);
 	tfs_meta_decode(message->meta, &meta);
 	meta.ttl_ms = message->ttl_ms;
 

@@ -73,7 +73,7 @@ static uint64_t target_of(const struct tfs_operation *op)
 
 		return source ? source->member.incarnation : 0;
 	}
-	return tfs_peer_is_live(core, core->self) ? tfs_home_of(core, op->step->name, op->key) : 0;
+	return tfs_peer_is_live(core, core->self) ? op->shard->home : 0;
 }
 
 static void ask_about_value(struct tfs_operation *op, enum tfs_message_type type)
@@ -82,6 +82,7 @@ static void ask_about_value(struct tfs_operation *op, enum tfs_message_type type
 
 	message.if_id = op->request->if_id;
 	message.flags |= op->request->flags & TFS_LEAVING ? TFS_MF_LEAVING : 0;
+	message.flags |= op->request->flags & TFS_CERTAIN ? TFS_MF_CERTAIN : 0;
 	tfs_operation_ask(op, &message);
 }
 
@@ -182,19 +183,8 @@ void tfs_operations_on_hiding(struct tfs_step *step)
 	}
 }
 
-static void follow_view(struct tfs_operation *op)
+static void repeat(struct tfs_operation *op)
 {
-	bool has_fixed_target = op->edge || op->request->verb == TFS_REPUBLISH;
-	bool is_unrepeatable = op->request->verb == TFS_UPDATE;
-
-	if (op->state == TFS_FETCHING || tfs_timer_is_running(&op->pause))
-		return;
-	if (op->state != TFS_UNROUTED &&
-	    (is_unrepeatable || (has_fixed_target && tfs_peer_find(op->core, op->target)))) {
-		if (is_target_down(op))
-			fail_as_unreachable(op);
-		return;
-	}
 	op->is_repeated |= op->state != TFS_UNROUTED;
 	if (op->state == TFS_COMMITTING)
 		tfs_get_on_commit(op, -EAGAIN);
@@ -202,11 +192,43 @@ static void follow_view(struct tfs_operation *op)
 		tfs_operation_route(op);
 }
 
+static bool is_unrepeatable(const struct tfs_operation *op)
+{
+	bool has_fixed_target = op->edge || op->request->verb == TFS_REPUBLISH;
+
+	return op->request->verb == TFS_UPDATE ||
+	       (has_fixed_target && tfs_peer_find(op->core, op->target));
+}
+
+static void follow_view(struct tfs_operation *op)
+{
+	/* If the fetch fails with its only holder, the new home can then say that the key is lost.
+	 */
+	if (op->state == TFS_FETCHING && !op->edge && op->target != op->shard->home)
+		tfs_copy_announce(op->core, op->id);
+	if (op->state == TFS_FETCHING || tfs_timer_is_running(&op->pause))
+		return;
+	if (op->state != TFS_UNROUTED && is_unrepeatable(op)) {
+		if (is_target_down(op))
+			fail_as_unreachable(op);
+	} else if (op->state == TFS_UNROUTED || op->shard == op->core->unsharded ||
+		   op->request->verb == TFS_REPUBLISH || op->target != target_of(op)) {
+		repeat(op);
+	}
+}
+
 void tfs_operations_on_view(struct tfs_core *core)
 {
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
-			follow_view(op);
+	tfs_for_each_operation (op, core)
+		follow_view(op);
+}
+
+/* The home has forgotten what it was asked before its epoch began. */
+void tfs_operations_on_rebuild(struct tfs_shard *shard)
+{
+	tfs_list_for_each (op, &shard->operations, struct tfs_operation, shard_link)
+		if (op->request_id && op->asked_in < shard->asked_epoch && !is_unrepeatable(op))
+			repeat(op);
 }
 
 static void follow_suspicion(struct tfs_operation *op, uint64_t node)
@@ -219,8 +241,7 @@ static void follow_suspicion(struct tfs_operation *op, uint64_t node)
 
 void tfs_operations_on_suspicion(struct tfs_core *core, const struct tfs_peer *peer)
 {
-	tfs_table_for_each (step, &core->steps, struct tfs_step)
-		tfs_list_for_each (op, &step->operations, struct tfs_operation, link)
-			if (op->request_id)
-				follow_suspicion(op, peer->member.incarnation);
+	tfs_for_each_operation (op, core)
+		if (op->request_id)
+			follow_suspicion(op, peer->member.incarnation);
 }

@@ -38,6 +38,7 @@ _POLL_MIN_S, _POLL_MAX_S = 0.0005, 0.02
 _UNTOLD_TIMEOUT_S = 300.0  # for a daemon of 0.1.0, which cannot tell its own
 _LOCK = "publishing"
 _NUMBER_TRIES = 32
+_NUMBER_TIMEOUT = 2.0
 _NUMBER_KEY = re.compile(r"number\.(\d+)\.")
 _VERSION_KEY = re.compile(r"v(?P<version>\d+)/((?P<reader>reader\.)|(?P<record>part\.|manifest$))?")
 
@@ -165,7 +166,9 @@ def _record_number(fs: Connection, step: str, manifest: Manifest) -> None:
     if any(name != here and role != "lead" and state == "up" for name, *_, role, state in rows):
         for attempt in range(_NUMBER_TRIES):
             with contextlib.suppress(*GONE):
-                fs.add(step, key := f"number.{manifest['version']}.{attempt}", 1)
+                key = f"number.{manifest['version']}.{attempt}"
+                # A silent member holds up the counters that it may have, so try another name.
+                fs.add(step, key, 1, timeout=_NUMBER_TIMEOUT)
                 if _holders(fs, step, key) != here:
                     return
                 fs.unlink(step, key)

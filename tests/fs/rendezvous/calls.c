@@ -166,6 +166,14 @@ const char *sim_key_at(struct sim *sim, size_t node)
 	return key;
 }
 
+bool sim_is_a_home(const struct sim *sim, size_t node)
+{
+	for (size_t i = 0; i < sim->shard_count; i++)
+		if (sim->nodes[node].core->shards[i].home == sim->nodes[node].incarnation)
+			return true;
+	return false;
+}
+
 struct tfs_core_counts sim_counts(const struct sim *sim, size_t node)
 {
 	return tfs_core_counts(sim->nodes[node].core);

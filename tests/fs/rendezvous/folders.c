@@ -124,7 +124,8 @@ static void walking_a_folder_meets_its_bindings_and_no_others(void **state)
 			tfs_binding_destroy(binding);
 		assert_int_equal(count_bindings(&step->top), step->binding_index.count);
 	}
-	tfs_home_clear(step);
+	while (tfs_home_clear_one(step))
+		continue;
 	assert_int_equal(tfs_table_count(&step->folders), 0);
 }
 

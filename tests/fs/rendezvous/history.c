@@ -102,8 +102,7 @@ static void check_winner(const struct sim_call *winner)
 	tfs_list_for_each (earlier, &winner->sim->calls, struct sim_call, link)
 		if (has_created(earlier) && has_same_key(earlier, winner) &&
 		    earlier->finished < winner->finished &&
-		    (!earlier->crashed || earlier->crashed > winner->finished) &&
-		    !earlier->overlaps_partition && !winner->overlaps_partition)
+		    (!earlier->crashed || earlier->crashed > winner->finished))
 			sim_breach(winner->sim, SIM_HAS_ONE_WINNER,
 				   "calls %" PRIu64 " and %" PRIu64 " both created %s",
 				   earlier->started, winner->started, winner->key);
@@ -111,7 +110,7 @@ static void check_winner(const struct sim_call *winner)
 
 static bool is_in_era(const struct sim_call *call, uint64_t era)
 {
-	return call->first_era == era && call->last_era == era && !call->overlaps_partition;
+	return call->first_era == era && call->last_era == era;
 }
 
 /* Every add is of one, so no sum comes twice, none goes back, and none outruns the adds. */

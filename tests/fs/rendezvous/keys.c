@@ -206,7 +206,7 @@ static void value_goes_when_its_time_is_up(void **state)
 
 static void homes_spread_over_all_but_the_lead(void **state)
 {
-	struct sim *sim = *state;
+	struct sim *sim = sim_create_with(4, TFS_SHARDS, TFS_EFFORT_PER_RUN);
 	char key[16];
 
 	for (unsigned i = 0; i < 300; i++) {
@@ -216,6 +216,7 @@ static void homes_spread_over_all_but_the_lead(void **state)
 	assert_int_equal(sim_counts(sim, 0).homed, 0);
 	for (size_t node = 1; node < 4; node++)
 		assert_in_range(sim_counts(sim, node).homed, 70, 130);
+	sim_destroy(sim);
 }
 
 static void lone_lead_is_its_own_home(void **state)
@@ -384,7 +385,7 @@ int main(void)
 		sim_test(wait_ends_at_its_timeout),
 		sim_test(cancelling_ends_only_that_wait),
 		sim_test(value_goes_when_its_time_is_up),
-		sim_test(homes_spread_over_all_but_the_lead),
+		cmocka_unit_test(homes_spread_over_all_but_the_lead),
 		sim_test(lone_lead_is_its_own_home),
 		sim_test(reader_becomes_a_holder_and_stat_moves_nothing),
 		sim_test(eviction_takes_the_least_recent_spare_and_never_an_original),

@@ -7,6 +7,6 @@ sim_dep = declare_dependency(
 )
 
 foreach topic : ['folders', 'inlining', 'keys', 'locks', 'messages', 'queues', 'random', 'renames',
-                 'replacing', 'sabotage', 'scale', 'step_records', 'views']
+                 'replacing', 'sabotage', 'scale', 'shards', 'step_records', 'views']
   unit_tests += {topic: {'sources': files(topic + '.c'), 'needs': sim_dep}}
 endforeach

@@ -26,6 +26,7 @@ struct run {
 	struct sim *sim;
 	uint64_t random;
 	bool has_crashes, has_cuts, has_counters;
+	uint32_t counter_copies;
 	bool is_mending;  /* since a crash, its copies may not have been made again */
 	uint64_t *served; /* by node: the incarnation that has been synced, and so takes requests */
 	size_t member_changes_left, cuts_left;
@@ -92,8 +93,8 @@ static void submit(struct run *run, size_t node)
 static void create(struct run *run, size_t node)
 {
 	char key[32], value[32];
-	struct tfs_request request = { TFS_PUBLISH, TENSORFS_EXCLUSIVE, .step = "races",
-				       .key = key };
+	struct tfs_request request = { TFS_PUBLISH, TENSORFS_EXCLUSIVE | TFS_CERTAIN,
+				       .step = "races", .key = key };
 
 	snprintf(key, sizeof(key), "race%" PRIu64, run->sim->ticks / 50);
 	snprintf(value, sizeof(value), "v%" PRIu64, run->sim->ticks);
@@ -104,7 +105,7 @@ static void create(struct run *run, size_t node)
 static void count(struct run *run, size_t node)
 {
 	if (takes_requests(run, node))
-		sim_add_one(run->sim, node, "count", 2);
+		sim_add_one(run->sim, node, "count", run->counter_copies);
 }
 
 static void wait_for_latest_replicas(struct run *run)
@@ -133,10 +134,11 @@ static void cancel_one(struct run *run)
 	}
 }
 
-/* Two copies are promised to outlive one crash at a time. */
+/* Only a crash may cost a counter its value. Two copies outlive one at a time, in a whole network.
+ */
 static void crash(struct run *run, size_t node)
 {
-	run->sim->era += run->is_mending || run->cut_since;
+	run->sim->era += run->counter_copies == 1 || run->is_mending || run->cut_since;
 	run->is_mending = true;
 	sim_crash(run->sim, node);
 }
@@ -200,6 +202,7 @@ static void cut(struct run *run)
 
 	if (!run->cut_since)
 		run->cut_since = ++run->sim->ticks;
+	run->sim->era += run->is_mending && run->counter_copies > 1;
 	run->network = run->cuts_left-- % 2 ? PAIR_CUT : MINORITY_CUT;
 	if (run->network == PAIR_CUT) {
 		run->first = pick(run, size);
@@ -236,7 +239,6 @@ static void settle(struct run *run)
 	if (run->network != WHOLE)
 		return;
 	run->is_mending &= !is_mended(sim);
-	sim->era += run->cut_since && run->settled_view != sim->view.number;
 	if (run->cut_since && run->settled_view != sim->view.number)
 		tfs_list_for_each (call, &sim->calls, struct sim_call, link)
 			call->overlaps_partition |=
@@ -325,12 +327,20 @@ static void try_seed(uint64_t seed, size_t nodes)
 	struct run run = { .random = seed, .has_crashes = seed & 1, .has_cuts = seed & 2 };
 
 	run.has_counters = seed % 5 != 3;
+	run.counter_copies = 1 + (seed % 3 != 0);
 	is_under_way = true;
 	current_seed = seed;
 	current_nodes = nodes;
 	run.member_changes_left = nodes < LARGE_FROM ? EVENTS : LARGE_MEMBER_CHANGES;
 	run.cuts_left = nodes < LARGE_FROM ? EVENTS + pick(&run, 2) : LARGE_CUTS;
-	run.sim = sim_create(nodes ? nodes : 3 + pick(&run, SIM_NODES - 2));
+	nodes = nodes ? nodes : 3 + pick(&run, SIM_NODES - 2);
+	if (nodes < LARGE_FROM) {
+		uint32_t shard_count = 1 + (uint32_t)pick(&run, 8);
+
+		run.sim = sim_create_with(nodes, shard_count, 1 + (uint32_t)pick(&run, 8));
+	} else {
+		run.sim = sim_create(nodes);
+	}
 	run.served = tfs_alloc(run.sim->size * sizeof(*run.served));
 	settle(&run);
 	for (size_t i = 0; i < EVENTS; i++)

@@ -3,7 +3,6 @@
 
 #define PUBLISHER 1
 #define READER 2
-#define HOME 3
 
 enum {
 	PUBLISH,
@@ -24,9 +23,19 @@ static uint64_t cost_of(struct sim *sim, size_t node, enum tfs_verb verb, const 
 	return sim->messages - before;
 }
 
+/* In a large cluster, not every node has a shard. */
+static const char *key_at_third_node(struct sim *sim)
+{
+	size_t home = READER + 1;
+
+	while (!sim_is_a_home(sim, home))
+		home++;
+	return sim_key_at(sim, home);
+}
+
 static void measure(struct sim *sim, uint64_t costs[OPERATIONS])
 {
-	const char *key = sim_key_at(sim, HOME);
+	const char *key = key_at_third_node(sim);
 
 	costs[PUBLISH] = cost_of(sim, PUBLISHER, TFS_PUBLISH, key);
 	costs[GET] = cost_of(sim, READER, TFS_GET, key);

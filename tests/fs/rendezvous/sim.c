@@ -58,6 +58,11 @@ static void wake(struct tfs_core_io *io)
 {
 }
 
+static bool has_ended(struct tfs_core_io *io, uint64_t node)
+{
+	return !find_node(node_of(io)->sim, node);
+}
+
 static void ask_for_view(struct tfs_core_io *io, uint64_t node)
 {
 }
@@ -187,6 +192,11 @@ static void save_step(struct tfs_core_io *io, const char *name, struct tfs_bytes
 
 	if (!node_of(io)->is_up)
 		return;
+	if (!bytes.size) {
+		if (record)
+			record_destroy(&node_of(io)->saved_steps, record);
+		return;
+	}
 	if (!record) {
 		record = tfs_alloc(sizeof(*record));
 		tfs_copy_text(record->name, sizeof(record->name), name);
@@ -201,6 +211,7 @@ static const struct tfs_core_io sim_io = {
 	.wake = wake,
 	.send = send_message,
 	.inline_room = inline_room,
+	.has_ended = has_ended,
 	.ask_for_view = ask_for_view,
 	.fetch = start_fetch,
 	.cancel_fetch = cancel_fetch,
@@ -215,10 +226,9 @@ static const struct tfs_core_io sim_io = {
 	.save_step = save_step,
 };
 
-void sim_run(struct sim *sim, size_t node)
+bool sim_run(struct sim *sim, size_t node)
 {
-	if (is_running(&sim->nodes[node]))
-		tfs_core_run(sim->nodes[node].core);
+	return is_running(&sim->nodes[node]) && tfs_core_run(sim->nodes[node].core) <= sim->now_ms;
 }
 
 static bool deliver(struct sim *sim, struct packet *packet, size_t to)
@@ -316,7 +326,7 @@ void sim_talk(struct sim *sim)
 		is_busy = false;
 		for (size_t node = 0; node < sim->size; node++) {
 			sim_show_view(sim, node);
-			sim_run(sim, node);
+			is_busy |= sim_run(sim, node);
 		}
 		for (size_t node = 0; node < sim->size; node++)
 			is_busy |= deliver_all(sim, node);
@@ -352,9 +362,12 @@ void sim_set_away(struct sim *sim, size_t node, bool is_away)
 {
 	struct tfs_member *member = tfs_view_find(&sim->view, sim->nodes[node].incarnation);
 
-	if (member)
-		member->is_away = is_away;
 	sim->view.number++;
+	if (!member)
+		return;
+	member->is_away = is_away;
+	if (is_away)
+		member->away_in = sim->view.number;
 }
 
 static void admit(struct sim *sim, size_t node)
@@ -362,7 +375,12 @@ static void admit(struct sim *sim, size_t node)
 	struct sim_node *self = &sim->nodes[node];
 	struct tfs_member member = { .incarnation = ++sim->starts * UINT64_C(0x100000001),
 				     .is_lead = !node };
-	struct tfs_core_config config = { member.incarnation, SIM_TIMEOUT_MS, SIM_GRACE_MS, 1 };
+	struct tfs_core_config config = { member.incarnation,
+					  SIM_TIMEOUT_MS,
+					  SIM_GRACE_MS,
+					  1,
+					  .shard_count = sim->shard_count,
+					  .effort_per_run = sim->effort_per_run };
 
 	sim_crash(sim, node);
 	sim_remove(sim, node);
@@ -454,8 +472,15 @@ void sim_set_reachable(struct sim *sim, size_t node, bool is_reachable)
 
 struct sim *sim_create(size_t count)
 {
+	return sim_create_with(count, count > SIM_NODES ? 256 : 32, TFS_EFFORT_PER_RUN);
+}
+
+struct sim *sim_create_with(size_t count, uint32_t shard_count, uint32_t effort_per_run)
+{
 	struct sim *sim = tfs_alloc(sizeof(*sim));
 
+	sim->shard_count = shard_count;
+	sim->effort_per_run = effort_per_run;
 	sim->size = count > SIM_NODES ? count : SIM_NODES;
 	sim->nodes = tfs_alloc(sim->size * sizeof(*sim->nodes));
 	sim->is_cut = tfs_alloc(sim->size * sim->size * sizeof(*sim->is_cut));

@@ -89,6 +89,7 @@ struct sim_call {
 struct sim {
 	struct sim_node *nodes;
 	size_t size;
+	uint32_t shard_count, effort_per_run;
 	struct tfs_table nodes_up; /* by incarnation */
 	bool *is_cut;		   /* for each pair of nodes */
 	struct tfs_view view;	   /* the latest, which the nodes may not have yet */
@@ -109,6 +110,7 @@ struct sim {
 
 /* A settled cluster of the first `count` nodes. Destroying it checks that nothing has leaked. */
 struct sim *sim_create(size_t count);
+struct sim *sim_create_with(size_t count, uint32_t shard_count, uint32_t effort_per_run);
 void sim_destroy(struct sim *sim);
 
 /* Runs a test on a cluster of four. */
@@ -121,7 +123,7 @@ bool sim_deliver(struct sim *sim, size_t from, size_t to);
 bool sim_deliver_any(struct sim *sim, size_t to, size_t skipped); /* may overtake that many */
 bool sim_land(struct sim *sim, size_t node);			  /* ends its oldest fetch */
 bool sim_show_view(struct sim *sim, size_t node);
-void sim_run(struct sim *sim, size_t node);
+bool sim_run(struct sim *sim, size_t node); /* or rather, whether there is more */
 
 void sim_talk(struct sim *sim);	  /* delivers all views and messages, but ends no fetch */
 void sim_settle(struct sim *sim); /* and ends the fetches too */
@@ -170,6 +172,7 @@ void sim_cancel(struct sim_call *call);
 
 /* A plain key of SIM_STEP that lives on that node. Valid until the next call. */
 const char *sim_key_at(struct sim *sim, size_t node);
+bool sim_is_a_home(const struct sim *sim, size_t node);
 struct tfs_core_counts sim_counts(const struct sim *sim, size_t node);
 
 struct tfs_block *sim_block_create(struct sim *sim, uint32_t space, size_t size);

@@ -23,15 +23,17 @@ void sim_trace(const char *format, ...)
 	printf("# ");
 	vprintf(format, arguments);
 	printf("\n");
+	fflush(stdout);
 	va_end(arguments);
 }
 
 void sim_trace_message(size_t from, size_t to, const char *what, struct tfs_bytes bytes)
 {
 	static const char *const types[TFS_MSG_TYPES] = {
-		"",	 "PUBLISH", "WANT",	     "UNLINK",	  "CLAIM", "WITHDRAW", "ANNOUNCE",
-		"HAVE",	 "FORGET",  "DROP",	     "REPUBLISH", "STEP",  "LIST",     "SYNCED",
-		"REPLY", "NAMES",   "WAIT_REPLICAS", "KEEP",	  "KEPT",  "UPDATE",
+		"",	  "PUBLISH", "WANT",	      "UNLINK",	    "CLAIM", "WITHDRAW", "ANNOUNCE",
+		"HAVE",	  "FORGET",  "DROP",	      "REPUBLISH",  "STEP",  "LIST",	 "SYNCED",
+		"REPLY",  "NAMES",   "WAIT_REPLICAS", "KEEP",	    "KEPT",  "UPDATE",	 "LOCK",
+		"REVOKE", "REBUILD", "TELL_STEPS",    "STEPS_TOLD",
 	};
 	struct tfs_reader reader = tfs_reader_of(bytes);
 	struct tfs_message message;

@@ -331,6 +331,16 @@ static void old_steps_are_removed_once_idle(void **state)
 	assert_becomes(listing(at(nodes.a, ".")), ".sys 10 9 named");
 }
 
+static void idle_lead_removes_old_steps_too(void **state)
+{
+	struct node *lead = node_lead("--keep-steps 2");
+	struct tensorfs *fs = client_connect(node_join(lead, ""));
+
+	for (int step = 1; step <= 3000; step++)
+		assert_ok(put_text(fs, format("%d", step), "x", "x"));
+	assert_becomes(listing(at(lead, ".")), ".sys 2999 3000");
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -355,6 +365,7 @@ int main(void)
 		cmocka_unit_test(sigterm_hands_over),
 		cmocka_unit_test(sigterm_gives_up_at_its_time_limit),
 		cmocka_unit_test(old_steps_are_removed_once_idle),
+		cmocka_unit_test(idle_lead_removes_old_steps_too),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -88,6 +88,16 @@ static bool is_down(const struct inquest *inquest, const char *name)
 	return node && !tfs_row_is(node, "state", "up");
 }
 
+static struct tfs_names names_of_down(const struct inquest *inquest)
+{
+	struct tfs_names down = { 0 };
+
+	tfs_for_each_row (node, inquest->nodes)
+		if (!tfs_row_is(node, "state", "up"))
+			tfs_names_add(&down, tfs_row_text(node, "name"));
+	return down;
+}
+
 static bool is_published(const struct inquest *inquest)
 {
 	return tfs_rows_find(inquest->clues, "CLUE", "published");
@@ -161,6 +171,20 @@ static const char *try_lock(struct inquest *inquest)
 	else
 		tfs_buf_printf(&inquest->sentence, "a node that does not answer");
 	return "locked";
+}
+
+static const char *try_member(struct inquest *inquest)
+{
+	struct tfs_names down = names_of_down(inquest);
+
+	if (!tfs_row_is(inquest->waiter, "STATE", "waiting-for-member"))
+		return NULL;
+	tfs_buf_printf(&inquest->sentence,
+		       "its latest value may be with a node that does not answer");
+	if (down.count)
+		tfs_buf_printf(&inquest->sentence, ": %s; bring that back, or run tensorfs nodes --forget",
+			       tfs_names_text(&down));
+	return "silent-member";
 }
 
 static const char *try_writer(struct inquest *inquest)
@@ -249,11 +273,8 @@ static void say_nearest(struct inquest *inquest)
 /* Nobody announces what it will publish, so a node that is down can only be suspected. */
 static void say_suspects(struct inquest *inquest)
 {
-	struct tfs_names down = { 0 };
+	struct tfs_names down = names_of_down(inquest);
 
-	tfs_for_each_row (node, inquest->nodes)
-		if (!tfs_row_is(node, "state", "up"))
-			tfs_names_add(&down, tfs_row_text(node, "name"));
 	if (down.count)
 		tfs_buf_printf(&inquest->sentence,
 			       "; its producer may have died: no answer from %s",
@@ -359,8 +380,8 @@ static const char *try_absence(struct inquest *inquest)
 static json_t *explain(struct inquest *inquest)
 {
 	static const char *(*const causes[])(struct inquest *) = {
-		try_transit, try_lock, try_writer,   try_home,	try_ranks,
-		try_discard, try_loss, try_sameness, try_group, try_absence,
+		try_transit, try_lock, try_member,   try_writer, try_home,    try_ranks,
+		try_discard, try_loss, try_sameness, try_group,	 try_absence,
 	};
 	const json_t *row = inquest->waiter;
 	const char *reason = tfs_explain_other_wait(row, inquest->nodes, &inquest->sentence);
