@@ -1,4 +1,7 @@
 /* Nodes on hosts of their own, under a load that checks every read, while things break. */
+#include <inttypes.h>
+#include <stdatomic.h>
+
 #include "tests/harness/etcd.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/hosts.h"
@@ -8,7 +11,9 @@
 #define ETCD_ADDRESS BRIDGE_IP ":2379"
 
 enum {
-	CONTESTED_KEYS = 24
+	CONTESTED_KEYS = 24,
+	COUNTERS = 12,
+	PACKETS_PER_RESET = 300
 };
 
 /* The first is the lead, if there is one. */
@@ -119,6 +124,85 @@ static void member_is_killed_and_another_frozen_with_two_copies(void **state)
 	form_under_load(FLAGS " --copies 2");
 	kill_and_restart(hosts[1]);
 	freeze_and_thaw(nodes[3]);
+	load_finish();
+}
+
+/* Shared between the case and its adders. */
+static struct tally {
+	atomic_int_fast64_t made[COUNTERS], in_doubt[COUNTERS];
+	atomic_bool should_stop;
+} * tally;
+
+static int add_until_stopped(void *node)
+{
+	struct tensorfs *fs = client_connect(node);
+
+	for (unsigned call = 0; !tally->should_stop; call++, nap()) {
+		unsigned i = call % COUNTERS;
+		int64_t earlier = tally->made[i], sum;
+
+		if (tensorfs_add(fs, "counters", format("c%u", i), 1, NULL, &sum)) {
+			tally->in_doubt[i] += !strstr(tensorfs_error(), "not changed");
+			continue;
+		}
+		if (sum <= earlier)
+			fail_because("c%u went to %" PRId64 " after %" PRId64 " adds", i, sum,
+				     earlier);
+		tally->made[i]++;
+	}
+	return EXIT_SUCCESS;
+}
+
+static void assert_counters_add_up(struct tensorfs *fs)
+{
+	int64_t sum, made = 0, in_doubt = 0;
+
+	for (unsigned i = 0; i < COUNTERS; i++) {
+		assert_ok(tensorfs_add(fs, "counters", format("c%u", i), 0, NULL, &sum));
+		assert_in_range(sum, tally->made[i], tally->made[i] + tally->in_doubt[i]);
+		made += tally->made[i];
+		in_doubt += tally->in_doubt[i];
+	}
+	print_message("%" PRId64 " adds succeeded, and %" PRId64 " were in doubt\n", made,
+		      in_doubt);
+	assert_ok(tensorfs_remove(fs, "counters"));
+}
+
+static unsigned count_resumes(void)
+{
+	unsigned count = 0;
+
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		count += (unsigned)sys_metric(nodes[i], "tensorfs_resumes_total");
+	return count;
+}
+
+/* TENSORFS_TEST_SOAK_ROUNDS makes a soak of it. Each round pauses one node, the lead among them. */
+static void nothing_is_lost_to_resets_and_pauses(void **state)
+{
+	const char *setting = getenv("TENSORFS_TEST_SOAK_ROUNDS");
+	size_t rounds = setting ? strtoul(setting, NULL, 10) : 2;
+	struct child *adders[LOAD_NODES];
+
+	form_under_load(FLAGS);
+	tally = mmap(NULL, sizeof(*tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		     0);
+	assert_ptr_not_equal(tally, MAP_FAILED);
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		adders[i] = child_fork(add_until_stopped, nodes[i]);
+	for (size_t round = 1; round <= rounds; round++) {
+		unsigned resumes = count_resumes();
+
+		for (size_t i = 0; i < LOAD_NODES; i++)
+			host_reset_at_random(hosts[i], PACKETS_PER_RESET);
+		assert_eventually(count_resumes() > resumes);
+		freeze_and_thaw(nodes[round % LOAD_NODES]);
+	}
+	tally->should_stop = true;
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		assert_exit(adders[i], 0);
+	print_message("%u transfers were resumed\n", count_resumes());
+	assert_counters_add_up(client_connect(nodes[0]));
 	load_finish();
 }
 
@@ -274,6 +358,7 @@ int main(void)
 		cmocka_unit_test(members_are_killed_in_turn),
 		cmocka_unit_test(member_is_cut_off),
 		cmocka_unit_test(member_is_killed_and_another_frozen_with_two_copies),
+		cmocka_unit_test(nothing_is_lost_to_resets_and_pauses),
 		cmocka_unit_test(packets_between_members_pass_only_one_way),
 		cmocka_unit_test(calls_between_lead_and_member_pass_only_one_way),
 		cmocka_unit_test(lead_is_killed_and_then_frozen),

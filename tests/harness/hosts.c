@@ -110,13 +110,26 @@ uint64_t host_sent_bytes(const struct host *host)
 			NULL, 10);
 }
 
-static void drop(const struct host *host, const char *match)
+static void add_rule(const struct host *host, const char *rule)
 {
 	is_cut[host - hosts] = true;
 	run_on(host, format("nft 'add table inet faults; "
 			    "add chain " FILTER " { type filter hook input priority 0; }; "
-			    "add rule " FILTER " %s drop'",
-			    match));
+			    "add rule " FILTER " %s'",
+			    rule));
+}
+
+static void drop(const struct host *host, const char *match)
+{
+	add_rule(host, format("%s drop", match));
+}
+
+void host_reset_at_random(const struct host *host, unsigned packets)
+{
+	add_rule(
+		host,
+		format("iifname eth0 meta l4proto tcp numgen random mod %u == 0 reject with tcp reset",
+		       packets));
 }
 
 void host_drop_packets_from(const struct host *host, const char *ip)

@@ -35,6 +35,9 @@ void host_limit_rate(const struct host *host, const char *rate);
 /* All that the host has sent, headers included. Its node must be running. */
 uint64_t host_sent_bytes(const struct host *host);
 
+/* Until hosts_heal(), one in so many packets to the host is answered by a reset. */
+void host_reset_at_random(const struct host *host, unsigned packets);
+
 /* Each of these drops packets without a word, until hosts_heal(). */
 void host_isolate(const struct host *host);
 void host_drop_packets_from(const struct host *host, const char *ip);
