@@ -41,9 +41,10 @@ static void assert_withheld(const char *output, const char *name, const char *vi
 
 static void every_case_gives_its_figures(void **state)
 {
-	static const char *const names[] = { "transfer",       "tcp-host",  "latency",
-					     "hand-off",       "batch-100", "view",
-					     "dd-read-remote", "idle-cpu",  "waiters-100" };
+	static const char *const names[] = { "transfer",       "tcp-host",	 "latency",
+					     "hand-off",       "batch-100",	 "view",
+					     "dd-read-remote", "idle-cpu",	 "waiters-100",
+					     "worst-get-join", "worst-get-leave" };
 	const char *output = bench("--transport tcp");
 
 	for (size_t i = 0; i < COUNT_OF(names); i++)

@@ -37,6 +37,8 @@ static const struct bench_case cases[] = {
 	{ "files", tfs_bench_files, "1 MiB writes and reads through the mount, as dd makes them" },
 	{ "idle", tfs_bench_idle, "a resting daemon's processor time, and memory beside its pool" },
 	{ "keys", tfs_bench_keys, "time and daemon memory per key, at 10,000 and 100,000 keys" },
+	{ "members", tfs_bench_members,
+	  "the slowest get while a node joins and leaves, with --keys keys" },
 	{ "waiters", tfs_bench_waiters, "a daemon's threads with 1 waiter and with 10,000" },
 	{ 0 },
 };

@@ -31,6 +31,7 @@ void tfs_bench_view(struct tfs_bench *bench);
 void tfs_bench_files(struct tfs_bench *bench);
 void tfs_bench_idle(struct tfs_bench *bench);
 void tfs_bench_keys(struct tfs_bench *bench);
+void tfs_bench_members(struct tfs_bench *bench);
 void tfs_bench_waiters(struct tfs_bench *bench);
 
 /* Times a large tensor from options->device on one node to options->far_device on the other. */

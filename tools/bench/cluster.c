@@ -16,6 +16,7 @@
 #include "tools/bench/paths.h"
 
 #define POOL_SLACK_BYTES (512ULL << 20)
+#define SMALLEST_BLOCK_BYTES 256
 #define STOP_TIMEOUT_S 60
 
 /* Closes the stream, which may be NULL after a failure to open it. */
@@ -125,11 +126,10 @@ static int run_node(const char *const *argv, struct tfs_bench_node *node, struct
 	return tfs_fail(why, err, "cannot run this program again: %s", strerror(-err));
 }
 
-static int start_node(struct tfs_bench_cluster *cluster, const struct tfs_bench_options *options,
-		      const char *lead_address, struct tfs_why *why)
+static int start_node(const struct tfs_bench_cluster *cluster,
+		      const struct tfs_bench_options *options, const char *name,
+		      const char *lead_address, struct tfs_bench_node *node, struct tfs_why *why)
 {
-	struct tfs_bench_node *node = lead_address ? &cluster->consumer : &cluster->producer;
-	const char *name = lead_address ? "consumer" : "producer";
 	char state[PATH_MAX], secret[PATH_MAX], parent[16], pool[24], gpus[16] = "none";
 	/* clang-format off */
 	const char *argv[] = {
@@ -169,7 +169,10 @@ static int start_node(struct tfs_bench_cluster *cluster, const struct tfs_bench_
 	snprintf(state, sizeof(state), "%s.state", node->path);
 	snprintf(secret, sizeof(secret), "%s/secret", cluster->folder);
 	snprintf(parent, sizeof(parent), "%d", getpid());
-	snprintf(pool, sizeof(pool), "%lluM", (options->local_bytes + POOL_SLACK_BYTES) >> 20);
+	snprintf(pool, sizeof(pool), "%lluM",
+		 (tfs_max(options->local_bytes, options->keys * SMALLEST_BLOCK_BYTES) +
+		  POOL_SLACK_BYTES) >>
+			 20);
 	if (device != TENSORFS_HOST)
 		snprintf(gpus, sizeof(gpus), "%u", device - TENSORFS_GPU(0));
 	tfs_bench_name_nccl_host(options, name);
@@ -191,27 +194,35 @@ static int make_folder(struct tfs_bench_cluster *cluster, struct tfs_why *why)
 	return tfs_fail_errno(why, "cannot make a folder in %s (set TMPDIR)", parent);
 }
 
+int tfs_bench_cluster_add(const struct tfs_bench_cluster *cluster,
+			  const struct tfs_bench_options *options, const char *name,
+			  struct tfs_bench_node *node, struct tfs_why *why)
+{
+	struct tfs_word address;
+	int err = tfs_bench_read_sys(&cluster->producer, "status", "address", &address);
+
+	if (err)
+		return tfs_fail(why, -EIO, "the first node gives no address: %s", strerror(-err));
+	return start_node(cluster, options, name, address.text, node, why);
+}
+
 int tfs_bench_cluster_start(struct tfs_bench_cluster *cluster,
 			    const struct tfs_bench_options *options, bool is_mounted,
 			    struct tfs_why *why)
 {
-	struct tfs_word address;
 	int err;
 
 	*cluster = (struct tfs_bench_cluster){ .is_mounted = is_mounted };
 	err = make_folder(cluster, why);
 	if (err)
 		return err;
-	err = start_node(cluster, options, NULL, why);
+	err = start_node(cluster, options, "producer", NULL, &cluster->producer, why);
 	if (err)
 		return err == -EIO && is_mounted ? -ENODEV : err;
-	err = tfs_bench_read_sys(&cluster->producer, "status", "address", &address);
-	if (err)
-		return tfs_fail(why, -EIO, "the first node gives no address: %s", strerror(-err));
-	return start_node(cluster, options, address.text, why);
+	return tfs_bench_cluster_add(cluster, options, "consumer", &cluster->consumer, why);
 }
 
-static int stop_node(const struct tfs_bench_node *node)
+int tfs_bench_node_stop(const struct tfs_bench_node *node)
 {
 	uint64_t until_ms = tfs_now_ms() + STOP_TIMEOUT_S * 1000ULL;
 
@@ -235,8 +246,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 int tfs_bench_cluster_stop(struct tfs_bench_cluster *cluster)
 {
-	int consumer_err = stop_node(&cluster->consumer);
-	int producer_err = stop_node(&cluster->producer);
+	int consumer_err = tfs_bench_node_stop(&cluster->consumer);
+	int producer_err = tfs_bench_node_stop(&cluster->producer);
 
 	if (!cluster->folder[0])
 		return 0;

@@ -29,6 +29,12 @@ int tfs_bench_cluster_start(struct tfs_bench_cluster *cluster,
 			    const struct tfs_bench_options *options, bool is_mounted,
 			    struct tfs_why *why);
 
+/* Joins a further node, which ends with the calling process unless that stops it first. */
+int tfs_bench_cluster_add(const struct tfs_bench_cluster *cluster,
+			  const struct tfs_bench_options *options, const char *name,
+			  struct tfs_bench_node *node, struct tfs_why *why);
+int tfs_bench_node_stop(const struct tfs_bench_node *node);
+
 /* Ends both nodes and removes their folder. Says what went wrong, if anything. */
 int tfs_bench_cluster_stop(struct tfs_bench_cluster *cluster);
 

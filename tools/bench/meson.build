@@ -8,6 +8,7 @@ bench_sources = files(
   'latency.c',
   'library.c',
   'measure.c',
+  'members.c',
   'memory.c',
   'options.c',
   'paths.c',

@@ -28,9 +28,13 @@ static const struct tfs_value_type a_size = { "a size from 1 to 1T, such as 64M"
 static const struct tfs_value_type a_run_count = { "a number of runs from 1 to 100", tfs_parse_u64,
 						   1, TFS_BENCH_RUNS_MAX };
 
+static const struct tfs_value_type a_key_count = { "a number of keys from 1 to 100000000",
+						   tfs_parse_u64, 1, 100000000 };
+
 static const struct tfs_option flags[] = {
 	{ "device", &a_device, FIELD(device) },
 	{ "json", &tfs_value_flag, FIELD(json) },
+	{ "keys", &a_key_count, FIELD(keys) },
 	{ "only", &tfs_value_text, FIELD(only) },
 	{ "quick", &tfs_value_flag, FIELD(quick) },
 	{ "rdma-device", &tfs_value_text, FIELD(rdma_device) },
@@ -50,6 +54,7 @@ void tfs_bench_options_print_help(void)
 	     "  --only CASE          run one case, with its baselines\n"
 	     "  --size SIZE          of a large tensor (256M); `view` takes four times this\n"
 	     "  --runs N             warm runs after the cold one (5)\n"
+	     "  --keys N             that the cluster has in `members` (1000000)\n"
 	     "  --device cpu|cuda:N  where the library's tensors live (cpu)\n"
 	     "  --transport NAME     passed to `tensorfs serve` (auto); `paths` then tries no other\n"
 	     "  --rdma-device NAME   the one NIC to use (for `paths`, the first that is active)\n"
@@ -67,6 +72,8 @@ static void fill_in_sizes(struct tfs_bench_options *options)
 		options->runs = quick ? 2 : 5;
 	if (!options->bulk_bytes)
 		options->bulk_bytes = quick ? 4 * TFS_MIB : 256 * TFS_MIB;
+	if (!options->keys)
+		options->keys = quick ? 1000 : 1000000;
 	options->local_bytes = 4 * options->bulk_bytes;
 	options->many = quick ? 100 : 10000;
 	options->round_trips = quick ? 20 : 1000;

@@ -20,9 +20,10 @@ struct tfs_bench_options {
 	size_t runs;		 /* warm ones, which follow one cold run */
 	size_t bulk_bytes;	 /* a tensor or file that moves between the nodes */
 	size_t local_bytes;	 /* a tensor that is viewed where it already is */
-	size_t many;		 /* the tensors of a batch, and the waiters */
-	size_t round_trips;	 /* in one run of a latency case */
-	unsigned int watch_s;	 /* how long iperf3 runs, and an idle daemon is watched */
+	uint64_t keys;
+	size_t many;	      /* the tensors of a batch, and the waiters */
+	size_t round_trips;   /* in one run of a latency case */
+	unsigned int watch_s; /* how long iperf3 runs, and an idle daemon is watched */
 };
 
 /* Returns -EINVAL after saying what is wrong. The strings stay those of argv. */
