@@ -39,6 +39,12 @@ static void assert_withheld(const char *output, const char *name, const char *vi
 			    format("%s 1 MiB GB/s - - - - %s %s", name, via, why));
 }
 
+static void encrypted_transfer_is_set_beside_openssl(void **state)
+{
+	assert_contains(line_of(bench("--only transfer --encrypt --verify"), "transfer"),
+			" x openssl");
+}
+
 static void every_case_gives_its_figures(void **state)
 {
 	static const char *const names[] = { "transfer",       "tcp-host",	 "latency",
@@ -134,6 +140,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(every_case_gives_its_figures),
+		cmocka_unit_test(encrypted_transfer_is_set_beside_openssl),
 		cmocka_unit_test(path_that_the_host_lacks_is_named_with_the_reason),
 		cmocka_unit_test(host_without_fuse_loses_only_the_file_rows),
 		cmocka_unit_test(rdma_is_set_beside_a_raw_read),

@@ -37,7 +37,7 @@ int tfs_bench_listen(uint16_t *port)
 	return fd;
 }
 
-static void connect_ends(struct link *link)
+void tfs_bench_connect(int *near_fd, int *far_fd)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET,
 				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
@@ -45,14 +45,14 @@ static void connect_ends(struct link *link)
 	int listener = tfs_bench_listen(&port), on = 1;
 
 	address.sin_port = htons(port);
-	link->near_fd = tfs_bench_require_system(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0),
-						 "make a socket");
-	tfs_bench_require_system(
-		connect(link->near_fd, (struct sockaddr *)&address, sizeof(address)), "connect");
-	link->far_fd = tfs_bench_require_system(accept(listener, NULL, NULL), "accept");
+	*near_fd = tfs_bench_require_system(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0),
+					    "make a socket");
+	tfs_bench_require_system(connect(*near_fd, (struct sockaddr *)&address, sizeof(address)),
+				 "connect");
+	*far_fd = tfs_bench_require_system(accept(listener, NULL, NULL), "accept");
 	close(listener);
-	setsockopt(link->near_fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-	setsockopt(link->far_fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	setsockopt(*near_fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	setsockopt(*far_fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 }
 
 static size_t bytes_at(const struct link *link, size_t offset)
@@ -74,7 +74,7 @@ static void *serve_far_end(void *argument)
 
 static void link_open(struct link *link)
 {
-	connect_ends(link);
+	tfs_bench_connect(&link->near_fd, &link->far_fd);
 	link->far_buffer = tfs_bench_allocate(1, link->buffer_bytes);
 	if (pthread_create(&link->far_thread, NULL, serve_far_end, link))
 		tfs_bench_fail("cannot start a thread");

@@ -46,10 +46,12 @@ const struct tfs_bench_result *tfs_bench_baseline_tcp(struct tfs_bench *bench);
 const struct tfs_bench_result *tfs_bench_baseline_sendfile(struct tfs_bench *bench);
 const struct tfs_bench_result *tfs_bench_baseline_tcp_batch(struct tfs_bench *bench);
 const struct tfs_bench_result *tfs_bench_baseline_tcp_latency(struct tfs_bench *bench);
+const struct tfs_bench_result *tfs_bench_baseline_tls(struct tfs_bench *bench);
 const struct tfs_bench_result *tfs_bench_baseline_iperf(struct tfs_bench *bench); /* or NULL */
 
 /* A socket that listens on a free port of loopback. */
 int tfs_bench_listen(uint16_t *port);
+void tfs_bench_connect(int *near_fd, int *far_fd); /* the two ends of one there */
 
 _Noreturn void tfs_bench_fail(const char *format, ...) TFS_PRINTF(1, 2);
 

@@ -145,12 +145,12 @@ static int start_node(const struct tfs_bench_cluster *cluster,
 		"--host-memory", pool,
 		"--gpu-memory", pool,
 		"--gpus", gpus,
-		NULL, NULL, NULL, NULL, /* two more options */
+		NULL, NULL, NULL, NULL, NULL, NULL, /* two more options, and two flags */
 		NULL, NULL, /* the path */
 		NULL,
 	};
 	/* clang-format on */
-	const char **more = &argv[TFS_COUNT(argv) - 7];
+	const char **more = &argv[TFS_COUNT(argv) - 9];
 	uint32_t device = lead_address ? options->far_device : options->device;
 	int err;
 
@@ -162,6 +162,10 @@ static int start_node(const struct tfs_bench_cluster *cluster,
 		*more++ = "--rdma-devices";
 		*more++ = options->rdma_device;
 	}
+	if (options->encrypts)
+		*more++ = "--encrypt";
+	if (options->verifies)
+		*more++ = "--verify";
 	if (!cluster->is_mounted)
 		*more++ = "--socket";
 	*more = node->path;

@@ -62,6 +62,8 @@ void tfs_bench_transfer(struct tfs_bench *bench)
 	const struct tfs_bench_result *iperf = tfs_bench_baseline_iperf(bench);
 	struct tfs_bench_result *result = tfs_bench_measure_transfer(bench, "transfer");
 
+	if (bench->options->encrypts)
+		tfs_bench_report_compare(bench->report, result, tfs_bench_baseline_tls(bench));
 	tfs_bench_report_compare(bench->report, result, iperf);
 	tfs_bench_report_compare(bench->report, result, sendfile);
 	tfs_bench_report_compare(bench->report, result, tcp);

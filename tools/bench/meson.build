@@ -14,6 +14,7 @@ bench_sources = files(
   'paths.c',
   'raw_nccl.c',
   'raw_rdma.c',
+  'raw_tls.c',
   'report.c',
   'scale.c',
 )
@@ -25,4 +26,4 @@ bench_features = declare_dependency(compile_args: [
   '-DTFS_BENCH_HAVE_NCCL=@0@'.format(have_nccl.to_int()),
   '-DTFS_BENCH_HAVE_VERBS=@0@'.format(have_verbs.to_int()),
 ])
-bench_deps = [jansson, tensor_dep, threads, cuda_headers, bench_features, nccl_deps]
+bench_deps = [jansson, ssl, tensor_dep, threads, cuda_headers, bench_features, nccl_deps]

@@ -33,6 +33,7 @@ static const struct tfs_value_type a_key_count = { "a number of keys from 1 to 1
 
 static const struct tfs_option flags[] = {
 	{ "device", &a_device, FIELD(device) },
+	{ "encrypt", &tfs_value_flag, FIELD(encrypts) },
 	{ "json", &tfs_value_flag, FIELD(json) },
 	{ "keys", &a_key_count, FIELD(keys) },
 	{ "only", &tfs_value_text, FIELD(only) },
@@ -41,6 +42,7 @@ static const struct tfs_option flags[] = {
 	{ "runs", &a_run_count, FIELD(runs) },
 	{ "size", &a_size, FIELD(bulk_bytes) },
 	{ "transport", &tfs_value_text, FIELD(transport) },
+	{ "verify", &tfs_value_flag, FIELD(verifies) },
 };
 
 void tfs_bench_options_print_help(void)
@@ -57,6 +59,7 @@ void tfs_bench_options_print_help(void)
 	     "  --keys N             that the cluster has in `members` (1000000)\n"
 	     "  --device cpu|cuda:N  where the library's tensors live (cpu)\n"
 	     "  --transport NAME     passed to `tensorfs serve` (auto); `paths` then tries no other\n"
+	     "  --encrypt, --verify  passed on too; the first adds OpenSSL as a baseline\n"
 	     "  --rdma-device NAME   the one NIC to use (for `paths`, the first that is active)\n"
 	     "  --quick              tiny sizes, to see that it works; the figures mean little\n"
 	     "  --json               print JSON, with every sample, instead of a table\n"

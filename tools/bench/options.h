@@ -12,6 +12,7 @@ struct tfs_bench_options {
 	bool help;
 	bool json;
 	bool quick;
+	bool encrypts, verifies;
 	const char *only;	 /* one case's name, or NULL for all */
 	const char *transport;	 /* as `tensorfs mount` takes it */
 	uint32_t device;	 /* TENSORFS_HOST or TENSORFS_GPU(n) */

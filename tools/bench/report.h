@@ -7,7 +7,7 @@
 #include "tools/bench/options.h"
 
 #define TFS_BENCH_RESULTS_MAX 64
-#define TFS_BENCH_BASELINES_MAX 4
+#define TFS_BENCH_BASELINES_MAX 5
 #define TFS_BENCH_NOTES_MAX 16
 
 struct tfs_bench_result {
