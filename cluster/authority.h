@@ -30,7 +30,7 @@ struct tfs_authority_ops {
 	/* Where to dial a member. */
 	struct tfs_endpoint (*locate)(const struct tfs_cluster *cluster,
 				      const struct tfs_member *member);
-	/* Why the view cannot change: "no-lead", "minority", "no-lease", or "no" if it can. */
+	/* Why the view cannot change: "no-lead", "minority", "no-lease" or "etcd-full"; or "no". */
 	const char *(*frozen_by)(const struct tfs_cluster *cluster);
 	/* How long a dead home may take to be replaced. */
 	uint64_t (*grace_ms)(const struct tfs_cluster_config *config);

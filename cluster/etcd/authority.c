@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "cluster/cluster.h"
-#include "cluster/etcd/mirror.h"
+#include "cluster/etcd/plan.h"
 #include "cluster/etcd/session.h"
 #include "cluster/startup.h"
 #include "common/alloc.h"
@@ -16,9 +16,16 @@
 
 #define LEAVE_TIMEOUT_MS 5000
 
-/* Members take up a common task in turn, so that as a rule only the first has to write. */
+/*
+ * Nodes take up a common task in turn, so that as a rule only the first has to write. Before that,
+ * more of the same is given time to gather. Both times grow with the cluster, as a view's cost
+ * does.
+ */
 #define TURN_MS 50
-#define TURNS_MAX 10
+#define NODES_PER_TURN_MS 4
+#define NODES_PER_URGENT_MS 10
+#define GATHER_MS_PER_NODE 2
+#define GATHER_MAX_MS 2000
 
 struct authority {
 	struct tfs_cluster *cluster;
@@ -26,12 +33,15 @@ struct authority {
 	struct tfs_etcd_mirror mirror;
 	bool has_started, is_fenced, has_served;
 	int write_err; /* that was last told of */
+	bool was_full; /* likewise */
 
 	uint64_t offset;	   /* of the last record */
 	uint64_t lenient_until_ms; /* before which a missing sign of life means nothing */
-	bool has_written;	   /* over the view that is in the mirror */
+	bool has_written;	   /* since the last listing */
 	struct tfs_timer turn;
-	uint64_t news_ms; /* when the watch last spoke, or was started */
+	uint64_t needed_ms[TFS_ETCD_NEEDS]; /* since when each has been waiting for a turn, or 0 */
+	uint64_t news_ms;		    /* when the watch last spoke, or was started */
+	bool was_stuck;			    /* and has not agreed with a renewal since */
 
 	int obstacle; /* to the last plan, which has stood since obstacle_ms */
 	uint64_t obstacle_ms;
@@ -57,6 +67,8 @@ static const char *trouble(const struct authority *authority)
 {
 	if (authority->obstacle)
 		return authority->obstacle_why.text;
+	if (authority->session.is_full)
+		return "etcd's quota is full; " TFS_ETCD_FULL_MEND;
 	return authority->session.err ? authority->session.why.text
 				      : "its lease was not renewed in time, or was taken away";
 }
@@ -92,21 +104,6 @@ static bool may_serve(const struct authority *authority)
 	       tfs_etcd_mirror_counts_self(&authority->mirror, authority->session.lease.id);
 }
 
-static void write_view(struct authority *authority, struct tfs_etcd_plan *plan)
-{
-	const struct tfs_member *self = &authority->cluster->membership.self;
-	struct tfs_etcd_change change = {
-		.old_revision = authority->mirror.revision,
-		.incarnation = self->incarnation,
-		.lease = plan->enrols ? authority->session.lease.id : 0,
-		.name = self->name,
-	};
-
-	tfs_etcd_record_encode(&plan->record, &authority->mirror.seal, &change.view);
-	authority->has_written = true;
-	tfs_etcd_session_write(&authority->session, change);
-}
-
 static void note_obstacle(struct authority *authority, int err)
 {
 	struct tfs_cluster *cluster = authority->cluster;
@@ -121,67 +118,110 @@ static void note_obstacle(struct authority *authority, int err)
 	}
 }
 
-static uint64_t turn_ms(const struct authority *authority)
+/* One node has the first turn, one the second, two the third, four the fourth, and so on. */
+static uint64_t delay_ms(const struct authority *authority, enum tfs_etcd_need need)
 {
-	const struct tfs_view *view = &authority->mirror.record.view;
-	uint64_t before = 0;
+	uint64_t nodes = tfs_table_count(&authority->mirror.signs), turns = 0;
+	uint64_t gather_ms = need == TFS_ETCD_URGENT  ? nodes / NODES_PER_URGENT_MS
+			     : need == TFS_ETCD_BATCH ? nodes * GATHER_MS_PER_NODE
+						      : GATHER_MAX_MS;
 
-	for (size_t i = 0; i < view->count && before < TURNS_MAX; i++) {
-		if (view->members[i].incarnation == authority->cluster->incarnation)
-			break;
-		before += !!tfs_etcd_mirror_lease(&authority->mirror, view->members[i].incarnation);
-	}
-	return before * TURN_MS;
+	for (size_t rank = tfs_etcd_mirror_rank(&authority->mirror); rank; rank /= 2)
+		turns++;
+	return tfs_min(gather_ms, GATHER_MAX_MS) + turns * (TURN_MS + nodes / NODES_PER_TURN_MS);
 }
 
-/* After a write that etcd has answered, the watch must first bring the view that is there now. */
-static bool may_write(const struct authority *authority)
+/* After a write that etcd has answered, the watch must first bring what is there now. */
+static bool awaits_watch(const struct authority *authority)
 {
 	const struct tfs_etcd_session *session = &authority->session;
 
-	return session->lease.id && tfs_etcd_session_may_write(session) &&
-	       (!authority->has_written || (session->writer.err && session->writer.err != -EAGAIN));
+	if (session->writer.is_busy || !authority->has_written)
+		return session->writer.is_busy;
+	if (session->writer.err == -EAGAIN)
+		return authority->mirror.revision == session->change.view_revision;
+	return !session->writer.err && authority->mirror.seen < session->written_revision;
+}
+
+static bool is_lenient(const struct authority *authority)
+{
+	return tfs_now_ms() < authority->lenient_until_ms;
+}
+
+static void reset_turn(struct authority *authority)
+{
+	tfs_loop_stop_timer(authority->cluster->loop, &authority->turn);
+	memset(authority->needed_ms, 0, sizeof(authority->needed_ms));
+}
+
+static void write_change(struct authority *authority)
+{
+	struct tfs_etcd_change change;
+
+	reset_turn(authority);
+	tfs_etcd_plan(&authority->mirror, authority->session.lease.id, is_lenient(authority),
+		      &change);
+	if (!change.writes.count)
+		return;
+	authority->has_written = true;
+	tfs_etcd_session_write(&authority->session, change);
 }
 
 static void on_turn(struct tfs_timer *timer);
 
-static void act(struct authority *authority, bool is_its_turn)
+static void act(struct authority *authority)
 {
-	struct tfs_etcd_plan plan;
-	int err = tfs_etcd_mirror_plan(&authority->mirror, authority->session.lease.id,
-				       tfs_now_ms() < authority->lenient_until_ms, &plan,
-				       &authority->obstacle_why);
+	const struct tfs_etcd_session *session = &authority->session;
+	uint64_t now_ms = tfs_now_ms();
+	enum tfs_etcd_need need;
 
-	note_obstacle(authority, err);
-	if (!err && plan.need && may_write(authority)) {
-		if (plan.need == TFS_ETCD_THIS_MEMBER || is_its_turn)
-			write_view(authority, &plan);
-		else if (!tfs_timer_is_running(&authority->turn))
-			tfs_loop_after(authority->cluster->loop, &authority->turn,
-				       turn_ms(authority), on_turn);
+	note_obstacle(authority,
+		      tfs_etcd_assess(&authority->mirror, session->lease.id, is_lenient(authority),
+				      &need, &authority->obstacle_why));
+	if (!need || !session->lease.id || !tfs_etcd_session_may_write(session) ||
+	    awaits_watch(authority)) {
+		reset_turn(authority);
+		return;
 	}
-	tfs_etcd_record_finish(&plan.record);
+	if (!authority->needed_ms[need])
+		authority->needed_ms[need] = now_ms;
+
+	uint64_t due_ms = need == TFS_ETCD_OWN
+				  ? now_ms
+				  : authority->needed_ms[need] + delay_ms(authority, need);
+
+	tfs_loop_stop_timer(authority->cluster->loop, &authority->turn);
+	if (due_ms <= now_ms)
+		write_change(authority);
+	else
+		tfs_loop_after(authority->cluster->loop, &authority->turn, due_ms - now_ms,
+			       on_turn);
 }
 
 static void on_turn(struct tfs_timer *timer)
 {
-	act(tfs_container_of(timer, struct authority, turn), true);
+	act(tfs_container_of(timer, struct authority, turn));
 }
 
-/* Each renewal reads two keys. If the watch has long been silent and disagrees, it is stuck. */
+/*
+ * Each renewal reads two keys. If the watch has long been silent and disagrees, it is stuck. If it
+ * still does after it has resumed, the mirror is wrong.
+ */
 static void check_watch(struct authority *authority)
 {
 	const struct tfs_etcd_session *session = &authority->session;
 	const struct tfs_etcd_lease *lease = &session->lease;
 	const struct tfs_etcd_mirror *mirror = &authority->mirror;
+	bool agrees = lease->glance.view_revision == mirror->revision &&
+		      lease->glance.lease == tfs_etcd_mirror_lease(mirror, session->incarnation);
 
-	if (mirror->state == TFS_ETCD_UNKNOWN || session->err ||
-	    (lease->glance.view_revision == mirror->revision &&
-	     lease->glance.lease == tfs_etcd_mirror_lease(mirror, session->incarnation)))
+	authority->was_stuck &= !agrees;
+	if (mirror->state == TFS_ETCD_UNKNOWN || session->err || agrees)
 		authority->news_ms = tfs_now_ms();
 	if (tfs_now_ms() - authority->news_ms > lease->ttl_ms / 2) {
 		authority->news_ms = tfs_now_ms();
-		tfs_etcd_session_follow(&authority->session);
+		tfs_etcd_session_follow(&authority->session, authority->was_stuck);
+		authority->was_stuck = true;
 	}
 }
 
@@ -189,12 +229,15 @@ static void report_writes(struct authority *authority)
 {
 	const struct tfs_etcd_line *writer = &authority->session.writer;
 
+	if (authority->session.is_full && !authority->was_full)
+		tfs_event(authority->cluster->events, "etcd",
+			  "etcd's quota is full, so the view cannot change; " TFS_ETCD_FULL_MEND);
+	authority->was_full = authority->session.is_full;
 	if (writer->is_busy || writer->err == authority->write_err)
 		return;
 	authority->write_err = writer->err;
-	if (writer->err && writer->err != -EAGAIN)
-		tfs_event(authority->cluster->events, "etcd", "cannot write a view: %s",
-			  writer->why.text);
+	if (writer->err && writer->err != -EAGAIN && writer->err != -ENOSPC)
+		tfs_event(authority->cluster->events, "etcd", "cannot write: %s", writer->why.text);
 }
 
 static void on_review(struct tfs_etcd_session *session)
@@ -203,7 +246,7 @@ static void on_review(struct tfs_etcd_session *session)
 
 	check_watch(authority);
 	report_writes(authority);
-	act(authority, false);
+	act(authority);
 	set_fenced(authority, !may_serve(authority));
 }
 
@@ -222,6 +265,8 @@ static void install(struct authority *authority)
 	authority->offset = record->offset;
 	if (!may_serve(authority))
 		set_fenced(authority, true);
+	if (record->view.number == membership->view.number)
+		return;
 	tfs_view_copy(&view, &record->view);
 	tfs_membership_install(membership, &view);
 }
@@ -234,14 +279,15 @@ static void on_news(struct tfs_etcd_session *session, const struct tfs_etcd_news
 	authority->has_written &= !news->is_listing;
 	if (news->is_listing)
 		tfs_etcd_mirror_clear(&authority->mirror);
-	for (size_t i = 0; i < news->count; i++) {
-		tfs_etcd_mirror_apply(&authority->mirror, &news->entries[i]);
-		if (news->entries[i].incarnation)
+	for (size_t i = 0; i < news->entries.count; i++) {
+		tfs_etcd_mirror_apply(&authority->mirror, &news->entries.items[i]);
+		if (news->entries.items[i].kind != TFS_ETCD_VIEW)
 			continue;
-		authority->has_written = false;
+		reset_turn(authority);
 		if (authority->mirror.state == TFS_ETCD_SOUND)
 			install(authority);
 	}
+	authority->mirror.seen = news->revision;
 	on_review(session);
 }
 
@@ -267,7 +313,8 @@ static int go_on_joining(struct authority *authority, struct tfs_start_wait *wai
 {
 	const struct tfs_etcd_session *session = &authority->session;
 	int err = authority->obstacle ? authority->obstacle : session->err;
-	const char *reason = err ? trouble(authority) : "etcd is slow to admit this node";
+	const char *reason =
+		err || session->is_full ? trouble(authority) : "etcd is slow to admit this node";
 
 	/* By then the lease of a dead rival would have lapsed. */
 	bool has_lasted =
@@ -318,7 +365,7 @@ static int start(struct tfs_cluster *cluster, struct tfs_why *why)
 			cluster->events, "etcd",
 			"etcd's shortest lease is %s s; raise --peer-timeout to that, or requests may fail before a dead home is replaced",
 			tfs_seconds_text(session->lease.ttl_ms).text);
-	tfs_etcd_session_follow(session);
+	tfs_etcd_session_follow(session, true);
 	while (!err && authority->is_fenced)
 		err = go_on_joining(authority, &wait, why);
 	return err;
@@ -336,6 +383,8 @@ static int forget(struct tfs_cluster *cluster, const struct tfs_member *member, 
 	if (!may_serve(authority))
 		return tfs_fail(why, -EHOSTUNREACH, "nobody can be forgotten without etcd: %s",
 				trouble(authority));
+	if (authority->session.is_full)
+		return tfs_fail(why, -ENOSPC, "nobody can be forgotten: %s", trouble(authority));
 	if (!member->is_away)
 		return tfs_fail(
 			why, -EBUSY,
@@ -343,14 +392,13 @@ static int forget(struct tfs_cluster *cluster, const struct tfs_member *member, 
 			member->name, tfs_seconds_text(grace_ms(cluster->config)).text);
 	if (!tfs_view_find(&authority->mirror.unwanted, member->incarnation))
 		tfs_view_add(&authority->mirror.unwanted, member);
-	act(authority, true);
+	act(authority);
 	return 0;
 }
 
 static bool is_listed(const struct authority *authority)
 {
-	return authority->session.writer.is_busy || authority->has_written ||
-	       tfs_view_find(&authority->mirror.record.view, authority->cluster->incarnation);
+	return awaits_watch(authority) || !tfs_etcd_has_left(&authority->mirror);
 }
 
 /* If etcd cannot be told, the lease lapses and the others find this node away. */
@@ -363,11 +411,13 @@ static void leave(struct tfs_cluster *cluster)
 
 	if (!authority->has_started)
 		return;
-	act(authority, true);
-	while (is_listed(authority) && !authority->obstacle && tfs_now_ms() < deadline_ms &&
+	act(authority);
+	while (is_listed(authority) && !authority->obstacle && !session->is_full &&
+	       tfs_now_ms() < deadline_ms &&
 	       (session->err != -EHOSTUNREACH || !authority->is_fenced))
 		tfs_loop_turn(cluster->loop, deadline_ms);
-	if (is_listed(authority) || !session->lease.id)
+	if (session->writer.is_busy || !session->lease.id ||
+	    (is_listed(authority) && !authority->obstacle))
 		return;
 	tfs_etcd_session_revoke(session);
 	while (session->writer.is_busy && tfs_now_ms() < deadline_ms)
@@ -398,6 +448,8 @@ static const char *frozen_by(const struct tfs_cluster *cluster)
 {
 	const struct authority *authority = cluster->authority_state;
 
+	if (authority->session.is_full)
+		return "etcd-full";
 	return authority->is_fenced ? "no-lease" : "no";
 }
 

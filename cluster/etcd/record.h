@@ -1,19 +1,24 @@
-/* The value of the key `view` in etcd. Only who has the cluster's secret can make one. */
+/*
+ * The value of the key `view` in etcd. Only who has the cluster's secret can make one. It names its
+ * nodes by incarnation, and vouches for their descriptions by one digest of them all.
+ */
 #ifndef TFS_CLUSTER_ETCD_RECORD_H
 #define TFS_CLUSTER_ETCD_RECORD_H
 
-#include "cluster/view/view.h"
-#include "transport/net/secret.h"
+#include "cluster/etcd/description.h"
+
+#define TFS_ETCD_FORMAT 2
 
 /* Zeroed, it is empty. */
 struct tfs_etcd_record {
-	/*
-	 * One more than in the record that it was made from, so that an old one is known as such.
-	 */
+	/* One more with each view, so that an old record is known as such. */
 	uint64_t serial;
 
-	/* The view's number less the key's revision. It is 0 until etcd has lost the record. */
+	/* The view's number less the serial. It changes only when etcd has lost the record. */
 	uint64_t offset;
+
+	/* The revision up to which its writer had followed the keys. */
+	uint64_t seen;
 
 	struct tfs_view view;
 
@@ -24,21 +29,23 @@ struct tfs_etcd_record {
 	struct tfs_view dormant;
 };
 
-/* What a record is signed with, and for. */
-struct tfs_etcd_seal {
-	const struct tfs_secret *secret;
-	const char *folder;
-};
-
-/* Whether the value must be written again before the next secret can take over. */
-bool tfs_etcd_seal_is_outdated(struct tfs_bytes value, const struct tfs_etcd_seal *seal);
-
 void tfs_etcd_record_finish(struct tfs_etcd_record *record);
-void tfs_etcd_record_encode(const struct tfs_etcd_record *record, const struct tfs_etcd_seal *seal,
+
+/* `descriptions` must have every node that it lists. */
+void tfs_etcd_record_encode(const struct tfs_etcd_record *record,
+			    const struct tfs_table *descriptions, const struct tfs_etcd_seal *seal,
 			    struct tfs_buf *out);
 
-/* False, and an empty record, if it is malformed or has another seal. */
-bool tfs_etcd_record_decode(struct tfs_bytes value, uint64_t revision,
-			    const struct tfs_etcd_seal *seal, struct tfs_etcd_record *record);
+/*
+ * -EACCES: it has another seal. -EPROTONOSUPPORT: it has another format. -EPROTO: it is malformed,
+ * or its descriptions are not there. The record then lists nobody and has no serial, but has the
+ * view's number and device table if those could be read.
+ */
+int tfs_etcd_record_decode(struct tfs_bytes value, uint64_t revision,
+			   const struct tfs_table *descriptions, const struct tfs_etcd_seal *seal,
+			   struct tfs_etcd_record *record);
+
+/* Whether the value must be written again before the next secret can take over. */
+bool tfs_etcd_record_needs_new_seal(struct tfs_bytes value, const struct tfs_etcd_seal *seal);
 
 #endif

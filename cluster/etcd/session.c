@@ -9,6 +9,7 @@
 #define RETRY_MS 200
 #define REFUSED_RETRY_MS 1000
 #define PATIENCE_MS 2000
+#define ALARM_EVERY_MS 5000
 #define BACKOFF_MS 10
 #define BACKOFF_DOUBLINGS_MAX 6
 
@@ -54,12 +55,27 @@ static bool release(struct tfs_etcd_session *session, struct tfs_etcd_line *line
 		session->err = line->err;
 		session->why = line->why;
 	}
+	session->is_full |= line->err == -ENOSPC;
 	return !session->is_closed;
 }
 
 static uint64_t retry_ms(const struct tfs_etcd_line *line)
 {
-	return line->err == -EACCES ? REFUSED_RETRY_MS : RETRY_MS;
+	return line->err == -EACCES || line->err == -ENOSPC ? REFUSED_RETRY_MS : RETRY_MS;
+}
+
+/* So that a full quota shows before a view is needed. Some users may not ask, and need not. */
+static void ask_for_alarm(struct tfs_etcd_session *session)
+{
+	struct tfs_etcd *etcd = &session->renewer.etcd;
+	size_t host = etcd->host;
+	struct tfs_why why;
+
+	if (lease_clock_ms() < session->alarm_due_ms)
+		return;
+	session->alarm_due_ms = lease_clock_ms() + ALARM_EVERY_MS;
+	session->has_asked = !tfs_etcd_ask_if_full(etcd, &session->has_alarm, &why);
+	etcd->host = host;
 }
 
 /*
@@ -73,6 +89,7 @@ static void run_renewal(struct tfs_job *job)
 	struct tfs_etcd_line *line = &session->renewer;
 	uint64_t ttl_s = 0;
 
+	session->has_asked = false;
 	lease->renewed_ms = lease_clock_ms();
 	line->err = lease->id ? tfs_etcd_renew(&line->etcd, lease->id, &line->why) : -ENOENT;
 	if (line->err == -ENOENT) {
@@ -84,6 +101,8 @@ static void run_renewal(struct tfs_job *job)
 	if (!line->err)
 		line->err = tfs_etcd_look(&line->etcd, &session->folder, session->incarnation,
 					  &lease->glance, &line->why);
+	if (!line->err)
+		ask_for_alarm(session);
 }
 
 static void accept_renewal(struct tfs_etcd_session *session)
@@ -93,11 +112,13 @@ static void accept_renewal(struct tfs_etcd_session *session)
 
 	session->lease = session->renewal;
 	session->host = etcd->host;
+	if (session->has_asked)
+		session->is_full = session->has_alarm;
 	tfs_endpoint_parse(tfs_etcd_http_peer(etcd->http), &session->peer);
 
 	/* A watch on a frozen member would never notice by itself. */
 	if (has_moved && session->follower.is_busy)
-		tfs_etcd_session_follow(session);
+		tfs_etcd_session_follow(session, false);
 }
 
 static void renew(struct tfs_timer *timer);
@@ -115,6 +136,8 @@ static void on_renewed(struct tfs_job *job)
 		accept_renewal(session);
 	else if (session->renewal.id != session->lease.id)
 		session->lease.id = 0;
+	if (line->err && line->err != -ENOSPC)
+		session->is_full = false; /* it has worse trouble now */
 	if (line->err || session->should_hurry)
 		pause_ms = line->err ? retry_ms(line) : 0;
 	tfs_loop_after(session->loop, &line->pause, pause_ms, renew);
@@ -139,10 +162,14 @@ static void renew_soon(struct tfs_etcd_session *session)
 static void deliver(struct tfs_task *task)
 {
 	struct delivery *delivery = tfs_container_of(task, struct delivery, task);
+	struct tfs_etcd_entries *entries = &delivery->news.entries;
 
+	/* A full etcd would not have taken it. */
+	for (size_t i = 0; i < entries->count && !delivery->news.is_listing; i++)
+		delivery->session->is_full &= entries->items[i].is_gone;
 	if (!delivery->session->is_closed)
 		delivery->session->ops->news(delivery->session, &delivery->news);
-	tfs_etcd_news_finish(&delivery->news);
+	tfs_etcd_entries_finish(entries);
 	free(delivery);
 }
 
@@ -160,12 +187,13 @@ static void run_follower(struct tfs_job *job)
 	struct tfs_etcd_session *session = SESSION_OF(job, follower.job);
 	struct tfs_etcd_line *line = &session->follower;
 
-	line->err = tfs_etcd_follow(&line->etcd, &session->folder, post_news, session, &line->why);
+	line->err = tfs_etcd_follow(&line->etcd, &session->folder, &session->position, post_news,
+				    session, &line->why);
 }
 
 static void follow_again(struct tfs_timer *timer)
 {
-	tfs_etcd_session_follow(SESSION_OF(timer, follower.pause));
+	tfs_etcd_session_follow(SESSION_OF(timer, follower.pause), false);
 }
 
 static void on_followed(struct tfs_job *job)
@@ -180,13 +208,17 @@ static void on_followed(struct tfs_job *job)
 	session->ops->review(session);
 }
 
-void tfs_etcd_session_follow(struct tfs_etcd_session *session)
+void tfs_etcd_session_follow(struct tfs_etcd_session *session, bool afresh)
 {
 	struct tfs_etcd_line *line = &session->follower;
 
+	session->should_list |= afresh;
 	tfs_etcd_http_set_cancelled(line->etcd.http, line->is_busy);
 	if (line->is_busy)
 		return;
+	if (session->should_list)
+		session->position.revision = 0;
+	session->should_list = false;
 	line->etcd.host = session->host;
 	engage(session, line, run_follower, on_followed);
 }
@@ -196,7 +228,8 @@ static void run_write(struct tfs_job *job)
 	struct tfs_etcd_session *session = SESSION_OF(job, writer.job);
 	struct tfs_etcd_line *line = &session->writer;
 
-	line->err = tfs_etcd_write(&line->etcd, &session->folder, &session->change, &line->why);
+	line->err = tfs_etcd_write(&line->etcd, &session->folder, &session->change,
+				   &session->written_revision, &line->why);
 }
 
 static void end_backoff(struct tfs_timer *timer)
@@ -219,14 +252,18 @@ static void on_written(struct tfs_job *job)
 {
 	struct tfs_etcd_session *session = SESSION_OF(job, writer.job);
 	struct tfs_etcd_line *line = &session->writer;
+	struct tfs_etcd_entries *writes = &session->change.writes;
+	bool used_lease = false;
 
-	tfs_buf_finish(&session->change.view);
+	for (size_t i = 0; i < writes->count; i++)
+		used_lease |= writes->items[i].lease != 0;
+	tfs_etcd_entries_finish(writes);
 	if (!release(session, line))
 		return;
 	session->setbacks = line->err ? session->setbacks + 1 : 0;
 	if (line->err)
 		tfs_loop_after(session->loop, &line->pause, backoff_ms(session), end_backoff);
-	if (session->change.lease && (!line->err || line->err == -ENOENT))
+	if (used_lease && (!line->err || line->err == -ENOENT))
 		renew_soon(session);
 	session->ops->review(session);
 }
@@ -248,7 +285,7 @@ static void run_revoke(struct tfs_job *job)
 	struct tfs_etcd_session *session = SESSION_OF(job, writer.job);
 	struct tfs_etcd_line *line = &session->writer;
 
-	line->err = tfs_etcd_revoke(&line->etcd, session->change.lease, &line->why);
+	line->err = tfs_etcd_revoke(&line->etcd, session->revoked, &line->why);
 }
 
 static void on_revoked(struct tfs_job *job)
@@ -260,7 +297,7 @@ void tfs_etcd_session_revoke(struct tfs_etcd_session *session)
 {
 	tfs_loop_stop_timer(session->loop, &session->renewer.pause);
 	tfs_etcd_http_set_cancelled(session->renewer.etcd.http, true);
-	session->change = (struct tfs_etcd_change){ .lease = session->lease.id };
+	session->revoked = session->lease.id;
 	session->lease.id = 0;
 	session->writer.etcd.host = session->host;
 	engage(session, &session->writer, run_revoke, on_revoked);

@@ -47,13 +47,18 @@ struct tfs_etcd_session {
 	struct tfs_endpoint peer; /* the same */
 	int err;		  /* of what ended last */
 	struct tfs_why why;
+	bool is_full; /* etcd's quota, as far as this node knows */
 
 	struct tfs_workers *workers;
 	struct tfs_etcd_line renewer, follower, writer;
-	struct tfs_etcd_lease renewal; /* the renewer's */
-	struct tfs_etcd_change change; /* the writer's */
-	unsigned setbacks;	       /* writes that have failed in a row */
-	bool should_hurry, is_closed;
+	struct tfs_etcd_lease renewal;	    /* the renewer's */
+	uint64_t alarm_due_ms;		    /* likewise: when to ask whether etcd is full */
+	bool has_asked, has_alarm;	    /* likewise */
+	struct tfs_etcd_position position;  /* the follower's */
+	struct tfs_etcd_change change;	    /* the writer's */
+	uint64_t written_revision, revoked; /* likewise */
+	unsigned setbacks;		    /* writes that have failed in a row */
+	bool should_hurry, should_list, is_closed;
 };
 
 /* The first group of members is the caller's to set before. Close it after an error too. */
@@ -63,13 +68,13 @@ int tfs_etcd_session_open(struct tfs_etcd_session *session, const struct tfs_etc
 /* Cancels what is under way, and turns the loop until that has ended. No callback runs. */
 void tfs_etcd_session_close(struct tfs_etcd_session *session);
 
-/* Starts to follow the keys, or starts afresh. */
-void tfs_etcd_session_follow(struct tfs_etcd_session *session);
+/* Starts to follow the keys, or starts again: where it was if it can, unless `afresh`. */
+void tfs_etcd_session_follow(struct tfs_etcd_session *session, bool afresh);
 
 /* Not while a write is under way, nor for a short and random time after one that failed. */
 bool tfs_etcd_session_may_write(const struct tfs_etcd_session *session);
 void tfs_etcd_session_write(struct tfs_etcd_session *session,
-			    struct tfs_etcd_change change); /* takes over its view */
+			    struct tfs_etcd_change change); /* takes over its writes */
 
 /* As a write: gives up the lease, and keeps none from then on. */
 void tfs_etcd_session_revoke(struct tfs_etcd_session *session);

@@ -94,6 +94,9 @@ static int translate(uint64_t code, const char *message, struct tfs_why *why)
 		  "; check --etcd-user and --etcd-password-file" },
 		{ "request is too large", -E2BIG, "; raise its --max-request-bytes" },
 		{ "larger than max", -E2BIG, "; raise its --max-request-bytes" },
+		{ "database space exceeded", -ENOSPC, "; " TFS_ETCD_FULL_MEND },
+		{ "revision has been compacted", -ERANGE, "" },
+		{ "is a future revision", -ERANGE, "" },
 	};
 
 	for (size_t i = 0; i < TFS_COUNT(known); i++)
@@ -133,6 +136,10 @@ static int on_line(void *context, struct tfs_bytes line, struct tfs_why *why)
 		return tfs_fail(
 			why, -EACCES,
 			"where it has users, it takes only an --etcd-cert that has no common name");
+	if (!json && memmem(line.data, line.size, "404 page", strlen("404 page")))
+		return tfs_fail(
+			why, -EPROTO,
+			"it has no JSON gateway; it must be 3.4 or later, and with --config-file it needs enable-grpc-gateway: true");
 	if (!json)
 		return tfs_fail(why, -EPROTO, "it says '%.*s', as etcd 3.4 or later would not",
 				(int)tfs_min(line.size, 60), (const char *)line.data);
@@ -237,7 +244,8 @@ static int try_hosts(struct tfs_etcd *etcd, struct exchange *exchange, struct tf
 
 	for (size_t i = 0; i < etcd->address->count; i++) {
 		err = try_host(etcd, exchange, why);
-		if (!err || err == -ENOENT || err == -E2BIG || err == -ECANCELED) {
+		if (!err || err == -ENOENT || err == -E2BIG || err == -ENOSPC || err == -ERANGE ||
+		    err == -ECANCELED) {
 			etcd->silent_rounds = 0;
 			return err;
 		}

@@ -8,6 +8,9 @@
 #include "kvstore/etcd/http.h"
 #include "kvstore/etcd/json.h"
 
+#define TFS_ETCD_FULL_MEND \
+	"run etcdctl compact, defrag and alarm disarm, and give etcd --auto-compaction-retention or a larger --quota-backend-bytes"
+
 struct tfs_etcd {
 	const struct tfs_etcd_address *address;
 	const struct tfs_etcd_access *access;
@@ -26,7 +29,8 @@ void tfs_etcd_finish(struct tfs_etcd *etcd);
 /*
  * Tries each host once, so the request must be harmless to repeat. Takes over `request`; `reply`
  * is the caller's, and NULL after an error. -ENOENT: there is no such lease. -EACCES: the
- * credentials or certificates are refused. -E2BIG: the request is. Any other error may pass.
+ * credentials or certificates are refused. -E2BIG: the request is. -ENOSPC: its quota is full.
+ * -ERANGE: it does not have that revision. Any other error may pass.
  */
 int tfs_etcd_call(struct tfs_etcd *etcd, const char *path, json_t *request, json_t **reply,
 		  struct tfs_why *why);

@@ -12,7 +12,7 @@
 #include "common/timers.h"
 #include "kvstore/libcurl.h"
 
-/* Far more than a listing of the largest cluster that etcd takes. */
+/* More than a page of a listing. */
 #define ANSWER_MAX (16 * TFS_MIB)
 
 /* A quiet watch says nothing, so only TCP can tell that its connection is gone. */
@@ -60,7 +60,8 @@ static size_t on_bytes(char *bytes, size_t one, size_t size, void *context)
 		tfs_buf_append(&transfer->line, bytes + done, end - done);
 		done = end + 1;
 		if (transfer->line.size > ANSWER_MAX)
-			transfer->err = tfs_fail(transfer->why, -EPROTO, "its answer is too long");
+			transfer->err =
+				tfs_fail(transfer->why, -EMSGSIZE, "its answer is too long");
 		else if (newline)
 			end_line(transfer);
 	}

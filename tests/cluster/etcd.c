@@ -31,13 +31,20 @@ static bool has_no_lease(const struct etcd *etcd, const char *incarnation)
 	return !*etcd_field(etcd_call(etcd, "kv/range", "{\"key\":\"%s\"}", key), "lease");
 }
 
+static bool is_described(const struct etcd *etcd, const char *incarnation)
+{
+	const char *key = etcd_base64(format("/tensorfs/default/node/%s", incarnation));
+
+	return *etcd_field(etcd_call(etcd, "kv/range", "{\"key\":\"%s\"}", key), "value");
+}
+
 /* The end of a lease is the only change that the cases which wait for this have made. */
 static void await_view_after(const struct node *node, const char *view)
 {
 	assert_eventually(!same_text(sys_status(node, "view"), view));
 }
 
-static void nodes_that_start_together_share_the_revision_as_their_view(void **state)
+static void nodes_that_start_together_share_one_view(void **state)
 {
 	struct etcd *etcd = etcd_cluster(1, "");
 	struct node *nodes[5];
@@ -53,8 +60,7 @@ static void nodes_that_start_together_share_the_revision_as_their_view(void **st
 	}
 	exchange_spread(nodes[0], nodes[4], "together");
 	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
-		assert_eventually(
-			same_text(sys_status(nodes[i], "view"), stored_view(etcd, "mod_revision")));
+		assert_eventually(nodes_agree(nodes[0], nodes[i]));
 		assert_file_text(at(nodes[i], ".sys/topology"),
 				 read_text(at(nodes[0], ".sys/topology")));
 		assert_true(sys_metric(nodes[i], "tensorfs_homed_keys") < SPREAD_KEYS);
@@ -62,8 +68,10 @@ static void nodes_that_start_together_share_the_revision_as_their_view(void **st
 
 	const char *incarnation = node_incarnation(nodes[1]);
 
+	assert_true(is_described(etcd, incarnation));
 	node_stop(nodes[1]);
 	assert_true(has_no_lease(etcd, incarnation));
+	assert_false(is_described(etcd, incarnation));
 	assert_eventually(sys_rows(nodes[0], "nodes") == COUNT_OF(nodes) - 1);
 }
 
@@ -241,6 +249,100 @@ static void secret_is_changed_with_no_stop(void **state)
 	assert_false(sys_has_event(a, "restored"));
 }
 
+static void newcomer_knows_a_member_that_was_away_while_the_secret_changed(void **state)
+{
+	struct etcd *etcd = etcd_cluster(1, "");
+	struct node *a = node_alone(etcd_flags(etcd, "--network zone1,rack1"));
+	struct node *b = node_alone(etcd_flags(etcd, "--network zone1,rack2"));
+	const char *incarnation = node_incarnation(b);
+
+	assert_eventually(nodes_agree(a, b));
+
+	const char *view = sys_status(a, "view");
+
+	node_kill(b);
+	await_view_after(a, view);
+	view = sys_status(a, "view");
+	secret_write("secret.next", "the next secret");
+	await_view_after(a, view);
+	must(rename(outside("secret.next"), outside("secret")));
+
+	struct node *c = member(etcd);
+
+	assert_string_equal(sys_cell(c, "nodes", "NAME", "b", "STATE"), "unreachable");
+	assert_contains(read_text(at(c, ".sys/topology")), "zone1,rack2");
+	assert_exit(child_tensorfs("nodes '%s' --forget b", c->mount), 0);
+	assert_eventually(!is_described(etcd, incarnation));
+}
+
+static void description_that_was_altered_is_put_back(void **state)
+{
+	struct etcd *etcd = etcd_cluster(1, "");
+	struct node *a = member(etcd), *b = member(etcd);
+	const char *key = etcd_base64(format("/tensorfs/default/node/%s", node_incarnation(b)));
+	const char *stray = "00000000000000ff";
+
+	node_kill(b);
+	etcd_call(etcd, "kv/put", "{\"key\":\"%s\",\"value\":\"%s\"}", key,
+		  etcd_base64("nonsense"));
+	etcd_call(etcd, "kv/put", "{\"key\":\"%s\",\"value\":\"%s\"}",
+		  etcd_base64(format("/tensorfs/default/node/%s", stray)), etcd_base64("nonsense"));
+	assert_eventually(!is_described(etcd, stray));
+	assert_becomes(sys_cell(a, "nodes", "NAME", "b", "STATE"), "unreachable");
+
+	struct node *c = member(etcd);
+
+	assert_string_equal(sys_cell(c, "nodes", "NAME", "b", "STATE"), "unreachable");
+	assert_false(sys_has_event(a, "restored"));
+}
+
+static const char *output_of(const char *command, const struct node *node)
+{
+	struct child *child = child_tensorfs("%s '%s'", command, node->mount);
+
+	child_wait(child);
+	return child_output(child);
+}
+
+static void full_quota_shows_in_status_until_it_is_mended(void **state)
+{
+	struct etcd *etcd = etcd_cluster(1, "--quota-backend-bytes 1048576");
+	struct node *a = member(etcd), *b = member(etcd);
+	const char *filler = format("{\"key\":\"%s\",\"value\":\"%s\"}", etcd_base64("filler"),
+				    repeated('A', 32 * KIB));
+
+	exchange_spread(a, b, "before");
+	assert_eventually(strstr(etcd_try_call(etcd, "kv/put", filler), "database space exceeded"));
+
+	/* No view is needed yet, and the nodes go on serving. */
+	assert_becomes(sys_status(a, "frozen"), "etcd-full");
+	assert_contains(output_of("status", a), "the view is frozen (etcd-full)");
+	assert_contains(output_of("status", a), "alarm disarm");
+	assert_contains(output_of("doctor", a), "alarm disarm");
+	exchange_spread(a, b, "while it is full");
+	assert_contains(node_refusal(node_create(NULL, etcd_flags(etcd, "--timeout 1")), 1),
+			"alarm disarm");
+
+	const char *view = sys_status(a, "view"), *incarnation = node_incarnation(b);
+
+	node_kill(b);
+	assert_eventually(has_no_lease(etcd, incarnation));
+	assert_string_equal(sys_status(a, "view"), view);
+
+	/* What etcdctl compact, defrag and alarm disarm do. */
+	const char *status = etcd_call(etcd, "maintenance/status", "{}");
+
+	etcd_call(etcd, "kv/compaction", "{\"revision\":%s,\"physical\":true}",
+		  etcd_field(status, "revision"));
+	etcd_call(etcd, "maintenance/defragment", "{}");
+	etcd_call(etcd, "maintenance/alarm",
+		  "{\"action\":\"DEACTIVATE\",\"alarm\":\"NOSPACE\",\"memberID\":\"%s\"}",
+		  etcd_field(status, "member_id"));
+	await_view_after(a, view);
+	assert_becomes(sys_status(a, "frozen"), "no");
+	exchange_spread(a, member(etcd), "after");
+}
+
 static void silent_run_is_set_aside_but_can_wake(void **state)
 {
 	struct etcd *etcd = etcd_cluster(1, "");
@@ -299,14 +401,12 @@ static void node_catches_up_past_a_compaction(void **state)
 	etcd_restart(etcd);
 	node_stop(a);
 
-	const char *view = stored_view(etcd, "mod_revision");
 	const char *put = etcd_call(etcd, "kv/put", "{\"key\":\"%s\"}",
 				    etcd_base64("/tensorfs/default/alive/stray"));
 
 	etcd_call(etcd, "kv/compaction", "{\"revision\":%s}", etcd_field(put, "revision"));
 	node_thaw(b);
-	assert_becomes(sys_status(b, "view"), view);
-	assert_int_equal(sys_rows(b, "nodes"), 1);
+	assert_eventually(sys_rows(b, "nodes") == 1);
 }
 
 static void put_view(const struct etcd *etcd, const char *value)
@@ -367,7 +467,7 @@ static void nodes_fail_over_and_one_that_is_cut_off_is_fenced(void **state)
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
-		cmocka_unit_test(nodes_that_start_together_share_the_revision_as_their_view),
+		cmocka_unit_test(nodes_that_start_together_share_one_view),
 		cmocka_unit_test(prefixes_and_ids_keep_clusters_apart),
 		cmocka_unit_test(partitions_outlast_every_node),
 		cmocka_unit_test(waiters_outlive_a_killed_home),
@@ -376,6 +476,9 @@ int main(void)
 		cmocka_unit_test(live_name_live_task_and_another_secret_are_refused),
 		cmocka_unit_test(node_that_disagrees_on_encrypt_does_not_start),
 		cmocka_unit_test(secret_is_changed_with_no_stop),
+		cmocka_unit_test(newcomer_knows_a_member_that_was_away_while_the_secret_changed),
+		cmocka_unit_test(description_that_was_altered_is_put_back),
+		cmocka_unit_test(full_quota_shows_in_status_until_it_is_mended),
 		cmocka_unit_test(silent_run_is_set_aside_but_can_wake),
 		cmocka_unit_test(homes_wait_while_etcd_is_gone_and_carry_on_after),
 		cmocka_unit_test(node_catches_up_past_a_compaction),

@@ -81,6 +81,12 @@ static void credentials_are_checked_and_tokens_renewed(void **state)
 	exchange_spread(node_alone(flags), a, "let in again");
 }
 
+static void etcd_without_its_gateway_is_told_how_to_get_one(void **state)
+{
+	assert_refused(etcd_cluster(1, "--enable-grpc-gateway=false"), "--timeout 1",
+		       "enable-grpc-gateway: true");
+}
+
 static void bad_options_get_a_sentence(void **state)
 {
 	static const char *const cases[][2] = {
@@ -111,6 +117,7 @@ int main(void)
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(tls_checks_both_ends),
 		cmocka_unit_test(credentials_are_checked_and_tokens_renewed),
+		cmocka_unit_test(etcd_without_its_gateway_is_told_how_to_get_one),
 		cmocka_unit_test(bad_options_get_a_sentence),
 	};
 

@@ -10,6 +10,7 @@ system_tests += {
   'discovery': {'sources': files('discovery.c')},
   'etcd': {'sources': files('etcd.c')},
   'etcd_access': {'sources': files('etcd_access.c')},
+  'etcd_scale': {'sources': files('etcd_scale.c'), 'needs': cluster_dep},
   'faults': {'sources': files('faults.c')},
   'forming': {'sources': files('forming.c')},
   'lead': {'sources': files('lead.c')},

@@ -77,15 +77,8 @@ void etcd_restart(struct etcd *etcd)
 	assert_eventually(is_ready(etcd));
 }
 
-const char *etcd_call(const struct etcd *etcd, const char *path, const char *request, ...)
+const char *etcd_try_call(const struct etcd *etcd, const char *path, const char *body)
 {
-	va_list arguments;
-
-	va_start(arguments, request);
-	const char *body = vformat(request, arguments);
-
-	va_end(arguments);
-
 	int fd = loopback_connect(etcd->address);
 
 	fd_write_text(fd, format("POST /v3/%s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s", path,
@@ -95,6 +88,17 @@ const char *etcd_call(const struct etcd *etcd, const char *path, const char *req
 
 	must(recv(fd, answer, ANSWER_MAX, MSG_WAITALL));
 	close(fd);
+	return answer;
+}
+
+const char *etcd_call(const struct etcd *etcd, const char *path, const char *request, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, request);
+	const char *answer = etcd_try_call(etcd, path, vformat(request, arguments));
+
+	va_end(arguments);
 	assert_contains(answer, " 200 OK");
 	return answer;
 }

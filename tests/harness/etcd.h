@@ -24,6 +24,9 @@ void etcd_restart(struct etcd *etcd);
 const char *etcd_call(const struct etcd *etcd, const char *path, const char *request, ...)
 	PRINTF_LIKE(3);
 
+/* The same, for an answer that may be one. */
+const char *etcd_try_call(const struct etcd *etcd, const char *path, const char *body);
+
 /* The text of the first field of that name in an answer, or "". */
 const char *etcd_field(const char *answer, const char *name);
 const char *etcd_base64(const char *text);

@@ -5,15 +5,7 @@
 #include "common/names.h"
 #include "tools/cli/observe/ask.h"
 #include "tools/cli/observe/checks.h"
-
-static const char *mend_for_frozen(const json_t *status)
-{
-	if (tfs_row_is(status, "frozen", "no-lease"))
-		return "bring etcd back, or this node's way to it";
-	if (tfs_row_is(status, "frozen", "no-lead"))
-		return "start the lead again";
-	return "bring the others back, or give them up with tensorfs nodes --forget";
-}
+#include "tools/cli/observe/report.h"
 
 void tfs_check_mount(struct tfs_checking *checking)
 {
@@ -33,7 +25,7 @@ void tfs_check_mount(struct tfs_checking *checking)
 	tfs_find(checking, TFS_VERDICT_OK, NULL, "node %s answers at %s, and has %s",
 		 tfs_row_text(status, "name"), node->path, tfs_row_text(status, "transports"));
 	if (!tfs_row_is(status, "frozen", "no"))
-		tfs_find(checking, TFS_VERDICT_FAILURE, mend_for_frozen(status),
+		tfs_find(checking, TFS_VERDICT_FAILURE, tfs_mend_for_frozen(status),
 			 "the view is frozen (%s): nobody can join, and no failed node is replaced",
 			 tfs_row_text(status, "frozen"));
 }

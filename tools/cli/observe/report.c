@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kvstore/etcd/client.h"
 #include "tools/cli/observe/reasons.h"
 
 #define QUESTION "status\nmemory\nwaiting\ntransfers\ntraffic\n"
@@ -218,4 +219,15 @@ int tfs_report_gather(struct tfs_target *target, struct tfs_report_scope scope, 
 	json_decref(sources.aborted);
 	json_decref(sources.answers);
 	return err;
+}
+
+const char *tfs_mend_for_frozen(const json_t *facts)
+{
+	if (tfs_row_is(facts, "frozen", "etcd-full"))
+		return TFS_ETCD_FULL_MEND;
+	if (tfs_row_is(facts, "frozen", "no-lease"))
+		return "bring etcd back, or this node's way to it";
+	if (tfs_row_is(facts, "frozen", "no-lead"))
+		return "start the lead again";
+	return "bring the others back, or give them up with tensorfs nodes --forget";
 }

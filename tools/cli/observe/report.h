@@ -13,4 +13,7 @@ struct tfs_report_scope {
 int tfs_report_gather(struct tfs_target *target, struct tfs_report_scope scope, json_t **report,
 		      struct tfs_why *why);
 
+/* What to do about the cause in the member "frozen" of a report, or of a node's status. */
+const char *tfs_mend_for_frozen(const json_t *facts);
+
 #endif

@@ -31,6 +31,8 @@ static void print_report(const json_t *report, size_t shown)
 	const json_t *aborted = json_object_get(report, "aborted");
 
 	tfs_print_summary(stdout, report);
+	if (*tfs_row_text(report, "frozen"))
+		printf("To mend it, %s.\n", tfs_mend_for_frozen(report));
 	print_rows(&tfs_nodes_section, json_object_get(report, "nodes"), shown);
 	tfs_print_section(stdout, &tfs_waiters_section, json_object_get(report, "waiters"), shown,
 			  tfs_row_count(report, "waiter_count"));
