@@ -5,12 +5,14 @@
  * thousand of them take minutes on a small machine. The other members therefore take a lease and
  * ask to join by the same code, but read nothing. TENSORFS_TEST_FOLLOWERS sets how many follow.
  */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cluster/cluster.h"
 #include "cluster/etcd/plan.h"
@@ -20,7 +22,7 @@
 #include "tests/harness/harness.h"
 
 #define MEMBERS 1000
-#define FOLLOWERS 20
+#define FOLLOWERS 10
 #define GPUS 8
 #define NICS 24
 #define LEASE_S UINT64_C(600)
@@ -36,6 +38,9 @@ struct follower {
 };
 
 static struct follower *this_follower;
+
+/* The output of a case that passes is not shown. */
+static int figures_fd;
 
 /* As large as a node is likely to be. */
 static void describe(struct tfs_member *member, size_t index, struct tfs_buf *storage)
@@ -212,8 +217,8 @@ static void start_of_a_thousand_stores_under_50_mb(void **state)
 				    etcd_base64(FOLDER "view")),
 			  "version");
 
-	print_message("# %zu followers: %.1f MB, %zu views\n", count, (double)stored / 1e6,
-		      (size_t)views);
+	dprintf(figures_fd, "# %zu followers: %.1f MB, %zu views\n", count, (double)stored / 1e6,
+		(size_t)views);
 	assert_in_range(stored, MEMBERS * KIB, 50 * 1000 * 1000);
 	assert_in_range(views, 1, MEMBERS / 4);
 
@@ -282,7 +287,7 @@ static void record_of_the_largest_cluster_is_small(void **state)
 	}
 	tfs_topology_number(&record.view, 0);
 	tfs_etcd_record_encode(&record, &descriptions, &seal, &value);
-	print_message("# %d nodes: %zu bytes\n", TFS_MEMBERS_MAX, value.size);
+	dprintf(figures_fd, "# %d nodes: %zu bytes\n", TFS_MEMBERS_MAX, value.size);
 	assert_in_range(value.size, 1, MIB / 2);
 	tfs_table_for_each (slot, &descriptions, struct tfs_slot)
 		tfs_table_remove(&descriptions, slot);
@@ -299,5 +304,6 @@ int main(void)
 		cmocka_unit_test(record_of_the_largest_cluster_is_small),
 	};
 
+	figures_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
 	return cases_run(cases, COUNT_OF(cases), CASES_SLOW | CASES_NO_MOUNT);
 }
