@@ -2,6 +2,7 @@ subdir('topology')
 
 unit_tests += {
   'cluster_spec': {'sources': files('spec.c'), 'needs': cluster_dep},
+  'etcd_plan': {'sources': files('etcd_plan.c'), 'needs': cluster_dep},
   'membership': {'sources': files('membership.c'), 'needs': [folder_dep, cluster_dep]},
   'quorum': {'sources': files('quorum.c'), 'needs': cluster_dep},
 }

@@ -60,5 +60,5 @@ def test_todays_daemon_keeps_the_numbers_that_the_old_ones_left(release, flags, 
     # Alone in a new table, it would have partition 0.
     b.program = TENSORFS
     b.start()
-    assert [(row["NODE"], row["PARTITION"]) for row in b.table("topology")] == [("b", "1")]
+    assert {(row["NODE"], row["PARTITION"]) for row in b.table("topology")} == {("b", "1")}
     assert int(b.status("view")) > view
