@@ -1,5 +1,6 @@
 """A state dict comes back right, or is refused before anything is published."""
 
+import contextlib
 import itertools
 import json
 import random
@@ -57,16 +58,28 @@ def test_a_lone_writer_between_two_ranks_does_not_make_them_mix_calls(ends, step
 def test_a_writer_waits_for_another_until_that_dies(cluster, fork, dies):
     def hold():
         with _versions.locked(tensorfs.connect(b), "w", None):
+            tensorfs.connect(b).put("w", "locked", b"")
             time.sleep(4 * PATIENCE_S)
 
     a, b = cluster(2)
     fs, other = tensorfs.connect(a), fork(hold)
-    fs.wait_for("w", "publishing")
+    fs.wait_for("w", "locked")
     with pytest.raises(TimeoutError, match="another writer"):
         put_state_dict(fs, "w", filled(1), timeout=0.1)
     other.kill() if dies == "process" else await_loss(a, b)
     assert put_state_dict(fs, "w", filled(1), timeout=PATIENCE_S) == 1
     assert [put_state_dict(fs, "w", {}, timeout=0) for _ in range(20)] == list(range(2, 22))
+
+
+def test_a_dead_writers_turn_ends_wherever_the_locks_home_is(cluster):
+    a, b, *_ = cluster(4)
+    survivor, writer, steps = tensorfs.connect(a), tensorfs.connect(b), range(1, 17)
+    with contextlib.ExitStack() as locks:
+        for step in steps:
+            locks.enter_context(_versions.locked(writer, str(step), None))
+        await_loss(a, b)
+        for step in steps:
+            assert put_state_dict(survivor, step, filled(1), timeout=PATIENCE_S) == 1
 
 
 @pytest.mark.parametrize(("nodes", "resumed"), [(3, 3), (2, 2)])

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from harness import PATIENCE_S, eventually
 from harness.command import run_json
 from harness.threads import await_waiters, in_background, together
-from test_state_dict import filled, pieces_kept, values_in, versions_kept
+from test_state_dict import filled, pieces_kept, tied_model, values_in, versions_kept
 
 import tensorfs
 from tensorfs.torch import get_state_dict, iter_state_dict, put_state_dict, view_state_dict
@@ -70,6 +70,35 @@ def test_floats_are_converted_on_publishing_and_on_reading(ends, step):
     out = {"w": torch.nn.Parameter(torch.zeros(5, 3)), "n": np.zeros((), np.int16)}
     get_state_dict(ends[1], step, out=out, cast=True)
     assert torch.equal(out["w"], w.bfloat16().float()) and out["n"] == 257
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (torch.tensor(2**40 + 5), torch.int32),
+        (torch.tensor(2**60 + 1), torch.bool),
+        (torch.tensor(-1, dtype=torch.int8), torch.uint8),
+        (torch.tensor(0.5), torch.int64),
+    ],
+)
+def test_a_cast_to_integers_that_changes_a_value_writes_nothing(ends, step, value, dtype):
+    put_state_dict(ends[0], step, {"w": torch.ones(()), "n": value})
+    out = {"w": torch.zeros(()), "n": torch.zeros((), dtype=dtype)}
+    with pytest.raises(ValueError, match=r"key 'n': it has values that \w+ cannot hold"):
+        get_state_dict(ends[1], step, out=out, cast=True)
+    assert not any(out.values())
+
+
+def test_an_update_gives_all_the_names_of_a_tied_tensor(ends, step):
+    trained, served = tied_model(), tied_model()
+    put_state_dict(ends[0], step, trained.state_dict())
+    trained[0].weight.data += 1
+    with pytest.raises(ValueError, match=r"'2\.weight': it is tied to '0\.weight'"):
+        put_state_dict(ends[0], step, dict(trained.named_parameters()), update=True)
+    every_name = dict(trained.named_parameters(remove_duplicate=False))
+    assert put_state_dict(ends[0], step, every_name, update=True) == 2
+    get_state_dict(ends[1], step, out=served)
+    assert torch.equal(served[0].weight, trained[0].weight)
 
 
 @pytest.mark.parametrize("size", [1, 2])

@@ -94,6 +94,18 @@ def _make(version: int, tensors: dict[str, Entry], outline: dict[Any, Any]) -> M
     return manifest
 
 
+def _refuse_untying(step: str, old: dict[str, Entry], given: Iterable[str]) -> None:
+    """The name that is left out would keep the old values, and a tied reader might get those."""
+    replaced = {key: name for name in old.keys() & given for key, *_ in old[name]["pieces"]}
+    for name in sorted(old.keys() - given):
+        for key, *_ in old[name]["pieces"]:
+            if key in replaced:
+                raise _errors.invalid(
+                    f"step {step}, key {name!r}: it is tied to {replaced[key]!r} in the last"
+                    " version, so an update must give both"
+                )
+
+
 def updated(step: str, old: Manifest, new: Manifest) -> Manifest:
     """The new version, with all that only the old one has."""
     outline, both = (
@@ -103,6 +115,7 @@ def updated(step: str, old: Manifest, new: Manifest) -> Manifest:
     names = [each.name for _, each in _trees.walk(outline) if isinstance(each, _trees.Ref)]
     if len(names) != len(set(names)):
         raise _errors.invalid(f"step {step}: an update must be nested as the last version is")
+    _refuse_untying(step, old["tensors"], new["tensors"])
     manifest = _make(new["version"], {name: both[name] for name in names}, outline)
     # A reader of the first format would free the old pieces.
     manifest["format"] = _versions.LAST_FORMAT

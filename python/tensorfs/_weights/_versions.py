@@ -7,7 +7,7 @@
     v<N>/rank.<r>.of.<size>   empty, and there until N is whole, for `status` to see who is missing
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
     number.<N>.<suffix>       held by another node than the manifest, so that N is not forgotten
-    publishing                tied to the one process that may replace the manifest
+    publishing                no key, but a name reserved by the writer whose turn it is
     writer.<nonce>            tied to the process of one of several ranks
     withdrawing.<nonce>.<N>   tied to a rank that is taking its shared pieces back
 
@@ -77,8 +77,12 @@ class Deadline:
         return max(self._timeout - (time.monotonic() - self._start), 0.001)
 
 
+def _status(fs: Connection) -> dict[str, str]:
+    return dict(line.split(None, 1) for line in fs.sys("status").splitlines())
+
+
 def _node_timeout(fs: Connection) -> float:
-    return float(dict(line.split(None, 1) for line in fs.sys("status").splitlines())["timeout"])
+    return float(_status(fs)["timeout"])
 
 
 def _step_timeout(fs: Connection, step: str) -> float:
@@ -161,7 +165,7 @@ def _record_number(fs: Connection, step: str, manifest: Manifest) -> None:
 
     The lead is no key's home. If it is the only other node, readers record the number instead.
     """
-    here = _holders(fs, step, _LOCK)
+    here = _status(fs)["name"]
     rows = [row.split() for row in fs.sys("nodes").splitlines()]
     if any(name != here and role != "lead" and state == "up" for name, *_, role, state in rows):
         for attempt in range(_NUMBER_TRIES):
@@ -212,11 +216,9 @@ def _await_newer(
             return manifest, seen
 
 
-def tie(
-    fs: Connection, step: str, key: str, timeout: float | None = None, flags: int = 0
-) -> Tensor:
+def tie(fs: Connection, step: str, key: str, timeout: float | None = None) -> Tensor:
     """Publishes an empty key that lasts until the result is released, or this process ends."""
-    batch = plan_put(step, [key], [b""], None, (timeout, None, "cpu", _abi.TIED | flags, None))
+    batch = plan_put(step, [key], [b""], None, (timeout, None, "cpu", _abi.TIED, None))
     tied: Tensor = fs._attach().run(*batch)[0]
     return tied
 
@@ -234,12 +236,15 @@ def held(fs: Connection, step: str, key: str, timeout: float | None = None) -> I
 
 @contextlib.contextmanager
 def locked(fs: Connection, step: str, timeout: float | None) -> Iterator[None]:
-    """Keeps other writers from replacing the manifest, until the block or this process ends."""
+    """Keeps other writers from replacing the manifest, until the block or this process ends.
+
+    A reservation also ends with its node. A tied key would stay, and shut out every later writer.
+    """
     taken: list[Tensor] = []
 
     def take() -> bool:
         with contextlib.suppress(FileExistsError):
-            taken.append(tie(fs, step, _LOCK, None, _abi.EXCLUSIVE))
+            taken.extend(fs._ask(_abi.RESERVE, step, [_LOCK]))
         return bool(taken)
 
     try:
@@ -248,9 +253,9 @@ def locked(fs: Connection, step: str, timeout: float | None) -> Iterator[None]:
             raise _errors.make(errno.ETIMEDOUT, f"step {step}: another writer is still publishing")
         yield
     finally:
-        for tied in taken:
+        for reservation in taken:
             with contextlib.suppress(OSError):
-                tied.release()
+                reservation.release()
 
 
 def exist(fs: Connection, step: str, keys: list[str]) -> bool:

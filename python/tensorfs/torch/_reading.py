@@ -135,6 +135,33 @@ def _fill(fs: Connection, step: str, moves: _Moves, deadline: Deadline) -> None:
                 raise
 
 
+def _holds_exactly(dtype: torch.dtype, values: torch.Tensor) -> bool:
+    """The way back alone misses a change of sign, and the wide floats alone miss low bits."""
+    converted, wide = values.to(dtype), torch.complex128
+    is_reversible = torch.equal(converted.to(values.dtype), values)
+    return is_reversible and torch.equal(converted.to(wide), values.to(wide))
+
+
+def _refuse_lossy_casts(
+    fs: Connection,
+    step: str,
+    manifest: Manifest,
+    out: Mapping[str, Any],
+    how: tuple[Indexes | None, Deadline],
+) -> None:
+    """Reads what is to be cast to integers ahead of the rest, so that `out` is still untouched."""
+    for name, tensor in out.items():
+        dtype = _pieces.dtype_name(tensor)
+        is_inexact = tensor.is_floating_point() or tensor.is_complex()
+        if is_inexact or dtype == manifest["tensors"][name]["dtype"]:
+            continue
+        moves = _plan(step, manifest, {name: tensor}, how[0], may_cast=True)
+        _fill(fs, step, moves, how[1])
+        if not all(_holds_exactly(tensor.dtype, arrived) for _, arrived in moves.casts):
+            message = f"it has values that {dtype} cannot hold"
+            raise _errors.about(step, name, OSError(errno.ERANGE, message))
+
+
 def _name_whole(error: BaseException, moves: _Moves) -> None:
     """The library names pieces, and the caller knows only the state dict's names."""
     results = _errors.take_results(error)
@@ -256,6 +283,8 @@ def get_state_dict(
         _refuse_stray(name, index, out.tensors)
         moves, extra = _plan(name, manifest, out.tensors, index, cast), out.names_to_fetch(manifest)
         fetched = _fetch(fs, name, manifest, extra, (False, device, deadline)) if extra else {}
+        if moves.casts:
+            _refuse_lossy_casts(fs, name, manifest, out.tensors, (index, deadline))
         out.warn_of_stale(manifest)
         out.mark_changed()
         if budget is None:
