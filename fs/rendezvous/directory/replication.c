@@ -210,10 +210,19 @@ void tfs_replication_on_wait(struct tfs_binding *binding, struct tfs_ticket tick
 						binding->step->core->last_sequence };
 }
 
+/* A superseded value may come back, and must not then wait for an answer that it has had. */
+static struct tfs_value *find_unended(const struct tfs_binding *binding, uint64_t id)
+{
+	struct tfs_value *outdated = tfs_value_find(&binding->pending->outdated, id);
+
+	return outdated && outdated->is_superseded ? outdated
+						   : tfs_value_find(&binding->values, id);
+}
+
 void tfs_replication_on_kept(struct tfs_binding *binding, struct tfs_ticket ticket,
 			     const struct tfs_message *kept)
 {
-	struct tfs_value *value = tfs_value_find(&binding->values, kept->id);
+	struct tfs_value *value = find_unended(binding, kept->id);
 	struct tfs_holder *holder =
 		value ? tfs_value_add_holder(value, ticket.node, !kept->error) : NULL;
 

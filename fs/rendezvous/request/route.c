@@ -204,8 +204,10 @@ static void follow_view(struct tfs_operation *op)
 {
 	/* If the fetch fails with its only holder, the new home can then say that the key is lost.
 	 */
-	if (op->state == TFS_FETCHING && !op->edge && op->target != op->shard->home)
+	if (op->state == TFS_FETCHING && !op->edge && op->target != op->shard->home) {
+		op->target = op->shard->home;
 		tfs_copy_announce(op->core, op->id);
+	}
 	if (op->state == TFS_FETCHING || tfs_timer_is_running(&op->pause))
 		return;
 	if (op->state != TFS_UNROUTED && is_unrepeatable(op)) {

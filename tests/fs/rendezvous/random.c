@@ -379,12 +379,16 @@ static void a_large_cluster_keeps_them_too(void **state)
 	try_seed(LARGE_SEED, SIM_LARGE);
 }
 
-/* In this seed, a new view repeats two publishes, of which one is announced by a replica. */
-static void repeated_publish_of_a_replaced_value_loses_nothing(void **state)
+/* Each of these has found a fault that the first thousand do not. */
+static void rare_histories_keep_them_too(void **state)
 {
+	static const uint64_t seeds[] = { 2070,	 2314,	2350,	5015,	5894,	12806, 19262,
+					  22394, 36170, 153550, 169643, 220421, 520335 };
+
 	if (getenv("TENSORFS_TEST_SEED"))
 		skip();
-	try_seed(12808, 0);
+	for (size_t i = 0; i < TFS_COUNT(seeds); i++)
+		try_seed(seeds[i], 0);
 }
 
 /* Only a run that has failed leaves its seed behind. */
@@ -403,8 +407,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(random_histories_keep_the_promises, name_failed_seed),
 		cmocka_unit_test_teardown(a_large_cluster_keeps_them_too, name_failed_seed),
-		cmocka_unit_test_teardown(repeated_publish_of_a_replaced_value_loses_nothing,
-					  name_failed_seed),
+		cmocka_unit_test_teardown(rare_histories_keep_them_too, name_failed_seed),
 
 	};
 
