@@ -161,6 +161,17 @@ static bool is_within_reach(const struct tfs_value *value)
 	return tfs_value_has_source(value);
 }
 
+/* An earlier home that is only cut off from this one would go on to report its update as made. */
+static bool has_live_updater(const struct tfs_value *value)
+{
+	struct tfs_core *core = value->binding->step->core;
+	struct tfs_meta meta;
+
+	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
+	return value->binding->pending->is_updated && tfs_peer_is_live(core, meta.owner) &&
+	       !core->io->has_ended(core->io, meta.owner);
+}
+
 /* An earlier home may have finished the replace, with copies on members that are silent now. */
 static bool may_be_final(const struct tfs_value *value)
 {
@@ -174,7 +185,8 @@ void tfs_binding_revert_if_unheld(struct tfs_binding *binding)
 {
 	const struct tfs_value *head = tfs_binding_head(binding);
 
-	if (head && !is_within_reach(head) && !may_be_final(head) && tfs_binding_revert(binding))
+	if (head && !is_within_reach(head) && !may_be_final(head) && !has_live_updater(head) &&
+	    tfs_binding_revert(binding))
 		tfs_home_review(binding, NULL);
 }
 
