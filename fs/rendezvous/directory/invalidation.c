@@ -74,6 +74,21 @@ bool tfs_binding_has_superseded(const struct tfs_binding *binding)
 	return false;
 }
 
+static bool has_ended(const struct tfs_binding *binding, uint64_t id)
+{
+	const struct tfs_value *outdated = tfs_value_find(&binding->pending->outdated, id);
+
+	return outdated ? !outdated->is_superseded : !tfs_value_find(&binding->values, id);
+}
+
+/* Once it has been answered, well or not. */
+static void end_parked_write(struct tfs_parked *parked)
+{
+	if (parked->published_id && has_ended(parked->binding, parked->published_id))
+		send_drop(parked->binding, parked->published_id, parked->ticket.node);
+	tfs_parked_destroy(parked);
+}
+
 static void refuse_later_than(struct tfs_binding *binding, struct tfs_version version)
 {
 	tfs_list_for_each (parked, &binding->pending->parked, struct tfs_parked, link) {
@@ -83,7 +98,7 @@ static void refuse_later_than(struct tfs_binding *binding, struct tfs_version ve
 		tfs_core_reply(binding->step->core, parked->ticket.node, parked->ticket.id,
 			       -EHOSTDOWN,
 			       "its home could not reach this node, and kept the old value");
-		tfs_parked_destroy(parked);
+		end_parked_write(parked);
 	}
 }
 
@@ -156,13 +171,6 @@ static bool is_still_held(const struct tfs_value *value)
 	return false;
 }
 
-static bool has_ended(const struct tfs_binding *binding, uint64_t id)
-{
-	const struct tfs_value *outdated = tfs_value_find(&binding->pending->outdated, id);
-
-	return outdated ? !outdated->is_superseded : !tfs_value_find(&binding->values, id);
-}
-
 void tfs_binding_finish_invalidations(struct tfs_binding *binding)
 {
 	tfs_list_for_each (value, &binding->pending->outdated, struct tfs_value, link)
@@ -175,9 +183,6 @@ void tfs_binding_finish_invalidations(struct tfs_binding *binding)
 		    tfs_binding_is_invalidating(binding, parked->version, parked->published_id))
 			continue;
 		confirm(binding->step->core, parked->ticket, parked->version, parked->flags);
-
-		if (parked->published_id && has_ended(binding, parked->published_id))
-			send_drop(binding, parked->published_id, parked->ticket.node);
-		tfs_parked_destroy(parked);
+		end_parked_write(parked);
 	}
 }

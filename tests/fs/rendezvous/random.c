@@ -382,8 +382,9 @@ static void a_large_cluster_keeps_them_too(void **state)
 /* Each of these has found a fault that the first thousand do not. */
 static void rare_histories_keep_them_too(void **state)
 {
-	static const uint64_t seeds[] = { 2070,	 2314,	2350,	5015,	5894,	12806,	19262,
-					  22394, 36170, 153550, 169643, 220421, 520335, 581990 };
+	static const uint64_t seeds[] = { 2070,	  2314,	  2350,	  5015,	  5894,
+					  12806,  19262,  22394,  36170,  153550,
+					  169643, 220421, 520335, 581990, 735046 };
 
 	if (getenv("TENSORFS_TEST_SEED"))
 		skip();
