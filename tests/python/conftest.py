@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,9 @@ DEADLINE_S = 5 * PATIENCE_S
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 if os.environ.get("TENSORFS_TEST_GPU") != "real":
     os.environ["JAX_PLATFORMS"] = "cpu"
+
+# A shell starts a background job with SIGINT ignored, which the commands would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _steps = itertools.count(1000)
 

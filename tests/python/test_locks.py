@@ -180,8 +180,8 @@ def test_a_holder_that_was_taken_for_dead_gets_an_error(cluster):
     stale = opened(b / "1/f")
     fcntl.flock(stale, fcntl.LOCK_EX)
     stale.write(b"stale")
-    b.freeze()
     with opened(a / "1/f") as file:
+        b.freeze()
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(b"1")
     b.thaw()
