@@ -36,8 +36,16 @@ static int sort_names(struct iovec text, char ***names, size_t *count)
 
 int tensorfs_list(struct tensorfs *fs, const char *step, char ***names, size_t *count)
 {
+	return tensorfs_list_prefix(fs, step, NULL, names, count);
+}
+
+int tensorfs_list_prefix(struct tensorfs *fs, const char *step, const char *prefix, char ***names,
+			 size_t *count)
+{
+	struct tfs_question question = { TENSORFS_OP_LIST, step,
+					 .head = { (void *)prefix, prefix ? strlen(prefix) : 0 } };
 	struct iovec text;
-	int err = tfs_ask(fs, &(struct tfs_question){ TENSORFS_OP_LIST, step }, NULL, &text);
+	int err = tfs_ask(fs, &question, NULL, &text);
 
 	*names = NULL;
 	*count = 0;

@@ -1,4 +1,5 @@
 /* From the caller's items to the daemon's entries, and back. */
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -128,14 +129,36 @@ static int check_blocks(const struct tensorfs_tensor *tensor, struct tfs_why *wh
 	return 0;
 }
 
+static_assert(sizeof(void *) == sizeof(int64_t), "the addresses of a stack serve as positions");
+
+static bool is_stacked(const struct tensorfs_tensor *tensor)
+{
+	return tensor->desc.flags & TENSORFS_STACKED;
+}
+
+static int check_stack(const struct tensorfs_tensor *tensor, struct tfs_why *why)
+{
+	if (!tensor->desc.rank || (tensor->blocks && !tensor->blocks->axis))
+		return tfs_fail(why, -EINVAL,
+				"a stack's first dimension counts its tensors, and has no blocks");
+	for (size_t i = 0; tensor->desc.size && i < tensor->desc.shape[0]; i++)
+		if (!((void **)tensor->data)[i])
+			return tfs_fail(why, -EINVAL, "tensor %zu of the stack is NULL", i);
+	return 0;
+}
+
 /* Checks the caller's own memory, and describes the tensor that goes from it or to it. */
 static int describe_own(const struct tensorfs_tensor *tensor, struct tensorfs_desc *desc,
 			struct tfs_why *why)
 {
-	int err = tfs_desc_check(&tensor->desc, why);
+	desc->flags &= ~TENSORFS_STACKED;
+
+	int err = tfs_desc_check(desc, why);
 
 	if (!err && tensor->desc.size && !tensor->data)
 		return tfs_fail(why, -EINVAL, "the tensor's data is NULL");
+	if (!err && is_stacked(tensor))
+		err = check_stack(tensor, why);
 	if (err || !tensor->blocks || (err = check_blocks(tensor, why)))
 		return err;
 	desc->shape[tensor->blocks->axis] = tensor->blocks->count;
@@ -254,14 +277,23 @@ static int locate(const struct tensorfs_request *request, const struct tensorfs_
 	return tfs_gpu_of_space(request->session, entry->space, &address->gpu, why);
 }
 
-void tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout)
+/* The addresses of stacked tensors are positions along an axis whose stride is one byte. */
+void *tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout)
 {
+	void *first = tensor->data;
+
 	tfs_layout_init(layout, &tensor->desc, tensor->strides);
 	if (tensor->blocks) {
 		layout->axes[tensor->blocks->axis].picks = tensor->blocks->ids;
 		layout->axes[tensor->blocks->axis].count = tensor->blocks->count;
 	}
+	if (is_stacked(tensor) && tensor->desc.size) {
+		first = *(void **)tensor->data;
+		layout->offset = -(int64_t)(uintptr_t)first;
+		layout->axes[0] = (struct tfs_axis){ tensor->desc.shape[0], 1, tensor->data };
+	}
 	tfs_layout_simplify(layout);
+	return first;
 }
 
 /* The first `written` bytes of a destination are there already. */
@@ -269,13 +301,12 @@ static int copy_own(struct tensorfs_request *request, const struct tensorfs_tens
 		    struct tfs_address dense, uint64_t written, struct tfs_copier *copier,
 		    struct tfs_why *why)
 {
-	struct tfs_address own = { tensor->data };
 	struct tfs_layout layout;
+	struct tfs_address own = { tfs_tensor_lay_out(tensor, &layout) };
 	int err = tfs_gpu_of_device(request->session->fs, tensor->device, &own.gpu, why);
 
 	if (err)
 		return err;
-	tfs_tensor_lay_out(tensor, &layout);
 	if (written) {
 		dense.data = (char *)dense.data + written;
 		return tfs_copier_copy_range(copier, own, &layout, written,
@@ -381,8 +412,8 @@ static void take_description(const struct tensorfs_entry *entry, struct tensorfs
 {
 	tensor->transport = entry->transport;
 	tensor->id = entry->id;
-	if (tensor->blocks)
-		tensor->desc.flags = entry->desc.flags;
+	if (tensor->blocks || is_stacked(tensor))
+		tensor->desc.flags = entry->desc.flags | (tensor->desc.flags & TENSORFS_STACKED);
 	else
 		tensor->desc = entry->desc;
 }

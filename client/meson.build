@@ -7,7 +7,7 @@ reducers = static_library('reducers', 'group/reduce.c',
 
 client_sources = files(
   'admin.c', 'atomic.c', 'batch.c', 'calls.c', 'connection.c', 'devices.c', 'entries.c',
-  'move.c', 'move_socket.c', 'question.c', 'queue.c', 'release.c', 'request.c', 'session.c',
+  'lookup.c', 'move.c', 'move_socket.c', 'question.c', 'queue.c', 'release.c', 'request.c', 'session.c',
   'shard.c', 'share.c', 'thread.c',
   'group/collectives.c', 'group/group.c', 'group/nccl.c', 'group/round.c',
 )

@@ -97,8 +97,7 @@ static int take_span(struct tfs_mover *mover, size_t *at, struct tfs_own_span *s
 
 	const struct tensorfs_tensor *tensor = &request->items[given.entry].tensor;
 
-	tfs_tensor_lay_out(tensor, &span->layout);
-	span->own.data = tensor->data;
+	span->own.data = tfs_tensor_lay_out(tensor, &span->layout);
 	span->has_part = false;
 	span->offset = given.offset;
 	span->size = given.size;

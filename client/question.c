@@ -66,6 +66,10 @@ static int place(struct tensorfs_request *request, const struct tfs_question *qu
 
 	if (err)
 		return err;
+	if (question->op == TENSORFS_OP_LIST && question->head.iov_len &&
+	    !(request->session->info.features & TENSORFS_HAS_CACHES))
+		return tfs_fail(why, -EPROTONOSUPPORT,
+				"the daemon is older than prefixes; upgrade and restart it");
 	request->entries[0] = (struct tensorfs_entry){
 		.key_offset = offset,
 		.key_length = (uint32_t)key.iov_len,

@@ -66,6 +66,14 @@ static int check_call(const struct tensorfs_request *request, const char *step, 
 		return tfs_fail(
 			why, -EPROTONOSUPPORT,
 			"the daemon is older than shares and budgets; upgrade and restart it");
+	if (request->options.flags & TFS_CACHE_FLAGS &&
+	    !(request->session->info.features & TENSORFS_HAS_CACHES))
+		return tfs_fail(
+			why, -EPROTONOSUPPORT,
+			"the daemon is older than the calls for caches; upgrade and restart it");
+	if (request->options.flags & TENSORFS_SKIP_EXISTING && op != TENSORFS_OP_PUT &&
+	    op != TENSORFS_OP_PUBLISH)
+		return tfs_fail(why, -EINVAL, "only a PUT or a PUBLISH can skip keys that exist");
 	if (request->count > TENSORFS_BATCH_MAX)
 		return tfs_fail(why, -E2BIG, "a batch may have at most %d keys; split it",
 				TENSORFS_BATCH_MAX);
@@ -164,7 +172,8 @@ static int launch_lent(struct tensorfs_request *request, enum tensorfs_op op, st
 static bool is_worth_overlapping(const struct tensorfs_request *request)
 {
 	const uint32_t others = TENSORFS_ALL_OR_NONE | TENSORFS_TIED | TENSORFS_KEEP |
-				TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | TENSORFS_CONSUME;
+				TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | TENSORFS_CONSUME |
+				TENSORFS_SKIP_EXISTING;
 
 	return request->count == 1 && request->entries->desc.size >= OVERLAPPED_MIN &&
 	       request->entries->space == TENSORFS_HOST && !request->is_async && !request->status &&

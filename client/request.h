@@ -8,10 +8,13 @@
 #include "client/connection.h"
 #include "gpu/copier.h"
 
+#define TFS_CACHE_FLAGS (TENSORFS_SKIP_MISSING | TENSORFS_SKIP_EXISTING | TENSORFS_LEASE)
+
 /* The caller's flags that go to the node as they are. */
 #define TFS_NODE_FLAGS                                                                         \
 	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
-	 TENSORFS_CHANGED | TENSORFS_TIED | TENSORFS_KEEP | TENSORFS_NO_SYMLINKS)
+	 TENSORFS_CHANGED | TENSORFS_TIED | TENSORFS_KEEP | TENSORFS_NO_SYMLINKS |             \
+	 TFS_CACHE_FLAGS)
 
 struct tensorfs_request {
 	struct tfs_list link; /* in its session */
@@ -107,7 +110,8 @@ void tfs_move_start_note(struct tfs_session *session, const struct tensorfs_note
 void tfs_moves_stop(struct tfs_session *session); /* once that thread has ended */
 
 /* entries.c */
-void tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout);
+/* Returns the address that the layout counts from. */
+void *tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout *layout);
 uint64_t tfs_entries_plan(struct tensorfs_request *request); /* the bytes that follow them */
 void tfs_entries_fill(struct tensorfs_request *request);
 void tfs_entries_await_stream(struct tensorfs_request *request); /* on their GPUs */

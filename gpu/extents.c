@@ -93,6 +93,14 @@ static int note_fit(const void *key, const void *node)
 	return -1;
 }
 
+static void take_from(struct tfs_extents *extents, struct tfs_extent *extent,
+		      struct tfs_extent *hole, uint64_t size)
+{
+	*extent = (struct tfs_extent){ .offset = hole->offset };
+	tfs_list_insert_after(hole->link.prev, &extent->link);
+	tfs_extent_resize(extents, extent, size);
+}
+
 bool tfs_extent_take(struct tfs_extents *extents, struct tfs_extent *extent, uint64_t size)
 {
 	struct tfs_extent *best = NULL;
@@ -101,11 +109,39 @@ bool tfs_extent_take(struct tfs_extents *extents, struct tfs_extent *extent, uin
 	if (extents->newest && extents->newest->size >= size &&
 	    (!best || compare_holes(extents->newest, best) < 0))
 		best = extents->newest;
-	if (!best)
-		return false;
-	*extent = (struct tfs_extent){ .offset = best->offset };
-	tfs_list_insert_after(best->link.prev, &extent->link);
-	return tfs_extent_resize(extents, extent, size);
+	if (best)
+		take_from(extents, extent, best, size);
+	return best;
+}
+
+void tfs_extent_take_hole(struct tfs_extents *extents, struct tfs_extent *extent,
+			  struct tfs_extent *hole)
+{
+	take_from(extents, extent, hole, hole->size);
+}
+
+/* Never matches, so tfind() passes the largest hole last. */
+static int note_larger(const void *largest, const void *hole)
+{
+	*(const void **)largest = hole;
+	return 1;
+}
+
+struct tfs_extent *tfs_extents_largest_hole(const struct tfs_extents *extents)
+{
+	struct tfs_extent *largest = NULL;
+
+	tfind(&largest, &extents->holes, note_larger);
+	return !largest || (extents->newest && extents->newest->size > largest->size)
+		       ? extents->newest
+		       : largest;
+}
+
+struct tfs_extent *tfs_extent_after(const struct tfs_extents *extents,
+				    const struct tfs_extent *extent)
+{
+	return extent ? tfs_list_after(extent, &extents->all, struct tfs_extent, link)
+		      : tfs_list_first(&extents->all, struct tfs_extent, link);
 }
 
 bool tfs_extent_resize(struct tfs_extents *extents, struct tfs_extent *extent, uint64_t size)
@@ -137,6 +173,27 @@ bool tfs_extent_grow_down(struct tfs_extents *extents, struct tfs_extent *extent
 		return false;
 	take_hole_below(extents, extent);
 	return tfs_extent_resize(extents, extent, tfs_max(size, extent->size));
+}
+
+void tfs_extent_take_neighbours(struct tfs_extents *extents, struct tfs_extent *extent)
+{
+	take_hole_below(extents, extent);
+	tfs_extent_resize(extents, extent, extent->size + hole_size(extents, extent->link.next));
+}
+
+void tfs_extents_swap(struct tfs_extent *low, struct tfs_extent *high)
+{
+	struct tfs_list place_of_low;
+	uint64_t offset = low->offset;
+
+	low->offset = low->size == high->size ? high->offset : offset + high->size;
+	high->offset = offset;
+	tfs_list_insert_after(&low->link, &place_of_low);
+	tfs_list_remove(&low->link);
+	tfs_list_insert_after(&high->link, &low->link);
+	tfs_list_remove(&high->link);
+	tfs_list_insert_after(&place_of_low, &high->link);
+	tfs_list_remove(&place_of_low);
 }
 
 void tfs_extent_free(struct tfs_extents *extents, struct tfs_extent *extent)

@@ -31,4 +31,18 @@ bool tfs_extent_resize(struct tfs_extents *extents, struct tfs_extent *extent, u
 /* Grows to at least `size` by taking all of the hole below it too, which lowers its offset. */
 bool tfs_extent_grow_down(struct tfs_extents *extents, struct tfs_extent *extent, uint64_t size);
 
+/* Holes and extents in use alike, in order of offset. NULL stands before the first and after the
+ * last. */
+struct tfs_extent *tfs_extent_after(const struct tfs_extents *extents,
+				    const struct tfs_extent *extent);
+struct tfs_extent *tfs_extents_largest_hole(const struct tfs_extents *extents); /* or NULL */
+
+/* Takes all of that hole. */
+void tfs_extent_take_hole(struct tfs_extents *extents, struct tfs_extent *extent,
+			  struct tfs_extent *hole);
+void tfs_extent_take_neighbours(struct tfs_extents *extents, struct tfs_extent *extent); /* holes */
+
+/* They change places. Either they are of one size, or `high` starts where `low` ends. */
+void tfs_extents_swap(struct tfs_extent *low, struct tfs_extent *high);
+
 #endif

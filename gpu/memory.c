@@ -1,4 +1,5 @@
 #include "gpu/memory.h"
+#include "gpu/copier.h"
 
 #include <errno.h>
 #include <string.h>
@@ -196,4 +197,45 @@ int tfs_block_copy(const struct tfs_block *to, const struct tfs_block *from, str
 
 	return tfs_gpu_copy_peer(tfs_block_address(to), tfs_block_address(from), to->size, segments,
 				 why);
+}
+
+/* A GPU's copies must not overlap, so these pass through the host. */
+static int slide_on_gpu(const struct tfs_block *from, char *to, struct tfs_why *why)
+{
+	size_t piece_size = tfs_min(from->size, 16 * TFS_MIB);
+	char *piece = tfs_realloc(NULL, piece_size);
+	int err = 0;
+
+	for (uint64_t done = 0; done < from->size && !err; done += piece_size) {
+		struct iovec span = { to + done, tfs_min(from->size - done, piece_size) };
+		const char *next = piece;
+
+		err = tfs_block_read(from, done, span.iov_len, piece, why);
+		if (!err)
+			err = tfs_stage_in(&(struct tfs_staged){ from->pool->gpu, &span, 1,
+								 chunk_from_host, &next },
+					   why);
+	}
+	free(piece);
+	return err;
+}
+
+int tfs_block_move(const struct tfs_block *from, char *to, uint64_t deadline_ms,
+		   struct tfs_why *why)
+{
+	struct tfs_address source = tfs_block_address(from);
+	struct tfs_copier copier = { .deadline_ms = deadline_ms };
+
+	if (source.gpu == TFS_HOST) {
+		memmove(to, source.data, from->size);
+		return 0;
+	}
+	if (to < (char *)source.data && to + from->size > (char *)source.data)
+		return slide_on_gpu(from, to, why);
+
+	int err = tfs_copier_copy(&copier, (struct tfs_address){ to, source.gpu }, source,
+				  from->size, why);
+	int late = tfs_copier_finish(&copier, err ? NULL : why);
+
+	return err ? err : late;
 }

@@ -43,6 +43,11 @@ static inline uint32_t tfs_memory_end(const struct tfs_memory *memory)
 /* For workers. Copies between blocks of equal size in different spaces. */
 int tfs_block_copy(const struct tfs_block *to, const struct tfs_block *from, struct tfs_why *why);
 
+/* For workers. Copies a block's bytes to another place in its pool, which may overlap from below.
+ */
+int tfs_block_move(const struct tfs_block *from, char *to, uint64_t deadline_ms,
+		   struct tfs_why *why);
+
 /* For workers. Copies part of a GPU block to the host. */
 int tfs_block_read(const struct tfs_block *from, uint64_t offset, size_t size, void *to,
 		   struct tfs_why *why);

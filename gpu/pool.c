@@ -299,6 +299,15 @@ static uint64_t padded(uint64_t size)
 	return tfs_round_up(size, TENSORFS_ALIGNMENT);
 }
 
+static struct tfs_block *block_init(struct tfs_block *block, struct tfs_pool *pool, uint64_t size)
+{
+	block->pool = pool;
+	block->refs = 1;
+	pool->block_count++;
+	set_size(block, size, tfs_block_segments(block));
+	return block;
+}
+
 struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size)
 {
 	if (size > pool->capacity)
@@ -310,11 +319,33 @@ struct tfs_block *tfs_pool_alloc(struct tfs_pool *pool, uint64_t size)
 		tfs_slab_free(block);
 		return NULL;
 	}
-	block->pool = pool;
-	block->refs = 1;
-	pool->block_count++;
-	set_size(block, size, tfs_block_segments(block));
-	return block;
+	return block_init(block, pool, size);
+}
+
+struct tfs_block *tfs_pool_alloc_hole(struct tfs_pool *pool, struct tfs_extent *hole)
+{
+	struct tfs_block *block = tfs_slab_alloc(sizeof(*block));
+
+	tfs_extent_take_hole(&pool->extents, &block->extent, hole);
+	return block_init(block, pool, block->extent.size);
+}
+
+void tfs_block_take_neighbours(struct tfs_block *block)
+{
+	struct tfs_segment_range before = tfs_block_segments(block);
+
+	tfs_extent_take_neighbours(&block->pool->extents, &block->extent);
+	set_size(block, block->extent.size, before);
+}
+
+void tfs_blocks_swap(struct tfs_block *low, struct tfs_block *high)
+{
+	struct tfs_segment_range before[] = { tfs_block_segments(low), tfs_block_segments(high) };
+
+	tfs_extents_swap(&low->extent, &high->extent);
+	count_overlap(tfs_block_segments(low), 1);
+	set_size(high, high->size, before[1]);
+	count_overlap(before[0], (size_t)-1);
 }
 
 bool tfs_block_resize(struct tfs_block *block, uint64_t size)
@@ -382,6 +413,10 @@ void tfs_block_unref(struct tfs_block *block)
 	}
 	if (block->is_external) {
 		tfs_external_destroy(block);
+		return;
+	}
+	if (tfs_block_is_on_disk(block)) {
+		block->pool->free_block(block);
 		return;
 	}
 

@@ -13,6 +13,7 @@
 #include "gpu/mapping.h"
 #include "gpu/pressure.h"
 
+struct tfs_block;
 struct tfs_pool;
 
 enum tfs_segment_state {
@@ -60,16 +61,22 @@ struct tfs_pool {
 	struct tfs_list backings, hooks;
 	struct tfs_loop *loop;
 	struct tfs_workers *worker;
+
+	/* Only the pool of a disk has this. Its blocks have no address, and it has no segments. */
+	void (*free_block)(struct tfs_block *block);
 };
 
 struct tfs_block {
 	struct tfs_extent extent; /* in no list while the block is empty */
 	struct tfs_pool *pool;
 	uint64_t size;
+	void *owner; /* of one of the idle references, or NULL */
 	uint32_t refs;
-	bool is_slice;
-	bool is_cached;   /* a slice of a value that later readers will be given too */
-	bool is_external; /* its bytes are not in the pool; see external.h */
+	uint16_t idle_refs; /* those that only keep it. With no others, it may be moved */
+	bool is_moving : 1; /* and nobody may read it */
+	bool is_slice : 1;
+	bool is_cached : 1;   /* a slice of a value that later readers will be given too */
+	bool is_external : 1; /* its bytes are not in the pool; see external.h */
 };
 
 struct tfs_backing;
@@ -115,6 +122,16 @@ bool tfs_block_resize(struct tfs_block *block, uint64_t size);
 /* Grows into the free space on both sides. The caller then moves the bytes down. */
 bool tfs_block_grow_down(struct tfs_block *block, uint64_t size);
 
+/* For compaction, which grows one block from a hole by moving its neighbours out of the way. */
+struct tfs_block *tfs_pool_alloc_hole(struct tfs_pool *pool, struct tfs_extent *hole);
+void tfs_block_take_neighbours(struct tfs_block *block);
+void tfs_blocks_swap(struct tfs_block *low, struct tfs_block *high); /* as tfs_extents_swap() */
+
+static inline uint64_t tfs_pool_free_size(const struct tfs_pool *pool)
+{
+	return pool->capacity - pool->extents.used;
+}
+
 /*
  * Puts memory under the first `size` bytes. Returns true if it is there already; otherwise `done`
  * runs later, unless the backing is cancelled first.
@@ -127,10 +144,16 @@ static inline void tfs_backing_cancel(struct tfs_backing *backing)
 	tfs_list_remove(&backing->link);
 }
 
+static inline bool tfs_block_is_on_disk(const struct tfs_block *block)
+{
+	return block->pool->free_block;
+}
+
 /* Whether the loop could read and write its bytes. */
 static inline bool tfs_block_is_addressable(const struct tfs_block *block)
 {
-	return block->pool->gpu == TFS_HOST && !block->is_external;
+	return block->pool->gpu == TFS_HOST && !block->is_external && !block->is_moving &&
+	       !tfs_block_is_on_disk(block);
 }
 
 static inline char *tfs_block_data(const struct tfs_block *block)

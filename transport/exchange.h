@@ -41,9 +41,11 @@ struct tfs_found {
 	struct tfs_block *block; /* NULL if there is none, or no room for it yet */
 	uint64_t arrived;	 /* bytes from its start */
 	bool is_arriving;
+	int err; /* it is here, but cannot be had; `why` says so */
 };
 
-typedef struct tfs_found tfs_find_fn(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
+typedef struct tfs_found tfs_find_fn(struct tfs_exchange *exchange, uint64_t id, uint32_t space,
+				     struct tfs_why *why);
 
 struct tfs_transfer_report {
 	const struct tfs_transfer *transfer;

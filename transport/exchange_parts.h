@@ -23,6 +23,7 @@ enum tfs_offer_item {
 	TFS_ITEM_INLINE = 2,  /* the bytes follow */
 	TFS_ITEM_LATER = 3,   /* it is in another pool than the rest: ask again */
 	TFS_ITEM_NOT_YET = 4, /* it is still arriving there: ask again in a moment */
+	TFS_ITEM_FAILED = 5,  /* a status and why follow */
 };
 
 /* The order in which transports are tried. Within a rank, the receiver's own order stands. */

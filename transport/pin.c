@@ -169,14 +169,19 @@ static void offer_item(struct pin *pin, struct tfs_reader *wanted, uint32_t targ
 {
 	struct tfs_transfer *transfer = &pin->transfer;
 	struct tfs_exchange *exchange = transfer->exchange;
+	struct tfs_why why;
 	struct tfs_found found =
 		exchange->find(exchange, tfs_get_u64(wanted),
-			       transfer->pool ? transfer->pool->space : target_space);
+			       transfer->pool ? transfer->pool->space : target_space, &why);
 	struct tfs_block *block = found.block;
 	uint64_t offset = tfs_get_u64(wanted), size = tfs_get_u64(wanted);
 
-	if (!size || offset % TENSORFS_ALIGNMENT || offset > found.arrived ||
-	    size > found.arrived - offset) {
+	if (found.err) {
+		tfs_put_u8(&pin->offer, TFS_ITEM_FAILED);
+		tfs_put_status(&pin->offer, found.err);
+		tfs_put_text(&pin->offer, why.text);
+	} else if (!size || offset % TENSORFS_ALIGNMENT || offset > found.arrived ||
+		   size > found.arrived - offset) {
 		tfs_put_u8(&pin->offer, found.is_arriving ? TFS_ITEM_NOT_YET : TFS_ITEM_GONE);
 	} else if (block->size <= exchange->inline_max && tfs_block_is_addressable(block) &&
 		   target_space == TENSORFS_HOST && has_room(pin, size)) {

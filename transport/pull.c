@@ -416,8 +416,11 @@ static void take_item(struct tfs_pull_set *set, struct tfs_pull *pull, struct tf
 	uint8_t item = tfs_get_u8(body);
 	struct tfs_bytes bytes =
 		item == TFS_ITEM_INLINE ? tfs_get_bytes(body) : (struct tfs_bytes){ 0 };
+	int err = item == TFS_ITEM_FAILED ? tfs_get_status(body) : -ENOENT;
+	const char *why = item == TFS_ITEM_FAILED ? tfs_get_text(body, TENSORFS_MESSAGE_MAX)
+						  : "its holder no longer has it";
 
-	tfs_reader_require(body, item <= TFS_ITEM_NOT_YET);
+	tfs_reader_require(body, item <= TFS_ITEM_FAILED && err);
 	if (item == TFS_ITEM_INLINE)
 		tfs_reader_require(body, bytes.size == pull->block->size &&
 						 tfs_block_is_addressable(pull->block));
@@ -435,7 +438,7 @@ static void take_item(struct tfs_pull_set *set, struct tfs_pull *pull, struct tf
 		exchange->received_bytes[TENSORFS_VIA_INLINE] += bytes.size;
 		pull->done(pull, 0, "", TENSORFS_VIA_INLINE);
 	} else {
-		pull->done(pull, -ENOENT, "its holder no longer has it", TENSORFS_VIA_INLINE);
+		pull->done(pull, err, why, TENSORFS_VIA_INLINE);
 	}
 }
 

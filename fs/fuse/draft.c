@@ -230,7 +230,18 @@ static void on_published(struct tfs_op *op, const struct tfs_outcome *outcome)
 		tfs_inode_show(op->inode, outcome->id, &outcome->meta);
 	if (publishing->truncation)
 		tfs_op_finish_with_attr(publishing->truncation, outcome->status);
-	tfs_op_finish(op, outcome->status == -EEXIST ? 0 : outcome->status, outcome->why);
+
+	uint64_t place = outcome->status ? 0 : tfs_core_choose_place(op->mount->core, outcome->id);
+
+	if (place)
+		tfs_op_ask(op,
+			   &(struct tfs_request){ .verb = TFS_PLACE,
+						  .flags = TFS_FAIL_FAST,
+						  .holder = place,
+						  .if_id = outcome->id },
+			   tfs_op_finish_as);
+	else
+		tfs_op_finish(op, outcome->status == -EEXIST ? 0 : outcome->status, outcome->why);
 }
 
 static void trim(struct tfs_draft *draft)

@@ -11,6 +11,7 @@ struct tfs_growth {
 	struct tfs_turn *turn;
 	const char *from; /* where they are, if they have to move */
 	uint64_t kept, zero_end, needed;
+	struct tfs_allocation allocation;
 	struct tfs_backing backing;
 	struct tfs_job job;
 };
@@ -44,6 +45,7 @@ static bool is_ready(struct tfs_draft *draft, const struct tfs_turn *turn)
 	if (!turn->end)
 		return true;
 	if (turn->work || turn->start > draft->size + QUICK_ZERO_MAX ||
+	    tfs_core_check_quota(draft->mount->core, draft->inode->step, turn->end, NULL) ||
 	    !fits_in_place(draft, turn->end))
 		return false;
 	if (!tfs_block_back(draft->block, turn->end, &backing, ignore_backing)) {
@@ -115,6 +117,16 @@ static void on_backed(struct tfs_backing *backing, int err, const char *why)
 	}
 }
 
+static void move_to(struct tfs_growth *growth, struct tfs_block *block)
+{
+	struct tfs_draft *draft = growth->draft;
+
+	growth->from = draft->block ? tfs_block_data(draft->block) : NULL;
+	growth->old = draft->block;
+	draft->block = block;
+	draft->is_borrowed = false;
+}
+
 /* A file that had to move once may have to again, so it takes twice the room if that is free. */
 static bool find_room(struct tfs_growth *growth, struct tfs_pool *pool)
 {
@@ -128,45 +140,88 @@ static bool find_room(struct tfs_growth *growth, struct tfs_pool *pool)
 		block = tfs_pool_alloc(pool, 2 * growth->needed);
 	if (!block)
 		block = tfs_pool_alloc(pool, growth->needed);
-	if (block) {
-		growth->old = draft->block;
-		draft->block = block;
-		draft->is_borrowed = false;
-	} else if (!has_own_block(draft) || !tfs_block_grow_down(draft->block, growth->needed)) {
+	if (block)
+		move_to(growth, block);
+	else if (has_own_block(draft) && tfs_block_grow_down(draft->block, growth->needed))
+		growth->from = from;
+	return block || growth->from;
+}
+
+/* A file too large to lie in the pool twice can still grow where it is, if its neighbours go. */
+static bool evict_neighbours(struct tfs_growth *growth, struct tfs_pool *pool)
+{
+	struct tfs_store *store = growth->draft->mount->store;
+	uint64_t had = tfs_pool_free_size(pool) +
+		       (has_own_block(growth->draft) ? growth->draft->block->size : 0);
+
+	if (!has_own_block(growth->draft) ||
+	    !tfs_room_could_free(store, pool, growth->needed - tfs_min(had, growth->needed)))
 		return false;
-	}
-	growth->from = from;
+	while (!find_room(growth, pool))
+		if (!tfs_store_evict(store, TENSORFS_HOST))
+			return false;
 	return true;
+}
+
+static void back(struct tfs_growth *growth)
+{
+	if (tfs_block_back(growth->draft->block, growth->needed, &growth->backing, on_backed))
+		on_backed(&growth->backing, 0, "");
+}
+
+static void allocate(struct tfs_growth *growth, uint64_t size);
+
+static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *block, int err,
+			 const char *why)
+{
+	struct tfs_growth *growth = tfs_container_of(allocation, struct tfs_growth, allocation);
+
+	if (block)
+		move_to(growth, block);
+	if (!block && allocation->size > growth->needed)
+		allocate(growth, growth->needed);
+	else if (block || (err == -ENOSPC && evict_neighbours(growth, allocation->room.pool)))
+		back(growth);
+	else
+		on_backed(&growth->backing, err, why);
+}
+
+static void allocate(struct tfs_growth *growth, uint64_t size)
+{
+	struct tfs_block *block = tfs_allocate(&growth->allocation, growth->draft->mount->store,
+					       TENSORFS_HOST, size, on_allocated);
+
+	if (block)
+		on_allocated(&growth->allocation, block, 0, "");
 }
 
 static void start_growth(struct tfs_draft *draft, struct tfs_turn *turn)
 {
-	struct tfs_pool *pool = draft->mount->store->memory.pools[TENSORFS_HOST];
 	struct tfs_growth plan = {
 		.draft = draft, .turn = turn, .kept = kept_by(draft, turn), .zero_end = turn->start
 	};
 	struct tfs_why why;
 
 	plan.needed = tfs_max(plan.kept, turn->end);
-	while (plan.needed > pool->capacity || !find_room(&plan, pool)) {
-		if (plan.needed > pool->capacity ||
-		    !tfs_store_evict(draft->mount->store, TENSORFS_HOST)) {
-			tfs_draft_fail(draft, tfs_explain_full_pool(pool, plan.needed, &why),
-				       why.text);
-			return;
-		}
+	if (tfs_core_check_quota(draft->mount->core, draft->inode->step, plan.needed, &why)) {
+		tfs_draft_fail(draft, -ENOSPC, why.text);
+		return;
 	}
 
+	bool has_room = find_room(&plan, draft->mount->store->memory.pools[TENSORFS_HOST]);
 	bool has_work = (plan.from && plan.kept) || plan.zero_end > plan.kept + QUICK_ZERO_MAX;
 
-	if (!has_work && is_ready(draft, turn)) {
+	if (has_room && !has_work && is_ready(draft, turn)) {
 		tfs_block_unref(plan.old);
 		return;
 	}
 	draft->growth = tfs_memdup(&plan, sizeof(plan));
 	draft->users++;
-	if (tfs_block_back(draft->block, plan.needed, &draft->growth->backing, on_backed))
-		on_backed(&draft->growth->backing, 0, "");
+	if (has_room)
+		back(draft->growth);
+	else
+		allocate(draft->growth,
+			 has_own_block(draft) ? plan.needed + plan.needed / 4 : plan.needed);
 }
 
 static void next_turns(struct tfs_draft *draft)

@@ -14,6 +14,8 @@ void tfs_observer_init(struct tfs_observer *observer, struct tfs_store *store,
 	observer->inquiries =
 		(struct tfs_inquiries){ store->loop, &cluster->links, &cluster->membership.view };
 	tfs_list_init(&observer->front_ends);
+	store->name_holders = tfs_sys_name_holders;
+	store->holders_context = observer;
 }
 
 static void print_metrics(void *observer, struct tfs_buf *out)

@@ -1,14 +1,17 @@
 /* Who keeps pool memory from being freed, even if its key were removed. */
 #include "common/alloc.h"
+#include "common/text.h"
 #include "fs/observe/tables.h"
 
 #define HEADER "KIND PID COMMAND PEER SPACE TENSORS SIZE STEP KEY"
 #define PINNERS_MAX 256
+#define HOLDERS_NAMED 3
 
 struct tfs_pin_list {
 	struct tfs_buf reports;
 	size_t singles_max; /* after so many, what one holder has in one space is one pin */
 	struct tfs_table groups;
+	bool is_unnamed; /* their keys are not needed */
 };
 
 struct group {
@@ -118,7 +121,8 @@ static void collect(struct tfs_pin_list *pins, struct tfs_observer *observer)
 	if (!count_of(pins))
 		return;
 	qsort(pins_of(pins), count_of(pins), sizeof(struct tfs_pin_report), by_block);
-	tfs_core_each_block(observer->store->core, name_block, pins);
+	if (!pins->is_unnamed)
+		tfs_core_each_block(observer->store->core, name_block, pins);
 	qsort(pins_of(pins), count_of(pins), sizeof(struct tfs_pin_report), by_size);
 }
 
@@ -155,4 +159,37 @@ void tfs_sys_print_pins(struct tfs_observer *observer, struct tfs_buf *out)
 void tfs_sys_print_pinners(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	print(observer, 0, PINNERS_MAX, out);
+}
+
+static void name_holder(const struct tfs_observer *observer, const struct tfs_pin_report *pin,
+			struct tfs_why *names)
+{
+	const char *comma = *names->text ? ", " : "";
+	pid_t process = tfs_proc_process(pin->thread);
+
+	if (pin->peer)
+		tfs_why_set(names, "%s%snode %s is fetching %s", names->text, comma,
+			    tfs_cluster_name_of(observer->cluster, pin->peer),
+			    tfs_size_text(pin->size).text);
+	else
+		tfs_why_set(names, "%s%s%s (pid %d) holds %s", names->text, comma,
+			    process ? tfs_proc_command(process).text : "a process", process,
+			    tfs_size_text(pin->size).text);
+}
+
+void tfs_sys_name_holders(void *observer, uint32_t space, struct tfs_why *names)
+{
+	struct tfs_pin_list pins = { .is_unnamed = true };
+
+	*names->text = '\0';
+	collect(&pins, observer);
+	for (size_t i = 0, named = 0; i < count_of(&pins) && named < HOLDERS_NAMED; i++) {
+		const struct tfs_pin_report *pin = &pins_of(&pins)[i];
+
+		if (pin->block->pool->space != space || pin->block->is_external)
+			continue;
+		name_holder(observer, pin, names);
+		named++;
+	}
+	tfs_buf_finish(&pins.reports);
 }

@@ -221,6 +221,7 @@ const struct tfs_sys_table tfs_sys_tables[] = {
 	{ "nodes", print_nodes },
 	{ "pins", tfs_sys_print_pins },
 	{ "status", tfs_sys_print_status },
+	{ "steps", tfs_sys_print_steps },
 	{ "topology", print_topology },
 	{ "traffic", print_traffic },
 	{ "transfers", print_transfers },

@@ -55,4 +55,9 @@ void tfs_sys_forget_discards(struct tfs_observer *observer);
 tfs_print_for_fn tfs_sys_print_spans;
 void tfs_sys_end_traces(struct tfs_observer *observer);
 
+void tfs_sys_print_steps(struct tfs_observer *observer, struct tfs_buf *out);
+
+/* For the store's errors: the processes and nodes that hold most of a pool, with commas. */
+void tfs_sys_name_holders(void *observer, uint32_t space, struct tfs_why *names);
+
 #endif

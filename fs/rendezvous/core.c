@@ -25,6 +25,8 @@ static const struct {
 	[TFS_MSG_UPDATE] = { tfs_update_on_message },
 	[TFS_MSG_REVOKE] = { tfs_lock_on_revoke },
 	[TFS_MSG_KEEP] = { tfs_replica_on_keep },
+	[TFS_MSG_LEASE] = { tfs_cache_on_lease },
+	[TFS_MSG_PLACE] = { tfs_cache_on_place },
 	[TFS_MSG_LIST] = { tfs_home_on_list },
 	[TFS_MSG_REBUILD] = { tfs_shard_on_rebuild },
 	[TFS_MSG_SYNCED] = { tfs_shard_on_synced },
@@ -55,8 +57,11 @@ struct tfs_core *tfs_core_create(struct tfs_core_io *io, const struct tfs_core_c
 	tfs_list_init(&core->nothing_pending.outdated);
 	tfs_list_init(&core->nothing_pending.parked);
 	tfs_list_init(&core->nothing_pending.lock_owners);
-	for (size_t i = 0; i < TFS_COUNT(core->spares); i++)
-		tfs_list_init(&core->spares[i]);
+	for (size_t i = 0; i < TFS_COUNT(core->spaces); i++) {
+		tfs_list_init(&core->spaces[i].unkept);
+		tfs_list_init(&core->spaces[i].orphans);
+		tfs_list_init(&core->spaces[i].kept);
+	}
 	tfs_shards_init(core);
 	return core;
 }

@@ -27,7 +27,9 @@
 
 #include "common/index.h"
 #include "fs/rendezvous/deferred.h"
+#include "fs/rendezvous/eviction.h"
 #include "fs/rendezvous/folder.h"
+#include "fs/rendezvous/inspect.h"
 #include "fs/rendezvous/rendezvous.h"
 #include "fs/rendezvous/shard.h"
 
@@ -60,6 +62,7 @@ struct tfs_peer {
 	uint64_t given_up_in; /* the last view in which it was */
 	uint64_t last_grant;  /* the latest that this node has had from it; see on_forget() */
 	struct tfs_timer grace;
+	uint64_t oldest_read_ms; /* of what a cached value would displace there; 0 if it has room */
 
 	/* Of this node's publishes with it as their home; see attach_bytes(). */
 	uint64_t unawaited_bytes, last_publish_ms;
@@ -78,7 +81,9 @@ struct tfs_step {
 	struct tfs_binding *last_binding; /* that was looked up, or NULL */
 	struct tfs_table folders;
 	struct tfs_folder top;
-	struct tfs_list operations, copies;
+	struct tfs_list operations;
+	struct tfs_list copies; /* least recently read first */
+	struct tfs_step_usage usage;
 	struct tfs_list claims;		/* those that are parked at this home */
 	struct tfs_list candidate_link; /* in core->candidate_steps: it may be unused */
 	char name[];
@@ -100,6 +105,14 @@ struct tfs_stash {
 	struct tfs_index index;
 	struct tfs_list values;
 	size_t size;
+};
+
+/* The placements of one memory space. Each list has the least recently read first. */
+struct tfs_space {
+	struct tfs_list unkept;	 /* spare and cached */
+	struct tfs_list orphans; /* spare, but of a publisher that has ended, so perhaps the last */
+	struct tfs_list kept;
+	uint64_t bytes[2]; /* by whether they are kept */
 };
 
 struct tfs_core {
@@ -150,8 +163,8 @@ struct tfs_core {
 	struct tfs_list finished;
 
 	struct tfs_index copies;
-	struct tfs_list spares[TENSORFS_GPU(TENSORFS_GPUS_MAX)]; /* least recently used first */
-	uint64_t next_search_ms;				 /* see room.c */
+	struct tfs_space spaces[TFS_SPACE_DISK + 1];
+	uint64_t next_search_ms; /* see room.c */
 	struct tfs_index parked;
 	struct tfs_pending nothing_pending; /* always empty, and shared by idle bindings */
 	struct tfs_stash stash;
@@ -187,6 +200,7 @@ struct tfs_operation {
 	bool no_wait;
 	bool had_locks; /* of a LOCK: its owner held some when it was submitted */
 	bool is_overdue;
+	bool is_leasing;     /* a STAT has found its value, and asks the holder to keep it */
 	bool is_repeated;    /* a new view made it ask again */
 	int cancel_err;	     /* of a cancel during the commit, which counts if that fails */
 	bool is_of_share;    /* the value that it last found can be withdrawn */
@@ -414,6 +428,18 @@ void tfs_claims_clear(struct tfs_core *core, const struct tfs_step *step); /* NU
 /* request/rename.c: waits for a rename under way, and removes what it has left, if anything. */
 void tfs_rename_repair(struct tfs_step *step);
 
+/* request/cache.c. The first ends a STAT with TFS_LEASE, which has found its value. */
+void tfs_cache_lease(struct tfs_operation *op, const struct tfs_message *found);
+void tfs_cache_on_lease(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_cache_on_place(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
+void tfs_cache_on_placed(struct tfs_operation *op, const struct tfs_message *reply);
+int tfs_cache_conclude(struct tfs_operation *op, int status); /* counts it, and gives its result */
+
+/* replica/eviction.c. Evicts from the step until its quota has room for `size` more bytes. */
+int tfs_quota_make_room(struct tfs_step *step, uint64_t size, struct tfs_why *why);
+/* When what a new cached value of the step would displace was last read; 0 if there is room. */
+uint64_t tfs_step_oldest_read_ms(struct tfs_step *step, uint32_t space);
+
 /* replica/replica.c */
 void tfs_replica_on_keep(struct tfs_core *core, uint64_t from, const struct tfs_message *message);
 
@@ -432,7 +458,8 @@ void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version ver
 bool tfs_copy_exists(const struct tfs_core *core, uint64_t id);
 bool tfs_copy_describe(const struct tfs_core *core, uint64_t id, struct tfs_meta *meta);
 void tfs_copy_discard(struct tfs_core *core, uint64_t id);
-bool tfs_copy_keep(struct tfs_core *core, uint64_t id); /* false unless it is here, whole */
+bool tfs_copy_lease(struct tfs_core *core, uint64_t id); /* false unless it is here, whole */
+bool tfs_copy_keep(struct tfs_core *core, uint64_t id);	 /* false unless it is here, whole */
 void tfs_copy_make_spare(struct tfs_core *core, uint64_t id);
 bool tfs_copies_are_in_use(const struct tfs_step *step);
 

@@ -37,10 +37,26 @@ void tfs_core_each_homed(const struct tfs_core *core, const char *step,
 void tfs_core_each_other_waiter(const struct tfs_core *core,
 				void (*visit)(void *, const struct tfs_waiter *), void *context);
 
+enum tfs_tier {
+	TFS_TIER_GPU,
+	TFS_TIER_HOST,
+	TFS_TIER_DISK,
+	TFS_TIERS
+};
+
+/* Of one step, on this node. */
+struct tfs_step_usage {
+	uint64_t bytes[TFS_TIERS], kept_bytes;
+	uint64_t hits;	 /* reads of a cache step that got their value */
+	uint64_t misses; /* reads and matches that found none */
+	uint64_t evictions;
+};
+
 struct tfs_step_report {
 	const char *name;
 	const struct tfs_step_record *record;
 	size_t homed;
+	const struct tfs_step_usage *usage;
 };
 
 void tfs_core_each_step(const struct tfs_core *core,

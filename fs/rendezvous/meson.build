@@ -6,9 +6,9 @@ rendezvous = static_library('rendezvous',
   'directory/home.c', 'directory/inspect.c', 'directory/invalidation.c', 'directory/listing.c',
   'directory/locking.c', 'directory/rebuild.c', 'directory/replication.c', 'directory/review.c',
   'directory/source.c', 'directory/stash.c', 'directory/update.c',
-  'replica/copy.c', 'replica/fetch.c', 'replica/replica.c',
+  'replica/copy.c', 'replica/eviction.c', 'replica/placement.c', 'replica/fetch.c', 'replica/replica.c',
   'request/broadcast.c', 'request/claim.c', 'request/get.c', 'request/operation.c',
-  'request/publish.c', 'request/rename.c', 'request/route.c', 'request/waiter.c',
+  'request/publish.c', 'request/rename.c', 'request/cache.c', 'request/route.c', 'request/waiter.c',
   dependencies: rendezvous_needs,
 )
 rendezvous_dep = declare_dependency(link_with: rendezvous, dependencies: rendezvous_needs)

@@ -119,6 +119,7 @@ static bool is_complete(const struct tfs_message *message)
 	case TFS_MSG_KEEP:
 	case TFS_MSG_KEPT:
 	case TFS_MSG_REVOKE:
+	case TFS_MSG_PLACE:
 		return has_sound_key(message);
 	case TFS_MSG_LOCK:
 		return has_sound_key(message) && !(message->flags & TFS_MF_EDGE) &&
@@ -135,6 +136,7 @@ static bool is_complete(const struct tfs_message *message)
 		return message->names.size &&
 		       !((const char *)message->names.data)[message->names.size - 1];
 	case TFS_MSG_LIST:
+	case TFS_MSG_LEASE:
 	case TFS_MSG_REBUILD:
 	case TFS_MSG_SYNCED:
 	case TFS_MSG_TELL_STEPS:

@@ -49,6 +49,10 @@ enum tfs_message_type {
 	TFS_MSG_TELL_STEPS = 23,
 	TFS_MSG_STEPS_TOLD = 24,
 
+	/* About a cached value, and answered: to its holder, and to the node that should be. */
+	TFS_MSG_LEASE = 25,
+	TFS_MSG_PLACE = 26,
+
 	TFS_MSG_TYPES
 };
 
@@ -112,7 +116,8 @@ struct tfs_message {
 		uint64_t grant;	      /* REPLY to a WANT: numbers it, if it makes a holder */
 		uint64_t last_grant;  /* FORGET: the latest that its sender has had from the home */
 		uint64_t away_holder; /* ANNOUNCE with TFS_MF_LOST: a holder that is away, or 0 */
-		uint64_t epoch;	      /* REBUILD, SYNCED */
+		uint64_t idle_ms; /* REPLY to a PLACE: since what it would evict next was read */
+		uint64_t epoch;	  /* REBUILD, SYNCED */
 		uint64_t update_kind; /* UPDATE: an enum tfs_update_kind */
 	};
 	union {

@@ -40,6 +40,11 @@ void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf)
 		tfs_put_u64(buf, meta->base_id);
 }
 
+enum tfs_origin tfs_meta_origin(const void *encoded)
+{
+	return ((const uint8_t *)encoded)[FLAGS_OFFSET] >> ORIGIN_SHIFT;
+}
+
 void tfs_meta_set_in_pool(void *encoded)
 {
 	((uint8_t *)encoded)[FLAGS_OFFSET] &= (1 << ORIGIN_SHIFT) - 1;
@@ -62,7 +67,7 @@ bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta)
 	meta->space = tfs_get_u8(&reader);
 	desc->dtype = tfs_get_u8(&reader);
 	desc->flags = tfs_get_u8(&reader);
-	meta->origin = tfs_min(desc->flags >> ORIGIN_SHIFT, TFS_BEING_PUT);
+	meta->origin = desc->flags >> ORIGIN_SHIFT;
 	meta->has_base = desc->flags & HAS_BASE;
 	meta->is_edit = desc->flags & IS_EDIT;
 	desc->flags &= TENSORFS_DEAD;
@@ -176,7 +181,8 @@ bool tfs_step_record_decode(struct tfs_bytes bytes, struct tfs_step_record *reco
 	for (size_t i = 0; i < tfs_min(count, TFS_SETTINGS); i++) {
 		uint64_t stamp = tfs_get_u64(&reader), value = tfs_get_u64(&reader);
 
-		tfs_reader_require(&reader, value <= TFS_TIMEOUT_MAX_MS || value == TFS_UNSET);
+		tfs_reader_require(&reader, value <= TFS_TIMEOUT_MAX_MS || value == TFS_UNSET ||
+						    i == TFS_SETTING_QUOTA);
 		record->settings[i].stamp = stamp;
 		record->settings[i].value = value;
 	}

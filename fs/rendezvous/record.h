@@ -27,6 +27,8 @@ enum tfs_origin {
 	/* The same, until a copy reaches the pool. Only readers that keep a copy see it so early.
 	 */
 	TFS_BEING_PUT,
+	/* In one node's pool, until that needs the room. Out of reach, it is simply absent too. */
+	TFS_CACHED,
 };
 
 struct tfs_meta {
@@ -46,6 +48,7 @@ struct tfs_meta {
 };
 
 void tfs_meta_encode(const struct tfs_meta *meta, struct tfs_buf *buf);
+enum tfs_origin tfs_meta_origin(const void *encoded); /* these two take a sound one */
 void tfs_meta_set_in_pool(void *encoded);
 bool tfs_meta_decode(struct tfs_bytes bytes, struct tfs_meta *meta);
 
@@ -62,6 +65,8 @@ enum tfs_setting {
 	TFS_SETTING_SPACE,
 	TFS_SETTING_TTL_MS,
 	TFS_SETTING_COPIES,
+	TFS_SETTING_CACHE,
+	TFS_SETTING_QUOTA, /* in bytes; 0 is none */
 	TFS_SETTINGS,
 };
 
@@ -89,6 +94,11 @@ static inline uint64_t tfs_step_setting(const struct tfs_step_record *record,
 	bool is_set = record->settings[which].stamp && record->settings[which].value != TFS_UNSET;
 
 	return is_set ? record->settings[which].value : otherwise;
+}
+
+static inline bool tfs_step_is_cache(const struct tfs_step_record *record)
+{
+	return tfs_step_setting(record, TFS_SETTING_CACHE, 0);
 }
 
 bool tfs_step_record_is_empty(const struct tfs_step_record *record);

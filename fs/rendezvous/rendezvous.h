@@ -29,7 +29,14 @@
 /* What `space_of` gives for a block in a client's own memory. Nothing can be fetched into it. */
 #define TFS_SPACE_EXTERNAL TENSORFS_GPU(TENSORFS_GPUS_MAX)
 
+#define TFS_SPACE_DISK \
+	(TFS_SPACE_EXTERNAL + 1) /* nor into this: only the store moves values there */
+
+/* How long a cached value that has been matched is safe from eviction, unless it is read first. */
+#define TFS_LEASE_MS 2000
+
 struct tfs_core;
+struct tfs_placement;
 struct tfs_block; /* a tensor's bytes; the core only counts references to it */
 struct tfs_request;
 
@@ -43,6 +50,7 @@ enum tfs_verb {
 	TFS_CLAIM,     /* mark the key as being written, until tfs_core_unclaim() or a PUBLISH */
 	TFS_LOCK, /* change the locks of the owner `claim`; gives the id and meta of the value */
 	TFS_WAIT_REPLICAS, /* wait until as many nodes keep the value if_id as it asks for */
+	TFS_PLACE,	   /* move the cached value if_id from this node to `holder` */
 	TFS_UPDATE,	   /* update, operand, expected; meta but for its desc */
 	TFS_LIST,	   /* the keys of a step, or the steps if `step` is NULL */
 	TFS_MAKE_STEP,	   /* these four have no key */
@@ -83,6 +91,10 @@ enum tfs_verb {
  * value before from being dropped, while a silent member may go on from that.
  */
 #define TFS_CERTAIN 0x2000000u
+
+#define TFS_LEASE 0x4000000u	    /* of a STAT: a cached value is kept for TFS_LEASE_MS */
+#define TFS_WITH_PREFIX 0x10000000u /* of a LIST: only the names that start with `key` */
+#define TFS_ADOPT 0x8000000u /* of a GET: this node keeps a cached value, as a reader does not */
 
 /* A request's outcome. All of it is borrowed, until `done` returns. */
 struct tfs_outcome {
@@ -170,7 +182,7 @@ struct tfs_fetch {
 struct tfs_core_io;
 struct tfs_ending;
 
-/* None of these may call back into the core, except that `fetch` may call tfs_core_evict(). */
+/* None of these may call back into the core, except that `fetch` may evict; see eviction.h. */
 struct tfs_core_io {
 	uint64_t (*now_ms)(struct tfs_core_io *io);
 
@@ -197,7 +209,19 @@ struct tfs_core_io {
 	void (*unref)(struct tfs_block *block);
 	bool (*is_shared)(const struct tfs_block *block);
 	uint32_t (*space_of)(const struct tfs_block *block);
+	uint64_t (*size_of)(const struct tfs_block *block);
 	const void *(*host_bytes)(const struct tfs_block *block);
+
+	/*
+	 * A placement's reference only keeps its block, and so lets that be moved within its pool.
+	 * Nobody may read it meanwhile.
+	 */
+	void (*set_placed)(struct tfs_block *block, struct tfs_placement *placement,
+			   bool is_placed);
+	bool (*is_moving)(const struct tfs_block *block);
+
+	/* Whether a pool is so full that new cached values had better go to another node. */
+	bool (*is_full)(struct tfs_core_io *io, uint32_t space);
 
 	/* Optional: this node no longer holds any copy of that value. */
 	void (*dropped)(struct tfs_core_io *io, uint64_t id);
@@ -284,7 +308,7 @@ void tfs_core_set_fenced(struct tfs_core *core, bool is_fenced);
 bool tfs_core_is_synced(const struct tfs_core *core);
 bool tfs_core_is_settled(const struct tfs_core *core); /* and of the keys of all its shards */
 
-/* This node's copy of a value, in `space` if it is there, or NULL. Borrowed. */
+/* This node's copy of a value, in `space` if it is there, or NULL. Borrowed. Counts as a read. */
 struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
 				     uint32_t *transport);
 
@@ -297,9 +321,12 @@ bool tfs_core_take_back(struct tfs_core *core, uint64_t id, struct tfs_block *ke
 /* The fetch that is bringing a value from another node, or NULL. */
 struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id);
 
-/* Drops the spare copy in `space` that was used least recently. False if there is none. */
-bool tfs_core_evict(struct tfs_core *core, uint32_t space);
-void tfs_core_drop_spare(struct tfs_core *core, uint64_t id, uint32_t space); /* if it is one */
+/* The node that a cached value which was just published should move to, or 0 for this one. */
+uint64_t tfs_core_choose_place(struct tfs_core *core, uint64_t id);
+
+/* -ENOSPC if the step's quota cannot take so many more bytes, whatever is evicted. */
+int tfs_core_check_quota(struct tfs_core *core, const char *step, uint64_t size,
+			 struct tfs_why *why);
 
 /* Never NULL: a step that nobody has touched has an empty record. Valid until the next call. */
 const struct tfs_step_record *tfs_core_step(struct tfs_core *core, const char *name);
@@ -341,6 +368,7 @@ void tfs_core_each_waiter(struct tfs_core *core, void (*visit)(void *, const str
 
 struct tfs_core_counts {
 	uint64_t owned, copies, homed, waiters, steps, key_memory; /* now */
+	uint64_t cached;					   /* of the copies */
 	uint64_t keeps; /* how often a copy has become one that it must keep */
 	uint64_t publishes, gets, installs, timeouts, evictions, inline_bytes_sent;
 };

@@ -14,7 +14,7 @@ static bool is_full(const struct tfs_core *core)
 
 static bool make_room(struct tfs_core *core)
 {
-	for (uint32_t space = TENSORFS_HOST; is_full(core) && space < TFS_COUNT(core->spares);)
+	for (uint32_t space = TENSORFS_HOST; is_full(core) && space < TFS_COUNT(core->spaces);)
 		if (!tfs_core_evict(core, space))
 			space++;
 	return !is_full(core);

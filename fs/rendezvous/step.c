@@ -172,6 +172,7 @@ struct tfs_step *tfs_step_catch_up(struct tfs_step *step, uint64_t generation)
 	tfs_home_on_removal(step);
 	if (clear(step, step->core->config.effort_per_run))
 		step = set_aside(step);
+	step->usage.hits = step->usage.misses = step->usage.evictions = 0;
 	tfs_step_record_finish(&step->record);
 	step->record.generation = generation;
 	tfs_steps_note_generation(step->core, generation);

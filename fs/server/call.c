@@ -18,7 +18,8 @@
 #define KNOWN_FLAGS                                                                            \
 	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
 	 TENSORFS_CHANGED | TENSORFS_KEEP | TENSORFS_TIED | TENSORFS_MATCH |                   \
-	 TENSORFS_NO_GPU_SPARE | TENSORFS_OWN_ON_GPU | TENSORFS_NO_SYMLINKS)
+	 TENSORFS_NO_GPU_SPARE | TENSORFS_OWN_ON_GPU | TENSORFS_NO_SYMLINKS |                  \
+	 TENSORFS_SKIP_MISSING | TENSORFS_SKIP_EXISTING | TENSORFS_LEASE)
 
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why)
 {
@@ -114,10 +115,16 @@ static void advance(struct tfs_task *task)
 		finish(call);
 }
 
+static bool is_skipped(const struct tfs_call *call, int status)
+{
+	return (status == -ENOENT && call->terms.flags & TENSORFS_SKIP_MISSING) ||
+	       (status == -EEXIST && call->terms.flags & TENSORFS_SKIP_EXISTING);
+}
+
 void tfs_call_entry_ended(struct tfs_call *call, size_t index, int status, const char *why)
 {
 	call->entries[index].status = status;
-	if (status && !call->status) {
+	if (status && !call->status && !is_skipped(call, status)) {
 		call->status = tfs_fail(&call->why, status, "%s", why);
 		tfs_event_failure(call->server->store->events, status, why);
 	}
@@ -129,6 +136,8 @@ void tfs_call_start(struct tfs_call *call)
 {
 	call->server->calls++;
 	tfs_list_init(&call->running);
+	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_MISSING ? TENSORFS_NO_WAIT : 0;
+	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_EXISTING ? TENSORFS_EXCLUSIVE : 0;
 	call->started_ms = tfs_now_ms();
 	if (call->terms.timeout_ms)
 		call->deadline_ms =

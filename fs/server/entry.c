@@ -150,10 +150,12 @@ static int check_entry(const struct tfs_call *call, const struct tensorfs_entry 
 	return 0;
 }
 
-/* An ALLOC needs no key, but `status` should say which put it is that waits for room. */
-static bool names_key_to_show(const struct tfs_call *call, const struct tensorfs_entry *fields)
+/* An ALLOC needs no key, unless it is to skip one that exists, or `status` to show one that waits.
+ */
+static bool names_optional_key(const struct tfs_call *call, const struct tensorfs_entry *fields)
 {
-	return call->op == TENSORFS_OP_ALLOC && call->terms.flags & TENSORFS_WAIT_FOR_ROOM &&
+	return call->op == TENSORFS_OP_ALLOC &&
+	       call->terms.flags & (TENSORFS_WAIT_FOR_ROOM | TENSORFS_SKIP_EXISTING) &&
 	       fields->key_length <= TENSORFS_KEY_MAX &&
 	       (uint64_t)fields->key_offset + fields->key_length <= call->keys.size;
 }
@@ -166,7 +168,7 @@ void tfs_entry_start(struct tfs_call *call, size_t index)
 	tfs_read_once(&fields, &call->entries[index], sizeof(fields));
 	if (fields.status)
 		return;
-	if (!operations[call->op].has_key && !names_key_to_show(call, &fields))
+	if (!operations[call->op].has_key && !names_optional_key(call, &fields))
 		fields.key_offset = fields.key_length = 0;
 
 	int err = check_entry(call, &fields, &why);

@@ -59,7 +59,8 @@ static int parse_change(char *word, struct changes *changes, struct tfs_why *why
 	if (setting == TFS_SETTINGS || !word)
 		return tfs_fail(
 			why, -EINVAL,
-			"'%.80s' sets nothing; give copies=, ttl=, timeout= or device=", name);
+			"'%.80s' sets nothing; give copies=, ttl=, timeout=, device=, cache= or quota=",
+			name);
 	changes->is_wanted[setting] = true;
 	changes->values[setting] = TFS_UNSET;
 	return strcmp(word, "default")

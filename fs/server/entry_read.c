@@ -3,6 +3,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "fs/rendezvous/eviction.h"
 #include "fs/server/entry.h"
 #include "fs/server/loan.h"
 #include "fs/store/fetch.h"
@@ -293,13 +294,15 @@ static void find(struct tfs_entry *entry)
 {
 	uint32_t op = entry->call->is_checking ? TENSORFS_OP_WAIT : entry->call->op;
 	bool is_partial = entry->head.size || (entry->lent && entry->call->terms.budget);
+	bool is_leasing = op == TENSORFS_OP_STAT && entry->call->terms.flags & TENSORFS_LEASE;
 
 	tfs_entry_submit(entry, (struct tfs_request){
 					.verb = op == TENSORFS_OP_RECV	 ? TFS_TAKE
 						: op == TENSORFS_OP_STAT ? TFS_STAT
 									 : TFS_GET,
 					.flags = (op == TENSORFS_OP_WAIT ? TFS_LOOK_ONLY : 0) |
-						 (is_partial ? TFS_PARTIAL : 0),
+						 (is_partial ? TFS_PARTIAL : 0) |
+						 (is_leasing ? TFS_LEASE : 0),
 					.sink = entry->lent,
 					.unless_id = entry->unless_id,
 					.done = on_found,
@@ -337,7 +340,16 @@ static void on_listed(struct tfs_request *request, const struct tfs_outcome *out
 int tfs_entry_list(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 		   struct tfs_why *why)
 {
-	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_LIST, .done = on_listed });
+	char prefix[TENSORFS_KEY_MAX + 1] = "";
+
+	if (entry->head.size >= sizeof(prefix))
+		return tfs_fail(why, -ENAMETOOLONG, "a prefix is too long; the limit is %d bytes",
+				TENSORFS_KEY_MAX);
+	tfs_read_once(prefix, entry->head.data, entry->head.size);
+	tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_LIST,
+						      .flags = *prefix ? TFS_WITH_PREFIX : 0,
+						      .key = prefix,
+						      .done = on_listed });
 	return 0;
 }
 

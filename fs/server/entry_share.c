@@ -208,9 +208,10 @@ static void on_kept(struct tfs_core *core, struct tfs_fetch *fetch, int err, con
 int tfs_entry_keep(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 		   struct tfs_why *why)
 {
-	int err = find_share(entry, fields->handle, why);
+	int err = tfs_core_check_quota(tfs_entry_store(entry)->core, entry->call->terms.step,
+				       fields->desc.size, why);
 
-	if (err)
+	if (err || (err = find_share(entry, fields->handle, why)))
 		return err;
 	if (tfs_core_find_copy(tfs_entry_store(entry)->core, lent_of(entry)->id, entry->space,
 			       &(uint32_t){ 0 }))
@@ -292,13 +293,15 @@ static void on_published_early(struct tfs_request *request, const struct tfs_out
 int tfs_entry_copy_in(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 		      struct tfs_why *why)
 {
-	int err = lend_source(entry, fields, why);
+	struct tfs_core *core = tfs_entry_store(entry)->core;
+	const char *step = entry->call->terms.step;
+	int err = tfs_core_check_quota(core, step, fields->desc.size, why);
 
-	if (err)
+	if (err || (err = lend_source(entry, fields, why)))
 		return err;
 	entry->state = tfs_memdup(&(struct put){ fields->desc }, sizeof(struct put));
 	start_copy(entry, on_copied_in);
-	if (tfs_fetch_has_room(entry->clone)) {
+	if (tfs_fetch_has_room(entry->clone) && !tfs_step_is_cache(tfs_core_step(core, step))) {
 		lent_of(entry)->external.is_closed = true;
 		lent_of(entry)->external.fill = entry->clone;
 		publish(entry, &fields->desc, TFS_BEING_PUT, on_published_early);

@@ -40,12 +40,25 @@ static void settle_handle(struct tfs_entry *entry, uint64_t id)
 		fields->handle = tfs_client_tie_key(call->client, call->terms.step, entry->key, id);
 }
 
+/* Whatever has become of the move, the value is published. */
+static void on_placed(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	tfs_entry_end(tfs_entry_of(request), 0, "");
+}
+
 void tfs_entry_await_copies(struct tfs_entry *entry, uint64_t id, unsigned copies)
 {
 	int cancel_err = entry->call->cancel_err;
+	uint64_t place = tfs_core_choose_place(tfs_entry_store(entry)->core, id);
 
 	tfs_entry_fields(entry)->id = id;
-	if (copies > 1 && !cancel_err)
+	if (place)
+		tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_PLACE,
+							      .flags = TFS_FAIL_FAST,
+							      .holder = place,
+							      .if_id = id,
+							      .done = on_placed });
+	else if (copies > 1 && !cancel_err)
 		tfs_entry_submit(entry, (struct tfs_request){ .verb = TFS_WAIT_REPLICAS,
 							      .if_id = id,
 							      .done = end_as });
@@ -174,13 +187,35 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 	tfs_block_unref(block);
 }
 
+/* A put that its quota will refuse must not evict other steps' values first. */
 static void allocate(struct tfs_entry *entry)
 {
+	const char *step = entry->call->terms.step;
+	struct tfs_why why;
+
+	if (*step && tfs_core_check_quota(tfs_entry_store(entry)->core, step, entry->size, &why)) {
+		tfs_entry_fail(entry, -ENOSPC, why.text);
+		return;
+	}
+
 	struct tfs_block *block = tfs_allocate(&entry->allocation, tfs_entry_store(entry),
 					       entry->space, entry->size, on_allocated);
 
 	if (block)
 		on_allocated(&entry->allocation, block, 0, "");
+}
+
+/* After any error but absence, the PUBLISH will tell. */
+static void on_looked_up(struct tfs_request *request, const struct tfs_outcome *outcome)
+{
+	struct tfs_entry *entry = tfs_entry_of(request);
+
+	if (entry->call->cancel_err)
+		tfs_entry_end(entry, entry->call->cancel_err, "it was cancelled");
+	else if (outcome->status)
+		allocate(entry);
+	else
+		tfs_entry_end(entry, -EEXIST, "it exists already");
 }
 
 int tfs_entry_alloc(struct tfs_entry *entry, const struct tensorfs_entry *fields,
@@ -195,7 +230,11 @@ int tfs_entry_alloc(struct tfs_entry *entry, const struct tensorfs_entry *fields
 		return err;
 	entry->size = fields->desc.size;
 	entry->retry = allocate;
-	allocate(entry);
+	if (entry->call->terms.flags & TENSORFS_SKIP_EXISTING && *entry->key)
+		tfs_entry_submit(entry,
+				 (struct tfs_request){ .verb = TFS_STAT, .done = on_looked_up });
+	else
+		allocate(entry);
 	return 0;
 }
 

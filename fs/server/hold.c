@@ -1,5 +1,6 @@
 /* What a client holds by handle, and what follows when it lets go or dies. */
 #include "common/slab.h"
+#include "fs/rendezvous/eviction.h"
 #include "fs/server/loan.h"
 
 /* The UNLINK of a key that was published as tied, ready to be submitted. */

@@ -2,32 +2,11 @@
 
 #include <errno.h>
 
-#include "common/text.h"
+#include "common/alloc.h"
 
-int tfs_explain_full_pool(const struct tfs_pool *pool, uint64_t size, struct tfs_why *why)
+static struct tfs_allocation *allocation_of(struct tfs_task *task)
 {
-	bool is_host = pool->gpu == TFS_HOST;
-
-	return tfs_fail(
-		why, -ENOSPC,
-		"the %s pool has no room for %s: %s of %s is in use; remove steps that are finished, or raise %s",
-		is_host ? "host" : tfs_space_text(pool->space).text, tfs_size_text(size).text,
-		tfs_size_text(pool->extents.used).text, tfs_size_text(pool->capacity).text,
-		is_host ? "--host-memory" : "--gpu-memory");
-}
-
-static int carve(struct tfs_allocation *allocation, struct tfs_why *why)
-{
-	struct tfs_pool *pool;
-	int err = tfs_memory_find(&allocation->store->memory, allocation->space, &pool, why);
-
-	if (err)
-		return err;
-	while (!(allocation->block = tfs_pool_alloc(pool, allocation->size)))
-		if (allocation->size > pool->capacity ||
-		    !tfs_store_evict(allocation->store, allocation->space))
-			return tfs_explain_full_pool(pool, allocation->size, why);
-	return 0;
+	return tfs_container_of(task, struct tfs_allocation, task);
 }
 
 static struct tfs_block *hand_over(struct tfs_allocation *allocation)
@@ -35,56 +14,110 @@ static struct tfs_block *hand_over(struct tfs_allocation *allocation)
 	struct tfs_block *block = allocation->block;
 
 	allocation->block = NULL;
+	free(allocation->why);
+	allocation->why = NULL;
 	return block;
+}
+
+static void end(struct tfs_allocation *allocation, int err, const char *why)
+{
+	struct tfs_why kept;
+
+	tfs_why_set(&kept, "%s", why);
+	allocation->done(allocation, hand_over(allocation), err, kept.text);
 }
 
 static void try_again(struct tfs_task *task);
 
+/* After -ENOSPC the GPU itself is full, so the pool must make do with the segments that it has. */
 static void on_backed(struct tfs_backing *backing, int err, const char *why)
 {
 	struct tfs_allocation *allocation =
 		tfs_container_of(backing, struct tfs_allocation, backing);
-	bool has_evicted = false;
 
 	if (err)
 		tfs_block_unref(hand_over(allocation));
+	if (err != -ENOSPC) {
+		end(allocation, err, why);
+		return;
+	}
+	allocation->why = tfs_strdup(why);
+	tfs_loop_defer(allocation->store->loop, &allocation->task, try_again);
+}
 
-	/* The GPU itself is full, so the pool must make do with the segments that it has. */
-	while (err == -ENOSPC && tfs_store_evict(allocation->store, allocation->space))
-		has_evicted = true;
-	if (has_evicted)
-		tfs_loop_defer(allocation->store->loop, &allocation->task, try_again);
-	else
-		allocation->done(allocation, hand_over(allocation), err, why);
+static void back(struct tfs_task *task)
+{
+	struct tfs_allocation *allocation = allocation_of(task);
+
+	if (!allocation->block)
+		end(allocation, -ENOSPC, allocation->why);
+	else if (tfs_block_back(allocation->block, allocation->size, &allocation->backing,
+				on_backed))
+		end(allocation, 0, "");
+}
+
+/* Through the loop, since `done` may cancel the requests that wait behind this one. */
+static void on_room(struct tfs_room_request *request, struct tfs_block *block, const char *why)
+{
+	struct tfs_allocation *allocation = tfs_container_of(request, struct tfs_allocation, room);
+
+	allocation->block = block;
+	if (!block && !allocation->why)
+		allocation->why = tfs_strdup(why);
+	tfs_loop_defer(allocation->store->loop, &allocation->task, back);
+}
+
+static void find_room(struct tfs_allocation *allocation, bool must_evict)
+{
+	allocation->room =
+		(struct tfs_room_request){ allocation->room.pool, allocation->size, must_evict,
+					   allocation->room.may_overfill, on_room };
+	allocation->block = tfs_room_find(allocation->store, &allocation->room);
 }
 
 static void try_again(struct tfs_task *task)
 {
-	struct tfs_allocation *allocation = tfs_container_of(task, struct tfs_allocation, task);
-	struct tfs_why why = { "" };
-	int err = carve(allocation, &why);
+	find_room(allocation_of(task), true);
+	if (allocation_of(task)->block)
+		back(task);
+}
 
-	if (err ||
+static void refuse_space(struct tfs_task *task)
+{
+	struct tfs_allocation *allocation = allocation_of(task);
+	struct tfs_why why;
+
+	end(allocation,
+	    tfs_memory_find(&allocation->store->memory, allocation->space, &allocation->room.pool,
+			    &why),
+	    why.text);
+}
+
+struct tfs_block *tfs_allocation_start(struct tfs_allocation *allocation)
+{
+	struct tfs_store *store = allocation->store;
+
+	if (tfs_memory_find(&store->memory, allocation->space, &allocation->room.pool, NULL))
+		tfs_loop_defer(store->loop, &allocation->task, refuse_space);
+	else
+		find_room(allocation, false);
+	if (allocation->block &&
 	    tfs_block_back(allocation->block, allocation->size, &allocation->backing, on_backed))
-		allocation->done(allocation, hand_over(allocation), err, why.text);
+		return hand_over(allocation);
+	return NULL;
 }
 
 struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_store *store,
 			       uint32_t space, uint64_t size, tfs_allocation_fn *done)
 {
-	*allocation = (struct tfs_allocation){
-		.store = store, .space = space, .size = size, .done = done
-	};
-	if (carve(allocation, NULL))
-		tfs_loop_defer(store->loop, &allocation->task, try_again);
-	else if (tfs_block_back(allocation->block, size, &allocation->backing, on_backed))
-		return hand_over(allocation);
-	return NULL;
+	*allocation = (struct tfs_allocation){ store, space, size, .done = done };
+	return tfs_allocation_start(allocation);
 }
 
 void tfs_allocation_cancel(struct tfs_allocation *allocation)
 {
 	tfs_task_cancel(&allocation->task);
+	tfs_room_cancel(&allocation->room);
 	tfs_backing_cancel(&allocation->backing);
 	tfs_block_unref(hand_over(allocation));
 }

@@ -1,8 +1,8 @@
-/* Finding memory for a tensor. Spare copies give way to it; a published tensor never does. */
+/* Finding memory for a tensor: room in a pool, and segments under that. */
 #ifndef TFS_FS_STORE_ALLOCATION_H
 #define TFS_FS_STORE_ALLOCATION_H
 
-#include "fs/store/store.h"
+#include "fs/store/room.h"
 
 struct tfs_allocation;
 
@@ -14,7 +14,9 @@ struct tfs_allocation {
 	struct tfs_store *store;
 	uint32_t space;
 	uint64_t size;
+	struct tfs_room_request room;
 	struct tfs_block *block;
+	char *why; /* that its GPU or its pool has refused it */
 	struct tfs_backing backing;
 	struct tfs_task task;
 	tfs_allocation_fn *done;
@@ -24,10 +26,10 @@ struct tfs_allocation {
 struct tfs_block *tfs_allocate(struct tfs_allocation *allocation, struct tfs_store *store,
 			       uint32_t space, uint64_t size, tfs_allocation_fn *done);
 
+/* The same, for one that the caller has filled in. */
+struct tfs_block *tfs_allocation_start(struct tfs_allocation *allocation);
+
 /* `done` will not run. Harmless on an allocation that is zeroed or finished. */
 void tfs_allocation_cancel(struct tfs_allocation *allocation);
-
-/* Gives -ENOSPC, and says what would help. */
-int tfs_explain_full_pool(const struct tfs_pool *pool, uint64_t size, struct tfs_why *why);
 
 #endif

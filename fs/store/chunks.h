@@ -10,6 +10,7 @@
 #define TFS_FS_STORE_CHUNKS_H
 
 #include "fs/store/allocation.h"
+#include "fs/store/restore.h"
 #include "fs/store/slice.h"
 #include "fs/store/slice_cache.h"
 #include "gpu/external.h"
@@ -25,6 +26,7 @@ struct tfs_fetch_state {
 	char *why;
 
 	struct tfs_slice_waiter waiter;
+	struct tfs_restore_waiter restore;
 	struct tfs_slice_request slice;
 	struct tfs_delta_work *delta;
 	bool is_busy;		   /* with a step of that, which cannot be recalled */

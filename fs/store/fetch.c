@@ -22,6 +22,7 @@ static void finish(struct tfs_task *task)
 {
 	struct tfs_fetch_state *fetch = tfs_container_of(task, struct tfs_fetch_state, task);
 	struct tfs_fetch *base = &fetch->base;
+	bool is_restored = base->local && tfs_block_is_on_disk(base->local);
 
 	if (fetch->err)
 		tfs_block_unref(fetch->block);
@@ -35,6 +36,8 @@ static void finish(struct tfs_task *task)
 	}
 	base->done(fetch->store->core, base, fetch->err, fetch->why,
 		   fetch->err ? NULL : fetch->block, fetch->transport);
+	if (is_restored)
+		tfs_restore_relieve_disk(fetch->store, base->id, base->size);
 	if (base->local)
 		tfs_external_close(base->local);
 	tfs_block_unref(base->sink);
@@ -217,6 +220,39 @@ static void start(struct tfs_fetch_state *fetch, const struct tfs_fetch *wanted)
 		find_target(fetch, wanted);
 }
 
+/* The fetch goes on from the host's pool, unless that is where it was to end. */
+static void on_restored(struct tfs_restore_waiter *waiter, struct tfs_block *block, int err,
+			const char *why)
+{
+	struct tfs_fetch_state *fetch = tfs_container_of(waiter, struct tfs_fetch_state, restore);
+	struct tfs_fetch *base = &fetch->base;
+
+	if (err) {
+		fail(fetch, err, why);
+	} else if (base->part || base->space != TENSORFS_HOST) {
+		tfs_block_unref(base->local);
+		base->local = tfs_block_ref(block);
+		start(fetch, base);
+	} else {
+		fetch->block = tfs_block_ref(block);
+		fetch->transport = TENSORFS_VIA_COPY;
+		tfs_fetch_finish_soon(fetch);
+	}
+}
+
+static void restore(struct tfs_fetch_state *fetch)
+{
+	struct tfs_why why;
+
+	fetch->restore.done = on_restored;
+
+	int err = tfs_restore_await(fetch->store, fetch->base.id, fetch->base.local,
+				    &fetch->restore, &why);
+
+	if (err)
+		fail(fetch, err, why.text);
+}
+
 struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch *wanted)
 {
 	struct tfs_fetch_state *fetch = tfs_slab_alloc(sizeof(*fetch));
@@ -235,6 +271,10 @@ struct tfs_fetch *tfs_fetch_start(struct tfs_core_io *io, const struct tfs_fetch
 	fetch->store->fetch_count++;
 	if (local && !fetch->base.local)
 		fail(fetch, -EAGAIN, "it is being withdrawn, or is still being put");
+	else if (local && local->is_moving)
+		fail(fetch, -EAGAIN, "it is being moved");
+	else if (local && tfs_block_is_on_disk(local))
+		restore(fetch);
 	else
 		start(fetch, wanted);
 	return &fetch->base;
@@ -254,6 +294,7 @@ void tfs_fetch_cancel(struct tfs_core_io *io, struct tfs_fetch *base)
 		tfs_fetch_stop(fetch, -ECANCELED, "nobody wants it any more");
 		return;
 	}
+	tfs_list_remove(&fetch->restore.link);
 	tfs_slice_cache_cancel(&fetch->waiter);
 	tfs_slice_close(&fetch->slice);
 	tfs_allocation_cancel(&fetch->allocation);
@@ -270,7 +311,16 @@ static struct tfs_found found_in(struct tfs_fetch *base)
 	return (struct tfs_found){ state_of(base)->block, tfs_fetch_arrived(state_of(base)), true };
 }
 
-struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+static struct tfs_found found_out_of_reach(struct tfs_store *store, uint64_t id,
+					   struct tfs_block *block, struct tfs_why *why)
+{
+	int err = block->is_moving ? 0 : tfs_restore_for_peer(store, id, block, why);
+
+	return (struct tfs_found){ .is_arriving = !err, .err = err == -ENOENT ? 0 : err };
+}
+
+struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space,
+				struct tfs_why *why)
 {
 	struct tfs_store *store = tfs_container_of(exchange, struct tfs_store, exchange);
 	uint32_t transport;
@@ -283,6 +333,8 @@ struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint
 							      : (struct tfs_found){ 0 };
 	if (fetch)
 		return found_in(fetch);
+	if (whole && (whole->is_moving || tfs_block_is_on_disk(whole)))
+		return found_out_of_reach(store, id, whole, why);
 	if (!whole)
 		whole = tfs_slice_find(store, id);
 	if (whole && whole->is_external && !tfs_external_is_valid(whole))

@@ -12,6 +12,7 @@ void tfs_fetch_cancel(struct tfs_core_io *io, struct tfs_fetch *base);
 bool tfs_fetch_has_room(struct tfs_fetch *base);
 
 /* What a peer can pull of a value: a whole copy, a slice, or as much as a fetch has so far. */
-struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space);
+struct tfs_found tfs_fetch_find(struct tfs_exchange *exchange, uint64_t id, uint32_t space,
+				struct tfs_why *why);
 
 #endif

@@ -136,7 +136,8 @@ static void collect_ends(struct tfs_delta_work *work)
 		struct tfs_block *whole =
 			work->old ? base->local : find_whole(fetch->store, base->base_id);
 		struct tfs_block **end = work->old ? &work->new : &work->old;
-		const struct tfs_fetch gather = { .size = base->size,
+		const struct tfs_fetch gather = { .id = work->old ? base->id : base->base_id,
+						  .size = base->size,
 						  .space = TENSORFS_HOST,
 						  .local = whole,
 						  .part = base->part,

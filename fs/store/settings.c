@@ -1,15 +1,15 @@
 #include "fs/store/settings.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "common/text.h"
 #include "tensor/desc.h"
 
 const char *const tfs_setting_names[TFS_SETTINGS] = {
-	[TFS_SETTING_TIMEOUT_MS] = "timeout",
-	[TFS_SETTING_SPACE] = "device",
-	[TFS_SETTING_TTL_MS] = "ttl",
-	[TFS_SETTING_COPIES] = "copies",
+	[TFS_SETTING_TIMEOUT_MS] = "timeout", [TFS_SETTING_SPACE] = "device",
+	[TFS_SETTING_TTL_MS] = "ttl",	      [TFS_SETTING_COPIES] = "copies",
+	[TFS_SETTING_CACHE] = "cache",	      [TFS_SETTING_QUOTA] = "quota",
 };
 
 enum tfs_setting tfs_setting_find(const char *name)
@@ -30,6 +30,12 @@ int tfs_setting_parse(enum tfs_setting setting, const char *text, uint64_t *valu
 	if (setting == TFS_SETTING_COPIES) {
 		if (tfs_parse_u64(text, value) || !*value || *value > TFS_COPIES_MAX)
 			example = "a number from 1 to 32";
+	} else if (setting == TFS_SETTING_CACHE) {
+		if (tfs_parse_u64(text, value) || *value > 1)
+			example = "0 or 1";
+	} else if (setting == TFS_SETTING_QUOTA) {
+		if (tfs_parse_size(text, value))
+			example = "a size such as 4G, or 0 for none";
 	} else if (setting == TFS_SETTING_SPACE) {
 		if (tfs_parse_space(text, &space))
 			example = "cpu, cuda:N or auto";
@@ -52,8 +58,8 @@ void tfs_setting_print(const struct tfs_store *store, const char *step, enum tfs
 	uint64_t value =
 		tfs_step_setting(tfs_core_step(store->core, step), setting, defaults[setting]);
 
-	if (setting == TFS_SETTING_COPIES)
-		tfs_buf_printf(out, "%u", (unsigned)value);
+	if (setting >= TFS_SETTING_COPIES)
+		tfs_buf_printf(out, "%" PRIu64, value);
 	else if (setting == TFS_SETTING_SPACE)
 		tfs_buf_printf(out, "%s", tfs_space_text((uint32_t)value).text);
 	else

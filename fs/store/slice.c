@@ -179,10 +179,13 @@ static void on_gathered(struct tfs_core *core, struct tfs_fetch *fetch, int err,
 		settle(slice, block, err, why);
 }
 
-static void open_from(struct slice *slice, struct tfs_block *whole, const struct tfs_layout *part)
+static void open_from(struct slice *slice, uint64_t id, struct tfs_block *whole,
+		      const struct tfs_layout *part)
 {
-	const struct tfs_fetch gather = { .size = tfs_layout_size(part),
-					  .space = whole->pool->space,
+	bool is_on_disk = tfs_block_is_on_disk(whole);
+	const struct tfs_fetch gather = { .id = id,
+					  .size = tfs_layout_size(part),
+					  .space = is_on_disk ? TENSORFS_HOST : whole->pool->space,
 					  .local = whole,
 					  .part = part,
 					  .done = on_gathered,
@@ -192,7 +195,7 @@ static void open_from(struct slice *slice, struct tfs_block *whole, const struct
 		struct tfs_block *opened = tfs_external_open(whole, part);
 
 		settle(slice, opened, opened ? 0 : -EAGAIN, "it is being withdrawn");
-	} else if (tfs_slice_can_be_pulled_in_place(part)) {
+	} else if (!is_on_disk && !whole->is_moving && tfs_slice_can_be_pulled_in_place(part)) {
 		settle(slice, tfs_block_slice(whole, (uint64_t)part->offset, part->run), 0, "");
 	} else {
 		slice->gather = tfs_fetch_start(&slice->store->io, &gather);
@@ -242,7 +245,7 @@ static void serve(struct slice *slice, const struct tfs_fetch *wanted, enum tfs_
 		say_ready(slice, -EREMOTE, "another node has that slice", earlier);
 		slice_destroy(slice);
 	} else if (!wanted->is_of_delta) {
-		open_from(slice, wanted->local, wanted->part);
+		open_from(slice, wanted->id, wanted->local, wanted->part);
 	} else if (!tfs_slice_cache_get(store, wanted, &slice->waiter, on_cached)) {
 		settle(slice, NULL, -ENOSPC, "it has too many deltas of that value");
 	}

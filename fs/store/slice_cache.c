@@ -106,6 +106,8 @@ static void drop(struct tfs_cached_slice *slice)
 		return;
 	tfs_list_remove(&slice->spare);
 	tfs_loop_stop_timer(store->loop, &slice->linger);
+	if (slice->block)
+		slice->block->idle_refs = 0;
 	tfs_block_unref(slice->block);
 	tfs_buf_finish(&slice->readers);
 	free(slice);
@@ -136,8 +138,10 @@ static void on_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, 
 	struct tfs_slice_waiter *waiter;
 
 	slice->block = block;
-	if (block)
+	if (block) {
 		block->is_cached = true;
+		block->idle_refs = 1;
+	}
 	slice->transport = transport;
 	while ((waiter = tfs_list_pop(&slice->waiters, struct tfs_slice_waiter, link))) {
 		waiter->slice = NULL;
@@ -287,4 +291,21 @@ bool tfs_slice_cache_evict(struct tfs_store *store, uint32_t space)
 		}
 	}
 	return false;
+}
+
+uint64_t tfs_slice_cache_evictable(struct tfs_store *store, uint32_t space)
+{
+	uint64_t bytes = 0;
+
+	tfs_list_for_each (slice, &store->spare_slices, struct tfs_cached_slice, spare)
+		if (slice->space == space && slice->block->refs == 1)
+			bytes += slice->block->extent.size;
+	return bytes;
+}
+
+void tfs_slice_cache_drop_block(struct tfs_store *store, const struct tfs_block *block)
+{
+	tfs_list_for_each (slice, &store->spare_slices, struct tfs_cached_slice, spare)
+		if (slice->block == block)
+			drop(slice);
 }

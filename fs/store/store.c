@@ -2,16 +2,22 @@
 
 #include <errno.h>
 
+#include "fs/rendezvous/eviction.h"
 #include "fs/store/fetch.h"
 #include "fs/store/records.h"
+#include "fs/store/restore.h"
+#include "fs/store/room.h"
 #include "fs/store/slice.h"
 #include "fs/store/slice_cache.h"
+#include "fs/store/spill.h"
 #include "fs/store/stage.h"
 #include "gpu/host_limits.h"
 
 #define COPY_WORKERS 8
 /* A live peer's transfer gets this many times as long as a silent peer does. */
 #define STALL_FACTOR 5
+/* A pool with less than this share free is full. Puts pass through the rest to other nodes. */
+#define FULL_MARGIN 16
 
 static void wake_core(struct tfs_core_io *io);
 
@@ -97,6 +103,33 @@ static const void *host_bytes(const struct tfs_block *block)
 	return tfs_block_data(block);
 }
 
+static uint64_t size_of(const struct tfs_block *block)
+{
+	return block->size;
+}
+
+/* A block with more names than can be counted only looks as if it were in use. */
+static void set_placed(struct tfs_block *block, struct tfs_placement *placement, bool is_placed)
+{
+	if (is_placed ? block->idle_refs < UINT16_MAX : block->idle_refs > 0)
+		block->idle_refs += is_placed ? 1 : -1;
+	if (is_placed || block->owner == placement)
+		block->owner = is_placed ? placement : NULL;
+}
+
+static bool is_moving(const struct tfs_block *block)
+{
+	return block->is_moving;
+}
+
+static bool is_full(struct tfs_core_io *io, uint32_t space)
+{
+	const struct tfs_pool *pool =
+		space < TFS_SPACES_MAX ? tfs_store_of(io)->memory.pools[space] : NULL;
+
+	return !pool || tfs_pool_free_size(pool) < pool->capacity / FULL_MARGIN;
+}
+
 static void create_core(struct tfs_store *store)
 {
 	struct tfs_core_config config = {
@@ -123,7 +156,11 @@ static void create_core(struct tfs_store *store)
 		.unref = tfs_block_unref,
 		.is_shared = is_shared,
 		.space_of = space_of,
+		.size_of = size_of,
 		.host_bytes = host_bytes,
+		.set_placed = set_placed,
+		.is_moving = is_moving,
+		.is_full = is_full,
 		.dropped = on_dropped,
 		.report = report,
 		.now_ns = now_ns,
@@ -165,6 +202,9 @@ int tfs_store_open(struct tfs_store *store, struct tfs_why *why)
 	struct tfs_why warning;
 	int err = tfs_memory_init(&store->memory, store->loop, &store->config->memory, why);
 
+	if (!err && *store->config->spill_folder)
+		err = tfs_spill_create(store->loop, store->config->spill_folder,
+				       store->config->spill_size, &store->spill, why);
 	if (err)
 		return err;
 	if (tfs_host_pool_check(store->config->memory.host_size, store->config->memory_limit,
@@ -231,10 +271,13 @@ void tfs_store_finish(struct tfs_store *store)
 {
 	while (store->fetch_count)
 		tfs_loop_turn(store->loop, TFS_NEVER);
+	tfs_restores_finish(store);
+	tfs_rooms_finish(store);
 	tfs_workers_destroy(store->workers);
 	tfs_task_cancel(&store->core_task);
 	tfs_loop_stop_timer(store->loop, &store->core_timer);
 	tfs_core_destroy(store->core);
+	tfs_spill_destroy(store->spill);
 	tfs_records_finish(store);
 	tfs_memory_finish(&store->memory);
 }

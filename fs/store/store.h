@@ -5,6 +5,8 @@
 #ifndef TFS_FS_STORE_STORE_H
 #define TFS_FS_STORE_STORE_H
 
+#include <limits.h>
+
 #include "cluster/cluster.h"
 #include "fs/rendezvous/rendezvous.h"
 #include "fs/store/budget.h"
@@ -12,8 +14,10 @@
 
 struct tfs_store_config {
 	struct tfs_memory_config memory;
-	uint64_t key_memory;   /* the most that the records of keys may take */
-	uint64_t memory_limit; /* of the host or the cgroup, when the node started */
+	uint64_t key_memory;	     /* the most that the records of keys may take */
+	uint64_t memory_limit;	     /* of the host or the cgroup, when the node started */
+	char spill_folder[PATH_MAX]; /* or empty */
+	uint64_t spill_size;
 	unsigned copies;
 	uint64_t keep_steps; /* 0 keeps all */
 	uint64_t timeout_ms, handover_ms;
@@ -26,7 +30,15 @@ struct tfs_store {
 	struct tfs_events *events;
 	struct tfs_workers *workers; /* for copies */
 	struct tfs_memory memory;
+	struct tfs_spill *spill;		/* NULL without --spill */
+	struct tfs_room *rooms[TFS_SPACES_MAX]; /* each made when it is first needed */
+	struct tfs_table restores;
 	struct tfs_exchange exchange;
+
+	/* Who keeps most of that pool from being moved, for an error. Only the layers above know.
+	 */
+	void (*name_holders)(void *context, uint32_t space, struct tfs_why *names);
+	void *holders_context;
 
 	struct tfs_core *core; /* from tfs_store_open() on */
 	struct tfs_core_io io;
@@ -64,7 +76,7 @@ int tfs_store_receive(struct tfs_store *store, uint64_t peer, uint8_t channel,
 void tfs_store_end_transfers(struct tfs_store *store, uint64_t peer);
 void tfs_store_set_view(struct tfs_store *store, const struct tfs_view *view);
 
-/* Drops one spare copy or slice in `space`. False if there is none that is unused. */
+/* Drops one slice, spare copy or cached value in `space`. False if there is none that is unused. */
 bool tfs_store_evict(struct tfs_store *store, uint32_t space);
 
 /* Their names, with commas. */

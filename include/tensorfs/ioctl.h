@@ -21,6 +21,7 @@
 #define TENSORFS_OWN_ON_GPU 0x400u   /* what lands on a GPU is copied, and the copy is writable */
 
 #define TENSORFS_HAS_TOKENS 0x1u /* the daemon knows a batch's `token` and `budget` */
+#define TENSORFS_HAS_CACHES 0x2u /* and the flags for caches, and a prefix in a LIST */
 
 struct tensorfs_uuid {
 	uint8_t bytes[16];
@@ -34,7 +35,7 @@ struct tensorfs_info {
 	char socket[1024]; /* the path to attach to */
 	uint32_t gpu_count;
 	uint32_t spin_us;  /* for which a client may poll a batch before it sleeps */
-	uint32_t features; /* TENSORFS_HAS_TOKENS */
+	uint32_t features; /* TENSORFS_HAS_TOKENS and the like */
 	uint32_t reserved[13];
 	struct tensorfs_uuid gpus[TENSORFS_GPUS_MAX];
 };

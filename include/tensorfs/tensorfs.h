@@ -10,6 +10,7 @@
 #ifndef TENSORFS_TENSORFS_H
 #define TENSORFS_TENSORFS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include <sys/uio.h>
@@ -186,12 +187,24 @@ int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options
 int tensorfs_stat(struct tensorfs *fs, const char *step, const char *key,
 		  struct tensorfs_desc *desc);
 
+/* Says of each key whether it exists, in one round trip. */
+int tensorfs_exists(struct tensorfs *fs, const char *step, const char *const *keys, size_t count,
+		    const struct tensorfs_options *options, bool *exists);
+
+/*
+ * Gives the length of the leading run of keys that exist. In a cache step, those that exist count
+ * as used, and are safe from eviction for 2 s, or until they have been read.
+ */
+int tensorfs_match(struct tensorfs *fs, const char *step, const char *const *keys, size_t count,
+		   const struct tensorfs_options *options, size_t *matched);
+
 int tensorfs_unlink(struct tensorfs *fs, const char *step, const char *key);
 
 /*
- * Changes a step's settings on every node, as in "copies=2 ttl=30 timeout=600 device=cuda:0". Times
- * are in seconds, and the value "default" unsets one. What is not named stays. `now`, which may be
- * NULL, gets all that are in force, in the same form, for the caller to free().
+ * Changes a step's settings on every node, as in "copies=2 ttl=30 timeout=600 device=cuda:0" or
+ * "cache=1 quota=4G". Times are in seconds, and the value "default" unsets one. What is not named
+ * stays. `now`, which may be NULL, gets all that are in force, in the same form, for the caller to
+ * free().
  */
 int tensorfs_configure(struct tensorfs *fs, const char *step, const char *settings,
 		       const struct tensorfs_options *options, char **now);
@@ -207,6 +220,10 @@ int tensorfs_remove(struct tensorfs *fs, const char *step);
  * frees them all.
  */
 int tensorfs_list(struct tensorfs *fs, const char *step, char ***names, size_t *count);
+
+/* Only those that start with `prefix`. */
+int tensorfs_list_prefix(struct tensorfs *fs, const char *step, const char *prefix, char ***names,
+			 size_t *count);
 
 /*
  * Atomic operations, on a key's bytes, of which there may be TENSORFS_UPDATE_MAX. Each is carried

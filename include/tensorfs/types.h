@@ -49,12 +49,18 @@ enum tensorfs_dtype {
 /* The tensor marks a branch that was not taken. It is delivered like any other. */
 #define TENSORFS_DEAD 0x1u
 
+/*
+ * Of the library's caller's own memory: the tensors along its first dimension lie apart, and `data`
+ * points to an array of their addresses. The first of its `strides` is not looked at.
+ */
+#define TENSORFS_STACKED 0x2u
+
 /* A dense, row-major tensor in the host's byte order. */
 struct tensorfs_desc {
 	uint64_t size;	/* in bytes: the product of the shape and the dtype's size */
 	uint32_t dtype; /* enum tensorfs_dtype */
 	uint16_t rank;	/* 0 is a scalar */
-	uint16_t flags; /* TENSORFS_DEAD */
+	uint16_t flags; /* TENSORFS_DEAD and TENSORFS_STACKED */
 	uint64_t shape[TENSORFS_RANK_MAX];
 };
 
@@ -102,7 +108,7 @@ enum tensorfs_op {
 	TENSORFS_OP_REMOVE = 9,	  /* remove the step everywhere; there is no key */
 	TENSORFS_OP_WAIT = 10,	  /* wait for a key and describe it, without moving it */
 	TENSORFS_OP_RESERVE = 11, /* keep others from reserving a key or creating it exclusively */
-	TENSORFS_OP_LIST = 12,	  /* the keys of a step, or the steps */
+	TENSORFS_OP_LIST = 12,	  /* the keys of a step, or the steps; the head is a prefix */
 	TENSORFS_OP_ADD = 13,	  /* these three are atomic at the key's home */
 	TENSORFS_OP_APPEND = 14,
 	TENSORFS_OP_COMPARE_SET = 15,
@@ -138,6 +144,12 @@ enum tensorfs_op {
 #define TENSORFS_TIED 0x20u	    /* a published key goes when its `handle` is released */
 #define TENSORFS_KEEP 0x40u	    /* PUBLISH leaves the caller its memory, as a view to release */
 #define TENSORFS_NO_SYMLINKS 0x80u  /* to STAT, a key that is a symlink is absent */
+
+/* For caches. An item that is skipped has its errno as its status, and does not fail the batch. */
+#define TENSORFS_SKIP_MISSING 0x800u /* a read or STAT does not wait, and skips absent keys */
+#define TENSORFS_SKIP_EXISTING \
+	0x1000u /* a PUT or PUBLISH skips keys that exist, and copies nothing for them */
+#define TENSORFS_LEASE 0x2000u /* STAT keeps a cached value for 2 s, or until it has been read */
 
 /* The library's alone. */
 #define TENSORFS_CONSUME 0x10000u     /* GET and CLONE take the value, as RECV does */

@@ -89,7 +89,7 @@ static int take_tensor(struct batch *batch, size_t index, PyObject *object)
 		tfs_why_set(&why, "step %s, key '%.300s': %s", batch->step, item->key, why.text);
 		tfs_py_raise(err, why.text);
 	}
-	item->tensor.desc.flags = batch->options.flags & PUT_AS_DEAD ? TENSORFS_DEAD : 0;
+	item->tensor.desc.flags |= batch->options.flags & PUT_AS_DEAD ? TENSORFS_DEAD : 0;
 	return err ? -1 : 0;
 }
 
@@ -111,7 +111,9 @@ static int take_selections(struct tfs_py_loan *loan, struct tensorfs_tensor *ten
 	loan->index.count = (size_t)size / sizeof(*loan->index.ranges);
 	if (blocks && !PyArg_ParseTuple(blocks, "ny#", &axis, &loan->blocks.ids, &size))
 		return -1;
-	loan->blocks.axis = (size_t)(axis < 0 ? axis + tensor->desc.rank : axis);
+	/* The caller counts the dimensions of one of a stack's tensors. */
+	loan->blocks.axis = (size_t)(axis < 0 ? axis + tensor->desc.rank
+					      : axis + !!(tensor->desc.flags & TENSORFS_STACKED));
 	loan->blocks.count = (size_t)size / sizeof(*loan->blocks.ids);
 	tensor->index = index ? &loan->index : NULL;
 	tensor->blocks = blocks ? &loan->blocks : NULL;
@@ -177,6 +179,8 @@ static PyObject *result_of(struct batch *batch, struct tensorfs_item *item)
 			&(struct tensorfs_tensor){ .handle = item->tensor.handle }, false);
 	case TENSORFS_OP_STAT:
 	case TENSORFS_OP_WAIT:
+		if (batch->options.flags & TENSORFS_SKIP_MISSING)
+			Py_RETURN_NONE;
 		return tfs_py_describe(&item->tensor);
 	default:
 		Py_RETURN_NONE;

@@ -41,6 +41,9 @@ struct tfs_py_loan {
 	Py_buffer buffer;
 	void *swapped; /* a copy in native byte order */
 	int64_t *strides;
+	struct tfs_py_loan *members; /* of a stack, with their `addresses` */
+	void **addresses;
+	size_t member_count;
 	struct tensorfs_index index;
 	struct tensorfs_blocks blocks;
 	struct tensorfs_base base;

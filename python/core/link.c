@@ -59,17 +59,17 @@ static bool has_failed(PyThreadState *thread, int err)
 	return PyErr_Occurred();
 }
 
-static PyObject *list(struct tfs_py_link *self, PyObject *object)
+static PyObject *list(struct tfs_py_link *self, PyObject *args)
 {
-	const char *step;
+	const char *step, *prefix;
 	char **names;
 	size_t count;
 
-	if (!tfs_py_to_text(object, &step))
+	if (!PyArg_ParseTuple(args, "O&O&", tfs_py_to_text, &step, tfs_py_to_text, &prefix))
 		return NULL;
 
 	PyThreadState *thread = PyEval_SaveThread();
-	int err = tensorfs_list(self->fs, step, &names, &count);
+	int err = tensorfs_list_prefix(self->fs, step, prefix, &names, &count);
 	PyObject *list = has_failed(thread, err) ? NULL : PyList_New((Py_ssize_t)count);
 
 	for (size_t i = 0; list && i < count; i++) {
@@ -162,7 +162,7 @@ static PyObject *get_path(struct tfs_py_link *self, PyObject *unused)
 static PyMethodDef methods[] = {
 	{ "run", TFS_PY_METHOD(tfs_py_link_run), METH_VARARGS },
 	{ "start", TFS_PY_METHOD(tfs_py_link_start), METH_VARARGS },
-	{ "list", TFS_PY_METHOD(list), METH_O },
+	{ "list", TFS_PY_METHOD(list), METH_VARARGS },
 	{ "put_shard", TFS_PY_METHOD(put_shard), METH_VARARGS },
 	{ "get_shard", TFS_PY_METHOD(get_shard), METH_VARARGS },
 	{ "path", TFS_PY_METHOD(get_path), METH_NOARGS },

@@ -147,8 +147,8 @@ static int check_distinct(const struct tensorfs_tensor *tensor, struct tfs_why *
 }
 
 /* A pair is an object and the dtype that its elements really have. */
-int tfs_py_borrow(PyObject *object, bool must_be_writable, struct tfs_py_loan *loan,
-		  struct tensorfs_tensor *tensor, struct tfs_why *why)
+static int borrow_one(PyObject *object, bool must_be_writable, struct tfs_py_loan *loan,
+		      struct tensorfs_tensor *tensor, struct tfs_why *why)
 {
 	bool is_pair = PyTuple_CheckExact(object) && PyTuple_Size(object) == 2;
 	PyObject *bytes = is_pair ? PyTuple_GetItem(object, 0) : object;
@@ -161,8 +161,76 @@ int tfs_py_borrow(PyObject *object, bool must_be_writable, struct tfs_py_loan *l
 	return err || !must_be_writable ? err : check_distinct(tensor, why);
 }
 
+static bool are_alike(const struct tensorfs_tensor *a, const struct tensorfs_tensor *b)
+{
+	return a->device == b->device && tfs_desc_same_type(&a->desc, &b->desc) &&
+	       !a->strides == !b->strides &&
+	       (!a->strides || !memcmp(a->strides, b->strides, a->desc.rank * sizeof(*a->strides)));
+}
+
+static int describe_stack(const struct tensorfs_tensor *first, struct tfs_py_loan *loan,
+			  struct tensorfs_tensor *tensor, struct tfs_why *why)
+{
+	uint64_t shape[TENSORFS_RANK_MAX + 1] = { loan->member_count };
+	size_t rank = first->desc.rank;
+
+	memcpy(shape + 1, first->desc.shape, rank * sizeof(*shape));
+	if (first->strides && !(loan->strides = PyMem_Calloc(rank + 1, sizeof(*loan->strides))))
+		return tfs_fail(why, -ENOMEM, "out of memory");
+	if (first->strides)
+		memcpy(loan->strides + 1, first->strides, rank * sizeof(*loan->strides));
+	tensor->data = loan->addresses;
+	tensor->device = first->device;
+	tensor->strides = loan->strides;
+
+	int err = describe(tensor, first->desc.dtype, (int)rank + 1, shape, why);
+
+	tensor->desc.flags = TENSORFS_STACKED;
+	return err;
+}
+
+static int borrow_stack(PyObject *list, bool must_be_writable, struct tfs_py_loan *loan,
+			struct tensorfs_tensor *tensor, struct tfs_why *why)
+{
+	size_t count = (size_t)PyList_Size(list);
+	struct tensorfs_tensor first = { 0 }, other;
+
+	loan->members = PyMem_Calloc(count, sizeof(*loan->members));
+	loan->addresses = PyMem_Calloc(count, sizeof(*loan->addresses));
+	if (!loan->members || !loan->addresses)
+		return tfs_fail(why, -ENOMEM, "out of memory");
+	loan->member_count = count;
+	for (size_t i = 0; i < count; i++) {
+		struct tensorfs_tensor *member = i ? memset(&other, 0, sizeof(other)) : &first;
+		int err = borrow_one(PyList_GetItem(list, i), must_be_writable, &loan->members[i],
+				     member, why);
+
+		if (err)
+			return err;
+		if (!are_alike(&first, member))
+			return tfs_fail(
+				why, -EINVAL,
+				"tensor %zu of the stack differs from the first in dtype, shape, strides or device",
+				i);
+		loan->addresses[i] = member->data;
+	}
+	return describe_stack(&first, loan, tensor, why);
+}
+
+/* A list is a stack. */
+int tfs_py_borrow(PyObject *object, bool must_be_writable, struct tfs_py_loan *loan,
+		  struct tensorfs_tensor *tensor, struct tfs_why *why)
+{
+	return (PyList_CheckExact(object) ? borrow_stack : borrow_one)(object, must_be_writable,
+								       loan, tensor, why);
+}
+
 void tfs_py_return(struct tfs_py_loan *loan)
 {
+	for (size_t i = 0; i < loan->member_count; i++)
+		tfs_py_return(&loan->members[i]);
+	PyMem_Free(loan->members);
+	PyMem_Free(loan->addresses);
 	if (loan->buffer.obj)
 		PyBuffer_Release(&loan->buffer);
 	PyMem_Free(loan->swapped);

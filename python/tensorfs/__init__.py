@@ -18,6 +18,7 @@ from tensorfs._errors import (
     UnsupportedError,
 )
 from tensorfs._group import Group
+from tensorfs._lending import Stack
 from tensorfs._share import Share
 from tensorfs._tensor import Buffer, Info, Tensor
 
@@ -33,6 +34,7 @@ __all__ = [
     "NotMountedError",
     "PoolFullError",
     "Share",
+    "Stack",
     "StaleError",
     "Tensor",
     "UnsupportedError",

@@ -5,7 +5,7 @@ import operator
 import struct
 import sys
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, SupportsIndex
 
 from tensorfs import _abi
@@ -90,12 +90,20 @@ def options(
 def print_setting(name: str, value: Any) -> str:
     if isinstance(value, str) and len(value.split()) != 1:
         raise invalid(f"{value!r} is not a value for {name}")
-    if isinstance(value, str) or name == "copies":
+    if isinstance(value, bool) and name == "cache":
+        return f"cache={value:d}"
+    if isinstance(value, str) or name in ("copies", "cache", "quota"):
         return f"{name}={value}"
     if name == "device":
         gpu = device_number(value) - _abi.FIRST_GPU
         return f"device=cuda:{gpu}" if gpu >= 0 else "device=cpu"
     return f"{name}={min(_milliseconds(value, name) / 1000, _SETTING_SECONDS_MAX):.3f}"
+
+
+def choose(name: str, choice: str, flags: Mapping[str, int]) -> int:
+    if choice not in flags:
+        raise invalid(f"{name}={choice!r} is not one of {', '.join(map(repr, flags))}")
+    return flags[choice]
 
 
 def pack_base(base: Base | None) -> tuple[str | None, str] | None:

@@ -19,6 +19,7 @@ from tensorfs._arguments import (
     Device,
     Step,
     Stream,
+    choose,
     dtype_number,
     options,
     pack_base,
@@ -42,11 +43,23 @@ from tensorfs._share import Share
 from tensorfs._tensor import Buffer, Info, Tensor, describe
 
 _SHARDS_MAX = 65536
+_IF_EXISTING = {"replace": 0, "skip": _abi.SKIP_EXISTING}
+_IF_MISSING = {"wait": 0, "skip": _abi.SKIP_MISSING}
 _first = operator.itemgetter(0)
 
 
 def _nothing(results: list[Any]) -> None:
     pass
+
+
+def _unskipped(keys: list[str], values: Sequence[Any], results: list[Any]) -> dict[str, Any]:
+    """The result of a key that was skipped is its errno."""
+    rows = zip(keys, values, results, strict=True)
+    return {key: value for key, value, result in rows if not isinstance(result, int)}
+
+
+def _count_leading(results: list[Any]) -> int:
+    return results.index(errno.ENOENT) if errno.ENOENT in results else len(results)
 
 
 def connect(mount: str | os.PathLike[str] | None = None) -> Connection:
@@ -193,20 +206,25 @@ class Connection:
         blocks: Blocks | Mapping[str, Blocks] | None = None,
         base: Step | Mapping[str, Base] | None = None,
         exclusive: bool = False,
+        existing: str = "replace",
         wait_for_room: bool = False,
         stream: Stream = None,
-    ) -> Plan[None]:
+    ) -> Plan[builtins.list[str] | None]:
         """As put(), in one batch. `blocks` is for all the keys, or a mapping with each one's.
 
         `base` is the step that has the older tensors under the same keys, or such a mapping.
+        With `existing="skip"`, it leaves keys that exist alone, and returns those that it stored.
         """
         keys, sources = list(tensors), list(tensors.values())
-        flags = exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
+        skips = choose("existing", existing, _IF_EXISTING)
+        flags = skips | exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
         pages = for_each_key(keys, blocks, pack_blocks)
         if base is not None and not isinstance(base, Mapping):
             base = {key: (base, key) for key in keys}
         terms, bases = (timeout, ttl, device, flags, stream), for_each_key(keys, base, pack_base)
         batch = plan_put(step, keys, sources, pages, terms, _abi.PUT, bases)
+        if skips:
+            return self._attach(), batch, lambda got: list(_unskipped(keys, keys, got))
         return self._attach(), batch, _nothing
 
     def _share(
@@ -337,6 +355,7 @@ class Connection:
         index: object = None,
         blocks: Blocks | Mapping[str, Blocks] | None = None,
         consume: bool = False,
+        missing: str = "wait",
         budget: int | None = None,
         stream: Stream = None,
     ) -> Plan[dict[str, Any]]:
@@ -345,6 +364,7 @@ class Connection:
         Unless it consumes, nothing is written until every key has arrived. If it does and then
         fails, the error's `taken` has what it took. With a `budget`, nothing is written until
         every key is found to fit; after a later failure, the error's `whole` names what did land.
+        With `missing="skip"`, it waits for no key, and the result has only those that it found.
         """
         if keys is None and not isinstance(out, Mapping):
             raise _errors.invalid("give the keys, or out= as a mapping from keys to tensors")
@@ -357,6 +377,7 @@ class Connection:
             else list(out)
         )
         flags = _abi.CONSUME if consume else _abi.ALL_OR_NONE if budget is None else 0
+        flags |= choose("missing", missing, _IF_MISSING)
         batch = plan_read(
             step,
             names,
@@ -366,7 +387,7 @@ class Connection:
             (timeout, device, flags, stream),
             budget,
         )
-        return self._attach(), batch, lambda got: dict(zip(names, into or got, strict=True))
+        return self._attach(), batch, lambda got: _unskipped(names, into or got, got)
 
     def _view(
         self,
@@ -423,6 +444,26 @@ class Connection:
         """Waits until the keys are published, without moving them."""
         batch = (_abi.WAIT, step_name(step), _listed(keys), None, None, None, options(timeout))
         return self._attach(), batch, _nothing
+
+    def _look_up(
+        self, step: Step, keys: Iterable[str], timeout: float | None, flags: int
+    ) -> tuple[Any, ...]:
+        terms = options(timeout, flags=_abi.SKIP_MISSING | flags)
+        return _abi.STAT, step_name(step), _listed(keys), None, None, None, terms
+
+    def _exists(
+        self, step: Step, keys: Iterable[str], *, timeout: float | None = None
+    ) -> Plan[builtins.list[bool]]:
+        """Says of each key whether it exists, in one round trip."""
+        batch = self._look_up(step, keys, timeout, 0)
+        return self._attach(), batch, lambda got: [result is None for result in got]
+
+    def _match(self, step: Step, keys: Iterable[str], *, timeout: float | None = None) -> Plan[int]:
+        """The length of the leading run of keys that exist.
+
+        In a cache step they count as used, and are safe from eviction for 2 s, or until read.
+        """
+        return self._attach(), self._look_up(step, keys, timeout, _abi.LEASE), _count_leading
 
     def put_shard(
         self,
@@ -541,9 +582,9 @@ class Connection:
     def _ask(self, op: int, step: Step, keys: builtins.list[Any]) -> builtins.list[Any]:
         return self._attach().run(op, step_name(step), keys, None, None, None, options())
 
-    def list(self, step: Step | None = None) -> builtins.list[str]:
-        """The keys of a step, or else the steps, sorted."""
-        return self._attach().list(None if step is None else step_name(step))
+    def list(self, step: Step | None = None, prefix: str = "") -> builtins.list[str]:
+        """The keys of a step, or else the steps, that start with `prefix`, sorted."""
+        return self._attach().list(None if step is None else step_name(step), prefix)
 
     def stat(self, step: Step, key: str) -> Info:
         """Describes a key without waiting or moving it. FileNotFoundError if it is absent."""
@@ -567,17 +608,21 @@ class Connection:
         ttl: float | str | None = None,
         timeout: float | str | None = None,
         device: Device = None,
+        cache: bool | str | None = None,
+        quota: int | str | None = None,
     ) -> dict[str, Any]:
         """Changes a step's settings on every node, and returns all that are in force.
 
         None leaves one as it is, and "default" unsets it. A `device` is numbered as on each node.
         """
         given = {"copies": copies, "ttl": ttl, "timeout": timeout, "device": device}
+        given |= {"cache": cache, "quota": quota}
         changes = " ".join(print_setting(*item) for item in given.items() if item[1] is not None)
         [(_, text)] = self._attach().run(*plan_question(_abi.CONFIGURE, step, changes, options()))
         now = dict(word.split("=") for word in text.decode().split())
         times = {name: float(now[name]) for name in ("ttl", "timeout")}
-        return {"copies": int(now["copies"]), **times, "device": now["device"]}
+        limits = {"cache": now["cache"] == "1", "quota": int(now["quota"])}
+        return {"copies": int(now["copies"]), **times, "device": now["device"], **limits}
 
     def abort(self, step: Step, reason: str) -> None:
         """Fails every present and later send and wait in the step, until it is removed."""
@@ -597,6 +642,8 @@ class Connection:
     view_many, aview_many = blocking(_view_many), awaitable(_view_many)
     recv, arecv = blocking(_recv), awaitable(_recv)
     wait_for, await_for = blocking(_wait_for), awaitable(_wait_for)
+    exists, aexists = blocking(_exists), awaitable(_exists)
+    match, amatch = blocking(_match), awaitable(_match)
     put, aput = blocking(_put), awaitable(_put)
     put_many, aput_many = blocking(_put_many), awaitable(_put_many)
     share, ashare = blocking(_share), awaitable(_share)

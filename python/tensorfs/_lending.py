@@ -2,7 +2,7 @@
 
 import errno
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensorfs import _abi, _errors
@@ -24,15 +24,33 @@ def _unsupported(message: str) -> OSError:
     return _errors.make(errno.ENOTSUP, message)
 
 
+class Stack:
+    """Tensors of one dtype, shape and device, taken as one tensor with a new first dimension.
+
+    Nothing is copied. `blocks=` counts the dimensions of one of them.
+    """
+
+    __slots__ = ("tensors",)
+
+    def __init__(self, tensors: Iterable[object]) -> None:
+        self.tensors = tuple(tensors)
+        if not self.tensors or any(isinstance(tensor, Stack) for tensor in self.tensors):
+            raise _errors.invalid("a stack is one or more tensors, none of them a stack")
+
+
+Stack.__module__ = "tensorfs"
+
+
 class Lender:
     """Lends the tensors of one call, and finds the one stream that orders them all."""
 
-    __slots__ = ("_gpus", "_outlasts", "_stream", "is_written")
+    __slots__ = ("_gpus", "_outlasts", "_stacks", "_stream", "is_written")
 
     def __init__(self, is_written: bool, stream: Stream, outlasts_call: bool = False) -> None:
         self.is_written, self._outlasts = is_written, outlasts_call
         self._stream = None if stream is None else stream_handle(stream)
         self._gpus: set[int] = set()
+        self._stacks: dict[Stack, list[object]] = {}
 
     def lend(self, tensor: object) -> object:
         kind = type(tensor)
@@ -62,6 +80,12 @@ class Lender:
 
     def _lend_itself(self, tensor: object) -> object:
         return tensor
+
+    def _lend_stack(self, stack: Stack) -> object:
+        """A batch names the same stack for each of its keys."""
+        if stack not in self._stacks:
+            self._stacks[stack] = [self.lend(tensor) for tensor in stack.tensors]
+        return self._stacks[stack]
 
     def _refuse(self, tensor: object) -> object:
         raise _unsupported(
@@ -147,6 +171,8 @@ def _method_for(kind: type) -> _Method:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if numpy and issubclass(kind, numpy.ndarray):
         return Lender._lend_numpy
+    if issubclass(kind, Stack):
+        return Lender._lend_stack
     if issubclass(kind, (str, tuple, list, type(None))):
         return Lender._refuse
     if numpy and issubclass(kind, numpy.generic):

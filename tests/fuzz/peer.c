@@ -27,7 +27,8 @@ static struct tfs_block *held;
 static unsigned pull_endings;
 static struct tfs_slice_request slice;
 
-static struct tfs_found find_held(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+static struct tfs_found find_held(struct tfs_exchange *exchange, uint64_t id, uint32_t space,
+				  struct tfs_why *why)
 {
 	return id == HELD_ID ? (struct tfs_found){ held, held->size, false }
 			     : (struct tfs_found){ 0 };

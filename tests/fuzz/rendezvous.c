@@ -3,6 +3,7 @@
  * Every request must end once, every block be let go, and all that the core says be well-formed.
  */
 #include "fs/rendezvous/rendezvous.h"
+#include "fs/rendezvous/eviction.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/samples.h"
 
@@ -22,6 +23,7 @@ enum act {
 
 struct tfs_block {
 	size_t refs;
+	uint64_t size;
 	uint32_t space;
 	uint8_t bytes[];
 };
@@ -39,6 +41,7 @@ static struct tfs_block *block_create(uint64_t size, uint32_t space)
 	struct tfs_block *block = tfs_alloc(sizeof(*block) + tfs_min(size, LARGE));
 
 	block->refs = 1;
+	block->size = size;
 	block->space = space;
 	world.blocks++;
 	return block;
@@ -61,6 +64,25 @@ static void unref(struct tfs_block *block)
 static bool is_shared(const struct tfs_block *block)
 {
 	return block->refs > 1;
+}
+
+static uint64_t size_of(const struct tfs_block *block)
+{
+	return block->size;
+}
+
+static void set_placed(struct tfs_block *block, struct tfs_placement *placement, bool is_placed)
+{
+}
+
+static bool is_moving(const struct tfs_block *block)
+{
+	return false;
+}
+
+static bool is_full(struct tfs_core_io *io, uint32_t space)
+{
+	return true;
 }
 
 static uint32_t space_of(const struct tfs_block *block)
@@ -142,7 +164,11 @@ static struct tfs_core_io core_io = {
 	.unref = unref,
 	.is_shared = is_shared,
 	.space_of = space_of,
+	.size_of = size_of,
 	.host_bytes = host_bytes,
+	.set_placed = set_placed,
+	.is_moving = is_moving,
+	.is_full = is_full,
 	.report = check_report,
 	.own_key = check_key,
 	.disown_key = ignore_number,

@@ -202,6 +202,10 @@ static const struct tfs_option flags[] = {
 	  "the same, for each GPU (what it has free)" },
 	{ "gpu-reserve", &a_reserve, FIELD(config.store.memory.gpu_reserve), "SIZE",
 	  "that the pool leaves free on each GPU (1G)" },
+	{ "spill", &a_path, FIELD(config.store.spill_folder), "DIR",
+	  "on a disk, for what the pools have no room for (none)" },
+	{ "spill-size", &a_size, FIELD(config.store.spill_size), "SIZE",
+	  "most that goes there (half of what the disk has free)" },
 	{ "key-memory", &a_size, FIELD(config.store.key_memory), "SIZE",
 	  "most that the records of keys take (a quarter of RAM)" },
 	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|none",
@@ -383,5 +387,7 @@ int tfs_mount_options_parse(int argc, char **argv, struct tfs_mount_options *opt
 					&parsing, why);
 	if (options->is_unmounted)
 		*options->config.mount.mountpoint = '\0';
+	if (!err && options->config.store.spill_size && !*options->config.store.spill_folder)
+		err = tfs_fail(why, -EINVAL, "--spill-size needs --spill, the folder to spill to");
 	return err ? err : check_combination(&options->config.cluster, why);
 }

@@ -20,12 +20,14 @@ enum attribute {
 	TTL,
 	TIMEOUT,
 	COPIES,
+	CACHE,
+	QUOTA,
 	ATTRIBUTES
 };
 
 static const char *const names[ATTRIBUTES] = {
-	"dtype",     "shape",  "dead", "owner",	  "holders",
-	"transport", "device", "ttl",  "timeout", "copies",
+	"dtype",  "shape", "dead",    "owner",	"holders", "transport",
+	"device", "ttl",   "timeout", "copies", "cache",   "quota",
 };
 
 struct change {
@@ -91,7 +93,10 @@ static void print_placement(const struct tfs_inode *inode, enum attribute attrib
 
 	if (attribute == DEVICE)
 		tfs_buf_printf(out, "%s",
-			       tfs_space_text(block ? block->pool->space : key->meta.space).text);
+			       tfs_space_text(block && !tfs_block_is_on_disk(block)
+						      ? block->pool->space
+						      : key->meta.space)
+				       .text);
 	else
 		tfs_buf_printf(out, "%s",
 			       block || inode->draft ? tfs_transport_name(transport) : "none");

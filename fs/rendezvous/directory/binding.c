@@ -248,6 +248,8 @@ void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t la
 
 bool tfs_value_is_lost(const struct tfs_value *value)
 {
+	if (value->origin == TFS_CACHED)
+		return !tfs_value_has_source(value);
 	for (uint32_t i = 0; i < value->holder_count; i++)
 		if (tfs_holders(value)[i].is_whole &&
 		    tfs_peer_find(value->binding->step->core, tfs_holders(value)[i].node))

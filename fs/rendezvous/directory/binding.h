@@ -128,7 +128,7 @@ struct tfs_holder *tfs_value_add_holder(struct tfs_value *value, uint64_t node, 
 /* A holder with a later grant than `last_grant` stays, but is no longer whole. */
 void tfs_value_remove_holder(struct tfs_value *value, uint64_t node, uint64_t last_grant);
 
-/* Whether no node holds it whole, not even one that is away. */
+/* Whether no node holds it whole, not even one that is away. Cached: no reachable one. */
 bool tfs_value_is_lost(const struct tfs_value *value);
 
 /* Whether a reachable node, other than `node`, holds it whole. */

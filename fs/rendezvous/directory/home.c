@@ -82,6 +82,17 @@ static void grant(struct tfs_value *value, struct tfs_ticket ticket, uint64_t fl
 		attach_bytes(value, ticket.node, publish, reply);
 }
 
+/* A reader of a cached value keeps no copy, which would only take the room of another value. */
+static void lend(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
+		 const struct tfs_message *publish, struct tfs_message *reply)
+{
+	if (flags & TFS_MF_LEASE && tfs_copy_lease(value->binding->step->core, value->id))
+		reply->flags |= TFS_MF_LEASE;
+	if (flags & TFS_MF_HAS_DATA && !(flags & TFS_MF_NO_COPY) &&
+	    !tfs_value_find_holder(value, ticket.node))
+		attach_bytes(value, ticket.node, publish, reply);
+}
+
 static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t flags,
 		   const struct tfs_message *publish)
 {
@@ -102,7 +113,9 @@ static void answer(struct tfs_value *value, struct tfs_ticket ticket, uint64_t f
 	reply.meta = (struct tfs_bytes){ value->meta, value->meta_size };
 	if (flags & TFS_MF_LEASE && binding->is_edge)
 		tfs_lease(value)->receiver = ticket;
-	if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
+	if (value->origin == TFS_CACHED && !(flags & TFS_MF_KEPT))
+		lend(value, ticket, flags, publish, &reply);
+	else if (!(flags & (TFS_MF_STAT | TFS_MF_NO_COPY)))
 		grant(value, ticket, flags, publish, &reply);
 	tfs_core_send(binding->step->core, ticket.node, &reply);
 }
@@ -316,7 +329,8 @@ static void accept_new(struct tfs_binding *binding, struct tfs_ticket ticket,
 	struct tfs_value *value = tfs_home_install(binding, ticket.node, publish);
 	bool is_awaited = are_bytes_awaited(binding);
 
-	if (!is_awaited && publish->flags & TFS_MF_HAS_DATA && publish->data.size)
+	if (!is_awaited && publish->flags & TFS_MF_HAS_DATA && publish->data.size &&
+	    value->origin != TFS_CACHED)
 		tfs_stash_add(value, publish->data);
 	tfs_binding_confirm(binding, ticket, value->version, value->id,
 			    is_awaited ? TFS_MF_AWAITED : 0);

@@ -47,7 +47,9 @@ enum tfs_presence tfs_core_presence(const struct tfs_core *core, const char *ste
 		return TFS_UNHEARD_OF;
 	tfs_meta_decode((struct tfs_bytes){ head->meta, head->meta_size }, &meta);
 	*owner = meta.owner;
-	return tfs_value_is_lost(head) ? TFS_LOST : TFS_PRESENT;
+	if (!tfs_value_is_lost(head))
+		return TFS_PRESENT;
+	return head->origin == TFS_CACHED ? TFS_UNHEARD_OF : TFS_LOST;
 }
 
 void tfs_core_each_homed(const struct tfs_core *core, const char *step,
@@ -70,6 +72,7 @@ void tfs_core_each_step(const struct tfs_core *core,
 {
 	tfs_table_for_each (step, &core->steps, struct tfs_step)
 		if (*step->name)
-			visit(context, &(struct tfs_step_report){ step->name, &step->record,
-								  step->binding_index.count });
+			visit(context,
+			      &(struct tfs_step_report){ step->name, &step->record,
+							 step->binding_index.count, &step->usage });
 }

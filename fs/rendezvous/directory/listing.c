@@ -12,7 +12,7 @@ struct listing {
 	uint64_t flags;
 	struct tfs_binding *next;
 	struct tfs_buf names;
-	char folder[];
+	char folder[]; /* without TFS_MF_FOLDER, a prefix */
 };
 
 static void flush(struct listing *listing)
@@ -174,7 +174,8 @@ static void visit_next(struct listing *listing)
 		return;
 	if (is_of_one_folder(listing))
 		add_typed(listing, type, tfs_key_leaf(spell(binding, spelled)));
-	else
+	else if (binding->is_edge ||
+		 !strncmp(binding->key, listing->folder, strlen(listing->folder)))
 		add(listing, spell(binding, spelled));
 	if (listing->flags & TFS_MF_ANY)
 		listing->next = NULL;
@@ -205,10 +206,10 @@ size_t tfs_listings_next(struct tfs_core *core)
 }
 
 static void list_keys(struct tfs_step *step, struct tfs_ticket ticket, uint64_t flags,
-		      const struct tfs_folder *folder)
+		      const struct tfs_folder *folder, const char *prefix)
 {
 	struct listing *listing = listing_create(step->core, ticket, flags,
-						 folder && folder->path ? folder->path : "");
+						 folder && folder->path ? folder->path : prefix);
 
 	if (folder && is_of_one_folder(listing)) {
 		add_children(listing, folder);
@@ -287,7 +288,7 @@ void tfs_listing_resume(const struct tfs_parked *held)
 	struct tfs_step *step = held->binding->step;
 
 	list_keys(step, held->ticket, held->flags,
-		  held->flags & TFS_MF_FOLDER ? tfs_folder_of(held->binding) : &step->top);
+		  held->flags & TFS_MF_FOLDER ? tfs_folder_of(held->binding) : &step->top, "");
 }
 
 static void list_step(struct tfs_step *step, struct tfs_ticket ticket,
@@ -303,7 +304,8 @@ static void list_step(struct tfs_step *step, struct tfs_ticket ticket,
 	if (settling)
 		tfs_home_hold(settling, ticket, TFS_MSG_LIST, list->flags);
 	else
-		list_keys(step, ticket, list->flags, folder);
+		list_keys(step, ticket, list->flags, folder,
+			  !path && list->folder ? list->folder : "");
 }
 
 /* The asker starts again in each view, since shards may have moved between the answers. */

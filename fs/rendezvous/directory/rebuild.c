@@ -13,7 +13,8 @@ static void count_absent_owner(struct tfs_value *value)
 	struct tfs_meta meta;
 
 	tfs_meta_decode((struct tfs_bytes){ value->meta, value->meta_size }, &meta);
-	if (tfs_peer_find(core, meta.owner) && !tfs_peer_is_live(core, meta.owner))
+	if (meta.origin != TFS_CACHED && tfs_peer_find(core, meta.owner) &&
+	    !tfs_peer_is_live(core, meta.owner))
 		tfs_value_add_holder(value, meta.owner, true);
 }
 
@@ -138,7 +139,8 @@ static void hand_over_unannounced(const struct tfs_value *value)
 void tfs_binding_retire(struct tfs_binding *binding)
 {
 	if (!binding->shard->is_outdated && !binding->step->is_removed &&
-	    tfs_binding_head(binding) && !tfs_binding_has_superseded(binding))
+	    tfs_binding_head(binding) && tfs_binding_head(binding)->origin != TFS_CACHED &&
+	    !tfs_binding_has_superseded(binding))
 		hand_over_unannounced(tfs_binding_head(binding));
 	tfs_binding_destroy(binding);
 }

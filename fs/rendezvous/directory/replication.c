@@ -18,6 +18,8 @@ static struct tally count(const struct tfs_value *value)
 	const struct tfs_core *core = value->binding->step->core;
 	struct tally tally = { 0 };
 
+	if (value->origin == TFS_CACHED)
+		return (struct tally){ .kept = value->copies };
 	for (uint32_t i = 0; i < value->holder_count; i++) {
 		const struct tfs_holder *it = &tfs_holders(value)[i];
 		bool is_reachable = tfs_peer_is_reachable(core, it->node);

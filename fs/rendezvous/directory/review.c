@@ -4,6 +4,15 @@
  */
 #include "fs/rendezvous/directory/binding.h"
 
+/* A member that has been away drops its cached values when it comes back. */
+static bool has_let_go(const struct tfs_value *value, uint64_t node)
+{
+	const struct tfs_core *core = value->binding->step->core;
+
+	return value->origin == TFS_CACHED ? !tfs_peer_is_live(core, node)
+					   : !tfs_peer_find(core, node);
+}
+
 /* As far as a home cares, a member that is away has no requests: it repeats them on its return. */
 static void drop_absent_members(struct tfs_binding *binding)
 {
@@ -18,11 +27,13 @@ static void drop_absent_members(struct tfs_binding *binding)
 		struct tfs_holder *holder = &tfs_holders(head)[i];
 
 		holder->refusal = core->forgives_refusals ? 0 : holder->refusal;
-		if (!tfs_peer_find(core, holder->node)) {
+		if (has_let_go(head, holder->node)) {
 			tfs_source_release(head, holder);
 			tfs_value_remove_holder(head, holder->node, UINT64_MAX);
 		}
 	}
+	if (head && head->origin == TFS_CACHED && !head->holder_count)
+		tfs_value_invalidate(head);
 }
 
 /* A receiver that cannot be reached would keep the value from the others. */

@@ -1,4 +1,4 @@
-/* This node's copies: their placements, eviction, and what their homes are told of them. */
+/* This node's copies, and what their homes are told of them. */
 #include "fs/rendezvous/replica/copy.h"
 
 #include "common/slab.h"
@@ -17,7 +17,7 @@ static const char *key_of(const struct tfs_copy *copy)
 	return copy->text + copy->meta_size;
 }
 
-static uint64_t owner_of(const struct tfs_copy *copy)
+uint64_t tfs_copy_owner(const struct tfs_copy *copy)
 {
 	struct tfs_meta meta;
 
@@ -66,6 +66,9 @@ struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message
 	copy->id = value->id;
 	copy->expires_ms = value->ttl_ms ? tfs_core_now(step->core) + value->ttl_ms : 0;
 	copy->is_edge = value->flags & TFS_MF_EDGE;
+	copy->is_cached = tfs_meta_origin(value->meta.data) == TFS_CACHED;
+	copy->read_ms = (uint32_t)tfs_core_now(step->core);
+	step->core->counts.cached += copy->is_cached;
 	copy->meta_size = (uint16_t)value->meta.size;
 	memcpy(mempcpy(copy->text, value->meta.data, value->meta.size), value->key, key_size);
 	step->core->counts.key_memory += memory_of(copy);
@@ -80,51 +83,19 @@ struct tfs_copy *tfs_copy_create(struct tfs_step *step, const struct tfs_message
 	return copy;
 }
 
-struct tfs_placement *tfs_placement_create(struct tfs_copy *copy, uint32_t space)
-{
-	struct tfs_placement *placement =
-		copy->first_placement.copy ? tfs_alloc(sizeof(*placement)) : &copy->first_placement;
-	struct tfs_placement **end = &copy->placements;
-
-	while (*end)
-		end = &(*end)->next;
-	*end = placement;
-	placement->copy = copy;
-	placement->space = (uint8_t)space;
-	return placement;
-}
-
-static void placement_destroy(struct tfs_copy *copy, struct tfs_placement *placement)
-{
-	struct tfs_placement **link = &copy->placements;
-
-	while (*link && *link != placement)
-		link = &(*link)->next;
-	*link = placement->next;
-	if (placement->block) {
-		copy->step->core->io->unref(placement->block);
-		tfs_list_remove(&placement->spare);
-	} else {
-		placement->fetch->owner = NULL;
-	}
-	if (placement == &copy->first_placement)
-		*placement = (struct tfs_placement){ 0 };
-	else
-		free(placement);
-}
-
 static void copy_destroy(struct tfs_copy *copy)
 {
 	struct tfs_core *core = copy->step->core;
 
 	while (copy->placements)
-		placement_destroy(copy, copy->placements);
+		tfs_placement_destroy(copy->placements);
 	if (copy->is_owned) {
 		core->counts.owned--;
 		core->io->disown_key(core->io, copy->id);
 	}
 	if (core->io->dropped)
 		core->io->dropped(core->io, copy->id);
+	core->counts.cached -= copy->is_cached;
 	core->counts.key_memory -= memory_of(copy);
 	tfs_index_remove(&core->copies, copy, hash_of);
 	tfs_list_remove(&copy->link);
@@ -146,7 +117,7 @@ static void send_home(const struct tfs_copy *copy, struct tfs_message *message)
 {
 	struct tfs_core *core = copy->step->core;
 
-	tfs_core_send(core, copy->is_edge ? owner_of(copy) : core->shards[copy->shard].home,
+	tfs_core_send(core, copy->is_edge ? tfs_copy_owner(copy) : core->shards[copy->shard].home,
 		      message);
 }
 
@@ -157,37 +128,13 @@ void tfs_copy_tell_home(const struct tfs_copy *copy, enum tfs_message_type type)
 	send_home(copy, &message);
 }
 
-/* In `space` if it is there, else in the first pool that has it whole, else in a client's memory.
- */
-struct tfs_placement *tfs_copy_find_whole(const struct tfs_copy *copy, uint32_t space)
-{
-	struct tfs_placement *found = NULL;
-
-	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
-		if (it->block && (!found || it->space == space ||
-				  (found->space == TFS_SPACE_EXTERNAL && found->space != space)))
-			found = it;
-	return found;
-}
-
-static bool is_kept(const struct tfs_copy *copy)
-{
-	for (const struct tfs_placement *it = copy->placements; it; it = it->next)
-		if (it->is_kept)
-			return true;
-	return false;
-}
-
 bool tfs_copy_keep(struct tfs_core *core, uint64_t id)
 {
 	struct tfs_placement *placement =
 		tfs_copy_find_whole(tfs_copy_find(core, id), TENSORFS_HOST);
 
-	if (placement && !is_kept(placement->copy)) {
-		placement->is_kept = true;
-		core->counts.keeps++;
-		tfs_list_remove(&placement->spare);
-	}
+	if (placement && !tfs_copy_is_kept(placement->copy))
+		tfs_placement_set_kept(placement, true);
 	return placement;
 }
 
@@ -204,7 +151,7 @@ size_t tfs_copies_tell_kept(struct tfs_shard *shard)
 	size_t effort = 0;
 
 	tfs_list_for_each (copy, &shard->copies, struct tfs_copy, shard_link) {
-		if (is_kept(copy) && !copy->step->is_removed && copy->version.view)
+		if (tfs_copy_is_kept(copy) && !copy->step->is_removed && copy->version.view)
 			tfs_copy_tell_home(copy, TFS_MSG_KEPT);
 		effort++;
 	}
@@ -241,22 +188,26 @@ bool tfs_core_each_kept(struct tfs_core *core, size_t part,
 	if (part > core->config.shard_count)
 		return false;
 	tfs_list_for_each (copy, &core->shards[part].copies, struct tfs_copy, shard_link)
-		if (is_kept(copy) && !copy->step->is_removed && !copy->step->record.abort_reason &&
-		    tfs_meta_decode(tfs_copy_meta(copy), &meta))
+		if (tfs_copy_is_kept(copy) && !copy->step->is_removed &&
+		    !copy->step->record.abort_reason && tfs_meta_decode(tfs_copy_meta(copy), &meta))
 			visit(context, &(struct tfs_kept_value){ copy->step->name, key_of(copy),
 								 copy->id, meta.desc.size });
 	return true;
+}
+
+void tfs_copy_give_up(struct tfs_copy *copy)
+{
+	tfs_copy_tell_home(copy, TFS_MSG_FORGET);
+	copy_destroy(copy);
 }
 
 void tfs_placement_give_up(struct tfs_placement *placement)
 {
 	struct tfs_copy *copy = placement->copy;
 
-	placement_destroy(copy, placement);
-	if (!copy->placements) {
-		tfs_copy_tell_home(copy, TFS_MSG_FORGET);
-		copy_destroy(copy);
-	}
+	tfs_placement_destroy(placement);
+	if (!copy->placements)
+		tfs_copy_give_up(copy);
 }
 
 struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_t space,
@@ -266,6 +217,7 @@ struct tfs_block *tfs_core_find_copy(struct tfs_core *core, uint64_t id, uint32_
 
 	if (!placement)
 		return NULL;
+	tfs_copy_note_read(placement->copy);
 	*transport = placement->transport;
 	return placement->block;
 }
@@ -277,9 +229,11 @@ void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message, uint64_
 	struct tfs_meta meta;
 
 	if (!placement || placement->space != TENSORFS_HOST ||
+	    core->io->is_moving(placement->block) ||
 	    !tfs_meta_decode(tfs_copy_meta(placement->copy), &meta) ||
 	    meta.desc.size > tfs_min(room, TFS_INLINE_MAX))
 		return;
+	tfs_copy_note_read(placement->copy);
 	message->flags |= TFS_MF_HAS_DATA;
 	message->data =
 		(struct tfs_bytes){ core->io->host_bytes(placement->block), meta.desc.size };
@@ -290,10 +244,9 @@ static void place_own(struct tfs_copy *copy, struct tfs_block *block)
 	struct tfs_core_io *io = copy->step->core->io;
 	struct tfs_placement *placement = tfs_placement_create(copy, io->space_of(block));
 
-	placement->block = io->ref(block);
-	placement->transport = TENSORFS_VIA_LOCAL;
-	placement->is_kept = true;
-	copy->step->core->counts.keeps++;
+	placement->is_kept = !copy->is_cached;
+	copy->step->core->counts.keeps += placement->is_kept;
+	tfs_placement_fill(placement, block, TENSORFS_VIA_LOCAL);
 }
 
 void tfs_copy_own(struct tfs_step *step, const struct tfs_message *value, struct tfs_block *block)
@@ -323,9 +276,10 @@ static void keep(struct tfs_copy *copy, struct tfs_block *block)
 	for (struct tfs_placement *it = copy->placements, *next; it; it = next) {
 		next = it->next;
 		if (it->space == copy->step->core->io->space_of(block))
-			placement_destroy(copy, it);
+			tfs_placement_destroy(it);
 	}
 	place_own(copy, block);
+	tfs_quota_make_room(copy->step, 0, NULL);
 	tfs_meta_set_in_pool(copy->text);
 	record_key(copy);
 	have.flags |= TFS_MF_IN_POOL;
@@ -352,9 +306,11 @@ void tfs_copy_confirm(struct tfs_core *core, uint64_t id, struct tfs_version ver
 	if (!copy || !version.view)
 		return;
 	copy->version = version;
+	if (copy->is_cached)
+		return;
 	copy->is_owned = true;
 	core->counts.owned++;
-	if (copy->first_placement.space != TFS_SPACE_EXTERNAL)
+	if (!tfs_copy_find_placement(copy, TFS_SPACE_EXTERNAL))
 		record_key(copy);
 }
 
@@ -366,24 +322,13 @@ void tfs_copy_discard(struct tfs_core *core, uint64_t id)
 		copy_destroy(copy);
 }
 
-void tfs_placement_touch(struct tfs_placement *placement)
-{
-	tfs_list_remove(&placement->spare);
-	if (!placement->is_kept)
-		tfs_list_append(&placement->copy->step->core->spares[placement->space],
-				&placement->spare);
-}
-
 void tfs_copy_make_spare(struct tfs_core *core, uint64_t id)
 {
 	const struct tfs_copy *copy = tfs_copy_find(core, id);
 
-	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next) {
-		if (it->is_kept && it->transport != TENSORFS_VIA_LOCAL) {
-			it->is_kept = false;
-			tfs_placement_touch(it);
-		}
-	}
+	for (struct tfs_placement *it = copy ? copy->placements : NULL; it; it = it->next)
+		if (it->is_kept && it->transport != TENSORFS_VIA_LOCAL)
+			tfs_placement_set_kept(it, false);
 }
 
 void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply)
@@ -399,43 +344,6 @@ void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_mes
 
 	if (reply->step && reply->key && !tfs_copy_find(core, reply->id))
 		tfs_core_send(core, home, &forget);
-}
-
-/*
- * For a while after a value's owner becomes unreachable, a spare copy may be the last one, and the
- * home may be about to ask this node to keep it. Its first whole placement stays until then.
- */
-static bool is_evictable(const struct tfs_placement *placement)
-{
-	const struct tfs_core *core = placement->copy->step->core;
-
-	return !core->io->is_shared(placement->block) &&
-	       (tfs_peer_is_reachable(core, owner_of(placement->copy)) ||
-		tfs_core_now(core) >= core->unsettled_until_ms ||
-		tfs_copy_find_whole(placement->copy, TENSORFS_AUTO) != placement);
-}
-
-bool tfs_core_evict(struct tfs_core *core, uint32_t space)
-{
-	if (tfs_steps_clear_next(core))
-		return true;
-	tfs_list_for_each (placement, &core->spares[space], struct tfs_placement, spare) {
-		if (is_evictable(placement)) {
-			core->counts.evictions++;
-			tfs_placement_give_up(placement);
-			return true;
-		}
-	}
-	return false;
-}
-
-void tfs_core_drop_spare(struct tfs_core *core, uint64_t id, uint32_t space)
-{
-	struct tfs_placement *placement = tfs_copy_find_whole(tfs_copy_find(core, id), space);
-
-	if (placement && placement->space == space && !placement->is_kept &&
-	    is_evictable(placement))
-		tfs_placement_give_up(placement);
 }
 
 void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
@@ -479,7 +387,7 @@ static void announce(const struct tfs_copy *copy)
 	message.version = copy->version;
 	message.meta = tfs_copy_meta(copy);
 	message.flags |= tfs_copy_find_whole(copy, TENSORFS_AUTO) ? 0 : TFS_MF_ARRIVING;
-	message.flags |= is_kept(copy) ? TFS_MF_KEPT : 0;
+	message.flags |= tfs_copy_is_kept(copy) ? TFS_MF_KEPT : 0;
 	message.flags |= copy->step->core->is_leaving ? TFS_MF_LEAVING : 0;
 	if (copy->expires_ms)
 		message.ttl_ms = tfs_max(copy->expires_ms, now_ms + 1) - now_ms;
@@ -499,7 +407,7 @@ size_t tfs_copies_announce(struct tfs_shard *shard)
 	size_t effort = 0;
 
 	tfs_list_for_each (copy, &shard->copies, struct tfs_copy, shard_link) {
-		if (copy->step->is_removed || (shard->has_stale_spares && !is_kept(copy)))
+		if (copy->step->is_removed || (shard->has_stale_spares && !tfs_copy_is_kept(copy)))
 			copy_destroy(copy);
 		else if (copy->version.view)
 			announce(copy);
@@ -515,7 +423,8 @@ size_t tfs_copies_drop_orphans(struct tfs_core *core)
 	size_t effort = 0;
 
 	tfs_list_for_each (copy, &core->unsharded->copies, struct tfs_copy, shard_link) {
-		if (!is_kept(copy) && (is_away || !tfs_peer_find(core, owner_of(copy))))
+		if (!tfs_copy_is_kept(copy) &&
+		    (is_away || !tfs_peer_find(core, tfs_copy_owner(copy))))
 			copy_destroy(copy);
 		effort++;
 	}

@@ -15,10 +15,8 @@ struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id)
 
 static void settle(struct tfs_placement *placement, struct tfs_block *block, uint32_t transport)
 {
-	placement->spare = (struct tfs_list){ 0 };
-	placement->block = placement->copy->step->core->io->ref(block);
-	placement->transport = (uint8_t)transport;
-	tfs_placement_touch(placement);
+	tfs_placement_fill(placement, block, transport);
+	tfs_quota_make_room(placement->copy->step, 0, NULL); /* a read never fails for the quota */
 
 	/*
 	 * A copy with no version is this node's own, and its PUBLISH is unanswered. A home that is
@@ -70,18 +68,16 @@ static void start_fetch(struct tfs_operation *op, struct tfs_copy *copy, struct 
 
 static bool use_placement(struct tfs_operation *op, const struct tfs_copy *copy, uint32_t space)
 {
-	struct tfs_placement *placement = copy ? copy->placements : NULL;
+	struct tfs_placement *placement = tfs_copy_find_placement(copy, space);
 
-	while (placement && placement->space != space)
-		placement = placement->next;
 	if (!placement)
 		return false;
-	if (placement->block) {
-		tfs_placement_touch(placement);
-		tfs_get_on_fetched(op, 0, NULL, placement->block, placement->transport);
-	} else {
+	if (!placement->block)
 		await(placement->fetch, op);
-	}
+	else if (op->core->io->is_moving(placement->block))
+		tfs_get_on_fetched(op, -EAGAIN, "it is being moved", NULL, 0);
+	else
+		tfs_get_on_fetched(op, 0, NULL, placement->block, placement->transport);
 	return true;
 }
 
@@ -125,6 +121,8 @@ void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, u
 				   .sink = op->request->sink };
 	struct tfs_meta meta;
 
+	if (copy)
+		tfs_copy_note_read(copy);
 	if (!fetch.part && use_placement(op, copy, space))
 		return;
 	tfs_meta_decode(copy ? tfs_copy_meta(copy) : found->meta, &meta);
@@ -143,7 +141,7 @@ void tfs_copy_bring(struct tfs_operation *op, const struct tfs_message *found, u
 		fetch.base_id = meta.base_id;
 		fetch.dtype = meta.desc.dtype;
 	}
-	if (!copy && !fetch.part) {
+	if (!copy && !fetch.part && (meta.origin != TFS_CACHED || op->request->flags & TFS_ADOPT)) {
 		copy = tfs_copy_create(op->step, found);
 		copy->version = found->version;
 	}

@@ -70,6 +70,12 @@ void tfs_broadcast_on_answer(struct tfs_operation *op, uint64_t node)
 		finish(op);
 }
 
+/* Homes leave out most of the others already. */
+static bool has_prefix(const struct tfs_operation *op, const char *name)
+{
+	return !(op->request->flags & TFS_WITH_PREFIX) || !strncmp(name, op->key, strlen(op->key));
+}
+
 static bool is_hidden(const struct tfs_operation *op, const char *name)
 {
 	const char *hidden = op->step->record.hidden_folder;
@@ -85,13 +91,14 @@ static bool is_hidden(const struct tfs_operation *op, const char *name)
 static void add_names(struct tfs_operation *op, struct tfs_bytes names)
 {
 	const char *text = names.data;
+	bool hides = op->step->record.hidden_folder && !(op->request->flags & TFS_EVEN_IF_HIDDEN);
 
-	if (!op->step->record.hidden_folder || op->request->flags & TFS_EVEN_IF_HIDDEN) {
+	if (!hides && !(op->request->flags & TFS_WITH_PREFIX)) {
 		tfs_buf_append(&op->names, text, names.size);
 		return;
 	}
 	for (size_t at = 0; at < names.size; at += strlen(text + at) + 1)
-		if (!is_hidden(op, text + at))
+		if (has_prefix(op, text + at) && !(hides && is_hidden(op, text + at)))
 			tfs_buf_append(&op->names, text + at, strlen(text + at) + 1);
 }
 

@@ -5,7 +5,7 @@
 
 #define FETCH_TRIES 4
 #define PAUSE_MS 50
-/* While its holder is withdrawing the value, or copying it into the pool. */
+/* While its holder is withdrawing the value, copying it into the pool or moving it there. */
 #define BUSY_PAUSE_MS 5
 
 /* TENSORFS_AUTO if the space depends on where the tensor was published. */
@@ -58,6 +58,8 @@ void tfs_get_ask(struct tfs_operation *op)
 	want.flags |= op->no_wait || op->has_lost_share ? TFS_MF_NO_WAIT : 0;
 	want.flags |= verb == TFS_TAKE ? TFS_MF_TAKE : 0;
 	want.flags |= verb == TFS_STAT ? TFS_MF_STAT : 0;
+	want.flags |= op->request->flags & TFS_ADOPT ? TFS_MF_KEPT : 0;
+	want.flags |= op->request->flags & TFS_LEASE && !op->edge ? TFS_MF_LEASE : 0;
 	want.flags |= verb == TFS_TAKE && op->edge ? TFS_MF_LEASE : 0;
 	want.flags |= verb != TFS_STAT && space <= TENSORFS_HOST ? TFS_MF_HAS_DATA : 0;
 	tfs_operation_ask(op, &want);
@@ -140,7 +142,7 @@ static void commit(struct tfs_operation *op)
 static void on_failed_fetch(struct tfs_operation *op, int err, const char *why)
 {
 	bool has_others = op->holders.size > sizeof(uint64_t);
-	bool is_transient = err == -EHOSTDOWN || (err == -ETIMEDOUT && has_others);
+	bool is_transient = err == -EHOSTDOWN || ((err == -ETIMEDOUT || err == -EIO) && has_others);
 
 	op->has_lost_share |= op->is_of_share && err != -EAGAIN;
 	if (err == -EAGAIN)

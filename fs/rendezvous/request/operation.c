@@ -52,6 +52,7 @@ void tfs_operation_ask(struct tfs_operation *op, struct tfs_message *message)
 {
 	tfs_operation_ignore_reply(op);
 	op->state = TFS_ASKING;
+	op->is_leasing = false;
 	op->asked_in = op->core->view;
 	op->request_id = tfs_core_new_id(op->core);
 	tfs_index_add(&op->core->asked, op, hash_of);
@@ -98,7 +99,7 @@ static void finish(struct tfs_operation *op, int status)
 	tfs_list_append(&core->finished, &op->link);
 	tfs_step_mark_collectable(op->step);
 	op->state = TFS_FINISHED;
-	op->status = status;
+	op->status = tfs_cache_conclude(op, status);
 	tfs_operation_measure_end(op);
 	core->counts.waiters -= tfs_request_is_get(op->request);
 	core->io->wake(core->io);
@@ -299,6 +300,17 @@ static struct tfs_operation *operation_create(struct tfs_core *core, struct tfs_
 	return op;
 }
 
+static int make_room(struct tfs_operation *op, struct tfs_why *why)
+{
+	const struct tfs_block *block = op->request->block;
+	struct tfs_core_io *io = op->core->io;
+	int err = tfs_room_check(op->core, why);
+
+	if (err || io->space_of(block) == TFS_SPACE_EXTERNAL || !io->size_of(block))
+		return err;
+	return tfs_quota_make_room(op->step, io->size_of(block), why);
+}
+
 static int admit(struct tfs_operation *op, struct tfs_why *why)
 {
 	const struct tfs_request *request = op->request;
@@ -312,7 +324,7 @@ static int admit(struct tfs_operation *op, struct tfs_why *why)
 	if (tfs_request_is_get(request))
 		tfs_room_make_for_read(op->core);
 	/* A file, which has a claim, was checked as it was opened. */
-	if (request->verb == TFS_PUBLISH && !request->claim && tfs_room_check(op->core, why))
+	if (request->verb == TFS_PUBLISH && make_room(op, why) && !request->claim)
 		return -ENOSPC;
 	if (!op->step->record.is_made && !tfs_step_is_numbered(op->step->name) &&
 	    !(request->flags & TFS_NO_MAKE_STEP)) {
@@ -331,7 +343,8 @@ void tfs_core_submit(struct tfs_core *core, struct tfs_request *request)
 	bool is_edge;
 	int err = check_names(request, &edge, &is_edge, &why);
 	const char *step = err || !request->step ? "" : request->step;
-	bool has_key = !tfs_request_is_broadcast(request) || request->flags & TFS_IN_FOLDER;
+	bool has_key = !tfs_request_is_broadcast(request) ||
+		       request->flags & (TFS_IN_FOLDER | TFS_WITH_PREFIX);
 	const char *key = err || !has_key ? "" : request->key;
 	struct tfs_operation *op =
 		operation_create(core, request, step, is_edge ? edge.canonical : key);
@@ -377,7 +390,7 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 		tfs_publish_on_confirmed(op, reply);
 	if (verb == TFS_CLAIM)
 		tfs_claim_confirm(op);
-	if (verb != TFS_STAT && !tfs_request_is_get(op->request)) {
+	if (op->is_leasing || (verb != TFS_STAT && !tfs_request_is_get(op->request))) {
 		tfs_operation_succeed(op);
 		return;
 	}
@@ -391,7 +404,9 @@ static void on_answer(struct tfs_operation *op, const struct tfs_message *reply)
 	op->id = reply->id;
 	op->ttl_ms = reply->ttl_ms;
 	tfs_operation_describe(op, reply->meta, reply->holders);
-	if (verb == TFS_STAT)
+	if (op->request->flags & TFS_LEASE)
+		tfs_cache_lease(op, reply);
+	else if (verb == TFS_STAT)
 		tfs_operation_succeed(op);
 	else
 		tfs_get_on_found(op, reply);
@@ -411,7 +426,11 @@ void tfs_operation_on_reply(struct tfs_core *core, uint64_t from, const struct t
 	struct tfs_operation *op = tfs_operation_find(core, message->request);
 	int err = -(int)message->error;
 
-	if (message->grant)
+	if (op && op->request->verb == TFS_PLACE) {
+		tfs_cache_on_placed(op, message);
+		return;
+	}
+	if (message->grant && message->id)
 		tfs_peer_find(core, from)->last_grant = message->grant;
 	if (!op) {
 		tfs_copy_decline(core, from, message);

@@ -35,6 +35,13 @@ static void keep_meta(struct tfs_operation *op, const struct tfs_meta *meta)
 	tfs_operation_describe(op, tfs_buf_bytes(encoded), (struct tfs_bytes){ 0 });
 }
 
+/* A counter, a queue, a folder or a link that vanished would be no plain miss to its users. */
+static bool is_for_cache(const struct tfs_operation *op, const struct tfs_meta *meta)
+{
+	return tfs_step_is_cache(&op->step->record) && op->request->verb == TFS_PUBLISH &&
+	       !op->edge && meta->type == TFS_FILE;
+}
+
 void tfs_publish_prepare(struct tfs_operation *op)
 {
 	const struct tfs_request *request = op->request;
@@ -59,9 +66,11 @@ void tfs_publish_prepare(struct tfs_operation *op)
 	uint32_t space = request->block ? core->io->space_of(request->block) : TENSORFS_HOST;
 
 	if (space != TFS_SPACE_EXTERNAL) {
-		meta.space = space;
-		meta.origin = TFS_IN_POOL;
+		meta.space = space == TFS_SPACE_DISK ? TENSORFS_HOST : space;
+		meta.origin = is_for_cache(op, &meta) ? TFS_CACHED : TFS_IN_POOL;
 	}
+	if (meta.origin == TFS_CACHED)
+		meta.copies = 1;
 	keep_meta(op, &meta);
 	op->id = tfs_core_new_id(core);
 	if (request->verb == TFS_UPDATE)
@@ -123,7 +132,10 @@ void tfs_publish_ask(struct tfs_operation *op)
 	message.claim = request->claim;
 	message.if_locked_by = request->if_locked_by;
 	message.flags |= request->flags & TENSORFS_EXCLUSIVE ? TFS_MF_EXCLUSIVE : 0;
-	message.flags |= request->flags & TFS_CERTAIN ? TFS_MF_CERTAIN : 0;
+	message.flags |=
+		request->flags & TFS_CERTAIN && tfs_meta_origin(op->meta.data) != TFS_CACHED
+			? TFS_MF_CERTAIN
+			: 0;
 	if (is_own && op->target != op->core->self)
 		attach_bytes(op, &message);
 	tfs_operation_ask(op, &message);

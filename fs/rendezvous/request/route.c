@@ -4,6 +4,11 @@
 
 #include "fs/rendezvous/core.h"
 
+static bool asks_holder(const struct tfs_operation *op)
+{
+	return op->request->verb == TFS_REPUBLISH || op->request->verb == TFS_PLACE;
+}
+
 static void fail_as_unreachable(struct tfs_operation *op)
 {
 	bool is_in_doubt = op->request->verb == TFS_UPDATE && op->state == TFS_ASKING;
@@ -11,8 +16,7 @@ static void fail_as_unreachable(struct tfs_operation *op)
 	tfs_operation_fail(
 		op, -EHOSTDOWN,
 		"node %s, which %s it, is unreachable%s; see .sys/nodes, and restart that node",
-		tfs_peer_name(op->core, op->target),
-		op->request->verb == TFS_REPUBLISH ? "holds" : "is the home of",
+		tfs_peer_name(op->core, op->target), asks_holder(op) ? "holds" : "is the home of",
 		is_in_doubt ? ", and may or may not have made this change" : "");
 }
 
@@ -66,7 +70,7 @@ static uint64_t target_of(const struct tfs_operation *op)
 {
 	const struct tfs_core *core = op->core;
 
-	if (op->request->verb == TFS_REPUBLISH)
+	if (asks_holder(op))
 		return op->request->holder;
 	if (op->edge) {
 		const struct tfs_peer *source = tfs_peer_of_task(core, op->edge->source_task);
@@ -104,6 +108,9 @@ static void ask_target(struct tfs_operation *op)
 		break;
 	case TFS_UNLINK:
 		ask_about_value(op, TFS_MSG_UNLINK);
+		break;
+	case TFS_PLACE:
+		ask_about_value(op, TFS_MSG_PLACE);
 		break;
 	case TFS_WAIT_REPLICAS:
 		ask_about_value(op, TFS_MSG_WAIT_REPLICAS);
@@ -194,7 +201,7 @@ static void repeat(struct tfs_operation *op)
 
 static bool is_unrepeatable(const struct tfs_operation *op)
 {
-	bool has_fixed_target = op->edge || op->request->verb == TFS_REPUBLISH;
+	bool has_fixed_target = op->edge || asks_holder(op);
 
 	return op->request->verb == TFS_UPDATE ||
 	       (has_fixed_target && tfs_peer_find(op->core, op->target));
@@ -214,7 +221,7 @@ static void follow_view(struct tfs_operation *op)
 		if (is_target_down(op))
 			fail_as_unreachable(op);
 	} else if (op->state == TFS_UNROUTED || op->shard == op->core->unsharded ||
-		   op->request->verb == TFS_REPUBLISH || op->target != target_of(op)) {
+		   asks_holder(op) || op->target != target_of(op)) {
 		repeat(op);
 	}
 }

@@ -28,7 +28,8 @@ static const char *state_of_call(const struct tfs_request *request)
 		[TFS_PUBLISH] = "publishing", [TFS_REPUBLISH] = "publishing",
 		[TFS_STAT] = "looking-up",    [TFS_UNLINK] = "removing",
 		[TFS_CLAIM] = "reserving",    [TFS_WAIT_REPLICAS] = "waiting-for-copies",
-		[TFS_UPDATE] = "updating",    [TFS_LIST] = "listing",
+		[TFS_PLACE] = "publishing",   [TFS_UPDATE] = "updating",
+		[TFS_LIST] = "listing",
 	};
 
 	if (request->verb > TFS_LIST)

@@ -144,6 +144,25 @@ static bool is_shared(const struct tfs_block *block)
 	return block->refs > 1;
 }
 
+static uint64_t size_of(const struct tfs_block *block)
+{
+	return block->size;
+}
+
+static void set_placed(struct tfs_block *block, struct tfs_placement *placement, bool is_placed)
+{
+}
+
+static bool is_moving(const struct tfs_block *block)
+{
+	return false;
+}
+
+static bool is_full(struct tfs_core_io *io, uint32_t space)
+{
+	return node_of(io)->is_full;
+}
+
 static uint32_t space_of(const struct tfs_block *block)
 {
 	return block->space;
@@ -219,7 +238,11 @@ static const struct tfs_core_io sim_io = {
 	.unref = sim_block_unref,
 	.is_shared = is_shared,
 	.space_of = space_of,
+	.size_of = size_of,
 	.host_bytes = host_bytes,
+	.set_placed = set_placed,
+	.is_moving = is_moving,
+	.is_full = is_full,
 	.report = report,
 	.own_key = own_key,
 	.disown_key = disown_key,

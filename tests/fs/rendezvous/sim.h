@@ -7,8 +7,8 @@
 #ifndef TESTS_FS_RENDEZVOUS_SIM_H
 #define TESTS_FS_RENDEZVOUS_SIM_H
 
+#include "fs/rendezvous/eviction.h"
 #include "fs/rendezvous/message.h"
-#include "fs/rendezvous/rendezvous.h"
 #include "tests/fixtures/unit.h"
 
 #define SIM_NODES 6 /* every simulation has room for at least this many */
@@ -59,6 +59,7 @@ struct sim_node {
 	uint64_t incarnation, view;
 	bool is_up;
 	bool is_frozen;	 /* it neither runs, sends nor receives */
+	bool is_full;	 /* as its core is told */
 	bool is_cut_off; /* it sees no new view */
 	struct tfs_list inbox;
 	struct tfs_list fetches;

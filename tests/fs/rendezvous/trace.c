@@ -33,7 +33,7 @@ void sim_trace_message(size_t from, size_t to, const char *what, struct tfs_byte
 		"",	  "PUBLISH", "WANT",	      "UNLINK",	    "CLAIM", "WITHDRAW", "ANNOUNCE",
 		"HAVE",	  "FORGET",  "DROP",	      "REPUBLISH",  "STEP",  "LIST",	 "SYNCED",
 		"REPLY",  "NAMES",   "WAIT_REPLICAS", "KEEP",	    "KEPT",  "UPDATE",	 "LOCK",
-		"REVOKE", "REBUILD", "TELL_STEPS",    "STEPS_TOLD",
+		"REVOKE", "REBUILD", "TELL_STEPS",    "STEPS_TOLD", "LEASE", "PLACE",
 	};
 	struct tfs_reader reader = tfs_reader_of(bytes);
 	struct tfs_message message;

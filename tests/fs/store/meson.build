@@ -4,6 +4,7 @@ unit_tests += {
 
 allocation_counter = shared_module('allocation_counter', 'allocation_counter.c',
   dependencies: dependency('libcrypto'))
+shared_module('bad_disk', 'bad_disk.c')
 stuck_disk = shared_module('stuck_disk', 'stuck_disk.c')
 
 system_tests += {

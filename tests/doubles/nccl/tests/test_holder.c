@@ -60,7 +60,8 @@ static bool is_rdma_direct(struct tfs_transport *transport, const struct tfs_tra
 	return !rdma_must_stage;
 }
 
-static struct tfs_found find(struct tfs_exchange *exchange, uint64_t id, uint32_t space)
+static struct tfs_found find(struct tfs_exchange *exchange, uint64_t id, uint32_t space,
+			     struct tfs_why *why)
 {
 	return (struct tfs_found){ &holder.block, holder.block.size, false };
 }

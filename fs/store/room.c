@@ -1,0 +1,421 @@
+#include "fs/store/room.h"
+
+#include <errno.h>
+
+#include "common/alloc.h"
+#include "common/text.h"
+#include "fs/store/compaction.h"
+#include "fs/store/demotion.h"
+#include "fs/store/slice_cache.h"
+
+/* Up to this size, a request that fits does not queue behind one that is being made room for. */
+#define OVERTAKING_MAX (16 * TFS_KIB)
+
+#define EVICTIONS_PER_TURN 1024
+#define DEMOTIONS_MAX 256
+#define DEMOTING_MAX (256 * TFS_MIB) /* unless it is one value */
+
+/* For memory that is leased or in use, counted from when the queue last moved. */
+#define PATIENCE_MS (TFS_LEASE_MS + 1000)
+#define POLL_MS 10
+
+/* Naming who holds memory visits all that is held, and a batch may fail many times over. */
+#define HOLDERS_FRESH_MS 100
+
+struct tfs_room {
+	struct tfs_store *store;
+	struct tfs_pool *pool;
+	struct tfs_list waiting;
+	uint64_t waiting_bytes;
+	bool is_working; /* for the first that waits and can be helped */
+	struct tfs_task task;
+	struct tfs_timer poll;
+	struct tfs_demoter demoter;
+	struct tfs_compaction compaction;
+	struct tfs_room_request *compacting_for;
+	struct tfs_why holders;
+	uint64_t holders_ms;
+};
+
+enum result {
+	FOUND,
+	WORKING,
+	FRAGMENTED,
+	BLOCKED,
+};
+
+/* One walk over a pool's victims. */
+struct walk {
+	struct tfs_room *room;
+	uint64_t lacking;    /* bytes that have yet to be dropped or moved down */
+	uint64_t room_below; /* that is left */
+	bool may_overfill;
+	size_t evictions;
+};
+
+static void advance(struct tfs_task *task);
+
+static void wake(struct tfs_room *room)
+{
+	tfs_loop_defer(room->store->loop, &room->task, advance);
+}
+
+static void on_demoted(struct tfs_demoter *demoter)
+{
+	wake(tfs_container_of(demoter, struct tfs_room, demoter));
+}
+
+static struct tfs_room *room_of(struct tfs_store *store, struct tfs_pool *pool)
+{
+	struct tfs_room **room = &store->rooms[pool->space];
+
+	if (!*room) {
+		*room = tfs_alloc(sizeof(**room));
+		(*room)->store = store;
+		(*room)->pool = pool;
+		(*room)->demoter = (struct tfs_demoter){ store, pool, on_demoted };
+		tfs_list_init(&(*room)->waiting);
+	}
+	return *room;
+}
+
+static bool note_freed(struct walk *walk, uint64_t size)
+{
+	walk->lacking -= tfs_min(size, walk->lacking);
+	return walk->lacking;
+}
+
+static bool fits_below(struct walk *walk, const struct tfs_victim *victim)
+{
+	uint64_t size = victim->block->size;
+	bool fits = victim->worth && size &&
+		    (size <= walk->room_below ||
+		     (walk->may_overfill && victim->worth == TFS_WORTH_KEPT));
+
+	walk->room_below -= fits ? tfs_min(size, walk->room_below) : 0;
+	return fits;
+}
+
+static bool count_victim(void *walk, const struct tfs_victim *victim)
+{
+	bool can_go = victim->worth != TFS_WORTH_KEPT || fits_below(walk, victim);
+
+	return note_freed(walk, can_go ? victim->block->extent.size : 0);
+}
+
+static bool evict_victim(void *context, const struct tfs_victim *victim)
+{
+	struct walk *walk = context;
+	struct tfs_demoter *demoter = &walk->room->demoter;
+	uint64_t size = victim->block->extent.size;
+	bool goes_down = fits_below(walk, victim);
+
+	if (goes_down && (demoter->count >= DEMOTIONS_MAX || demoter->bytes >= DEMOTING_MAX))
+		return false;
+	goes_down = goes_down && tfs_demote(demoter, victim,
+					    walk->may_overfill && victim->worth == TFS_WORTH_KEPT);
+	if (!size || (!goes_down && victim->worth == TFS_WORTH_KEPT))
+		return true;
+	if (!goes_down)
+		tfs_victim_drop(victim);
+	return note_freed(walk, size) && ++walk->evictions < EVICTIONS_PER_TURN;
+}
+
+/* Without --spill, a published value stays where it was published. */
+static void walk_victims(struct walk *walk, tfs_victim_fn *visit)
+{
+	struct tfs_store *store = walk->room->store;
+
+	if (walk->lacking)
+		tfs_core_each_victim(store->core, walk->room->pool->space, store->spill, visit,
+				     walk);
+}
+
+/* Counting also what is in use. */
+static uint64_t most_evictable(const struct tfs_room *room)
+{
+	const struct tfs_core *core = room->store->core;
+	uint32_t space = room->pool->space;
+	uint64_t bytes = tfs_core_bytes(core, space, false) +
+			 (room->store->spill ? tfs_core_bytes(core, space, true) : 0);
+
+	return bytes ? bytes + room->pool->block_count * TENSORFS_ALIGNMENT : 0;
+}
+
+static struct walk walk_for(struct tfs_room *room, const struct tfs_room_request *request)
+{
+	return (struct walk){ room, .room_below = tfs_demoter_room(&room->demoter, NULL),
+			      .may_overfill = request->may_overfill &&
+					      tfs_demoter_is_well(&room->demoter, NULL) };
+}
+
+static bool could_free(struct walk walk, uint64_t size)
+{
+	struct tfs_room *room = walk.room;
+
+	walk.lacking = size;
+	note_freed(&walk, tfs_slice_cache_evictable(room->store, room->pool->space));
+	if (walk.lacking <= most_evictable(room))
+		walk_victims(&walk, count_victim);
+	return !walk.lacking;
+}
+
+bool tfs_room_could_free(struct tfs_store *store, struct tfs_pool *pool, uint64_t size)
+{
+	return could_free((struct walk){ room_of(store, pool) }, size);
+}
+
+static uint64_t lacking_for(const struct tfs_room *room, uint64_t free_wanted)
+{
+	uint64_t coming = tfs_demoter_is_working(&room->demoter) ? room->demoter.bytes : 0;
+
+	return free_wanted - tfs_min(tfs_pool_free_size(room->pool) + coming, free_wanted);
+}
+
+/* Returns whether it only stopped to let the loop turn. */
+static bool evict(struct walk walk, uint64_t free_wanted)
+{
+	struct tfs_room *room = walk.room;
+
+	while (lacking_for(room, free_wanted) &&
+	       tfs_slice_cache_evict(room->store, room->pool->space))
+		continue;
+	walk.lacking = lacking_for(room, free_wanted);
+	walk_victims(&walk, evict_victim);
+	return walk.evictions == EVICTIONS_PER_TURN;
+}
+
+static bool is_feasible(struct tfs_room *room, const struct tfs_room_request *request)
+{
+	return request->free_wanted <= room->pool->capacity &&
+	       could_free(walk_for(room, request), lacking_for(room, request->free_wanted)) &&
+	       tfs_compaction_is_possible(room->pool, request->size);
+}
+
+static struct tfs_block *carve(const struct tfs_room_request *request)
+{
+	return tfs_pool_free_size(request->pool) >= request->free_wanted
+		       ? tfs_pool_alloc(request->pool, request->size)
+		       : NULL;
+}
+
+static enum result attempt(struct tfs_room *room, struct tfs_room_request *request,
+			   struct tfs_block **block)
+{
+	if ((*block = carve(request)))
+		return FOUND;
+	request->is_feasible = request->is_feasible || is_feasible(room, request);
+	if (request->is_feasible && evict(walk_for(room, request), request->free_wanted)) {
+		tfs_loop_yield(room->store->loop, &room->task, advance);
+		return WORKING;
+	}
+	if (request->is_feasible && (*block = carve(request)))
+		return FOUND;
+	if (tfs_demoter_is_working(&room->demoter))
+		return WORKING;
+	return request->is_feasible && !lacking_for(room, request->free_wanted) ? FRAGMENTED
+										: BLOCKED;
+}
+
+void tfs_room_cancel(struct tfs_room_request *request)
+{
+	struct tfs_room *room = request->room;
+
+	if (!room)
+		return;
+	request->room = NULL;
+	tfs_list_remove(&request->link);
+	room->waiting_bytes -= request->size;
+	if (room->compacting_for == request) {
+		room->compacting_for = NULL;
+		room->compaction.is_cancelled = true;
+	}
+	wake(room);
+}
+
+/* Whether it lacks only what is in use, or lies between that. */
+static bool is_held_up(const struct tfs_room *room, uint64_t size)
+{
+	return size <= tfs_pool_free_size(room->pool) +
+			       tfs_core_bytes(room->store->core, room->pool->space, false);
+}
+
+int tfs_room_explain(struct tfs_store *store, struct tfs_pool *pool, uint64_t size,
+		     struct tfs_why *why)
+{
+	struct tfs_room *room = room_of(store, pool);
+	struct tfs_why cause = { "" };
+	bool is_host = pool->gpu == TFS_HOST;
+
+	if (size <= pool->capacity && store->spill)
+		tfs_demoter_room(&room->demoter, &cause);
+	if (size <= pool->capacity && tfs_now_ms() >= room->holders_ms + HOLDERS_FRESH_MS) {
+		store->name_holders(store->holders_context, pool->space, &room->holders);
+		room->holders_ms = tfs_now_ms();
+	}
+	if (is_held_up(room, size) ||
+	    (size <= pool->capacity && store->spill && *room->holders.text))
+		tfs_why_set(
+			&cause,
+			"%s%swhat is mapped, sent or leased can be neither moved nor evicted%s%s",
+			cause.text, *cause.text ? "; " : "", *room->holders.text ? ": " : "",
+			room->holders.text);
+	return tfs_fail(
+		why, -ENOSPC,
+		"the %s pool has no room for %s: %s of %s is in use; %s%sremove steps that are finished, or raise %s",
+		is_host ? "host" : tfs_space_text(pool->space).text, tfs_size_text(size).text,
+		tfs_size_text(pool->extents.used).text, tfs_size_text(pool->capacity).text,
+		cause.text, *cause.text ? "; " : "", is_host ? "--host-memory" : "--gpu-memory");
+}
+
+static void grant(struct tfs_room_request *request, struct tfs_block *block)
+{
+	struct tfs_room_request *next =
+		tfs_list_after(request, &request->room->waiting, struct tfs_room_request, link);
+
+	if (next)
+		next->since_ms = tfs_now_ms();
+	tfs_room_cancel(request);
+	request->done(request, block, "");
+}
+
+/* What is cached, or has come from the disk for a reader, is seldom leased or in use for long. */
+static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_request *request)
+{
+	if (request->must_evict || request->size > room->pool->capacity)
+		return false;
+	return request->may_overfill ||
+	       (is_held_up(room, request->size) &&
+		(room->store->spill || tfs_core_counts(room->store->core).cached));
+}
+
+static void refuse_or_wait(struct tfs_room *room, struct tfs_room_request *request)
+{
+	struct tfs_why why;
+
+	request->is_feasible = false;
+	if (is_worth_waiting(room, request) && tfs_now_ms() < request->since_ms + PATIENCE_MS)
+		return;
+	tfs_room_explain(room->store, room->pool, request->size, &why);
+	tfs_room_cancel(request);
+	request->done(request, NULL, why.text);
+}
+
+static void on_poll(struct tfs_timer *timer)
+{
+	wake(tfs_container_of(timer, struct tfs_room, poll));
+}
+
+static void on_compacted(struct tfs_compaction *compaction, struct tfs_block *block)
+{
+	struct tfs_room *room = tfs_container_of(compaction, struct tfs_room, compaction);
+	struct tfs_room_request *request = room->compacting_for;
+
+	room->compacting_for = NULL;
+	tfs_loop_after(room->store->loop, &room->poll, request ? POLL_MS : 0, on_poll);
+	if (!request)
+		tfs_block_unref(block);
+	else if (block)
+		grant(request, block);
+	else
+		refuse_or_wait(room, request);
+}
+
+static void compact(struct tfs_room *room, struct tfs_room_request *request)
+{
+	room->compacting_for = request;
+	room->compaction =
+		(struct tfs_compaction){ room->store, room->pool, request->size,
+					 !tfs_demoter_room(&room->demoter, NULL), on_compacted };
+	tfs_compaction_start(&room->compaction);
+}
+
+/* The tier below works best with many values at once, so it starts on the later requests' too. */
+static void demote_ahead(struct tfs_room *room)
+{
+	if (tfs_demoter_is_working(&room->demoter) && tfs_demoter_room(&room->demoter, NULL))
+		evict(walk_for(room, &(struct tfs_room_request){ 0 }),
+		      tfs_min(room->waiting_bytes,
+			      tfs_min(DEMOTING_MAX, room->pool->capacity / 4)));
+}
+
+static void advance(struct tfs_task *task)
+{
+	struct tfs_room *room = tfs_container_of(task, struct tfs_room, task);
+	uint64_t least_blocked = UINT64_MAX, moved_ms = 0;
+	struct tfs_block *block;
+
+	room->is_working = room->compaction.done;
+	tfs_list_for_each (request, &room->waiting, struct tfs_room_request, link) {
+		if (room->is_working)
+			break;
+		moved_ms = request->since_ms = tfs_max(request->since_ms, moved_ms);
+		switch (request->size < least_blocked ? attempt(room, request, &block) : BLOCKED) {
+		case FOUND:
+			grant(request, block);
+			break;
+		case BLOCKED:
+			least_blocked = request->must_evict ? least_blocked
+							    : tfs_min(least_blocked, request->size);
+			refuse_or_wait(room, request);
+			break;
+		case FRAGMENTED:
+			compact(room, request);
+			/* fall through */
+		case WORKING:
+			demote_ahead(room);
+			room->is_working = true;
+		}
+	}
+	if (!tfs_list_is_empty(&room->waiting))
+		tfs_loop_after(room->store->loop, &room->poll, POLL_MS, on_poll);
+}
+
+/* When a GPU is full, any value that leaves may make a hole in the segments that the pool has. */
+static uint64_t free_wanted_by(struct tfs_room *room, const struct tfs_room_request *request)
+{
+	uint64_t padded = tfs_round_up(request->size, TENSORFS_ALIGNMENT);
+
+	if (!request->must_evict)
+		return request->size > room->pool->capacity ? UINT64_MAX : padded;
+	return tfs_pool_free_size(room->pool) +
+	       (could_free(walk_for(room, request), padded) ? padded : 1);
+}
+
+struct tfs_block *tfs_room_find(struct tfs_store *store, struct tfs_room_request *request)
+{
+	struct tfs_room *room = room_of(store, request->pool);
+	struct tfs_block *block = NULL;
+
+	request->free_wanted = free_wanted_by(room, request);
+	if (!room->is_working || request->size <= OVERTAKING_MAX)
+		block = carve(request);
+	if (block)
+		return block;
+	if (tfs_list_is_empty(&room->waiting) && !room->compaction.done &&
+	    attempt(room, request, &block) == FOUND)
+		return block;
+	request->room = room;
+	request->since_ms = tfs_now_ms();
+	tfs_list_append(&room->waiting, &request->link);
+	room->waiting_bytes += request->size;
+	wake(room);
+	return NULL;
+}
+
+void tfs_rooms_finish(struct tfs_store *store)
+{
+	/* A GPU's value that is moving down may be waiting in the host's. */
+	for (size_t space = TFS_COUNT(store->rooms); space--;) {
+		struct tfs_room *room = store->rooms[space];
+
+		if (!room)
+			continue;
+		while (room->demoter.count || room->compaction.done)
+			tfs_loop_turn(store->loop, TFS_NEVER);
+		tfs_task_cancel(&room->task);
+		tfs_loop_stop_timer(store->loop, &room->poll);
+		free(room);
+		store->rooms[space] = NULL;
+	}
+}
