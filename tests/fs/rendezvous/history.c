@@ -141,8 +141,8 @@ static void check_call(const struct sim_call *call, bool had_faults)
 {
 	enum tfs_verb verb = call->request.verb;
 	bool reads = verb == TFS_GET || verb == TFS_TAKE;
-	bool may_time_out =
-		reads || ((verb == TFS_WAIT_REPLICAS || verb == TFS_UPDATE) && had_faults);
+	bool may_time_out = reads || call->request.flags & TFS_FAIL_FAST ||
+			    ((verb == TFS_WAIT_REPLICAS || verb == TFS_UPDATE) && had_faults);
 
 	if (call->status == SIM_WAITING || (call->status == -ETIMEDOUT && !may_time_out))
 		sim_breach(call->sim, SIM_COMPLETES_ONCE, "call %" PRIu64 " was never answered",

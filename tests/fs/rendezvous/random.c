@@ -26,6 +26,7 @@ struct run {
 	struct sim *sim;
 	uint64_t random;
 	bool has_crashes, has_cuts, has_counters;
+	bool has_cache; /* SIM_STEP is one */
 	uint32_t counter_copies;
 	bool is_mending;  /* since a crash, its copies may not have been made again */
 	uint64_t *served; /* by node: the incarnation that has been synced, and so takes requests */
@@ -122,6 +123,54 @@ static void wait_for_latest_replicas(struct run *run)
 						 .key = latest->key, .if_id = latest->id,
 						 .timeout_ms = SIM_TIMEOUT_MS },
 			   NULL);
+}
+
+/* As a publisher does that is full. */
+static void place_latest(struct run *run)
+{
+	const struct sim_call *latest = NULL;
+
+	tfs_list_for_each (call, &run->sim->calls, struct sim_call, link)
+		if (call->request.verb == TFS_PUBLISH && !call->status && !call->crashed &&
+		    !strcmp(call->step, SIM_STEP))
+			latest = call;
+	if (!latest)
+		return;
+
+	struct sim_node *node = &run->sim->nodes[latest->node];
+
+	node->is_full = pick(run, 4);
+
+	uint64_t place = tfs_core_choose_place(node->core, latest->id);
+
+	if (place)
+		sim_submit(run->sim, latest->node,
+			   (struct tfs_request){ TFS_PLACE, TFS_FAIL_FAST, .key = latest->key,
+						 .if_id = latest->id, .holder = place },
+			   NULL);
+}
+
+/* Removing the step removes its settings too. */
+static void use_cache(struct run *run, size_t node)
+{
+	struct tfs_request make_cache = { TFS_SET_STEP, .setting = TFS_SETTING_CACHE, .value = 1 };
+	struct tfs_request match = { TFS_STAT, TFS_LEASE | TENSORFS_NO_WAIT,
+				     .key = plain_keys[pick(run, TFS_COUNT(plain_keys))] };
+
+	if (!takes_requests(run, node))
+		return;
+	if (!tfs_step_is_cache(tfs_core_step(run->sim->nodes[node].core, SIM_STEP)))
+		sim_submit(run->sim, node, make_cache, NULL);
+	else if (pick(run, 4))
+		place_latest(run);
+	else
+		sim_submit(run->sim, node, match, NULL);
+}
+
+/* Without faults, not even a cached value may be lost on its way from node to node. */
+static bool may_evict(const struct run *run)
+{
+	return !run->has_cache || run->has_crashes || run->has_cuts;
 }
 
 static void cancel_one(struct run *run)
@@ -278,7 +327,9 @@ static void act(struct run *run)
 	struct sim *sim = run->sim;
 	size_t node = pick(run, sim->size), choice = pick(run, 100);
 
-	if (choice < 80)
+	if (run->has_cache && choice < 5)
+		use_cache(run, node);
+	else if (choice < 80)
 		for (size_t i = 0; i < sim->size / SIM_NODES; i++)
 			step_one_node(run);
 	else if (choice < (run->has_counters ? 87 : 90))
@@ -291,7 +342,7 @@ static void act(struct run *run)
 		wait_for_latest_replicas(run);
 	else if (choice < 94)
 		cancel_one(run);
-	else if (choice < 96 && sim->nodes[node].is_up)
+	else if (choice < 96 && sim->nodes[node].is_up && may_evict(run))
 		tfs_core_evict(sim->nodes[node].core, TENSORFS_HOST + (uint32_t)pick(run, 2));
 	else if (choice < 97)
 		sim->now_ms += pick(run, pick(run, 8) ? 100 : 2 * SIM_GRACE_MS);
@@ -327,6 +378,7 @@ static void try_seed(uint64_t seed, size_t nodes)
 	struct run run = { .random = seed, .has_crashes = seed & 1, .has_cuts = seed & 2 };
 
 	run.has_counters = seed % 5 != 3;
+	run.has_cache = seed % 11 == 0;
 	run.counter_copies = 1 + (seed % 3 != 0);
 	is_under_way = true;
 	current_seed = seed;
@@ -409,7 +461,6 @@ int main(void)
 		cmocka_unit_test_teardown(random_histories_keep_the_promises, name_failed_seed),
 		cmocka_unit_test_teardown(a_large_cluster_keeps_them_too, name_failed_seed),
 		cmocka_unit_test_teardown(rare_histories_keep_them_too, name_failed_seed),
-
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
