@@ -7,7 +7,7 @@
 #define TOPICS_MAX 16
 #define WORDS_MAX 257
 
-/* The whole of `waiting` and `pins` can be too much, so summaries stand in for them. */
+/* The whole of `waiting`, `pins` and `steps` can be too much, so summaries stand in for them. */
 static const struct topic {
 	const char *name;
 	tfs_print_fn *print;
@@ -15,7 +15,7 @@ static const struct topic {
 } topics[] = {
 	{ "waiting", tfs_sys_print_oldest },	{ "pins", tfs_sys_print_pinners },
 	{ "unheard", tfs_sys_print_unheard },	{ "clues", NULL, tfs_sys_print_clues },
-	{ "spans", NULL, tfs_sys_print_spans },
+	{ "spans", NULL, tfs_sys_print_spans }, { "steps", tfs_sys_print_largest_steps },
 };
 
 static struct topic find_topic(const char *name)

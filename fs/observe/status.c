@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fs/observe/tables.h"
+#include "fs/store/spill.h"
 #include "tensor/desc.h"
 
 static void row_text(struct tfs_columns *table, const char *name, const char *value)
@@ -105,5 +106,8 @@ void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 	row_number(&table, "key-memory", counts.key_memory);
 	row_number(&table, "key-memory-limit", store->config->key_memory);
 	row_number(&table, "other-waiters", tfs_count_other_waiters(observer));
+	row_number(&table, "cached-keys", counts.cached);
+	row_text(&table, "spill", store->spill ? store->spill->folder : "");
+	row_number(&table, "spill-size", store->spill ? store->spill->pool.capacity : 0);
 	tfs_columns_print(&table, out);
 }

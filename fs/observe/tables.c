@@ -3,7 +3,10 @@
 #include <inttypes.h>
 
 #include "cluster/topology/table.h"
+#include "fs/rendezvous/eviction.h"
 #include "fs/store/records.h"
+#include "fs/store/slice_cache.h"
+#include "fs/store/spill.h"
 #include "tensor/desc.h"
 
 struct tfs_word tfs_sys_space(uint32_t space)
@@ -69,12 +72,27 @@ void tfs_sys_print_unheard(struct tfs_observer *observer, struct tfs_buf *out)
 	print_members(observer->store, true, out);
 }
 
+static void add_disk(struct tfs_columns *table, const struct tfs_store *store)
+{
+	const struct tfs_spill *spill = store->spill;
+
+	tfs_cell_text(table, "disk");
+	tfs_cell_number(table, spill->pool.capacity);
+	tfs_cell_number(table, spill->used);
+	tfs_cell_number(table, 0);
+	tfs_cell_number(table, spill->pool.block_count);
+	tfs_cell_text(table, "");
+	tfs_cell_number(table, tfs_core_bytes(store->core, TFS_SPACE_DISK, true));
+	tfs_cell_number(table, tfs_core_bytes(store->core, TFS_SPACE_DISK, false));
+}
+
 static void print_memory(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	const struct tfs_memory *memory = &observer->store->memory;
+	struct tfs_store *store = observer->store;
+	const struct tfs_memory *memory = &store->memory;
 	struct tfs_columns table;
 
-	tfs_columns_init(&table, "SPACE CAPACITY USED MAPPED BLOCKS DEVICE");
+	tfs_columns_init(&table, "SPACE CAPACITY USED MAPPED BLOCKS DEVICE KEPT EVICTABLE");
 	for (uint32_t space = TENSORFS_HOST; space < tfs_memory_end(memory); space++) {
 		const struct tfs_pool *pool = memory->pools[space];
 
@@ -88,7 +106,12 @@ static void print_memory(struct tfs_observer *observer, struct tfs_buf *out)
 			space == TENSORFS_HOST
 				? ""
 				: tfs_uuid_text(memory->gpus[space - TENSORFS_GPU(0)].uuid).text);
+		tfs_cell_number(&table, tfs_core_bytes(store->core, space, true));
+		tfs_cell_number(&table, tfs_core_bytes(store->core, space, false) +
+						tfs_slice_cache_evictable(store, space));
 	}
+	if (store->spill)
+		add_disk(&table, store);
 	tfs_columns_print(&table, out);
 }
 

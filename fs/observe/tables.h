@@ -34,7 +34,7 @@ struct tfs_who {
 
 /* Adds the cells PID and COMMAND. */
 void tfs_cell_who(struct tfs_columns *table, struct tfs_who *who, pid_t thread);
-void tfs_cell_peer(struct tfs_columns *table, const struct tfs_observer *observer, uint64_t node);
+void tfs_cell_peer(struct tfs_columns *table, const struct tfs_observer *observer, uint64_t peer);
 
 /* metrics.c and status.c */
 tfs_print_fn tfs_metrics_print, tfs_sys_print_status;
@@ -55,7 +55,8 @@ void tfs_sys_forget_discards(struct tfs_observer *observer);
 tfs_print_for_fn tfs_sys_print_spans;
 void tfs_sys_end_traces(struct tfs_observer *observer);
 
-void tfs_sys_print_steps(struct tfs_observer *observer, struct tfs_buf *out);
+/* usage.c: the table, and a summary of bounded size. */
+tfs_print_fn tfs_sys_print_steps, tfs_sys_print_largest_steps;
 
 /* For the store's errors: the processes and nodes that hold most of a pool, with commas. */
 void tfs_sys_name_holders(void *observer, uint32_t space, struct tfs_why *names);

@@ -33,7 +33,7 @@ static void assert_complete(const json_t *findings)
 {
 	static const char *const checks[] = { "fuse",	 "mount",	"proc",	     "cuda",
 					      "nccl",	 "rdma",	"gpudirect", "memory",
-					      "memlock", "descriptors", "peers" };
+					      "memlock", "descriptors", "pools",     "peers" };
 	const json_t *finding;
 	size_t i;
 
@@ -137,6 +137,74 @@ static void the_driver_decides_what_is_found_of_gpus(void **state)
 		       "NCCL_COMM_BLOCKING", "unset it");
 }
 
+static void assert_has_room(const struct node *node)
+{
+	assert_finding(findings_of("", node->mount, 0), "pools", "ok", "has room", "");
+}
+
+static void a_pool_full_of_published_values_is_named_and_one_of_spare_copies_is_not(void **state)
+{
+	struct cluster nodes = cluster_pair("--host-memory 4M");
+	struct tensorfs *fs = client_connect(nodes.b);
+
+	put_each(fs, "6", 1, MIB);
+	assert_has_room(nodes.a);
+	put_each(fs, "7", 1, 3 * MIB);
+	assert_file_pattern(at(nodes.a, "6/k0"), MIB, 1);
+	assert_file_pattern(at(nodes.a, "7/k0"), 3 * MIB, 1);
+	assert_int_equal(sys_memory(nodes.a, "host", "USED"), 4 * MIB);
+
+	json_t *findings = findings_of("", nodes.a->mount, 0);
+
+	assert_finding(
+		findings, "pools", "warning",
+		"the host pool of b is full of what cannot be evicted: 4 MiB of 4 MiB is in use; the steps that take most: 7 (3 MiB), 6 (1 MiB)",
+		"raise --host-memory, or give the node --spill");
+	assert_null(strstr(output_of(child_tensorfs("doctor %s", nodes.a->mount), 0), "pool of a"));
+}
+
+static void a_full_cache_is_healthy_until_it_is_pinned(void **state)
+{
+	struct node *a = node_alone("--host-memory 4M");
+	struct tensorfs *fs = client_connect(a);
+
+	make_cache(fs, "kv");
+	put_each(fs, "kv", 4, MIB);
+	assert_int_equal(sys_memory(a, "host", "USED"), 4 * MIB);
+	assert_has_room(a);
+	for (int i = 0; i < 4; i++)
+		view_on(fs, "kv", format("k%d", i), TENSORFS_HOST);
+	assert_finding(findings_of("", a->mount, 0), "pools", "warning",
+		       format("(pid %d) holds 4 MiB", getpid()), "release the pins");
+}
+
+static void published_values_fill_a_node_that_spills_only_once_its_disk_is_full(void **state)
+{
+	struct node *a = node_alone(format("--host-memory 4M %s", spill_flags("4M")));
+	struct tensorfs *fs = client_connect(a);
+
+	put_each(fs, "6", 4, MIB);
+	assert_has_room(a);
+	put_each(fs, "7", 4, MIB);
+
+	json_t *findings = findings_of("", a->mount, 0);
+
+	assert_finding(findings, "pools", "warning", "the spill file of a is full", "--spill-size");
+	assert_finding(findings, "pools", "warning", "take most: 6 (4 MiB)", "--spill-size");
+	assert_finding(findings, "pools", "warning", "take most: 7 (4 MiB)", "--host-memory");
+}
+
+static void padding_does_not_make_a_spilled_cache_look_full(void **state)
+{
+	struct node *a = node_alone(format("--host-memory 1M %s", spill_flags("1M")));
+	struct tensorfs *fs = client_connect(a);
+
+	make_cache(fs, "kv");
+	put_each(fs, "kv", 400, 5 * KIB);
+	assert_eventually(sys_memory(a, "disk", "USED") > MIB / 100 * 95);
+	assert_has_room(a);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -146,6 +214,12 @@ int main(void)
 		cmocka_unit_test(a_daemon_in_its_own_pid_namespace_cannot_see_its_callers),
 		cmocka_unit_test(an_ordinary_user_needs_fusermount3_to_mount),
 		cmocka_unit_test(the_driver_decides_what_is_found_of_gpus),
+		cmocka_unit_test(
+			a_pool_full_of_published_values_is_named_and_one_of_spare_copies_is_not),
+		cmocka_unit_test(a_full_cache_is_healthy_until_it_is_pinned),
+		cmocka_unit_test(
+			published_values_fill_a_node_that_spills_only_once_its_disk_is_full),
+		cmocka_unit_test(padding_does_not_make_a_spilled_cache_look_full),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

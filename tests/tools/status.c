@@ -497,6 +497,83 @@ static void a_hand_over_names_the_keys_that_hold_it_up(void **state)
 	node_await_stop(b);
 }
 
+static void steps_are_summed_over_the_nodes_with_their_hits_and_misses(void **state)
+{
+	struct cluster nodes = cluster_pair("");
+	struct tensorfs *a = client_connect(nodes.a), *b = client_connect(nodes.b);
+	size_t matched;
+
+	assert_ok(tensorfs_configure(a, "kv", "cache=1 quota=1G", NULL, NULL));
+	put_each(a, "kv", 3, MIB);
+	assert_ok(put_pattern(b, "kv", "own", MIB, 1));
+	put_each(b, "7", 1, MIB);
+	view_on(a, "kv", "k0", TENSORFS_HOST);
+	view_on(b, "kv", "k1", TENSORFS_HOST);
+	assert_ok(tensorfs_match(b, "kv", (const char *[]){ "absent" }, 1, NULL, &matched));
+
+	json_t *report = report_of(nodes.a, 0), *node = entry_of(report, "nodes", "name", "a");
+	json_t *step = json_array_get(json_object_get(report, "steps"), 0);
+	const char *text = shell("\"$TENSORFS_BIN\" status %s | tr -s ' '", nodes.a->mount);
+
+	assert_string_equal(text_in(step, "step"), "kv");
+	assert_int_equal(number_in(step, "host"), 4 * MIB);
+	assert_int_equal(number_in(step, "hits"), 2);
+	assert_int_equal(number_in(step, "misses"), 1);
+	assert_int_equal(number_in(entry_of(report, "steps", "step", "7"), "kept"), MIB);
+	assert_int_equal(number_in(node, "keys"), 0);
+	assert_int_equal(number_in(node, "cached_keys"), 3);
+	assert_true(json_is_null(json_object_get(node, "spill")));
+	assert_string_equal(sys_cell(nodes.a, "memory", "SPACE", "disk", "USED"), "");
+	assert_contains(text,
+			"\nkv cache 1 GiB - 4 MiB - - 2 1 0\n7 plain - - 1 MiB - 1 MiB - - 0\n");
+	assert_contains(text, " 3 0 3 MiB of ");
+	assert_contains(text, " HOST GPU TRANSPORTS\n");
+}
+
+static void a_spill_file_shows_beside_the_pools(void **state)
+{
+	struct node *a = node_alone(format("--host-memory 4M %s", spill_flags("8M")));
+	struct tensorfs *fs = client_connect(a);
+
+	make_cache(fs, "kv");
+	put_each(fs, "kv", 20, MIB);
+
+	json_t *report = report_of(a, 0), *node = entry_of(report, "nodes", "name", "a");
+	json_t *spill = json_object_get(node, "spill"),
+	       *step = entry_of(report, "steps", "step", "kv");
+
+	assert_int_equal(json_array_size(json_object_get(node, "pools")), 1);
+	assert_string_equal(text_in(spill, "folder"), outside("spill"));
+	assert_int_equal(number_in(spill, "capacity"), 8 * MIB);
+	assert_string_equal(sys_status(a, "spill-size"), format("%zu", 8 * MIB));
+	assert_true(number_in(spill, "used") >= 4 * MIB);
+	assert_true(number_in(step, "disk") >= 4 * MIB);
+	assert_true(number_in(step, "evictions") >= 8);
+	assert_contains(output_of(child_tensorfs("status %s", a->mount), 0), " MiB of 8 MiB ");
+}
+
+static void a_node_names_its_largest_steps_and_sums_the_rest(void **state)
+{
+	const size_t count = 600, named = 256, rest = count - named;
+	struct node *a = node_alone("");
+	struct tensorfs *fs = client_connect(a);
+
+	/* Step N has N bytes, and they come in no order. */
+	for (size_t i = 0; i < count; i++)
+		put_each(fs, format("%zu", i * 7 % count + 1), 1, i * 7 % count + 1);
+
+	json_t *report = report_of(a, 0), *steps = json_object_get(report, "steps");
+
+	assert_int_equal(json_array_size(steps), named);
+	for (size_t i = 0; i < named; i++)
+		assert_int_equal(number_in(json_array_get(steps, i), "host"), count - i);
+	assert_int_equal(number_in(json_object_get(report, "other_steps"), "host"),
+			 rest * (rest + 1) / 2);
+	assert_contains(output_of(child_tensorfs("status %s", a->mount), 0),
+			"Steps: the largest 16 of 600\n");
+	assert_int_equal(sys_rows(a, "steps"), count);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -522,6 +599,9 @@ int main(void)
 		cmocka_unit_test(whatever_a_frozen_node_is_asked_names_it),
 		cmocka_unit_test(a_withdrawal_waits_for_its_reader),
 		cmocka_unit_test(a_hand_over_names_the_keys_that_hold_it_up),
+		cmocka_unit_test(steps_are_summed_over_the_nodes_with_their_hits_and_misses),
+		cmocka_unit_test(a_spill_file_shows_beside_the_pools),
+		cmocka_unit_test(a_node_names_its_largest_steps_and_sums_the_rest),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -144,6 +144,23 @@ static void a_daemon_that_dies_ends_it_with_an_error(void **state)
 	assert_contains(output_of(terminal->command, 1), "cannot read");
 }
 
+static void the_largest_steps_and_the_spill_file_show(void **state)
+{
+	struct node *a = node_alone(spill_flags("8M"));
+	struct tensorfs *fs = client_connect(a);
+
+	put_each(fs, "7", 1, MIB);
+	for (int i = 0; i < 39; i++)
+		put_each(fs, format("%d", 100 + i), 1, KIB);
+
+	const char *text = shell("\"$TENSORFS_BIN\" top %s --interval 0.1 | tr -s ' '", a->mount);
+
+	assert_contains(text, "\na disk [ ] 0% 8 MiB ");
+	assert_contains(text, "Steps: the largest 32 of 40\n");
+	assert_contains(text, " EVICTIONS\n7 plain - - 1 MiB ");
+	assert_int_equal(number_in(json_object_get(picture_of(a), "other_steps"), "host"), 8 * KIB);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -154,6 +171,7 @@ int main(void)
 		cmocka_unit_test(a_low_window_shows_rows_and_not_only_headings),
 		cmocka_unit_test(a_stuck_daemon_is_named_and_does_not_keep_the_user),
 		cmocka_unit_test(a_daemon_that_dies_ends_it_with_an_error),
+		cmocka_unit_test(the_largest_steps_and_the_spill_file_show),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -65,8 +65,13 @@ static void promtool_finds_nothing_wrong(void **state)
 	if (child_wait(child_shell("command -v promtool")))
 		skip_because("there is no promtool here; install prometheus");
 
-	struct node *a = node_alone(SERVING);
+	struct node *a = node_alone(format(SERVING " %s", spill_flags("8M")));
+	struct tensorfs *fs = client_connect(a);
 
+	make_cache(fs, NASTY "\\");
+	put_each(fs, NASTY "\\", 1, KIB);
+	for (int i = 0; i < 40; i++)
+		put_each(fs, format("%d", 100 + i), 1, 1);
 	publish_text(at(a, "1/" NASTY), "x");
 	assert_file_text(at(a, "1/" NASTY), "x");
 	write_text(outside("scraped"), body_of(request(a, SCRAPE)));
@@ -110,6 +115,30 @@ static void a_port_that_is_taken_stops_the_mount(void **state)
 	assert_contains(node_refusal(node_create(NULL, "--metrics 9100"), 2), "takes ADDR:PORT");
 }
 
+static void the_largest_steps_have_labels_and_the_spill_file_has_counts(void **state)
+{
+	struct node *a = node_alone(format("--host-memory 4M %s", spill_flags("8M")));
+	struct tensorfs *fs = client_connect(a);
+
+	make_cache(fs, "k\"v\xff\\");
+	put_each(fs, "k\"v\xff\\", 6, MIB);
+	view_on(fs, "k\"v\xff\\", "k0", TENSORFS_HOST);
+	for (int i = 0; i < 40; i++)
+		put_each(fs, format("%d", 100 + i), 1, KIB);
+	assert_int_equal(sys_metric(a, "tensorfs_step_hits_total{step=\"k\\\"v\\\\xff\\\\x5c\"}"),
+			 1);
+	assert_int_equal(sys_metric(a, "tensorfs_step_bytes{step=\".others\",tier=\"host\"}"),
+			 9 * KIB);
+	assert_string_equal(shell("grep -c ^tensorfs_step_kept_bytes %s", at(a, ".sys/metrics")),
+			    "33\n");
+	assert_int_equal(sys_metric(a, "tensorfs_step_kept_bytes"), 40 * KIB);
+	assert_int_equal(sys_metric(a, "tensorfs_cached_keys"), 6);
+	assert_int_equal(sys_metric(a, "tensorfs_spill_capacity_bytes"), 8 * MIB);
+	assert_int_equal(sys_metric(a, "tensorfs_spill_read_bytes_total"), MIB);
+	assert_true(sys_metric(a, "tensorfs_spill_written_bytes_total") >= 2 * MIB);
+	assert_true(sys_metric(a, "tensorfs_spill_used_bytes") >= 2 * MIB);
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -118,6 +147,7 @@ int main(void)
 		cmocka_unit_test(other_requests_get_their_status),
 		cmocka_unit_test(idle_callers_make_room_and_are_dropped_in_the_end),
 		cmocka_unit_test(a_port_that_is_taken_stops_the_mount),
+		cmocka_unit_test(the_largest_steps_have_labels_and_the_spill_file_has_counts),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -21,4 +21,10 @@ json_t *tfs_answer_of(const json_t *answers, const char *topic, const char *node
 /* A new table of every node's rows. */
 json_t *tfs_answers_join(const json_t *answers, const char *topic);
 
+/* False for the row of the topic `steps` that sums those which a node does not name. */
+static inline bool tfs_is_step_row(const json_t *row)
+{
+	return *tfs_row_text(row, "STEP") != '.';
+}
+
 #endif

@@ -23,7 +23,7 @@ struct tfs_node_facts {
 	json_t *members, *answers;
 };
 
-#define TFS_CHECKS_QUESTION "status\nunheard\n"
+#define TFS_CHECKS_QUESTION "status\nunheard\nmemory\nsteps\npins\n"
 
 struct tfs_checking {
 	const char *check;
@@ -45,7 +45,7 @@ typedef void tfs_check_fn(struct tfs_checking *checking);
 tfs_check_fn tfs_check_fuse, tfs_check_proc, tfs_check_memory, tfs_check_memlock,
 	tfs_check_descriptors;
 tfs_check_fn tfs_check_cuda, tfs_check_nccl, tfs_check_rdma, tfs_check_gpudirect;
-tfs_check_fn tfs_check_mount, tfs_check_peers;
+tfs_check_fn tfs_check_mount, tfs_check_peers, tfs_check_pools;
 
 bool tfs_host_has_rdma(void);
 

@@ -5,7 +5,7 @@
 #include "kvstore/etcd/client.h"
 #include "tools/cli/observe/reasons.h"
 
-#define QUESTION "status\nmemory\nwaiting\ntransfers\ntraffic\n"
+#define QUESTION "status\nmemory\nwaiting\ntransfers\ntraffic\nsteps\n"
 
 struct sources {
 	json_t *status, *members, *aborted; /* of the node that is asked */
@@ -25,11 +25,32 @@ static json_t *describe_each(json_t *rows, json_t *(*describe)(const json_t *row
 
 static json_t *describe_pool(const json_t *row)
 {
-	return json_pack("{so so so}", "space", tfs_row_string(row, "SPACE"), "capacity",
-			 tfs_row_integer(row, "CAPACITY"), "used", tfs_row_integer(row, "USED"));
+	return json_pack("{so so so so so}", "space", tfs_row_string(row, "SPACE"), "capacity",
+			 tfs_row_integer(row, "CAPACITY"), "used", tfs_row_integer(row, "USED"),
+			 "kept", tfs_row_integer(row, "KEPT"), "evictable",
+			 tfs_row_integer(row, "EVICTABLE"));
 }
 
-static void add_facts(json_t *node, const json_t *status, json_t *pools)
+/* The disk is apart, since programs take every one of `pools` but the host's for a GPU's. */
+static void add_memory(json_t *node, const json_t *facts, const json_t *memory)
+{
+	json_t *pools = json_array();
+
+	json_object_set_new(node, "pools", pools);
+	json_object_set_new(node, "spill", json_null());
+	tfs_for_each_row (row, memory) {
+		json_t *pool = describe_pool(row);
+
+		if (tfs_row_is(row, "SPACE", "disk")) {
+			json_object_set_new(pool, "folder", tfs_row_string(facts, "spill"));
+			json_object_set_new(node, "spill", pool);
+		} else {
+			json_array_append_new(pools, pool);
+		}
+	}
+}
+
+static void add_facts(json_t *node, const json_t *status, const json_t *memory)
 {
 	static const char *const counts[] = { "keys", "clients", "publishes", "gets" };
 	json_t *facts = tfs_rows_pivot(status);
@@ -41,7 +62,8 @@ static void add_facts(json_t *node, const json_t *status, json_t *pools)
 	for (size_t i = 0; i < TFS_COUNT(counts); i++)
 		json_object_set_new(node, counts[i], tfs_row_integer(facts, counts[i]));
 	json_object_set_new(node, "waiters", json_integer((json_int_t)waiters));
-	json_object_set_new(node, "pools", describe_each(json_incref(pools), describe_pool));
+	json_object_set_new(node, "cached_keys", tfs_row_integer(facts, "cached-keys"));
+	add_memory(node, facts, memory);
 	json_decref(facts);
 }
 
@@ -148,6 +170,89 @@ static json_t *describe_traffic(const json_t *answers)
 	return traffic;
 }
 
+static const struct {
+	const char *column, *member;
+} step_sums[] = {
+	{ "GPU", "gpu" },
+	{ "HOST", "host" },
+	{ "DISK", "disk" },
+	{ "KEPT", "kept" },
+	{ "HITS", "hits" },
+	{ "MISSES", "misses" },
+	{ "EVICTIONS", "evictions" },
+};
+
+/* `step` is a row of a node's table, or a sum of those. */
+static void add_to_sum(json_t *sum, const json_t *step)
+{
+	for (size_t i = 0; i < TFS_COUNT(step_sums); i++) {
+		const char *member = step_sums[i].member;
+		uint64_t total = tfs_row_count(sum, member) + tfs_row_count(step, member) +
+				 tfs_row_count(step, step_sums[i].column);
+
+		json_object_set_new(sum, member, json_integer((json_int_t)total));
+	}
+}
+
+static json_t *sum_for(json_t *sums, const json_t *row)
+{
+	const char *name = tfs_row_text(row, "STEP");
+
+	if (!json_object_get(sums, name))
+		json_object_set_new_nocheck(
+			sums, name,
+			json_pack("{so so so}", "step", tfs_row_string(row, "STEP"), "kind",
+				  tfs_row_string(row, "KIND"), "quota",
+				  tfs_row_count(row, "QUOTA") ? tfs_row_integer(row, "QUOTA")
+							      : json_null()));
+	return json_object_get(sums, name);
+}
+
+static double by_memory(const json_t *step)
+{
+	return tfs_row_real(step, "gpu") + tfs_row_real(step, "host") + tfs_row_real(step, "disk");
+}
+
+/* Nodes name only their largest steps, so this is the least that the cluster can have. */
+static uint64_t count_steps(const json_t *answers, uint64_t named)
+{
+	uint64_t most = named;
+	const char *node;
+	json_t *rows;
+
+	json_object_foreach (json_object_get(answers, "steps"), node, rows) {
+		uint64_t count = 0;
+
+		tfs_for_each_row (row, rows)
+			count += tfs_row_count(row, "STEPS");
+		most = tfs_max(most, count);
+	}
+	return most;
+}
+
+static void add_steps(json_t *report, const json_t *answers, size_t steps_max)
+{
+	json_t *rows = tfs_answers_join(answers, "steps"), *sums = json_object();
+	json_t *steps = json_array(), *others = json_object(), *sum;
+	const char *name;
+
+	add_to_sum(others, NULL);
+	tfs_for_each_row (row, rows)
+		add_to_sum(tfs_is_step_row(row) ? sum_for(sums, row) : others, row);
+	json_object_foreach (sums, name, sum)
+		json_array_append(steps, sum);
+	tfs_rows_sort(steps, by_memory);
+	for (size_t i = steps_max; i < json_array_size(steps); i++)
+		add_to_sum(others, json_array_get(steps, i));
+	tfs_rows_keep(steps, steps_max);
+	json_object_set_new(report, "step_count",
+			    json_integer((json_int_t)count_steps(answers, json_object_size(sums))));
+	json_object_set_new(report, "steps", steps);
+	json_object_set_new(report, "other_steps", others);
+	json_decref(sums);
+	json_decref(rows);
+}
+
 static json_t *describe_cluster(const struct sources *sources, struct tfs_report_scope scope)
 {
 	json_t *facts = tfs_rows_pivot(sources->status), *nodes = describe_nodes(sources);
@@ -167,6 +272,7 @@ static json_t *describe_cluster(const struct sources *sources, struct tfs_report
 		"traffic", describe_traffic(sources->answers), "aborted",
 		describe_each(json_incref(sources->aborted), describe_aborted));
 
+	add_steps(report, sources->answers, scope.steps_max);
 	if (!scope.has_pins)
 		json_object_del(report, "pins");
 	json_decref(facts);

@@ -5,7 +5,7 @@
 #include "tools/cli/observe/ask.h"
 
 struct tfs_report_scope {
-	size_t waiters_max;
+	size_t waiters_max, steps_max;
 	bool has_pins; /* which cost a node time in proportion to its tensors */
 };
 

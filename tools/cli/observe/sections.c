@@ -59,37 +59,89 @@ static void cells_name_and_state(struct tfs_grid *grid, const json_t *node)
 		      tfs_row_text(node, "state"));
 }
 
+static void cell_keys(struct tfs_grid *grid, const json_t *node)
+{
+	if (json_object_get(node, "keys"))
+		tfs_grid_cell(grid, TFS_PLAIN, "%" PRIu64,
+			      tfs_row_count(node, "keys") + tfs_row_count(node, "cached_keys"));
+	else
+		tfs_grid_text(grid, "");
+}
+
+/* A cache is meant to fill its pool. */
+static bool is_nearly_full(const json_t *pool)
+{
+	return tfs_row_real(pool, "used") - tfs_row_real(pool, "evictable") >
+	       NEARLY_FULL * tfs_row_real(pool, "capacity");
+}
+
+static void cell_use(struct tfs_grid *grid, uint64_t used, uint64_t capacity, bool warns)
+{
+	if (capacity)
+		tfs_grid_cell(grid, warns ? TFS_WARNING : TFS_PLAIN, "%s of %s",
+			      used ? tfs_size_text(used).text : "0", tfs_size_text(capacity).text);
+	else
+		tfs_grid_text(grid, "");
+}
+
 static void cell_pools(struct tfs_grid *grid, const json_t *node, bool on_host)
 {
 	uint64_t used = 0, capacity = 0;
-	bool is_nearly_full = false;
+	bool warns = false;
 
 	tfs_for_each_row (pool, json_object_get(node, "pools")) {
 		if (tfs_row_is(pool, "space", "host") != on_host)
 			continue;
 		used += tfs_row_count(pool, "used");
 		capacity += tfs_row_count(pool, "capacity");
-		is_nearly_full |=
-			tfs_row_real(pool, "used") > NEARLY_FULL * tfs_row_real(pool, "capacity");
+		warns |= is_nearly_full(pool);
 	}
-	if (capacity)
-		tfs_grid_cell(grid, is_nearly_full ? TFS_WARNING : TFS_PLAIN, "%s of %s",
-			      used ? tfs_size_text(used).text : "0", tfs_size_text(capacity).text);
-	else
-		tfs_grid_text(grid, "");
+	cell_use(grid, used, capacity, warns);
 }
 
-static void add_node(struct tfs_grid *grid, const json_t *node)
+static void cells_up_to_pools(struct tfs_grid *grid, const json_t *node)
 {
 	cells_name_and_state(grid, node);
 	cell(grid, node, "role");
 	cell(grid, node, "task");
 	cell_age(grid, node, "uptime");
-	cell_count(grid, node, "keys");
+	cell_keys(grid, node);
 	cell_count(grid, node, "waiters");
 	cell_pools(grid, node, true);
 	cell_pools(grid, node, false);
+}
+
+static void add_node(struct tfs_grid *grid, const json_t *node)
+{
+	cells_up_to_pools(grid, node);
 	cell(grid, node, "transports");
+}
+
+static void add_spilling_node(struct tfs_grid *grid, const json_t *node)
+{
+	const json_t *spill = json_object_get(node, "spill");
+
+	cells_up_to_pools(grid, node);
+	cell_use(grid, tfs_row_count(spill, "used"), tfs_row_count(spill, "capacity"),
+		 is_nearly_full(spill));
+	cell(grid, node, "transports");
+}
+
+static void add_step(struct tfs_grid *grid, const json_t *step)
+{
+	static const char *const sizes[] = { "quota", "gpu", "host", "disk", "kept" };
+	const json_t *cache = tfs_row_is(step, "kind", "cache") ? step : NULL;
+
+	cell(grid, step, "step");
+	cell(grid, step, "kind");
+	for (size_t i = 0; i < TFS_COUNT(sizes); i++)
+		if (tfs_row_count(step, sizes[i]))
+			cell_size(grid, step, sizes[i]);
+		else
+			tfs_grid_text(grid, "");
+	cell_count(grid, cache, "hits");
+	cell_count(grid, cache, "misses");
+	cell_count(grid, step, "evictions");
 }
 
 static enum tfs_style style_of(const json_t *waiter)
@@ -143,7 +195,7 @@ static void add_aborted(struct tfs_grid *grid, const json_t *step)
 static void add_activity(struct tfs_grid *grid, const json_t *node)
 {
 	cells_name_and_state(grid, node);
-	cell_count(grid, node, "keys");
+	cell_keys(grid, node);
 	cell_count(grid, node, "waiters");
 	cell_count(grid, node, "publishes_per_second");
 	cell_count(grid, node, "gets_per_second");
@@ -168,7 +220,7 @@ static void add_pool(struct tfs_grid *grid, const json_t *pool)
 
 	cell(grid, pool, "node");
 	cell(grid, pool, "space");
-	tfs_grid_cell(grid, share > NEARLY_FULL ? TFS_WARNING : TFS_PLAIN, "[%-*.*s] %3.0f%%",
+	tfs_grid_cell(grid, is_nearly_full(pool) ? TFS_WARNING : TFS_PLAIN, "[%-*.*s] %3.0f%%",
 		      BAR_WIDTH, filled, "####################", 100 * share);
 	cell_size(grid, pool, "capacity");
 	cell_size(grid, pool, "used");
@@ -177,6 +229,14 @@ static void add_pool(struct tfs_grid *grid, const json_t *pool)
 const struct tfs_section tfs_nodes_section = {
 	"Nodes", "first", "NODE STATE ROLE TASK >UPTIME >KEYS >WAITERS HOST GPU TRANSPORTS",
 	add_node
+};
+const struct tfs_section tfs_spilling_nodes_section = {
+	"Nodes", "first", "NODE STATE ROLE TASK >UPTIME >KEYS >WAITERS HOST GPU DISK TRANSPORTS",
+	add_spilling_node
+};
+const struct tfs_section tfs_steps_section = {
+	"Steps", "largest", "STEP KIND >QUOTA >GPU >HOST >DISK >KEPT >HITS >MISSES >EVICTIONS",
+	add_step
 };
 const struct tfs_section tfs_waiters_section = { "Waiters", "oldest",
 						 "NODE >PID COMMAND KEY >AGE WHY", add_waiter };

@@ -16,8 +16,9 @@ struct tfs_section {
 };
 
 /* The last three take the rates of rates.h; a pool has a member "node" as well. */
-extern const struct tfs_section tfs_nodes_section, tfs_waiters_section, tfs_pins_section,
-	tfs_aborted_section, tfs_activity_section, tfs_traffic_section, tfs_pools_section;
+extern const struct tfs_section tfs_nodes_section, tfs_spilling_nodes_section, tfs_steps_section,
+	tfs_waiters_section, tfs_pins_section, tfs_aborted_section, tfs_activity_section,
+	tfs_traffic_section, tfs_pools_section;
 
 /* One line. */
 void tfs_print_summary(FILE *out, const json_t *report);

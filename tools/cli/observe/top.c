@@ -1,4 +1,4 @@
-/* tensorfs top: the cluster's rates, pools and oldest waiters, again and again. */
+/* tensorfs top: the cluster's rates, pools, largest steps and oldest waiters, again and again. */
 #include <poll.h>
 #include <string.h>
 
@@ -12,6 +12,7 @@
 
 #define DEFAULT_INTERVAL_MS 1000
 #define WAITERS_MAX 32
+#define STEPS_MAX 32
 #define OVERDUE_MS 2000
 #define TICK_MS 1000
 #define HEADING_LINES 2
@@ -19,8 +20,8 @@
 static const char help[] =
 	"Usage: tensorfs top [PATH] [--interval SECONDS] [--count N] [--json]\n\n"
 	"Shows the cluster of the node at PATH as it changes: the rates of each node and of each peer\n"
-	"and transport, the pools, and the oldest waiters. On a terminal it runs until q is pressed.\n"
-	"Elsewhere it prints one frame, after one interval.\n\n" TFS_HELP_PATH
+	"and transport, the pools, the largest steps, and the oldest waiters. On a terminal it runs\n"
+	"until q is pressed. Elsewhere it prints one frame, after one interval.\n\n" TFS_HELP_PATH
 	"  --interval SECONDS  between frames (1)\n"
 	"  --count N           print N frames, one after another, and end\n"
 	"  --json              print each as a JSON object\n\n"
@@ -31,6 +32,7 @@ enum {
 	NODES,
 	TRAFFIC,
 	POOLS,
+	STEPS,
 	WAITERS,
 	PARTS
 };
@@ -62,17 +64,25 @@ static double by_fullness(const json_t *pool)
 	return tfs_row_real(pool, "used") / (tfs_row_real(pool, "capacity") + 1);
 }
 
+static void add_pool(json_t *pools, const json_t *node, json_t *pool)
+{
+	if (!json_is_object(pool))
+		return;
+
+	json_t *named = json_copy(pool);
+
+	json_object_set(named, "node", json_object_get(node, "name"));
+	json_array_append_new(pools, named);
+}
+
 static json_t *pools_of(const json_t *nodes)
 {
 	json_t *pools = json_array();
 
 	tfs_for_each_row (node, nodes) {
-		tfs_for_each_row (pool, json_object_get(node, "pools")) {
-			json_t *named = json_copy(pool);
-
-			json_object_set(named, "node", json_object_get(node, "name"));
-			json_array_append_new(pools, named);
-		}
+		tfs_for_each_row (pool, json_object_get(node, "pools"))
+			add_pool(pools, node, pool);
+		add_pool(pools, node, json_object_get(node, "spill"));
 	}
 	tfs_rows_sort(pools, by_fullness);
 	return pools;
@@ -86,7 +96,7 @@ static size_t heading_lines(const struct part *part)
 /* A window with few lines leaves out whole parts, or it would show only their headings. */
 static void hide_parts(struct part parts[PARTS], size_t lines)
 {
-	static const size_t least_needed[] = { POOLS, TRAFFIC, NODES };
+	static const size_t least_needed[] = { STEPS, POOLS, TRAFFIC, NODES };
 
 	for (size_t i = 0; i < TFS_COUNT(least_needed); i++) {
 		size_t needed = 0;
@@ -120,6 +130,8 @@ static void print_parts(FILE *out, const json_t *report, size_t lines)
 		[NODES] = { &tfs_activity_section, nodes },
 		[TRAFFIC] = { &tfs_traffic_section, json_object_get(report, "traffic") },
 		[POOLS] = { &tfs_pools_section, pools },
+		[STEPS] = { &tfs_steps_section, json_object_get(report, "steps"),
+			    tfs_row_count(report, "step_count") },
 		[WAITERS] = { &tfs_waiters_section, json_object_get(report, "waiters"),
 			      tfs_row_count(report, "waiter_count") },
 	};
@@ -162,7 +174,7 @@ static void sample(struct tfs_background *call)
 {
 	struct sampler *sampler = tfs_container_of(call, struct sampler, call);
 
-	tfs_report_gather(sampler->target, (struct tfs_report_scope){ WAITERS_MAX },
+	tfs_report_gather(sampler->target, (struct tfs_report_scope){ WAITERS_MAX, STEPS_MAX },
 			  &sampler->report, &sampler->why);
 }
 
