@@ -41,11 +41,12 @@ void tfs_find_why(struct tfs_checking *checking, enum tfs_verdict verdict, const
 
 typedef void tfs_check_fn(struct tfs_checking *checking);
 
-/* check_host.c, check_hardware.c and check_cluster.c */
+/* check_host.c, check_hardware.c, check_cluster.c and check_room.c */
 tfs_check_fn tfs_check_fuse, tfs_check_proc, tfs_check_memory, tfs_check_memlock,
 	tfs_check_descriptors;
 tfs_check_fn tfs_check_cuda, tfs_check_nccl, tfs_check_rdma, tfs_check_gpudirect;
-tfs_check_fn tfs_check_mount, tfs_check_peers, tfs_check_pools;
+tfs_check_fn tfs_check_mount, tfs_check_peers;
+tfs_check_fn tfs_check_pools;
 
 bool tfs_host_has_rdma(void);
 
