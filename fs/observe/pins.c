@@ -126,10 +126,9 @@ static void collect(struct tfs_pin_list *pins, struct tfs_observer *observer)
 	qsort(pins_of(pins), count_of(pins), sizeof(struct tfs_pin_report), by_size);
 }
 
-static void print(struct tfs_observer *observer, size_t singles_max, size_t rows_max,
+static void print(struct tfs_observer *observer, struct tfs_pin_list pins, size_t rows_max,
 		  struct tfs_buf *out)
 {
-	struct tfs_pin_list pins = { .singles_max = singles_max };
 	struct tfs_columns table;
 	struct tfs_who who = { 0 };
 
@@ -153,12 +152,17 @@ static void print(struct tfs_observer *observer, size_t singles_max, size_t rows
 
 void tfs_sys_print_pins(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	print(observer, TFS_SYS_ROWS_MAX, SIZE_MAX, out);
+	print(observer, (struct tfs_pin_list){ .singles_max = TFS_SYS_ROWS_MAX }, SIZE_MAX, out);
 }
 
 void tfs_sys_print_pinners(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	print(observer, 0, PINNERS_MAX, out);
+	print(observer, (struct tfs_pin_list){ 0 }, PINNERS_MAX, out);
+}
+
+void tfs_sys_print_holders(struct tfs_observer *observer, struct tfs_buf *out)
+{
+	print(observer, (struct tfs_pin_list){ .is_unnamed = true }, PINNERS_MAX, out);
 }
 
 static void name_holder(const struct tfs_observer *observer, const struct tfs_pin_report *pin,

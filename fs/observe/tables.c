@@ -5,7 +5,6 @@
 #include "cluster/topology/table.h"
 #include "fs/rendezvous/eviction.h"
 #include "fs/store/records.h"
-#include "fs/store/slice_cache.h"
 #include "fs/store/spill.h"
 #include "tensor/desc.h"
 
@@ -88,7 +87,7 @@ static void add_disk(struct tfs_columns *table, const struct tfs_store *store)
 
 static void print_memory(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	struct tfs_store *store = observer->store;
+	const struct tfs_store *store = observer->store;
 	const struct tfs_memory *memory = &store->memory;
 	struct tfs_columns table;
 
@@ -108,7 +107,7 @@ static void print_memory(struct tfs_observer *observer, struct tfs_buf *out)
 				: tfs_uuid_text(memory->gpus[space - TENSORFS_GPU(0)].uuid).text);
 		tfs_cell_number(&table, tfs_core_bytes(store->core, space, true));
 		tfs_cell_number(&table, tfs_core_bytes(store->core, space, false) +
-						tfs_slice_cache_evictable(store, space));
+						store->slice_bytes[space]);
 	}
 	if (store->spill)
 		add_disk(&table, store);

@@ -43,6 +43,8 @@ tfs_print_fn tfs_metrics_print, tfs_sys_print_status;
 tfs_print_fn tfs_sys_print_waiting, tfs_sys_print_oldest;
 uint64_t tfs_count_other_waiters(struct tfs_observer *observer); /* that want no value */
 tfs_print_fn tfs_sys_print_pins, tfs_sys_print_pinners;
+tfs_print_fn
+	tfs_sys_print_holders; /* the summary without keys, which take a walk over all to find */
 
 /* answer.c */
 void tfs_sys_answer(void *observer, struct tfs_bytes question, struct tfs_buf *out);

@@ -106,8 +106,10 @@ static void drop(struct tfs_cached_slice *slice)
 		return;
 	tfs_list_remove(&slice->spare);
 	tfs_loop_stop_timer(store->loop, &slice->linger);
-	if (slice->block)
+	if (slice->block) {
 		slice->block->idle_refs = 0;
+		store->slice_bytes[slice->space] -= slice->block->size;
+	}
 	tfs_block_unref(slice->block);
 	tfs_buf_finish(&slice->readers);
 	free(slice);
@@ -141,6 +143,7 @@ static void on_fetched(struct tfs_core *core, struct tfs_fetch *fetch, int err, 
 	if (block) {
 		block->is_cached = true;
 		block->idle_refs = 1;
+		slice->store->slice_bytes[slice->space] += block->size;
 	}
 	slice->transport = transport;
 	while ((waiter = tfs_list_pop(&slice->waiters, struct tfs_slice_waiter, link))) {

@@ -48,9 +48,10 @@ struct tfs_store {
 	size_t fetch_count;
 	uint64_t rebuilt_bytes; /* of values that came as deltas */
 	struct tfs_table slices,
-		slice_requests;		/* that peers have open here, and this node there */
-	struct tfs_table sliced_values; /* of slice_cache.c */
-	struct tfs_list spare_slices;	/* least recently used first */
+		slice_requests;		      /* that peers have open here, and this node there */
+	struct tfs_table sliced_values;	      /* of slice_cache.c */
+	struct tfs_list spare_slices;	      /* least recently used first */
+	uint64_t slice_bytes[TFS_SPACES_MAX]; /* of those, in use or not */
 	struct tfs_budget staging[TFS_SPACES_MAX]; /* for what is read of clients' memory */
 	struct tfs_list lost_keys;
 	uint64_t last_recorded_id; /* these two are of records.c */

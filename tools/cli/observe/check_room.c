@@ -40,7 +40,7 @@ static double unevictable(const json_t *row)
 /* Pins are not summed, since several may be of one tensor. A node lists the largest first. */
 static const json_t *largest_pin(const struct tier *tier)
 {
-	tfs_for_each_row (pin, tfs_answer_of(tier->answers, "pins", tier->node))
+	tfs_for_each_row (pin, tfs_answer_of(tier->answers, "holders", tier->node))
 		if (tfs_row_is(pin, "SPACE", tier->space) && !tfs_row_is(pin, "KIND", "share") &&
 		    !tfs_row_is(pin, "KIND", "withdrawing"))
 			return pin;

@@ -23,7 +23,7 @@ struct tfs_node_facts {
 	json_t *members, *answers;
 };
 
-#define TFS_CHECKS_QUESTION "status\nunheard\nmemory\nsteps\npins\n"
+#define TFS_CHECKS_QUESTION "status\nunheard\nmemory\nsteps\nholders\n"
 
 struct tfs_checking {
 	const char *check;
