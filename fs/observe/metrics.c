@@ -242,6 +242,10 @@ void tfs_metrics_print(struct tfs_observer *observer, struct tfs_buf *out)
 	single(out, "publishes_total", counts.publishes, "Values published on this node.");
 	single(out, "gets_total", counts.gets, "Reads on this node that got their tensor.");
 	single(out, "timeouts_total", counts.timeouts, "Requests that ran out of time.");
+	single(out, "hits_total", counts.hits,
+	       "Reads in any cache step on this node that got their value.");
+	single(out, "misses_total", counts.misses,
+	       "Reads and lookups of match in any cache step that found none.");
 	single(out, "evictions_total", counts.evictions,
 	       "Times that a spare copy, a cached value or one that had moved down left a tier to make room.");
 	single(out, "fallbacks_total", exchange->fallbacks,

@@ -371,6 +371,7 @@ struct tfs_core_counts {
 	uint64_t cached;					   /* of the copies */
 	uint64_t keeps; /* how often a copy has become one that it must keep */
 	uint64_t publishes, gets, installs, timeouts, evictions, inline_bytes_sent;
+	uint64_t hits, misses; /* of all cache steps, removed ones included */
 };
 
 struct tfs_core_counts tfs_core_counts(const struct tfs_core *core);

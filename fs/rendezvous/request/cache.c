@@ -155,8 +155,14 @@ int tfs_cache_conclude(struct tfs_operation *op, int status)
 		return status;
 	if (op->no_wait && (status == -EHOSTDOWN || status == -ESTALE))
 		status = -ENOENT;
-	op->step->usage.hits += is_read && !status;
-	op->step->usage.misses += (is_read || request->flags & TFS_LEASE) &&
-				  (status == -ENOENT || status == -ETIMEDOUT);
+
+	bool is_hit = is_read && !status;
+	bool is_miss = (is_read || request->flags & TFS_LEASE) &&
+		       (status == -ENOENT || status == -ETIMEDOUT);
+
+	op->step->usage.hits += is_hit;
+	op->step->usage.misses += is_miss;
+	op->core->counts.hits += is_hit;
+	op->core->counts.misses += is_miss;
 	return status;
 }
