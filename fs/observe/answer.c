@@ -16,7 +16,7 @@ static const struct topic {
 	{ "waiting", tfs_sys_print_oldest },	{ "pins", tfs_sys_print_pinners },
 	{ "unheard", tfs_sys_print_unheard },	{ "clues", NULL, tfs_sys_print_clues },
 	{ "spans", NULL, tfs_sys_print_spans }, { "steps", tfs_sys_print_largest_steps },
-	{ "holders", tfs_sys_print_holders },
+	{ "holders", tfs_sys_print_holders },	{ "full-steps", tfs_sys_print_full_steps },
 };
 
 static struct topic find_topic(const char *name)

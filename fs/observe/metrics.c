@@ -171,6 +171,8 @@ static void print_spill(const struct tfs_spill *spill, struct tfs_buf *out)
 	       "Tensor bytes brought back from the spill file.");
 	single(out, "spill_written_bytes_total", spill->written_bytes,
 	       "Tensor bytes written to the spill file.");
+	single(out, "spill_failures_total", spill->failures,
+	       "Reads and writes of the spill file that failed.");
 }
 
 static void print_latencies(const struct tfs_meter *meter, struct tfs_buf *out)

@@ -56,6 +56,16 @@ static void rows_of_process(struct tfs_columns *table)
 	row_number(table, "uid", geteuid());
 }
 
+static void rows_of_spill(struct tfs_columns *table, const struct tfs_spill *spill)
+{
+	struct tfs_why why;
+
+	row_text(table, "spill", spill ? spill->folder : "");
+	row_number(table, "spill-size", spill ? spill->pool.capacity : 0);
+	row_number(table, "spill-failures", spill ? spill->failures : 0);
+	row_text(table, "spill-fault", spill && !tfs_spill_is_well(spill, &why) ? why.text : "");
+}
+
 void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 {
 	const struct tfs_store *store = observer->store;
@@ -107,7 +117,6 @@ void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 	row_number(&table, "key-memory-limit", store->config->key_memory);
 	row_number(&table, "other-waiters", tfs_count_other_waiters(observer));
 	row_number(&table, "cached-keys", counts.cached);
-	row_text(&table, "spill", store->spill ? store->spill->folder : "");
-	row_number(&table, "spill-size", store->spill ? store->spill->pool.capacity : 0);
+	rows_of_spill(&table, store->spill);
 	tfs_columns_print(&table, out);
 }

@@ -57,8 +57,8 @@ void tfs_sys_forget_discards(struct tfs_observer *observer);
 tfs_print_for_fn tfs_sys_print_spans;
 void tfs_sys_end_traces(struct tfs_observer *observer);
 
-/* usage.c: the table, and a summary of bounded size. */
-tfs_print_fn tfs_sys_print_steps, tfs_sys_print_largest_steps;
+/* usage.c: the table, a summary of bounded size, and one of the steps at their quota. */
+tfs_print_fn tfs_sys_print_steps, tfs_sys_print_largest_steps, tfs_sys_print_full_steps;
 
 /* For the store's errors: the processes and nodes that hold most of a pool, with commas. */
 void tfs_sys_name_holders(void *observer, uint32_t space, struct tfs_why *names);

@@ -4,6 +4,7 @@
 
 #define HEADER "STEP KIND QUOTA GPU HOST DISK KEPT HITS MISSES EVICTIONS"
 #define LARGEST_MAX 256
+#define QUOTA_MARGIN 10 /* a step with less than this share of its quota left is at it */
 
 struct ranker {
 	tfs_step_filter_fn *filter;
@@ -29,6 +30,14 @@ bool tfs_step_has_counts(const struct tfs_step_report *step)
 bool tfs_step_is_in_use(const struct tfs_step_report *step)
 {
 	return size_of(step) || tfs_step_has_counts(step);
+}
+
+/* A cache makes room in its quota by itself, so only what is kept counts. */
+static bool is_at_quota(const struct tfs_step_report *step)
+{
+	uint64_t quota = tfs_step_setting(step->record, TFS_SETTING_QUOTA, 0);
+
+	return quota && step->usage->kept_bytes >= quota - quota / QUOTA_MARGIN;
 }
 
 /* Names break ties, so that nodes with steps of one size choose the same ones. */
@@ -106,10 +115,10 @@ static void add_row(struct tfs_columns *table, const char *name, const char *kin
 }
 
 /* `counts_steps` adds a column that says how many steps a row stands for. */
-static void print(struct tfs_observer *observer, size_t most, bool counts_steps,
-		  struct tfs_buf *out)
+static void print(struct tfs_observer *observer, tfs_step_filter_fn *filter, size_t most,
+		  bool counts_steps, struct tfs_buf *out)
 {
-	struct tfs_ranking ranking = tfs_steps_rank(observer, tfs_step_is_in_use, most);
+	struct tfs_ranking ranking = tfs_steps_rank(observer, filter, most);
 	struct tfs_columns table;
 
 	tfs_columns_init(&table, counts_steps ? HEADER " STEPS" : HEADER);
@@ -131,10 +140,15 @@ static void print(struct tfs_observer *observer, size_t most, bool counts_steps,
 
 void tfs_sys_print_steps(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	print(observer, TFS_SYS_ROWS_MAX, false, out);
+	print(observer, tfs_step_is_in_use, TFS_SYS_ROWS_MAX, false, out);
 }
 
 void tfs_sys_print_largest_steps(struct tfs_observer *observer, struct tfs_buf *out)
 {
-	print(observer, LARGEST_MAX, true, out);
+	print(observer, tfs_step_is_in_use, LARGEST_MAX, true, out);
+}
+
+void tfs_sys_print_full_steps(struct tfs_observer *observer, struct tfs_buf *out)
+{
+	print(observer, is_at_quota, LARGEST_MAX, true, out);
 }

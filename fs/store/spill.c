@@ -80,6 +80,17 @@ static void free_block(struct tfs_block *block)
 	tfs_workers_submit(spill->workers, &spilled_of(block)->punch, run_punch, finish_punch);
 }
 
+bool tfs_spill_is_well(const struct tfs_spill *spill, struct tfs_why *why)
+{
+	uint64_t progress_ms = spill->progress_ms;
+
+	*why = spill->last_failure[*spill->last_failure[true].text != '\0'];
+	if (spill->running &&
+	    tfs_now_ms() > tfs_max(spill->busy_since_ms, progress_ms) + TFS_SPILL_PATIENCE_MS)
+		tfs_why_set(why, "the disk of %s does not answer", spill->folder);
+	return !*why->text;
+}
+
 bool tfs_spill_has_room(const struct tfs_spill *spill, uint64_t size)
 {
 	return spill->used + tfs_round_up(size, SECTOR) <= spill->pool.capacity;
@@ -181,6 +192,9 @@ static void finish_io(struct tfs_job *job)
 	else
 		*(io->is_write ? &spill->written_bytes : &spill->read_bytes) +=
 			io->spilled->block.size;
+	spill->running--;
+	spill->failures += io->err != 0;
+	spill->last_failure[io->is_write] = why;
 	io->done(io->context, io->err ? -EIO : 0, why.text);
 	free(io);
 }
@@ -188,12 +202,14 @@ static void finish_io(struct tfs_job *job)
 static void start_io(struct io wanted)
 {
 	struct io *io = tfs_memdup(&wanted, sizeof(wanted));
+	struct tfs_spill *spill = spill_of(io->spilled);
 
+	if (!spill->running++)
+		spill->busy_since_ms = tfs_now_ms();
 	io->running = tfs_min(count_pieces(io->spilled->block.size), JOBS_MAX);
 	for (size_t i = 0; i < io->running; i++) {
 		io->jobs[i].io = io;
-		tfs_workers_submit(spill_of(io->spilled)->workers, &io->jobs[i].job, run_io,
-				   finish_io);
+		tfs_workers_submit(spill->workers, &io->jobs[i].job, run_io, finish_io);
 	}
 }
 

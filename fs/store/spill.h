@@ -21,6 +21,10 @@ struct tfs_spill {
 	struct tfs_workers *workers;
 	uint64_t written_bytes, read_bytes;
 	_Atomic uint64_t progress_ms;
+
+	/* These are only reported. */
+	uint64_t running, busy_since_ms, failures;
+	struct tfs_why last_failure[2]; /* of the latest read and write; empty if that went well */
 };
 
 typedef void tfs_spill_fn(void *context, int err, const char *why);
@@ -31,6 +35,9 @@ int tfs_spill_create(struct tfs_loop *loop, const char *folder, uint64_t size,
 
 /* Takes NULL. Every block must have been freed. Turns the loop. */
 void tfs_spill_destroy(struct tfs_spill *spill);
+
+/* False while the disk is stuck, or its latest read or write has failed. */
+bool tfs_spill_is_well(const struct tfs_spill *spill, struct tfs_why *why);
 
 bool tfs_spill_has_room(const struct tfs_spill *spill, uint64_t size);
 

@@ -289,3 +289,23 @@ def test_churn_leaves_memory_flat_and_lets_weights_through(cluster):
     assert max(records) < 2 * min(records)
     a.remove("kv")
     assert sum(node.metric("tensorfs_key_memory_bytes") for node in nodes) == 0
+
+
+def test_a_nodes_counters_outlast_the_step(cluster):
+    [node], [fs] = start(cluster, 1, "4M")
+    put_each(fs, "kv", keys := named(19), BLOCK)
+    assert len(fs.get_many("kv", [keys[0], *keys[-2:]], missing="skip")) == 2
+    names = "hits", "misses", "evictions"
+    assert [node.metric(f"tensorfs_step_{name}_total") for name in names] == [2, 1, 3]
+    fs.remove("kv")
+    assert 'step="kv"' not in node.sys("metrics")
+    assert [node.metric(f"tensorfs_{name}_total") for name in names] == [2, 1, 3]
+
+
+def test_spare_slices_count_as_evictable_until_they_go(cluster):
+    nodes, [a, b] = start(cluster, 2)
+    put_each(a, "s", ["w"], 4 * MIB)
+    b.get("s", "w", index=np.s_[:MIB])
+    assert nodes[1].table("memory")[0]["EVICTABLE"] == str(MIB)
+    a.remove("s")
+    eventually(lambda: nodes[1].table("memory")[0]["EVICTABLE"] == "0")

@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 from harness import BUILD, eventually
+from harness.command import run_json
 from harness.threads import in_background
 from harness.values import KIB, MIB, assert_whole, named, put_each, usage, value_of
 
@@ -29,6 +30,12 @@ class Disk:
 
     def order(self, fault):
         self._orders.write_text(fault)
+
+
+def diagnosis(node, check, status):
+    return [
+        found for found in run_json("doctor", node.mount, status=status) if found["check"] == check
+    ]
 
 
 def is_readable(fs, key):
@@ -107,6 +114,10 @@ def test_a_disk_that_fails_a_write_loses_nothing(disk, fault):
     with pytest.raises(OSError, match=f"cannot write the spill file in {disk.folder}"):
         disk.fs.put("s", "more", bytes(MIB))
     assert "tensors stay in memory" in disk.node.sys("events")
+    [spill], [pool] = (diagnosis(disk.nodes[0], check, 1) for check in ("spill", "pools"))
+    assert f"on b, cannot write the spill file in {disk.folder}" in spill["finding"]
+    assert spill["verdict"] == "failure" and "another disk" in spill["mend"]
+    assert "the host pool of b is full" in pool["finding"]
     assert_whole(disk.far, "s", keys, MIB)
 
 
@@ -119,8 +130,11 @@ def test_a_failed_read_is_an_error_until_the_disk_recovers(disk, fault):
         with pytest.raises(OSError, match="cannot read the spill file") as failure:
             fs.get("s", "k0")
         assert failure.value.errno == errno.EIO
+    assert "cannot read the spill file" in diagnosis(disk.node, "spill", 1)[0]["finding"]
     disk.order("")
     eventually(lambda: is_readable(disk.far, "k0"))
+    failures = int(disk.node.metric("tensorfs_spill_failures_total"))
+    assert failures and diagnosis(disk.node, "spill", 0)[0]["finding"].endswith(f": {failures}")
     assert_whole(disk.fs, "s", keys[:16], MIB)
 
 
@@ -147,8 +161,10 @@ def test_a_stuck_disk_holds_up_nobody_for_good(disk):
     for call in read, put:
         with pytest.raises(OSError, match="does not answer"):
             call.result()
+    assert "does not answer" in diagnosis(disk.node, "spill", 1)[0]["finding"]
     disk.order("")
     eventually(lambda: is_readable(disk.far, "k0"))
+    assert diagnosis(disk.node, "spill", 0)[0]["verdict"] == "ok"
     assert_whole(disk.far, "s", keys[:19], MIB)
 
 

@@ -33,7 +33,8 @@ static void assert_complete(const json_t *findings)
 {
 	static const char *const checks[] = { "fuse",	 "mount",	"proc",	     "cuda",
 					      "nccl",	 "rdma",	"gpudirect", "memory",
-					      "memlock", "descriptors", "pools",     "peers" };
+					      "memlock", "descriptors", "pools",     "spill",
+					      "quotas",	 "peers" };
 	const json_t *finding;
 	size_t i;
 
@@ -205,6 +206,27 @@ static void padding_does_not_make_a_spilled_cache_look_full(void **state)
 	assert_has_room(a);
 }
 
+static void a_step_at_its_quota_is_named_unless_it_is_a_cache(void **state)
+{
+	struct cluster nodes = cluster_pair("");
+	struct tensorfs *fs = client_connect(nodes.b);
+
+	assert_ok(tensorfs_configure(fs, "kv", "cache=1 quota=2M", NULL, NULL));
+	put_each(fs, "kv", 8, MIB);
+	assert_ok(tensorfs_configure(fs, "job", "quota=2K", NULL, NULL));
+	put_each(fs, "job", 1, KIB);
+	assert_finding(findings_of("", nodes.a->mount, 0), "quotas", "ok", "has room", "");
+	assert_ok(put_pattern(fs, "job", "more", KIB, 1));
+	for (int i = 0; i < 300; i++) /* which leave it out of the node's largest steps */
+		put_each(fs, format("%d", i), 1, 4 * KIB);
+	assert_finding(findings_of("", nodes.a->mount, 0), "quotas", "warning",
+		       "step job is at its quota on b: 2 KiB of 2 KiB", "raise its quota");
+	for (int i = 0; i < 4; i++)
+		assert_ok(tensorfs_configure(fs, format("%d", i), "quota=4K", NULL, NULL));
+	assert_finding(findings_of("", nodes.a->mount, 0), "quotas", "warning",
+		       "other steps at their quota on b: 2", ".sys/steps");
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -220,6 +242,7 @@ int main(void)
 		cmocka_unit_test(
 			published_values_fill_a_node_that_spills_only_once_its_disk_is_full),
 		cmocka_unit_test(padding_does_not_make_a_spilled_cache_look_full),
+		cmocka_unit_test(a_step_at_its_quota_is_named_unless_it_is_a_cache),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -16,6 +16,25 @@ struct tier {
 	const json_t *row, *answers;
 };
 
+/* From a node's table `status`. "" if it has none, or has not answered. */
+static const char *fact_of(const json_t *answers, const char *node, const char *name)
+{
+	const json_t *row = tfs_rows_find(tfs_answer_of(answers, "status", node), "NAME", name);
+
+	return tfs_row_is(row, "VALUE", "-") ? "" : tfs_row_text(row, "VALUE");
+}
+
+/* Gives a check that has found nothing its one finding. */
+static void conclude(struct tfs_checking *checking, enum tfs_verdict verdict, const char *mend,
+		     const char *finding)
+{
+	if (checking->node->err)
+		tfs_find(checking, TFS_VERDICT_ABSENT, "see the check named mount",
+			 "there is no node to ask");
+	else if (!json_array_size(checking->findings))
+		tfs_find(checking, verdict, mend, "%s", finding);
+}
+
 /* USED counts each block's padding and the two others do not, so they share it by their sizes. */
 static double padded(const json_t *row, const char *column)
 {
@@ -47,10 +66,11 @@ static const json_t *largest_pin(const struct tier *tier)
 	return NULL;
 }
 
-/* While the disk has room, published values can leave a pool too. */
+/* While the disk works and has room, published values can leave a pool too. */
 static bool is_full(const struct tier *tier, const json_t *disk)
 {
-	bool can_spill = disk && tier->row != disk && !fills(disk, unevictable(disk));
+	bool can_spill = disk && tier->row != disk && !fills(disk, unevictable(disk)) &&
+			 !*fact_of(tier->answers, tier->node, "spill-fault");
 
 	return fills(tier->row,
 		     unevictable(tier->row) - (can_spill ? padded(tier->row, "KEPT") : 0)) ||
@@ -129,10 +149,62 @@ void tfs_check_pools(struct tfs_checking *checking)
 				report_full(checking, &tier, disk);
 		}
 	}
-	if (node->err)
-		tfs_find(checking, TFS_VERDICT_ABSENT, "see the check named mount",
-			 "there is no node to ask");
-	else if (!json_array_size(checking->findings))
+	conclude(checking, TFS_VERDICT_OK, NULL,
+		 "every node that answers has room, or can make it");
+}
+
+static void check_disk(struct tfs_checking *checking, const char *node)
+{
+	const json_t *answers = checking->node->answers;
+	const char *folder = fact_of(answers, node, "spill"),
+		   *fault = fact_of(answers, node, "spill-fault");
+
+	if (*fault)
+		tfs_find(
+			checking, TFS_VERDICT_FAILURE,
+			"free space on that disk or lower --spill-size; if it has space, see dmesg there, and give --spill another disk",
+			"on %s, %s", node, fault);
+	else if (*folder)
 		tfs_find(checking, TFS_VERDICT_OK, NULL,
-			 "every node that answers has room, or can make it");
+			 "%s spills to %s; failed reads and writes so far: %s", node, folder,
+			 fact_of(answers, node, "spill-failures"));
+}
+
+void tfs_check_spill(struct tfs_checking *checking)
+{
+	tfs_for_each_row (member, checking->node->members)
+		check_disk(checking, tfs_row_text(member, "NAME"));
+	conclude(checking, TFS_VERDICT_ABSENT,
+		 "give a node --spill DIR to hold more than its pools do",
+		 "no node that answers has a spill file");
+}
+
+static void check_quotas_of(struct tfs_checking *checking, const char *node)
+{
+	static const char mend[] =
+		"remove keys of the step, or raise its quota with fs.configure(step, quota=BYTES)";
+	uint64_t named = 0, unnamed = 0;
+
+	tfs_for_each_row (step, tfs_answer_of(checking->node->answers, "full-steps", node)) {
+		if (named++ >= STEPS_NAMED)
+			unnamed += tfs_row_count(step, "STEPS");
+		else
+			tfs_find(checking, TFS_VERDICT_WARNING, mend,
+				 "step %s is at its quota on %s: %s of %s cannot be evicted",
+				 tfs_row_text(step, "STEP"), node,
+				 tfs_size_text(tfs_row_count(step, "KEPT")).text,
+				 tfs_size_text(tfs_row_count(step, "QUOTA")).text);
+	}
+	if (unnamed)
+		tfs_find(checking, TFS_VERDICT_WARNING,
+			 "compare KEPT with QUOTA in that node's .sys/steps",
+			 "other steps at their quota on %s: %" PRIu64, node, unnamed);
+}
+
+void tfs_check_quotas(struct tfs_checking *checking)
+{
+	tfs_for_each_row (member, checking->node->members)
+		check_quotas_of(checking, tfs_row_text(member, "NAME"));
+	conclude(checking, TFS_VERDICT_OK, NULL,
+		 "every step has room in its quota, or can make it");
 }

@@ -23,7 +23,7 @@ struct tfs_node_facts {
 	json_t *members, *answers;
 };
 
-#define TFS_CHECKS_QUESTION "status\nunheard\nmemory\nsteps\nholders\n"
+#define TFS_CHECKS_QUESTION "status\nunheard\nmemory\nsteps\nholders\nfull-steps\n"
 
 struct tfs_checking {
 	const char *check;
@@ -46,7 +46,7 @@ tfs_check_fn tfs_check_fuse, tfs_check_proc, tfs_check_memory, tfs_check_memlock
 	tfs_check_descriptors;
 tfs_check_fn tfs_check_cuda, tfs_check_nccl, tfs_check_rdma, tfs_check_gpudirect;
 tfs_check_fn tfs_check_mount, tfs_check_peers;
-tfs_check_fn tfs_check_pools;
+tfs_check_fn tfs_check_pools, tfs_check_spill, tfs_check_quotas;
 
 bool tfs_host_has_rdma(void);
 

@@ -17,8 +17,8 @@ static const char help[] =
 	"Usage: tensorfs doctor [PATH] [--json]\n\n"
 	"Checks FUSE, the node at PATH if there is one, whether it sees its callers in /proc, the CUDA\n"
 	"driver, NCCL, RDMA devices, GPUDirect, the limits on memory, locked memory and descriptors,\n"
-	"each node's pools and spill file, and each peer. Each finding comes with its mend. What is\n"
-	"absent is optional. The exit status is 1 after a failure, and otherwise 0,\n"
+	"each node's pools, spill disk and quotas, and each peer. Each finding comes with its mend.\n"
+	"What is absent is optional. The exit status is 1 after a failure, and otherwise 0,\n"
 	"warnings or not.\n\n" TFS_HELP_PATH "  --json  print a JSON array\n\n"
 	"Example:\n\n"
 	"  tensorfs doctor --json | jq '.[] | select(.verdict == \"warning\")'";
@@ -35,7 +35,8 @@ static struct check {
 	{ "nccl", tfs_check_nccl },	      { "rdma", tfs_check_rdma },
 	{ "gpudirect", tfs_check_gpudirect }, { "memory", tfs_check_memory },
 	{ "memlock", tfs_check_memlock },     { "descriptors", tfs_check_descriptors },
-	{ "pools", tfs_check_pools },	      { "peers", tfs_check_peers },
+	{ "pools", tfs_check_pools },	      { "spill", tfs_check_spill },
+	{ "quotas", tfs_check_quotas },	      { "peers", tfs_check_peers },
 };
 
 static struct {
