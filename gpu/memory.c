@@ -227,7 +227,7 @@ int tfs_block_move(const struct tfs_block *from, char *to, uint64_t deadline_ms,
 	struct tfs_copier copier = { .deadline_ms = deadline_ms };
 
 	if (source.gpu == TFS_HOST) {
-		memmove(to, source.data, from->size);
+		memmove(to, tfs_block_data(from), from->size);
 		return 0;
 	}
 	if (to < (char *)source.data && to + from->size > (char *)source.data)

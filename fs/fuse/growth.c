@@ -30,8 +30,9 @@ static bool has_own_block(const struct tfs_draft *draft)
 
 static bool fits_in_place(struct tfs_draft *draft, uint64_t needed)
 {
-	return has_own_block(draft) &&
-	       (needed <= draft->block->size || tfs_block_resize(draft->block, needed));
+	struct tfs_block *block = draft->is_borrowed ? NULL : draft->block;
+
+	return block && (needed <= block->size || tfs_block_resize(block, needed));
 }
 
 static void ignore_backing(struct tfs_backing *backing, int err, const char *why)
@@ -150,12 +151,13 @@ static bool find_room(struct tfs_growth *growth, struct tfs_pool *pool)
 /* A file too large to lie in the pool twice can still grow where it is, if its neighbours go. */
 static bool evict_neighbours(struct tfs_growth *growth, struct tfs_pool *pool)
 {
-	struct tfs_store *store = growth->draft->mount->store;
-	uint64_t had = tfs_pool_free_size(pool) +
-		       (has_own_block(growth->draft) ? growth->draft->block->size : 0);
+	if (!has_own_block(growth->draft))
+		return false;
 
-	if (!has_own_block(growth->draft) ||
-	    !tfs_room_could_free(store, pool, growth->needed - tfs_min(had, growth->needed)))
+	struct tfs_store *store = growth->draft->mount->store;
+	uint64_t had = tfs_pool_free_size(pool) + growth->draft->block->size;
+
+	if (!tfs_room_could_free(store, pool, growth->needed - tfs_min(had, growth->needed)))
 		return false;
 	while (!find_room(growth, pool))
 		if (!tfs_store_evict(store, TENSORFS_HOST))

@@ -325,7 +325,7 @@ struct tfs_fetch *tfs_core_find_fetch(struct tfs_core *core, uint64_t id);
 uint64_t tfs_core_choose_place(struct tfs_core *core, uint64_t id);
 
 /* -ENOSPC if the step's quota cannot take so many more bytes, whatever is evicted. */
-int tfs_core_check_quota(struct tfs_core *core, const char *step, uint64_t size,
+int tfs_core_check_quota(struct tfs_core *core, const char *name, uint64_t size,
 			 struct tfs_why *why);
 
 /* Never NULL: a step that nobody has touched has an empty record. Valid until the next call. */

@@ -113,7 +113,7 @@ static void fill(struct tfs_fetch_state *fetch, struct tfs_block *block, const v
 	} else if (block->size && fetch->base.node) {
 		tfs_fetch_from_peer(fetch);
 	} else {
-		if (block->size)
+		if (block->size && bytes)
 			memcpy(tfs_block_data(block), bytes, block->size);
 		fetch->store->exchange.received_bytes[TENSORFS_VIA_INLINE] += block->size;
 		fetch->transport = fetch->base.local ? TENSORFS_VIA_COPY : TENSORFS_VIA_INLINE;

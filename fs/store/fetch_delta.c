@@ -110,7 +110,9 @@ static void on_encoded(struct tfs_job *job)
 {
 	struct tfs_delta_work *work = work_of(job);
 
-	if (resume(work->fetch, work->delta ? 0 : -EFBIG, "too much of it has changed"))
+	if (!work->delta)
+		resume(work->fetch, -EFBIG, "too much of it has changed");
+	else if (resume(work->fetch, 0, ""))
 		tfs_fetch_allocate(work->fetch, work->delta->size);
 }
 

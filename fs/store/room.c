@@ -154,7 +154,7 @@ static bool could_free(struct walk walk, uint64_t size)
 	struct tfs_room *room = walk.room;
 
 	walk.lacking = size;
-	note_freed(&walk, tfs_slice_cache_evictable(room->store, room->pool->space));
+	note_freed(&walk, tfs_slice_cache_evictable(room->store, room->pool->space, size));
 	if (walk.lacking <= most_evictable(room))
 		walk_victims(&walk, count_victim);
 	return !walk.lacking;

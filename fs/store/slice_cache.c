@@ -218,8 +218,11 @@ bool tfs_slice_cache_cancel(struct tfs_slice_waiter *waiter)
 	waiter->slice = NULL;
 	tfs_list_remove(&waiter->link);
 	if (tfs_list_is_empty(&slice->waiters)) {
+		struct tfs_core_io *io = &slice->store->io;
+		struct tfs_fetch *fetch = slice->fetch;
+
 		drop(slice);
-		tfs_fetch_cancel(&slice->store->io, slice->fetch);
+		tfs_fetch_cancel(io, fetch);
 	}
 	return true;
 }
@@ -296,13 +299,16 @@ bool tfs_slice_cache_evict(struct tfs_store *store, uint32_t space)
 	return false;
 }
 
-uint64_t tfs_slice_cache_evictable(struct tfs_store *store, uint32_t space)
+uint64_t tfs_slice_cache_evictable(struct tfs_store *store, uint32_t space, uint64_t enough)
 {
 	uint64_t bytes = 0;
 
-	tfs_list_for_each (slice, &store->spare_slices, struct tfs_cached_slice, spare)
+	tfs_list_for_each (slice, &store->spare_slices, struct tfs_cached_slice, spare) {
+		if (bytes >= enough || !store->slice_bytes[space])
+			break;
 		if (slice->space == space && slice->block->refs == 1)
 			bytes += slice->block->extent.size;
+	}
 	return bytes;
 }
 

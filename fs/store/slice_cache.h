@@ -47,7 +47,8 @@ void tfs_slice_cache_disconnect(struct tfs_store *store, uint64_t peer); /* 0: a
 
 /* Drops the unused slice in `space` that was read least recently. False if there is none. */
 bool tfs_slice_cache_evict(struct tfs_store *store, uint32_t space);
-uint64_t tfs_slice_cache_evictable(struct tfs_store *store, uint32_t space); /* in bytes */
+uint64_t tfs_slice_cache_evictable(struct tfs_store *store, uint32_t space,
+				   uint64_t enough); /* in bytes */
 void tfs_slice_cache_drop_block(struct tfs_store *store, const struct tfs_block *block);
 
 #endif

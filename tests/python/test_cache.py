@@ -251,14 +251,14 @@ def test_a_quota_refuses_published_values_and_bounds_spare_copies(cluster):
     a.configure("job", quota=4 * MIB)
     put_each(a, "job", keys := named(4), MIB)
     for size in 1, MIB, 40 * MIB:
-        with pytest.raises(OSError, match="step job has no room .* quota") as failure:
+        with pytest.raises(OSError, match=r"step job has no room .* quota") as failure:
             a.put("job", "more", bytes(size))
         assert failure.value.errno == errno.ENOSPC
     with pytest.raises(OSError, match="No space"):
         (nodes[0] / "job/file").write_bytes(b"x")
-    with a.share("job", "shared", value_of("shared", MIB)) as share:
-        with pytest.raises(OSError, match="quota"):
-            share.keep()
+    share = a.share("job", "shared", value_of("shared", MIB))
+    with share, pytest.raises(OSError, match="quota"):
+        share.keep()
     put_each(b, "job", named(3, "own"), MIB)
     assert_whole(b, "job", keys, MIB)
     assert usage(nodes[1], "job")["HOST"] == 4 * MIB

@@ -83,7 +83,9 @@ def test_mapped_memory_that_prevents_it_is_named(cluster):
         put_each(fs, "small", [key], 100)
     views = fs.view_many("small", keys)
     fs.remove("large")
-    with pytest.raises(OSError, match=rf"neither moved nor evicted: \S+ \(pid {os.getpid()}\) holds"):
+    with pytest.raises(
+        OSError, match=rf"neither moved nor evicted: \S+ \(pid {os.getpid()}\) holds"
+    ):
         fs.put("new", "w", bytes(20 * MIB))
     assert bytes(views["k3"]) == bytes(value_of("k3", 100))
 

@@ -170,7 +170,7 @@ def test_a_stuck_disk_holds_up_nobody_for_good(disk):
 
 def test_the_file_has_no_name_and_gives_its_space_back(disk):
     def spilled_bytes():
-        links = [link for link in os.scandir(f"/proc/{disk.node.pid}/fd")]
+        links = list(os.scandir(f"/proc/{disk.node.pid}/fd"))
         [link] = [link for link in links if str(disk.folder) in os.readlink(link)]
         return os.stat(link.path).st_blocks * 512
 

@@ -89,14 +89,14 @@ static bool visit_list(struct tfs_list *list, struct tfs_list *orphans, tfs_vict
 	return true;
 }
 
-void tfs_core_each_victim(struct tfs_core *core, uint32_t number, bool with_kept,
+void tfs_core_each_victim(struct tfs_core *core, uint32_t space, bool with_kept,
 			  tfs_victim_fn *visit, void *context)
 {
-	struct tfs_space *space = &core->spaces[number];
+	struct tfs_space *lists = &core->spaces[space];
 
-	if (visit_list(&space->unkept, &space->orphans, visit, context) &&
-	    visit_list(&space->orphans, NULL, visit, context) && with_kept)
-		visit_list(&space->kept, NULL, visit, context);
+	if (visit_list(&lists->unkept, &lists->orphans, visit, context) &&
+	    visit_list(&lists->orphans, NULL, visit, context) && with_kept)
+		visit_list(&lists->kept, NULL, visit, context);
 }
 
 static bool drop_first(void *has_dropped, const struct tfs_victim *victim)
@@ -162,6 +162,7 @@ bool tfs_core_drop_cached(struct tfs_core *core, uint64_t id)
 	if (!copy || tfs_copy_is_kept(copy))
 		return false;
 	copy->step->usage.evictions++;
+	core->counts.evictions++;
 	tfs_copy_give_up(copy);
 	return true;
 }
