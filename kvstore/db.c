@@ -352,9 +352,10 @@ static int set_aside(struct tfs_db *db, int damage)
 	return 0;
 }
 
+/* Every LMDB 0.9 has the same format, so only a later one can meet a sound file of another. */
 static bool is_damage(int result)
 {
-	return result < 0 && result != MDB_VERSION_MISMATCH;
+	return result < 0 && (result != MDB_VERSION_MISMATCH || MDB_VERSION_MAJOR == 0);
 }
 
 /* Goes on from what reading or opening gave: past damage and a full disk, but no other error. */

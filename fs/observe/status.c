@@ -113,6 +113,7 @@ void tfs_sys_print_status(struct tfs_observer *observer, struct tfs_buf *out)
 	row_text(&table, "verify", store->exchange.verifies ? "yes" : "no");
 	row_number(&table, "memory-limit", store->config->memory_limit);
 	row_number(&table, "host-memory", store->memory.pools[TENSORFS_HOST]->capacity);
+	row_number(&table, "step-records", counts.steps);
 	row_number(&table, "key-memory", counts.key_memory);
 	row_number(&table, "key-memory-limit", store->config->key_memory);
 	row_number(&table, "other-waiters", tfs_count_other_waiters(observer));

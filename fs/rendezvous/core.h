@@ -349,7 +349,10 @@ void tfs_step_passes_finish(struct tfs_core *core);
 /* The step's own generation if `generation` counts as the same, and else that. */
 uint64_t tfs_step_own_generation(struct tfs_core *core, const char *name, uint64_t generation);
 
-/* room.c. Both evict spare copies while the records of keys are at their limit. */
+/* room.c. The records of steps may take as much as those of keys. */
+int tfs_room_check_step(const struct tfs_step *step, struct tfs_why *why); /* if it is new */
+
+/* Both evict spare copies while the records of keys are at their limit. */
 int tfs_room_check(struct tfs_core *core, struct tfs_why *why); /* -ENOSPC if that is not enough */
 void tfs_room_make_for_read(struct tfs_core *core);
 

@@ -15,6 +15,7 @@ struct tfs_retention {
 	struct tfs_request request;
 	uint64_t activity;   /* at the last sweep */
 	unsigned idle_rests; /* since then */
+	bool is_held_up;     /* by a silent member, and has said so */
 	struct tfs_buf filled;
 	const char **old; /* into `filled`: the steps to remove, oldest last */
 	size_t old_count;
@@ -76,16 +77,29 @@ static void ask(struct tfs_retention *retention, struct tfs_request request)
 	tfs_core_submit(retention->store->core, &retention->request);
 }
 
-/* A node that is only silent may be using any step, and did not answer. */
-static bool has_heard_everyone(const struct tfs_store *store)
+static const struct tfs_member *find_silent(struct tfs_cluster *cluster)
 {
-	const struct tfs_view *view = &store->cluster->membership.view;
+	const struct tfs_view *view = &cluster->membership.view;
 
 	for (size_t i = 0; i < view->count; i++)
-		if (!tfs_cluster_is_up(store->cluster, &view->members[i]) &&
-		    !tfs_links_is_dead(&store->cluster->links, view->members[i].incarnation))
-			return false;
-	return true;
+		if (!tfs_cluster_is_up(cluster, &view->members[i]) &&
+		    !tfs_links_is_dead(&cluster->links, view->members[i].incarnation))
+			return &view->members[i];
+	return NULL;
+}
+
+/* A node that is only silent may be using any step, and did not answer. */
+static bool has_heard_everyone(struct tfs_retention *retention)
+{
+	const struct tfs_member *silent = find_silent(retention->store->cluster);
+
+	if (silent && !retention->is_held_up)
+		tfs_event(
+			retention->store->events, "unswept",
+			"--keep-steps removes nothing while node %s is silent, since it may be using any step; bring it back, or give it up with tensorfs nodes --forget",
+			silent->name);
+	retention->is_held_up = silent;
+	return !silent;
 }
 
 static void ask_if_busy(struct tfs_timer *timer);
@@ -106,7 +120,7 @@ static void remove_if_idle(struct tfs_request *request, const struct tfs_outcome
 	struct tfs_retention *retention = tfs_container_of(request, struct tfs_retention, request);
 	const char *step = retention->old[--retention->old_count];
 
-	if (outcome->status || !has_heard_everyone(retention->store)) {
+	if (!has_heard_everyone(retention) || outcome->status) {
 		retention->old_count = 0;
 	} else if (!outcome->names.size) {
 		tfs_event(retention->store->events, "swept",

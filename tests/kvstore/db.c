@@ -283,6 +283,8 @@ static bool is_set_aside(struct folder *folder, struct tfs_bytes file, struct tf
 	return is_damaged;
 }
 
+#define FORMAT_VERSION_OFFSET 20 /* in LMDB's first page */
+
 static void no_zeroed_page_and_no_cut_keeps_the_folder_from_opening(void **state)
 {
 	struct folder *folder = *state;
@@ -293,6 +295,9 @@ static void no_zeroed_page_and_no_cut_keeps_the_folder_from_opening(void **state
 	struct tfs_buf keys = contents(folder, TFS_KEYS), whole = read_file(folder, "data.mdb");
 
 	assert_false(is_set_aside(folder, tfs_buf_bytes(&whole), tfs_buf_bytes(&keys)));
+	whole.data[FORMAT_VERSION_OFFSET] ^= 2;
+	assert_true(is_set_aside(folder, tfs_buf_bytes(&whole), tfs_buf_bytes(&keys)));
+	whole.data[FORMAT_VERSION_OFFSET] ^= 2;
 	for (size_t at = 0; at < whole.size; at += page) {
 		uint8_t *bytes = tfs_memdup(whole.data, whole.size);
 

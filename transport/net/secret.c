@@ -84,7 +84,7 @@ static int read_value(int fd, const char *path, struct tfs_secret_value *value, 
 	if (value->size < SECRET_MIN || (size_t)size == sizeof(value->bytes))
 		return tfs_fail(
 			why, -EINVAL,
-			"the secret file %s must hold %d to %zu bytes; remove it to have one made",
+			"the secret file %s must hold %d to %zu bytes; copy it from another node, or remove it",
 			path, SECRET_MIN, sizeof(value->bytes) - 1);
 	return 0;
 }

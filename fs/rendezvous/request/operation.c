@@ -311,12 +311,21 @@ static int make_room(struct tfs_operation *op, struct tfs_why *why)
 	return tfs_quota_make_room(op->step, io->size_of(block), why);
 }
 
+/* An abort is never refused, since others may be waiting. */
+static bool fills_step(const struct tfs_request *request)
+{
+	return request->verb == TFS_MAKE_STEP || request->verb == TFS_SET_STEP ||
+	       (tfs_request_is_send(request) && !request->claim);
+}
+
 static int admit(struct tfs_operation *op, struct tfs_why *why)
 {
 	const struct tfs_request *request = op->request;
 
 	if (op->core->is_stopped)
 		return tfs_fail(why, -ESHUTDOWN, "this node is stopping");
+	if (fills_step(request) && tfs_room_check_step(op->step, why))
+		return -ENOSPC;
 	if (request->verb > TFS_LIST)
 		tfs_step_change(op->step, request);
 	if (!tfs_request_is_get(request) && !tfs_request_is_send(request))

@@ -14,10 +14,11 @@ static void fail_as_unreachable(struct tfs_operation *op)
 	bool is_in_doubt = op->request->verb == TFS_UPDATE && op->state == TFS_ASKING;
 
 	tfs_operation_fail(
-		op, -EHOSTDOWN,
-		"node %s, which %s it, is unreachable%s; see .sys/nodes, and restart that node",
+		op, -EHOSTDOWN, "node %s, which %s it, is unreachable%s",
 		tfs_peer_name(op->core, op->target), asks_holder(op) ? "holds" : "is the home of",
-		is_in_doubt ? ", and may or may not have made this change" : "");
+		is_in_doubt
+			? ", and may or may not have made this change, or make it when it is back; see .sys/nodes"
+			: "; see .sys/nodes, and restart that node if it has died");
 }
 
 /* Whether it is no use waiting for the target any longer. */

@@ -341,6 +341,22 @@ static void idle_lead_removes_old_steps_too(void **state)
 	assert_becomes(listing(at(lead, ".")), ".sys 2999 3000");
 }
 
+static void silent_member_holds_up_the_removal_and_is_named(void **state)
+{
+	struct node *lead = node_lead("--keep-steps 1 --peer-timeout 1");
+	struct tensorfs *fs = client_connect(node_join(lead, ""));
+	struct node *silent = node_join(lead, "");
+
+	node_freeze(silent);
+	assert_eventually(sys_has_event(lead, "stopped answering"));
+	for (int step = 1; step <= 2; step++)
+		assert_ok(put_text(fs, format("%d", step), "x", "x"));
+	assert_eventually(sys_has_event(lead, format("while node %s is silent", silent->name)));
+	assert_string_equal(view_text(fs, "1", "x"), "x");
+	node_thaw(silent);
+	assert_becomes(listing(at(lead, ".")), ".sys 2");
+}
+
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
@@ -366,6 +382,7 @@ int main(void)
 		cmocka_unit_test(sigterm_gives_up_at_its_time_limit),
 		cmocka_unit_test(old_steps_are_removed_once_idle),
 		cmocka_unit_test(idle_lead_removes_old_steps_too),
+		cmocka_unit_test(silent_member_holds_up_the_removal_and_is_named),
 	};
 
 	return cases_run(cases, COUNT_OF(cases), 0);

@@ -56,6 +56,22 @@ static void full_node_refuses_keys_and_goes_on_serving(void **state)
 	assert_int_equal(key_memory(a), 0);
 }
 
+static void steps_are_limited_too(void **state)
+{
+	struct node *a = node_alone(SMALL);
+	struct tensorfs *fs = client_connect(a);
+	int count = 0;
+
+	while (!mkdir(at(a, "s%d", count), 0755))
+		assert_true(++count < KEYS_MAX);
+	assert_int_equal(errno, ENOSPC);
+	assert_in_range(strtol(sys_status(a, "step-records"), NULL, 10), count, count + 1);
+	assert_status(put_text(fs, "7", "k", "v"), -ENOSPC);
+	assert_contains(tensorfs_error(), "no room for another step");
+	assert_ok(put_text(fs, "s0", "k", "v"));
+	assert_ok(tensorfs_abort(fs, "8", "still works"));
+}
+
 static void folders_and_queued_values_count_too(void **state)
 {
 	struct node *a = node_alone(SMALL " --task worker:0");
@@ -259,6 +275,7 @@ int main(void)
 {
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(full_node_refuses_keys_and_goes_on_serving),
+		cmocka_unit_test(steps_are_limited_too),
 		cmocka_unit_test(folders_and_queued_values_count_too),
 		cmocka_unit_test(full_home_refuses_new_keys_of_others_but_lets_them_replace),
 		cmocka_unit_test(spare_copies_give_way),

@@ -334,6 +334,6 @@ const char *tfs_mend_for_frozen(const json_t *facts)
 	if (tfs_row_is(facts, "frozen", "no-lease"))
 		return "bring etcd back, or this node's way to it";
 	if (tfs_row_is(facts, "frozen", "no-lead"))
-		return "start the lead again";
+		return "start the lead again; if it is running, .sys/events says why it is not reached";
 	return "bring the others back, or give them up with tensorfs nodes --forget";
 }
