@@ -47,18 +47,27 @@ def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="compare", add_help=False)
     parser.add_argument("--program", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--only", type=_names_among(names), default=names)
+    parser.add_argument("--only", type=_names_among(names))
     parser.add_argument("--with", type=_names_among(contenders), default=contenders, dest="chosen")
     parser.add_argument(
         "--congestion", type=_names_among(CONGESTION_CONTROLS), default=CONGESTION_CONTROLS
     )
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--churn", type=int)
+    parser.add_argument("--disk", type=Path)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--markdown", action="store_true")
     parser.add_argument("--docs", type=_docs_folder)
     options = parser.parse_args()
     if not 1 <= options.runs <= RUNS_MAX:
         parser.error(f"--runs takes a number from 1 to {RUNS_MAX}")
+    if options.churn is not None and options.churn < 1:
+        parser.error("--churn takes a number of seconds, from 1 up")
+    if options.disk and not options.disk.is_dir():
+        parser.error(f"--disk takes a folder, and {options.disk} is none")
+    options.only = options.only or [row.name for row in rows if row.is_default]
+    options.only += ["churn"] if options.churn else []
+    options.disk = (options.disk or options.output).resolve()
     return options
 
 
@@ -119,7 +128,8 @@ def _compare(
         def measure(label: str) -> list[Result]:
             own = Path(folder, str(labels.index(label)))
             sizes = row.layout, options.runs, row.turns_per_run, options.quick
-            return _measure(row, label, Trial(options.program, own, *sizes, congestion))
+            trial = Trial(options.program, own, *sizes, congestion, options.disk)
+            return _measure(row, label, trial)
 
         with ThreadPoolExecutor(len(labels)) as threads:
             each = threads.map(measure, labels) if row.is_concurrent else map(measure, labels)
@@ -146,7 +156,7 @@ def main() -> int:
     usable, notes = _prepare_network(options.congestion)
     print(*notes, report.HEADER, sep="\n", file=progress, flush=True)
     outcomes = []
-    for row in all_rows(options.quick):
+    for row in all_rows(options.quick, options.churn):
         labels = [label for label in row.contenders if contender_of(label) in options.chosen]
         if row.name in options.only and labels:
             names: list[str | None] = [*(usable[:1] if row.runs_once else usable)]

@@ -11,7 +11,7 @@ from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from peers.memory import assign_model
 from peers.tensors import Array, Tensors
 from peers.trial import Times, Trial
 from peers.workers import run_together
+
+T = TypeVar("T")
 
 # For the consumer to get from saying that it is ready to waiting. A sleep would idle the core.
 SETTLE_S = 300e-6
@@ -170,16 +172,17 @@ def _reduce(kind: type[Reducer], side: Side) -> list[float]:
     return seconds
 
 
-def _on_both_sides(trial: Trial, *parts: Callable[[Side], list[float]]) -> list[float]:
+def on_both_sides(trial: Trial, *parts: Callable[[Side], T], extra_s: float = 0) -> T:
+    """What the first side returned."""
     sides = [Side(trial, rank, end) for rank, end in enumerate(Pipe())]
-    return run_together(*map(partial, parts, sides))[0]
+    return run_together(*map(partial, parts, sides), extra_s=extra_s)[0]
 
 
 def time_turns(
-    kind: type[Link], producer: Callable[[Link, int], float], trial: Trial
+    kind: type[Link], producer: Callable[[Link, int], float], trial: Trial, extra_s: float = 0
 ) -> list[float]:
     parts = (partial(_take_turns, kind, play) for play in (producer, _consume))
-    return _on_both_sides(trial, *parts)
+    return on_both_sides(trial, *parts, extra_s=extra_s)
 
 
 def time_handoffs(kind: type[Link], trial: Trial) -> Times:
@@ -189,9 +192,9 @@ def time_handoffs(kind: type[Link], trial: Trial) -> Times:
 def time_gets(kind: type[Link], trial: Trial) -> list[float]:
     """The time of each receive of what had been sent before it."""
     parts = (partial(_take_turns, kind, play) for play in (_produce_first, _consume_later))
-    return _on_both_sides(trial, *parts)
+    return on_both_sides(trial, *parts)
 
 
 def time_all_reduces(kind: type[Reducer], trial: Trial) -> Times:
     """From the first rank's call until the last has the sum."""
-    return trial.times(_on_both_sides(trial, *[partial(_reduce, kind)] * 2))
+    return trial.times(on_both_sides(trial, *[partial(_reduce, kind)] * 2))

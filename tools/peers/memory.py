@@ -59,6 +59,10 @@ def _usage(statuses: dict[int, dict[str, int]]) -> Usage:
     return Usage(anonymous + max(sum(files.values()), mapped), pool)
 
 
+def pool_bytes(pid: int) -> int:
+    return _usage({pid: _status(pid)}).pool
+
+
 def assign(trial: Trial, rank: int, pid: int, baseline: int = 0) -> None:
     """Counts a process towards a side, but for `baseline` bytes."""
     (trial.folder / f"assigned.{rank}.{pid}.{baseline}").touch()

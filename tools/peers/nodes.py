@@ -33,6 +33,11 @@ def _node(
     return serving(command, lambda: os.path.exists(mount / ".sys/status"))
 
 
+def one_node(trial: Trial, *flags: str) -> contextlib.AbstractContextManager[int]:
+    """Gives the daemon's process id."""
+    return _node(trial, 0, LOOPBACK, f"{LOOPBACK}:{free_port()}", flags)
+
+
 @contextlib.contextmanager
 def two_nodes(trial: Trial, *flags: str) -> Iterator[list[int]]:
     """Gives the daemons' process ids."""

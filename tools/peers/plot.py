@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from peers.report import number
-from peers.results import RATE, Comparison, Result, contender_of
+from peers.results import RATES, Comparison, Result, contender_of
 
 COLUMNS = 2
 OURS, PEER, CEILING = "#1f6feb", "#8b949e", "#d0d7de"
@@ -20,7 +20,7 @@ LONGEST = 6
 def _colour(result: Result) -> str:
     if result.is_ours:
         return OURS
-    return CEILING if contender_of(result.label) in ("iperf3", "memcpy") else PEER
+    return CEILING if contender_of(result.label) in ("iperf3", "memcpy", "fio") else PEER
 
 
 def _draw(axes: Axes, title: str, results: list[Result]) -> None:
@@ -37,7 +37,7 @@ def _draw(axes: Axes, title: str, results: list[Result]) -> None:
     axes.set_xlim(0, 1.4 * limit or 1)
     axes.set_ylim(max(len(results), 4) - 0.5, -0.5)
     unit = results[0].unit
-    axes.set_xlabel(f"{unit}; {'more' if unit == RATE else 'less'} is better", fontsize=8)
+    axes.set_xlabel(f"{unit}; {'more' if unit in RATES else 'less'} is better", fontsize=8)
     axes.set_title(textwrap.fill(title, 52), fontsize=10, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
 

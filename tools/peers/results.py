@@ -9,8 +9,11 @@ MIB = "MiB"
 COPIES = "copies"
 PERCENT = "%"
 LINK_RATE = "Gbit/s"
+GETS, PUTS = "gets/s", "puts/s"
+POINTS = "points"
 UNITS_PER_SECOND = {"ms": 1e3, "us": 1e6}
-SPEEDS = (RATE, *UNITS_PER_SECOND)
+RATES = (RATE, GETS, PUTS)
+SPEEDS = (*RATES, *UNITS_PER_SECOND)
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,12 @@ class Result:
 
     def speedup_over(self, other: "Result", is_cold: bool = False) -> float:
         ours, theirs = ((is_cold and each.cold) or each.median for each in (self, other))
-        return ours / theirs if self.unit == RATE else theirs / ours
+        more, less = (ours, theirs) if self.unit in RATES else (theirs, ours)
+        return more / less
+
+
+def _first_in(unit: str, measured: dict[str, Result]) -> Result:
+    return next(result for result in measured.values() if result.unit == unit)
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,10 @@ class AsFastAs:
     labels: tuple[str, ...]
     is_cold: bool = False
 
-    def judge(self, ours: Result, measured: dict[str, Result]) -> Verdict | None:
+    def judge(self, measured: dict[str, Result]) -> Verdict | None:
         if not set(self.labels) <= measured.keys():
             return None
+        ours = _first_in(measured[self.labels[0]].unit, measured)
         reached = min(ours.speedup_over(measured[label], self.is_cold) for label in self.labels)
         whom = "the fastest peer" if len(self.labels) > 2 else " and ".join(self.labels)
         goal = f"{self.times:.3g} x as fast as {whom}" + ", the first time" * self.is_cold
@@ -68,7 +77,7 @@ class AtMost:
     label: str
     base: str | None = None
 
-    def judge(self, ours: Result, measured: dict[str, Result]) -> Verdict | None:
+    def judge(self, measured: dict[str, Result]) -> Verdict | None:
         if not {self.label, self.base or self.label} <= measured.keys():
             return None
         reached, unit = measured[self.label].median, measured[self.label].unit
@@ -83,7 +92,7 @@ Goal = AsFastAs | AtMost
 
 @dataclass(frozen=True)
 class Comparison:
-    """One row's results. Ratios and goals are those of the first, if that is ours."""
+    """One row's results. Ratios and goals are those of the first in each unit, if that is ours."""
 
     name: str
     title: str
@@ -101,12 +110,13 @@ class Comparison:
         return first if first.is_ours and first.warm else None
 
     def speedup_over(self, other: Result) -> float | None:
-        ours = self.ours
-        is_comparable = ours and other is not ours and other.warm and other.unit == ours.unit
-        return ours.speedup_over(other) if ours and is_comparable and ours.unit in SPEEDS else None
+        if not (self.ours and other.warm and other.unit in SPEEDS):
+            return None
+        ours = _first_in(other.unit, self.measured)
+        return None if other is ours else ours.speedup_over(other)
 
     def judge(self, goal: Goal) -> Verdict | None:
-        return goal.judge(self.ours, self.measured) if self.ours else None
+        return goal.judge(self.measured) if self.ours else None
 
     def verdicts(self) -> list[Verdict]:
         return [verdict for goal in self.goals if (verdict := self.judge(goal))]

@@ -4,19 +4,22 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from peers import deltas
+from peers import caches, deltas
 from peers import with_tensorfs as ours
 from peers.ceilings import time_iperf, time_memcpy
+from peers.churn import GROWTH, measure_churn
 from peers.fan_out import GBITS, READERS, Index, Member, sent_by_the_owner, time_fan_out
 from peers.handoff import Link, time_all_reduces, time_handoffs
 from peers.memory import SIDES, measure_peaks
 from peers.pauses import after_a_pause, time_pauses
-from peers.results import AsFastAs, AtMost, Goal, Result
+from peers.prefixes import BLOCK_BYTES, OVERSUBSCRIPTION
+from peers.results import GETS, AsFastAs, AtMost, Goal, Result
+from peers.spill import time_fio, time_spilled_reads
 from peers.tensors import Layout, gpt2, uniform
 from peers.trainers import CHANGED_PERCENT, LEARNING_RATE, AdamW, RandomChanges, Trainer
 from peers.trial import Times, Trial
 from peers.under_load import KeyCosts, measure_keys, time_busy_gets
-from peers.with_mooncake import Mooncake
+from peers.with_mooncake import Mooncake, Store, TunedStore
 from peers.with_ray import AFTER_PUT, time_ray
 from peers.with_torch import (
     Gloo,
@@ -46,6 +49,7 @@ class Row:
     turns_per_run: int = 1
     runs_once: bool = False  # for a row that a second congestion control tells nothing new about
     is_concurrent: bool = False
+    is_default: bool = True
 
 
 def _tensorfs(kind: type[Link]) -> Measure:
@@ -307,13 +311,70 @@ def _load_rows(bulk_size: int, turns: int, key_count: int) -> Iterator[Row]:
     )
 
 
-def all_rows(is_quick: bool) -> list[Row]:
+def _cache_rows(room: int, turns: int, key_count: int) -> Iterator[Row]:
+    stores = {"Mooncake": Store, "Mooncake, tuned": TunedStore}
+    kinds: dict[str, type[caches.Cache]] = {"tensorfs": ours.CacheStep, **stores}
+    memory = uniform(room, BLOCK_BYTES)
+    yield Row(
+        "cache",
+        f"a prefix cache of {memory.bytes // MIB} MiB for {OVERSUBSCRIPTION} times as much, "
+        f"in blocks of {BLOCK_BYTES // KIB} KiB",
+        GETS,
+        memory,
+        {label: partial(caches.measure_cache, label, kind) for label, kind in kinds.items()}
+        | {caches.LRU: caches.compute_lru},
+        (
+            *(_as_fast_as(2, of(label)) for label in stores for of in (caches.gets, caches.puts)),
+            AtMost(2, caches.off_lru("tensorfs")),
+        ),
+        turns,
+    )
+    yield Row(
+        "match",
+        f"a match of {key_count:,} cached keys",
+        "ms",
+        uniform(2 * key_count, BLOCK_BYTES),
+        {label: partial(caches.time_matches, kinds[label]) for label in ("tensorfs", "Mooncake")},
+        (AtMost(3, "tensorfs"),),
+        turns,
+        runs_once=True,
+    )
+
+
+def _spill_row(name: str, size: int, value_size: int) -> Row:
+    return Row(
+        name,
+        f"{size // MIB} MiB of spilled values of {value_size // KIB:,} KiB, get_many(out=)",
+        "GB/s",
+        uniform(size // value_size, value_size),
+        {"tensorfs": time_spilled_reads, "fio": time_fio},
+        (_as_fast_as(0.8, "fio"),),
+        runs_once=True,
+    )
+
+
+def _churn_row(room: int, model: Layout, duration_s: int) -> Row:
+    return Row(
+        "churn",
+        f"syncs of {model.bytes // MIB} MiB during {duration_s:,} s of churn in a full cache",
+        "ms",
+        uniform(room, BLOCK_BYTES),
+        {"tensorfs": partial(measure_churn, model, duration_s)},
+        (AtMost(5, GROWTH),),
+        runs_once=True,
+        is_default=False,
+    )
+
+
+def all_rows(is_quick: bool, churn_s: int | None = None) -> list[Row]:
     def pick(full: int, quick: int) -> int:
         return quick if is_quick else full
 
     bulk_size = pick(256, 4) * MIB
     model = gpt2(layers=2, width=64, words=5000) if is_quick else gpt2()
     synced = replace(model if is_quick else gpt2(words=52_096), is_model=True)
+    room, spilled = pick(2048, 256), pick(512, 32) * MIB
+    small_model = replace(model if is_quick else gpt2(layers=1, words=8192), is_model=True)
     return [
         *_model_rows(synced, 0.1 if is_quick else 40),
         *_fan_out_rows(pick(16, 2), 1024),
@@ -324,4 +385,8 @@ def all_rows(is_quick: bool) -> list[Row]:
         _all_reduce_row(pick(64, 1) * MIB),
         _local_row(pick(1024, 4) * MIB),
         *_load_rows(bulk_size, pick(500, 20), pick(1_000_000, 2000)),
+        *_cache_rows(room, pick(150, 10), pick(1024, 128)),
+        _spill_row("spill", spilled, BLOCK_BYTES),
+        _spill_row("spill-large", spilled, pick(16, 2) * MIB),
+        _churn_row(room, small_model, churn_s or pick(600, 3)),
     ]

@@ -30,6 +30,7 @@ class Trial:
     turns_per_run: int
     is_quick: bool
     congestion: str | None
+    disk: Path | None = None  # a folder on the disk to measure
 
     @property
     def turns(self) -> range:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from time import monotonic
 
@@ -10,12 +11,14 @@ import torch
 import tensorfs
 import tensorfs.torch
 from peers import deltas, fan_out
+from peers.caches import NODES, Cache
 from peers.deltas import Sync, Turn
 from peers.fan_out import Index, Member, Place
 from peers.handoff import Link, Reducer, Side, time_all_reduces, time_handoffs
 from peers.namespaces import linked_hosts
 from peers.nodes import a_node_on_each, mount_of, two_nodes
 from peers.pauses import time_pauses
+from peers.prefixes import leading_run
 from peers.programs import output_of
 from peers.results import Result
 from peers.tensors import Array
@@ -23,6 +26,7 @@ from peers.trainers import PUBLISHED, State, Trainer
 from peers.trial import Times, Trial
 
 STEP = 1
+CACHE_STEP = "kv"
 BUDGET = 64 << 20
 
 
@@ -195,6 +199,28 @@ class Deltas(Sync):
 
 class Whole(Deltas):
     delta = False
+
+
+class CacheStep(Cache):
+    def __init__(self, trial: Trial, rank: int) -> None:
+        super().__init__(trial, rank)
+        self.fs = tensorfs.connect(mount_of(trial, rank))
+        self.fs.configure(CACHE_STEP, cache=True)
+
+    @classmethod
+    def servers(cls, trial: Trial) -> AbstractContextManager[list[int]]:
+        return two_nodes(trial, f"--host-memory={trial.layout.bytes // NODES}")
+
+    def match(self, keys: list[str]) -> int:
+        return self.fs.match(CACHE_STEP, keys)
+
+    def get(self, keys: list[str], pages: Array) -> int:
+        got = self.fs.get_many(CACHE_STEP, keys, out=list(pages), missing="skip")
+        return leading_run(key in got for key in keys)
+
+    def put(self, keys: list[str], pages: Array) -> tuple[int, int]:
+        named = dict(zip(keys, pages, strict=True))
+        return len(self.fs.put_many(CACHE_STEP, named, existing="skip") or ()), 0
 
 
 def _sync(kind: type[Sync], trainer: type[Trainer], gbits: int | None, trial: Trial) -> list[Turn]:

@@ -59,16 +59,17 @@ def started(job: Callable[[], object]) -> Iterator[tuple[BaseProcess, Connection
         process.join(EXIT_DEADLINE_S)
 
 
-def run_together(*jobs: Callable[[], T]) -> list[T]:
+def run_together(*jobs: Callable[[], T], extra_s: float = 0) -> list[T]:
     """What each job returned. The first to fail ends the others."""
-    until = time.monotonic() + DEADLINE_S
+    allowed_s = DEADLINE_S + extra_s
+    until = time.monotonic() + allowed_s
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(started(job)) for job in jobs]
         outcomes: dict[Connection, T] = {}
         while pending := [reader for _, reader in workers if reader not in outcomes]:
             ready = wait(pending, until - time.monotonic())
             if not ready:
-                raise MeasurementError(f"it had not finished after {DEADLINE_S} s")
+                raise MeasurementError(f"it had not finished after {allowed_s} s")
             for process, reader in workers:
                 if reader in ready:
                     outcomes[reader] = _outcome(process, reader)
