@@ -5,7 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness import CHECKOUT, TENSORFS, run
@@ -14,6 +17,7 @@ TOOLS = CHECKOUT / "tools"
 ENV = {"PYTHONPATH": os.pathsep.join([str(TOOLS), *sys.path])}
 TCP = Path("/proc/sys/net/ipv4")
 FAN_OUTS, DELTAS = ["fan-out", "slices"], ["delta", "delta-fast", "delta-gpt2"]
+CACHES, SPILLS = ["cache", "match", "churn"], ["spill", "spill-large"]
 
 
 def compare(*options, status=0, program=TENSORFS):
@@ -44,7 +48,8 @@ def medians_of(row):
 def test_every_row_on_loopback_gives_figures_for_tensorfs_and_gloo(peers, tmp_path):
     from peers.rows import all_rows
 
-    names = [row.name for row in all_rows(is_quick=True) if row.name not in FAN_OUTS + DELTAS]
+    elsewhere = FAN_OUTS + DELTAS + CACHES + SPILLS
+    names = [row.name for row in all_rows(is_quick=True) if row.name not in elsewhere]
     page = Path(shutil.copy(CHECKOUT / "docs/performance.md", tmp_path))
     before = page.read_text()
     options = "--with", "tensorfs,gloo", "--only", ",".join(names), "--congestion", "cubic"
@@ -104,6 +109,87 @@ def test_deltas_are_counted_at_the_interface_beside_gloo_s_whole_model(namespace
     assert list(unlimited) == ["tensorfs", "tensorfs, break-even link", "tensorfs, whole"]
     assert min(unlimited.values()) > 0
     assert len(rows["delta"]["goals"]) == 2
+
+
+@pytest.mark.deadline(300)
+def test_a_cache_is_replayed_matched_and_churned(tmp_path):
+    page = Path(shutil.copy(CHECKOUT / "docs/performance.md", tmp_path))
+    options = "--with", "tensorfs,lru", "--only", "cache,match", "--congestion", "cubic"
+    compare(*options, "--churn", "2", "--output", tmp_path, "--docs", tmp_path)
+    rows = rows_in(tmp_path)
+    for name in CACHES:
+        assert f"\n| **{name}** |" in page.read_text()
+        assert len(rows[name]["goals"]) == 1
+    cache, churn = medians_of(rows["cache"]), medians_of(rows["churn"])
+    assert min(cache["tensorfs, gets"], cache["tensorfs, puts"]) > 0
+    assert 0 < cache["tensorfs, hit rate"] < 100 and 0 < cache["LRU, exact, hit rate"] < 100
+    assert churn["tensorfs, syncs, all exact"] == 2
+    assert churn["tensorfs, stored in the cache"] > 1024  # the first pass over every prompt
+    assert churn["tensorfs, RSS, last quarter"] > 1
+
+
+@pytest.mark.deadline(300)
+@pytest.mark.parametrize("contender", ["tensorfs", "fio"])
+def test_spilled_values_and_fio_s_file_are_read_from_a_disk(contender, tmp_path):
+    if run("stat", "--file-system", "--format=%T", tmp_path).strip() in ("tmpfs", "ramfs"):
+        pytest.skip("the temporary folder is not on a disk")
+    if contender == "fio" and not shutil.which("fio"):
+        pytest.skip("fio is not installed")
+    compare("--with", contender, "--only", ",".join(SPILLS), "--output", tmp_path)
+    for name in SPILLS:
+        assert medians_of(rows_in(tmp_path)[name])[contender] > 0
+    assert sorted(os.listdir(tmp_path)) == ["compare.json", "compare.png"]
+
+
+def test_exact_lru_drops_the_least_recently_used_and_hits_only_a_leading_run(peers):
+    from peers.prefixes import lru_hits
+
+    a, b, c = range(2), range(10, 12), range(20, 21)
+    assert list(lru_hits([a, b, a, c, a, b], room=4)) == [0, 0, 2, 0, 2, 0]
+
+
+def test_the_trace_is_seeded_skewed_and_four_times_the_memory(peers):
+    from peers.prefixes import BLOCK_BYTES, each_prompt, key_of, skewed
+
+    memory = 256 * BLOCK_BYTES
+    blocks = {block for request in each_prompt(memory) for block in request}
+    assert len(set(map(key_of, blocks))) == 4 * 256
+    trace, again, drifting = (list(islice(skewed(memory, drift=n), 999)) for n in (0, 0, 1))
+    assert trace == again and blocks >= {block for request in trace for block in request}
+    assert Counter(request.start for request in trace).most_common(1)[0][1] > 3 * 999 / 32
+    assert blocks.isdisjoint(drifting[-1])
+
+
+def test_a_hit_that_brought_no_bytes_or_another_block_s_is_noticed(peers):
+    from peers.caches import serve
+    from peers.prefixes import fill, new_pages
+
+    def served(get):
+        cache = SimpleNamespace(pages=new_pages(), match=len, get=lambda _, out: get(out) or 2)
+        fill(cache.pages, range(5, 7))
+        return serve(cache, range(5, 7))
+
+    assert served(lambda out: fill(out, [5, 6])).hits == 2
+    for get in lambda out: fill(out, [5]), lambda out: fill(out, [5, 7]):
+        with pytest.raises(ValueError, match="block 6 arrived with wrong bytes"):
+            served(get)
+
+
+def test_memory_growth_counts_from_the_second_quarter(peers):
+    from peers.churn import memory_over_time
+
+    results = memory_over_time([1, 3, 8, 8, 9, 9, 10, 10])
+    assert [result.median for result in results] == [2, 8, 9, 10, 25]
+
+
+def test_puts_are_compared_with_puts_and_never_with_a_rate_of_zero(peers):
+    from peers.results import GETS, PUTS, AsFastAs, Comparison, Result
+
+    figures = ("tensorfs, gets", GETS, 90), ("tensorfs, puts", PUTS, 6), ("a", PUTS, 2)
+    results = [Result(label, unit, warm=[n]) for label, unit, n in (*figures, ("b", PUTS, 0))]
+    comparison = Comparison("row", "", results, (AsFastAs(2, ("a",)), AsFastAs(2, ("b",))))
+    assert list(map(comparison.speedup_over, results)) == [None, None, 3, None]
+    assert [verdict.reached for verdict in comparison.verdicts()] == [3]
 
 
 def test_deltas_break_even_where_the_saved_bytes_take_as_long_as_the_sync(peers):

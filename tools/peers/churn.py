@@ -104,9 +104,13 @@ def measure_churn(model: Layout, duration_s: int, trial: Trial) -> list[Result]:
     """A sync or a block with a wrong byte is a failure."""
     syncs = replace(trial, layout=model, runs=max(1, duration_s // SYNC_PERIOD_S - 1))
     stored: list[float] = []
-    with CacheStep.servers(trial) as daemons, _engine(trial, 0, stored), _engine(trial, 1, stored):
-        with _sampling(daemons, duration_s / SAMPLES) as samples:
-            seconds = time_turns(ThroughPools, _produce_in_a_period, syncs, 2 * duration_s)
+    with (
+        CacheStep.servers(trial) as daemons,
+        _engine(trial, 0, stored),
+        _engine(trial, 1, stored),
+        _sampling(daemons, duration_s / SAMPLES) as samples,
+    ):
+        seconds = time_turns(ThroughPools, _produce_in_a_period, syncs, 2 * duration_s)
     own, pools = zip(*samples, strict=True)
     cold, *warm = (1e3 * each for each in seconds)
     return [

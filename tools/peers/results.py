@@ -36,8 +36,7 @@ class Result:
 
     def speedup_over(self, other: "Result", is_cold: bool = False) -> float:
         ours, theirs = ((is_cold and each.cold) or each.median for each in (self, other))
-        more, less = (ours, theirs) if self.unit in RATES else (theirs, ours)
-        return more / less
+        return ours / theirs if self.unit in RATES else theirs / ours
 
 
 def _first_in(unit: str, measured: dict[str, Result]) -> Result:
@@ -60,7 +59,8 @@ class AsFastAs:
     is_cold: bool = False
 
     def judge(self, measured: dict[str, Result]) -> Verdict | None:
-        if not set(self.labels) <= measured.keys():
+        # A store that refuses every put has a rate of zero, to which there is no ratio.
+        if not all(label in measured and measured[label].median for label in self.labels):
             return None
         ours = _first_in(measured[self.labels[0]].unit, measured)
         reached = min(ours.speedup_over(measured[label], self.is_cold) for label in self.labels)
@@ -110,7 +110,7 @@ class Comparison:
         return first if first.is_ours and first.warm else None
 
     def speedup_over(self, other: Result) -> float | None:
-        if not (self.ours and other.warm and other.unit in SPEEDS):
+        if not (self.ours and other.warm and other.median and other.unit in SPEEDS):
             return None
         ours = _first_in(other.unit, self.measured)
         return None if other is ours else ours.speedup_over(other)
