@@ -105,13 +105,12 @@ void tensorfs_queue_add(struct tensorfs_queue *queue, struct tensorfs_request *r
 	pthread_mutex_unlock(&request->session->lock);
 }
 
-int tensorfs_request_fd(const struct tensorfs_request *constant)
+int tensorfs_request_fd(const struct tensorfs_request *request)
 {
-	struct tensorfs_request *request = (struct tensorfs_request *)constant;
-
 	pthread_mutex_lock(&request->session->lock);
 	if (request->event_fd < 0)
-		request->event_fd = eventfd(request->is_signalled, EFD_CLOEXEC | EFD_NONBLOCK);
+		((struct tensorfs_request *)request)->event_fd =
+			eventfd(request->is_signalled, EFD_CLOEXEC | EFD_NONBLOCK);
 
 	int fd = request->event_fd < 0
 			 ? tfs_fail_errno(tfs_last_error(), "cannot make a descriptor to poll")

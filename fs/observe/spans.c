@@ -13,7 +13,7 @@
 #define LEASE_MS 5000
 #define CALLERS_REMEMBERED 32
 
-	struct trace {
+struct trace {
 	struct tfs_slot slot;
 	uint64_t id;
 	struct tfs_observer *observer;

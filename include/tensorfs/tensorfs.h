@@ -304,7 +304,7 @@ int tensorfs_advance(struct tensorfs_request *request);
  * A completion queue reports any number of requests, of any connections, through one descriptor,
  * which polls readable while one is waiting to be taken. Free its requests before destroying it.
  */
-int tensorfs_queue_create(struct tensorfs_queue **queue);
+int tensorfs_queue_create(struct tensorfs_queue **out);
 void tensorfs_queue_destroy(struct tensorfs_queue *queue);
 int tensorfs_queue_fd(const struct tensorfs_queue *queue);
 

@@ -285,7 +285,8 @@ void relay_cut(void)
 
 void relay_reset_every(size_t bytes, bool is_one_sided)
 {
-	listener->delivered = listener->resets = 0;
+	listener->delivered = 0;
+	listener->resets = 0;
 	listener->is_one_sided = is_one_sided;
 	listener->reset_after = bytes;
 }

@@ -182,7 +182,8 @@ static int pump_range(struct tfs_lane *lane, bool is_inward)
 	const struct tfs_range *range = &lane->range;
 	struct tfs_why *why = &lane->why;
 	bool is_plain = !lane->tls || tfs_tls_is_offloaded(lane->tls, is_inward);
-	struct pump pump = { lane->fd, is_plain ? NULL : lane->tls, range->transfer, why, &lane->arrived };
+	struct pump pump = { lane->fd, is_plain ? NULL : lane->tls, range->transfer, why,
+			     &lane->arrived };
 	struct iovec *spans = tfs_alloc(range->transfer->count * sizeof(*spans));
 	struct tfs_staged staged = {
 		.gpu = range->transfer->pool->gpu,

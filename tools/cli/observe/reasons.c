@@ -182,7 +182,8 @@ static const char *try_member(struct inquest *inquest)
 	tfs_buf_printf(&inquest->sentence,
 		       "its latest value may be with a node that does not answer");
 	if (down.count)
-		tfs_buf_printf(&inquest->sentence, ": %s; bring that back, or run tensorfs nodes --forget",
+		tfs_buf_printf(&inquest->sentence,
+			       ": %s; bring that back, or run tensorfs nodes --forget",
 			       tfs_names_text(&down));
 	return "silent-member";
 }
