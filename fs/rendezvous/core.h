@@ -129,6 +129,7 @@ struct tfs_core {
 	size_t untold;				/* the peers that owe steps */
 	uint64_t view_asked_for;
 	uint64_t absences; /* goes up whenever others may have taken this node's place as a home */
+	bool has_caches, ignores_leases;
 	uint64_t unsettled_until_ms; /* homes may still be replacing the replicas that went */
 
 	struct tfs_deferred_queue loopback; /* from this node to itself */

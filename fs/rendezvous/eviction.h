@@ -30,6 +30,9 @@ typedef bool tfs_victim_fn(void *context, const struct tfs_victim *victim);
 void tfs_core_each_victim(struct tfs_core *core, uint32_t space, bool with_kept,
 			  tfs_victim_fn *visit, void *context);
 
+void tfs_core_ignore_leases(struct tfs_core *core, bool are_ignored);
+bool tfs_core_has_caches(const struct tfs_core *core); /* or has had, since this node started */
+
 /* False if it is in use or leased. */
 bool tfs_victim_of(struct tfs_placement *placement, struct tfs_victim *victim);
 void tfs_victim_drop(const struct tfs_victim *victim);
@@ -50,6 +53,8 @@ void tfs_core_add_placement(struct tfs_core *core, uint64_t id, struct tfs_block
 
 /* If the host has the value too, that takes the place of the disk. */
 void tfs_core_leave_disk(struct tfs_core *core, uint64_t id);
+
+bool tfs_core_has_quota(const struct tfs_core *core, uint64_t id); /* in that value's step */
 
 /* Forgets a value unless it is kept, and says whether it did. */
 bool tfs_core_drop_cached(struct tfs_core *core, uint64_t id);

@@ -192,6 +192,7 @@ static void merge(struct tfs_step *step, const struct tfs_step_record *record, u
 	    !tfs_step_record_merge(&step->record, record))
 		return;
 	step->changed_by = author;
+	step->core->has_caches |= tfs_step_is_cache(&step->record);
 	save(step);
 	if (step->record.abort_reason)
 		tfs_operations_on_abort(step);

@@ -178,6 +178,7 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 {
 	struct tfs_entry *entry = tfs_container_of(allocation, struct tfs_entry, allocation);
 
+	tfs_loop_stop_timer(tfs_entry_store(entry)->loop, &entry->timer);
 	if (err)
 		tfs_entry_fail(entry, err, why);
 	else if (entry->call->op == TENSORFS_OP_ALLOC)
@@ -185,6 +186,17 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 	else
 		publish_body(entry, block);
 	tfs_block_unref(block);
+}
+
+/* So that a pool that is simply full says so, however short the timeout. */
+#define ROOM_GRACE_MS 100
+
+static void give_up_room(struct tfs_timer *timer)
+{
+	struct tfs_entry *entry = tfs_container_of(timer, struct tfs_entry, timer);
+
+	if (entry->allocation.room.room)
+		tfs_entry_end(entry, -ETIMEDOUT, "no room was made for it in time");
 }
 
 /* A put that its quota will refuse must not evict other steps' values first. */
@@ -203,6 +215,11 @@ static void allocate(struct tfs_entry *entry)
 
 	if (block)
 		on_allocated(&entry->allocation, block, 0, "");
+	else if (entry->call->deadline_ms)
+		tfs_loop_after(tfs_entry_store(entry)->loop, &entry->timer,
+			       tfs_max(entry->call->deadline_ms, tfs_now_ms() + ROOM_GRACE_MS) -
+				       tfs_now_ms(),
+			       give_up_room);
 }
 
 /* After any error but absence, the PUBLISH will tell. */

@@ -64,7 +64,7 @@ static void fail(struct restore *restore, int err, const char *why)
 
 void tfs_restore_relieve_disk(struct tfs_store *store, uint64_t id, uint64_t size)
 {
-	if (!tfs_spill_has_room(store->spill, size))
+	if (!tfs_spill_has_room(store->spill, size) || tfs_core_has_quota(store->core, id))
 		tfs_core_leave_disk(store->core, id);
 }
 
@@ -105,13 +105,15 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 			 const char *why)
 {
 	struct restore *restore = tfs_container_of(allocation, struct restore, allocation);
+	bool is_stuck = tfs_spill_is_stuck(restore->store->spill);
 
 	if (err) {
 		fail(restore, err, why);
 		return;
 	}
 	restore->block = block;
-	tfs_loop_after(restore->store->loop, &restore->timer, TFS_SPILL_PATIENCE_MS, watch_disk);
+	tfs_loop_after(restore->store->loop, &restore->timer, is_stuck ? 0 : TFS_SPILL_PATIENCE_MS,
+		       watch_disk);
 	tfs_spill_read(block, restore->spilled, on_read, restore);
 }
 

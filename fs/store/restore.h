@@ -26,7 +26,8 @@ int tfs_restore_for_peer(struct tfs_store *store, uint64_t id, struct tfs_block 
 
 /*
  * With the pool and the disk both full, a value comes back only by changing places with another.
- * That overfills the disk until this is called, once the core has the value on the host.
+ * That overfills the disk until this is called, once the core has the value on the host. Under a
+ * quota, too, a value must not count twice.
  */
 void tfs_restore_relieve_disk(struct tfs_store *store, uint64_t id, uint64_t size);
 

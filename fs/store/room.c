@@ -233,11 +233,23 @@ void tfs_room_cancel(struct tfs_room_request *request)
 	wake(room);
 }
 
+/* On such a node, what is being filled or read will soon be free to go. */
+static bool has_turnover(const struct tfs_store *store)
+{
+	return store->spill || tfs_core_has_caches(store->core);
+}
+
 /* Whether it lacks only what is in use, or lies between that. */
 static bool is_held_up(const struct tfs_room *room, uint64_t size)
 {
+	const struct tfs_store *store = room->store;
+	uint64_t kept = tfs_core_bytes(store->core, room->pool->space, true);
+	uint64_t below = store->spill ? tfs_demoter_room(&room->demoter, NULL) : 0;
+
+	if (has_turnover(store))
+		return size <= room->pool->capacity - (kept - tfs_min(kept, below));
 	return size <= tfs_pool_free_size(room->pool) +
-			       tfs_core_bytes(room->store->core, room->pool->space, false);
+			       tfs_core_bytes(store->core, room->pool->space, false);
 }
 
 int tfs_room_explain(struct tfs_store *store, struct tfs_pool *pool, uint64_t size,
@@ -247,8 +259,9 @@ int tfs_room_explain(struct tfs_store *store, struct tfs_pool *pool, uint64_t si
 	struct tfs_why cause = { "" };
 	bool is_host = pool->gpu == TFS_HOST;
 
-	if (size <= pool->capacity && store->spill)
-		tfs_demoter_room(&room->demoter, &cause);
+	if (size > pool->capacity || !store->spill ||
+	    tfs_demoter_room(&room->demoter, &cause) >= size)
+		*cause.text = '\0';
 	if (size <= pool->capacity && tfs_now_ms() >= room->holders_ms + HOLDERS_FRESH_MS) {
 		store->name_holders(store->holders_context, pool->space, &room->holders);
 		room->holders_ms = tfs_now_ms();
@@ -257,7 +270,7 @@ int tfs_room_explain(struct tfs_store *store, struct tfs_pool *pool, uint64_t si
 	    (size <= pool->capacity && store->spill && *room->holders.text))
 		tfs_why_set(
 			&cause,
-			"%s%swhat is mapped, sent or leased can be neither moved nor evicted%s%s",
+			"%s%swhat is mapped, or in a batch under way, can be neither moved nor evicted%s%s",
 			cause.text, *cause.text ? "; " : "", *room->holders.text ? ": " : "",
 			room->holders.text);
 	return tfs_fail(
@@ -279,14 +292,12 @@ static void grant(struct tfs_room_request *request, struct tfs_block *block)
 	request->done(request, block, "");
 }
 
-/* What is cached, or has come from the disk for a reader, is seldom leased or in use for long. */
 static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_request *request)
 {
 	if (request->must_evict || request->size > room->pool->capacity)
 		return false;
 	return request->may_overfill ||
-	       (is_held_up(room, request->size) &&
-		(room->store->spill || tfs_core_counts(room->store->core).cached));
+	       (has_turnover(room->store) && is_held_up(room, request->size));
 }
 
 static void refuse_or_wait(struct tfs_room *room, struct tfs_room_request *request)
@@ -339,6 +350,18 @@ static void demote_ahead(struct tfs_room *room)
 			      tfs_min(DEMOTING_MAX, room->pool->capacity / 4)));
 }
 
+/* A lease that is renewed again and again must not stop a job. */
+static enum result attempt_again(struct tfs_room *room, struct tfs_room_request *request,
+				 struct tfs_block **block)
+{
+	tfs_core_ignore_leases(room->store->core, tfs_now_ms() > request->since_ms + TFS_LEASE_MS);
+
+	enum result result = attempt(room, request, block);
+
+	tfs_core_ignore_leases(room->store->core, false);
+	return result;
+}
+
 static void advance(struct tfs_task *task)
 {
 	struct tfs_room *room = tfs_container_of(task, struct tfs_room, task);
@@ -350,7 +373,8 @@ static void advance(struct tfs_task *task)
 		if (room->is_working)
 			break;
 		moved_ms = request->since_ms = tfs_max(request->since_ms, moved_ms);
-		switch (request->size < least_blocked ? attempt(room, request, &block) : BLOCKED) {
+		switch (request->size < least_blocked ? attempt_again(room, request, &block)
+						      : BLOCKED) {
 		case FOUND:
 			grant(request, block);
 			break;

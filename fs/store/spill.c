@@ -80,13 +80,18 @@ static void free_block(struct tfs_block *block)
 	tfs_workers_submit(spill->workers, &spilled_of(block)->punch, run_punch, finish_punch);
 }
 
-bool tfs_spill_is_well(const struct tfs_spill *spill, struct tfs_why *why)
+bool tfs_spill_is_stuck(const struct tfs_spill *spill)
 {
 	uint64_t progress_ms = spill->progress_ms;
 
+	return spill->running &&
+	       tfs_now_ms() >= tfs_max(spill->busy_since_ms, progress_ms) + TFS_SPILL_PATIENCE_MS;
+}
+
+bool tfs_spill_is_well(const struct tfs_spill *spill, struct tfs_why *why)
+{
 	*why = spill->last_failure[*spill->last_failure[true].text != '\0'];
-	if (spill->running &&
-	    tfs_now_ms() > tfs_max(spill->busy_since_ms, progress_ms) + TFS_SPILL_PATIENCE_MS)
+	if (tfs_spill_is_stuck(spill))
 		tfs_why_set(why, "the disk of %s does not answer", spill->folder);
 	return !*why->text;
 }

@@ -39,6 +39,7 @@ void tfs_spill_destroy(struct tfs_spill *spill);
 /* False while the disk is stuck, or its latest read or write has failed. */
 bool tfs_spill_is_well(const struct tfs_spill *spill, struct tfs_why *why);
 
+bool tfs_spill_is_stuck(const struct tfs_spill *spill);
 bool tfs_spill_has_room(const struct tfs_spill *spill, uint64_t size);
 
 /* A block with one reference, whether there is room or not. The size is not 0. */

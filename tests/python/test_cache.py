@@ -5,11 +5,12 @@ import collections
 import errno
 import os
 import random
+import time
 
 import numpy as np
 import pytest
 import torch
-from harness import eventually
+from harness import CHECKOUT, eventually
 from harness.threads import in_background
 from harness.values import KIB, MIB, assert_whole, named, put_each, usage, value_of
 
@@ -309,3 +310,34 @@ def test_spare_slices_count_as_evictable_until_they_go(cluster):
     assert nodes[1].table("memory")[0]["EVICTABLE"] == str(MIB)
     a.remove("s")
     eventually(lambda: nodes[1].table("memory")[0]["EVICTABLE"] == "0")
+
+
+def test_keys_that_are_matched_again_and_again_stop_no_job(cluster):
+    _, [fs] = start(cluster, 1)
+    put_each(fs, "kv", keys := named(60), BLOCK)
+    fs.match("kv", keys)
+    putting = in_background(put_each, fs, "policy", ["w"], 8 * MIB)
+    while not putting.done():
+        fs.match("kv", keys)
+        time.sleep(0.1)
+    putting.result()
+
+
+@pytest.mark.parametrize("spills", [False, True])
+def test_calls_wait_for_each_others_buffers(cluster, tmp_path, spills):
+    flags = ("--spill", str(tmp_path), "--spill-size", "1G") if spills else ()
+    _, [fs] = start(cluster, 1, "16M", *flags)
+    step = "weights" if spills else "kv"
+    puts = [in_background(put_each, fs, step, named(4, f"t{n}."), 6 * MIB) for n in range(6)]
+    for each in puts:
+        each.result()
+
+
+def test_the_manuals_example_takes_a_partial_hit(cluster):
+    _, [fs] = start(cluster, 1)
+    code = (CHECKOUT / "docs/caching.md").read_text().split("```python")[1].split("```")[0]
+    caches = [torch.randn(2, 8, 4) for _ in range(3)]
+    given = {"fs": fs, "tensorfs": tensorfs, "kv_caches": caches}
+    exec(code, given | {"hashes": ["a", "b"], "pages": [0, 1]})
+    exec(code, given := given | {"hashes": ["a", "b", "c"], "pages": [5, 6, 7]})
+    assert list(given["found"]) == ["a", "b"] and torch.equal(caches[2][:, 5:7], caches[2][:, :2])

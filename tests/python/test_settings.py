@@ -14,6 +14,7 @@ def test_they_hold_on_every_node_and_are_the_mounts_attributes(pair):
     defaults = a.configure("policy")
     assert (defaults["copies"], defaults["ttl"], defaults["device"]) == (1, 0, "auto")
     wanted = {"copies": 2, "ttl": 1000.5, "timeout": 0.05, "device": "cpu"}
+    wanted |= {"cache": False, "quota": 1 << 30}
     assert a.configure("policy", **wanted) == b.configure("policy") == wanted
     assert os.getxattr(pair[1] / "policy", "user.tensorfs.ttl") == b"1000.5"
     with pytest.raises(TimeoutError):

@@ -84,6 +84,27 @@ def test_spilled_values_are_renamed_handed_over_and_used_as_bases(disk):
     assert np.array_equal(disk.far.get("s", "moved"), value_of("k0", 3 * MIB))
 
 
+def test_a_node_that_stops_hands_more_than_a_pool_to_one_that_spills(disk):
+    put_each(disk.far, "s", keys := named(12), 4 * MIB)
+    disk.far.stop()
+    assert_whole(disk.fs, "s", keys, 4 * MIB)
+
+
+def test_reading_spilled_values_evicts_none_under_a_quota(disk):
+    disk.fs.configure("kv", cache=True, quota="24M")
+    disk.nodes[0].stop()
+    put_each(disk.fs, "kv", keys := named(22), MIB)
+    assert_whole(disk.fs, "kv", keys, MIB)
+    assert all(disk.fs.exists("kv", keys))
+
+
+def test_a_put_that_waits_for_a_stuck_disk_keeps_its_timeout(disk):
+    put_each(disk.fs, "s", named(16), MIB)
+    disk.order("s")
+    with pytest.raises(TimeoutError, match="no room was made"):
+        disk.fs.put("s", "more", bytes(MIB), timeout=0.5)
+
+
 def test_a_cache_spills_and_is_dropped_from_the_disk_in_turn(cluster, tmp_path):
     [node] = cluster(1, "--host-memory", "8M", "--spill", str(tmp_path), "--spill-size", "16M")
     fs = tensorfs.connect(node)

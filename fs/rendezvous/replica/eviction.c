@@ -17,7 +17,7 @@ static bool may_be_asked_for(const struct tfs_placement *placement)
 	const struct tfs_core *core = copy->step->core;
 
 	return !copy->is_cached && tfs_core_now(core) < core->unsettled_until_ms &&
-	       !tfs_peer_is_reachable(core, tfs_copy_owner(copy)) &&
+	       !tfs_copy_is_kept(copy) && !tfs_peer_is_reachable(core, tfs_copy_owner(copy)) &&
 	       tfs_copy_find_whole(copy, TENSORFS_AUTO) == placement;
 }
 
@@ -37,12 +37,23 @@ static enum tfs_worth worth_of(const struct tfs_placement *placement)
 									: TFS_WORTH_SPARE;
 }
 
+void tfs_core_ignore_leases(struct tfs_core *core, bool are_ignored)
+{
+	core->ignores_leases = are_ignored;
+}
+
+bool tfs_core_has_caches(const struct tfs_core *core)
+{
+	return core->has_caches;
+}
+
 bool tfs_victim_of(struct tfs_placement *placement, struct tfs_victim *victim)
 {
 	const struct tfs_copy *copy = placement->copy;
 
 	if (!placement->block || placement->space == TFS_SPACE_EXTERNAL ||
-	    copy->step->core->io->is_shared(placement->block) || tfs_copy_is_leased(copy) ||
+	    copy->step->core->io->is_shared(placement->block) ||
+	    (tfs_copy_is_leased(copy) && !copy->step->core->ignores_leases) ||
 	    may_be_asked_for(placement))
 		return false;
 	*victim = (struct tfs_victim){ placement, copy->id, placement->block, worth_of(placement) };
@@ -236,6 +247,13 @@ int tfs_quota_make_room(struct tfs_step *step, uint64_t size, struct tfs_why *wh
 		tfs_list_append(&step->copies, &copy->link);
 	}
 	return 0;
+}
+
+bool tfs_core_has_quota(const struct tfs_core *core, uint64_t id)
+{
+	const struct tfs_copy *copy = tfs_copy_find(core, id);
+
+	return copy && quota_of(copy->step) != UINT64_MAX;
 }
 
 uint64_t tfs_step_oldest_read_ms(struct tfs_step *step, uint32_t space)
