@@ -25,8 +25,8 @@ endif
 
 foreach name : [
   '__init__.py', '_abi.py', '_aio.py', '_arguments.py', '_batches.py', '_command.py',
-  '_connection.py', '_core.pyi', '_errors.py', '_forks.py', '_group.py', '_lending.py',
-  '_nodes.py', '_share.py', '_tensor.py', 'py.typed',
+  '_connection.py', '_core.pyi', '_engines.py', '_errors.py', '_forks.py', '_group.py',
+  '_lending.py', '_nodes.py', '_share.py', '_tensor.py', 'py.typed',
 ]
   filesystem.copyfile(name)
   python.install_sources(is_wheel ? name : [], subdir: 'tensorfs')

@@ -23,6 +23,8 @@ if os.environ.get("TENSORFS_TEST_GPU") != "real":
 # A shell starts a background job with SIGINT ignored, which the commands would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+collect_ignore = ["engines"]
+
 _steps = itertools.count(1000)
 
 

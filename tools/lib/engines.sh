@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# The environment in which the plug-ins meet their engines. Needs base.sh and manylinux.sh.
+
+ENGINES=$CACHE/engines
+ENGINE_TESTS=tests/python/engines
+ENGINE_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+
+# PyPI has only the CUDA build of the PyTorch that vLLM wants.
+ENGINE_CONDA_PACKAGES=(python=3.11 'pytorch=2.13.0=cpu_mkl*' 'torchvision=*=cpu*' libnuma uv)
+
+engine_pip() {
+	quietly "$ENGINES/bin/uv" pip install --python "$ENGINES/bin/python" "$@"
+}
+
+# Does nothing if it was last made from the same lists.
+provide_engines() {
+	local wanted
+	wanted=$(echo "${ENGINE_CONDA_PACKAGES[*]}" && cat "$ENGINE_TESTS"/*.txt)
+	[[ $(cat "$ENGINES/made-from" 2>/dev/null) != "$wanted" ]] || return 0
+	echo "Fetching the engines into $ENGINES"
+	rm -rf "$ENGINES"
+	quietly micromamba create --yes --prefix "$ENGINES" --override-channels --channel conda-forge \
+		"${ENGINE_CONDA_PACKAGES[@]}" &&
+		engine_pip --requirement "$ENGINE_TESTS/requirements.txt" &&
+		engine_pip --no-deps --requirement "$ENGINE_TESTS/engines.txt" &&
+		echo "$wanted" >"$ENGINES/made-from"
+}
+
+provide_engine_model() {
+	quietly "$ENGINES/bin/hf" download "$ENGINE_MODEL" --include '*.json' --include model.safetensors
+}
+
+# install_plugins WHEEL_FOLDER: the engines find them by the wheel's entry points.
+install_plugins() {
+	engine_pip --no-deps --reinstall "$1"/*.whl
+}
+
+# without_network COMMAND...: some engines call home.
+without_network() {
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
+}
+
+# run_engine_pytest [PYTEST OPTION]...
+run_engine_pytest() {
+	TENSORFS_BIN=$ENGINES/bin/tensorfs without_network \
+		"$ENGINES/bin/python" -m pytest -p no:cacheprovider --quiet "$@"
+}
