@@ -34,3 +34,4 @@ endforeach
 subdir('_weights')
 subdir('jax')
 subdir('torch')
+subdir('vllm')

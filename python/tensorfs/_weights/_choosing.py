@@ -33,6 +33,11 @@ class Choice:
         """Whether the reader may go on to a later version by itself."""
         return self.version is None and self.group is None
 
+    def give_up(self) -> None:
+        """In place of choosing, so that the other ranks do not wait for this one."""
+        if self.group is not None:
+            _extremes(self.group, _FAILED)
+
 
 def _extremes(group: Group | Gather, version: int) -> tuple[int, int]:
     """The lowest and the highest of the ranks' versions."""
@@ -56,8 +61,7 @@ def chosen(fs: Connection, step: str, choice: Choice, deadline: Deadline) -> Ite
                 pinned = _versions.pinned(fs, step, after, deadline, choice.version)
                 manifest = pin.enter_context(pinned)
             except OSError:
-                if choice.group is not None:
-                    _extremes(choice.group, _FAILED)
+                choice.give_up()
                 raise
             lowest = highest = manifest["version"]
             if choice.group is not None:

@@ -6,6 +6,7 @@
     v<N>/part.<rank>          what one of several ranks has published
     v<N>/rank.<r>.of.<size>   empty, and there until N is whole, for `status` to see who is missing
     v<N>/reader.<nonce>       tied to a reader's process, and keeps the version from being freed
+    fetching.<N>.<nonce>      tied to an engine's worker while it fetches N ahead of an update
     number.<N>.<suffix>       held by another node than the manifest, so that N is not forgotten
     publishing                no key, but a name reserved by the writer whose turn it is
     writer.<nonce>            tied to the process of one of several ranks
@@ -284,12 +285,20 @@ def is_withdrawn(fs: Connection, step: str, manifest: Manifest) -> bool:
     )
 
 
-def await_readers(fs: Connection, step: str, version: int, timeout: float | None) -> bool:
-    """Returns whether those that have it now were done in time."""
-    readers = [key for key in fs.list(step) if key.startswith(f"v{version}/reader.")]
-    return not readers or _poll(
-        lambda: not _any_exists(fs, step, readers), timeout, lambda: _step_timeout(fs, step)
+def fetching(version: int) -> str:
+    return f"fetching.{version}."
+
+
+def await_gone(fs: Connection, step: str, prefix: str, timeout: float | None) -> bool:
+    """Returns whether the keys that start so now went in time."""
+    keys = [key for key in fs.list(step) if key.startswith(prefix)]
+    return not keys or _poll(
+        lambda: not _any_exists(fs, step, keys), timeout, lambda: _step_timeout(fs, step)
     )
+
+
+def await_readers(fs: Connection, step: str, version: int, timeout: float | None) -> bool:
+    return await_gone(fs, step, f"v{version}/reader.", timeout)
 
 
 def _needs(manifest: Manifest) -> set[str]:

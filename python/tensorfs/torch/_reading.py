@@ -49,7 +49,7 @@ def _choice(after: int | None, version: int | None, group: Any) -> Choice:
     return Choice(after, version, group if group is None or isinstance(group, Group) else gather)
 
 
-def _dtype(entry: Entry) -> torch.dtype:
+def dtype_of(entry: Entry) -> torch.dtype:
     if not hasattr(torch, entry["dtype"]):
         raise _errors.make(errno.ENOTSUP, f"this PyTorch has no dtype {entry['dtype']}")
     dtype: torch.dtype = getattr(torch, entry["dtype"])
@@ -71,7 +71,7 @@ def _refuse_stray(step: str, indexes: Indexes | None, names: Iterable[str]) -> N
         raise _errors.invalid(f"step {step}: index= has {stray!r}, which is not a tensor here")
 
 
-def _moves(
+def moves_of(
     entry: Entry, window: Box, pieces: list[tuple[Box, torch.Tensor]]
 ) -> Iterator[tuple[str, Any, Any]]:
     """Each key that has some of those pieces of a window, the index into it, and its target."""
@@ -110,11 +110,11 @@ def _plan(
                 f" but the destination is {dtype} of shape {list(tensor.shape)}; make them agree"
             )
         own = moves.of_name[name] = []
-        for key, index, into in _moves(entry, window, pieces):
+        for key, index, into in moves_of(entry, window, pieces):
             own.append(numbers.setdefault((key, index, _pieces.identity(into)), len(numbers)))
             if len(numbers) > len(moves.keys):
                 if is_cast:
-                    moves.casts.append((into, into.new_empty(into.shape, dtype=_dtype(entry))))
+                    moves.casts.append((into, into.new_empty(into.shape, dtype=dtype_of(entry))))
                 moves.keys.append(key)
                 moves.into.append(moves.casts[-1][1] if is_cast else into)
                 moves.indexes.append(index)
@@ -193,7 +193,7 @@ def _allocate(entries: Mapping[str, Entry], device: Device) -> dict[str, torch.T
     """Names with the same pieces get the same tensor."""
     distinct = {repr(entry): entry for entry in entries.values()}
     tensors = {
-        text: torch.empty(entry["shape"], dtype=_dtype(entry), device=device)
+        text: torch.empty(entry["shape"], dtype=dtype_of(entry), device=device)
         for text, entry in distinct.items()
     }
     return {name: tensors[repr(entry)] for name, entry in entries.items()}
@@ -232,7 +232,7 @@ def _fetch_slices(
     for name in indexes:
         entry = find_entry(step, manifest, name)
         shape = _window(step, name, entry, indexes).sizes
-        tensors[name] = torch.empty(shape, dtype=_dtype(entry), device=how[0])
+        tensors[name] = torch.empty(shape, dtype=dtype_of(entry), device=how[0])
     _fill(fs, step, _plan(step, manifest, tensors, indexes), how[1])
     return tensors
 

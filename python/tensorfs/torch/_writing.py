@@ -1,7 +1,7 @@
 """Publishing a state dict, from one rank or many."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ import torch.distributed as dist
 from tensorfs import Connection, _errors
 from tensorfs._arguments import Device, Step, step_name
 from tensorfs._weights import _drafts, _trees
+from tensorfs._weights._boxes import Box
 from tensorfs._weights._drafts import Draft, Terms
 from tensorfs._weights._versions import Entry
 from tensorfs.torch import _pieces, _placements
@@ -21,12 +22,35 @@ def _converted(piece: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return piece if dtype == piece.dtype else piece.detach().to(dtype)
 
 
+def _add_entry(
+    draft: Draft, floats: torch.dtype | None, name: str, shape: Sequence[int], like: torch.Tensor
+) -> torch.dtype:
+    dtype = floats if floats and like.is_floating_point() and like.itemsize > 1 else like.dtype
+    entry = Entry(dtype=str(dtype).removeprefix("torch."), shape=list(shape), pieces=[])
+    _drafts.add_entry(draft, name, entry)
+    return dtype
+
+
+def add_local_piece(
+    draft: Draft,
+    floats: torch.dtype | None,
+    name: str,
+    shape: Sequence[int],
+    box: Box,
+    piece: torch.Tensor,
+) -> None:
+    """For a caller that knows by itself where a plain tensor lies in the whole."""
+    if box.elements != piece.numel() or (box.elements and box.sizes != piece.shape):
+        message = f"its placements give this rank {list(box.sizes)}, not {list(piece.shape)}"
+        raise _errors.invalid(f"step {draft.step}, key {name!r}: {message}")
+    dtype = _add_entry(draft, floats, name, shape, piece)
+    for _, checked in _pieces.local_pieces(draft.step, name, piece):
+        _drafts.add_piece(draft, name, 0, box, name, partial(_converted, checked, dtype))
+
+
 def _add_tensor(draft: Draft, floats: torch.dtype | None, name: str, tensor: torch.Tensor) -> None:
     pieces = _pieces.local_pieces(draft.step, name, tensor)
-    is_cast = tensor.is_floating_point() and tensor.element_size() > 1
-    dtype = floats if floats and is_cast else tensor.dtype
-    entry = Entry(dtype=str(dtype).removeprefix("torch."), shape=list(tensor.shape), pieces=[])
-    _drafts.add_entry(draft, name, entry)
+    dtype = _add_entry(draft, floats, name, tensor.shape, tensor)
     shards = _placements.shard_count(tensor) if _pieces.is_distributed(tensor) else 1
     for number, (box, piece) in enumerate(pieces):
         if shards < draft.part["by"]["size"]:

@@ -1,0 +1,48 @@
+"""The load format `tensorfs`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from tensorfs.vllm import _importing
+from tensorfs.vllm._weights import Source, opened
+
+with _importing():
+    from vllm.logger import init_logger
+    from vllm.model_executor.model_loader.base_loader import BaseModelLoader
+
+logger = init_logger("vllm.tensorfs")
+
+
+class Loader(BaseModelLoader):
+    def __init__(self, load_config: Any) -> None:
+        super().__init__(load_config)
+        self._source = Source.parse(load_config.model_loader_extra_config or {})
+
+    def download_model(self, model_config: Any) -> None:
+        """There is nothing to keep on a disk."""
+
+    def get_all_weights(
+        self, model_config: Any, model: torch.nn.Module
+    ) -> Iterator[tuple[str, torch.Tensor]]:
+        """For reload_weights(), which may use a tensor after the last has been yielded."""
+        with opened(self._source, is_agreed=True) as version:
+            yield from ((name, tensor.elements()) for name, tensor in version.reader.tensors())
+            version.note_loaded(model)
+
+    def load_weights(self, model: Any, model_config: Any) -> None:
+        logger.info("Waiting for weights in step %s of tensorfs", self._source.step)
+        with opened(self._source, is_agreed=True) as version:
+            # Online quantization puts a padded layer aside, and loads it after this has returned.
+            version.source.lazy &= model_config.quantization is None or not any(
+                parameter.is_meta for parameter in model.parameters()
+            )
+            loaded = model.load_weights(version.tensors())
+            # A quantized model has parameters that no checkpoint gives.
+            if loaded is not None and model_config.quantization is None:
+                missing = sorted(dict(model.named_parameters()).keys() - loaded)
+                if missing:
+                    raise ValueError(f"{version} has nothing for {', '.join(missing[:8])}")
+            version.note_loaded(model)
+            logger.info("Loaded %s", version)
