@@ -13,7 +13,7 @@ _importing = functools.partial(importing, "vllm", "0.35")
 
 @functools.cache
 def register() -> None:
-    """vLLM calls this in every process, for users who do not want tensorfs too, so it never fails."""
+    """vLLM calls this for users who do not want tensorfs too, so it never fails."""
     try:
         with _importing():
             from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory

@@ -11,25 +11,29 @@ from tensorfs.vllm import _importing
 
 with _importing():
     from vllm.distributed import get_tp_group
-    from vllm.v1.kv_cache_interface import FullAttentionSpec
+    from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+    from vllm.v1.kv_cache_interface import KVCacheGroup
 
 
 def _refuse(what: str) -> ValueError:
     return ValueError(f"TensorfsConnector cannot serve {what}")
 
 
-def check_engine(config: Any, cache_config: Any) -> None:
-    specs = [group.kv_cache_spec for group in cache_config.kv_cache_groups]
-    if len(specs) != 1 or not isinstance(specs[0], FullAttentionSpec):
-        kinds = ", ".join(type(spec).__name__ for spec in specs) or "none"
-        raise _refuse(f"a model whose layers do not all keep full attention of one size: {kinds}")
+def only_spec(groups: list[KVCacheGroup]) -> Any:
+    """That of every layer."""
+    managers = [group.manager_config.manager_cls for group in groups]
+    if managers != [FullAttentionManager] or len(groups[0].distinct_specs) != 1:
+        kinds = ", ".join(each.__name__.removesuffix("Manager") for each in managers)
+        raise _refuse(f"a model whose layers do not all keep full attention of one size ({kinds})")
+    return groups[0].distinct_specs[0]
+
+
+def check_engine(config: Any) -> None:
     parallel = config.parallel_config
     if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
         raise _refuse("context parallelism, which splits a block among workers")
     if config.speculative_config and not config.speculative_config.method.startswith("ngram"):
         raise _refuse("speculative decoding with a draft model, whose KV is not in a block's hash")
-    if getattr(config.cache_config, "calculate_kv_scales", False):
-        raise _refuse("KV scales that each engine calculates for itself")
     if config.weight_transfer_config and config.weight_transfer_config.backend != "tensorfs":
         raise _refuse("another weight-transfer backend than tensorfs: it cannot name those weights")
 
@@ -48,7 +52,7 @@ def describe(config: Any, caches: Mapping[str, torch.Tensor]) -> str:
         )
         for name, cache in caches.items()
     ]
-    # The last two name where it was read from, and by what.
+    # Those two say only where it was read from, and by what.
     settings = {
         name: value
         for name, value in model.hf_config.to_dict().items()

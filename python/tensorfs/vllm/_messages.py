@@ -28,7 +28,7 @@ class Orders(KVConnectorMetadata):
 
 @dataclass
 class Report(KVConnectorWorkerMetadata):
-    """A prefix stands for the weights, the layout, the layers and one head. A block has a key for each."""
+    """A block has a key for each prefix, which stands for weights, layout, layers and one head."""
 
     prefixes: frozenset[str]
     saves_done: int  # counts the orders that had saves

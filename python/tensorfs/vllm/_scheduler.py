@@ -120,7 +120,7 @@ class Scheduler:
         names = output.num_scheduled_tokens.keys() & self._requests.keys()
         saves = dict(block for name in names for block in self._new_blocks(output, name))
         if saves:
-            # They stay as they are until every worker has read them, whatever becomes of the request.
+            # They are held until every worker has read them, whatever becomes of the request.
             self._saving.append([self.pool.blocks[place] for place in saves.values()])
             self.pool.touch(self._saving[-1])
         return list(saves.items())

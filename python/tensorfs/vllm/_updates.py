@@ -114,7 +114,7 @@ class Updater(WeightTransferEngine):
                 self._load(version)
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             causes = gather(None if getattr(error, "errno", 0) == errno.ECANCELED else str(error))
-            # vLLM stops reading replies at the first failure, and takes the rest for the next RPC's.
+            # vLLM reads no reply past a failure, and would take the rest for the next RPC's.
             if is_last_worker():
                 cause = next(filter(None, causes), error)
                 raise RuntimeError(f"the update failed, and {self._state}: {cause}") from error

@@ -15,7 +15,6 @@ with _importing():
         KVConnectorBase_V1,
         KVConnectorRole,
     )
-    from vllm.v1.core.sched.output import KVConnectorBlockState  # noqa: F401
 
 
 class TensorfsConnector(KVConnectorBase_V1):
@@ -26,13 +25,13 @@ class TensorfsConnector(KVConnectorBase_V1):
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
-        _layout.check_engine(vllm_config, kv_cache_config)
+        _layout.check_engine(vllm_config)
+        self._spec = _layout.only_spec(kv_cache_config.kv_cache_groups)
         transfer = vllm_config.kv_transfer_config
         transfer.kv_load_failure_policy = "recompute"  # any block of a cache may be gone
         for stray in transfer.kv_connector_extra_config.keys() - {"step", "timeout"}:
             raise ValueError(f"TensorfsConnector takes a step and a timeout, and no {stray}")
         self._cache = Cache(**transfer.kv_connector_extra_config)
-        self._spec = kv_cache_config.kv_cache_groups[0].kv_cache_spec
         self._half: Scheduler | Worker | None = None
         if role == KVConnectorRole.SCHEDULER:
             roles = transfer.is_kv_consumer, transfer.is_kv_producer
