@@ -618,7 +618,11 @@ class Connection:
         given = {"copies": copies, "ttl": ttl, "timeout": timeout, "device": device}
         given |= {"cache": cache, "quota": quota}
         changes = " ".join(print_setting(*item) for item in given.items() if item[1] is not None)
-        [(_, text)] = self._attach().run(*plan_question(_abi.CONFIGURE, step, changes, options()))
+        return self._configure(step, changes, None)
+
+    def _configure(self, step: Step, changes: str, timeout: float | None) -> dict[str, Any]:
+        batch = plan_question(_abi.CONFIGURE, step, changes, options(timeout))
+        [(_, text)] = self._attach().run(*batch)
         now = dict(word.split("=") for word in text.decode().split())
         times = {name: float(now[name]) for name in ("ttl", "timeout")}
         limits = {"cache": now["cache"] == "1", "quota": int(now["quota"])}

@@ -1,8 +1,21 @@
 """What the plug-ins for other people's engines have in common."""
 
 import contextlib
-from collections.abc import Iterator
-from importlib import metadata
+import hashlib
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module, metadata
+from itertools import compress
+from typing import Any
+
+from tensorfs._connection import connect
+from tensorfs._errors import PoolFullError, invalid
+
+_WARNING_INTERVAL_S = 60
+_log = logging.getLogger("tensorfs")
 
 
 @contextlib.contextmanager
@@ -16,3 +29,103 @@ def importing(engine: str, working_versions: str) -> Iterator[None]:
             f"tensorfs's plug-in works with {engine} {working_versions}, and "
             f"{f'this is {found}' if found else 'none is installed'}: {error}"
         ) from error
+
+
+def torchrun_handler() -> Callable[[Any], Any]:
+    """Every torchrun loads this entry point, whatever its backend, so it imports nothing yet."""
+
+    def create_handler(parameters: Any) -> Any:
+        return import_module("tensorfs.torch._rendezvous").create_handler(parameters)
+
+    return create_handler
+
+
+def key_prefix(model: str, *facts: object) -> str:
+    """One folder for each model and whatever else decides a block's bytes, for any model name."""
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", model)[-64:].strip("-")
+    return f"{readable}-{hashlib.sha256(ascii((model, *facts)).encode()).hexdigest()[:32]}/"
+
+
+class Cache:
+    """A cache step for an engine's threads, to which every failure after the start is a miss."""
+
+    def __init__(self, settings: Mapping[str, Any], default_step: str) -> None:
+        self._step = settings.get("step", default_step)
+        self._timeout = float(settings.get("timeout", 10))
+        if not 0 < self._timeout < math.inf:
+            raise invalid(f"timeout={self._timeout} is not a positive number of seconds")
+        self._quiet_until = 0.0
+        self._fs = connect(settings.get("mount"))
+        self._make_cache_step()
+
+    def _make_cache_step(self) -> None:
+        if not self._fs._configure(self._step, "", self._timeout)["cache"]:
+            self._fs._configure(self._step, "cache=1", self._timeout)
+
+    @contextlib.contextmanager
+    def _missing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _WARNING_INTERVAL_S
+                _log.warning("tensorfs: the cache misses, because of this: %s", error)
+
+    def match(self, keys: Sequence[str]) -> int:
+        with self._missing_on_failure():
+            return self._fs.match(self._step, keys, timeout=self._timeout)
+        return 0
+
+    def find(self, keys: Sequence[str]) -> list[bool]:
+        """As exists(), but what is found counts as used, and is kept for the load that follows."""
+        with self._missing_on_failure():
+            found = self._fs.exists(self._step, keys, timeout=self._timeout)
+            self._fs.match(self._step, compress(keys, found), timeout=self._timeout)
+            return found
+        return [False] * len(keys)
+
+    def load(self, keys: Sequence[str], into: Sequence[object]) -> list[bool]:
+        """Says which it has filled. The others may be partly written."""
+
+        def read(part: slice) -> list[bool]:
+            got = self._fs.get_many(
+                self._step, keys[part], out=into[part], missing="skip", timeout=self._timeout
+            )
+            return [key in got for key in keys[part]]
+
+        return self._in_parts(len(keys), read)
+
+    def save(self, keys: Sequence[str], values: Sequence[object]) -> list[bool]:
+        """Says which are stored, by this call or an earlier one."""
+
+        def write(part: slice) -> list[bool]:
+            # A step that was removed has lost its settings, and would keep the values for ever.
+            self._make_cache_step()
+            tensors = dict(zip(keys[part], values[part], strict=True))
+            self._fs.put_many(
+                self._step, tensors, device="cpu", existing="skip", timeout=self._timeout
+            )
+            return [True] * len(keys[part])
+
+        return self._in_parts(len(keys), write)
+
+    def _in_parts(self, count: int, move: Callable[[slice], list[bool]]) -> list[bool]:
+        """A batch must fit in the node's pool, so one that does not is halved."""
+        outcomes: list[bool] = []
+        size = count
+        with self._missing_on_failure():
+            while len(outcomes) < count:
+                try:
+                    outcomes += move(slice(len(outcomes), len(outcomes) + size))
+                except PoolFullError:
+                    size //= 2
+                    if not size:
+                        raise
+        return outcomes + [False] * (count - len(outcomes))
+
+    def clear(self, prefix: str) -> None:
+        """Raises if it fails, since the caller relies on the values being gone."""
+        self._fs.unlink(self._step, self._fs.list(self._step, prefix))
+
+    def close(self) -> None:
+        self._fs.close()
