@@ -9,6 +9,7 @@ import logging
 from tensorfs._engines import importing
 
 _importing = functools.partial(importing, "vllm", "0.35")
+logger = logging.getLogger("vllm.tensorfs")  # so that it goes where vLLM's own log does
 
 
 @functools.cache
@@ -28,4 +29,4 @@ def register() -> None:
 
         register_model_loader("tensorfs")(Loader)
     except ImportError as error:
-        logging.getLogger(__name__).warning("%s", error)
+        logger.warning("%s", error)

@@ -5,14 +5,11 @@ from typing import Any
 
 import torch
 
-from tensorfs.vllm import _importing
+from tensorfs.vllm import _importing, logger
 from tensorfs.vllm._weights import Source, opened
 
 with _importing():
-    from vllm.logger import init_logger
     from vllm.model_executor.model_loader.base_loader import BaseModelLoader
-
-logger = init_logger("vllm.tensorfs")
 
 
 class Loader(BaseModelLoader):

@@ -7,7 +7,8 @@ from concurrent import futures
 from dataclasses import dataclass
 from typing import Any
 
-from tensorfs.vllm._cache import Cache, logger
+from tensorfs._engines import Cache
+from tensorfs.vllm import logger
 from tensorfs.vllm._messages import Blocks, Orders, Report, key_of
 
 _LOOKUP_THREADS = 16

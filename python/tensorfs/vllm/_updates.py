@@ -14,15 +14,12 @@ from typing import Any
 import tensorfs
 from tensorfs._weights import _versions
 from tensorfs.torch._parts import Views
-from tensorfs.vllm import _importing, _served
+from tensorfs.vllm import _importing, _served, logger
 from tensorfs.vllm._weights import Source, Version, gather, is_last_worker, opened
 
 with _importing():
     from vllm.distributed.weight_transfer.base import WeightTransferEngine
-    from vllm.logger import init_logger
     from vllm.model_executor.model_loader.reload import finish_reload, start_reload
-
-logger = init_logger("vllm.tensorfs")
 
 _OLD = "the engine still has its old weights"
 _NEITHER = "the engine has lost its old weights, and must not serve until an update succeeds"

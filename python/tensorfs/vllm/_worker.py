@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from tensorfs import Stack
+from tensorfs._engines import Cache
 from tensorfs.vllm import _served
-from tensorfs.vllm._cache import Cache
 from tensorfs.vllm._messages import Blocks, Orders, Report, key_of
 
 _LOAD_THREADS = 4
@@ -20,15 +20,16 @@ _Heads = dict[str, Stack]  # by prefix: one head of every layer
 
 def _batches(
     heads: _Heads, blocks: Blocks
-) -> Iterator[tuple[Blocks, dict[str, Any], dict[str, Any]]]:
-    """Some blocks, and for each of their keys a stack and a place in it."""
+) -> Iterator[tuple[list[str], list[Stack], dict[str, int]]]:
+    """The keys of some blocks, each block's together, with a stack and a place in it for each."""
+    if not heads:
+        return
     layers: Any = next(iter(heads.values())).tensors
     count = max(_BATCH_BYTES // (len(heads) * len(layers) * layers[0][0].nbytes), 1)
     for start in range(0, len(blocks), count):
         some = blocks[start : start + count]
-        keys = [(key_of(prefix, name), prefix, at) for name, at in some for prefix in heads]
-        stacks = {key: heads[prefix] for key, prefix, _ in keys}
-        yield some, stacks, {key: (0, [at]) for key, _, at in keys}
+        places = {key_of(prefix, name): at for name, at in some for prefix in heads}
+        yield list(places), [*heads.values()] * len(some), places
 
 
 class Worker:
@@ -60,18 +61,17 @@ class Worker:
 
     def _load(self, heads: _Heads, blocks: Blocks, stream: Any) -> Blocks:
         done = 0
-        for some, stacks, places in _batches(heads, blocks) if heads else ():
-            found = self._cache.get(stacks, places, stream)
-            for name, _ in some:
-                if any(key_of(prefix, name) not in found for prefix in heads):
-                    return blocks[done:]
-                done += 1
+        for batch in _batches(heads, blocks):
+            found = self._cache.load(*batch, stream)
+            done += [*found, False].index(False) // len(heads)
+            if not all(found):
+                break
         return blocks[done:]
 
     def _save(self, heads: _Heads, blocks: Blocks, stream: Any) -> None:
         # A prefix is useless without its start, so that is put last, and is evicted last.
-        for _, stacks, places in _batches(heads, blocks[::-1]) if heads else ():
-            self._cache.put(stacks, places, stream)
+        for batch in _batches(heads, blocks[::-1]):
+            self._cache.save(*batch, stream)
 
     def _note_saved(self, save: Future[None]) -> None:
         self._saves_done += 1

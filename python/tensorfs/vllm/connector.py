@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from tensorfs.vllm import _importing, _layout
-from tensorfs.vllm._cache import Cache, logger
+from tensorfs._engines import Cache
+from tensorfs.vllm import _importing, _layout, logger
 from tensorfs.vllm._messages import Orders, Report
 from tensorfs.vllm._scheduler import Scheduler
 from tensorfs.vllm._worker import Worker
@@ -31,7 +31,7 @@ class TensorfsConnector(KVConnectorBase_V1):
         transfer.kv_load_failure_policy = "recompute"  # any block of a cache may be gone
         for stray in transfer.kv_connector_extra_config.keys() - {"step", "timeout"}:
             raise ValueError(f"TensorfsConnector takes a step and a timeout, and no {stray}")
-        self._cache = Cache(**transfer.kv_connector_extra_config)
+        self._cache = Cache(transfer.kv_connector_extra_config, "vllm")
         self._half: Scheduler | Worker | None = None
         if role == KVConnectorRole.SCHEDULER:
             roles = transfer.is_kv_consumer, transfer.is_kv_producer

@@ -1,4 +1,4 @@
-foreach name : ['__init__.py', '_cache.py', '_layout.py', '_loader.py', '_messages.py',
+foreach name : ['__init__.py', '_layout.py', '_loader.py', '_messages.py',
                 '_scheduler.py', '_served.py', '_updates.py', '_weights.py', '_worker.py',
                 'connector.py', 'trainer.py']
   filesystem.copyfile(name)

@@ -89,7 +89,9 @@ class Server:
         return json.loads(response.text or "null")
 
     def complete(self, prompt, max_tokens=4, **terms):
-        return self.post("v1/completions", prompt=prompt, max_tokens=max_tokens, temperature=0, **terms)
+        return self.post(
+            "v1/completions", prompt=prompt, max_tokens=max_tokens, temperature=0, **terms
+        )
 
     def text(self, prompt, **terms):
         return self.complete(prompt, **terms)["choices"][0]["text"]

@@ -29,7 +29,7 @@ def attend(query, key_cache, value_cache, output, query_start_loc, seq_lens, blo
 
 
 def register():
-    from vllm import _custom_ops as ops
+    from vllm import _cpu_ops as ops
 
     ops.cpu_attn_get_scheduler_metadata = lambda **terms: None
     ops.cpu_attn_reshape_and_cache = write_cache
