@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The environment in which the plug-ins meet their engines. Needs base.sh and manylinux.sh.
+# The environment in which the plug-ins meet their engines. Needs base.sh and build.sh.
 
 ENGINES=$CACHE/engines
 ENGINE_TESTS=tests/python/engines
@@ -7,6 +7,13 @@ ENGINE_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
 # PyPI has only the CUDA build of the PyTorch that vLLM wants.
 ENGINE_CONDA_PACKAGES=(python=3.11 'pytorch=2.13.0=cpu_mkl*' 'torchvision=*=cpu*' libnuma uv)
+
+# vLLM's wheel is a CUDA build, which runs on a CPU with the stand-ins for its kernels.
+ENGINE_SETTINGS=("PYTHONPATH=$PWD/$ENGINE_TESTS/stand_ins:$PWD/python/examples"
+	"TENSORFS_BIN=$ENGINES/bin/tensorfs" VLLM_TARGET_DEVICE=cpu TRITON_INTERPRET=1
+	CUDA_VISIBLE_DEVICES= VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_CPU_CI_ENV=1 OMP_NUM_THREADS=1
+	VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo HF_HUB_OFFLINE=1 DO_NOT_TRACK=1
+	VLLM_NO_USAGE_STATS=1 LMCACHE_TRACK_USAGE=false)
 
 engine_pip() {
 	quietly "$ENGINES/bin/uv" pip install --python "$ENGINES/bin/python" "$@"
@@ -35,13 +42,8 @@ install_plugins() {
 	engine_pip --no-deps --reinstall "$1"/*.whl
 }
 
-# without_network COMMAND...: some engines call home.
-without_network() {
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
-}
-
-# run_engine_pytest [PYTEST OPTION]...
-run_engine_pytest() {
-	TENSORFS_BIN=$ENGINES/bin/tensorfs without_network \
-		"$ENGINES/bin/python" -m pytest -p no:cacheprovider --quiet "$@"
+# engine_python ARGUMENT...: with no way out, since some engines call home.
+engine_python() {
+	env "${ENGINE_SETTINGS[@]}" unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$@"' sh "$ENGINES/bin/python" "$@"
 }

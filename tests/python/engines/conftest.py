@@ -1,16 +1,8 @@
-"""These run under `tools/check engines`, in an environment and a network namespace of their own."""
+"""These run under tools/engines, in an environment and a network namespace of their own."""
 
-import os
 import socket
 
 import pytest
-
-os.environ |= {
-    "HF_HUB_OFFLINE": "1",
-    "DO_NOT_TRACK": "1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "LMCACHE_TRACK_USAGE": "false",
-}
 
 
 @pytest.fixture(scope="session", autouse=True)

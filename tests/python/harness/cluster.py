@@ -55,7 +55,7 @@ class Cluster:
         node.start()
         # So that a lead which is started again is found again.
         node.flags += ["--listen", node.status("address")]
-        eventually(self._agrees, f"node {name} to join")
+        eventually(self.agrees, f"node {name} to join")
         return node
 
     def _default_flags(self):
@@ -72,7 +72,7 @@ class Cluster:
     def _live(self):
         return [node for node in self.nodes if node.daemon]
 
-    def _agrees(self):
+    def agrees(self):
         names = {node.name for node in self._live()}
         return len({node.status("view") for node in self._live()}) == 1 and all(
             names <= {row["NAME"] for row in node.table("nodes") if row["STATE"] == "up"}

@@ -30,7 +30,9 @@ def attend(query, key_cache, value_cache, output, query_start_loc, seq_lens, blo
 
 def register():
     from vllm import _cpu_ops as ops
+    from vllm.model_executor.custom_op import CustomOp
 
+    CustomOp.default_on = staticmethod(lambda: False)  # each has a form in plain PyTorch
     ops.cpu_attn_get_scheduler_metadata = lambda **terms: None
     ops.cpu_attn_reshape_and_cache = write_cache
     ops.cpu_attention_with_kv_cache = attend
