@@ -5,6 +5,7 @@ one worker, and so few blocks that a handful of requests preempt each other.
 """
 
 import contextlib
+import functools
 import json
 import os
 import socket
@@ -59,7 +60,7 @@ class Weights(WeightSource):
     def __init__(self, state):
         self.state = state
 
-    @property
+    @functools.cached_property
     def metadata(self):
         return [ParamMeta(name, w.dtype, tuple(w.shape)) for name, w in self.state.items()]
 
@@ -83,7 +84,7 @@ class Job:
         return self.narrow, self.wide
 
     def update(self, state):
-        self.trainer.source.state = state
+        self.trainer.source = Weights(state)
         with self.narrow.paused(), self.wide.paused():
             self.trainer.send_weights()
 
@@ -168,7 +169,7 @@ def test_an_update_moves_only_what_changed_and_before_the_pause(job, plain):
     node, state = job.nodes[1], {name: w.clone() for name, w in job.original.items()}
     for weight in state.values():
         weight.view(-1)[::200] *= 1.25
-    job.trainer.source.state, before = state, node.metric(RECEIVED)
+    job.trainer.source, before = Weights(state), node.metric(RECEIVED)
     job.trainer.prefetch_weights()
     fetched = node.metric(RECEIVED)
     assert 0.005 * MODEL_BYTES < fetched - before < 0.03 * MODEL_BYTES
@@ -257,7 +258,7 @@ def test_kv_that_outlives_an_update_with_no_pause_is_not_shared(job, plain):
     job.update(job.noisy())
     answer(job.narrow)
     eventually(job.keys, "the blocks to be saved")
-    job.trainer.source.state = job.original
+    job.trainer.source = Weights(job.original)
     job.trainer.send_weights()
     answer(job.narrow)  # vLLM itself may use the old blocks for this
     job.forget()
