@@ -119,6 +119,26 @@ static void member_is_cut_off(void **state)
 	load_finish();
 }
 
+/* As when TCP has backed off further on one connection than on the others. */
+static void member_comes_back_to_one_node_last(void **state)
+{
+	const size_t returning = 2, last = 3;
+
+	form_under_load(FLAGS);
+	load_set_apart(nodes[returning], true);
+	host_isolate(hosts[returning]);
+	assert_others_go_on_without(nodes[returning]);
+	load_await_answers(nodes[returning]);
+	hosts_heal();
+	host_drop_packets_from(hosts[returning], hosts[last]->ip);
+	assert_becomes(sys_peer_state(nodes[returning], nodes[0]), "up");
+	assert_becomes(sys_peer_state(nodes[0], nodes[returning]), "up");
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		load_await_successes(nodes[i]);
+	assert_heals();
+	load_finish();
+}
+
 static void member_is_killed_and_another_frozen_with_two_copies(void **state)
 {
 	form_under_load(FLAGS " --copies 2");
@@ -357,6 +377,7 @@ int main(void)
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(members_are_killed_in_turn),
 		cmocka_unit_test(member_is_cut_off),
+		cmocka_unit_test(member_comes_back_to_one_node_last),
 		cmocka_unit_test(member_is_killed_and_another_frozen_with_two_copies),
 		cmocka_unit_test(nothing_is_lost_to_resets_and_pauses),
 		cmocka_unit_test(packets_between_members_pass_only_one_way),

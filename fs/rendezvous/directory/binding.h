@@ -176,6 +176,10 @@ void tfs_binding_retire(struct tfs_binding *binding); /* a stale one */
 /* epoch.c */
 bool tfs_shard_has_heard(const struct tfs_shard *shard, uint64_t node);
 uint32_t tfs_shard_count_silent(const struct tfs_shard *shard); /* unheard, but maybe alive */
+
+/* An unheard member that may have replaced the value while this node was away, or NULL. */
+const struct tfs_peer *tfs_shard_find_replacer(const struct tfs_shard *shard,
+					       const struct tfs_value *value);
 bool tfs_shard_may_have_unknown_locks(const struct tfs_shard *shard);
 
 /*

@@ -127,6 +127,34 @@ int tfs_shard_check_certain(const struct tfs_shard *shard, const struct tfs_valu
 	return 0;
 }
 
+static bool predates_absence(const struct tfs_value *value)
+{
+	const struct tfs_core *core = value->binding->step->core;
+
+	return value->version.view < tfs_peer_find(core, core->self)->member.away_in &&
+	       !tfs_value_is_lost(value);
+}
+
+/*
+ * A home that has been away has missed replaces, and may come back to some members before others.
+ * An older value that no other member holds counts only once they have all announced.
+ */
+const struct tfs_peer *tfs_shard_find_replacer(const struct tfs_shard *shard,
+					       const struct tfs_value *value)
+{
+	const struct tfs_core *core = shard->core;
+	const struct tfs_peer *peer;
+
+	if (!shard->unheard.size || value->holder_count != 1 ||
+	    tfs_holders(value)->node != core->self || !predates_absence(value))
+		return NULL;
+	for (size_t place = 0; (peer = next_unheard(shard, &place));)
+		if (!peer->member.is_away &&
+		    !core->io->has_ended(core->io, peer->member.incarnation))
+			break;
+	return peer;
+}
+
 static bool has_heard_enough(const struct tfs_shard *shard)
 {
 	const struct tfs_peer *peer;
@@ -174,6 +202,13 @@ void tfs_shards_open(struct tfs_core *core)
 		open_if_ready(shard);
 }
 
+static void on_late_member(struct tfs_binding *binding)
+{
+	if (tfs_binding_head(binding) && predates_absence(tfs_binding_head(binding)))
+		tfs_home_review(binding, NULL);
+	tfs_binding_settle(binding);
+}
+
 void tfs_shard_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_message *message)
 {
 	struct tfs_shard *shard = tfs_shard_named_by(core, message);
@@ -195,7 +230,7 @@ void tfs_shard_on_synced(struct tfs_core *core, uint64_t from, const struct tfs_
 	if (shard->state == TFS_SHARD_OPEN)
 		tfs_list_for_each (binding, &shard->bindings, struct tfs_binding, shard_link)
 			if (!tfs_binding_is_stale(binding))
-				tfs_binding_settle(binding);
+				on_late_member(binding);
 	open_if_ready(shard);
 }
 

@@ -146,6 +146,17 @@ static struct tfs_value *value_for(const struct tfs_binding *binding, uint64_t f
 	return NULL;
 }
 
+static void refuse_uncertain(struct tfs_binding *binding, struct tfs_ticket ticket,
+			     const struct tfs_peer *replacer)
+{
+	struct tfs_why why;
+
+	tfs_why_set(&why,
+		    "node %s, which its home cannot reach, may have replaced it; see .sys/nodes",
+		    replacer->member.name);
+	refuse(binding, ticket, -EHOSTDOWN, why.text);
+}
+
 /* Returns false if the WANT has to go on waiting. */
 static bool try_want(struct tfs_binding *binding, struct tfs_ticket ticket, uint64_t flags,
 		     uint64_t unless_id, const struct tfs_message *publish)
@@ -160,7 +171,15 @@ static bool try_want(struct tfs_binding *binding, struct tfs_ticket ticket, uint
 	    ticket.node != binding->step->core->self &&
 	    !tfs_peer_is_reachable(binding->step->core, ticket.node))
 		return false;
-	if (value)
+
+	const struct tfs_peer *replacer =
+		value ? tfs_shard_find_replacer(binding->shard, value) : NULL;
+
+	if (replacer && !(flags & TFS_MF_NO_WAIT))
+		return false;
+	if (replacer)
+		refuse_uncertain(binding, ticket, replacer);
+	else if (value)
 		answer(value, ticket, flags, publish);
 	else if (flags & TFS_MF_NO_WAIT)
 		refuse(binding, ticket, -ENOENT, "it has not been published");

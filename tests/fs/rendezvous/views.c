@@ -135,6 +135,44 @@ static void node_that_was_away_brings_no_old_value_back(void **state)
 	assert_status(sim_peek(sim, 1, "unlinked"), -ENOENT);
 }
 
+/* Returns a key that node 1 is the home and only holder of, and misses a replace of. */
+static const char *come_back_to_all_but_node_2(struct sim *sim, bool is_replaced)
+{
+	const char *key = sim_key_at(sim, 1);
+
+	sim_put(sim, 1, key, "old");
+	sim_set_cut(sim, 1, 2, true);
+	sim_set_away(sim, 1, true);
+	sim_settle(sim);
+	if (is_replaced)
+		assert_status(sim_put(sim, 2, key, "new"), 0);
+	sim_set_away(sim, 1, false);
+	sim_settle(sim);
+	return key;
+}
+
+static void assert_reader_waits_for_node_2(struct sim *sim, bool is_replaced, const char *expected)
+{
+	const char *key = come_back_to_all_but_node_2(sim, is_replaced);
+	struct sim_call *get = sim_ask(sim, 3, TFS_GET, key);
+
+	assert_status(get, SIM_WAITING);
+	assert_status(sim_peek(sim, 3, key), -EHOSTDOWN);
+	sim_set_cut(sim, 1, 2, false);
+	sim_settle(sim);
+	assert_read(get, expected);
+}
+
+static void home_that_is_back_hides_an_old_value_until_it_has_heard_all(void **state)
+{
+	assert_reader_waits_for_node_2(*state, true, "new");
+}
+
+static void home_that_is_back_then_serves_a_value_that_nobody_replaced(void **state)
+{
+	assert_reader_waits_for_node_2(*state, false, "old");
+}
+
 static void key_that_was_unlinked_while_its_publisher_was_away_stays_so(void **state)
 {
 	struct sim *sim = *state;
@@ -259,6 +297,8 @@ int main(void)
 		sim_test(restarted_node_reports_a_key_that_it_both_held_and_homed),
 		sim_test(frozen_holder_is_down_and_then_comes_back_with_its_tensors),
 		sim_test(node_that_was_away_brings_no_old_value_back),
+		sim_test(home_that_is_back_hides_an_old_value_until_it_has_heard_all),
+		sim_test(home_that_is_back_then_serves_a_value_that_nobody_replaced),
 		sim_test(key_that_was_unlinked_while_its_publisher_was_away_stays_so),
 		sim_test(silent_home_fails_its_waiters_after_the_grace),
 		sim_test(fetch_from_a_crashed_holder_moves_on_to_another),
