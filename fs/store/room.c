@@ -35,6 +35,7 @@ struct tfs_room {
 	struct tfs_room_request *compacting_for;
 	struct tfs_why holders;
 	uint64_t holders_ms;
+	uint64_t hopeless_size, hopeless_until_ms; /* of the last request that waited in vain */
 };
 
 enum result {
@@ -296,6 +297,9 @@ static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_
 {
 	if (request->must_evict || request->size > room->pool->capacity)
 		return false;
+	/* Or each key of a batch that cannot fit would wait anew. */
+	if (tfs_now_ms() < room->hopeless_until_ms && request->size >= room->hopeless_size)
+		return false;
 	return request->may_overfill ||
 	       (has_turnover(room->store) && is_held_up(room, request->size));
 }
@@ -305,8 +309,12 @@ static void refuse_or_wait(struct tfs_room *room, struct tfs_room_request *reque
 	struct tfs_why why;
 
 	request->is_feasible = false;
-	if (is_worth_waiting(room, request) && tfs_now_ms() < request->since_ms + PATIENCE_MS)
-		return;
+	if (is_worth_waiting(room, request)) {
+		if (tfs_now_ms() < request->since_ms + PATIENCE_MS)
+			return;
+		room->hopeless_size = request->size;
+		room->hopeless_until_ms = tfs_now_ms() + PATIENCE_MS;
+	}
 	tfs_room_explain(room->store, room->pool, request->size, &why);
 	tfs_room_cancel(request);
 	request->done(request, NULL, why.text);

@@ -42,7 +42,7 @@ class PartReader:
     def whole(self) -> Parts:
         return {name: [_boxes.whole(e["shape"])] for name, e in self._manifest["tensors"].items()}
 
-    def _batches(self, parts: Parts) -> Iterator[dict[tuple[str, bytes | None], int]]:
+    def _batches(self, parts: Parts, least: int) -> Iterator[dict[tuple[str, bytes | None], int]]:
         batch: dict[tuple[str, bytes | None], int] = {}
         size = 0
         for name, boxes in parts.items():
@@ -51,17 +51,27 @@ class PartReader:
                 if (key, index) not in self.ahead:
                     batch[key, index] = both.elements * dtype_of(entry).itemsize
                     size += batch[key, index]
-                if size >= min(_BATCH_BYTES, (self._budget or _BATCH_BYTES * 4) // 4):
+                if size >= least:
                     yield batch
                     batch, size = {}, 0
         yield batch
 
-    def fetch_ahead(self, parts: Parts) -> None:
-        """Brings those parts into the host's pool and holds them, as far as there is room."""
-        held = sum(view.nbytes for view in self.ahead.values())
-        for batch in filter(None, self._batches(parts)):
+    def _room_ahead(self, readers: int) -> int:
+        """A pool that is full of views would have no room for the rest, or for anybody else."""
+        header, *rows = map(str.split, self._fs.sys("memory").splitlines())
+        pool = dict(zip(header, next(row for row in rows if row[0] == "host"), strict=True))
+        share = (int(pool["CAPACITY"]) - int(pool["KEPT"])) * 3 // 4 // readers
+        return min(share, self._budget // 2) if self._budget else share
+
+    def fetch_ahead(self, parts: Parts, readers: int = 1) -> None:
+        """Brings those parts into the host's pool and holds them, as far as there is room.
+
+        So many `readers` do that on this node, with parts of their own.
+        """
+        held, room = sum(view.nbytes for view in self.ahead.values()), self._room_ahead(readers)
+        for batch in filter(None, self._batches(parts, min(_BATCH_BYTES, room // 4))):
             held += sum(batch.values())
-            if self.is_closed or (self._budget and held > self._budget // 2):
+            if self.is_closed or held > room:
                 return
             keys, indexes = map(list, zip(*batch, strict=True))
             terms = options(self._timeout, None, "cpu", _abi.NO_WAIT)
@@ -71,9 +81,11 @@ class PartReader:
                 )
             except OSError as error:
                 _errors.take_results(error)
-                if error.errno == errno.ENOSPC:
-                    return
-                raise
+                if error.errno != errno.ENOSPC:
+                    raise
+                for _ in range(len(self.ahead) // 4):
+                    self.ahead.popitem()
+                return
             self.ahead.update(zip(batch, views, strict=True))
 
     def _get(self, moves: list[tuple[str, bytes | None, torch.Tensor]], budget: int | None) -> None:

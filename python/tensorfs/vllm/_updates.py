@@ -8,7 +8,7 @@ import contextlib
 import errno
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorfs
@@ -28,9 +28,9 @@ _NEITHER = "the engine has lost its old weights, and must not serve until an upd
 class _Prefetch(threading.Thread):
     """Brings this worker's parts of a version to its node, while the engine goes on generating."""
 
-    def __init__(self, source: Source, model: Any) -> None:
+    def __init__(self, source: Source, fetch: Callable[[Version], None]) -> None:
         super().__init__(name="tensorfs-prefetch", daemon=True)
-        self._source, self._model = source, model
+        self._source, self._fetch = source, fetch
         self.views: Views = {}
         # The trainer waits for this key to go.
         key = f"{_versions.fetching(source.version or 0)}{secrets.token_hex(8)}"
@@ -40,7 +40,7 @@ class _Prefetch(threading.Thread):
         try:
             with opened(self._source, is_agreed=False) as version:
                 version.reader.ahead = self.views
-                version.reader.fetch_ahead(version.expected_parts(self._model))
+                self._fetch(version)
         except (OSError, ValueError) as error:
             logger.warning("No weights were fetched ahead: %s", error)
         finally:
@@ -78,7 +78,7 @@ class Updater(WeightTransferEngine):
         self.shutdown()
         try:
             if init_info.version is not None:
-                self._prefetch = _Prefetch(init_info, self.model)
+                self._prefetch = _Prefetch(init_info, self._fetch_ahead)
                 self._prefetch.start()
         except OSError as error:
             logger.warning("No weights were fetched ahead: %s", error)
@@ -92,10 +92,14 @@ class Updater(WeightTransferEngine):
     def receive_weights(self, update_info: dict[str, Any]) -> None:
         self._wanted = update_info
 
+    def _fetch_ahead(self, version: Version) -> None:
+        parts = version.expected_parts(self.model)
+        version.reader.fetch_ahead(parts, self.parallel_config.local_world_size)
+
     def _load(self, version: Version) -> None:
         with _together():
             version.reader.ahead = self._prefetch.views if self._prefetch else {}
-            version.reader.fetch_ahead(version.expected_parts(self.model))
+            self._fetch_ahead(version)
         self._state, _served.weights = _NEITHER, secrets.token_hex()
         with _together():
             start_reload(self.model)
