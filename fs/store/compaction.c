@@ -160,6 +160,7 @@ static void clear_away(struct tfs_compaction *compaction, struct tfs_block *bloc
 	if (block->is_cached) {
 		add_to_gap(compaction, tfs_block_ref(block));
 		tfs_slice_cache_drop_block(compaction->store, block);
+		block->is_cached = false; /* the gap goes on to hold anything */
 		return;
 	}
 	compaction->target = tfs_pool_alloc(compaction->pool, block->size);

@@ -62,6 +62,21 @@ def test_whatever_fits_in_the_free_space_is_taken(cluster, seed):
         assert_whole(other, "s", [key], size)
 
 
+def test_room_that_cached_slices_gave_up_holds_values_like_any_other(cluster):
+    nodes = cluster(1, mounted=False)
+    other, fs = map(tensorfs.connect, [nodes[0], nodes.add("--host-memory", "16M")])
+    put_each(other, "far", ["w"], 16 * MIB)
+    chance, sizes = random.Random(0), {}
+    for key in named(300):
+        start = 256 * KIB * chance.randrange(60)
+        fs.get("far", "w", index=slice(start, start + 256 * KIB))
+        size = 64 * KIB * chance.randint(1, 48)
+        while sum(sizes.values()) + size > 14 * MIB:
+            assert_whole(fs, "s", [gone := chance.choice(list(sizes))], sizes.pop(gone))
+            fs.unlink("s", gone)
+        put_each(fs, "s", [key], sizes.setdefault(key, size))
+
+
 def test_a_file_gets_the_free_space_too(cluster):
     [node] = cluster(1, "--host-memory", "64M")
     fs = tensorfs.connect(node)
