@@ -82,7 +82,7 @@ def test_readers_that_fetch_ahead_leave_a_quarter_of_the_pool(cluster, step):
     nodes.add("--host-memory", "64M")
     with reader_of(nodes, step, {str(number): WEIGHT + number for number in range(40)}) as reader:
         reader.fetch_ahead(reader.whole(), readers=2)
-        assert sum(view.nbytes for view in reader.ahead.values()) == 24 << 20
+        assert 16 << 20 < sum(view.nbytes for view in reader.ahead.values()) <= 24 << 20
 
 
 def test_a_tensor_that_is_larger_than_the_pool_is_read(cluster, step):

@@ -193,7 +193,7 @@ def test_an_update_to_a_version_that_never_comes_ends_at_its_timeout(job, plain)
     for server in job.servers:
         server.post("start_weight_update")
         server.post("update_weights", update_info={"step": "policy", "version": 999, "timeout": 1})
-        with pytest.raises(RuntimeError, match=r"still has its old weights.*timed out"):
+        with pytest.raises(RuntimeError, match=r"still has its old weights.*published in time"):
             server.post("finish_weight_update")
         assert answer(server)[0] == plain["tiger"]
 
