@@ -68,7 +68,9 @@ def main(args: argparse.Namespace, ending: contextlib.ExitStack) -> None:
         for name, some in servers.items():
             samples[name].append(seconds(some, prompt) * 1e3)
 
-    print("| Contender | Cold, ms | Median | Min | Max | Beside tensorfs |\n|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Contender | Cold, ms | Median | Min | Max | Beside tensorfs |\n|---|--:|--:|--:|--:|--:|"
+    )
     for name, (cold, *warm) in samples.items():
         median, ours = statistics.median(warm), statistics.median(samples["tensorfs"][1:])
         figures = " | ".join(f"{each:.0f}" for each in (cold, median, min(warm), max(warm)))

@@ -140,7 +140,9 @@ def run(args: argparse.Namespace, ending: contextlib.ExitStack) -> None:
     add_server()
     servers[-1].await_start()
     from_trainer, from_peers = sent_mb(nodes[:1]) - before[0], sent_mb(nodes[1:]) - before[1]
-    print(f"server 3 starts: {from_peers:.1f} MB from peers, {from_trainer:.1f} MB from the trainer")
+    print(
+        f"server 3 starts: {from_peers:.1f} MB from peers, {from_trainer:.1f} MB from the trainer"
+    )
     roll_out(servers, 10 * args.rounds)
 
 

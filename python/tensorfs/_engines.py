@@ -102,7 +102,7 @@ class Cache:
         return self._in_parts(len(keys), look)
 
     def _terms(self, keys: Sequence[str], pages: Pages, stream: Stream) -> dict[str, Any]:
-        blocks = pages and {key: (0, [pages[key]]) for key in keys}
+        blocks = {key: (0, [pages[key]]) for key in keys} if pages else None
         return {"blocks": blocks, "stream": stream, "timeout": self.timeout}
 
     def load(

@@ -205,7 +205,8 @@ def test_the_state_outlives_a_silent_node_of_three(cluster, handler, silent):
     assert meet(*agents) == [(0, 1)] * 8
     lost.freeze()
     assert meet(*agents) == [(0, 1)] * 8
-    assert [agent._state_holder.state.round for agent in agents] == [1] * 8
+    # A new state would be in round 0. One whose round met the silent node has held it again.
+    assert min(agent._state_holder.state.round for agent in agents) >= 1
 
 
 def test_a_run_whose_state_is_lost_fails(cluster, handler):

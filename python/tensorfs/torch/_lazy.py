@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tensorfs._weights import _boxes
 from tensorfs._weights._boxes import Box
 
+_CPU = torch.device("cpu")
+
 Read = Callable[[Box, torch.Tensor], None]  # fills a tensor with that part of the whole
 
 
@@ -70,7 +72,7 @@ class LazyTensor(torch.Tensor):
     @staticmethod
     def __new__(cls, origin: _Origin, view: torch.Tensor) -> "LazyTensor":
         self: LazyTensor = torch.Tensor._make_wrapper_subclass(
-            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device="cpu"
+            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device=_CPU
         )
         self._origin, self._view = origin, view
         return self
@@ -107,7 +109,9 @@ class LazyTensor(torch.Tensor):
         return tree_map_only(torch.Tensor, lambda view: LazyTensor(self._origin, view), views)
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         # Such as reshape(), which is a view or a copy as the case may be.
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:

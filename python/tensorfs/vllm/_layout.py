@@ -94,5 +94,7 @@ def split_heads(
         raise _refuse(f"{count} of {total} KV heads on each of {tp.world_size} workers")
     start = 0 if model.use_mla else tp.rank_in_group * total // tp.world_size
     # A kernel may have smaller blocks than the scheduler.
-    whole = [each.unflatten(0, (-1, spec.block_size // each.shape[2])) for each in caches.values()]
+    whole = [
+        each.view(-1, spec.block_size // each.shape[2], *each.shape[1:]) for each in caches.values()
+    ]
     return {start + head: [each[:, :, head] for each in whole] for head in range(count)}

@@ -153,7 +153,7 @@ def job(plain, started):
 def test_servers_start_from_published_weights(job, plain):
     assert likelihoods(job.narrow) == plain["likelihoods"]
     assert answer(job.wide) == (plain["tiger"], 0)
-    # With no room for a copy, three workers that read whole tensors would move up to three times it.
+    # With no room for a copy, workers that read whole tensors would move it up to three times.
     assert MODEL_BYTES <= job.received_at_start < 1.05 * MODEL_BYTES
 
 
@@ -278,7 +278,9 @@ def test_prefill_hands_off_to_decode(job, plain):
 def assert_nothing_is_held(job):
     for server in job.servers:
         eventually(lambda s=server: not s.metric("num_requests_running"), "the requests to end")
-        eventually(lambda s=server: s.post("reset_prefix_cache")["success"], "all blocks to be free")
+        eventually(
+            lambda s=server: s.post("reset_prefix_cache")["success"], "all blocks to be free"
+        )
     for node in job.nodes:
         eventually(lambda n=node: not n.table("pins") + n.table("waiting"), "no pin and no wait")
 

@@ -69,7 +69,9 @@ del base.TrainerInitInfo
 import tensorfs.vllm.trainer
 """
     printed = run(sys.executable, "-c", program, status=1)
-    assert "works with vllm 0.35, and this is 0.35.0: cannot import name 'TrainerInitInfo'" in printed
+    assert (
+        "works with vllm 0.35, and this is 0.35.0: cannot import name 'TrainerInitInfo'" in printed
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,9 @@ def test_the_ranks_of_a_mesh_publish_each_element_once(placements):
             if isinstance(placement, Shard):
                 local = [*local.chunk(count, placement.dim), *[local[:0]] * count][at]
         if (box := _own_box(meta, rank, is_local=True)) is not None:
-            part = whole[tuple(slice(o, o + n) for o, n in zip(box.offsets, box.sizes, strict=True))]
+            part = whole[
+                tuple(slice(o, o + n) for o, n in zip(box.offsets, box.sizes, strict=True))
+            ]
             assert part.flatten().tolist() == local.flatten().tolist()
             published += part.flatten().tolist()
     assert sorted(published) == list(range(10))
