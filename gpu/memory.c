@@ -77,11 +77,13 @@ static int find_gpus(struct tfs_memory *memory, const char *list, struct tfs_why
 		return list ? tfs_fail(why, -ENODEV, "--gpus %s: %s", list, memory->no_gpus.text)
 			    : 0;
 	memory->has_driver = true;
-	if (list)
+	if (list && strcmp(list, "all") != 0)
 		return add_named_gpus(memory, list, count, why);
 	tfs_why_set(&memory->no_gpus, "the NVIDIA driver shows no GPU");
 	for (int gpu = 0; gpu < count; gpu++)
 		add_gpu(memory, gpu, &memory->no_gpus);
+	if (list && !memory->gpu_count)
+		return tfs_fail(why, -ENODEV, "--gpus all: %s", memory->no_gpus.text);
 	return 0;
 }
 

@@ -1,7 +1,11 @@
 #include "cluster/view/view.h"
 
+#define XXH_INLINE_ALL
 #include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "cluster/view/counted.h"
 #include "common/alloc.h"
@@ -12,14 +16,31 @@ enum {
 	IS_AWAY = 2
 };
 
-bool tfs_node_name_is_valid(const char *name)
+static bool is_spelt_as_name(const char *text)
 {
-	if (!isalnum((unsigned char)*name) || strlen(name) > TFS_NAME_MAX)
+	if (!isalnum((unsigned char)*text))
 		return false;
-	for (; *name; name++)
-		if (!isalnum((unsigned char)*name) && !strchr("._-", *name))
+	for (; *text; text++)
+		if (!isalnum((unsigned char)*text) && !strchr("._-", *text))
 			return false;
 	return true;
+}
+
+bool tfs_node_name_is_valid(const char *name)
+{
+	return is_spelt_as_name(name) && strlen(name) <= TFS_NAME_MAX;
+}
+
+bool tfs_node_name_from(const char *text, char name[TFS_NAME_MAX + 1])
+{
+	size_t length = strlen(text);
+
+	if (length <= TFS_NAME_MAX)
+		tfs_copy_text(name, TFS_NAME_MAX + 1, text);
+	else
+		snprintf(name, TFS_NAME_MAX + 1, "%.50s-%012" PRIx64, text,
+			 XXH3_64bits(text, length) >> 16);
+	return is_spelt_as_name(text);
 }
 
 unsigned tfs_member_distance(const struct tfs_member *a, const struct tfs_member *b)

@@ -43,6 +43,9 @@ struct tfs_view {
 /* Names appear in paths and tables, so they are plain: letters, digits and "._-". */
 bool tfs_node_name_is_valid(const char *name);
 
+/* False if it has other characters than a name. One that is too long ends in a hash of it. */
+bool tfs_node_name_from(const char *text, char name[TFS_NAME_MAX + 1]);
+
 /* 0 on one host, 1 in one partition, and then the more, the less of the network they share. */
 unsigned tfs_member_distance(const struct tfs_member *a, const struct tfs_member *b);
 

@@ -232,6 +232,44 @@ static void tensor_is_striped_and_survives_a_failing_nic(void **state)
 	assert_true(sys_has_event(b.node, format("avoiding a path from %s", devices[1])));
 }
 
+static void large_transfer_takes_several_queue_pairs_with_the_given_timeout(void **state)
+{
+	const char *flags = flags_for("rdma", devices[0], "--rdma-retry-timeout 1");
+	const uint64_t exponent = 18; /* 4.096 us * 2^18 is 1.07 s */
+
+	if (strstr(read_text(format("/sys/class/infiniband/%s/ports/1/link_layer", devices[0])),
+		   "InfiniBand"))
+		skip_because("InfiniBand has one queue pair for two ports");
+	struct end a = start(NULL, "", flags), b = start(&a, "", flags);
+
+	assert_string_equal(move(&a, &b, TENSORFS_HOST, SMALL), "rdma");
+	assert_int_equal(logged("connect", NULL).lines, 2);
+	assert_int_equal(logged("connect", NULL).bytes, 2 * exponent);
+
+	assert_string_equal(move(&a, &b, TENSORFS_HOST, LARGE), "rdma");
+	assert_true(logged("connect", NULL).lines > 2);
+}
+
+static void assert_partition(const char *option, uint64_t key)
+{
+	const char *flags = flags_for("rdma", devices[0], option);
+
+	unlink(outside("verbs"));
+	struct end a = start(NULL, "partitioned", flags), b = start(&a, "partitioned", flags);
+
+	assert_string_equal(move(&a, &b, TENSORFS_HOST, SMALL), "rdma");
+	assert_true(logged("pkey", NULL).lines >= 2);
+	assert_int_equal(logged("pkey", NULL).bytes, logged("pkey", NULL).lines * key);
+	node_stop(b.node);
+	node_stop(a.node);
+}
+
+static void partition_is_the_first_with_full_membership_unless_one_is_given(void **state)
+{
+	assert_partition("", 0x8001);
+	assert_partition("--rdma-pkey 2", 0x8002);
+}
+
 static void broken_rdma_falls_back_to_tcp_unless_forced(void **state)
 {
 	const char *automatic = flags_for("auto", devices[0], "");
@@ -304,6 +342,7 @@ static void unusable_nics_are_explained(void **state)
 		{ "down", devices[0], "is down" },
 		{ "no-gids", devices[0], "an IP address" },
 		{ "", format("%s --rdma-gid 250", devices[0]), "has no GID 250" },
+		{ "", format("%s --rdma-pkey 0xfabc", devices[0]), "is not in partition 0x7abc" },
 		{ "", format("%s:9", devices[0]), "has no port 9" },
 	};
 
@@ -338,6 +377,23 @@ static void port_that_goes_down_is_left_and_taken_up_again(void **state)
 	assert_becomes(move(&a, &b, TENSORFS_HOST, SMALL), "rdma");
 }
 
+static void port_that_comes_up_after_the_start_is_taken_up(void **state)
+{
+	const char *link = getenv("TENSORFS_TEST_RDMA_LINK");
+	const char *flags = "--transport auto --peer-timeout 20 --host-memory " POOL;
+
+	if (!link)
+		skip_because("only the virtual machine has a link that may be taken down");
+	shell("ip link set %s down", link);
+	struct end a = start(NULL, "", flags), b = start(&a, "", flags);
+	const char *carrier = move(&a, &b, TENSORFS_HOST, SMALL);
+
+	shell("ip link set %s up", link);
+	assert_string_equal(carrier, "tcp");
+	assert_becomes(move(&a, &b, TENSORFS_HOST, SMALL), "rdma");
+	assert_true(sys_has_event(b.node, "now using"));
+}
+
 int main(int argc, char **argv)
 {
 	static const struct CMUnitTest cases[] = {
@@ -345,12 +401,15 @@ int main(int argc, char **argv)
 		cmocka_unit_test(gpu_out_of_reach_is_staged_at_either_end),
 		cmocka_unit_test(reads_are_cut_to_the_limits_chained_and_merged),
 		cmocka_unit_test(tensor_is_striped_and_survives_a_failing_nic),
+		cmocka_unit_test(large_transfer_takes_several_queue_pairs_with_the_given_timeout),
+		cmocka_unit_test(partition_is_the_first_with_full_membership_unless_one_is_given),
 		cmocka_unit_test(broken_rdma_falls_back_to_tcp_unless_forced),
 		cmocka_unit_test(unanswered_reads_can_be_cancelled_and_time_out),
 		cmocka_unit_test(segment_that_went_back_is_registered_again),
 		cmocka_unit_test(low_memlock_limit_falls_back_and_names_the_mend),
 		cmocka_unit_test(unusable_nics_are_explained),
 		cmocka_unit_test(port_that_goes_down_is_left_and_taken_up_again),
+		cmocka_unit_test(port_that_comes_up_after_the_start_is_taken_up),
 	};
 	static char names[256];
 	const char *list = getenv("TENSORFS_TEST_RDMA");

@@ -47,8 +47,7 @@ static bool parse_socket(const char *text, void *field)
 
 static bool parse_name(const char *text, void *field)
 {
-	tfs_copy_text(field, TFS_NAME_MAX + 1, text);
-	return tfs_node_name_is_valid(text);
+	return tfs_node_name_from(text, field);
 }
 
 static bool parse_task(const char *text, void *field)
@@ -105,6 +104,16 @@ static bool parse_transport(const char *text, void *field)
 	return !strcmp(text, "auto");
 }
 
+/* As sysfs shows it, or in decimal. Which kind of member a port is, is not for it to choose. */
+static bool parse_partition_key(const char *text, void *field)
+{
+	char *end;
+	unsigned long key = strtoul(text, &end, 0);
+
+	*(int *)field = (int)(key & INT16_MAX);
+	return !*end && key <= UINT16_MAX && *(int *)field;
+}
+
 static const struct tfs_value_type a_label = { "at most 255 bytes", .parse = parse_label };
 static const struct tfs_value_type an_address = {
 	"ADDR:PORT, like 10.0.0.1:7000, [fd00::1]:7000 or host:7000", .parse = parse_address
@@ -113,8 +122,7 @@ static const struct tfs_value_type a_path = { "a path", .parse = parse_path };
 static const struct tfs_value_type a_socket = {
 	"a path of up to 1,023 bytes, and 80 in its last part", .parse = parse_socket
 };
-static const struct tfs_value_type a_name = { "up to 63 letters, digits and ._-",
-					      .parse = parse_name };
+static const struct tfs_value_type a_name = { "letters, digits and ._-", .parse = parse_name };
 static const struct tfs_value_type a_task = { "JOB:INDEX, like worker:0", .parse = parse_task };
 static const struct tfs_value_type a_discovery = {
 	"dir:PATH, http://HOST:PORT/PATH or etcd://HOST:PORT", .parse = parse_discovery
@@ -143,6 +151,11 @@ static const struct tfs_value_type a_node_count = { "a number from 1 to 4096", t
 static const struct tfs_value_type a_byte = { "a number from 0 to 255", tfs_parse_u64, 0, 255 };
 static const struct tfs_value_type a_service_level = { "a number from 0 to 15", tfs_parse_u64, 0,
 						       15 };
+
+static const struct tfs_value_type a_partition_key = { "a partition key, like 0x8001",
+						       .parse = parse_partition_key };
+static const struct tfs_value_type a_retry_timeout = { "seconds, from 0.001 to 60",
+						       tfs_parse_seconds, 1, 60000 };
 
 static const struct tfs_option flags[] = {
 	{ "foreground", &tfs_value_flag, FIELD(stays_in_front), NULL,
@@ -208,8 +221,8 @@ static const struct tfs_option flags[] = {
 	  "most that goes there (half of what the disk has free)" },
 	{ "key-memory", &a_size, FIELD(config.store.key_memory), "SIZE",
 	  "most that the records of keys take (a quarter of RAM)" },
-	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|none",
-	  "ordinals or UUIDs, with commas (all)" },
+	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|all|none",
+	  "ordinals or UUIDs, with commas (all, if there are any)" },
 	{ "transport", &a_transport, FIELD(config.transport), "NAME",
 	  "tcp, rdma or nccl, to use nothing else (auto)" },
 	{ "verify", &tfs_value_flag, FIELD(config.verifies), NULL,
@@ -226,6 +239,10 @@ static const struct tfs_option flags[] = {
 	  "for RoCE: four times the DSCP of the lossless queue (0)" },
 	{ "rdma-sl", &a_service_level, FIELD(config.verbs.service_level), "N",
 	  "the service level (0)" },
+	{ "rdma-pkey", &a_partition_key, FIELD(config.verbs.partition_key), "KEY",
+	  "of the InfiniBand partition (the first with full membership)" },
+	{ "rdma-retry-timeout", &a_retry_timeout, FIELD(config.verbs.retry_timeout_ms), "SECONDS",
+	  "before a NIC sends a packet again, up to 6 times (0.25)" },
 	{ "nccl-comms", &a_count, FIELD(config.nccl.communicators_max), "N",
 	  "most communicators kept for each GPU (4)" },
 	{ "copies", &a_count, FIELD(config.store.copies), "N",

@@ -7,7 +7,7 @@ struct responder {
 	struct tfs_list link;
 	struct tfs_verbs *verbs;
 	uint64_t peer, serial;
-	uint8_t reader_nic, own_nic;
+	uint8_t reader_nic, own_nic, lane;
 	struct tfs_queue queue;
 	struct tfs_job job;
 	bool is_opening, is_cut;
@@ -64,6 +64,7 @@ static void answer(const struct responder *responder)
 
 	tfs_put_u8(&message, responder->reader_nic);
 	tfs_put_u8(&message, responder->own_nic);
+	tfs_put_u8(&message, responder->lane);
 	tfs_put_status(&message, responder->err);
 	tfs_put_text(&message, responder->why.text);
 	if (!responder->err)
@@ -93,7 +94,7 @@ static void finish_open(struct tfs_job *job)
 		start_closing(responder);
 }
 
-/* A reader has one connection for each pair of NICs, so a new one replaces the old. */
+/* A reader has one connection for each lane of a pair of NICs, so a new one replaces the old. */
 static void start_opening(const struct responder *request)
 {
 	struct tfs_verbs *verbs = request->verbs;
@@ -101,7 +102,7 @@ static void start_opening(const struct responder *request)
 
 	tfs_list_for_each (old, &verbs->responders, struct responder, link)
 		if (old->peer == request->peer && old->reader_nic == request->reader_nic &&
-		    old->own_nic == request->own_nic)
+		    old->own_nic == request->own_nic && old->lane == request->lane)
 			cut(old);
 	responder->queue.nic = &verbs->nics.at[request->own_nic];
 	responder->queue.own = responder->queue.nic->address;
@@ -117,9 +118,10 @@ int tfs_verbs_on_connect(struct tfs_verbs *verbs, uint64_t peer, uint64_t id,
 
 	request.reader_nic = tfs_get_u8(body);
 	request.own_nic = tfs_get_u8(body);
+	request.lane = tfs_get_u8(body);
 	tfs_get_queue_end(body, &request.queue.other);
 	if (body->failed || request.reader_nic >= TFS_NICS_MAX ||
-	    request.own_nic >= verbs->nics.count)
+	    request.own_nic >= verbs->nics.count || request.lane >= TFS_LANES_MAX)
 		return -EPROTO;
 
 	/* A reader that was cut off stays so until it is offered something new. */

@@ -33,6 +33,7 @@
 	X(ibv_modify_qp)            \
 	X(ibv_open_device)          \
 	X(ibv_query_device)         \
+	X(ibv_query_pkey)           \
 	X(ibv_query_port)           \
 	X(ibv_reg_dmabuf_mr)        \
 	X(ibv_reg_mr_iova2)         \

@@ -93,12 +93,12 @@ unsigned tfs_pci_distance(const struct tfs_pci_place *a, const struct tfs_pci_pl
 }
 
 uint32_t tfs_pci_nearest(const struct tfs_pci_place *gpu, const struct tfs_pci_place *nics,
-			 size_t count)
+			 uint32_t among)
 {
 	unsigned least = UINT_MAX;
 	uint32_t set = 0;
 
-	for (size_t i = 0; i < count; i++) {
+	tfs_for_each_nic (i, among) {
 		unsigned distance = tfs_pci_distance(gpu, &nics[i]);
 
 		if (distance < least) {
@@ -111,6 +111,15 @@ uint32_t tfs_pci_nearest(const struct tfs_pci_place *gpu, const struct tfs_pci_p
 	return set;
 }
 
+uint32_t tfs_link_gbits(uint8_t width, uint8_t speed)
+{
+	/* Each code is one bit. The speeds are those of one lane, from SDR to NDR. */
+	static const uint8_t lanes[CHAR_BIT] = { 1, 4, 8, 12, 2, 1, 1, 1 };
+	static const uint8_t gbits[CHAR_BIT] = { 2, 4, 10, 10, 14, 25, 50, 100 };
+
+	return width && speed ? (uint32_t)lanes[ffs(width) - 1] * gbits[ffs(speed) - 1] : 1;
+}
+
 void tfs_put_port(struct tfs_buf *buf, const struct tfs_port *port)
 {
 	tfs_buf_append(buf, port->gid.bytes, sizeof(port->gid.bytes));
@@ -118,6 +127,8 @@ void tfs_put_port(struct tfs_buf *buf, const struct tfs_port *port)
 	tfs_put_u8(buf, port->gid.subnet_bits);
 	tfs_put_u32(buf, port->lid);
 	tfs_put_u32(buf, port->message_max);
+	tfs_put_u32(buf, port->gbits);
+	tfs_put_u32(buf, port->rail);
 	tfs_put_u8(buf, port->mtu);
 	tfs_put_u8(buf, port->reads_served);
 	tfs_put_u8(buf, port->needs_route);
@@ -130,12 +141,14 @@ void tfs_get_port(struct tfs_reader *reader, struct tfs_port *port)
 	port->gid.subnet_bits = tfs_get_u8(reader);
 	port->lid = tfs_get_u32(reader);
 	port->message_max = tfs_get_u32(reader);
+	port->gbits = tfs_get_u32(reader);
+	port->rail = tfs_get_u32(reader);
 	port->mtu = tfs_get_u8(reader);
 	port->reads_served = tfs_get_u8(reader);
 	port->needs_route = tfs_get_u8(reader);
 	tfs_reader_require(reader, port->gid.fabric <= TFS_ROCE_V2 &&
 					   port->gid.subnet_bits <= GID_BITS &&
-					   port->lid <= UINT16_MAX);
+					   port->lid <= UINT16_MAX && port->gbits);
 	tfs_reader_require(reader, port->message_max >= MESSAGE_MIN && port->mtu &&
 					   port->mtu <= MTU_CODE_MAX && port->reads_served);
 }
@@ -176,35 +189,70 @@ static enum affinity affinity_of(const struct tfs_gid *a, const struct tfs_gid *
 	return share_prefix(a, b, a->subnet_bits) ? SAME_SUBNET : ROUTED;
 }
 
-/* The least loaded remote port that is reached in this way, or -1. */
-static int partner_of(const struct tfs_gid *gid, const struct tfs_ports *remote, uint32_t avoided,
-		      enum affinity way, const unsigned *loads)
+/*
+ * Higher is better, and 0 is no way at all. Two InfiniBand fabrics mostly have the same prefix, so
+ * only the rail tells a port for storage from one for compute.
+ */
+static uint64_t grade_of(const struct tfs_port *a, const struct tfs_port *b)
 {
-	int best = -1;
+	enum affinity way = affinity_of(&a->gid, &b->gid);
+	bool is_sure = way == SAME_SUBNET || a->rail == b->rail;
 
-	tfs_for_each_nic (i, remote->set & ~avoided) {
-		if (affinity_of(gid, &remote->at[i].gid) == way &&
-		    (best < 0 || loads[i] < loads[best]))
-			best = (int)i;
+	if (way == APART)
+		return 0;
+	return tfs_min(a->gbits, b->gbits) << 2 | (uint64_t)(way == SAME_INFINIBAND) << 1 | is_sure;
+}
+
+/* For each local port, the remote ones with which it makes a pair of the best grade. */
+static void find_best(const struct tfs_ports *local, const struct tfs_ports *remote,
+		      const uint32_t avoided[TFS_NICS_MAX], uint32_t partners[TFS_NICS_MAX])
+{
+	uint64_t best = 1;
+
+	tfs_for_each_nic (i, local->set) {
+		tfs_for_each_nic (j, remote->set & ~avoided[i]) {
+			uint64_t grade = grade_of(&local->at[i], &remote->at[j]);
+
+			if (grade > best)
+				memset(partners, 0, TFS_NICS_MAX * sizeof(*partners));
+			best = tfs_max(best, grade);
+			partners[i] |= grade == best ? TFS_NIC(j) : 0;
+		}
 	}
-	return best;
+}
+
+struct pairing {
+	const struct tfs_ports *local, *remote;
+	uint32_t partners[TFS_NICS_MAX];    /* of each local port that has no pair yet */
+	uint64_t taken_gbits[TFS_NICS_MAX]; /* of each remote port */
+	struct tfs_pair *pairs;
+	size_t count;
+};
+
+static void try_pair(struct pairing *pairing, unsigned local, unsigned remote)
+{
+	if (!(pairing->partners[local] & TFS_NIC(remote)) ||
+	    pairing->taken_gbits[remote] >= pairing->remote->at[remote].gbits)
+		return;
+	pairing->partners[local] = 0;
+	pairing->taken_gbits[remote] += pairing->local->at[local].gbits;
+	pairing->pairs[pairing->count++] = (struct tfs_pair){ (uint8_t)local, (uint8_t)remote };
 }
 
 size_t tfs_ports_pair(const struct tfs_ports *local, const struct tfs_ports *remote,
 		      const uint32_t avoided[TFS_NICS_MAX], struct tfs_pair pairs[TFS_NICS_MAX])
 {
-	unsigned loads[TFS_NICS_MAX] = { 0 };
-	size_t count = 0;
+	struct pairing pairing = { local, remote, .pairs = pairs };
 
-	for (enum affinity way = SAME_INFINIBAND; way != APART && !count; way--) {
-		tfs_for_each_nic (i, local->set) {
-			int partner = partner_of(&local->at[i].gid, remote, avoided[i], way, loads);
+	find_best(local, remote, avoided, pairing.partners);
+	tfs_for_each_nic (i, local->set)
+		tfs_for_each_nic (j, pairing.partners[i])
+			if (local->at[i].rail == remote->at[j].rail)
+				try_pair(&pairing, i, j);
 
-			if (partner < 0)
-				continue;
-			loads[partner]++;
-			pairs[count++] = (struct tfs_pair){ (uint8_t)i, (uint8_t)partner };
-		}
-	}
-	return count;
+	/* Each starts from its own index, or every GPU would choose the peer's first port. */
+	for (unsigned shift = 0; shift < TFS_NICS_MAX; shift++)
+		tfs_for_each_nic (i, local->set)
+			try_pair(&pairing, i, (i + shift) % TFS_NICS_MAX);
+	return pairing.count;
 }

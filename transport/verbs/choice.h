@@ -42,16 +42,21 @@ struct tfs_pci_place {
 /* Only the order means something: behind one switch, one root complex, one NUMA node, elsewhere. */
 unsigned tfs_pci_distance(const struct tfs_pci_place *a, const struct tfs_pci_place *b);
 
-/* The set of all those NICs that are nearest to `gpu`. */
+/* Those of the set that are nearest to `gpu`. */
 uint32_t tfs_pci_nearest(const struct tfs_pci_place *gpu, const struct tfs_pci_place *nics,
-			 size_t count);
+			 uint32_t among);
+
+/* From a port's active_width and active_speed, which are codes. At least 1. */
+uint32_t tfs_link_gbits(uint8_t width, uint8_t speed);
 
 /* What the other end of a connection must know of a NIC. */
 struct tfs_port {
 	struct tfs_gid gid;
 	uint32_t lid;
 	uint32_t message_max;
-	uint8_t mtu;	      /* enum ibv_mtu */
+	uint32_t gbits; /* a second */
+	uint32_t rail;	/* a hash of its name: hosts of one kind cable like names to one switch */
+	uint8_t mtu;	/* enum ibv_mtu */
 	uint8_t reads_served; /* at once, by one queue pair */
 	bool needs_route;     /* a global route header, which RoCE always does */
 };
@@ -71,9 +76,10 @@ struct tfs_pair {
 };
 
 /*
- * Gives each local port at most one remote port, spread evenly, using only the surest kind of way
- * that exists: InfiniBand, then one IP subnet, then a routed network. `avoided` holds, for each
- * local port, the remote ones to leave out. Returns how many pairs it made.
+ * Gives each local port at most one remote port, and each remote port no more than it can feed.
+ * Only the fastest pairs are made, and of those only the ones on one rail or in one IP subnet, if
+ * there are such. `avoided` holds, for each local port, the remote ones to leave out. Returns how
+ * many pairs it made.
  */
 size_t tfs_ports_pair(const struct tfs_ports *local, const struct tfs_ports *remote,
 		      const uint32_t avoided[TFS_NICS_MAX], struct tfs_pair pairs[TFS_NICS_MAX]);

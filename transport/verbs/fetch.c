@@ -4,6 +4,7 @@
 
 /* The unit of striping. Larger READs would gain nothing, and share a path less fairly. */
 #define READ_SIZE TFS_MIB
+#define LANE_SIZE_MIN (2 * READ_SIZE)
 #define CHUNK_SIZE_MIN (4 * TFS_KIB)
 
 /* A READ cannot be recalled without closing its path, which other transfers share. */
@@ -53,21 +54,31 @@ void tfs_verbs_cancel(struct tfs_transport *transport, struct tfs_transfer *tran
 	tfs_reading_fail(transfer->state, -ECANCELED, "it was cancelled");
 }
 
-/* Returns the reason for one of them, or NULL. */
+/* Returns the reason for one of them, or NULL. A pair is avoided if any of its lanes is. */
 static const char *find_avoided(const struct tfs_reading *fetch, uint32_t avoided[TFS_NICS_MAX])
 {
 	const char *reason = NULL;
 
-	tfs_for_each_nic (local, fetch->target.ports.set) {
-		tfs_for_each_nic (remote, fetch->source.ports.set) {
-			struct tfs_path_key key = { fetch->transfer->peer, local, remote };
-			const char *why = tfs_path_avoided(fetch->verbs, key);
-
-			avoided[local] |= why ? TFS_NIC(remote) : 0;
-			reason = why ? why : reason;
-		}
+	tfs_list_for_each (path, &fetch->verbs->avoided, struct tfs_path, avoided_link) {
+		if (path->key.peer != fetch->transfer->peer || !tfs_path_is_avoided(path) ||
+		    !(fetch->target.ports.set & TFS_NIC(path->key.local)) ||
+		    !(fetch->source.ports.set & TFS_NIC(path->key.remote)))
+			continue;
+		avoided[path->key.local] |= TFS_NIC(path->key.remote);
+		reason = path->failure;
 	}
 	return reason;
+}
+
+static size_t count_paths(const struct tfs_reading *fetch, const struct tfs_pair *pairs,
+			  size_t pair_count)
+{
+	uint64_t size = fetch->target.layout.size;
+	bool is_roce =
+		pair_count && fetch->source.ports.at[pairs->remote].gid.fabric != TFS_INFINIBAND;
+	size_t with_lanes = is_roce ? tfs_min(pair_count * TFS_LANES_MAX, size / LANE_SIZE_MIN) : 0;
+
+	return tfs_max(with_lanes, tfs_min(pair_count, (size - 1) / READ_SIZE + 1));
 }
 
 /* `dead_end` is the error if no path is left. */
@@ -83,13 +94,14 @@ static void route(struct tfs_reading *fetch, int dead_end)
 	size_t pair_count = tfs_ports_pair(&local, &fetch->source.ports, avoided, pairs);
 
 	/* A transfer too small for all of them starts at its own, so that small ones spread too. */
-	fetch->path_count = tfs_min(pair_count, (fetch->target.layout.size - 1) / READ_SIZE + 1);
+	fetch->path_count = count_paths(fetch, pairs, pair_count);
 	for (size_t i = 0; i < fetch->path_count; i++) {
 		struct tfs_pair pair = pairs[(i + fetch->transfer->id) % pair_count];
 
-		fetch->paths[i] = tfs_path_use(
-			fetch->verbs,
-			(struct tfs_path_key){ fetch->transfer->peer, pair.local, pair.remote });
+		fetch->paths[i] = tfs_path_use(fetch->verbs,
+					       (struct tfs_path_key){ fetch->transfer->peer,
+								      pair.local, pair.remote,
+								      (uint32_t)(i / pair_count) });
 	}
 	if (!fetch->path_count)
 		tfs_reading_fail(

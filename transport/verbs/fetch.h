@@ -23,7 +23,7 @@ struct tfs_reading {
 	struct tfs_access source, target;
 	uint64_t chunk_size, read_size;
 
-	struct tfs_path *paths[TFS_NICS_MAX];
+	struct tfs_path *paths[TFS_NICS_MAX * TFS_LANES_MAX];
 	size_t path_count; /* 0 once it has failed */
 
 	struct tfs_list chunks;

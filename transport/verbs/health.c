@@ -27,7 +27,8 @@ static void go_down(struct tfs_nic *nic, const char *why)
 
 static bool is_same_address(const struct tfs_nic_address *a, const struct tfs_nic_address *b)
 {
-	return a->gid_index == b->gid_index && a->port.lid == b->port.lid &&
+	return a->gid_index == b->gid_index && a->pkey_index == b->pkey_index &&
+	       a->port.lid == b->port.lid &&
 	       !memcmp(&a->port.gid, &b->port.gid, sizeof(a->port.gid));
 }
 
@@ -53,7 +54,7 @@ static void finish_query(struct tfs_job *job)
 		if (!is_same_address(&nic->address, &nic->found))
 			go_down(nic, "its address changed");
 		if (!is_up(nic))
-			tfs_event(nic->all->exchange->events, "rdma", "using %s again", nic->name);
+			tfs_event(nic->all->exchange->events, "rdma", "now using %s", nic->name);
 		nic->address = nic->found;
 		nic->all->up |= TFS_NIC(index_of(nic));
 	}
@@ -94,6 +95,7 @@ static void on_event(struct tfs_watch *watch, uint32_t events)
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_LID_CHANGE:
 	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
 		query(nic);
 		break;
 	default: /* A queue pair's trouble reaches its reader as a failed READ. */

@@ -1,7 +1,10 @@
 /* Finding and opening ports. */
 #include "transport/verbs/nic.h"
 
+#define XXH_INLINE_ALL
+#include <endian.h>
 #include <stdio.h>
+#include <xxhash.h>
 
 #include "common/alloc.h"
 #include "common/text.h"
@@ -11,6 +14,7 @@
 
 /* The kernel hands over less than 64 KiB of table. Empty slots take no room in it. */
 #define GIDS_MAX 1024
+#define FULL_MEMBER 0x8000
 #define REGION_SIZE_MIN (64 * TFS_KIB)
 #define REGION_SIZE_MAX (2 * TFS_GIB)
 
@@ -68,6 +72,34 @@ static int choose_gid(const struct tfs_nic *nic, struct tfs_nic_address *address
 	return err;
 }
 
+/* Two limited members of a partition cannot talk, so the first full membership is preferred. */
+static int choose_pkey(const struct tfs_nic *nic, uint16_t count, struct tfs_nic_address *address,
+		       struct tfs_why *why)
+{
+	int wanted = nic->all->config->partition_key;
+	bool is_found = false;
+	__be16 entry;
+
+	for (uint16_t i = 0;
+	     i < count && !tfs_ibv.ibv_query_pkey(nic->context, nic->port_number, i, &entry); i++) {
+		int key = be16toh(entry) & ~FULL_MEMBER;
+		bool is_full = be16toh(entry) & FULL_MEMBER;
+
+		if (!key || (wanted && key != wanted) || (is_found && !is_full))
+			continue;
+		address->pkey_index = i;
+		is_found = true;
+		if (is_full)
+			break;
+	}
+	if (is_found || !wanted)
+		return 0;
+	return tfs_fail(
+		why, -EADDRNOTAVAIL,
+		"%s is not in partition %#x; give --rdma-pkey one of its pkeys in /sys/class/infiniband",
+		nic->name, wanted);
+}
+
 int tfs_nic_query(const struct tfs_nic *nic, struct tfs_nic_address *address, struct tfs_why *why)
 {
 	struct ibv_port_attr port = { 0 };
@@ -80,15 +112,21 @@ int tfs_nic_query(const struct tfs_nic *nic, struct tfs_nic_address *address, st
 		return tfs_fail(why, -ENETDOWN,
 				"%s is down; check its cable, and its interface or subnet manager",
 				nic->name);
+	*address = (struct tfs_nic_address){ 0 };
 	address->port = (struct tfs_port){
 		.lid = port.lid,
 		.message_max = port.max_msg_sz,
+		.gbits = tfs_link_gbits(port.active_width, port.active_speed),
+		.rail = XXH32(nic->name, strlen(nic->name), 0),
 		.mtu = (uint8_t)port.active_mtu,
 		.reads_served = (uint8_t)tfs_min((uint64_t)nic->limits.max_qp_rd_atom, UINT8_MAX),
 		.needs_route = port.link_layer == IBV_LINK_LAYER_ETHERNET ||
 			       (port.flags & IBV_QPF_GRH_REQUIRED),
 	};
-	return choose_gid(nic, address, why);
+
+	int err = choose_pkey(nic, port.pkey_tbl_len, address, why);
+
+	return err ? err : choose_gid(nic, address, why);
 }
 
 static int check_abilities(const struct tfs_nic *nic, struct tfs_why *why)
@@ -108,7 +146,8 @@ static int check_abilities(const struct tfs_nic *nic, struct tfs_why *why)
 	return err;
 }
 
-static int open_port(struct tfs_nic *nic, struct ibv_device *device, struct tfs_why *why)
+static int open_port(struct tfs_nic *nic, struct ibv_device *device, bool *is_up,
+		     struct tfs_why *why)
 {
 	nic->context = tfs_ibv.ibv_open_device(device);
 	if (!nic->context)
@@ -127,6 +166,9 @@ static int open_port(struct tfs_nic *nic, struct ibv_device *device, struct tfs_
 
 	int err = tfs_nic_query(nic, &nic->address, why);
 
+	*is_up = !err;
+	if (nic->all->takes_inactive && (err == -ENETDOWN || err == -EADDRNOTAVAIL))
+		err = 0;
 	return err ? err : check_abilities(nic, why);
 }
 
@@ -150,11 +192,15 @@ static int add_port(struct tfs_nics *nics, struct ibv_device *device, unsigned n
 
 	*nic = (struct tfs_nic){ .all = nics, .port_number = (uint8_t)number };
 	snprintf(nic->name, sizeof(nic->name), "%s:%u", device->name, number);
-	for (unsigned i = 0; i < nics->count; i++)
-		if (!strcmp(nics->at[i].name, nic->name))
+	for (unsigned i = 0; i < nics->count; i++) {
+		if (!strcmp(nics->at[i].name, nic->name)) {
+			*port_count = nics->at[i].limits.phys_port_cnt;
 			return tfs_fail(why, -EINVAL, "--rdma-devices names %s twice", nic->name);
+		}
+	}
 
-	int err = open_port(nic, device, why);
+	bool is_up = false;
+	int err = open_port(nic, device, &is_up, why);
 
 	*port_count = nic->limits.phys_port_cnt;
 	if (err) {
@@ -164,7 +210,8 @@ static int add_port(struct tfs_nics *nics, struct ibv_device *device, unsigned n
 	while (nics->region_size > nic->limits.max_mr_size)
 		nics->region_size /= 2;
 	nics->places[nics->count] = tfs_locate_nic(device->ibdev_path);
-	nics->up |= TFS_NIC(nics->count++);
+	nics->up |= is_up ? TFS_NIC(nics->count) : 0;
+	nics->count++;
 	return 0;
 }
 
@@ -211,16 +258,20 @@ static int add_all_named(struct tfs_nics *nics, struct ibv_device **devices, str
 	return err;
 }
 
+/* Ports that may become active later come last, so that they crowd out none that works. */
 static int add_all(struct tfs_nics *nics, struct ibv_device **devices, struct tfs_why *why)
 {
 	int err = 0;
 
-	for (; *devices; devices++) {
-		err = add_device(nics, *devices, why);
-		if (err && (nics->count || devices[1]))
+	for (size_t i = 0; devices[i]; i++) {
+		err = add_device(nics, devices[i], why);
+		if (err)
 			tfs_event(nics->exchange->events, "rdma", "leaving out a device: %s",
 				  why->text);
 	}
+	nics->takes_inactive = true;
+	for (size_t i = 0; devices[i]; i++)
+		add_device(nics, devices[i], &(struct tfs_why){ "" });
 	return nics->count ? 0 : err;
 }
 

@@ -10,6 +10,7 @@
 struct tfs_nic_address {
 	struct tfs_port port;
 	uint8_t gid_index;
+	uint16_t pkey_index;
 };
 
 struct tfs_nic {
@@ -43,15 +44,16 @@ struct tfs_nics {
 	struct tfs_nic at[TFS_NICS_MAX];
 	struct tfs_pci_place places[TFS_NICS_MAX];
 	unsigned count;
+	bool takes_inactive;  /* while they are being opened */
 	uint32_t up;	      /* loop thread */
 	uint64_t region_size; /* a power of two that every NIC can register as one region */
 };
 
-/* Blocks. Opens the configured ports, which must all work, or else every port that does. */
+/* Blocks. Opens the configured ports, which must all work, or else every port that does or may. */
 int tfs_nics_open(struct tfs_nics *nics, struct tfs_why *why);
 void tfs_nics_close(struct tfs_nics *nics); /* after tfs_nics_unwatch(), and the workers' end */
 
-/* Blocks. Fails unless the port is active and has a usable GID. */
+/* Blocks. Fails unless the port is active and has a usable GID and partition key. */
 int tfs_nic_query(const struct tfs_nic *nic, struct tfs_nic_address *address, struct tfs_why *why);
 
 /* Follows the ports as they go down, come up and change their addresses. */

@@ -18,6 +18,12 @@ enum tfs_verbs_message {
 	TFS_VMSG_UNSTAGE = 5,
 };
 
+/*
+ * On RoCE, one connection takes one port of a bond, and one of the routes through the switches. So
+ * a large transfer has several between the same two ports.
+ */
+#define TFS_LANES_MAX 4
+
 struct tfs_verbs {
 	struct tfs_transport transport;
 	struct tfs_nics nics;
@@ -27,6 +33,7 @@ struct tfs_verbs {
 	struct tfs_shelf sources, targets;
 
 	struct tfs_table paths;
+	struct tfs_list avoided; /* the paths that are, or once were */
 	uint64_t last_serial;
 	struct tfs_list fetches;
 	struct tfs_task pump;

@@ -72,6 +72,8 @@ static void fail(struct tfs_path *path, const char *why)
 	path->failure = tfs_strdup(why);
 	if (++path->failures >= FAILURES_MAX) {
 		path->avoided_until_ms = tfs_now_ms() + AVOID_MS;
+		if (!tfs_list_is_linked(&path->avoided_link))
+			tfs_list_append(&path->verbs->avoided, &path->avoided_link);
 		if (path->failures == FAILURES_MAX)
 			tfs_event(exchange->events, "rdma",
 				  "avoiding a path from %s to node %s: %s", path->queue.nic->name,
@@ -173,6 +175,7 @@ int tfs_verbs_on_accept(struct tfs_verbs *verbs, uint64_t peer, uint64_t id,
 	struct tfs_queue_end other = { 0 };
 
 	key.remote = tfs_get_u8(body);
+	key.lane = tfs_get_u8(body);
 
 	int status = tfs_get_status(body);
 	const char *why = tfs_get_text(body, TENSORFS_MESSAGE_MAX);
@@ -226,6 +229,7 @@ static void finish_open(struct tfs_job *job)
 		       exchange_of(path)->stall_ms / (FAILURES_MAX + 1), on_silence);
 	tfs_put_u8(&message, (uint8_t)path->key.local);
 	tfs_put_u8(&message, (uint8_t)path->key.remote);
+	tfs_put_u8(&message, (uint8_t)path->key.lane);
 	tfs_put_queue_end(&message, &path->queue);
 	tfs_verbs_send(path->verbs, path->key.peer, &message);
 }
@@ -260,12 +264,9 @@ struct tfs_path *tfs_path_use(struct tfs_verbs *verbs, struct tfs_path_key key)
 	return path;
 }
 
-const char *tfs_path_avoided(const struct tfs_verbs *verbs, struct tfs_path_key key)
+bool tfs_path_is_avoided(const struct tfs_path *path)
 {
-	const struct tfs_path *path = tfs_table_find(&verbs->paths, &key, sizeof(key));
-
-	return path && path->failures && tfs_now_ms() < path->avoided_until_ms ? path->failure
-									       : NULL;
+	return path->failures && tfs_now_ms() < path->avoided_until_ms;
 }
 
 bool tfs_path_has_room(const struct tfs_path *path)
@@ -321,6 +322,7 @@ void tfs_paths_forget(struct tfs_verbs *verbs, uint64_t peer)
 		if (peer && path->key.peer != peer)
 			continue;
 		tfs_table_remove(&verbs->paths, &path->slot);
+		tfs_list_remove(&path->avoided_link);
 		path->is_forgotten = true;
 		if (path->stage == TFS_PATH_CLOSED)
 			destroy(path);

@@ -14,7 +14,8 @@ struct tfs_read {
 
 struct tfs_path_key {
 	uint64_t peer;
-	uint32_t local, remote;
+	uint16_t local, remote;
+	uint32_t lane; /* which of the connections between those two */
 };
 
 enum tfs_path_stage {
@@ -36,6 +37,7 @@ struct tfs_path {
 	bool is_forgotten; /* out of the table, and freed once closed */
 	unsigned failures; /* since the last READ that worked */
 	uint64_t avoided_until_ms;
+	struct tfs_list avoided_link; /* in verbs->avoided, from when it is first avoided */
 	char *failure;
 
 	struct tfs_queue queue;
@@ -56,8 +58,8 @@ struct tfs_path {
 /* Finds or makes the path, and starts to connect it if it is closed. */
 struct tfs_path *tfs_path_use(struct tfs_verbs *verbs, struct tfs_path_key key);
 
-/* Why this path is not to be tried for now, or NULL. */
-const char *tfs_path_avoided(const struct tfs_verbs *verbs, struct tfs_path_key key);
+/* Whether it is not to be tried for now, because of its `failure`. */
+bool tfs_path_is_avoided(const struct tfs_path *path);
 
 bool tfs_path_has_room(const struct tfs_path *path);
 

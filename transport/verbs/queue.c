@@ -8,9 +8,10 @@
 #define FIELD_24_BITS 0xffffffU
 #define HOP_LIMIT 255
 
-/* Seven tries of 4.096 us * 2^16 give up after 1.9 s. To Soft-RoCE, 7 retries mean for ever. */
-#define ACK_TIMEOUT_LOG 16
+/* Seven tries give up after 1.9 s. To Soft-RoCE, 7 retries mean for ever. */
+#define RETRY_TIMEOUT_MS 250
 #define RETRIES 6
+#define TIMEOUT_UNIT_NS UINT64_C(4096)
 
 #define COLLECT_LIMIT_MS 2000
 #define COLLECT_PAUSE_US 200
@@ -70,6 +71,7 @@ int tfs_queue_open(struct tfs_queue *queue, struct tfs_why *why)
 	};
 	struct ibv_qp_attr initial = {
 		.qp_state = IBV_QPS_INIT,
+		.pkey_index = queue->own.pkey_index,
 		.port_num = queue->nic->port_number,
 		.qp_access_flags = queue->depth ? 0 : IBV_ACCESS_REMOTE_READ,
 	};
@@ -103,6 +105,17 @@ static struct ibv_ah_attr route_of(const struct tfs_queue *queue)
 	return route;
 }
 
+/* A NIC takes it as a power of two, so this rounds up. */
+static uint8_t timeout_exponent(const struct tfs_verbs_config *config)
+{
+	uint64_t ms = config->retry_timeout_ms ? config->retry_timeout_ms : RETRY_TIMEOUT_MS;
+	uint8_t exponent = 1;
+
+	while (TIMEOUT_UNIT_NS << exponent < ms * 1000000)
+		exponent++;
+	return exponent;
+}
+
 int tfs_queue_join(struct tfs_queue *queue, struct tfs_why *why)
 {
 	const struct tfs_port *own = &queue->own.port, *other = &queue->other.port;
@@ -117,7 +130,7 @@ int tfs_queue_join(struct tfs_queue *queue, struct tfs_why *why)
 	struct ibv_qp_attr sending = {
 		.qp_state = IBV_QPS_RTS,
 		.sq_psn = queue->first_packet,
-		.timeout = ACK_TIMEOUT_LOG,
+		.timeout = timeout_exponent(queue->nic->all->config),
 		.retry_cnt = RETRIES,
 		.max_rd_atomic = (uint8_t)tfs_min((uint64_t)queue->nic->limits.max_qp_init_rd_atom,
 						  other->reads_served),

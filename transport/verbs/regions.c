@@ -130,7 +130,7 @@ static void on_mapped(struct tfs_pool_hook *hook, struct tfs_segment *segment)
 
 	if (registrar->visibility != TFS_VISIBLE_UNKNOWN)
 		tfs_regions_init(&registrar->segments[tfs_segment_index(segment)], registrar->nics,
-				 registrar->nearest, tfs_segment_address(segment),
+				 registrar->registered, tfs_segment_address(segment),
 				 segment->pool->segment_size);
 }
 
@@ -149,12 +149,14 @@ struct tfs_registrar *tfs_registrar_create(struct tfs_nics *nics, struct tfs_poo
 	registrar->hook = (struct tfs_pool_hook){ .mapped = on_mapped, .unmapping = on_unmapping };
 	registrar->pool = pool;
 	registrar->nics = nics;
-	registrar->nearest = tfs_nics_every(nics);
+	registrar->registered = registrar->nearest = tfs_nics_every(nics);
 	registrar->segments = tfs_alloc(pool->segment_count * sizeof(*registrar->segments));
 	if (gpu) {
 		struct tfs_pci_place place = tfs_locate_gpu(gpu->pci_address);
 
-		registrar->nearest = tfs_pci_nearest(&place, nics->places, nics->count);
+		registrar->nearest = tfs_pci_nearest(&place, nics->places, tfs_nics_every(nics));
+		registrar->registered =
+			registrar->nearest | tfs_pci_nearest(&place, nics->places, nics->up);
 		registrar->visibility = tfs_gpu_visibility(gpu->ordinal);
 	}
 	tfs_pool_add_hook(pool, &registrar->hook);
@@ -172,11 +174,18 @@ void tfs_registrar_destroy(struct tfs_registrar *registrar)
 	free(registrar);
 }
 
+uint32_t tfs_registrar_choice(const struct tfs_registrar *registrar)
+{
+	uint32_t up = registrar->nics->up;
+
+	return registrar->nearest & up ? registrar->nearest & up : registrar->registered & up;
+}
+
 uint32_t tfs_registrar_reach(const struct tfs_registrar *registrar,
 			     const struct tfs_transfer *transfer, struct tfs_why *why)
 {
 	const char *reason = "its nearest RDMA ports are down; see .sys/events";
-	uint32_t set = registrar->nearest & registrar->nics->up;
+	uint32_t set = tfs_registrar_choice(registrar);
 
 	if (registrar->visibility == TFS_VISIBLE_UNKNOWN)
 		return tfs_fail(why, 0,
@@ -220,7 +229,7 @@ int tfs_registrar_plan(struct tfs_registrar *registrar, const struct tfs_transfe
 		return -EIO;
 	if (!set) {
 		report_staging(registrar, why);
-		set = registrar->nearest & nics->up ? registrar->nearest : nics->up;
+		set = tfs_registrar_choice(registrar) ? tfs_registrar_choice(registrar) : nics->up;
 	}
 	tfs_nics_describe(nics, set, &access->ports);
 	return 0;

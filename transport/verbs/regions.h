@@ -33,6 +33,7 @@ struct tfs_registrar {
 	struct tfs_pool *pool;
 	struct tfs_nics *nics;
 	uint32_t nearest;
+	uint32_t registered; /* those, and the nearest of the ports that were up at the start */
 	enum tfs_gpu_visibility visibility;
 	struct tfs_regions
 		*segments; /* the pool's worker writes one only while no block is backed by it */
@@ -43,6 +44,9 @@ struct tfs_registrar {
 struct tfs_registrar *tfs_registrar_create(struct tfs_nics *nics, struct tfs_pool *pool,
 					   const struct tfs_gpu_info *gpu);
 void tfs_registrar_destroy(struct tfs_registrar *registrar);
+
+/* The nearest NICs that are up, of those that the pool is registered with. */
+uint32_t tfs_registrar_choice(const struct tfs_registrar *registrar);
 
 /* The NICs that are up and reach every block in place. With none, `why` explains. */
 uint32_t tfs_registrar_reach(const struct tfs_registrar *registrar,

@@ -105,7 +105,9 @@ static void add_registrar(struct tfs_verbs *verbs, struct tfs_pool *pool,
 	struct tfs_registrar *registrar = tfs_registrar_create(&verbs->nics, pool, gpu);
 
 	verbs->registrars[pool->space] = registrar;
-	report_ports(&verbs->nics, tfs_space_text(pool->space).text, registrar->nearest);
+	if (verbs->nics.up)
+		report_ports(&verbs->nics, tfs_space_text(pool->space).text,
+			     tfs_registrar_choice(registrar));
 }
 
 static void start(struct tfs_verbs *verbs, struct tfs_memory *memory)
@@ -113,6 +115,7 @@ static void start(struct tfs_verbs *verbs, struct tfs_memory *memory)
 	struct tfs_pool *host = memory->pools[TENSORFS_HOST];
 
 	verbs->nics.workers = tfs_workers_create(verbs->transport.exchange->loop, WORKERS_MAX);
+	tfs_list_init(&verbs->avoided);
 	tfs_list_init(&verbs->fetches);
 	tfs_list_init(&verbs->offers);
 	tfs_list_init(&verbs->responders);

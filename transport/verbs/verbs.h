@@ -9,6 +9,8 @@ struct tfs_verbs_config {
 	const char *devices; /* NAME or NAME:PORT, separated by commas; NULL chooses */
 	int gid_index;	     /* -1 chooses */
 	int traffic_class, service_level;
+	int partition_key;	   /* without its bit of membership; 0 chooses */
+	uint64_t retry_timeout_ms; /* 0 for the default */
 };
 
 /*

@@ -1,4 +1,5 @@
 /* Devices with other limits, tables and faults than the real ones have. */
+#include <endian.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -7,6 +8,9 @@
 #include "interposer.h"
 
 #define ABSENT_QUEUE_PAIR 0xfffff0
+
+/* A limited member of the default partition, an empty slot, and a full member of two others. */
+static const uint16_t pkeys[] = { 0x7fff, 0, 0x8001, 0x8002 };
 
 /* All the devices of a test have one provider. */
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
@@ -68,6 +72,16 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 	port->max_msg_sz = (uint32_t)number_setting("max-message", port->max_msg_sz);
 	if (applies("down", context))
 		port->state = IBV_PORT_DOWN;
+	if (applies("partitioned", context))
+		port->pkey_tbl_len = sizeof(pkeys) / sizeof(pkeys[0]);
+	return 0;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	if (!applies("partitioned", context))
+		return REAL(ibv_query_pkey)(context, port_num, index, pkey);
+	*pkey = htobe16(pkeys[index]);
 	return 0;
 }
 
@@ -85,6 +99,12 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct ibv_qp_attr changed = *attr;
 
+	if (attr_mask & IBV_QP_TIMEOUT)
+		record("connect %s %u\n", qp->context->device->name, attr->timeout);
+	if (attr_mask & IBV_QP_PKEY_INDEX && applies("partitioned", qp->context)) {
+		record("pkey %s %u\n", qp->context->device->name, pkeys[attr->pkey_index]);
+		changed.pkey_index = 0;
+	}
 	if (applies("unanswered", qp->context))
 		changed.dest_qp_num = ABSENT_QUEUE_PAIR;
 	return REAL(ibv_modify_qp)(qp, &changed, attr_mask);
