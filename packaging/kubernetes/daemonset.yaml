@@ -1,4 +1,5 @@
-# UNTRIED ON A REAL CLUSTER. A tensorfs node on each Kubernetes node, meeting in etcd.
+# UNTRIED ON A REAL CLUSTER. A tensorfs node on each Kubernetes node with GPUs, meeting in etcd.
+# Without NVIDIA's GPU Operator, remove `runtimeClassName` and `nodeSelector`, and without GPUs, `--gpus`.
 #
 # Set `image` to a Debian image with the tensorfs packages, set `--discovery`, and make the secret:
 #
@@ -26,6 +27,10 @@ spec:
       labels:
         app.kubernetes.io/name: tensorfs
     spec:
+      # The GPU Operator heeds NVIDIA_VISIBLE_DEVICES only in this class, from v25.10 on.
+      runtimeClassName: nvidia
+      nodeSelector:
+        nvidia.com/gpu.present: "true"
       # RDMA devices and their addresses are the host's.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
@@ -46,11 +51,13 @@ spec:
             - --state=/var/lib/tensorfs/state
             - --name=$(NODE_NAME)
             - --listen=:7000
-            - --advertise=$(NODE_IP):7000
+            - --advertise=[$(NODE_IP)]:7000
             - --discovery=etcd://etcd:2379
             - --secret-file=/etc/tensorfs/secret
             - --allow-group=7000
             - --host-memory=16G
+            # So that a pod which was given no GPU fails, and does not pass for ready.
+            - --gpus=all
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

@@ -16,9 +16,13 @@ readonly local_folder=${TMPDIR:-/tmp}/tensorfs-$SLURM_JOB_ID
 readonly meeting_folder=$SLURM_SUBMIT_DIR/.tensorfs-$SLURM_JOB_ID
 export TENSORFS_MOUNT=$local_folder/mount
 read -r -a options <<<"${TENSORFS_OPTIONS:-}"
+all_gpus=()
+((${SLURM_GPUS_ON_NODE:-0} == 0)) || all_gpus=("--gpus-per-node=$SLURM_GPUS_ON_NODE" --gpu-bind=none)
 
+# What the job asks for each task would leave this step's one task a node with one GPU.
 on_each_node() {
-	srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" \
+	env -u SLURM_TRES_PER_TASK -u SLURM_GPUS_PER_TASK -u SLURM_NTASKS_PER_GPU -u SLURM_TRES_BIND \
+		-u SLURM_GPU_BIND srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" \
 		--ntasks-per-node=1 "$@"
 }
 
@@ -35,7 +39,7 @@ trap clean_up EXIT
 
 # Slurm ends a step's processes with the step, so the daemons stay in front of one of their own.
 # All of them leave together, so there is nobody to hand tensors over to.
-on_each_node --cpu-bind=none tensorfs mount "$TENSORFS_MOUNT" --foreground \
+on_each_node --cpu-bind=none "${all_gpus[@]}" tensorfs mount "$TENSORFS_MOUNT" --foreground \
 	--state "$local_folder/state" --discovery "dir:$meeting_folder" --cluster-id "$SLURM_JOB_ID" \
 	--expect "$SLURM_JOB_NUM_NODES" --timeout "$start_timeout" --handover-timeout 0 \
 	"${options[@]}" &
