@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import options
+from tensorfs._lending import on_current_streams
 
 if TYPE_CHECKING:
     import asyncio
@@ -101,7 +102,7 @@ def threaded(
         context, cancelled = contextvars.copy_context(), threading.Event()
         context.run(_cancelled.set, cancelled)
         start = _in_new_thread if waits else _in_executor
-        future = start(lambda: context.run(function, *args, **kwargs))
+        future = start(on_current_streams(lambda: context.run(function, *args, **kwargs)))
         if await _outlast(future, cancelled.set):
             _raise_cancelled(future)
         return future.result()

@@ -1,12 +1,15 @@
 """Turns a framework's tensor into a buffer or a DLPack capsule, without importing the framework."""
 
+import contextlib
 import errno
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorfs import _abi, _errors
 from tensorfs._arguments import Stream, stream_handle
+
+_R = TypeVar("_R")
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM = 1
@@ -18,6 +21,26 @@ def current_stream(gpu: int) -> int:
     if torch is None or not torch.cuda.is_initialized():
         return 0
     return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+
+def on_current_streams(work: Callable[[], _R]) -> Callable[[], _R]:
+    """For another thread, which would have PyTorch's default device and streams."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return work
+    cuda = torch.cuda
+    device, gpus = cuda.current_device(), range(cuda.device_count())
+    # Only these, since choosing a stream makes a context on its GPU.
+    streams = [s for gpu in gpus if (s := cuda.current_stream(gpu)) != cuda.default_stream(gpu)]
+
+    def run() -> _R:
+        with cuda.device(device), contextlib.ExitStack() as chosen:
+            for stream in streams:
+                chosen.enter_context(cuda.stream(stream))
+            chosen.enter_context(cuda.device(device))  # which a stream changes to its own
+            return work()
+
+    return run
 
 
 def _unsupported(message: str) -> OSError:

@@ -4,12 +4,20 @@ CUDA may wait for all streams when it first loads a kernel or maps memory, which
 missing wait. So each test goes round more than once, with new values.
 """
 
+import asyncio
+import sys
+import threading
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 import torch
 from harness import devices
 from harness.devices import SideStream
 
 import tensorfs
+from tensorfs._aio import threaded
+from tensorfs.torch import aput_state_dict, get_state_dict
 
 ROUNDS = [1, 2, 3]
 COUNT = 1 << 20
@@ -44,6 +52,18 @@ def test_put_waits_for_the_current_stream(device, ends):
             x.fill_(-1)
         assert b.stat(1, "x").device == device
         assert values_in(b.get(1, "x", device=device).torch()) == [value]
+
+
+def test_an_asyncio_call_with_a_thread_waits_for_its_callers_stream(device, ends):
+    a, b = ends
+    x = torch.zeros(COUNT, device=device)
+    side = SideStream(device)
+    for value in ROUNDS:
+        with side.current():
+            side.delay()
+            x.fill_(value)
+            asyncio.run(aput_state_dict(a, "policy", {"x": x}, dtype=torch.bfloat16))
+        assert values_in(get_state_dict(b, "policy")["x"]) == [value]
 
 
 def test_put_waits_for_the_stream_that_it_is_given(device, ends):
@@ -121,3 +141,46 @@ def test_strided_tensors_and_pages_of_several_dtypes(device, ends):
             a.put(1, "kv", x, blocks=(0, torch.tensor([5, 1], device=device)))
             cache = b.get(1, "kv", out=torch.zeros_like(x), blocks=(0, [0, 7]), consume=True)
             assert torch.equal(cache[[0, 7]], x[[5, 1]]) and not cache[1:7].any()
+
+
+class TorchCudaDouble(threading.local):
+    """Three GPUs, of which each thread has a current one, and a current stream on each."""
+
+    def __init__(self):
+        self.gpu, self.streams = 0, {}
+
+    def is_initialized(self):
+        return True
+
+    def device_count(self):
+        return 3
+
+    def current_device(self):
+        return self.gpu
+
+    def default_stream(self, gpu):
+        return gpu, "default"
+
+    def current_stream(self, gpu):
+        return self.streams.get(gpu, self.default_stream(gpu))
+
+    def device(self, gpu):
+        return mock.patch.object(self, "gpu", gpu)
+
+    def stream(self, stream):
+        return mock.patch.multiple(self, gpu=stream[0], streams=self.streams | {stream[0]: stream})
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_call_takes_its_callers_gpu_and_streams_to_its_thread(monkeypatch, waits):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=(cuda := TorchCudaDouble())))
+
+    def current():
+        return cuda.current_device(), [cuda.current_stream(gpu)[1] for gpu in range(3)]
+
+    async def twice():
+        with cuda.stream((2, "side")), cuda.device(1):
+            first = await threaded(current, waits)()
+        return first, await threaded(current, waits)()
+
+    assert asyncio.run(twice()) == ((1, ["default", "default", "side"]), (0, ["default"] * 3))
