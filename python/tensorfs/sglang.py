@@ -1,5 +1,6 @@
 """A storage backend for SGLang's HiCache, in a cache step. Each page of each pool is one key."""
 
+import difflib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ with importing("sglang", "1.0.1"):
 
 __all__ = ["Storage"]
 
+_SETTINGS = {"mount", "step", "namespace", "timeout"}
 # These give views of the pool, so a page is read straight into its place. Others give copies.
 _VIEW_METHODS = (MHATokenToKVPoolHost.get_data_page, MLATokenToKVPoolHost.get_data_page)
 _LAYOUT_FACTS = ("layout", "dtype", "storage_format_tag", "start_layer", "end_layer")
@@ -106,7 +108,12 @@ class Storage(HiCacheStorage):
 
     def __init__(self, storage_config: Any, _options: object = None) -> None:
         self._config = storage_config
-        self._cache = Cache(storage_config.extra_config or {}, "sglang")
+        settings = storage_config.extra_config or {}
+        # The others are SGLang's own.
+        for name in settings.keys() - _SETTINGS:
+            for meant in difflib.get_close_matches(name, _SETTINGS, cutoff=0.8):
+                raise invalid(f"there is no setting {name!r}; is it {meant!r}?")
+        self._cache = Cache(settings, "sglang")
         self._pools: dict[str, _Pool] = {}
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:

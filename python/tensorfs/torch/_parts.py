@@ -38,6 +38,7 @@ class PartReader:
         self.ahead: Views = {}
         self.used: dict[str, list[Box]] = {}
         self.is_closed = False
+        self.is_abandoned = False  # after a failure: reads then succeed, and fill nothing
 
     def whole(self) -> Parts:
         return {name: [_boxes.whole(e["shape"])] for name, e in self._manifest["tensors"].items()}
@@ -102,6 +103,8 @@ class PartReader:
             self._get(moves, min(self._budget or _BATCH_BYTES, _BATCH_BYTES))
 
     def _read(self, name: str, box: Box, into: torch.Tensor) -> None:
+        if self.is_abandoned:
+            return
         if self.is_closed:
             raise _errors.invalid(f"step {self._step}, key {name!r}: it is used after the load")
         entry, rest = find_entry(self._step, self._manifest, name), []

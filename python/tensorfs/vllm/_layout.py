@@ -38,10 +38,17 @@ def check_engine(config: Any) -> None:
         raise _refuse("another weight-transfer backend than tensorfs: it cannot name those weights")
 
 
+def name_files(config: Any) -> str:
+    """Of the weights that vLLM loads by itself."""
+    model = config.model_config
+    if config.load_config.load_format == "dummy":
+        return secrets.token_hex()
+    return repr((model.model, getattr(model.hf_config, "_commit_hash", None) or model.revision))
+
+
 def describe(config: Any, caches: Mapping[str, torch.Tensor]) -> str:
     """The same for engines that can read each other's heads, whatever their tensor parallelism."""
     model, attention = config.model_config, config.compilation_config.static_forward_context
-    source = config.load_config.load_format
     layers = [
         (
             name,
@@ -58,10 +65,9 @@ def describe(config: Any, caches: Mapping[str, torch.Tensor]) -> str:
         for name, value in model.hf_config.to_dict().items()
         if name not in ("_name_or_path", "transformers_version")
     }
-    files = secrets.token_hex() if source == "dummy" else (model.model, model.revision)
     kinds = model.dtype, model.quantization, config.cache_config.cache_dtype
     return json.dumps(
-        [files, settings, kinds, config.cache_config.block_size, layers],
+        [settings, kinds, config.cache_config.block_size, layers],
         default=str,
         sort_keys=True,
     )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tensorfs.vllm import _importing, logger
-from tensorfs.vllm._weights import Source, opened
+from tensorfs.vllm._weights import Source, opened, parameters_of
 
 with _importing():
     from vllm.model_executor.model_loader.base_loader import BaseModelLoader
@@ -35,11 +35,6 @@ class Loader(BaseModelLoader):
             version.source.lazy &= model_config.quantization is None or not any(
                 parameter.is_meta for parameter in model.parameters()
             )
-            loaded = model.load_weights(version.tensors())
-            # A quantized model has parameters that no checkpoint gives.
-            if loaded is not None and model_config.quantization is None:
-                missing = sorted(dict(model.named_parameters()).keys() - loaded)
-                if missing:
-                    raise ValueError(f"{version} has nothing for {', '.join(missing[:8])}")
+            version.load_into(model, model_config, parameters_of(model))
             version.note_loaded(model)
             logger.info("Loaded %s", version)

@@ -28,6 +28,11 @@ def _hashes(request: Any, first: int, end: int) -> list[str]:
     return [each.hex() for each in request.block_hashes[first:end]]
 
 
+def _is_shared(request: Any) -> bool:
+    """A block's hash has an adapter's name and path, which say nothing of what is there now."""
+    return request.lora_request is None
+
+
 class Scheduler:
     def __init__(self, cache: Cache, block_size: int, loads: bool, saves: bool) -> None:
         self._cache, self._block_size = cache, block_size
@@ -72,6 +77,8 @@ class Scheduler:
     def matched_tokens(self, request: Any, computed: int) -> int | None:
         """How many can be loaded after the `computed` ones, or None until that is known."""
         name, first = request.request_id, computed // self._block_size
+        if not _is_shared(request):
+            return 0
         self._wants_prefixes = True
         if not self._prefixes:
             return None
@@ -91,7 +98,8 @@ class Scheduler:
     def on_allocated(self, request: Any, blocks: Any, external_tokens: int) -> None:
         name = request.request_id
         lookup = self._lookups.pop(name, None)
-        self._requests[name] = request
+        if _is_shared(request):
+            self._requests[name] = request
         if not external_tokens or lookup is None:
             self._loaded.discard(name)
             return
@@ -126,9 +134,12 @@ class Scheduler:
             self.pool.touch(self._saving[-1])
         return list(saves.items())
 
-    def orders(self, output: Any) -> Orders:
+    def drop_old_kv_if_idle(self) -> None:
         if self._is_mixed and not self.pool.get_usage() and self.pool.reset_prefix_cache():
             self._is_mixed = False
+
+    def orders(self, output: Any) -> Orders:
+        self.drop_old_kv_if_idle()
         loads, self._loads = self._loads, {}
         return Orders(self._prefixes, loads, self._plan_saves(output))
 

@@ -15,7 +15,7 @@ import tensorfs
 from tensorfs._weights import _versions
 from tensorfs.torch._parts import Views
 from tensorfs.vllm import _importing, _served, logger
-from tensorfs.vllm._weights import Source, Version, gather, is_last_worker, opened
+from tensorfs.vllm._weights import Source, Version, gather, is_last_worker, opened, parameters_of
 
 with _importing():
     from vllm.distributed.weight_transfer.base import WeightTransferEngine
@@ -96,15 +96,28 @@ class Updater(WeightTransferEngine):
         parts = version.expected_parts(self.model)
         version.reader.fetch_ahead(parts, self.parallel_config.local_world_size)
 
+    def _write(self, version: Version) -> None:
+        # During a reload, tied parameters may be apart, and derived ones gone.
+        wanted = parameters_of(self.model)
+        start_reload(self.model)
+        try:
+            version.load_into(self.model, self.model_config, wanted & parameters_of(self.model))
+        except Exception:
+            # vLLM would keep the tensors that it has put aside, and load them in the next update.
+            version.reader.is_abandoned = True
+            with contextlib.suppress(Exception):
+                finish_reload(self.model, self.model_config, self.device)
+            raise
+        finish_reload(self.model, self.model_config, self.device)
+
     def _load(self, version: Version) -> None:
         with _together():
             version.reader.ahead = self._prefetch.views if self._prefetch else {}
             self._fetch_ahead(version)
-        self._state, _served.weights = _NEITHER, secrets.token_hex()
+        self._state = _NEITHER
+        _served.forget()
         with _together():
-            start_reload(self.model)
-            self.model.load_weights(version.tensors())
-            finish_reload(self.model, self.model_config, self.device)
+            self._write(version)
         self._state = _OLD
         version.note_loaded(self.model)
         logger.info("Loaded %s", version)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +17,7 @@ from tensorfs.torch._parts import PartReader, Parts
 from tensorfs.vllm import _importing, _served
 
 with _importing():
-    from vllm.distributed import get_pp_group, get_tp_group
+    from vllm.distributed import get_dp_group, get_pp_group, get_tp_group
 
 _BUDGET_MIN = 1 << 20
 _Value = TypeVar("_Value")
@@ -66,6 +66,14 @@ def is_last_worker() -> bool:
     return bool(get_tp_group().is_last_rank and get_pp_group().is_last_rank)
 
 
+def _without_lora(names: Iterable[str]) -> set[str]:
+    return {name.replace(".base_layer.", ".") for name in names}
+
+
+def parameters_of(model: torch.nn.Module) -> set[str]:
+    return _without_lora(name for name, _ in model.named_parameters())
+
+
 class Version:
     """One that is kept for this worker."""
 
@@ -87,9 +95,17 @@ class Version:
                 raise ValueError(f"{self} has no tensor {name} of shape {shape}")
         return dict(parts)
 
-    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
-        for name, tensor in self.reader.tensors():
-            yield name, tensor if self.source.lazy else tensor.elements()
+    def load_into(self, model: Any, model_config: Any, wanted: set[str]) -> None:
+        """Raises afterwards if one of those parameters was left out."""
+        loaded = model.load_weights(
+            (name, tensor if self.source.lazy else tensor.elements())
+            for name, tensor in self.reader.tensors()
+        )
+        # A quantized model has parameters that no checkpoint gives.
+        if loaded is not None and model_config.quantization is None:
+            missing = sorted(wanted - _without_lora(loaded))
+            if missing:
+                raise ValueError(f"{self} has nothing for {', '.join(missing[:8])}")
 
     def note_loaded(self, model: torch.nn.Module) -> None:
         used = self.reader.used
@@ -103,6 +119,9 @@ class Version:
 @contextlib.contextmanager
 def opened(source: Source, is_agreed: bool) -> Iterator[Version]:
     """Waits for the version. If it `is_agreed`, every worker calls this, and gets the same one."""
+    # Their ranks share experts, and take their calls one by one, so they cannot be asked here.
+    if source.version is None and get_dp_group().world_size > 1:
+        raise ValueError("give tensorfs a version, so that data-parallel ranks load the same one")
     choice = Choice(None, source.version, gather if is_agreed else None)
     try:
         fs = tensorfs.connect()

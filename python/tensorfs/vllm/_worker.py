@@ -42,7 +42,7 @@ class Worker:
         self._saver = ThreadPoolExecutor(1, "tensorfs-save")
         self._loads: dict[str, Future[Blocks]] = {}  # each gives the blocks that did not come
         self._saves_done = 0
-        self._named: tuple[str | None, _Heads] | None = None
+        self._named: tuple[str, _Heads] | None = None
         self.failed_blocks: set[int] = set()
 
     def _heads(self) -> _Heads:
@@ -91,6 +91,9 @@ class Worker:
             heads = self._heads_for(orders)
             save = self._saver.submit(self._save, heads, orders.saves, self._stream())
             save.add_done_callback(self._note_saved)
+
+    def await_saves(self) -> None:
+        self._saver.submit(lambda: None).result()
 
     def take_loaded(self) -> set[str]:
         """The requests whose loads have ended. What they lack is added to `failed_blocks`."""

@@ -5,12 +5,13 @@ from typing import Any
 import torch
 
 from tensorfs._engines import Cache
-from tensorfs.vllm import _importing, _layout, logger
+from tensorfs.vllm import _importing, _layout, _served, logger
 from tensorfs.vllm._messages import Orders, Report
 from tensorfs.vllm._scheduler import Scheduler
 from tensorfs.vllm._worker import Worker
 
 with _importing():
+    from vllm import envs
     from vllm.distributed.kv_transfer.kv_connector.v1.base import (
         KVConnectorBase_V1,
         KVConnectorRole,
@@ -50,6 +51,9 @@ class TensorfsConnector(KVConnectorBase_V1):
     def bind_gpu_block_pool(self, gpu_block_pool: Any) -> None:
         self._scheduler.pool = gpu_block_pool
 
+    def on_new_request(self, request: Any) -> None:
+        self._scheduler.drop_old_kv_if_idle()
+
     def may_load_async(self, request: Any) -> bool:
         return bool(self._kv_transfer_config.is_kv_consumer)
 
@@ -88,8 +92,15 @@ class TensorfsConnector(KVConnectorBase_V1):
     # In a worker.
 
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
+        with _importing():  # only a worker has these loaded
+            from vllm.model_executor.model_loader.utils import get_model_cls
+            from vllm.v1.worker.gpu_worker import Worker as EngineWorker
+
         heads = _layout.split_heads(self._vllm_config, self._spec, kv_caches)
         layout = _layout.describe(self._vllm_config, kv_caches)
+        _served.weights = _served.weights or _layout.name_files(self._vllm_config)
+        _served.watch(EngineWorker, "reload_weights")
+        _served.watch(get_model_cls(self._vllm_config.model_config), "load_weights")
         self._half = self._worker = Worker(self._cache, layout, heads)
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
@@ -103,6 +114,9 @@ class TensorfsConnector(KVConnectorBase_V1):
 
     def wait_for_save(self) -> None:
         self._worker.start_saves(self._get_connector_metadata())
+        # An engine in its caller's process takes no step after the last token, to free the blocks.
+        if not envs.VLLM_ENABLE_V1_MULTIPROCESSING:
+            self._worker.await_saves()
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[None, set[str]]:
         return None, self._worker.take_loaded()

@@ -263,6 +263,8 @@ def test_what_cannot_work_is_refused_at_the_start(pair, step, tmp_path):
         backend(pair[0], step, mha(v_width=16))
     with pytest.raises(tensorfs.InvalidError, match="timeout=0"):
         backend(pair[0], step, mha(), {"timeout": 0})
+    with pytest.raises(tensorfs.InvalidError, match="is it 'namespace'"):
+        backend(pair[0], step, mha(), {"namspace": "v2"})
     with pytest.raises(tensorfs.NotMountedError):
         backend(tmp_path / "nowhere", step, mha())
 

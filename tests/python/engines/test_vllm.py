@@ -16,8 +16,7 @@ from urllib.parse import urlsplit
 import pytest
 import torch
 from harness import Cluster, eventually
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
+from stories import BLOCK, BLOCKS, HEADS, MODEL, checkpoint, noisy, story
 from vllm.distributed.weight_transfer import (
     HTTPVLLMWeightSyncClient,
     ParamMeta,
@@ -31,18 +30,10 @@ from tensorfs.vllm.trainer import TensorfsTrainerInfo
 
 pytestmark = pytest.mark.deadline(900)
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_BYTES = 2 * 134_515_008
 BUDGET, CACHE_TIMEOUT_S = 16 << 20, 5
-BLOCK, BLOCKS, HEADS = 32, 3, 3  # tokens, and the whole blocks of a story
 ANIMALS = ["tiger", "horse", "snake", "rabbit", "monkey", "lion"]
 RECEIVED = "tensorfs_received_bytes_total"
-
-
-def story(animal):
-    """Only its first block has the answer."""
-    day = "It was a quiet day, and the sun was warm on the road that led to the old mill. "
-    return f"Anna has a pet {animal}. {day * 5}\nQuestion: What pet does Anna have?\nAnna has a pet"
 
 
 def answer(server, animal="tiger", **terms):
@@ -71,7 +62,7 @@ class Weights(WeightSource):
 class Job:
     def __init__(self, nodes):
         self.nodes, self.fs = nodes, tensorfs.connect(nodes[0])
-        self.original = load_file(hf_hub_download(MODEL, "model.safetensors"))
+        self.original = checkpoint()
         info = TensorfsTrainerInfo("policy", fs=self.fs, rank=0)
         self.trainer = WeightTransferTrainerFactory.trainer_init(
             info, client=[], source=Weights(self.original)
@@ -87,11 +78,6 @@ class Job:
         self.trainer.source = Weights(state)
         with self.narrow.paused(), self.wide.paused():
             self.trainer.send_weights()
-
-    def noisy(self):
-        names = [name for name in self.original if "mlp.down" in name]
-        torch.manual_seed(0)
-        return self.original | {name: torch.randn_like(self.original[name]) for name in names}
 
     def forget(self):
         for server in self.servers:
@@ -158,7 +144,7 @@ def test_servers_start_from_published_weights(job, plain):
 
 
 def test_noisy_weights_change_the_text_and_the_originals_restore_it(job, plain):
-    job.update(job.noisy())
+    job.update(noisy(job.original))
     assert all(answer(server)[0] != plain["tiger"] for server in job.servers)
     job.update(job.original)
     assert likelihoods(job.narrow) == plain["likelihoods"]
@@ -200,7 +186,7 @@ def test_an_update_to_a_version_that_never_comes_ends_at_its_timeout(job, plain)
 
 def test_an_update_that_fails_late_says_so_and_the_next_mends_it(job, plain):
     with pytest.raises(RuntimeError) as failure:
-        job.update(job.noisy() | {"model.stray": torch.ones(1)})
+        job.update(noisy(job.original) | {"model.stray": torch.ones(1)})
     assert str(failure.value).count("has lost its old weights") == 2
     job.update(job.original)
     assert likelihoods(job.narrow) == plain["likelihoods"]
@@ -246,7 +232,7 @@ def test_a_block_that_is_matched_and_cannot_be_loaded_is_computed_again(job, pla
 
 
 def test_new_weights_never_meet_old_kv(job, plain):
-    job.update(job.noisy())
+    job.update(noisy(job.original))
     assert job.cache()
     job.update(job.original)
     assert answer(job.wide) == (plain["tiger"], 0)
@@ -255,7 +241,7 @@ def test_new_weights_never_meet_old_kv(job, plain):
 
 
 def test_kv_that_outlives_an_update_with_no_pause_is_not_shared(job, plain):
-    job.update(job.noisy())
+    job.update(noisy(job.original))
     answer(job.narrow)
     eventually(job.keys, "the blocks to be saved")
     job.trainer.source = Weights(job.original)

@@ -8,14 +8,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from harness import Cluster, run
+from stories import MODEL
 from vllm.distributed.weight_transfer import ParamMeta, Replicate, Shard
 from vllm_server import CACHE, Server
 
 from tensorfs.vllm import _layout
 from tensorfs.vllm._weights import Source
 from tensorfs.vllm.trainer import _own_box
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.deadline(900)
