@@ -6,6 +6,7 @@ for a request of one token to the other. The contenders take turns. Run it by to
 
 import argparse
 import contextlib
+import itertools
 import json
 import random
 import statistics
@@ -13,12 +14,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from vllm_server import CACHE, Server
+from vllm_server import CACHE, REQUEST_S, Server
 
 import tensorfs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RECOMPUTING = "recomputing"
+SETTLE_S = 2  # a server polls for a while after its last step, which takes a core
 
 
 def contenders(folder: Path) -> dict[str, list[str]]:
@@ -34,18 +36,27 @@ def contenders(folder: Path) -> dict[str, list[str]]:
     }
 
 
+def await_saves(server: Server) -> None:
+    """Its cache cannot be reset while blocks are held for a save."""
+    deadline = time.monotonic() + REQUEST_S
+    while not server.post("reset_prefix_cache")["success"]:
+        if time.monotonic() > deadline:
+            raise TimeoutError("the blocks were not saved")
+        time.sleep(0.01)
+
+
 def seconds(servers: list[Server], prompt: list[int]) -> float:
     *writers, reader = servers
     for writer in writers:
         writer.complete(prompt, max_tokens=1)
-        writer.forget()
+        await_saves(writer)
     before = reader.hits() if writers else 0
+    time.sleep(SETTLE_S)
     began = time.perf_counter()
     reader.complete(prompt, max_tokens=1)
     taken = time.perf_counter() - began
     if writers and reader.hits() - before < len(prompt) - 32:
         raise RuntimeError(f"the prefix was not found:\n{reader.log.read_text()[-4000:]}")
-    reader.forget()
     return taken
 
 
@@ -59,8 +70,8 @@ def main(args: argparse.Namespace, ending: contextlib.ExitStack) -> None:
         for number, node in enumerate(nodes[: 1 if name == RECOMPUTING else 2]):
             server = Server(MODEL, node.mount, folder / f"{name}.{number}", *room, *flags)
             servers.setdefault(name, []).append(ending.enter_context(server))
-        for server in servers[name]:
-            server.await_start()
+    for server in itertools.chain(*servers.values()):
+        server.await_start()
 
     samples: dict[str, list[float]] = {name: [] for name in servers}
     for seed in range(1 + args.runs):
@@ -79,7 +90,7 @@ def main(args: argparse.Namespace, ending: contextlib.ExitStack) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=1028, help="of the prompt")
-    parser.add_argument("--runs", type=int, default=5, help="warm runs after the cold one")
+    parser.add_argument("--tokens", type=int, default=516, help="of the prompt")
+    parser.add_argument("--runs", type=int, default=7, help="warm runs after the cold one")
     with contextlib.ExitStack() as stack:
         main(parser.parse_args(), stack)
