@@ -293,6 +293,14 @@ static void grant(struct tfs_room_request *request, struct tfs_block *block)
 	request->done(request, block, "");
 }
 
+/* A reader's call returns before this node hears that it is done with what was staged for it. */
+static bool waits_for_staging(const struct tfs_room *room, uint64_t size)
+{
+	uint64_t staged = room->store->staged_bytes[room->pool->space];
+
+	return staged && is_held_up(room, size - tfs_min(staged, size));
+}
+
 static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_request *request)
 {
 	if (request->must_evict || request->size > room->pool->capacity)
@@ -300,7 +308,7 @@ static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_
 	/* Or each key of a batch that cannot fit would wait anew. */
 	if (tfs_now_ms() < room->hopeless_until_ms && request->size >= room->hopeless_size)
 		return false;
-	return request->may_overfill ||
+	return request->may_overfill || waits_for_staging(room, request->size) ||
 	       (has_turnover(room->store) && is_held_up(room, request->size));
 }
 

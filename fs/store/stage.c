@@ -14,6 +14,7 @@ struct tfs_stage {
 	struct tfs_transfer *transfer;
 	struct tfs_reservation reservation;
 	struct tfs_allocation allocation;
+	uint64_t held; /* bytes of the pool */
 	size_t count, unfinished;
 	struct copy copies[]; /* one for each block of the transfer */
 };
@@ -52,6 +53,8 @@ static void on_allocated(struct tfs_allocation *allocation, struct tfs_block *bl
 		tfs_transfer_staged(stage->transfer, err, why);
 		return;
 	}
+	stage->held = block->extent.size;
+	stage->store->staged_bytes[allocation->space] += stage->held;
 	for (size_t i = 0; i < stage->count; i++) {
 		struct tfs_block *external = stage->transfer->blocks[i];
 
@@ -95,6 +98,7 @@ void tfs_stage_destroy(struct tfs_stage *stage)
 {
 	tfs_allocation_cancel(&stage->allocation);
 	cancel_copies(stage);
+	stage->store->staged_bytes[stage->allocation.space] -= stage->held;
 	tfs_budget_release(&stage->reservation);
 	free(stage);
 }

@@ -53,6 +53,7 @@ struct tfs_store {
 	struct tfs_list spare_slices;	      /* least recently used first */
 	uint64_t slice_bytes[TFS_SPACES_MAX]; /* of those, in use or not */
 	struct tfs_budget staging[TFS_SPACES_MAX]; /* for what is read of clients' memory */
+	uint64_t staged_bytes[TFS_SPACES_MAX];	   /* of that, what peers are to pull */
 	struct tfs_list lost_keys;
 	uint64_t last_recorded_id; /* these two are of records.c */
 	bool is_unrecorded;
