@@ -226,6 +226,40 @@ static void nothing_is_lost_to_resets_and_pauses(void **state)
 	load_finish();
 }
 
+/* Gives how many of the counters took it. */
+static unsigned add_to_each_counter(struct tensorfs *fs, int64_t expected, int timeout_ms)
+{
+	unsigned count = 0;
+	int64_t sum;
+
+	for (unsigned i = 0; i < COUNTERS; i++) {
+		if (tensorfs_add(fs, "counters", format("c%u", i), 1,
+				 OPTIONS(.timeout_ms = timeout_ms), &sum))
+			continue;
+		assert_int_equal(sum, expected);
+		count++;
+	}
+	return count;
+}
+
+static void a_paused_node_whose_calls_are_reset_is_not_taken_for_dead(void **state)
+{
+	const size_t paused = 2;
+
+	form(FLAGS);
+	struct tensorfs *fs = client_connect(nodes[0]);
+
+	assert_int_equal(add_to_each_counter(fs, 1, patience_ms()), COUNTERS);
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		host_refuse_every_other_call(hosts[paused], hosts[i]->ip);
+	node_freeze(nodes[paused]);
+	for (size_t i = 0; i < LOAD_NODES; i++)
+		if (i != paused)
+			await_suspicion(nodes[i], nodes[paused]);
+	assert_true(add_to_each_counter(fs, 2, 500) < COUNTERS);
+	node_thaw(nodes[paused]);
+}
+
 static void cut_one_way(size_t from, size_t to, void (*drop)(const struct host *, const char *))
 {
 	load_set_apart(nodes[from], true);
@@ -380,6 +414,7 @@ int main(void)
 		cmocka_unit_test(member_comes_back_to_one_node_last),
 		cmocka_unit_test(member_is_killed_and_another_frozen_with_two_copies),
 		cmocka_unit_test(nothing_is_lost_to_resets_and_pauses),
+		cmocka_unit_test(a_paused_node_whose_calls_are_reset_is_not_taken_for_dead),
 		cmocka_unit_test(packets_between_members_pass_only_one_way),
 		cmocka_unit_test(calls_between_lead_and_member_pass_only_one_way),
 		cmocka_unit_test(lead_is_killed_and_then_frozen),

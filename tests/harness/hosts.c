@@ -132,6 +132,13 @@ void host_reset_at_random(const struct host *host, unsigned packets)
 		       packets));
 }
 
+void host_refuse_every_other_call(const struct host *host, const char *ip)
+{
+	add_rule(host,
+		 format("ip saddr %s tcp flags == syn numgen inc mod 2 == 0 reject with tcp reset",
+			ip));
+}
+
 void host_drop_packets_from(const struct host *host, const char *ip)
 {
 	drop(host, format("ip saddr %s", ip));

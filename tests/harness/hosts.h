@@ -38,6 +38,9 @@ uint64_t host_sent_bytes(const struct host *host);
 /* Until hosts_heal(), one in so many packets to the host is answered by a reset. */
 void host_reset_at_random(const struct host *host, unsigned packets);
 
+/* Until hosts_heal(), every other call from that address is answered by a reset. */
+void host_refuse_every_other_call(const struct host *host, const char *ip);
+
 /* Each of these drops packets without a word, until hosts_heal(). */
 void host_isolate(const struct host *host);
 void host_drop_packets_from(const struct host *host, const char *ip);

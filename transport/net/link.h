@@ -26,8 +26,8 @@ struct tfs_outbound {
 	uint8_t ack[8];
 	size_t ack_size;
 	struct tfs_timer redial;
-	unsigned redials;	   /* since the last pulse */
-	unsigned reset_handshakes; /* in a row */
+	unsigned redials;		     /* since the last pulse */
+	unsigned reset_handshakes, refusals; /* in a row */
 };
 
 struct tfs_inbound {
@@ -44,7 +44,7 @@ struct tfs_link {
 	char name[64];
 	struct tfs_endpoint endpoint; /* unknown while it has only called this node */
 	bool is_reachable;
-	bool is_dead; /* the last dial found nothing, or another node, at its address */
+	bool is_dead; /* the last dials found nothing, or another node, at its address */
 	unsigned silent_pulses, quiet_pulses;
 	uint64_t carried; /* both ways, as of the last pulse */
 	struct tfs_outbound out;

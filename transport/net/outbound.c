@@ -10,6 +10,9 @@
 /* So many in a row mean that the node has gone, and that a proxy accepts in its place. */
 #define RESET_HANDSHAKES_MAX 8
 
+/* A first packet that is reset on its way looks like a port on which nobody listens. */
+#define REFUSALS_MAX 4
+
 static uint64_t end_of(const struct tfs_outbound *out)
 {
 	return out->base + out->stream.size;
@@ -31,8 +34,8 @@ static void redial(struct tfs_timer *timer)
 }
 
 /*
- * Dialling again at once tells a dead process from a broken connection within a round trip. Further
- * tries wait a little longer each, so that a lasting fault does not keep both nodes busy.
+ * Dialling again at once tells a dead process from a broken connection within a few round trips.
+ * Further tries wait a little longer each, so that a lasting fault does not keep both nodes busy.
  */
 static void reconnect(struct tfs_link *link)
 {
@@ -125,9 +128,11 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	struct tfs_outbound *out = &link->out;
 
 	out->dial = NULL;
-	link->is_dead = dialed->status == -ECONNREFUSED || dialed->status == -ESTALE;
+	out->refusals = dialed->status == -ECONNREFUSED ? out->refusals + 1 : 0;
 	out->reset_handshakes = tfs_dial_was_reset(dialed) ? out->reset_handshakes + 1 : 0;
-	if (out->reset_handshakes && out->reset_handshakes < RESET_HANDSHAKES_MAX) {
+	link->is_dead = out->refusals >= REFUSALS_MAX || dialed->status == -ESTALE;
+	if ((out->refusals && !link->is_dead) ||
+	    (out->reset_handshakes && out->reset_handshakes < RESET_HANDSHAKES_MAX)) {
 		reconnect(link); /* a dying process too accepts until its listener closes */
 		return;
 	}
