@@ -1,6 +1,7 @@
 """Collectives on host memory. The ranks are threads, on two mounts in turn."""
 
 import functools
+import re
 import subprocess
 import sys
 
@@ -181,7 +182,10 @@ def test_a_killed_rank_fails_the_others_by_name(pair, ranks, step, collective, c
     with subprocess.Popen(command, stdin=subprocess.PIPE) as victim:
         errors = ranks(4, work, present=3)
     for error in errors:
-        assert isinstance(error, ConnectionResetError) and "rank 3 died" in str(error)
+        # A rank that has failed because of it, and so has not sent its part, may be named too.
+        assert isinstance(error, ConnectionResetError) and re.search(
+            r"ranks? (\d, )*3\b", str(error)
+        )
 
 
 def test_a_rank_that_failed_first_is_not_blamed_for_what_it_shared_in_place(ends, step):

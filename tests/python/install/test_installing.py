@@ -137,7 +137,7 @@ def test_bash_completes_commands_options_and_choices(host):
     assert complete(host, "") == [*commands(), "--help", "--version"]
     assert complete(host, "mount", "--etcd-p") == ["--etcd-password-file"]
     assert complete(host, "umount", "-") == ["--force", "--help"]
-    assert complete(host, "mount", "--gpus", "") == ["none"]
+    assert complete(host, "mount", "--gpus", "") == ["all", "none"]
     assert complete(host, "mount", "--name", "--") == []
     assert complete(host, "no-such-command", "x") == []
 
