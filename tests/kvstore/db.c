@@ -200,13 +200,13 @@ static const char *path_of(const struct folder *folder, const char *name)
 
 static struct tfs_buf read_file(const struct folder *folder, const char *name)
 {
-	struct tfs_buf bytes = { 0 };
-	char piece[4096];
 	int fd = open(path_of(folder, name), O_RDONLY | O_CLOEXEC);
 
 	assert_true(fd >= 0);
-	for (ssize_t size; (size = read(fd, piece, sizeof(piece))) > 0;)
-		tfs_buf_append(&bytes, piece, (size_t)size);
+	size_t size = (size_t)lseek(fd, 0, SEEK_END);
+	struct tfs_buf bytes = { .data = tfs_alloc(size + 1), .size = size, .capacity = size + 1 };
+
+	assert_int_equal(pread(fd, bytes.data, size, 0), size);
 	close(fd);
 	return bytes;
 }
