@@ -100,6 +100,8 @@ def test_a_message_that_is_lost_with_the_lead_names_its_sender(cluster, job, has
         ranks.meet()
     ranks.let_the_victim_send()
     a.kill()
+    # Until then, b would still hand on the small messages that it has for its keys.
+    eventually(lambda: b.metric("tensorfs_unreachable_nodes"), "b to miss the lead")
     if restarts:
         a.start()
     assert_all_name_the_victim(ranks.start(*SURVIVORS))

@@ -131,8 +131,11 @@ static void on_dialed(void *context, const struct tfs_dialed *dialed)
 	out->refusals = dialed->status == -ECONNREFUSED ? out->refusals + 1 : 0;
 	out->reset_handshakes = tfs_dial_was_reset(dialed) ? out->reset_handshakes + 1 : 0;
 	link->is_dead = out->refusals >= REFUSALS_MAX || dialed->status == -ESTALE;
-	if ((out->refusals && !link->is_dead) ||
-	    (out->reset_handshakes && out->reset_handshakes < RESET_HANDSHAKES_MAX)) {
+	if (out->refusals && !link->is_dead) {
+		tfs_outbound_dial(link);
+		return;
+	}
+	if (out->reset_handshakes && out->reset_handshakes < RESET_HANDSHAKES_MAX) {
 		reconnect(link); /* a dying process too accepts until its listener closes */
 		return;
 	}
