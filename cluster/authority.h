@@ -16,6 +16,8 @@ struct tfs_authority_ops {
 	 * installed, the node should stop, or --timeout has passed.
 	 */
 	int (*start)(struct tfs_cluster *cluster, struct tfs_why *why);
+	/* Optional. A member has become unreachable, and the membership is about to hear of it. */
+	void (*on_silence)(struct tfs_cluster *cluster);
 	/* A view was installed, or a member became reachable or unreachable. */
 	void (*review)(struct tfs_cluster *cluster);
 	/* Sets about ending the incarnation of a member that this node cannot reach. */

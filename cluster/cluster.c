@@ -40,6 +40,8 @@ static void on_reachable(struct tfs_links *links, uint64_t peer, bool is_reachab
 
 	tfs_cluster_check(cluster);
 	cluster->ops->set_reachable(cluster, peer, is_reachable);
+	if (!is_reachable && cluster->authority->on_silence)
+		cluster->authority->on_silence(cluster);
 	tfs_membership_set_reachable(&cluster->membership, peer, is_reachable);
 	cluster->authority->review(cluster);
 }

@@ -135,23 +135,28 @@ static void set_frozen(struct tfs_membership *membership, bool is_frozen, bool i
 			send_number(membership, view->members[i].incarnation, FROZEN, is_frozen);
 }
 
+static bool should_be_away(const struct tfs_membership *membership, size_t index)
+{
+	return !membership->quorum.voters[index].is_heard &&
+	       (!membership->keeps_silent || membership->view.members[index].is_away);
+}
+
 /* Brings the view into line with what the lead hears, unless that is too little. */
 static void reconcile(struct tfs_membership *membership, bool is_new_view)
 {
-	const struct tfs_voter *voters = membership->quorum.voters;
 	bool differs = false;
 
 	set_frozen(membership, !tfs_tally_is_enough(tfs_quorum_tally(&membership->quorum)),
 		   is_new_view);
 	for (size_t i = 0; i < membership->view.count; i++)
-		differs |= membership->view.members[i].is_away == voters[i].is_heard;
+		differs |= membership->view.members[i].is_away != should_be_away(membership, i);
 	if (membership->is_frozen || !differs)
 		return;
 
 	struct tfs_view next = successor(&membership->view);
 
 	for (size_t i = 0; i < next.count; i++) {
-		next.members[i].is_away = !voters[i].is_heard;
+		next.members[i].is_away = should_be_away(membership, i);
 		if (next.members[i].is_away)
 			next.members[i].away_in = next.number;
 	}
@@ -314,6 +319,13 @@ void tfs_membership_set_reachable(struct tfs_membership *membership, uint64_t no
 		return;
 	tfs_quorum_set_heard(&membership->quorum, node, is_reachable);
 	reconcile(membership, false);
+}
+
+void tfs_membership_keep_silent(struct tfs_membership *membership, bool keeps)
+{
+	membership->keeps_silent = keeps;
+	if (is_leading(membership))
+		reconcile(membership, false);
 }
 
 static struct tfs_view without(const struct tfs_view *view, const struct tfs_member *member)

@@ -27,6 +27,7 @@ struct tfs_membership {
 	size_t expected; /* the size that the cluster was told, or 0 */
 	bool has_left;
 	bool is_frozen;		  /* the lead hears fewer than half the members */
+	bool keeps_silent;	  /* no new view says that a silent member is away */
 	struct tfs_quorum quorum; /* on the lead */
 	struct tfs_view
 		departed; /* members of `view` that said that they left, perhaps to no lead */
@@ -55,6 +56,8 @@ int tfs_membership_adopt(struct tfs_membership *membership, struct tfs_reader *r
 
 void tfs_membership_set_reachable(struct tfs_membership *membership, uint64_t node,
 				  bool is_reachable);
+/* On the lead, for as long as the silence may be its own fault. Members still come back. */
+void tfs_membership_keep_silent(struct tfs_membership *membership, bool keeps);
 int tfs_membership_receive(struct tfs_membership *membership, uint64_t node,
 			   struct tfs_bytes messages);
 void tfs_membership_ask_for_view(struct tfs_membership *membership, uint64_t node);

@@ -12,6 +12,10 @@
 
 #define LEAVE_TIMEOUT_MS 1000
 
+/* A link dials anew once in each peer timeout, so after two, every live member has answered. */
+#define RECOVERY_TIMEOUTS 2
+#define ISOLATION_CHECKS 6 /* in each peer timeout */
+
 static int find_lead(struct tfs_cluster *cluster, struct tfs_why *why)
 {
 	struct tfs_joining *joining = tfs_joining(cluster);
@@ -125,6 +129,48 @@ static void check(struct tfs_cluster *cluster)
 	cluster->ops->set_fenced(cluster, true);
 }
 
+static bool seems_isolated(const struct tfs_cluster *cluster)
+{
+	const struct tfs_quorum *quorum = &cluster->membership.quorum;
+	struct tfs_tally tally = { 0 };
+
+	for (size_t i = 0; i < quorum->count; i++) {
+		const struct tfs_voter *voter = &quorum->voters[i];
+
+		tally.of += voter->counts;
+		tally.heard +=
+			voter->counts && !tfs_links_is_quiet(&cluster->links, voter->incarnation);
+	}
+	return !tfs_tally_is_enough(tally);
+}
+
+static void watch_isolation(struct tfs_timer *timer)
+{
+	struct tfs_joining *joining = tfs_container_of(timer, struct tfs_joining, isolation);
+	struct tfs_cluster *cluster = joining->cluster;
+	uint64_t timeout_ms = cluster->config->peer_timeout_ms;
+
+	if (seems_isolated(cluster))
+		joining->isolated_ms = tfs_now_ms();
+
+	bool is_recent = tfs_now_ms() < joining->isolated_ms + RECOVERY_TIMEOUTS * timeout_ms;
+
+	if (is_recent)
+		tfs_loop_after(cluster->loop, timer, tfs_max(timeout_ms / ISOLATION_CHECKS, 1),
+			       watch_isolation);
+	tfs_membership_keep_silent(&cluster->membership, is_recent);
+}
+
+/*
+ * A lead that is cut off loses its members one by one, and later finds them one by one. Views made
+ * meanwhile would split members that hear each other well into two sides, each with its own homes.
+ */
+static void on_silence(struct tfs_cluster *cluster)
+{
+	if (cluster->membership.self.is_lead && seems_isolated(cluster))
+		watch_isolation(&tfs_joining(cluster)->isolation);
+}
+
 static void review(struct tfs_cluster *cluster)
 {
 	const struct tfs_member *self =
@@ -171,6 +217,7 @@ static void leave(struct tfs_cluster *cluster)
 static void finish(struct tfs_cluster *cluster)
 {
 	tfs_loop_stop_timer(cluster->loop, &tfs_joining(cluster)->fence);
+	tfs_loop_stop_timer(cluster->loop, &tfs_joining(cluster)->isolation);
 	tfs_join_review(cluster);
 	free(cluster->authority_state);
 }
@@ -190,6 +237,7 @@ static uint64_t grace_ms(const struct tfs_cluster_config *config)
 const struct tfs_authority_ops tfs_lead_authority = {
 	.init = tfs_join_init,
 	.start = start,
+	.on_silence = on_silence,
 	.review = review,
 	.forget = forget,
 	.leave = leave,

@@ -297,7 +297,11 @@ static void lead_is_killed_and_then_frozen(void **state)
 static void lead_is_cut_off(void **state)
 {
 	form_under_load(FLAGS);
+	const char *view = sys_status(nodes[0], "view");
+
 	isolate_and_heal(hosts[0]);
+	/* A view without some of the members would have split those that heard each other. */
+	assert_string_equal(sys_status(nodes[0], "view"), view);
 	load_finish();
 }
 

@@ -122,6 +122,24 @@ static void silence_does_not_end_an_incarnation_but_leaving_does(void **state)
 	assert_null(tfs_view_find(&membership->view, 2));
 }
 
+static void lead_that_keeps_silent_members_still_takes_others_back(void **state)
+{
+	struct fixture *fixture = *state;
+	struct tfs_membership *membership = &fixture->membership;
+
+	assert_int_equal(admit(fixture, 3, "c", "[::1]:3"), 0);
+	assert_int_equal(admit(fixture, 4, "d", "[::1]:4"), 0);
+	tfs_membership_set_reachable(membership, 2, false);
+	tfs_membership_keep_silent(membership, true);
+	tfs_membership_set_reachable(membership, 3, false);
+	assert_true(tfs_view_find(&membership->view, 2)->is_away);
+	tfs_membership_set_reachable(membership, 2, true);
+	assert_false(tfs_view_find(&membership->view, 2)->is_away);
+	assert_false(tfs_view_find(&membership->view, 3)->is_away);
+	tfs_membership_keep_silent(membership, false);
+	assert_true(tfs_view_find(&membership->view, 3)->is_away);
+}
+
 static void restarted_lead_learns_the_others_from_a_joiner(void **state)
 {
 	struct fixture *fixture = *state;
@@ -173,6 +191,7 @@ int main(void)
 		lead_test(name_is_taken_until_its_node_is_away),
 		lead_test(joiner_at_the_same_address_is_a_restart),
 		lead_test(silence_does_not_end_an_incarnation_but_leaving_does),
+		lead_test(lead_that_keeps_silent_members_still_takes_others_back),
 		lead_test(restarted_lead_learns_the_others_from_a_joiner),
 		lead_test(member_adopts_only_whole_newer_views_that_list_it),
 	};

@@ -240,6 +240,13 @@ bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node)
 	return !link || link->is_dead;
 }
 
+bool tfs_links_is_quiet(const struct tfs_links *links, uint64_t node)
+{
+	const struct tfs_link *link = find(links, node);
+
+	return link && !link->is_dead && link->silent_pulses >= PULSES_PER_SILENCE / 2;
+}
+
 const char *tfs_links_name(const struct tfs_links *links, uint64_t node)
 {
 	const struct tfs_link *link = find(links, node);

@@ -73,6 +73,8 @@ bool tfs_links_take_stall(struct tfs_links *links);
 
 bool tfs_links_reach(const struct tfs_links *links, uint64_t node);
 bool tfs_links_is_dead(const struct tfs_links *links, uint64_t node); /* and not just silent */
+/* Silent for half the time that makes it unreachable, or longer, and not known to be dead. */
+bool tfs_links_is_quiet(const struct tfs_links *links, uint64_t node);
 const char *tfs_links_name(const struct tfs_links *links, uint64_t node);
 const struct tfs_endpoint *tfs_links_endpoint(const struct tfs_links *links,
 					      uint64_t node); /* or NULL */
