@@ -38,7 +38,15 @@ tally_tap() {
 				outcome = "skipped"
 			sub(/^: /, "")
 			failures += outcome == "failed"
+			reasons_left = outcome == "failed" ? 4 : 0
 			note(outcome, $0)
+		}
+		# Meson shows none of this, and its log does not outlast a run in CI.
+		/^#.*(\.c:[0-9]+: |The case |Sanitizer|runtime error| double: )/ && !/Failure!/ {
+			if (reasons_left-- > 0) {
+				sub(/^# */, "")
+				note("why", $0)
+			}
 		}
 		END {
 			if (trouble == "exit status 77")
@@ -75,6 +83,7 @@ tally_finish() {
 	fi
 	failed=$(tally_count failed)
 	tally_list skipped
+	tally_list why
 	tally_list failed
 	echo
 	echo "$(tally_count passed) passed, $failed failed, $(tally_count skipped) skipped"
