@@ -31,6 +31,7 @@ foreach name : [
   filesystem.copyfile(name)
   python.install_sources(is_wheel ? name : [], subdir: 'tensorfs')
 endforeach
+subdir('_bench')
 subdir('_weights')
 subdir('jax')
 subdir('torch')
