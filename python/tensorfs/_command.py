@@ -35,6 +35,9 @@ def main() -> None:
     # Python ignores these two from its start, and an ignored signal stays ignored across exec.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
+    # Some of the benchmark's cases run in Python, and this one is known to have the package.
+    if sys.argv[1:2] == ["bench"] and not os.environ.get("PYTHON"):
+        os.environ["PYTHON"] = sys.executable
     try:
         program = executable()
         os.execv(program, [program, *sys.argv[1:]])

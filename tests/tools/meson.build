@@ -6,6 +6,8 @@ endif
 system_tests += {
   'bench': {'sources': files('bench.c'),
     'c_args': nccl_flag, 'env': doubles_env, 'runs': bench_runs},
+  'bench_answer': {'sources': files('bench_answer.c') + bench_report_sources,
+    'needs': [common_dep, jansson]},
   'doctor': {'sources': files('doctor.c'),
     'needs': observing_dep, 'c_args': nccl_flag,
     'env': have_cuda ? {'TENSORFS_TEST_DOUBLES': doubles_dir} : {}},

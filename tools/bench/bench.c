@@ -23,6 +23,7 @@ struct bench_case {
 	const char *name;
 	void (*run)(struct tfs_bench *bench);
 	const char *summary;
+	bool uses_pytorch;
 };
 
 static const struct bench_case cases[] = {
@@ -40,6 +41,10 @@ static const struct bench_case cases[] = {
 	{ "members", tfs_bench_members,
 	  "the slowest get while a node joins and leaves, with --keys keys" },
 	{ "waiters", tfs_bench_waiters, "a daemon's threads with 1 waiter and with 10,000" },
+	{ "strided", tfs_bench_strided, "strided copies on a GPU, beside PyTorch's own",
+	  .uses_pytorch = true },
+	{ "matmul", tfs_bench_matmul, "how much transfers between GPUs slow a matrix product there",
+	  .uses_pytorch = true },
 	{ 0 },
 };
 
@@ -98,7 +103,7 @@ static _Noreturn void be_the_child(const struct supervisor *supervisor,
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	sigprocmask(SIG_SETMASK, &supervisor->original_mask, NULL);
-	if (cluster)
+	if (cluster && !chosen->uses_pytorch)
 		run_on_nodes(&bench, chosen);
 	else
 		chosen->run(&bench);
@@ -208,13 +213,46 @@ static int run_paths(struct supervisor *supervisor)
 	return err;
 }
 
+static int run_on_gpus(struct supervisor *supervisor, const struct bench_case *chosen)
+{
+	const struct tfs_bench_options given = supervisor->options;
+	const struct tfs_bench_host *host = &supervisor->report->host;
+	int err;
+
+	if (host->no_gpu[0]) {
+		tfs_bench_report_note(supervisor->report, "%s is unavailable: %s", chosen->name,
+				      host->no_gpu);
+		return 0;
+	}
+	tfs_bench_choose_gpus(host, &supervisor->options);
+	err = run_case(supervisor, chosen);
+	supervisor->options = given;
+	return err;
+}
+
+static int run_chosen(struct supervisor *supervisor, const struct bench_case *chosen)
+{
+	if (chosen->run == tfs_bench_path)
+		return run_paths(supervisor);
+	return chosen->uses_pytorch ? run_on_gpus(supervisor, chosen)
+				    : run_case(supervisor, chosen);
+}
+
+static bool may_use_gpu(const struct tfs_bench_options *options)
+{
+	for (const struct bench_case *each = cases; each->name; each++)
+		if (is_chosen(each, options) && (each->uses_pytorch || each->run == tfs_bench_path))
+			return true;
+	return options->device != TENSORFS_HOST;
+}
+
 static void probe_host(struct tfs_bench *bench)
 {
 	const struct tfs_bench_options *options = bench->options;
 	struct tfs_bench_host *host = &bench->report->host;
 
 	tfs_bench_verbs_probe(host, options->rdma_device);
-	if (options->device == TENSORFS_HOST && options->only && strcmp(options->only, "paths"))
+	if (!may_use_gpu(options))
 		return;
 	tfs_bench_cuda_probe(host);
 	tfs_bench_nccl_probe(host);
@@ -233,8 +271,7 @@ static int run_cases(struct supervisor *supervisor)
 		tfs_bench_report_print_heading(options);
 	for (const struct bench_case *each = cases; each->name && !err; each++)
 		if (is_chosen(each, options))
-			err = each->run == tfs_bench_path ? run_paths(supervisor)
-							  : run_case(supervisor, each);
+			err = run_chosen(supervisor, each);
 	if (err)
 		return err;
 	if (!options->json)

@@ -34,6 +34,10 @@ void tfs_bench_keys(struct tfs_bench *bench);
 void tfs_bench_members(struct tfs_bench *bench);
 void tfs_bench_waiters(struct tfs_bench *bench);
 
+/* These run PyTorch on GPUs. They get nodes, but neither connections nor bench->memory. */
+void tfs_bench_strided(struct tfs_bench *bench);
+void tfs_bench_matmul(struct tfs_bench *bench);
+
 /* Times a large tensor from options->device on one node to options->far_device on the other. */
 struct tfs_bench_result *tfs_bench_measure_transfer(struct tfs_bench *bench, const char *name);
 

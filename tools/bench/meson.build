@@ -1,4 +1,5 @@
-bench_sources = files(
+bench_report_sources = files('answer.c', 'report.c')
+bench_sources = bench_report_sources + files(
   'baselines.c',
   'bench.c',
   'cluster.c',
@@ -12,10 +13,10 @@ bench_sources = files(
   'memory.c',
   'options.c',
   'paths.c',
+  'pytorch.c',
   'raw_nccl.c',
   'raw_rdma.c',
   'raw_tls.c',
-  'report.c',
   'scale.c',
 )
 if have_verbs

@@ -31,6 +31,9 @@ static const struct tfs_value_type a_run_count = { "a number of runs from 1 to 1
 static const struct tfs_value_type a_key_count = { "a number of keys from 1 to 100000000",
 						   tfs_parse_u64, 1, 100000000 };
 
+static const struct tfs_value_type a_wait = { "a number of seconds from 1 to 86400", tfs_parse_u64,
+					      1, 86400 };
+
 static const struct tfs_option flags[] = {
 	{ "device", &a_device, FIELD(device) },
 	{ "encrypt", &tfs_value_flag, FIELD(encrypts) },
@@ -43,6 +46,7 @@ static const struct tfs_option flags[] = {
 	{ "size", &a_size, FIELD(bulk_bytes) },
 	{ "transport", &tfs_value_text, FIELD(transport) },
 	{ "verify", &tfs_value_flag, FIELD(verifies) },
+	{ "wait", &a_wait, FIELD(wait_s) },
 };
 
 void tfs_bench_options_print_help(void)
@@ -53,6 +57,9 @@ void tfs_bench_options_print_help(void)
 	     "copies, and checks the bytes that arrive. Each case gets fresh nodes. Only `files`\n"
 	     "mounts them, and it is left out where this user cannot mount.\n"
 	     "\n"
+	     "`strided` and `matmul` need a GPU, and a Python with PyTorch and tensorfs: $PYTHON,\n"
+	     "or else the one that this command was installed into, or python3.\n"
+	     "\n"
 	     "  --only CASE          run one case, with its baselines\n"
 	     "  --size SIZE          of a large tensor (256M); `view` takes four times this\n"
 	     "  --runs N             warm runs after the cold one (5)\n"
@@ -61,6 +68,7 @@ void tfs_bench_options_print_help(void)
 	     "  --transport NAME     passed to `tensorfs serve` (auto); `paths` then tries no other\n"
 	     "  --encrypt, --verify  passed on too; the first adds OpenSSL as a baseline\n"
 	     "  --rdma-device NAME   the one NIC to use (for `paths`, the first that is active)\n"
+	     "  --wait SECONDS       for Python to finish `strided` or `matmul` (600)\n"
 	     "  --quick              tiny sizes, to see that it works; the figures mean little\n"
 	     "  --json               print JSON, with every sample, instead of a table\n"
 	     "\n"
@@ -91,6 +99,7 @@ int tfs_bench_options_parse(int argc, char **argv, struct tfs_bench_options *opt
 	*options = (struct tfs_bench_options){
 		.transport = "auto",
 		.device = TENSORFS_HOST,
+		.wait_s = 600,
 	};
 
 	int err = tfs_command_line_parse(&line, argc, argv, &why);

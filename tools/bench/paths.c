@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What a direct path should reach, as a share of the bare transport. */
+#define TARGET_RATIO 0.95
+
 const struct tfs_bench_path tfs_bench_paths[] = {
 	{ "tcp-host", "tcp", false, NULL },
 	{ "rdma-host", "rdma", false, tfs_bench_raw_rdma },
@@ -27,8 +30,7 @@ static const char *obstacle(const struct tfs_bench_path *path, const struct tfs_
 	return goes_by(path, "nccl") && host->no_nccl[0] ? host->no_nccl : NULL;
 }
 
-/* The chosen GPU, and the one after it. */
-static void choose_gpus(const struct tfs_bench_host *host, struct tfs_bench_options *options)
+void tfs_bench_choose_gpus(const struct tfs_bench_host *host, struct tfs_bench_options *options)
 {
 	if (options->device == TENSORFS_HOST)
 		options->device = TENSORFS_GPU(0);
@@ -52,7 +54,7 @@ bool tfs_bench_path_prepare(const struct tfs_bench_path *path, struct tfs_bench_
 	options->transport = path->transport;
 	options->rdma_device = goes_by(path, "rdma") ? report->host.rdma_device : NULL;
 	if (path->on_gpu)
-		choose_gpus(&report->host, options);
+		tfs_bench_choose_gpus(&report->host, options);
 	else
 		options->device = options->far_device = TENSORFS_HOST;
 	if (goes_by(path, "nccl") && options->device == options->far_device)
@@ -102,7 +104,7 @@ void tfs_bench_path(struct tfs_bench *bench)
 	const struct tfs_bench_result *raw = find_raw(bench, path);
 	struct tfs_bench_result *result = tfs_bench_measure_transfer(bench, path->name);
 
-	result->has_target = raw && path->raw;
+	result->min_ratio = raw && path->raw ? TARGET_RATIO : 0;
 	tfs_bench_report_compare(bench->report, result, raw);
 	tfs_bench_report_compare(bench->report, result, copy);
 }

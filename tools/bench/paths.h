@@ -13,6 +13,9 @@ struct tfs_bench_path {
 /* Ends with a row of zeros. */
 extern const struct tfs_bench_path tfs_bench_paths[];
 
+/* Sets the devices to the chosen GPU, or else the first, and to the one after it. */
+void tfs_bench_choose_gpus(const struct tfs_bench_host *host, struct tfs_bench_options *options);
+
 /* The options for one path. False if it is left out: by the user, or with a note that says why. */
 bool tfs_bench_path_prepare(const struct tfs_bench_path *path, struct tfs_bench_report *report,
 			    const struct tfs_bench_options *given,

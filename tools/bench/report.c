@@ -16,8 +16,7 @@
 
 #define ROW_FORMAT "%-17s %9s %-7s %8s %8s %8s %8s  %-6s "
 
-/* What a direct path should reach, as a share of the bare transport. */
-#define TARGET_RATIO 0.95
+/* With smaller tensors, the fixed cost of a call decides the figures. */
 #define TARGET_FROM_BYTES (64 * TFS_MIB)
 
 struct summary {
@@ -124,13 +123,15 @@ static double ratio(const struct tfs_bench_result *result, const struct tfs_benc
 
 static bool is_held_to_target(const struct tfs_bench_result *result)
 {
-	return result->has_target && result->bytes >= TARGET_FROM_BYTES;
+	return (result->min_ratio > 0 || result->limit > 0) && result->bytes >= TARGET_FROM_BYTES;
 }
 
 static bool meets_target(const struct tfs_bench_report *report,
 			 const struct tfs_bench_result *result)
 {
-	return ratio(result, &report->results[result->baselines[0]]) >= TARGET_RATIO;
+	if (result->limit > 0)
+		return summarize(result).median < result->limit;
+	return ratio(result, &report->results[result->baselines[0]]) >= result->min_ratio;
 }
 
 static struct tfs_word number_cell(double value)
@@ -149,6 +150,19 @@ void tfs_bench_report_print_heading(const struct tfs_bench_options *options)
 	       TFS_VERSION, tfs_space_text(options->device).text, options->transport,
 	       sysconf(_SC_NPROCESSORS_ONLN));
 	printf(ROW_FORMAT "RATIO\n", "NAME", "SIZE", "UNIT", "COLD", "MEDIAN", "MIN", "MAX", "VIA");
+}
+
+static void print_target(const struct tfs_bench_report *report,
+			 const struct tfs_bench_result *result)
+{
+	if (!is_held_to_target(result))
+		return;
+	const char *outcome = meets_target(report, result) ? "met" : "missed";
+
+	if (result->limit > 0)
+		printf(" (target under %g: %s)", result->limit, outcome);
+	else
+		printf(" (target %.2f: %s)", result->min_ratio, outcome);
 }
 
 static void print_row(const struct tfs_bench_report *report, const struct tfs_bench_result *result)
@@ -177,11 +191,14 @@ static void print_row(const struct tfs_bench_report *report, const struct tfs_be
 		double times = ratio(result, baseline);
 
 		printf("%s%.*f x %s", i ? ", " : "", times < 0.1 ? 5 : 2, times, baseline->name);
-		if (i == 0 && is_held_to_target(result))
-			printf(" (target %.2f: %s)", TARGET_RATIO,
-			       meets_target(report, result) ? "met" : "missed");
+		if (i == 0)
+			print_target(report, result);
 	}
-	puts(result->baseline_count ? "" : "-");
+	if (result->baseline_count == 0) {
+		putchar('-');
+		print_target(report, result);
+	}
+	putchar('\n');
 }
 
 void tfs_bench_report_print_rows(const struct tfs_bench_report *report, size_t first)

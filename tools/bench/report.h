@@ -6,7 +6,7 @@
 #include "tools/bench/host.h"
 #include "tools/bench/options.h"
 
-#define TFS_BENCH_RESULTS_MAX 64
+#define TFS_BENCH_RESULTS_MAX 96
 #define TFS_BENCH_BASELINES_MAX 5
 #define TFS_BENCH_NOTES_MAX 16
 
@@ -19,7 +19,8 @@ struct tfs_bench_result {
 	double samples[TFS_BENCH_RUNS_MAX + 1]; /* the first is cold, unless it is alone */
 	size_t baseline_count;
 	size_t baselines[TFS_BENCH_BASELINES_MAX]; /* indexes of other results */
-	bool has_target;			   /* against its first baseline */
+	double min_ratio;			   /* a target against its first baseline, or 0 */
+	double limit;				   /* a target that its median stays under, or 0 */
 	char withheld[32]; /* what it ran on, if that makes its figures no result */
 };
 
