@@ -88,6 +88,8 @@ def test_an_ordinary_user_with_no_fuse_rehearses_it(bundle):
     assert {name.partition(":")[0] for name in passed} >= {*suites, "bench paths --transport nccl"}
     assert re.search(r"^    tcp-host .* x sendfile", report, re.MULTILINE)
     assert len([why for why in skipped.values() if "no node can be mounted" in why]) == 8
+    for case in "strided", "matmul":
+        assert skipped[f"bench {case}: {case}"] == "the test double of CUDA runs no kernels"
     for name, why in skipped.items():
         assert re.search("mounted|kernels|has no torch|nvcc|RDMA", why) or "rdma" in name, name
 

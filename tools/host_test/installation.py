@@ -64,6 +64,7 @@ class Installation:
             "LD_LIBRARY_PATH": joined(env.get("LD_LIBRARY_PATH"), *nccl_of_wheels()),
             "NCCL_DEBUG": env.get("NCCL_DEBUG", "WARN"),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTHON": sys.executable,
             "PYTHONPATH": joined(self.packages, env.get("PYTHONPATH")),
             "PYTHONUNBUFFERED": "1",
             "TENSORFS_BIN": str(self.program),

@@ -16,6 +16,7 @@ from host_test.results import read_bench, read_tap
 WIDE = min(6, len(os.sched_getaffinity(0)) + 2)
 BENCHMARKS = [
     *(f"paths --transport {name}" for name in ("tcp", "nccl", "rdma")),
+    *("strided", "matmul"),
     *("transfer", "view", "batch", "latency", "files", "idle", "waiters", "keys"),
 ]
 
@@ -99,5 +100,5 @@ STAGES = [
     Stage("weights", "GPT-2-sized weight sync", 50, WIDE, plan_python("cuda_weights", "torch")),
     Stage("tcp", "Two nodes over TCP and RDMA", 70, WIDE, plan_tcp),
     Stage("nccl", "Two nodes over NCCL", 110, WIDE, plan_nccl),
-    Stage("benchmark", "The benchmark", 90, 1, plan_benchmark),
+    Stage("benchmark", "The benchmark", 120, 1, plan_benchmark),
 ]
