@@ -3,6 +3,7 @@
 
 #include "call.h"
 #include "context.h"
+#include "ledger.h"
 #include "queue.h"
 #include "space.h"
 
@@ -73,6 +74,8 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 	if (refusal || !free_bytes || !total_bytes)
 		return call_end(refusal ? refusal : violation_null_output());
 	*total_bytes = machine.bytes_per_device;
-	*free_bytes = machine.bytes_per_device - backing_used_bytes(context_current()->device);
+	*free_bytes = *total_bytes -
+		      smaller(ledger_used_bytes(machine.board_of_device[context_current()->device]),
+			      *total_bytes);
 	return call_end(CUDA_SUCCESS);
 }

@@ -35,7 +35,4 @@ CUresult cuda_double_enqueue(CUstream stream, bool (*poll)(void *argument), void
  */
 int cuda_double_map_dmabuf(int fd, size_t offset, size_t size, void **bytes);
 
-/* How many calls this process has made to queue a copy or a fill on a stream. */
-size_t cuda_double_async_copies(void);
-
 #endif

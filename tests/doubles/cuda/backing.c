@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "call.h"
+#include "ledger.h"
 #include "machine.h"
 #include "registry.h"
 
@@ -19,6 +20,7 @@
 struct identity {
 	uint64_t magic;
 	int board;
+	uint64_t place; /* in the ledger */
 	struct backing_traits traits;
 };
 
@@ -33,13 +35,6 @@ struct backing_header {
 };
 
 _Static_assert(sizeof(struct backing_header) <= BACKING_HEADER_SIZE, "the header must fit");
-
-static uint64_t used_bytes[MAX_DEVICES];
-
-uint64_t backing_used_bytes(CUdevice device)
-{
-	return used_bytes[device];
-}
 
 static uint64_t file_size(uint64_t size)
 {
@@ -92,21 +87,25 @@ static void init_shared_lock(pthread_mutex_t *lock)
 CUresult backing_create(CUdevice device, struct backing_traits traits, struct backing **backing)
 {
 	struct backing_header *header;
-	CUresult result;
+	int board = machine.board_of_device[device];
+	struct claim *claim = NULL;
+	uint64_t place;
+	CUresult result = ledger_allocate(board, traits.size, &place, &claim);
 
-	if (traits.size > machine.bytes_per_device - used_bytes[device])
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	result = map_file(create_file(traits.size), device, traits, backing);
-	if (result)
+	if (!result)
+		result = map_file(create_file(traits.size), device, traits, backing);
+	if (result) {
+		ledger_release(claim);
 		return result;
+	}
+	(*backing)->claim = claim;
 	header = (*backing)->header;
-	header->identity = (struct identity){ MAGIC, machine.board_of_device[device], traits };
+	header->identity = (struct identity){ MAGIC, board, place, traits };
 	init_shared_lock(&header->junk_lock);
-	used_bytes[device] += traits.size;
 	return CUDA_SUCCESS;
 }
 
-CUresult backing_import(int fd, struct backing **backing)
+CUresult backing_import(int fd, bool by_fabric, struct backing **backing)
 {
 	struct identity identity;
 	CUdevice device;
@@ -114,13 +113,15 @@ CUresult backing_import(int fd, struct backing **backing)
 
 	if (pread(fd, &identity, sizeof(identity), 0) != sizeof(identity) ||
 	    identity.magic != MAGIC)
-		return violation(CUDA_ERROR_INVALID_VALUE, "%d is not an exported descriptor", fd);
-	device = machine_device_of_board(identity.board);
-	if (device < 0)
+		return by_fabric ? CUDA_ERROR_INVALID_HANDLE
+				 : violation(CUDA_ERROR_INVALID_VALUE,
+					     "%d is not an exported descriptor", fd);
+	device = by_fabric ? IN_FABRIC : machine_device_of_board(identity.board);
+	if (device == -1)
 		return CUDA_ERROR_INVALID_DEVICE;
 	result = map_file(fcntl(fd, F_DUPFD_CLOEXEC, 0), device, identity.traits, backing);
 	if (!result)
-		(*backing)->imported = true;
+		(*backing)->claim = ledger_share(identity.place, identity.traits.size);
 	return result;
 }
 
@@ -128,8 +129,7 @@ void backing_unref(struct backing *backing)
 {
 	if (--backing->references)
 		return;
-	if (!backing->imported)
-		used_bytes[backing->device] -= backing->traits.size;
+	ledger_release(backing->claim);
 	munmap(backing->header, file_size(backing->traits.size));
 	close(backing->fd);
 	free(backing);

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "capture.h"
 #include "context.h"
 #include "inject.h"
 #include "queue.h"
@@ -138,7 +139,9 @@ CUresult call_begin(const char *name, unsigned traits)
 	result = check_preconditions(traits);
 	if (result || (traits & CALL_BACKDOOR))
 		return result;
-	return apply_injected_failure(name, traits);
+	report_count(name, 1);
+	result = capture_check_call();
+	return result ? result : apply_injected_failure(name, traits);
 }
 
 CUresult call_end(CUresult result)

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "call.h"
+#include "capture.h"
+#include "ledger.h"
 #include "machine.h"
 #include "queue.h"
 #include "report.h"
@@ -67,6 +69,22 @@ void context_report_leaks(void)
 	}
 }
 
+/* Not violations: a program cannot know who else uses the GPU. */
+static CUresult create(CUdevice device)
+{
+	int mode = machine.attributes[CU_DEVICE_ATTRIBUTE_COMPUTE_MODE];
+	bool is_exclusive =
+		mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && !machine.attributes[ATTRIBUTE_MPS];
+
+	if (mode == CU_COMPUTEMODE_PROHIBITED)
+		return CUDA_ERROR_UNKNOWN;
+	if (!ledger_add_context(machine.board_of_device[device], is_exclusive,
+				&contexts[device].claim))
+		return CUDA_ERROR_DEVICE_UNAVAILABLE;
+	report_count("contexts-made", 1);
+	return CUDA_SUCCESS;
+}
+
 static CUresult retain(CUdevice device, CUcontext *handle)
 {
 	CUresult result = machine_check_device(device);
@@ -75,6 +93,8 @@ static CUresult retain(CUdevice device, CUcontext *handle)
 		return result;
 	if (!handle)
 		return violation_null_output();
+	if (!contexts[device].retains && (result = create(device)))
+		return result;
 	contexts[device].device = device;
 	contexts[device].retains++;
 	*handle = (CUcontext)&contexts[device];
@@ -102,6 +122,8 @@ static CUresult release(CUdevice device)
 		return violation(CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
 	if (--context->retains == 0) {
 		context->generation++;
+		ledger_release(context->claim);
+		report_count("contexts-ended", 1);
 		sticky_clear_for_new_context();
 	}
 	return CUDA_SUCCESS;
@@ -198,5 +220,7 @@ CUresult cuCtxSynchronize(void)
 {
 	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT | CALL_WAITS);
 
+	if (!refusal)
+		refusal = capture_check_context(context_current());
 	return call_end(refusal ? refusal : queue_wait_for_context(context_current()));
 }

@@ -9,6 +9,7 @@ struct context {
 	unsigned retains;
 	/* Counts last releases, each of which ends all that was made in the context. */
 	unsigned generation;
+	struct claim *claim;
 };
 
 /* NULL if the thread has none; never so in a call that needs one. */

@@ -2,18 +2,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backdoor.h"
 #include "call.h"
 #include "context.h"
+#include "report.h"
 #include "stream.h"
 
 #define MAX_PITCH INT32_MAX
 
-static _Atomic size_t async_calls;
-
-size_t cuda_double_async_copies(void)
+static void count_copy(void)
 {
-	return async_calls;
+	report_count("copy-calls", 1);
+}
+
+static void count_host_bytes(struct side side, uint64_t size)
+{
+	if (side.kind == SIDE_HOST)
+		report_count(registry_find(KIND_PINNED, side.address) ? "pinned-bytes"
+								      : "pageable-bytes",
+			     size);
 }
 
 static struct side host(const void *pointer)
@@ -113,7 +119,9 @@ static CUresult async_call(const char *name, struct side to, struct side from, s
 {
 	CUresult refusal = call_begin(name, CALL_IN_CONTEXT);
 
-	async_calls++;
+	count_copy();
+	count_host_bytes(to, size);
+	count_host_bytes(from, size);
 	return call_end(refusal ? refusal : start(stream, (struct transfer){ to, from, size }));
 }
 
@@ -170,7 +178,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
 	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
 	struct transfer transfer = { either(to), either(from), size };
 
-	async_calls++;
+	count_copy();
 	return call_end(refusal ? refusal : start(stream, transfer));
 }
 
@@ -180,16 +188,37 @@ struct pitched {
 	const void *host;
 	CUdeviceptr device;
 	size_t x, y, z, pitch, height;
+	CUcontext context; /* of a peer copy */
 };
 
-static CUresult check_pitched(const struct pitched *end, const CUDA_MEMCPY3D *copy)
+struct box {
+	struct pitched to, from;
+	size_t width, height, depth;
+};
+
+#define END_OF(copy, end)                                                                          \
+	(struct pitched)                                                                           \
+	{                                                                                          \
+		(copy)->end##MemoryType, (copy)->end##Host, (copy)->end##Device,                   \
+			(copy)->end##XInBytes, (copy)->end##Y, (copy)->end##Z, (copy)->end##Pitch, \
+			(copy)->end##Height                                                        \
+	}
+#define BOX_OF(copy)                                                                        \
+	(struct box)                                                                        \
+	{                                                                                   \
+		END_OF(copy, dst), END_OF(copy, src), (copy)->WidthInBytes, (copy)->Height, \
+			(copy)->Depth                                                       \
+	}
+
+static CUresult check_pitched(const struct pitched *end, const struct box *box)
 {
 	if (end->type != CU_MEMORYTYPE_HOST && end->type != CU_MEMORYTYPE_DEVICE)
 		return violation(CUDA_ERROR_INVALID_VALUE, "the memory type is not HOST or DEVICE");
-	if (end->pitch > MAX_PITCH || end->pitch < end->x + copy->WidthInBytes)
+	if ((end->pitch > MAX_PITCH && box->height * box->depth > 1) ||
+	    end->pitch < end->x + box->width)
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "a pitch is above the maximum, or too small for a row");
-	if ((end->height || copy->Depth > 1) && end->height < end->y + copy->Height)
+	if ((end->height || box->depth > 1) && end->height < end->y + box->height)
 		return violation(CUDA_ERROR_INVALID_VALUE, "a height is too small for a layer");
 	return CUDA_SUCCESS;
 }
@@ -200,38 +229,6 @@ static struct side row_of(const struct pitched *end, size_t layer, size_t row)
 
 	return end->type == CU_MEMORYTYPE_HOST ? host((const char *)end->host + offset)
 					       : device(end->device + offset);
-}
-
-static CUresult start_rows(const CUDA_MEMCPY3D *copy, CUstream stream)
-{
-	const struct pitched to = { copy->dstMemoryType, copy->dstHost,	 copy->dstDevice,
-				    copy->dstXInBytes,	 copy->dstY,	 copy->dstZ,
-				    copy->dstPitch,	 copy->dstHeight };
-	const struct pitched from = { copy->srcMemoryType, copy->srcHost,  copy->srcDevice,
-				      copy->srcXInBytes,   copy->srcY,	   copy->srcZ,
-				      copy->srcPitch,	   copy->srcHeight };
-	CUresult result = check_pitched(&to, copy);
-
-	if (!result)
-		result = check_pitched(&from, copy);
-	if (!result && (copy->srcLOD || copy->dstLOD || copy->reserved0 || copy->reserved1))
-		result = violation(CUDA_ERROR_INVALID_VALUE, "an LOD or a reserved field is set");
-	for (size_t layer = 0; layer < copy->Depth; layer++)
-		for (size_t row = 0; row < copy->Height && !result; row++)
-			result = start(stream, (struct transfer){ row_of(&to, layer, row),
-								  row_of(&from, layer, row),
-								  copy->WidthInBytes });
-	return result;
-}
-
-CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *copy, CUstream stream)
-{
-	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
-
-	async_calls++;
-	if (!refusal && !copy)
-		return call_end(violation(CUDA_ERROR_INVALID_VALUE, "the parameters are NULL"));
-	return call_end(refusal ? refusal : start_rows(copy, stream));
 }
 
 static CUresult access_through(CUcontext handle, struct side *side)
@@ -245,23 +242,138 @@ static CUresult access_through(CUcontext handle, struct side *side)
 }
 
 /* Each end is reached through its own context, so this copy needs no peer access. */
-CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
-			   CUcontext from_context, size_t size, CUstream stream)
+static CUresult start_between(CUcontext to_context, CUcontext from_context, CUstream stream,
+			      struct transfer transfer)
 {
-	CUresult result = call_begin(__func__, CALL_IN_CONTEXT);
-	struct transfer transfer = { device(to), device(from), size };
 	struct queue *queue;
+	CUresult result = access_through(to_context, &transfer.to);
 
-	async_calls++;
-	if (!result)
-		result = access_through(to_context, &transfer.to);
 	if (!result)
 		result = access_through(from_context, &transfer.from);
 	if (!result)
 		result = stream_queue(stream, &queue);
 	if (!result)
 		result = transfer_check(&transfer);
-	if (!result && size)
+	if (!result && transfer.size)
 		append(queue, &transfer);
+	return result;
+}
+
+static CUresult check_end(const struct pitched *end, const struct box *box)
+{
+	enum kind kind = end->type == CU_MEMORYTYPE_HOST ? KIND_PINNED : KIND_RESERVATION;
+	CUresult result = check_pitched(end, box);
+
+	if (!result && box->depth && box->height &&
+	    registry_find(kind, row_of(end, 0, 0).address) !=
+		    registry_find(kind, row_of(end, box->depth - 1, box->height - 1).address))
+		return violation(CUDA_ERROR_INVALID_VALUE, "the rows are not in one allocation");
+	return result;
+}
+
+static CUresult start_rows(const struct box *box, CUstream stream)
+{
+	CUresult result = check_end(&box->to, box);
+
+	if (!result)
+		result = check_end(&box->from, box);
+	count_host_bytes(row_of(&box->to, 0, 0), box->width * box->height * box->depth);
+	count_host_bytes(row_of(&box->from, 0, 0), box->width * box->height * box->depth);
+	for (size_t layer = 0; layer < box->depth; layer++) {
+		for (size_t row = 0; row < box->height && !result; row++) {
+			struct transfer transfer = { row_of(&box->to, layer, row),
+						     row_of(&box->from, layer, row), box->width };
+
+			result = box->to.context ? start_between(box->to.context, box->from.context,
+								 stream, transfer)
+						 : start(stream, transfer);
+		}
+	}
+	return result;
+}
+
+CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *copy, CUstream stream)
+{
+	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
+
+	count_copy();
+	if (!refusal &&
+	    (!copy || copy->srcLOD || copy->dstLOD || copy->reserved0 || copy->reserved1))
+		return call_end(
+			violation(CUDA_ERROR_INVALID_VALUE,
+				  "the parameters are NULL, or an LOD or a reserved field is set"));
+	return call_end(refusal ? refusal : start_rows(&BOX_OF(copy), stream));
+}
+
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *copy, CUstream stream)
+{
+	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
+	struct box box = BOX_OF(copy);
+
+	count_copy();
+	box.to.context = copy->dstContext;
+	box.from.context = copy->srcContext;
+	if (!refusal && !box.to.context)
+		refusal = violation(CUDA_ERROR_INVALID_CONTEXT, "the target has no context");
+	return call_end(refusal ? refusal : start_rows(&box, stream));
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+			   CUcontext from_context, size_t size, CUstream stream)
+{
+	CUresult refusal = call_begin(__func__, CALL_IN_CONTEXT);
+	struct transfer transfer = { device(to), device(from), size };
+
+	count_copy();
+	return call_end(refusal ? refusal
+				: start_between(to_context, from_context, stream, transfer));
+}
+
+#if CUDA_VERSION >= 12080
+static struct pitched pitched_of(const CUmemcpy3DOperand *operand, CUextent3D extent)
+{
+	CUdeviceptr address = operand->op.ptr.ptr;
+
+	return (struct pitched){
+		either(address).kind == SIDE_HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+		as_pointer(address),
+		address,
+		.pitch = operand->op.ptr.rowLength ? operand->op.ptr.rowLength : extent.width,
+		.height = operand->op.ptr.layerHeight ? operand->op.ptr.layerHeight : extent.height,
+	};
+}
+
+static CUresult start_operation(const CUDA_MEMCPY3D_BATCH_OP *operation, CUstream stream)
+{
+	CUextent3D extent = operation->extent;
+	struct box box = { pitched_of(&operation->dst, extent), pitched_of(&operation->src, extent),
+			   extent.width, extent.height, extent.depth };
+
+	if (operation->dst.type != CU_MEMCPY_OPERAND_TYPE_POINTER ||
+	    operation->src.type != CU_MEMCPY_OPERAND_TYPE_POINTER || !operation->srcAccessOrder ||
+	    !(extent.width && extent.height && extent.depth))
+		return violation(CUDA_ERROR_INVALID_VALUE,
+				 "an operation needs pointers, an access order and an extent");
+	return start_rows(&box, stream);
+}
+
+/* As in CUDA 12.8. Later headers give this name to another signature. */
+#undef cuMemcpy3DBatchAsync
+CUresult batch_of_12_8(size_t count, CUDA_MEMCPY3D_BATCH_OP *operations, size_t *failed,
+		       unsigned long long flags, CUstream stream) __asm__("cuMemcpy3DBatchAsync");
+
+/* A batch has no order, so the last goes first. */
+CUresult batch_of_12_8(size_t count, CUDA_MEMCPY3D_BATCH_OP *operations, size_t *failed,
+		       unsigned long long flags, CUstream stream)
+{
+	CUresult result = call_begin("cuMemcpy3DBatchAsync", CALL_IN_CONTEXT);
+
+	count_copy();
+	if (!result && (!count || flags || !stream || stream == CU_STREAM_LEGACY))
+		result = violation(CUDA_ERROR_INVALID_VALUE,
+				   "a batch needs operations, no flags, and not the legacy stream");
+	for (*failed = count; !result && count--;)
+		result = start_operation(&operations[count], stream);
 	return call_end(result);
 }
+#endif

@@ -91,7 +91,8 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 	if (!result)
 		result = check_buffer(size);
 	if (!result)
-		snprintf(name, (size_t)size, "CUDA test double");
+		snprintf(name, (size_t)size, "CUDA test double%s",
+			 machine.is_mig ? " MIG 1g.4gb" : "");
 	return call_end(result);
 }
 
@@ -145,6 +146,6 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
 	if (!result)
 		result = machine_check_device(peer);
 	if (!result)
-		*can = device != peer;
+		*can = device != peer && machine_are_peers(device, peer);
 	return call_end(result);
 }

@@ -1,4 +1,5 @@
 #include "call.h"
+#include "capture.h"
 #include "context.h"
 #include "stream.h"
 
@@ -9,6 +10,7 @@ struct event {
 	/* Zero until the first record, so a new event counts as complete. */
 	struct mark recorded;
 	bool queried;
+	bool is_captured;
 };
 
 static struct event *find_event(CUevent handle)
@@ -28,6 +30,8 @@ static CUresult begin_event_call(const char *name, unsigned traits, CUevent hand
 	if (refusal)
 		return refusal;
 	*event = find_event(handle);
+	if (*event && (*event)->is_captured && (traits & CALL_WAITS))
+		return capture_refuse_event();
 	return *event ? object_check_alive(&(*event)->object) : CUDA_ERROR_INVALID_HANDLE;
 }
 
@@ -75,7 +79,36 @@ static CUresult record(struct event *event, CUstream stream)
 				 "the event and the stream belong to different contexts");
 	event->recorded = queue_append(queue, &(struct work){ .kind = WORK_BARRIER });
 	event->queried = false;
+	event->is_captured = queue->capture;
 	return CUDA_SUCCESS;
+}
+
+static CUresult record_context(struct event *event, CUcontext handle)
+{
+	struct context *context;
+	CUresult result = context_find(handle, &context);
+
+	if (!result && context != event->object.context)
+		result = violation(CUDA_ERROR_INVALID_HANDLE, "the event is another context's");
+	if (!result)
+		result = capture_check_context(context);
+	if (result)
+		return result;
+	event->recorded = queue_end_of_context(context);
+	event->queried = event->is_captured = false;
+	return CUDA_SUCCESS;
+}
+
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle);
+#endif
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle)
+{
+	struct event *event;
+	CUresult refusal = begin_event_call(__func__, CALL_IN_CONTEXT, handle, &event);
+
+	return call_end(refusal ? refusal : record_context(event, context));
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream)

@@ -1,7 +1,9 @@
 /* The VMM calls that make, share and release physical memory. */
 #include "handle.h"
 
+#include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "call.h"
@@ -9,7 +11,11 @@
 
 /* Newer than the oldest supported header. */
 #define HANDLE_TYPE_FABRIC 8U
-#define ATTRIBUTE_FABRIC_SUPPORTED 128
+
+/* What the 64 bytes of a fabric handle hold here: where to open its memory. */
+struct fabric_handle {
+	char path[64];
+};
 
 struct handle {
 	struct object object;
@@ -48,10 +54,9 @@ static CUresult check_handle_types(unsigned types)
 	if (types & ~(HANDLE_TYPE_FABRIC | CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
 		return violation(CUDA_ERROR_INVALID_VALUE, "Linux has no handle types %#x", types);
 	if (types & HANDLE_TYPE_FABRIC) {
-		CUresult result = machine_require((CUdevice_attribute)ATTRIBUTE_FABRIC_SUPPORTED);
+		CUresult result = machine_require((CUdevice_attribute)ATTRIBUTE_FABRIC);
 
-		/* As on a host with the attribute but no IMEX channel. */
-		return result ? result : CUDA_ERROR_NOT_PERMITTED;
+		return result || machine.has_imex ? result : CUDA_ERROR_NOT_PERMITTED;
 	}
 	if (!types)
 		return CUDA_SUCCESS;
@@ -107,7 +112,9 @@ static CUresult create(size_t size, const CUmemAllocationProp *properties, unsig
 	result = check_properties(properties);
 	if (result)
 		return result;
-	traits.exportable = properties->requestedHandleTypes != 0;
+	traits.exportable =
+		properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+	traits.by_fabric = properties->requestedHandleTypes & HANDLE_TYPE_FABRIC;
 	traits.rdma_capable = properties->allocFlags.gpuDirectRDMACapable;
 	result = backing_create(properties->location.id, traits, &backing);
 	if (!result)
@@ -142,9 +149,10 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 }
 
 static CUresult export(CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type,
-		       unsigned long long flags, int *fd)
+		       unsigned long long flags, void *shared)
 {
 	const struct backing *backing = handle_backing(handle);
+	int *fd = shared;
 
 	if (!backing)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -152,6 +160,11 @@ static CUresult export(CUmemGenericAllocationHandle handle, CUmemAllocationHandl
 		return violation_null_output();
 	if (flags)
 		return violation(CUDA_ERROR_INVALID_VALUE, "flags must be 0");
+	if (type == HANDLE_TYPE_FABRIC && backing->traits.by_fabric) {
+		snprintf(shared, sizeof(struct fabric_handle), "/proc/%d/fd/%d", getpid(),
+			 backing->fd);
+		return CUDA_SUCCESS;
+	}
 	if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !backing->traits.exportable)
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "handle type %d was not requested at creation", (int)type);
@@ -168,6 +181,23 @@ CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle han
 	return call_end(refusal ? refusal : export(handle, type, flags, fd));
 }
 
+/* Not a violation if it fails: the exporter may have freed the memory, or died. */
+static CUresult import_from_fabric(const struct fabric_handle *shared,
+				   CUmemGenericAllocationHandle *handle)
+{
+	CUresult result = check_handle_types(HANDLE_TYPE_FABRIC);
+	int fd = result ? -1 : open(shared->path, O_RDWR | O_CLOEXEC);
+	struct backing *backing;
+
+	if (fd < 0)
+		return result ? result : CUDA_ERROR_INVALID_HANDLE;
+	result = backing_import(fd, true, &backing);
+	if (!result)
+		*handle = add_handle(backing);
+	close(fd);
+	return result;
+}
+
 static CUresult import(uintptr_t fd, CUmemAllocationHandleType type,
 		       CUmemGenericAllocationHandle *handle)
 {
@@ -176,12 +206,14 @@ static CUresult import(uintptr_t fd, CUmemAllocationHandleType type,
 
 	if (!handle)
 		return violation_null_output();
+	if (type == HANDLE_TYPE_FABRIC)
+		return import_from_fabric(as_pointer(fd), handle);
 	if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || fd > INT_MAX)
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "takes a descriptor's value, cast to a pointer");
 	result = check_handle_types(type);
 	if (!result)
-		result = backing_import((int)fd, &backing);
+		result = backing_import((int)fd, false, &backing);
 	if (!result)
 		*handle = add_handle(backing);
 	return result;

@@ -16,6 +16,7 @@ struct order {
 	long error;
 	long calls_to_pass;
 	long only_pid;
+	long calls_to_fail; /* 0: all that follow */
 	struct timespec written;
 };
 
@@ -57,6 +58,7 @@ static struct order read_order(const char *symbol)
 		order.error = strtol(text, &rest, 10);
 		order.calls_to_pass = strtol(rest, &rest, 10);
 		order.only_pid = strtol(rest, &rest, 10);
+		order.calls_to_fail = strtol(rest, &rest, 10);
 		order.written = status.st_mtim;
 	}
 	close(fd);
@@ -81,7 +83,12 @@ CUresult inject_failure(const char *symbol)
 	}
 	if (order.only_pid && order.only_pid != getpid())
 		return CUDA_SUCCESS;
-	return count->calls++ < order.calls_to_pass ? CUDA_SUCCESS : (CUresult)order.error;
+
+	long failed = count->calls++ - order.calls_to_pass;
+
+	return failed < 0 || (order.calls_to_fail && failed >= order.calls_to_fail)
+		       ? CUDA_SUCCESS
+		       : (CUresult)order.error;
 }
 
 void inject_forget_counts(void)

@@ -53,6 +53,14 @@ CUresult machine_check_device(CUdevice device)
 	return CUDA_SUCCESS;
 }
 
+bool machine_are_peers(CUdevice a, CUdevice b)
+{
+	int group = (int)machine.peer_group;
+
+	return a == b ||
+	       (group && machine.board_of_device[a] / group == machine.board_of_device[b] / group);
+}
+
 CUresult machine_require(CUdevice_attribute attribute)
 {
 	if (!machine.attributes[attribute])
@@ -160,6 +168,13 @@ CUresult machine_configure(void)
 	if (!result)
 		result = read_number("CUDA_DOUBLE_MEMORY", MAX_BYTES_PER_DEVICE,
 				     &machine.bytes_per_device);
+	machine.peer_group = MAX_DEVICES;
+	if (!result)
+		result = read_number("CUDA_DOUBLE_PEERS", MAX_DEVICES, &machine.peer_group);
+	if (!result)
+		result = read_number("CUDA_DOUBLE_IMEX", 1, &machine.has_imex);
+	if (!result)
+		result = read_number("CUDA_DOUBLE_MIG", 1, &machine.is_mig);
 	if (!result)
 		result = override_attributes();
 	return result ? result : choose_visible_boards((int)boards);

@@ -151,6 +151,17 @@ static CUresult check_grant(const CUmemAccessDesc *grant)
 	return machine_check_device(grant->location.id);
 }
 
+static CUresult apply_grant(struct mapping *mapping, const CUmemAccessDesc *grant)
+{
+	CUdevice owner = mapping->backing->device, device = grant->location.id;
+
+	if (owner != IN_FABRIC && !machine_are_peers(owner, device))
+		return violation(CUDA_ERROR_INVALID_DEVICE, "device %d is no peer of device %d",
+				 device, owner);
+	mapping->access[device] = grant->flags;
+	return CUDA_SUCCESS;
+}
+
 static CUresult set_access(struct range range, const CUmemAccessDesc *grants, size_t count)
 {
 	CUresult result = check_whole_mappings(range);
@@ -162,8 +173,8 @@ static CUresult set_access(struct range range, const CUmemAccessDesc *grants, si
 	for (uint64_t at = range.start; !result && at < range_end(range);) {
 		struct mapping *mapping = registry_find(KIND_MAPPING, at);
 
-		for (size_t i = 0; i < count; i++)
-			mapping->access[grants[i].location.id] = grants[i].flags;
+		for (size_t i = 0; i < count && !result; i++)
+			result = apply_grant(mapping, &grants[i]);
 		at = range_end(mapping->object.range);
 	}
 	return result;

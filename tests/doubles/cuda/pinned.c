@@ -34,6 +34,8 @@ CUresult pinned_check_host_range(struct range range, bool written)
 	if (!range.start || registry_find_overlap(KIND_RESERVATION, range))
 		return violation(CUDA_ERROR_INVALID_VALUE, "%p is not host memory",
 				 as_pointer(range.start));
+	if (!pinned && registry_find_overlap(KIND_PINNED, range))
+		return violation(CUDA_ERROR_INVALID_VALUE, "the copy runs into a pinned range");
 	if (!pinned)
 		return CUDA_SUCCESS;
 	if (range.size > range_end(pinned->object.range) - range.start)

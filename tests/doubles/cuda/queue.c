@@ -60,6 +60,9 @@ struct queue *queue_default(struct context *context, pid_t thread)
 
 struct mark queue_append(struct queue *queue, const struct work *work)
 {
+	if (queue->capture)
+		return (struct mark){ 0 };
+
 	struct work *queued = must_allocate(sizeof(*queued));
 
 	*queued = *work;
@@ -109,6 +112,21 @@ struct mark queue_end(struct queue *queue)
 	    last_blocking_serial(queue->object.context) > queue->last_serial)
 		return queue_append(queue, &(struct work){ .kind = WORK_BARRIER });
 	return (struct mark){ id_of(queue), queue->last_serial };
+}
+
+struct mark queue_end_of_context(struct context *context)
+{
+	struct queue *joint = queue_create(context, QUEUE_NON_BLOCKING);
+	struct mark end = { 0 };
+
+	for (struct queue *queue = first_queue(); queue; queue = queue_after(id_of(queue))) {
+		struct work barrier = { WORK_BARRIER, { id_of(queue), queue->last_serial } };
+
+		if (queue != joint && queue->object.context == context && queue->head)
+			end = queue_append(joint, &barrier);
+	}
+	queue_abandon(joint);
+	return end;
 }
 
 /* The mark's queue, or NULL once the mark is reached. */

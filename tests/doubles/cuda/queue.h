@@ -61,6 +61,10 @@ struct queue {
 	uint64_t last_polled_work;
 	/* The serial that cuStreamQuery last asked about. */
 	uint64_t queried;
+	/* While it captures, work that is queued never runs. */
+	CUstreamCaptureStatus capture;
+	CUstreamCaptureMode capture_mode;
+	pid_t capturing_thread;
 };
 
 struct queue *queue_create(struct context *context, enum queue_kind kind);
@@ -72,6 +76,8 @@ struct queue *queue_default(struct context *context, pid_t thread);
 struct mark queue_append(struct queue *queue, const struct work *work);
 /* The mark behind all that synchronizing the queue must wait for. */
 struct mark queue_end(struct queue *queue);
+/* The mark behind all the present work of a context. */
+struct mark queue_end_of_context(struct context *context);
 bool queue_reached(struct mark mark);
 
 /* These return the sticky error if there is one; the first may return CUDA_ERROR_NOT_READY. */

@@ -83,7 +83,7 @@ CUresult space_check_access(struct range range, struct accessor accessor, CUmemA
 		const struct mapping *mapping = registry_find(KIND_MAPPING, at);
 		CUdevice device = acting_device(mapping, accessor);
 
-		if ((mapping->access[device] & access) != access)
+		if (device == IN_FABRIC || (mapping->access[device] & access) != access)
 			return violation(
 				CUDA_ERROR_INVALID_VALUE, "device %d may not %s %#" PRIx64, device,
 				access == CU_MEM_ACCESS_FLAGS_PROT_READ ? "read" : "write", at);

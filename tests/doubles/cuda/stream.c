@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "call.h"
+#include "capture.h"
 #include "context.h"
 
 /* Apart from its queue, because destroying a stream does not end its work. */
@@ -29,6 +30,8 @@ CUresult stream_queue(CUstream handle, struct queue **queue)
 	if (handle && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD)
 		return refuse_handle(handle);
 	result = context_check_current();
+	if (!result && handle != CU_STREAM_PER_THREAD)
+		result = capture_check_legacy(context_current());
 	if (!result)
 		*queue = queue_default(context_current(),
 				       handle == CU_STREAM_PER_THREAD ? gettid() : 0);
@@ -96,6 +99,8 @@ CUresult cuStreamQuery(CUstream stream)
 
 	if (!refusal)
 		refusal = stream_queue(stream, &queue);
+	if (!refusal)
+		refusal = capture_check_wait(queue);
 	return call_end(refusal ? refusal : query(queue));
 }
 
@@ -106,6 +111,8 @@ CUresult cuStreamSynchronize(CUstream stream)
 
 	if (!refusal)
 		refusal = stream_queue(stream, &queue);
+	if (!refusal)
+		refusal = capture_check_wait(queue);
 	return call_end(refusal ? refusal : queue_wait(queue_end(queue)));
 }
 

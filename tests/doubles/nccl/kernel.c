@@ -1,6 +1,7 @@
 #include "kernel.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -218,13 +219,29 @@ void kernel_submit(struct kernel *kernel)
 	kernel->comm->polls_left = POLLS_IN_PROGRESS;
 }
 
+static void *enqueue(void *argument)
+{
+	struct kernel *kernel = argument;
+	CUcontext context;
+
+	if (cuDevicePrimaryCtxRetain(&context, kernel->device))
+		return NULL;
+	kernel->is_launched = !cuCtxSetCurrent(context) &&
+			      !cuda_double_enqueue(kernel->stream, poll_kernel, kernel);
+	cuDevicePrimaryCtxRelease(kernel->device);
+	return NULL;
+}
+
+/* From a thread of its own, as NCCL does, on which the per-thread stream is another one. */
 ncclResult_t kernel_launch(struct ncclComm *comm)
 {
 	struct kernel *kernel = comm->kernels;
+	pthread_t thread;
 
 	while (kernel->next)
 		kernel = kernel->next;
-	kernel->is_launched = !cuda_double_enqueue(kernel->stream, poll_kernel, kernel);
+	if (!pthread_create(&thread, NULL, enqueue, kernel))
+		pthread_join(thread, NULL);
 	return kernel->is_launched ? ncclSuccess : ncclUnhandledCudaError;
 }
 

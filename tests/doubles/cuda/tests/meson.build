@@ -1,4 +1,4 @@
-foreach topic : ['process', 'memory', 'sharing', 'streams']
+foreach topic : ['process', 'memory', 'sharing', 'streams', 'neighbours']
   executable_name = 'test_cuda_double_' + topic
   test('cuda_double_' + topic,
     executable(executable_name, 'test_' + topic + '.c', 'scenario.c',

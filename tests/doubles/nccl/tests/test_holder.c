@@ -158,10 +158,13 @@ static void other_or_unready_fabrics_leave_rdma_first(void)
 	assert_false(fabrics_go_by_nccl("0 1 3 0", "0 1 3 0"));
 }
 
-static void rdma_that_must_stage_puts_nccl_first(void)
+static void rdma_that_must_stage_puts_nccl_first_unless_that_has_only_sockets(void)
 {
 	rdma_must_stage = true;
+	setenv("NCCL_NET", "IB", 1);
 	assert_true(fabrics_go_by_nccl(NULL, NULL));
+	setenv("NCCL_NET", "Socket", 1);
+	assert_false(fabrics_go_by_nccl(NULL, NULL));
 }
 
 static void peers_on_one_host_put_nccl_first(void)
@@ -215,7 +218,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SCENARIO(shared_fabric_puts_nccl_first),
 		SCENARIO(other_or_unready_fabrics_leave_rdma_first),
-		SCENARIO(rdma_that_must_stage_puts_nccl_first),
+		SCENARIO(rdma_that_must_stage_puts_nccl_first_unless_that_has_only_sockets),
 		SCENARIO(peers_on_one_host_put_nccl_first),
 		SCENARIO(malformed_proposal_is_passed_over),
 		SCENARIO(malformed_or_untimely_messages_are_refused),
