@@ -5,6 +5,9 @@
 
 #include "client/question.h"
 
+/* For which a trim waits for the kernels on the GPU tensors that the caller has dropped. */
+#define RELEASES_TIMEOUT_MS 1000
+
 static int compare_names(const void *a, const void *b)
 {
 	return strcmp(*(char *const *)a, *(char *const *)b);
@@ -112,7 +115,14 @@ int tensorfs_forget(struct tensorfs *fs, const char *node, const struct tensorfs
 
 int tensorfs_trim(struct tensorfs *fs, const struct tensorfs_options *options, uint64_t *size)
 {
+	struct tfs_session *session;
 	char *text;
+
+	if (!tfs_session_get(fs, &session, tfs_last_error())) {
+		tfs_releaser_await(&session->releaser, tfs_now_ms() + RELEASES_TIMEOUT_MS);
+		tfs_session_put(session);
+	}
+
 	int err = ask_for_text(fs, &(struct tfs_question){ TENSORFS_OP_TRIM, .key = "" }, options,
 			       &text);
 

@@ -33,6 +33,7 @@ static bool has_ended(const struct tensorfs_request *request)
 void tfs_request_set_options(struct tensorfs_request *request,
 			     const struct tensorfs_options *options)
 {
+	request->caller = pthread_self();
 	request->options = options ? *options : (struct tensorfs_options){ 0 };
 	request->deadline_ms =
 		request->options.timeout_ms
@@ -219,6 +220,8 @@ int tfs_request_submit(struct tensorfs_request *request, uint32_t op, struct tfs
 
 		batch->terms.timeout_ms = tfs_max(request->deadline_ms, now_ms + 1) - now_ms;
 	}
+	if (session->releaser.count && session->info.features & TENSORFS_HAS_RELEASING)
+		batch->terms.flags |= TENSORFS_RELEASING;
 	/* Under the lock, so that it is either refused here or cut off with the rest. */
 	pthread_mutex_lock(&session->lock);
 

@@ -135,27 +135,48 @@ static bool release_without_waiting(struct tensorfs *fs, const struct tensorfs_o
 		return true;
 
 	bool is_queued = options && options->flags & TENSORFS_NO_WAIT &&
-			 tensor->device <= TENSORFS_HOST &&
 			 tfs_release_later(session, tensor->handle, tensor->desc.size);
 
 	tfs_session_put(session);
 	return is_queued;
 }
 
+static int forget_handle(struct tensorfs *fs, struct tensorfs_tensor *tensor)
+{
+	tfs_count_handle(fs, tensor->handle, -1);
+	if (tensor->handle)
+		tensor->data = NULL;
+	tensor->handle = 0;
+	return 0;
+}
+
+int tfs_release_after(struct tensorfs *fs, struct tensorfs_tensor *tensor, void *const *streams,
+		      size_t count)
+{
+	int err = tfs_connection_check(fs, tfs_last_error());
+	struct tfs_session *session = err ? NULL : tfs_session_of_handle(fs, tensor->handle);
+
+	if (session) {
+		err = tfs_release_behind(session, tensor, streams, count, tfs_last_error());
+		tfs_session_put(session);
+	}
+	return err ? err : forget_handle(fs, tensor);
+}
+
 int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
 		     struct tensorfs_tensor *tensor)
 {
+	if (tensor && tensor->handle && tensor->handle != TENSORFS_PRIVATE &&
+	    tensor->device > TENSORFS_HOST && options && options->flags & TENSORFS_NO_WAIT)
+		return tfs_release_after(fs, tensor, (void *[]){ options->stream, TFS_ALL_STREAMS },
+					 options->flags & TENSORFS_ALL_STREAMS ? 2 : 1);
 	if (!tensor || !release_without_waiting(fs, options, tensor)) {
 		int err = run_one(fs, TENSORFS_OP_RELEASE, NULL, NULL, options, tensor);
 
 		if (err != -ENOTCONN || !tensor || fs->is_inherited)
 			return err;
 	}
-	tfs_count_handle(fs, tensor->handle, -1);
-	if (tensor->handle)
-		tensor->data = NULL;
-	tensor->handle = 0;
-	return 0;
+	return forget_handle(fs, tensor);
 }
 
 int tensorfs_stat(struct tensorfs *fs, const char *step, const char *key,

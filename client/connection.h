@@ -14,6 +14,8 @@
 
 #include "common/list.h"
 #include "gpu/mapping.h"
+#include "gpu/pinning.h"
+#include "gpu/stream.h"
 
 #define TFS_CLIENT_SPACES TENSORFS_GPU(TENSORFS_GPUS_MAX)
 #define TFS_UNWANTED_MAX 512
@@ -38,12 +40,28 @@ struct tensorfs {
 	int gpu_count;	 /* gpu_lock: in this process */
 };
 
-/* The two windows onto one of the node's pools. The session's thread's alone, while that runs. */
+enum {
+	TFS_VIEW_WINDOW, /* read-only */
+	TFS_FILL_WINDOW,
+	TFS_WINDOWS
+};
+
+/* The two windows onto one of the node's pools. */
 struct tfs_windows {
 	int gpu;
-	void *bases[2]; /* read-only, then writable */
-	uint64_t size, segment_size;
-	bool *is_mapped; /* by segment */
+	char *bases[TFS_WINDOWS];
+	uint64_t size; /* 0 until they are reserved */
+	struct tfs_list segments;
+};
+
+/* GPU memory that the caller has given up, and that kernels may still use. It starts zeroed. */
+struct tfs_releaser {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	pthread_t thread;
+	bool has_thread, must_stop; /* lock */
+	struct tfs_list added;	    /* lock: since the thread last looked */
+	_Atomic size_t count;	    /* those, and the ones that it polls */
 };
 
 struct tfs_session {
@@ -63,6 +81,8 @@ struct tfs_session {
 	atomic_bool is_stalled; /* the last send timed out, so the next does not wait */
 	_Atomic uint64_t messages_heard;
 	struct tfs_windows windows[TFS_CLIENT_SPACES];
+	struct tfs_pinning pinning;
+	struct tfs_releaser releaser;
 
 	char *commands;
 	uint64_t commands_size, mapped_size;
@@ -121,6 +141,14 @@ int tfs_thread_create(pthread_t *thread, void *(*run)(void *), void *argument);
 int tfs_thread_start(struct tfs_session *session, struct tfs_why *why);
 void tfs_thread_stop(struct tfs_session *session);
 
+/* windows.c: carries out the node's notes. The first puts the addresses into its note. */
+int tfs_windows_reserve(struct tfs_session *session, struct tensorfs_note *note,
+			struct tfs_why *why);
+int tfs_windows_map(struct tfs_session *session, const struct tensorfs_note *note, int fd,
+		    struct tfs_why *why);
+void tfs_windows_unmap(struct tfs_session *session, const struct tensorfs_note *note);
+void tfs_windows_unreserve(struct tfs_session *session, uint32_t space);
+
 /* devices.c: between the caller's devices and the node's spaces. AUTO and HOST are the same. */
 int tfs_gpu_of_device(struct tensorfs *fs, uint32_t device, int *gpu, struct tfs_why *why);
 int tfs_space_of_device(struct tfs_session *session, uint32_t device, uint32_t *space,
@@ -132,5 +160,15 @@ uint32_t tfs_device_of_space(struct tfs_session *session, uint32_t space);
 /* release.c: handles that nobody waits to see released. They go to the node in batches. */
 bool tfs_release_later(struct tfs_session *session, uint64_t handle, uint64_t size); /* if it can */
 void tfs_releases_flush(struct tfs_session *session);
+
+/* release_gpu.c: the same, but only once the work that those streams hold now is over. */
+int tfs_release_behind(struct tfs_session *session, const struct tensorfs_tensor *tensor,
+		       void *const *streams, size_t count, struct tfs_why *why);
+void tfs_releaser_await(struct tfs_releaser *releaser, uint64_t deadline_ms);
+void tfs_releaser_stop(struct tfs_releaser *releaser);
+
+/* calls.c: tensorfs_release() with TENSORFS_NO_WAIT, of a GPU tensor that several streams use. */
+int tfs_release_after(struct tensorfs *fs, struct tensorfs_tensor *tensor, void *const *streams,
+		      size_t count);
 
 #endif

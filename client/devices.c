@@ -72,9 +72,10 @@ int tfs_space_of_device(struct tfs_session *session, uint32_t device, uint32_t *
 		if (session->ordinals[i] == gpu)
 			return 0;
 	}
-	return tfs_fail(why, -ENODEV,
-			"node %s does not have this process's %s; see its --gpus, and .sys/events",
-			session->info.node, tfs_space_text(device).text);
+	return tfs_fail(
+		why, -ENODEV,
+		"node %s does not have this process's %s; see its --gpus and .sys/events, or keep the tensor on device cpu",
+		session->info.node, tfs_space_text(device).text);
 }
 
 int tfs_gpu_of_space(struct tfs_session *session, uint32_t space, int *gpu, struct tfs_why *why)

@@ -167,20 +167,17 @@ static int describe_own(const struct tensorfs_tensor *tensor, struct tensorfs_de
 
 /* Memory that the caller gives up must not have work pending on it. */
 static int hand_over(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		     struct tfs_copier *copier, struct tfs_why *why)
+		     uint64_t *waited, struct tfs_why *why)
 {
 	int gpu;
 	int err = tfs_gpu_of_device(request->session->fs,
 				    tensor->handle ? tensor->device : TENSORFS_HOST, &gpu, why);
 
-	if (err || gpu == TFS_HOST || !(request->options.flags & TENSORFS_ALL_STREAMS))
-		return err ? err : tfs_copier_wait(copier, gpu, why);
-	tfs_gpu_quiesce(gpu);
-	return 0;
+	return err ? err : tfs_request_await_stream(request, gpu, waited, why);
 }
 
 static int fill_entry(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		      struct tensorfs_entry *entry, struct tfs_copier *copier, struct tfs_why *why)
+		      struct tensorfs_entry *entry, uint64_t *waited, struct tfs_why *why)
 {
 	uint32_t device = request->options.device;
 	int err = 0;
@@ -198,7 +195,7 @@ static int fill_entry(struct tensorfs_request *request, const struct tensorfs_te
 			why, -ENOTCONN,
 			"its memory came from the node before that restarted; put a copy of it");
 	if (request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE)
-		return hand_over(request, tensor, copier, why);
+		return hand_over(request, tensor, waited, why);
 	if (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_GET ||
 	    request->op == TENSORFS_OP_SHARE) {
 		device = device ? device : (uint32_t)tfs_max(tensor->device, TENSORFS_HOST);
@@ -245,7 +242,7 @@ static uint32_t place(const struct tensorfs_request *request, const struct tenso
 
 void tfs_entries_fill(struct tensorfs_request *request)
 {
-	struct tfs_copier copier = tfs_request_copier(request);
+	uint64_t waited = 0;
 	uint32_t offset =
 		(uint32_t)((char *)(request->entries + request->count) - (char *)request->batch);
 	struct tfs_why why;
@@ -256,7 +253,7 @@ void tfs_entries_fill(struct tensorfs_request *request)
 
 		offset = place(request, item, &request->entries[i], offset);
 		if (!err)
-			err = fill_entry(request, &item->tensor, &request->entries[i], &copier,
+			err = fill_entry(request, &item->tensor, &request->entries[i], &waited,
 					 &why);
 		if (err)
 			fail_entry(request, i, err, &why);
@@ -296,25 +293,32 @@ void *tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout
 	return first;
 }
 
+struct copying {
+	struct tfs_copier copier;
+	uint64_t waited;
+};
+
 /* The first `written` bytes of a destination are there already. */
 static int copy_own(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		    struct tfs_address dense, uint64_t written, struct tfs_copier *copier,
+		    struct tfs_address dense, uint64_t written, struct copying *copying,
 		    struct tfs_why *why)
 {
 	struct tfs_layout layout;
 	struct tfs_address own = { tfs_tensor_lay_out(tensor, &layout) };
 	int err = tfs_gpu_of_device(request->session->fs, tensor->device, &own.gpu, why);
 
+	if (!err && tensor->desc.size)
+		err = tfs_request_await_stream(request, own.gpu == TFS_HOST ? dense.gpu : own.gpu,
+					       &copying->waited, why);
 	if (err)
 		return err;
 	if (written) {
 		dense.data = (char *)dense.data + written;
-		return tfs_copier_copy_range(copier, own, &layout, written,
+		return tfs_copier_copy_range(&copying->copier, own, &layout, written,
 					     tfs_layout_size(&layout) - written, dense, false, why);
 	}
-	return request->op == TENSORFS_OP_PUT
-		       ? tfs_copier_gather(copier, dense, own, &layout, why)
-		       : tfs_copier_scatter(copier, own, dense, &layout, why);
+	return tfs_copier_move(&copying->copier, own, &layout, dense,
+			       request->op == TENSORFS_OP_PUT, why);
 }
 
 /* Faulting in small pages would take several times as long as the copy. */
@@ -332,7 +336,7 @@ static int make_private(struct tensorfs_tensor *tensor, uint64_t size, struct tf
 	return 0;
 }
 
-static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs_copier *copier,
+static int copy_entry(struct tensorfs_request *request, size_t index, struct copying *copying,
 		      struct tfs_why *why)
 {
 	const struct tensorfs_entry *entry = &request->entries[index];
@@ -344,25 +348,25 @@ static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs
 		return err;
 	if (request->op != TENSORFS_OP_CLONE)
 		return copy_own(request, tensor, dense,
-				tfs_min(entry->written_mib * TFS_MIB, entry->desc.size), copier,
+				tfs_min(entry->written_mib * TFS_MIB, entry->desc.size), copying,
 				why);
 	if (dense.gpu != TFS_HOST || (err = make_private(tensor, entry->desc.size, why)))
 		return err;
-	return tfs_copier_copy(copier, (struct tfs_address){ tensor->data, TFS_HOST }, dense,
-			       entry->desc.size, why);
+	return tfs_copier_copy(&copying->copier, (struct tfs_address){ tensor->data, TFS_HOST },
+			       dense, entry->desc.size, why);
 }
 
 void tfs_entries_copy(struct tensorfs_request *request)
 {
 	const struct tensorfs_entry *entries = request->entries;
-	struct tfs_copier copier = tfs_request_copier(request);
+	struct copying copying = { { &request->session->pinning } };
 	struct tfs_why why;
 	int err;
 
 	for (size_t i = 0; i < request->count; i++)
-		if (!entries[i].status && (err = copy_entry(request, i, &copier, &why)))
+		if (!entries[i].status && (err = copy_entry(request, i, &copying, &why)))
 			fail_entry(request, i, err, &why);
-	err = tfs_copier_finish(&copier, &why);
+	err = tfs_copier_finish(&copying.copier, 0, &why);
 	for (size_t i = 0; i < request->count && err; i++)
 		if (!entries[i].status)
 			fail_entry(request, i, err, &why);
@@ -370,14 +374,14 @@ void tfs_entries_copy(struct tensorfs_request *request)
 
 void tfs_entries_await_stream(struct tensorfs_request *request)
 {
-	struct tfs_copier copier = tfs_request_copier(request);
+	uint64_t waited = 0;
 	struct tfs_why why;
 
 	for (size_t i = 0; i < request->count && !request->status; i++) {
 		int gpu, err = tfs_gpu_of_device(request->session->fs,
 						 request->items[i].tensor.device, &gpu, &why);
 
-		if (err || (err = tfs_copier_wait(&copier, gpu, &why)))
+		if (err || (err = tfs_request_await_stream(request, gpu, &waited, &why)))
 			fail_entry(request, i, err, &why);
 	}
 }

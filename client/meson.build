@@ -7,8 +7,8 @@ reducers = static_library('reducers', 'group/reduce.c',
 
 client_sources = files(
   'admin.c', 'atomic.c', 'batch.c', 'calls.c', 'connection.c', 'devices.c', 'entries.c',
-  'lookup.c', 'move.c', 'move_socket.c', 'question.c', 'queue.c', 'release.c', 'request.c', 'session.c',
-  'shard.c', 'share.c', 'thread.c',
+  'lookup.c', 'move.c', 'move_socket.c', 'question.c', 'queue.c', 'release.c', 'release_gpu.c',
+  'request.c', 'session.c', 'shard.c', 'share.c', 'thread.c', 'windows.c',
   'group/collectives.c', 'group/group.c', 'group/nccl.c', 'group/round.c',
 )
 client_deps = declare_dependency(link_with: reducers, dependencies: gpu_mapping_dep)

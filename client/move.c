@@ -10,35 +10,11 @@
 
 #include "common/packet.h"
 
-#define STREAM_TIMEOUT_MS 60000
-
-static void drop_stream(struct tfs_mover *mover)
-{
-	if (mover->stream_gpu != TFS_HOST)
-		tfs_gpu_stream_destroy(mover->stream_gpu, mover->copier.stream);
-	mover->stream_gpu = TFS_HOST;
-}
-
-static int use_stream(struct tfs_mover *mover, int gpu)
-{
-	if (gpu == TFS_HOST || gpu == mover->stream_gpu)
-		return 0;
-
-	int err = tfs_copier_finish(&mover->copier, &mover->why);
-
-	drop_stream(mover);
-	mover->copier = (struct tfs_copier){ .deadline_ms = tfs_now_ms() + STREAM_TIMEOUT_MS };
-	if (!err)
-		err = tfs_gpu_stream_create(gpu, &mover->copier.stream, &mover->why);
-	mover->stream_gpu = err ? TFS_HOST : gpu;
-	return err;
-}
-
 int tfs_span_copy(struct tfs_mover *mover, const struct tfs_own_span *span, uint64_t skipped,
 		  uint64_t size, struct tfs_address dense)
 {
 	const struct tfs_layout *part = &span->part;
-	int err = use_stream(mover, span->own.gpu == TFS_HOST ? dense.gpu : span->own.gpu);
+	int err = 0;
 
 	for (uint64_t at = span->offset + skipped, end = at + size; at < end && !err;) {
 		uint64_t length = end - at, offset = at;
@@ -125,10 +101,8 @@ static int move_spans(struct tfs_mover *mover)
 				mover, &span, 0, span.size,
 				(struct tfs_address){ (void *)(uintptr_t)span.pointer, gpu });
 	}
-
-	int late = tfs_copier_finish(&mover->copier, err ? NULL : &mover->why);
-
-	return err ? err : late ? late : tfs_mover_flush(mover);
+	err = tfs_copier_finish(&mover->copier, err, &mover->why);
+	return err ? err : tfs_mover_flush(mover);
 }
 
 /* Disconnecting ends the loop, by shutting the socket down. Progress is not worth waiting for. */
@@ -160,7 +134,6 @@ static void finish(struct tfs_mover *mover, int err)
 	pthread_cond_broadcast(&session->moved);
 	pthread_mutex_unlock(&session->lock);
 	tfs_mover_report(mover, err);
-	drop_stream(mover);
 	for (size_t i = 0; i < 2 && mover->pipe[i] >= 0; i++)
 		close(mover->pipe[i]);
 	if (mover->socket >= 0)
@@ -213,7 +186,7 @@ static int start(struct tfs_session *session, const struct tensorfs_note *note, 
 	mover->session = session;
 	mover->is_write = note->type == TENSORFS_NOTE_WRITE;
 	mover->socket = fd;
-	mover->stream_gpu = TFS_HOST;
+	mover->copier = (struct tfs_copier){ &session->pinning, .is_background = true };
 	mover->pipe[0] = mover->pipe[1] = -1;
 	mover->reported_ms = tfs_now_ms();
 	mover->note = *note;

@@ -15,8 +15,7 @@ struct tfs_mover {
 	atomic_bool is_cancelled;
 	struct tfs_why why;
 
-	struct tfs_copier copier; /* with a stream of its own, so that it waits for no kernel */
-	int stream_gpu;
+	struct tfs_copier copier;
 
 	/* Of one that has a socket. */
 	uint64_t done, reported_ms;

@@ -122,8 +122,7 @@ static int bounce(struct tfs_mover *mover, const struct tfs_own_span *span, uint
 	int err = tfs_span_copy(mover, span, skipped, broken ? size - mover->vector_size : size,
 				(struct tfs_address){ mover->bounce, TFS_HOST });
 
-	if (!err)
-		err = tfs_copier_finish(&mover->copier, &mover->why);
+	err = tfs_copier_finish(&mover->copier, err, &mover->why);
 	return err ? err : broken ? broken : flush(mover, false);
 }
 

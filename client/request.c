@@ -21,12 +21,33 @@
 #define LIBRARY_FLAGS \
 	(TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE | TENSORFS_ALL_STREAMS | TENSORFS_COPY_LATER)
 
-struct tfs_copier tfs_request_copier(const struct tensorfs_request *request)
+static void *stream_of(const struct tensorfs_request *request)
 {
-	uint64_t deadline_ms =
-		request->deadline_ms ? request->deadline_ms : tfs_now_ms() + STREAM_TIMEOUT_MS;
+	const struct tensorfs_options *options = &request->options;
+	bool gives_up = request->op == TENSORFS_OP_RELEASE || request->op == TENSORFS_OP_PUBLISH;
 
-	return (struct tfs_copier){ .stream = request->options.stream, .deadline_ms = deadline_ms };
+	if (gives_up && options->flags & TENSORFS_ALL_STREAMS)
+		return TFS_ALL_STREAMS;
+	if (options->stream == TFS_PER_THREAD_STREAM &&
+	    !pthread_equal(request->caller, pthread_self()))
+		return TFS_LEGACY_STREAM;
+	return options->stream;
+}
+
+/* On the host, because a copy that was queued behind a stuck kernel could not be taken back. */
+int tfs_request_await_stream(const struct tensorfs_request *request, int gpu, uint64_t *waited,
+			     struct tfs_why *why)
+{
+	if (gpu == TFS_HOST || *waited & UINT64_C(1) << gpu)
+		return 0;
+
+	int err = tfs_gpu_wait(gpu, stream_of(request),
+			       request->deadline_ms ? request->deadline_ms
+						    : tfs_now_ms() + STREAM_TIMEOUT_MS,
+			       why);
+
+	*waited |= err ? 0 : UINT64_C(1) << gpu;
+	return err;
 }
 
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why)

@@ -23,6 +23,7 @@ struct tensorfs_request {
 	struct tensorfs_batch *batch;
 	struct tensorfs_entry *entries;
 	struct tensorfs_options options;
+	pthread_t caller;     /* whose options they are */
 	uint64_t deadline_ms; /* when the daemon should have answered, or 0 */
 	int poll_err;
 	atomic_bool is_cancelled;
@@ -98,7 +99,10 @@ void tfs_request_set_async(struct tensorfs_request *request, bool is_async);
 /* Gives back whatever the entries still hold. Their results are gone after this. */
 void tfs_request_release(struct tensorfs_request *request);
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why);
-struct tfs_copier tfs_request_copier(const struct tensorfs_request *request);
+/* Waits for the work that the caller's stream holds. `waited` has a bit for each GPU that it has.
+ */
+int tfs_request_await_stream(const struct tensorfs_request *request, int gpu, uint64_t *waited,
+			     struct tfs_why *why);
 
 /* move.c. After the second, nothing touches the items' memory, and no reader trusts its bytes. */
 void tfs_request_lend(struct tensorfs_request *request);

@@ -204,7 +204,8 @@ static int greet(struct tfs_session *session, struct tfs_why *why)
 {
 	const struct tensorfs_note hello = { .type = TENSORFS_NOTE_HELLO,
 					     .id = TENSORFS_ABI_VERSION,
-					     .offset = session->number << TFS_HANDLE_BITS };
+					     .offset = session->number << TFS_HANDLE_BITS,
+					     .size = TENSORFS_MAPS_ANY_SIZE };
 	struct {
 		struct tensorfs_note message;
 		struct tensorfs_info info;

@@ -12,16 +12,17 @@ static bool is_pitch(int64_t distance, uint64_t run)
 	return distance >= (int64_t)run && distance <= TFS_PITCH_MAX;
 }
 
-/* How many positions, from `first` on, can be the rows of one box. */
+/* How many positions, from `first` on, can be the rows of one box, which lies in one allocation. */
 static uint64_t count_rows(const struct tfs_axis *axis, uint64_t first, uint64_t run,
 			   uint64_t *pitch)
 {
 	uint64_t end = first + 1;
 	int64_t distance = end < axis->count ? offset_of(axis, end) - offset_of(axis, first) : 0;
 
-	*pitch = is_pitch(distance, run) ? (uint64_t)distance : run;
-	if (!is_pitch(distance, run))
+	*pitch = run;
+	if (!is_pitch(distance, run) || tfs_axis_is_stack(axis))
 		return 1;
+	*pitch = (uint64_t)distance;
 	if (!axis->picks)
 		return axis->count - first;
 	while (end < axis->count && offset_of(axis, end) - offset_of(axis, end - 1) == distance)
@@ -76,14 +77,14 @@ static void take_axis(struct tfs_boxes *boxes, size_t index, struct tfs_axis *ax
 	boxes->spread.axes[index] = boxes->dense.axes[index] = (struct tfs_axis){ 1 };
 }
 
-void tfs_boxes_init(struct tfs_boxes *boxes, const struct tfs_layout *layout, bool may_join)
+void tfs_boxes_init(struct tfs_boxes *boxes, const struct tfs_layout *layout)
 {
 	uint64_t runs = layout->run ? tfs_layout_size(layout) / layout->run : 0;
 	size_t rows = NO_AXIS, layers = NO_AXIS;
 
 	*boxes = (struct tfs_boxes){ .count = runs, .spread = *layout };
 	make_dense(layout, &boxes->dense);
-	for (size_t i = layout->rank; may_join && runs && i--;) {
+	for (size_t i = layout->rank; runs && i--;) {
 		const struct tfs_axis *axis = &layout->axes[i];
 		size_t outer = choose_layers(layout, i);
 		uint64_t count = runs / axis->count * count_boxes_along(axis, layout->run) /

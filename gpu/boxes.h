@@ -5,7 +5,7 @@
 #ifndef TFS_GPU_BOXES_H
 #define TFS_GPU_BOXES_H
 
-#include "gpu/device.h"
+#include "gpu/stream.h"
 #include "tensor/layout.h"
 
 struct tfs_box {
@@ -30,8 +30,8 @@ struct tfs_boxes {
 	uint64_t next, next_row;
 };
 
-/* Chooses the axes that give the fewest boxes. Without `may_join`, each run is a box. */
-void tfs_boxes_init(struct tfs_boxes *boxes, const struct tfs_layout *layout, bool may_join);
+/* Chooses the axes that give the fewest boxes. */
+void tfs_boxes_init(struct tfs_boxes *boxes, const struct tfs_layout *layout);
 bool tfs_boxes_next(struct tfs_boxes *boxes, struct tfs_box *box);
 
 #endif

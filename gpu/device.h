@@ -10,6 +10,14 @@
 /* Stands for the host wherever a GPU's ordinal is expected. */
 #define TFS_HOST (-1)
 
+/* How many processes can have a context on a GPU. */
+enum tfs_gpu_mode {
+	TFS_GPU_SHARED,
+	TFS_GPU_UNDER_MPS, /* many, through one server */
+	TFS_GPU_EXCLUSIVE,
+	TFS_GPU_PROHIBITED,
+};
+
 struct tfs_gpu_info {
 	int ordinal;
 	uint8_t uuid[16];
@@ -18,6 +26,8 @@ struct tfs_gpu_info {
 	uint64_t memory;
 	uint8_t major, minor; /* its compute capability */
 	bool can_share;	      /* has virtual memory management, with export by descriptor */
+	bool is_mig;	      /* a part of a GPU, which has the PCI address of the whole */
+	enum tfs_gpu_mode mode;
 };
 
 struct tfs_address {
@@ -25,55 +35,30 @@ struct tfs_address {
 	int gpu;
 };
 
-/* What every GPU gives as CU_DEVICE_ATTRIBUTE_MAX_PITCH. */
-#define TFS_PITCH_MAX INT32_MAX
-
-/* Memory whose rows start `pitch` bytes apart, and whose layers start `height` rows apart. */
-struct tfs_pitched {
-	struct tfs_address start;
-	uint64_t pitch, height;
-};
-
-/* Bytes in a row, rows in a layer, and layers. */
-struct tfs_box_size {
-	uint64_t width, height, depth;
-};
-
 /*
  * Loads the driver, once. Gives -ENODEV, with the reason, where there is no GPU to use. Balance
- * each success with tfs_gpus_close(); the last one releases the contexts that were retained.
+ * each success with tfs_gpus_close(); the last one gives back every context.
  */
 int tfs_gpus_open(int *count, struct tfs_why *why);
 void tfs_gpus_close(void);
 
-/* Needs no context, so it costs no GPU memory. */
+/* These need no context, so they cost no GPU memory. */
 int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why);
+bool tfs_gpu_can_access(int gpu, int owner); /* its own memory, or a peer's */
 
-/* Makes the GPU's primary context current, and afterwards restores the caller's own. */
+/*
+ * A GPU's primary context is made by the first hold, and stays until it has been given back and
+ * nobody holds it. Whatever is made in a context, such as pinned memory, must hold it.
+ */
+int tfs_gpu_hold(int gpu, struct tfs_why *why);
+void tfs_gpu_unhold(int gpu);
+void tfs_gpu_give_back(int gpu);
+
+/* Holds the context and makes it current, and afterwards restores the caller's own. */
 int tfs_gpu_enter(int gpu, struct tfs_why *why);
 void tfs_gpu_leave(void);
 
 /* What no process has taken of its memory. This does need a context. */
 int tfs_gpu_unused_memory(int gpu, uint64_t *size, struct tfs_why *why);
-
-/* A stream whose copies wait for no other stream, not even the default one. */
-int tfs_gpu_stream_create(int gpu, void **stream, struct tfs_why *why);
-void tfs_gpu_stream_destroy(int gpu, void *stream);
-
-/* Waits for the work that `stream` holds now. Gives -ETIMEDOUT at the deadline. */
-int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why);
-
-/*
- * Queues a copy on `stream`. One end is a GPU; the other is the host or the same GPU. Neither end
- * may be reused before tfs_gpu_drain(), which has no deadline because a copy cannot be recalled.
- */
-int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t size, void *stream,
-		       struct tfs_why *why);
-int tfs_gpu_queue_box(struct tfs_pitched to, struct tfs_pitched from, struct tfs_box_size extent,
-		      void *stream, struct tfs_why *why);
-int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why);
-
-/* Waits for all of this process's work on the GPU, as unmapping what it may still use requires. */
-void tfs_gpu_quiesce(int gpu);
 
 #endif

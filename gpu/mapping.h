@@ -10,16 +10,28 @@
 /* Windows and segments are multiples of this: a huge page, and CUDA's granularity. */
 #define TFS_SEGMENT_UNIT (2 * TFS_MIB)
 
+/* What other processes can map a segment by. */
+struct tfs_export {
+	int fd;
+	bool has_fabric_handle; /* which other hosts of an NVLink fabric can import too */
+	uint8_t fabric_handle[64];
+};
+
 struct tfs_mapping_ops {
 	int (*reserve)(int gpu, size_t size, void **base, struct tfs_why *why);
 	void (*unreserve)(struct tfs_address base, size_t size);
 
-	/* Makes a segment, maps it writable at `at`, and gives a descriptor to share it by. */
-	int (*create)(struct tfs_address at, size_t size, int *fd, struct tfs_why *why);
-
-	/* Maps another process's segment. The descriptor stays the caller's. */
-	int (*import)(struct tfs_address at, size_t size, int fd, bool writable,
+	/* Makes a segment, and maps it writable at `at`. A GPU's peers can reach it too. */
+	int (*create)(struct tfs_address at, size_t size, struct tfs_export *export,
 		      struct tfs_why *why);
+
+	/*
+	 * Maps another process's segment read-only at `view`, and writable at `fill`. On a GPU,
+	 * `fill` may be NULL: the segment may then be a peer's, and only `view.gpu` can reach it.
+	 * The descriptor stays the caller's. If it is -1, the fabric handle is used.
+	 */
+	int (*import)(struct tfs_address view, void *fill, size_t size,
+		      const struct tfs_export *export, struct tfs_why *why);
 
 	/* Unmaps one whole segment. Its addresses stay reserved. */
 	void (*unmap)(struct tfs_address at, size_t size);
@@ -34,6 +46,10 @@ static inline const struct tfs_mapping_ops *tfs_mapping_of(int gpu)
 
 /* Backs a new host segment with huge pages, where the kernel will. */
 void tfs_host_use_huge_pages(void *at, size_t size);
+
+/* Page-locks host memory for one GPU's copies, and holds that GPU's context meanwhile. */
+int tfs_gpu_pin(int gpu, void *at, size_t size, struct tfs_why *why);
+void tfs_gpu_unpin(int gpu, void *at);
 
 /* Frees a host segment's pages, even where a stopped or forked process still has them mapped. */
 void tfs_host_discard(int fd, size_t size);

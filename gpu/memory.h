@@ -23,13 +23,19 @@ struct tfs_memory {
 	uint32_t gpu_count;
 	uint64_t gpu_idle_ms;
 	bool has_driver;
-	struct tfs_why no_gpus; /* the reason, where gpu_count is 0 */
+	struct tfs_why no_gpus;	 /* the reason, where gpu_count is 0 */
+	struct tfs_why left_out; /* why a GPU that the driver shows is not used, if any is not */
+	struct tfs_pinning pinning;
 };
 
 /* Having no GPU is an error only if the configuration names some. */
 int tfs_memory_init(struct tfs_memory *memory, struct tfs_loop *loop,
 		    const struct tfs_memory_config *config, struct tfs_why *why);
 void tfs_memory_finish(struct tfs_memory *memory);
+
+/* What an operator should know: a GPU that is left out, MPS, and MIG. */
+typedef void tfs_gpu_note_fn(void *context, const struct tfs_why *note);
+void tfs_memory_each_note(const struct tfs_memory *memory, tfs_gpu_note_fn *note, void *context);
 
 /* Gives -ENODEV for a space that this node does not have. */
 int tfs_memory_find(const struct tfs_memory *memory, uint32_t space, struct tfs_pool **pool,
@@ -45,8 +51,7 @@ int tfs_block_copy(const struct tfs_block *to, const struct tfs_block *from, str
 
 /* For workers. Copies a block's bytes to another place in its pool, which may overlap from below.
  */
-int tfs_block_move(const struct tfs_block *from, char *to, uint64_t deadline_ms,
-		   struct tfs_why *why);
+int tfs_block_move(const struct tfs_block *from, char *to, struct tfs_why *why);
 
 /* For workers. Copies part of a GPU block to the host. */
 int tfs_block_read(const struct tfs_block *from, uint64_t offset, size_t size, void *to,

@@ -1,7 +1,8 @@
 # The mapping half serves the client library too, so it needs nothing but libc.
 gpu_mapping = static_library('gpu_mapping',
-  'boxes.c', 'copier.c', 'host/mapping.c',
-  have_cuda ? ['cuda/driver.c', 'cuda/mapping.c', 'cuda/stream.c'] : ['cuda/left_out.c'],
+  'boxes.c', 'copier.c', 'host/mapping.c', 'host_copies.c', 'pinning.c',
+  have_cuda ? ['cuda/context.c', 'cuda/copy.c', 'cuda/driver.c', 'cuda/event.c', 'cuda/mapping.c']
+            : ['cuda/left_out.c'],
   dependencies: [tensor_dep, cuda_headers, threads],
   gnu_symbol_visibility: 'hidden',
 )
@@ -12,6 +13,7 @@ endif
 
 gpu = static_library('gpu',
   'extents.c', 'external.c', 'host_limits.c', 'memory.c', 'nvml.c', 'pool.c', 'pressure.c',
+  'segments.c',
   have_cuda ? ['cuda/rdma.c', 'cuda/staging.c'] : [],
   dependencies: [common_dep, gpu_mapping_dep, cuda_headers],
 )

@@ -1,6 +1,6 @@
 /*
  * The allocator of one memory space. It reserves a window as large as the pool may grow, carves
- * blocks from it at once, and maps equal segments under them on a worker. Loop thread only,
+ * blocks from it at once, and maps segments under them on a worker. Loop thread only,
  * except that any thread may read the addresses of a block that is backed and referenced.
  */
 #ifndef TFS_GPU_POOL_H
@@ -11,6 +11,7 @@
 #include "common/workers.h"
 #include "gpu/extents.h"
 #include "gpu/mapping.h"
+#include "gpu/pinning.h"
 #include "gpu/pressure.h"
 
 struct tfs_block;
@@ -23,13 +24,21 @@ enum tfs_segment_state {
 	TFS_UNMAPPING
 };
 
+/*
+ * The window is divided into equal slots, each with one of these. A segment takes one slot, or on a
+ * GPU several, and is the record of its first.
+ */
 struct tfs_segment {
 	struct tfs_pool *pool;
+	struct tfs_segment *head; /* the segment that this slot is in */
+	size_t blocks;		  /* that overlap this slot */
+
+	size_t length; /* in slots */
 	enum tfs_segment_state state;
-	int fd;
+	struct tfs_export export;
 	uint64_t serial; /* differs each time that it is mapped */
-	size_t blocks;	 /* that overlap it */
-	bool is_empty;	 /* mapped, and under no block */
+	size_t holds;
+	bool is_empty; /* mapped, under no block, and not held */
 	struct tfs_timer idle;
 };
 
@@ -44,21 +53,30 @@ struct tfs_pool_hook {
 
 	/* On the loop: an idle segment is about to go back. */
 	void (*retiring)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
+
+	/* On the loop: a GPU has no segment left, so whatever holds its context should let go. */
+	void (*closing)(struct tfs_pool_hook *hook);
 };
 
 struct tfs_pool {
 	uint32_t space;
 	int gpu;
-	uint64_t capacity, window_size, segment_size;
+	uint64_t capacity, window_size, slot_size, mapped_size;
 	char *base; /* reserved along with the first segment */
 	struct tfs_segment *segments;
-	size_t segment_count, mapped_count, empty_count, block_count;
+	size_t slot_count, block_count;
+	size_t present_count, empty_count; /* of segments */
+	size_t small_segment_users;	   /* clients that need every segment to be one slot */
+	bool is_nearly_full;	     /* a large segment did not fit, and its blocks still wait */
+	struct tfs_pinning *pinning; /* of the node's host pool, or NULL */
 	uint64_t retired_count, unmapped_count; /* ever; segments are unmapped in order */
 	uint64_t last_serial, idle_ms;
 	bool has_lost_clients; /* the node is stopping, and they may still read what they held */
 	struct tfs_pressure pressure;
 	struct tfs_extents extents;
 	struct tfs_list backings, hooks;
+	struct tfs_task backing;
+	struct tfs_timer closing;
 	struct tfs_loop *loop;
 	struct tfs_workers *worker;
 
@@ -166,16 +184,24 @@ static inline struct tfs_address tfs_block_address(const struct tfs_block *block
 	return (struct tfs_address){ tfs_block_data(block), block->pool->gpu };
 }
 
-/* The segments [first, end) that some bytes of the pool lie in. */
+/* The slots [first, end) that some bytes of the pool lie in. */
 struct tfs_segment_range {
 	struct tfs_segment *first, *end;
 };
 
+/* Declares `segment`, for each that lies in those slots, wholly or in part. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name
+#define tfs_for_each_segment(segment, range)                                                 \
+	for (struct tfs_segment *segment = (range).first < (range).end ? (range).first->head \
+								       : (range).end;        \
+	     (segment) < (range).end; (segment) += (segment)->length)
+// NOLINTEND(bugprone-macro-parentheses)
+
 static inline struct tfs_segment_range tfs_pool_segments(const struct tfs_pool *pool,
 							 uint64_t offset, uint64_t size)
 {
-	struct tfs_segment *first = pool->segments + offset / pool->segment_size;
-	struct tfs_segment *last = pool->segments + (offset + size - !!size) / pool->segment_size;
+	struct tfs_segment *first = pool->segments + offset / pool->slot_size;
+	struct tfs_segment *last = pool->segments + (offset + size - !!size) / pool->slot_size;
 
 	return (struct tfs_segment_range){ first, size ? last + 1 : first };
 }
@@ -192,8 +218,21 @@ static inline size_t tfs_segment_index(const struct tfs_segment *segment)
 
 static inline uint64_t tfs_segment_offset(const struct tfs_segment *segment)
 {
-	return tfs_segment_index(segment) * segment->pool->segment_size;
+	return tfs_segment_index(segment) * segment->pool->slot_size;
 }
+
+static inline uint64_t tfs_segment_size(const struct tfs_segment *segment)
+{
+	return segment->length * segment->pool->slot_size;
+}
+
+static inline struct tfs_segment *tfs_segment_at(const struct tfs_pool *pool, uint64_t offset)
+{
+	return pool->segments[offset / pool->slot_size].head;
+}
+
+/* Keeps a mapped segment from going back, or with -1 lets it again. */
+void tfs_segment_hold(struct tfs_segment *segment, int change);
 
 static inline struct tfs_address tfs_segment_address(const struct tfs_segment *segment)
 {

@@ -25,11 +25,7 @@ struct tfs_staged {
 int tfs_stage_out(const struct tfs_staged *staged, struct tfs_why *why);
 int tfs_stage_in(const struct tfs_staged *staged, struct tfs_why *why);
 
-/* Between two GPUs. `segments` are the whole segments that `from` lies in. */
-int tfs_gpu_copy_peer(struct tfs_address to, struct tfs_address from, size_t size,
-		      struct iovec segments, struct tfs_why *why);
-
-/* Frees the buffers that are kept between calls. */
-void tfs_staging_trim(void);
+/* Frees the buffers that are kept between calls. The GPU's pool holds its context until then. */
+void tfs_staging_trim(int gpu);
 
 #endif

@@ -1,6 +1,6 @@
 extension_sources = files(
   'core/batch.c', 'core/dtypes.c', 'core/export.c', 'core/group.c', 'core/link.c', 'core/loan.c',
-  'core/module.c', 'core/question.c', 'core/queue.c', 'core/tensor.c',
+  'core/module.c', 'core/question.c', 'core/queue.c', 'core/streams.c', 'core/tensor.c',
 )
 extension_exports = meson.current_source_dir() / 'core/exports.map'
 

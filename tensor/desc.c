@@ -64,6 +64,7 @@ const char *tfs_transport_name(uint32_t transport)
 		[TENSORFS_VIA_LOCAL] = "local", [TENSORFS_VIA_INLINE] = "inline",
 		[TENSORFS_VIA_TCP] = "tcp",	[TENSORFS_VIA_RDMA] = "rdma",
 		[TENSORFS_VIA_NCCL] = "nccl",	[TENSORFS_VIA_COPY] = "copy",
+		[TENSORFS_VIA_P2P] = "p2p",
 	};
 
 	return transport < TFS_COUNT(names) ? names[transport] : NULL;

@@ -145,6 +145,14 @@ void tfs_layout_simplify(struct tfs_layout *layout)
 	layout->rank = kept;
 }
 
+bool tfs_layout_has_stack(const struct tfs_layout *layout)
+{
+	for (size_t i = 0; i < layout->rank; i++)
+		if (tfs_axis_is_stack(&layout->axes[i]))
+			return true;
+	return false;
+}
+
 uint64_t tfs_layout_size(const struct tfs_layout *layout)
 {
 	uint64_t size = layout->run;

@@ -26,6 +26,12 @@ struct tfs_layout {
 	struct tfs_axis axes[TENSORFS_RANK_MAX]; /* outermost first */
 };
 
+/* Whether its positions are the addresses of separate tensors. */
+static inline bool tfs_axis_is_stack(const struct tfs_axis *axis)
+{
+	return axis->picks && axis->stride == 1;
+}
+
 /* One axis for each dimension of a sound `desc`. NULL strides are those of a dense tensor. */
 void tfs_layout_init(struct tfs_layout *layout, const struct tensorfs_desc *desc,
 		     const int64_t *strides);
@@ -45,6 +51,8 @@ bool tfs_layout_span(const struct tfs_layout *layout, int64_t *start, int64_t *e
 
 /* Whether the runs of a simplified layout fill their span, each byte once, as a transpose's do. */
 bool tfs_layout_is_gapless(const struct tfs_layout *layout);
+
+bool tfs_layout_has_stack(const struct tfs_layout *layout);
 
 /* Where the run with that number starts. */
 int64_t tfs_layout_locate(const struct tfs_layout *layout, uint64_t number);

@@ -4,8 +4,14 @@
 
 #include "transport/transport.h"
 
-#define TFS_VIAS (TENSORFS_VIA_COPY + 1)
+#define TFS_VIAS (TENSORFS_VIA_P2P + 1)
 #define TFS_TRANSPORTS_MAX 4
+
+/* Whether it names a transport that --transport can choose. */
+static inline bool tfs_via_is_transport(uint32_t via)
+{
+	return via >= TENSORFS_VIA_TCP && via < TFS_VIAS && via != TENSORFS_VIA_COPY;
+}
 
 /* The most bytes of external blocks that a holder should be asked for in one set. */
 #define TFS_STAGED_SET_MAX (16 * TFS_MIB)

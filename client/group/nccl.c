@@ -35,6 +35,8 @@ static struct api {
 struct tfs_communicator {
 	void *comm;
 	int gpu;
+	/* NCCL launches from a thread of its own, where the caller's may name another stream. */
+	void *stream;
 };
 
 static void load(void)
@@ -111,12 +113,12 @@ static int await_launch(struct tensorfs_group *group, int result)
 	return err;
 }
 
-static int await_stream(struct tensorfs_group *group)
+static int await_stream(struct tensorfs_group *group, void *stream)
 {
 	int err, state;
 
-	while ((err = tfs_gpu_wait(group->communicator->gpu, group->options.stream,
-				   tfs_now_ms() + POLL_EVERY_MS, tfs_last_error())) == -ETIMEDOUT)
+	while ((err = tfs_gpu_wait(group->communicator->gpu, stream, tfs_now_ms() + POLL_EVERY_MS,
+				   tfs_last_error())) == -ETIMEDOUT)
 		if ((err = check(nccl.get_state(group->communicator->comm, &state))) ||
 		    (err = check(state)) || (err = check_patience(group)))
 			return err;
@@ -143,8 +145,10 @@ static int connect_ranks(struct tensorfs_group *group, int gpu)
 	if (!group->communicator)
 		return tfs_fail(tfs_last_error(), -ENOMEM, "out of memory");
 	group->communicator->gpu = gpu;
-	err = check(nccl.init(&group->communicator->comm, (int)group->size, id, (int)group->rank,
-			      &config));
+	err = tfs_gpu_borrow_stream(gpu, &group->communicator->stream, tfs_last_error());
+	if (!err)
+		err = check(nccl.init(&group->communicator->comm, (int)group->size, id,
+				      (int)group->rank, &config));
 	return err ? err : await_launch(group, TFS_NCCL_IN_PROGRESS);
 }
 
@@ -154,7 +158,7 @@ static int launch(const struct tensorfs_group *group, const struct tfs_collectiv
 					  [TENSORFS_MAX] = TFS_NCCL_MAX,
 					  [TENSORFS_MIN] = TFS_NCCL_MIN };
 	const struct tensorfs_desc *desc = &call->from->desc;
-	void *comm = group->communicator->comm, *stream = group->options.stream;
+	void *comm = group->communicator->comm, *stream = group->communicator->stream;
 
 	if (call->kind == TFS_BROADCAST)
 		return nccl.broadcast(call->to, call->to, desc->size, TFS_NCCL_UINT8,
@@ -186,12 +190,10 @@ static int agree(struct tensorfs_group *group, const struct tfs_collective *call
 	return err;
 }
 
-/* Until an aborted kernel has ended, it can still write to the caller's memory. */
-static int give_up(struct tensorfs_group *group, int gpu, int err)
+static int give_up(struct tensorfs_group *group, int err)
 {
 	err = tfs_group_blame_departures(group, err);
 	tfs_nccl_close(group);
-	tfs_gpu_wait(gpu, group->options.stream, tfs_now_ms() + ABORT_TIMEOUT_MS, NULL);
 	return err;
 }
 
@@ -204,10 +206,12 @@ static int run(struct tensorfs_group *group, const struct tfs_collective *call, 
 	if (!group->communicator)
 		err = connect_ranks(group, gpu);
 	if (!err)
+		err = await_stream(group, group->options.stream);
+	if (!err)
 		err = await_launch(group, launch(group, call));
 	if (!err)
-		err = await_stream(group);
-	return err ? give_up(group, gpu, err) : tfs_round_barrier(group, call->name);
+		err = await_stream(group, group->communicator->stream);
+	return err ? give_up(group, err) : tfs_round_barrier(group, call->name);
 }
 
 int tfs_nccl_run(struct tensorfs_group *group, const struct tfs_collective *collective)
@@ -234,16 +238,28 @@ int tfs_nccl_run(struct tensorfs_group *group, const struct tfs_collective *coll
 	return err;
 }
 
-/* Unlike destroying, aborting needs no other rank. */
-void tfs_nccl_close(struct tensorfs_group *group)
+/*
+ * Unlike destroying, aborting needs no other rank. Until an aborted kernel has ended, it can still
+ * write to the caller's memory, and a stream that it never leaves is of no use to anyone else.
+ */
+static void abort_communicator(const struct tfs_communicator *communicator)
 {
-	struct tfs_communicator *communicator = group->communicator;
+	int gpu = communicator->gpu;
 
-	if (communicator && communicator->comm && !group->fs->is_inherited &&
-	    !tfs_gpu_enter(communicator->gpu, NULL)) {
+	if (communicator->comm && !tfs_gpu_enter(gpu, NULL)) {
 		nccl.abort(communicator->comm);
 		tfs_gpu_leave();
 	}
-	free(communicator);
+	if (communicator->stream &&
+	    tfs_gpu_wait(gpu, communicator->stream, tfs_now_ms() + ABORT_TIMEOUT_MS, NULL) !=
+		    -ETIMEDOUT)
+		tfs_gpu_return_stream(gpu, communicator->stream);
+}
+
+void tfs_nccl_close(struct tensorfs_group *group)
+{
+	if (group->communicator && !group->fs->is_inherited)
+		abort_communicator(group->communicator);
+	free(group->communicator);
 	group->communicator = NULL;
 }

@@ -15,7 +15,7 @@ struct tfs_joining {
 	struct tfs_endpoint endpoints[8]; /* where the lead may be, tried in turn */
 	size_t count, turn;
 	struct tfs_endpoint lead_host; /* the one that worked */
-	struct tfs_timer fence; /* after this node was frozen: it may not be a home any more */
+	struct tfs_timer fence;	    /* after this node was frozen: it may not be a home any more */
 	struct tfs_timer isolation; /* on a lead that is, or has just been, cut off */
 	uint64_t isolated_ms;	    /* when it last seemed so */
 	struct tfs_dial *dial;

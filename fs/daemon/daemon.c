@@ -170,6 +170,12 @@ static void announce_readiness(struct daemon *daemon)
 			  "cannot tell NOTIFY_SOCKET that this node is ready: %s", strerror(-err));
 }
 
+/* In the foreground, the log says it. */
+static void warn(void *unused, const struct tfs_why *note)
+{
+	fprintf(stderr, "tensorfs: warning: %s\n", note->text);
+}
+
 static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_config *config,
 		 void (*ready)(void *), void *context, struct tfs_why *why)
 {
@@ -177,6 +183,8 @@ static int serve(struct daemon *daemon, struct tfs_loop *loop, const struct tfs_
 
 	int err = start(daemon, loop, config, why);
 
+	if (!err && !config->logs_at_start)
+		tfs_memory_each_note(&daemon->node.store.memory, warn, NULL);
 	if (!err) {
 		ready(context);
 		tfs_events_unmute(&daemon->node.events);

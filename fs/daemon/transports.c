@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "tensor/desc.h"
+#include "transport/p2p/p2p.h"
 #include "transport/tcp/tcp.h"
 
 static int create(struct tfs_store *store, const struct tfs_config *config,
@@ -13,6 +14,8 @@ static int create(struct tfs_store *store, const struct tfs_config *config,
 				"it cannot be encrypted, and this node has --encrypt");
 	if (via == TENSORFS_VIA_RDMA)
 		return tfs_verbs_create(&store->exchange, &store->memory, &config->verbs, out, why);
+	if (via == TENSORFS_VIA_P2P)
+		return tfs_p2p_create(&store->exchange, &store->memory, out, why);
 	if (via == TENSORFS_VIA_NCCL)
 		return tfs_nccl_create(&store->exchange, &store->memory, &config->nccl, out, why);
 	*out = tfs_tcp_create(&store->cluster->listener, config->tcp_streams);
@@ -39,8 +42,8 @@ static int add(struct tfs_store *store, const struct tfs_config *config,
 int tfs_transports_add(struct tfs_store *store, const struct tfs_config *config,
 		       struct tfs_why *why)
 {
-	static const enum tensorfs_transport preference[] = { TENSORFS_VIA_RDMA, TENSORFS_VIA_NCCL,
-							      TENSORFS_VIA_TCP };
+	static const enum tensorfs_transport preference[] = { TENSORFS_VIA_P2P, TENSORFS_VIA_RDMA,
+							      TENSORFS_VIA_NCCL, TENSORFS_VIA_TCP };
 	int err = 0;
 
 	store->exchange.verifies = config->verifies;

@@ -52,7 +52,7 @@ static uint64_t use_of(const struct tfs_pool *pool)
 
 static uint64_t mapping_of(const struct tfs_pool *pool)
 {
-	return pool->mapped_count * pool->segment_size;
+	return pool->mapped_size;
 }
 
 static void by_space(struct tfs_buf *out, const char *name, const struct tfs_memory *memory,
@@ -182,9 +182,11 @@ static void print_latencies(const struct tfs_meter *meter, struct tfs_buf *out)
 	introduce(out, "publish_seconds", "From publishing a tensor to its home's answer.");
 	tfs_histogram_print(&meter->publishes, "tensorfs_publish_seconds", "", out);
 	introduce(out, "transfer_seconds", "Pulling one batch of tensors from another node.");
-	for (uint32_t via = TENSORFS_VIA_TCP; via <= TENSORFS_VIA_NCCL; via++) {
+	for (uint32_t via = TENSORFS_VIA_TCP; via < TFS_VIAS; via++) {
 		char label[32];
 
+		if (!tfs_via_is_transport(via))
+			continue;
 		snprintf(label, sizeof(label), "transport=\"%s\"", tfs_transport_name(via));
 		tfs_histogram_print(&meter->receives[via], "tensorfs_transfer_seconds", label, out);
 	}

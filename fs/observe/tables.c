@@ -98,7 +98,7 @@ static void print_memory(struct tfs_observer *observer, struct tfs_buf *out)
 		tfs_cell_text(&table, tfs_sys_space(space).text);
 		tfs_cell_number(&table, pool->capacity);
 		tfs_cell_number(&table, pool->extents.used);
-		tfs_cell_number(&table, pool->mapped_count * pool->segment_size);
+		tfs_cell_number(&table, pool->mapped_size);
 		tfs_cell_number(&table, pool->block_count);
 		tfs_cell_text(
 			&table,

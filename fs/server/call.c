@@ -19,7 +19,7 @@
 	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
 	 TENSORFS_CHANGED | TENSORFS_KEEP | TENSORFS_TIED | TENSORFS_MATCH |                   \
 	 TENSORFS_NO_GPU_SPARE | TENSORFS_OWN_ON_GPU | TENSORFS_NO_SYMLINKS |                  \
-	 TENSORFS_SKIP_MISSING | TENSORFS_SKIP_EXISTING | TENSORFS_LEASE)
+	 TENSORFS_SKIP_MISSING | TENSORFS_SKIP_EXISTING | TENSORFS_LEASE | TENSORFS_RELEASING)
 
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why)
 {
@@ -139,6 +139,8 @@ void tfs_call_start(struct tfs_call *call)
 	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_MISSING ? TENSORFS_NO_WAIT : 0;
 	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_EXISTING ? TENSORFS_EXCLUSIVE : 0;
 	call->started_ms = tfs_now_ms();
+	if (call->terms.flags & TENSORFS_RELEASING)
+		call->server->store->releasing_ms = call->started_ms;
 	if (call->terms.timeout_ms)
 		call->deadline_ms =
 			call->started_ms + tfs_min(call->terms.timeout_ms, TFS_TIMEOUT_MAX_MS);

@@ -147,7 +147,7 @@ void tfs_client_send_bytes(struct tfs_client *client, struct tfs_bytes packet, i
 void tfs_client_send_segment(struct tfs_client *client, const struct tensorfs_note *note,
 			     const struct tfs_segment *segment)
 {
-	send_or_queue(client, (struct tfs_bytes){ note, sizeof(*note) }, segment->fd, true);
+	send_or_queue(client, (struct tfs_bytes){ note, sizeof(*note) }, segment->export.fd, true);
 }
 
 bool tfs_client_unsend_segment(struct tfs_client *client, const struct tfs_segment *segment)
@@ -155,7 +155,7 @@ bool tfs_client_unsend_segment(struct tfs_client *client, const struct tfs_segme
 	size_t length = client->outbox_length;
 
 	tfs_list_for_each (queued, &client->outbox, struct queued, link)
-		if (queued->fd == segment->fd)
+		if (queued->fd == segment->export.fd)
 			queued_destroy(client, queued);
 	return client->outbox_length < length;
 }
@@ -208,6 +208,7 @@ static int welcome(struct tfs_client *client, const struct tensorfs_note *hello)
 	close(commands);
 	client->is_welcome = true;
 	client->last_handle = hello->offset;
+	client->maps_any_size = hello->size & TENSORFS_MAPS_ANY_SIZE;
 	tfs_loop_stop_timer(loop_of(client), &client->timer);
 	return err;
 }

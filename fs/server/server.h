@@ -65,6 +65,7 @@ struct tfs_window {
 	} state;
 	uint64_t view_base, fill_base;
 	uint64_t *sent, *mapped; /* serials, by segment */
+	bool holds_segments;	 /* all that it has been sent, since it could not unmap them */
 };
 
 struct tfs_client {
@@ -72,7 +73,7 @@ struct tfs_client {
 	uint64_t id;
 	struct tfs_server *server;
 	size_t refs;
-	bool is_welcome, is_gone;
+	bool is_welcome, is_gone, maps_any_size;
 	pid_t pid;
 	uid_t uid;
 	struct tfs_watch watch;

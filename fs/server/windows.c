@@ -14,8 +14,34 @@ static struct tensorfs_note message_about(uint32_t type, const struct tfs_segmen
 		.space = segment->pool->space,
 		.id = segment->serial,
 		.offset = tfs_segment_offset(segment),
-		.size = segment->pool->segment_size,
+		.size = tfs_segment_size(segment),
 	};
+}
+
+static void hold_sent(const struct tfs_window *window, const struct tfs_pool *pool, int change)
+{
+	for (size_t i = 0; i < pool->slot_count; i++)
+		if (window->sent[i])
+			tfs_segment_hold(&pool->segments[i], change);
+}
+
+/*
+ * A client of release 0.1.0 maps a segment of any size, but unmaps as if all had one. So no large
+ * one is made while it has a window, and once it needs an earlier one, it is told to unmap nothing.
+ */
+static void send_segment(struct tfs_client *client, struct tfs_window *window,
+			 struct tfs_segment *segment)
+{
+	struct tensorfs_note map = message_about(TENSORFS_NOTE_MAP, segment);
+
+	if (!client->maps_any_size && segment->length > 1 && !window->holds_segments) {
+		window->holds_segments = true;
+		hold_sent(window, segment->pool, 1);
+	}
+	if (window->holds_segments)
+		tfs_segment_hold(segment, 1);
+	window->sent[tfs_segment_index(segment)] = segment->serial;
+	tfs_client_send_segment(client, &map, segment);
 }
 
 /* Asks for whatever is missing and has not been asked for. Returns whether nothing is. */
@@ -36,13 +62,11 @@ static bool advance(struct tfs_client *client, const struct tfs_block *block)
 	}
 	if (window->state != TFS_WINDOW_RESERVED)
 		return !block->size;
-	for (const struct tfs_segment *segment = range.first; segment < range.end; segment++) {
+	tfs_for_each_segment (segment, range) {
 		size_t index = tfs_segment_index(segment);
-		struct tensorfs_note map = message_about(TENSORFS_NOTE_MAP, segment);
 
 		if (window->sent[index] != segment->serial)
-			tfs_client_send_segment(client, &map, segment);
-		window->sent[index] = segment->serial;
+			send_segment(client, window, segment);
 		is_mapped &= window->mapped[index] == segment->serial;
 	}
 	return is_mapped;
@@ -89,7 +113,7 @@ static void review(struct tfs_client *client, struct tfs_segment_range failed, i
 	}
 }
 
-static int on_reserved(struct tfs_client *client, const struct tfs_pool *pool,
+static int on_reserved(struct tfs_client *client, struct tfs_pool *pool,
 		       const struct tensorfs_note *message)
 {
 	struct tfs_window *window = &client->windows[pool->space];
@@ -98,10 +122,11 @@ static int on_reserved(struct tfs_client *client, const struct tfs_pool *pool,
 		return -EPROTO;
 	window->state = message->status ? TFS_WINDOW_NONE : TFS_WINDOW_RESERVED;
 	if (!message->status) {
+		pool->small_segment_users += !client->maps_any_size;
 		window->view_base = message->view_base;
 		window->fill_base = message->fill_base;
-		window->sent = tfs_alloc(pool->segment_count * sizeof(*window->sent));
-		window->mapped = tfs_alloc(pool->segment_count * sizeof(*window->mapped));
+		window->sent = tfs_alloc(pool->slot_count * sizeof(*window->sent));
+		window->mapped = tfs_alloc(pool->slot_count * sizeof(*window->mapped));
 	}
 	review(client, tfs_pool_segments(pool, 0, pool->window_size), message->status);
 	return 0;
@@ -111,17 +136,23 @@ static int on_mapped(struct tfs_client *client, const struct tfs_pool *pool,
 		     const struct tensorfs_note *message)
 {
 	struct tfs_window *window = &client->windows[pool->space];
-	size_t index = message->offset / pool->segment_size;
+	size_t index = message->offset / pool->slot_size;
 
-	if (window->state != TFS_WINDOW_RESERVED || index >= pool->segment_count)
+	if (window->state != TFS_WINDOW_RESERVED || index >= pool->slot_count)
 		return -EPROTO;
-	if (window->sent[index] != message->id)
+	if (!message->id || window->sent[index] != message->id)
 		return 0; /* it has been retired since */
+
+	struct tfs_segment *segment = &pool->segments[index];
+
+	if (message->status && window->holds_segments)
+		tfs_segment_hold(segment, -1);
 	if (message->status)
 		window->sent[index] = 0;
 	else
 		window->mapped[index] = message->id;
-	review(client, tfs_pool_segments(pool, message->offset, 1), message->status);
+	review(client, (struct tfs_segment_range){ segment, segment + segment->length },
+	       message->status);
 	return 0;
 }
 
@@ -176,6 +207,12 @@ void tfs_windows_close(struct tfs_client *client)
 	while ((mapping = tfs_list_pop(&client->mappings, struct tfs_mapping, link)))
 		mapping->done(mapping, -ENOTCONN);
 	for (size_t space = 0; space < TFS_SPACES_MAX; space++) {
+		struct tfs_pool *pool = client->server->store->memory.pools[space];
+
+		if (client->windows[space].holds_segments)
+			hold_sent(&client->windows[space], pool, -1);
+		if (client->windows[space].sent)
+			pool->small_segment_users -= !client->maps_any_size;
 		free(client->windows[space].sent);
 		free(client->windows[space].mapped);
 		client->windows[space] = (struct tfs_window){ 0 };

@@ -166,14 +166,12 @@ static void on_moved(struct tfs_move *move, int err, const char *why)
 static int gather(const struct chunk *chunk, struct tfs_why *why)
 {
 	const struct tfs_fetch_state *fetch = chunk->all->fetch;
-	struct tfs_copier copier = { .deadline_ms =
-					     tfs_now_ms() + fetch->store->exchange.stall_ms };
+	struct tfs_copier copier = { chunk->to->pool->pinning, .is_background = true };
 	int err = tfs_copier_copy_range(&copier, tfs_block_address(fetch->base.local),
 					fetch->base.part, chunk->offset, chunk->size,
 					tfs_block_address(chunk->to), true, why);
-	int late = tfs_copier_finish(&copier, err ? NULL : why);
 
-	return err ? err : late;
+	return tfs_copier_finish(&copier, err, why);
 }
 
 static void run_copy(struct tfs_job *job)

@@ -100,8 +100,7 @@ static void run_move(struct tfs_job *job)
 	struct tfs_compaction *compaction = tfs_container_of(job, struct tfs_compaction, job);
 
 	compaction->err = tfs_block_move(
-		compaction->moving, tfs_block_data(destination_of(compaction)),
-		tfs_now_ms() + compaction->store->exchange.stall_ms, &compaction->why);
+		compaction->moving, tfs_block_data(destination_of(compaction)), &compaction->why);
 }
 
 static void finish_move(struct tfs_job *job)

@@ -303,7 +303,12 @@ static bool waits_for_staging(const struct tfs_room *room, uint64_t size)
 
 static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_request *request)
 {
-	if (request->must_evict || request->size > room->pool->capacity)
+	if (request->size > room->pool->capacity)
+		return false;
+	if (room->pool->gpu != TFS_HOST && room->store->releasing_ms &&
+	    tfs_now_ms() < room->store->releasing_ms + PATIENCE_MS)
+		return true;
+	if (request->must_evict)
 		return false;
 	/* Or each key of a batch that cannot fit would wait anew. */
 	if (tfs_now_ms() < room->hopeless_until_ms && request->size >= room->hopeless_size)

@@ -197,6 +197,11 @@ void tfs_store_init(struct tfs_store *store, const struct tfs_store_config *conf
 	tfs_exchange_init(&store->exchange);
 }
 
+static void report_gpu(void *events, const struct tfs_why *note)
+{
+	tfs_event(events, "gpu", "%s", note->text);
+}
+
 int tfs_store_open(struct tfs_store *store, struct tfs_why *why)
 {
 	struct tfs_why warning;
@@ -210,6 +215,7 @@ int tfs_store_open(struct tfs_store *store, struct tfs_why *why)
 	if (tfs_host_pool_check(store->config->memory.host_size, store->config->memory_limit,
 				&warning))
 		tfs_event(store->events, "memory", "%s", warning.text);
+	tfs_memory_each_note(&store->memory, report_gpu, store->events);
 	create_core(store);
 	return tfs_records_load(store, why);
 }

@@ -32,6 +32,7 @@ struct tfs_store {
 	struct tfs_memory memory;
 	struct tfs_spill *spill;		/* NULL without --spill */
 	struct tfs_room *rooms[TFS_SPACES_MAX]; /* each made when it is first needed */
+	uint64_t releasing_ms; /* when a client last said that it is about to release GPU memory */
 	struct tfs_table restores;
 	struct tfs_exchange exchange;
 

@@ -7,16 +7,15 @@
 #include "common/loader.h"
 
 #define OLDEST_DRIVER 12000
-#define ORDINALS_MAX 64
+#define MPS_ENABLED ((CUdevice_attribute)133) /* known from CUDA 12.3 on */
 #define SYMBOL(name) TFS_SYMBOL(struct tfs_cuda_api, name)
 
 struct tfs_cuda_api tfs_cuda;
 
 static struct {
 	pthread_mutex_t lock;
-	bool is_loaded;			  /* lock */
-	unsigned users;			  /* lock */
-	CUcontext contexts[ORDINALS_MAX]; /* lock: retained on first use */
+	bool is_loaded; /* lock */
+	unsigned users; /* lock */
 } driver = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static int errno_of(CUresult result)
@@ -25,6 +24,7 @@ static int errno_of(CUresult result)
 	case CUDA_ERROR_OUT_OF_MEMORY:
 		return -ENOSPC;
 	case CUDA_ERROR_NO_DEVICE:
+	case CUDA_ERROR_DEVICE_UNAVAILABLE:
 	case CUDA_ERROR_INVALID_DEVICE:
 	case CUDA_ERROR_NOT_INITIALIZED:
 		return -ENODEV;
@@ -40,6 +40,10 @@ static const char *advice_for(CUresult result)
 		return "; free some GPU memory, or remove steps that are finished";
 	case CUDA_ERROR_NOT_INITIALIZED:
 		return "; CUDA does not survive fork, so spawn this process instead";
+	case CUDA_ERROR_DEVICE_UNAVAILABLE:
+		return "; the GPU is in exclusive-process mode, and another process has it";
+	case CUDA_ERROR_NOT_PERMITTED:
+		return "; in an NVLink fabric, both nodes need the same IMEX channel";
 	case CUDA_ERROR_ECC_UNCORRECTABLE:
 	case CUDA_ERROR_ILLEGAL_ADDRESS:
 	case CUDA_ERROR_LAUNCH_FAILED:
@@ -62,7 +66,13 @@ int tfs_cuda_check(CUresult result, const char *call, struct tfs_why *why)
 
 static int load_symbols(struct tfs_why *why)
 {
-	static const struct tfs_symbol symbols[] = { TFS_CUDA_SYMBOLS(SYMBOL) };
+	static const struct tfs_symbol symbols[] = {
+		{ "cuCtxRecordEvent", offsetof(struct tfs_cuda_api, cuCtxRecordEvent),
+		  .is_optional = true },
+		{ "cuMemcpy3DBatchAsync", offsetof(struct tfs_cuda_api, cuMemcpy3DBatchAsync_v1),
+		  .is_optional = true },
+		TFS_CUDA_SYMBOLS(SYMBOL)
+	};
 	struct tfs_why cause;
 	int err = tfs_library_load("libcuda.so.1", symbols, TFS_COUNT(symbols), &tfs_cuda, &cause);
 
@@ -100,61 +110,20 @@ int tfs_gpus_open(int *count, struct tfs_why *why)
 	if (!err)
 		err = TFS_CUDA(why, cuDeviceGetCount, count);
 	if (!err) {
-		*count = (int)tfs_min((uint64_t)*count, ORDINALS_MAX);
+		*count = (int)tfs_min((uint64_t)*count, TFS_ORDINALS_MAX);
 		driver.users++;
 	}
 	pthread_mutex_unlock(&driver.lock);
 	return err;
 }
 
-static void release_contexts(void)
-{
-	for (int gpu = 0; gpu < ORDINALS_MAX; gpu++) {
-		CUdevice device;
-
-		if (driver.contexts[gpu] && !TFS_CUDA(NULL, cuDeviceGet, &device, gpu))
-			tfs_cuda.cuDevicePrimaryCtxRelease_v2(device);
-		driver.contexts[gpu] = NULL;
-	}
-}
-
 void tfs_gpus_close(void)
 {
 	pthread_mutex_lock(&driver.lock);
-	if (!--driver.users)
-		release_contexts();
+	driver.users--;
+	for (int gpu = 0; !driver.users && gpu < TFS_ORDINALS_MAX; gpu++)
+		tfs_gpu_give_back(gpu);
 	pthread_mutex_unlock(&driver.lock);
-}
-
-static int retain_context(int gpu, struct tfs_why *why)
-{
-	CUdevice device;
-	CUcontext context;
-	int err = TFS_CUDA(why, cuDeviceGet, &device, gpu);
-
-	if (!err)
-		err = TFS_CUDA(why, cuDevicePrimaryCtxRetain, &context, device);
-	if (!err)
-		driver.contexts[gpu] = context;
-	return err;
-}
-
-int tfs_gpu_enter(int gpu, struct tfs_why *why)
-{
-	pthread_mutex_lock(&driver.lock);
-
-	int err = driver.contexts[gpu] ? 0 : retain_context(gpu, why);
-	CUcontext context = driver.contexts[gpu];
-
-	pthread_mutex_unlock(&driver.lock);
-	return err ? err : TFS_CUDA(why, cuCtxPushCurrent_v2, context);
-}
-
-void tfs_gpu_leave(void)
-{
-	CUcontext context;
-
-	tfs_cuda.cuCtxPopCurrent_v2(&context);
 }
 
 int tfs_cuda_attribute(int gpu, CUdevice_attribute attribute)
@@ -166,6 +135,28 @@ int tfs_cuda_attribute(int gpu, CUdevice_attribute attribute)
 	    TFS_CUDA(NULL, cuDeviceGetAttribute, &value, attribute, device))
 		return 0;
 	return value;
+}
+
+bool tfs_gpu_can_access(int gpu, int owner)
+{
+	CUdevice device, owning;
+	int answer;
+
+	return gpu == owner ||
+	       (!TFS_CUDA(NULL, cuDeviceGet, &device, gpu) &&
+		!TFS_CUDA(NULL, cuDeviceGet, &owning, owner) &&
+		!TFS_CUDA(NULL, cuDeviceCanAccessPeer, &answer, device, owning) && answer);
+}
+
+static enum tfs_gpu_mode mode_of(int gpu)
+{
+	int mode = tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+
+	if (mode == CU_COMPUTEMODE_PROHIBITED)
+		return TFS_GPU_PROHIBITED;
+	if (tfs_cuda_attribute(gpu, MPS_ENABLED))
+		return TFS_GPU_UNDER_MPS;
+	return mode == CU_COMPUTEMODE_DEFAULT ? TFS_GPU_SHARED : TFS_GPU_EXCLUSIVE;
 }
 
 int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why)
@@ -188,6 +179,8 @@ int tfs_gpu_describe(int gpu, struct tfs_gpu_info *info, struct tfs_why *why)
 		(uint8_t)tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 	info->minor =
 		(uint8_t)tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+	info->mode = mode_of(gpu);
+	info->is_mig = strstr(info->name, " MIG ");
 	info->can_share =
 		tfs_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
 		tfs_cuda_attribute(gpu,

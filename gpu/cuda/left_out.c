@@ -4,6 +4,7 @@
 #include "gpu/mapping.h"
 #include "gpu/rdma.h"
 #include "gpu/staging.h"
+#include "gpu/stream.h"
 
 static int left_out(struct tfs_why *why)
 {
@@ -46,25 +47,51 @@ int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *wh
 	return left_out(why);
 }
 
-int tfs_gpu_queue_copy(struct tfs_address to, struct tfs_address from, size_t size, void *stream,
-		       struct tfs_why *why)
+bool tfs_gpu_can_access(int gpu, int owner)
+{
+	return false;
+}
+
+int tfs_gpu_hold(int gpu, struct tfs_why *why)
 {
 	return left_out(why);
 }
 
-int tfs_gpu_queue_box(struct tfs_pitched to, struct tfs_pitched from, struct tfs_box_size extent,
-		      void *stream, struct tfs_why *why)
+void tfs_gpu_unhold(int gpu)
+{
+}
+
+void tfs_gpu_give_back(int gpu)
+{
+}
+
+int tfs_gpu_borrow_stream(int gpu, void **stream, struct tfs_why *why)
 {
 	return left_out(why);
 }
 
-int tfs_gpu_stream_create(int gpu, void **stream, struct tfs_why *why)
+void tfs_gpu_return_stream(int gpu, void *stream)
+{
+}
+
+int tfs_gpu_event_record(int gpu, void *stream, void **event, struct tfs_why *why)
 {
 	return left_out(why);
 }
 
-void tfs_gpu_stream_destroy(int gpu, void *stream)
+int tfs_gpu_event_query(int gpu, void *event, struct tfs_why *why)
 {
+	return left_out(why);
+}
+
+void tfs_gpu_event_destroy(int gpu, void *event)
+{
+}
+
+int tfs_gpu_queue_copies(int gpu, void *stream, const struct tfs_gpu_copy *copies, size_t count,
+			 bool is_background, struct tfs_why *why)
+{
+	return left_out(why);
 }
 
 int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
@@ -72,7 +99,17 @@ int tfs_gpu_drain(int gpu, void *stream, struct tfs_why *why)
 	return left_out(why);
 }
 
-void tfs_gpu_quiesce(int gpu)
+int tfs_gpu_quiesce(int gpu, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+int tfs_gpu_pin(int gpu, void *at, size_t size, struct tfs_why *why)
+{
+	return left_out(why);
+}
+
+void tfs_gpu_unpin(int gpu, void *at)
 {
 }
 
@@ -86,13 +123,7 @@ int tfs_stage_in(const struct tfs_staged *staged, struct tfs_why *why)
 	return left_out(why);
 }
 
-int tfs_gpu_copy_peer(struct tfs_address to, struct tfs_address from, size_t size,
-		      struct iovec segments, struct tfs_why *why)
-{
-	return left_out(why);
-}
-
-void tfs_staging_trim(void)
+void tfs_staging_trim(int gpu)
 {
 }
 

@@ -57,16 +57,21 @@ int tfs_gpu_alloc_pinned(int gpu, size_t size, void **pinned, struct tfs_why *wh
 	if (err)
 		return err;
 	err = TFS_CUDA(why, cuMemHostAlloc, pinned, size, CU_MEMHOSTALLOC_PORTABLE);
+	if (!err)
+		err = tfs_gpu_hold(gpu, why);
 	tfs_gpu_leave();
 	return err;
 }
 
 void tfs_gpu_free_pinned(int gpu, void *pinned)
 {
-	if (!pinned || tfs_gpu_enter(gpu, NULL))
+	if (!pinned)
 		return;
-	tfs_cuda.cuMemFreeHost(pinned);
-	tfs_gpu_leave();
+	if (!tfs_gpu_enter(gpu, NULL)) {
+		tfs_cuda.cuMemFreeHost(pinned);
+		tfs_gpu_leave();
+	}
+	tfs_gpu_unhold(gpu);
 }
 
 static int queue_copies(const struct tfs_pinned_copy *copy, struct tfs_why *why)

@@ -16,7 +16,7 @@ struct stage {
 	CUevent copied[2]; /* the GPU has finished with that chunk */
 };
 
-/* Pinning memory takes milliseconds, so stages are kept. */
+/* Pinning memory takes milliseconds, and freeing it can wait for any GPU, so stages are kept. */
 static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tfs_list idle_stages = { &idle_stages, &idle_stages }; /* idle_lock */
 
@@ -95,19 +95,17 @@ static int stage_end(struct stage *stage, int err, struct tfs_why *why)
 	return err ? err : late;
 }
 
-void tfs_staging_trim(void)
+void tfs_staging_trim(int gpu)
 {
 	struct stage *stage;
 
-	pthread_mutex_lock(&idle_lock);
-	while ((stage = tfs_list_pop(&idle_stages, struct stage, link))) {
-		int err = tfs_gpu_enter(stage->gpu, NULL);
+	while ((stage = take_idle(gpu))) {
+		int err = tfs_gpu_enter(gpu, NULL);
 
 		stage_destroy(stage);
 		if (!err)
 			tfs_gpu_leave();
 	}
-	pthread_mutex_unlock(&idle_lock);
 }
 
 static char *chunk_of(const struct stage *stage, size_t turn)
@@ -186,54 +184,5 @@ int tfs_stage_in(const struct tfs_staged *staged, struct tfs_why *why)
 		if (!err)
 			err = queue_chunk(stage, turn, &cursor, size, true, why);
 	}
-	return stage_end(stage, err, why);
-}
-
-static bool can_reach(int gpu, int peer)
-{
-	CUdevice device, peer_device;
-	int answer;
-
-	return !TFS_CUDA(NULL, cuDeviceGet, &device, gpu) &&
-	       !TFS_CUDA(NULL, cuDeviceGet, &peer_device, peer) &&
-	       !TFS_CUDA(NULL, cuDeviceCanAccessPeer, &answer, device, peer_device) && answer;
-}
-
-struct relay {
-	struct tfs_address to;
-	struct tfs_why *why;
-};
-
-static int relay_chunk(void *context, void *chunk, size_t size)
-{
-	struct relay *relay = context;
-	struct tfs_address from = { chunk, TFS_HOST };
-	int err = tfs_gpu_queue_copy(relay->to, from, size, CU_STREAM_PER_THREAD, relay->why);
-
-	relay->to.data = (char *)relay->to.data + size;
-	return err ? err : tfs_gpu_drain(relay->to.gpu, CU_STREAM_PER_THREAD, relay->why);
-}
-
-/* Access is granted here, not when a segment is made, so that an unused GPU stays untouched. */
-int tfs_gpu_copy_peer(struct tfs_address to, struct tfs_address from, size_t size,
-		      struct iovec segments, struct tfs_why *why)
-{
-	struct stage *stage;
-
-	if (!can_reach(to.gpu, from.gpu)) {
-		struct iovec span = { from.data, size };
-		struct relay relay = { to, why };
-
-		return tfs_stage_out(
-			&(struct tfs_staged){ from.gpu, &span, 1, relay_chunk, &relay }, why);
-	}
-
-	int err = stage_begin(to.gpu, &stage, why);
-
-	if (err)
-		return err;
-	err = tfs_cuda_grant(to.gpu, segments.iov_base, segments.iov_len, false, why);
-	if (!err)
-		err = tfs_gpu_queue_copy(to, from, size, stage->stream, why);
 	return stage_end(stage, err, why);
 }

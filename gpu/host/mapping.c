@@ -36,17 +36,18 @@ static void unreserve(struct tfs_address base, size_t size)
 	munmap(base.data, size);
 }
 
-static int import(struct tfs_address at, size_t size, int fd, bool writable, struct tfs_why *why)
+static int map(void *at, size_t size, int fd, bool writable, struct tfs_why *why)
 {
 	int protection = writable ? PROT_READ | PROT_WRITE : PROT_READ;
 
-	if (mmap(at.data, size, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+	if (mmap(at, size, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
 		return tfs_fail_errno(why, "cannot map a segment of host memory");
-	madvise(at.data, size, MADV_DONTDUMP);
+	madvise(at, size, MADV_DONTDUMP);
 	return 0;
 }
 
-static int create(struct tfs_address at, size_t size, int *fd, struct tfs_why *why)
+static int create(struct tfs_address at, size_t size, struct tfs_export *export,
+		  struct tfs_why *why)
 {
 	int memory = memfd_create("tensorfs-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	int err;
@@ -59,17 +60,27 @@ static int create(struct tfs_address at, size_t size, int *fd, struct tfs_why *w
 	    fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
 		err = tfs_fail_errno(why, "cannot size a segment of host memory");
 	else
-		err = import(at, size, memory, true, why);
+		err = map(at.data, size, memory, true, why);
 	if (err)
 		close(memory);
 	else
-		*fd = memory;
+		*export = (struct tfs_export){ memory };
 	return err;
 }
 
 static void unmap(struct tfs_address at, size_t size)
 {
 	(void)mmap(at.data, size, PROT_NONE, RESERVATION | MAP_FIXED, -1, 0);
+}
+
+static int import(struct tfs_address view, void *fill, size_t size, const struct tfs_export *export,
+		  struct tfs_why *why)
+{
+	int err = map(view.data, size, export->fd, false, why);
+
+	if (!err && (err = map(fill, size, export->fd, true, why)))
+		unmap(view, size);
+	return err;
 }
 
 const struct tfs_mapping_ops tfs_host_mapping = { reserve, unreserve, create, import, unmap };

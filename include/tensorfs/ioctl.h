@@ -19,9 +19,11 @@
 	0x100u /* EINVAL, and nothing moves, unless it has the entry's dtype and shape */
 #define TENSORFS_NO_GPU_SPARE 0x200u /* a GPU does not keep its copy once that is released */
 #define TENSORFS_OWN_ON_GPU 0x400u   /* what lands on a GPU is copied, and the copy is writable */
+#define TENSORFS_RELEASING 0x4000u   /* releases will follow, so a full GPU pool waits up to 3 s */
 
-#define TENSORFS_HAS_TOKENS 0x1u /* the daemon knows a batch's `token` and `budget` */
-#define TENSORFS_HAS_CACHES 0x2u /* and the flags for caches, and a prefix in a LIST */
+#define TENSORFS_HAS_TOKENS 0x1u    /* the daemon knows a batch's `token` and `budget` */
+#define TENSORFS_HAS_CACHES 0x2u    /* and the flags for caches, and a prefix in a LIST */
+#define TENSORFS_HAS_RELEASING 0x4u /* and TENSORFS_RELEASING */
 
 struct tensorfs_uuid {
 	uint8_t bytes[16];
@@ -177,7 +179,8 @@ struct tensorfs_forget {
  */
 enum tensorfs_note_type {
 	/* From the client. */
-	TENSORFS_NOTE_HELLO = 1,    /* id: the ABI version; offset: number handles from here */
+	/* id: the ABI version; offset: number handles from here; size: TENSORFS_MAPS_ANY_SIZE */
+	TENSORFS_NOTE_HELLO = 1,
 	TENSORFS_NOTE_RESERVED = 2, /* status, space, view_base, fill_base */
 	TENSORFS_NOTE_MAPPED = 3,   /* status, space, offset, id: as in the MAP */
 	TENSORFS_NOTE_SUBMIT = 4,   /* offset: start this batch, as the BATCH ioctl would */
@@ -213,6 +216,9 @@ enum tensorfs_note_type {
 	TENSORFS_NOTE_READ = 71,
 	TENSORFS_NOTE_WRITE = 72,
 };
+
+/* The client unmaps by each UNMAP's own size, so a GPU's segments need not all be equal. */
+#define TENSORFS_MAPS_ANY_SIZE 0x1u
 
 struct tensorfs_note {
 	uint32_t type;

@@ -76,7 +76,7 @@ struct tensorfs_options {
 	/*
 	 * The CUstream or cudaStream_t on which the caller uses the GPU tensors of this call; NULL
 	 * is the legacy default stream. Publishing and releasing wait for the work that it holds,
-	 * and copies queue behind that work. What a call returns is complete for every stream.
+	 * and so do copies. What a call returns is complete for every stream.
 	 */
 	void *stream;
 
@@ -178,7 +178,8 @@ int tensorfs_recv(struct tensorfs *fs, const char *step, const char *edge_key,
 
 /*
  * Gives back a view or an allocation, and clears `data` and `handle`. Harmless if already done.
- * With TENSORFS_NO_WAIT it does not wait for the node, which hears of it within a second.
+ * With TENSORFS_NO_WAIT it waits for neither the stream nor the node, which hears of it within a
+ * second of the stream's work ending. The stream must then last until that work is over.
  */
 int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options,
 		     struct tensorfs_tensor *tensor);

@@ -94,6 +94,7 @@ enum tensorfs_transport {
 	TENSORFS_VIA_RDMA = 3,
 	TENSORFS_VIA_NCCL = 4,
 	TENSORFS_VIA_COPY = 5, /* a copy from another memory space of the same node */
+	TENSORFS_VIA_P2P = 6,  /* a copy straight from a GPU of another node */
 };
 
 enum tensorfs_op {

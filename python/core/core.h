@@ -26,6 +26,14 @@ struct tfs_py_queue {
 	struct tensorfs_queue *queue;
 };
 
+/* On which a GPU tensor may be in use. Zeroed, it has never been handed out. */
+struct tfs_py_streams {
+	void **at;
+	size_t count;
+	bool has_unknown; /* its address went to someone who named no stream */
+	bool is_told;	  /* record_stream() has been called, and then names them all */
+};
+
 /* Its memory goes when it has been released, and no array that was made from it is left. */
 struct tfs_py_tensor {
 	PyObject ob_base;
@@ -33,6 +41,7 @@ struct tfs_py_tensor {
 	struct tfs_list shared; /* while it has pool memory */
 	Py_ssize_t exports;
 	bool is_writable, is_released;
+	struct tfs_py_streams streams;
 	struct tensorfs_tensor tensor;
 };
 
@@ -59,7 +68,8 @@ extern PyType_Spec tfs_py_link_spec, tfs_py_tensor_spec, tfs_py_request_spec, tf
 /* module.c */
 extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_bytes_type;
 extern PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class; /* the package's subclasses */
-PyObject *tfs_py_error(int err, const char *why);		/* a new exception */
+extern PyObject *tfs_py_torch_streams;		  /* from a GPU to the packed handles */
+PyObject *tfs_py_error(int err, const char *why); /* a new exception */
 PyObject *tfs_py_raise(int err, const char *why); /* NULL; an earlier exception stands */
 PyObject *tfs_py_text(const char *text);
 int tfs_py_to_text(PyObject *object, const char **text);		  /* for "O&"; borrows */
@@ -86,6 +96,11 @@ int tfs_py_tensor_export(struct tfs_py_tensor *self); /* also takes a reference 
 void tfs_py_tensor_unexport(struct tfs_py_tensor *self);
 PyObject *tfs_py_describe(const struct tensorfs_tensor *tensor);
 PyObject *tfs_py_pin_shared(PyObject *module, PyObject *unused);
+
+/* streams.c. The second takes over the tensor's handle and the list. */
+PyObject *tfs_py_tensor_note_stream(struct tfs_py_tensor *self, PyObject *args);
+void tfs_py_release_behind(struct tfs_py_link *link, struct tensorfs_tensor tensor,
+			   struct tfs_py_streams streams);
 
 /* export.c */
 PyObject *tfs_py_tensor_capsule(struct tfs_py_tensor *self, PyObject *args);

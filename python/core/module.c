@@ -8,6 +8,7 @@
 
 PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_bytes_type,
 	*tfs_py_tensor_class, *tfs_py_buffer_class;
+PyObject *tfs_py_torch_streams;
 static PyObject *make_error, *check_cancelled;
 
 /* A key that a path made may be any bytes. */
@@ -111,8 +112,9 @@ PyThreadState *tfs_py_begin_wait(struct tensorfs_options *options)
 
 static PyObject *configure(PyObject *module, PyObject *args)
 {
-	if (!PyArg_ParseTuple(args, "O!O!OO", &PyType_Type, &tfs_py_tensor_class, &PyType_Type,
-			      &tfs_py_buffer_class, &make_error, &check_cancelled))
+	if (!PyArg_ParseTuple(args, "O!O!OOO", &PyType_Type, &tfs_py_tensor_class, &PyType_Type,
+			      &tfs_py_buffer_class, &make_error, &check_cancelled,
+			      &tfs_py_torch_streams))
 		return NULL;
 	Py_INCREF(args); /* they are used for as long as the process lives */
 	Py_RETURN_NONE;

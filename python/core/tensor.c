@@ -8,15 +8,18 @@
 
 static struct tfs_list shared = { &shared, &shared };
 
-/* Arrays may have used it on any stream. A large one takes long enough to let other threads run. */
+/* Of memory that no stream uses. A large one takes long enough to let other threads run. */
 static void give_back(struct tfs_py_link *link, struct tensorfs_tensor tensor, uint32_t flags)
 {
-	const struct tensorfs_options options = { .flags = flags | TENSORFS_ALL_STREAMS };
+	const struct tensorfs_options options = { .flags = flags };
 	bool is_brief = flags & TENSORFS_NO_WAIT && tensor.device <= TENSORFS_HOST &&
 			tensor.desc.size < TFS_MIB;
 	PyThreadState *thread = is_brief ? NULL : PyEval_SaveThread();
 
-	tensorfs_release(link->fs, &options, &tensor);
+	if (tensor.device > TENSORFS_HOST)
+		tfs_release_after(link->fs, &tensor, NULL, 0);
+	else
+		tensorfs_release(link->fs, &options, &tensor);
 	if (thread)
 		PyEval_RestoreThread(thread);
 }
@@ -24,9 +27,18 @@ static void give_back(struct tfs_py_link *link, struct tensorfs_tensor tensor, u
 static void let_go(struct tfs_py_tensor *self, uint32_t flags)
 {
 	struct tensorfs_tensor tensor = self->tensor;
+	struct tfs_py_streams streams = self->streams;
+	bool may_be_in_use =
+		tensor.device > TENSORFS_HOST && (streams.count || streams.has_unknown);
 
 	tfs_list_remove(&self->shared);
 	self->tensor.handle = 0;
+	self->streams = (struct tfs_py_streams){ 0 };
+	if (tensor.handle && may_be_in_use) {
+		tfs_py_release_behind(self->link, tensor, streams);
+		return;
+	}
+	free(streams.at);
 	if (tensor.handle)
 		give_back(self->link, tensor, flags);
 }
@@ -238,6 +250,7 @@ static PyObject *get_bytes(struct tfs_py_tensor *self, void *unused)
 
 static PyObject *get_pointer(struct tfs_py_tensor *self, void *unused)
 {
+	self->streams.has_unknown = true;
 	return check_held(self) ? NULL : PyLong_FromVoidPtr(self->tensor.data);
 }
 
@@ -250,6 +263,7 @@ static PyMethodDef methods[] = {
 	{ "release", TFS_PY_METHOD(release), METH_NOARGS,
 	  "Gives the memory back: now, or else when the last array made from it goes." },
 	{ "_publish", TFS_PY_METHOD(publish), METH_VARARGS },
+	{ "_note_stream", TFS_PY_METHOD(tfs_py_tensor_note_stream), METH_VARARGS },
 	{ "_capsule", TFS_PY_METHOD(tfs_py_tensor_capsule), METH_VARARGS },
 	{ NULL },
 };

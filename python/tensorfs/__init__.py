@@ -5,7 +5,7 @@ fs.put(7, "w", x)             # on one host
 w = fs.get(7, "w").torch()    # on another, before or after
 """
 
-from tensorfs import _aio, _core, _errors
+from tensorfs import _aio, _core, _errors, _streams
 from tensorfs._connection import Connection, connect, start
 from tensorfs._errors import (
     AbortedError,
@@ -43,4 +43,4 @@ __all__ = [
 ]
 __version__ = _core.VERSION
 
-_core.configure(Tensor, Buffer, _errors.make, _aio.check_cancelled)
+_core.configure(Tensor, Buffer, _errors.make, _aio.check_cancelled, _streams.torch_streams)

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import options
-from tensorfs._lending import on_current_streams
+from tensorfs._lending import Lent
+from tensorfs._streams import is_on_borrowed_thread, on_current_streams
 
 if TYPE_CHECKING:
     import asyncio
@@ -101,6 +102,7 @@ def threaded(
     async def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         context, cancelled = contextvars.copy_context(), threading.Event()
         context.run(_cancelled.set, cancelled)
+        context.run(is_on_borrowed_thread.set, True)
         start = _in_new_thread if waits else _in_executor
         future = start(on_current_streams(lambda: context.run(function, *args, **kwargs)))
         if await _outlast(future, cancelled.set):
@@ -145,6 +147,23 @@ class _Completions:
 _completions: weakref.WeakValueDictionary[int, _Completions] = weakref.WeakValueDictionary()
 
 
+def _write_back(lent: Lent, finish: Callable[[], list[Any]]) -> list[Any]:
+    try:
+        results = finish()
+    except BaseException as error:
+        lent.stand_ins.write_back(vars(error).get("_results", ()))
+        raise
+    lent.stand_ins.write_back(results)
+    return results
+
+
+def run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
+    """For any batch that reads into the caller's tensors."""
+    if type(batch[3]) is Lent:
+        return _write_back(batch[3], lambda: link.run(*batch))
+    return link.run(*batch)
+
+
 async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
     import asyncio
 
@@ -162,7 +181,10 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
             request.cancel()
         if has_gone_on.result():
             was_cancelled |= await _outlast(completions.expect(request), request.cancel)
-    finished = loop.run_in_executor(None, request.finish)
+    finish: Callable[[], list[Any]] = request.finish
+    if type(batch[3]) is Lent:
+        finish = functools.partial(_write_back, batch[3], finish)
+    finished = loop.run_in_executor(None, finish)
     was_cancelled |= await _outlast(finished, request.cancel)
     if was_cancelled and batch[0] == _abi.SHARE and not finished.exception():
         # The caller gets no Share, and so may change its tensors at once.
@@ -194,7 +216,7 @@ def blocking(planner: Callable[_P, Plan[_R]]) -> Callable[_P, _R]:
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         link, batch, conclude = planner(*args, **kwargs)
         try:
-            return conclude(link.run(*batch))
+            return conclude(run(link, batch))
         except BaseException as error:
             _explain(error, batch)
             raise

@@ -1,46 +1,18 @@
 """Turns a framework's tensor into a buffer or a DLPack capsule, without importing the framework."""
 
-import contextlib
 import errno
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from tensorfs import _abi, _errors
+from tensorfs import _abi, _errors, _kernels
 from tensorfs._arguments import Stream, stream_handle
-
-_R = TypeVar("_R")
+from tensorfs._kernels import StandIns
+from tensorfs._streams import current_stream, is_on_borrowed_thread
 
 _DLPACK_CUDA = 2
-_LEGACY_STREAM = 1
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _USER_DEFINED = 2  # of a NumPy dtype, as are those of ml_dtypes
-
-
-def current_stream(gpu: int) -> int:
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
-        return 0
-    return int(torch.cuda.current_stream(gpu).cuda_stream)
-
-
-def on_current_streams(work: Callable[[], _R]) -> Callable[[], _R]:
-    """For another thread, which would have PyTorch's default device and streams."""
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
-        return work
-    cuda = torch.cuda
-    device, gpus = cuda.current_device(), range(cuda.device_count())
-    # Only these, since choosing a stream makes a context on its GPU.
-    streams = [s for gpu in gpus if (s := cuda.current_stream(gpu)) != cuda.default_stream(gpu)]
-
-    def run() -> _R:
-        with cuda.device(device), contextlib.ExitStack() as chosen:
-            for stream in streams:
-                chosen.enter_context(cuda.stream(stream))
-            chosen.enter_context(cuda.device(device))  # which a stream changes to its own
-            return work()
-
-    return run
 
 
 def _unsupported(message: str) -> OSError:
@@ -64,6 +36,13 @@ class Stack:
 Stack.__module__ = "tensorfs"
 
 
+class Lent(list[object]):
+    """A batch's destinations, some of which stand in for the caller's own."""
+
+    __slots__ = ("stand_ins",)
+    stand_ins: StandIns
+
+
 class Lender:
     """Lends the tensors of one call, and finds the one stream that orders them all."""
 
@@ -72,6 +51,8 @@ class Lender:
     def __init__(self, is_written: bool, stream: Stream, outlasts_call: bool = False) -> None:
         self.is_written, self._outlasts = is_written, outlasts_call
         self._stream = None if stream is None else stream_handle(stream)
+        if self._stream == _PER_THREAD_STREAM and is_on_borrowed_thread.get():
+            self._stream = _LEGACY_STREAM  # which waits for every thread's
         self._gpus: set[int] = set()
         self._stacks: dict[Stack, list[object]] = {}
 
@@ -81,24 +62,38 @@ class Lender:
         return method(self, tensor)
 
     def lend_all(
-        self, step: str, keys: Sequence[object], tensors: Sequence[object]
+        self, step: str, keys: Sequence[object], tensors: Sequence[object], may_copy: bool = False
     ) -> list[object]:
+        """If it `may_copy` destinations, the batch must be run by _aio, which writes them back."""
         lent: list[object] = []
         try:
             for tensor in tensors:
                 lent.append(self.lend(tensor))
         except OSError as error:
             raise _errors.about(step, keys[len(lent)], error) from None
-        return lent
+        return self._lend_stand_ins(tensors, lent) if may_copy and self._gpus else lent
+
+    def _lend_stand_ins(self, tensors: Sequence[Any], lent: list[object]) -> list[object]:
+        if self._stream is not None and any(self._stream != current_stream(g) for g in self._gpus):
+            return lent
+        chosen = Lent(lent)
+        chosen.stand_ins = StandIns()
+        for place, tensor in enumerate(tensors):
+            if _methods[type(tensor)] is Lender._lend_torch:
+                dense = chosen.stand_ins.choose(place, tensor, self.is_written)
+                chosen[place] = lent[place] if dense is tensor else self.lend(dense)
+        return chosen if chosen.stand_ins else list(chosen)
 
     def stream(self) -> int:
-        """A stream belongs to one GPU, so PyTorch's work on several is waited for here."""
+        """A stream belongs to one GPU, so on several, each one's default stream waits for it."""
         if self._stream is not None or not self._gpus:
             return self._stream or 0
         if len(self._gpus) == 1:
             return current_stream(*self._gpus)
+        cuda = sys.modules["torch"].cuda
         for gpu in self._gpus:
-            sys.modules["torch"].cuda.current_stream(gpu).synchronize()
+            if cuda.current_stream(gpu) != cuda.default_stream(gpu):
+                cuda.default_stream(gpu).wait_stream(cuda.current_stream(gpu))
         return 0
 
     def _lend_itself(self, tensor: object) -> object:
@@ -134,7 +129,7 @@ class Lender:
             tensor = tensor.resolve_conj().resolve_neg()
         if tensor.requires_grad and self.is_written:
             torch.autograd.graph.increment_version(tensor)
-        if tensor.is_cuda:
+        if _kernels.has_kernels(tensor):
             self._gpus.add(tensor.device.index)
         try:
             # A capsule keeps its tensor alive, but a parameter can be given other memory.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import errno
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import Stream, device_name, options, stream_handle
-from tensorfs._lending import current_stream
+from tensorfs._streams import current_stream
 
 if TYPE_CHECKING:
     import jax
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _DEAD = 0x1
+_UNKNOWN_STREAM = -1
 _Self = TypeVar("_Self", bound="Tensor")
 
 
@@ -102,7 +104,7 @@ class Tensor(_core.Tensor):
 
     @property
     def transport(self) -> str:
-        """What brought it to this node: "tcp", "rdma", "nccl", "inline", "copy" or "local"."""
+        """What brought it here: "tcp", "rdma", "p2p", "nccl", "inline", "copy" or "local"."""
         return self._facts[5]
 
     def torch(self) -> torch.Tensor:
@@ -112,6 +114,8 @@ class Tensor(_core.Tensor):
         dtype = self.dtype
         if not hasattr(torch, dtype):
             raise _errors.make(errno.ENOTSUP, f"this PyTorch has no dtype {dtype}")
+        if (gpu := self._facts[3] - _abi.FIRST_GPU) >= 0:
+            self._note_stream(current_stream(gpu))
         if not dtype.startswith(("float8", "float4")):
             return from_dlpack(self._capsule(False, False))
         return from_dlpack(self._capsule(False, True)).view(getattr(torch, dtype))
@@ -131,6 +135,13 @@ class Tensor(_core.Tensor):
         array: jax.Array = jax.dlpack.from_dlpack(self)
         return array
 
+    def record_stream(self, stream: Stream) -> None:
+        """Keeps a GPU tensor's memory, once it is dropped, until the work on `stream` is over.
+
+        PyTorch's own streams need no such call. The stream must outlive the tensor.
+        """
+        self._note_stream(0 if stream is None else stream_handle(stream), True)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         gpu = self._facts[3] - _abi.FIRST_GPU
         return (_DLPACK_CUDA, gpu) if gpu >= 0 else (_DLPACK_CPU, 0)
@@ -146,6 +157,11 @@ class Tensor(_core.Tensor):
         """No stream has to wait, since a tensor is complete before it is handed out."""
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a tensor is only lent where it lies; copy the array afterwards")
+        if self._facts[3] >= _abi.FIRST_GPU:
+            self._note_stream(stream or 0)
+            # JAX names one stream here, and computes on another.
+            if "jax" in sys.modules:
+                self._note_stream(_UNKNOWN_STREAM)
         return self._capsule(max_version is not None and max_version[0] >= 1, False)
 
     def __enter__(self: _Self) -> _Self:

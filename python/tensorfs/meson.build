@@ -26,7 +26,7 @@ endif
 foreach name : [
   '__init__.py', '_abi.py', '_aio.py', '_arguments.py', '_batches.py', '_command.py',
   '_connection.py', '_core.pyi', '_engines.py', '_errors.py', '_forks.py', '_group.py',
-  '_lending.py', '_nodes.py', '_share.py', '_tensor.py', 'lmcache.py', 'py.typed', 'sglang.py',
+  '_kernels.py', '_lending.py', '_nodes.py', '_share.py', '_streams.py', '_tensor.py', 'lmcache.py', 'py.typed', 'sglang.py',
 ]
   filesystem.copyfile(name)
   python.install_sources(is_wheel ? name : [], subdir: 'tensorfs')

@@ -50,7 +50,7 @@ static void a_batch_of_uneven_copies_arrives_whole(void **state)
 						 size, NULL),
 				 0);
 	}
-	assert_int_equal(tfs_copier_finish(&copier, NULL), 0);
+	assert_int_equal(tfs_copier_finish(&copier, 0, NULL), 0);
 	assert_int_equal(memcmp(to, from, SIZE), 0);
 	free(from);
 	free(to);
@@ -86,19 +86,19 @@ static void paged_layers_of_a_batch_are_moved_together(void **state)
 	struct tfs_copier copier = { 0 };
 
 	for (size_t at = 0; at < (size_t)LAYERS * LAYER; at += LAYER)
-		assert_int_equal(tfs_copier_gather(&copier, on_host(dense + at),
-						   on_host(cache + at), &layout, NULL),
+		assert_int_equal(tfs_copier_move(&copier, on_host(cache + at), &layout,
+						 on_host(dense + at), true, NULL),
 				 0);
-	assert_int_equal(copier.host_size, LAYERS * tfs_layout_size(&layout));
-	assert_int_equal(tfs_copier_finish(&copier, NULL), 0);
+	assert_int_equal(copier.host.size, LAYERS * tfs_layout_size(&layout));
+	assert_int_equal(tfs_copier_finish(&copier, 0, NULL), 0);
 	assert_int_equal(memcmp(dense + LAYER, cache + LAYER + ids[0] * PAGE, PAGE), 0);
 	for (size_t at = 0; at < (size_t)LAYERS * LAYER; at += LAYER) {
-		assert_int_equal(tfs_copier_scatter(&copier, on_host(other + at),
-						    on_host(dense + at), &layout, NULL),
+		assert_int_equal(tfs_copier_move(&copier, on_host(other + at), &layout,
+						 on_host(dense + at), false, NULL),
 				 0);
 		memset(cache + at + (size_t)6 * PAGE, 0, PAGE);
 	}
-	assert_int_equal(tfs_copier_finish(&copier, NULL), 0);
+	assert_int_equal(tfs_copier_finish(&copier, 0, NULL), 0);
 	assert_int_equal(memcmp(other, cache, (size_t)LAYERS * LAYER), 0);
 	free(cache);
 	free(dense);
@@ -148,7 +148,7 @@ static void boxes_hold_each_run_of_any_layout_once(void **state)
 			layout.axes[i].stride = strides[unit_random(&random, TFS_COUNT(strides))];
 			layout.axes[i].picks = unit_random(&random, 4) ? NULL : picks;
 		}
-		tfs_boxes_init(&boxes, &layout, turn % 8);
+		tfs_boxes_init(&boxes, &layout);
 		while (tfs_boxes_next(&boxes, &box))
 			runs += check_box(&layout, &box, is_seen);
 		assert_int_equal(runs * layout.run, tfs_layout_size(&layout));

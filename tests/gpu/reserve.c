@@ -14,11 +14,14 @@ static void use_gpu_of_128_mib(void)
 
 static void assert_pool_stops_at(const char *flags, size_t size)
 {
-	struct tensorfs *fs = client_connect(node_alone(flags));
+	struct node *node = node_alone(flags);
+	struct tensorfs *fs = client_connect(node);
 
 	assert_status(try_alloc(fs, size + 1, OPTIONS(.device = GPU0)), -ENOSPC);
 	assert_contains(tensorfs_error(), "--gpu-reserve");
 	assert_ok(try_alloc(fs, size, OPTIONS(.device = GPU0)));
+	client_disconnect(fs);
+	node_stop(node);
 }
 
 static void pool_leaves_the_reserve_free(void **state)

@@ -75,7 +75,7 @@ static void blocks_are_aligned_and_cost_nothing_until_backed(void **state)
 	assert_null(tfs_block_data(empty));
 	assert_null(tfs_pool_alloc(pool, 1));
 	assert_null(tfs_pool_alloc(pool, UINT64_MAX));
-	assert_int_equal(pool->mapped_count, 0);
+	assert_int_equal(pool->mapped_size, 0);
 	tfs_block_unref(tiny);
 	tfs_block_unref(rest);
 	tfs_block_unref(empty);
@@ -115,7 +115,7 @@ static void segment_stays_warm_and_goes_back_after_idling(void **state)
 	assert_int_equal(fixture->unmapped, 1);
 	assert_int_not_equal(pool->segments[0].serial, serial);
 	tfs_block_unref(block);
-	turn_until(pool->loop, !pool->mapped_count);
+	turn_until(pool->loop, !pool->mapped_size);
 }
 
 static void cancelled_backing_stops_mapping(void **state)

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <fnmatch.h>
+#include <stdatomic.h>
 
 #include "tests/harness/harness.h"
 
@@ -14,16 +15,20 @@
 	X(cuDevicePrimaryCtxRelease_v2) \
 	X(cuDevicePrimaryCtxRetain)     \
 	X(cuInit)                       \
+	X(cuLaunchHostFunc)             \
 	X(cuMemAlloc_v2)                \
 	X(cuMemFreeHost)                \
 	X(cuMemFree_v2)                 \
+	X(cuMemGetInfo_v2)              \
 	X(cuMemHostAlloc)               \
 	X(cuMemcpyDtoDAsync_v2)         \
 	X(cuMemcpyDtoH_v2)              \
 	X(cuMemcpyHtoDAsync_v2)         \
 	X(cuMemcpyHtoD_v2)              \
+	X(cuStreamBeginCapture_v2)      \
 	X(cuStreamCreate)               \
 	X(cuStreamDestroy_v2)           \
+	X(cuStreamEndCapture)           \
 	X(cuStreamSynchronize)
 
 #define assert_cuda(call) assert_int_equal(call, CUDA_SUCCESS)
@@ -39,13 +44,18 @@ static struct {
 #undef MEMBER
 } cuda;
 
-static struct gpu gpus[2];
+static struct gpu gpus[16];
 
 static bool wants_real_driver(void)
 {
 	const char *choice = getenv("TENSORFS_TEST_GPU");
 
 	return choice && same_text(choice, "real");
+}
+
+bool gpu_is_double(void)
+{
+	return !wants_real_driver();
 }
 
 void gpu_choose_driver(char **argv)
@@ -138,7 +148,7 @@ static void release_context(void *argument)
 static void enter(uint32_t device)
 {
 	if (device < GPU0 || device - GPU0 >= COUNT_OF(gpus))
-		fail_because("device %u is not one of the first two GPUs", device);
+		fail_because("device %u is not one of the first 16 GPUs", device);
 	struct gpu *gpu = &gpus[device - GPU0];
 
 	if (!gpu->context) {
@@ -178,15 +188,19 @@ struct tensorfs_tensor gpu_bytes(uint32_t device, size_t size)
 	return *tensor;
 }
 
-void gpu_fill(const struct tensorfs_tensor *tensor, unsigned seed)
+void gpu_write(const struct tensorfs_tensor *tensor, const void *bytes)
 {
 	size_t size = tensor->desc.size;
 
 	enter(tensor->device);
 	if (size)
-		assert_cuda(
-			cuda.cuMemcpyHtoD_v2(pointer_of(tensor), pattern_make(size, seed), size));
+		assert_cuda(cuda.cuMemcpyHtoD_v2(pointer_of(tensor), bytes, size));
 	assert_cuda(cuda.cuCtxSynchronize());
+}
+
+void gpu_fill(const struct tensorfs_tensor *tensor, unsigned seed)
+{
+	gpu_write(tensor, pattern_make(tensor->desc.size, seed));
 }
 
 void gpu_put_pattern(struct tensorfs *fs, const char *key, uint32_t device, size_t size,
@@ -264,6 +278,93 @@ void gpu_queue_copy(const struct tensorfs_tensor *to, const struct tensorfs_tens
 	enter(GPU0);
 	assert_cuda(cuda.cuMemcpyDtoDAsync_v2(pointer_of(to), pointer_of(from), from->desc.size,
 					      stream));
+}
+
+static atomic_bool is_blocked;
+
+static void wait_while_blocked(void *unused)
+{
+	while (is_blocked)
+		usleep(1000);
+}
+
+void gpu_block(void *stream)
+{
+	is_blocked = true;
+	enter(GPU0);
+	assert_cuda(cuda.cuLaunchHostFunc(stream, wait_while_blocked, NULL));
+}
+
+void gpu_unblock(void)
+{
+	is_blocked = false;
+}
+
+void gpu_capture_begin(void *stream)
+{
+	enter(GPU0);
+	assert_cuda(cuda.cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
+
+void gpu_capture_end(void *stream)
+{
+	CUgraph graph;
+
+	enter(GPU0);
+	assert_cuda(cuda.cuStreamEndCapture(stream, &graph));
+}
+
+size_t gpu_free_memory(void)
+{
+	size_t unused = 0, total;
+
+	enter(GPU0);
+	assert_cuda(cuda.cuMemGetInfo_v2(&unused, &total));
+	return unused;
+}
+
+bool gpu_is_available(uint32_t device)
+{
+	CUdevice ordinal = (CUdevice)(device - GPU0);
+	CUcontext context;
+
+	if (!start_driver() || cuda.cuDevicePrimaryCtxRetain(&context, ordinal))
+		return false;
+	assert_cuda(cuda.cuDevicePrimaryCtxRelease_v2(ordinal));
+	return true;
+}
+
+void gpu_counts_reset(void)
+{
+	write_text(outside("counts"), "");
+}
+
+uint64_t gpu_counted(pid_t pid, const char *name)
+{
+	const char *start = format("%d %s ", pid, name);
+	FILE *counts = fopen(outside("counts"), "re");
+	uint64_t total = 0;
+	char line[128];
+
+	assert_non_null(counts);
+	while (fgets(line, sizeof(line), counts))
+		if (!strncmp(line, start, strlen(start)))
+			total += strtoull(line + strlen(start), NULL, 10);
+	fclose(counts);
+	return total;
+}
+
+void gpu_kernel_copy(uint32_t device, const struct tensorfs_tensor *to,
+		     const struct tensorfs_tensor *from)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_NOW), *bytes = scratch(from->desc.size);
+	CUresult (*load)(CUdevice, void *, CUdeviceptr, size_t) =
+		find_symbol(library, "cuda_double_read");
+	CUresult (*store)(CUdevice, CUdeviceptr, const void *, size_t) =
+		find_symbol(library, "cuda_double_write");
+
+	assert_cuda(load((CUdevice)(device - GPU0), bytes, pointer_of(from), from->desc.size));
+	assert_cuda(store((CUdevice)(device - GPU0), pointer_of(to), bytes, from->desc.size));
 }
 
 static const char *failure_file(const char *symbol)

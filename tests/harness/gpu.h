@@ -28,6 +28,8 @@ void gpu_choose_driver(char **argv);
 /* How many GPUs the driver shows. It does not start CUDA in this process. */
 int gpu_count(void);
 
+bool gpu_is_double(void);
+
 /* These skip the case unless it can run. Neither starts CUDA in this process. */
 void gpu_require(int count);
 void gpu_require_double(const char *purpose);
@@ -35,7 +37,8 @@ void gpu_require_double(const char *purpose);
 /* The caller's own device memory, a uint8 vector, which lasts as long as the case. */
 struct tensorfs_tensor gpu_bytes(uint32_t device, size_t size);
 
-/* Writes a pattern, and waits for it to land. */
+/* These write a pattern, or as many bytes as the tensor has, and wait for them to land. */
+void gpu_write(const struct tensorfs_tensor *tensor, const void *bytes);
 void gpu_fill(const struct tensorfs_tensor *tensor, unsigned seed);
 
 /* A copy on the host, which lasts as long as the case. */
@@ -53,6 +56,28 @@ void gpu_stream_wait(void *stream);
 void gpu_queue_fill(const struct tensorfs_tensor *tensor, unsigned seed, void *stream);
 void gpu_queue_copy(const struct tensorfs_tensor *to, const struct tensorfs_tensor *from,
 		    void *stream);
+
+/* Holds up a stream of the first GPU, as a kernel that waits for another rank would. */
+void gpu_block(void *stream);
+void gpu_unblock(void);
+
+/* In global mode, as PyTorch captures. The second fails the case if the capture was spoilt. */
+void gpu_capture_begin(void *stream);
+void gpu_capture_end(void *stream);
+
+/* What no process has taken of the first GPU. */
+size_t gpu_free_memory(void);
+
+/* Whether this process can have a context there. */
+bool gpu_is_available(uint32_t device);
+
+/* The double only: its counts, as in its README. The first starts them all again at 0. */
+void gpu_counts_reset(void);
+uint64_t gpu_counted(pid_t pid, const char *name);
+
+/* The double only. Copies as a kernel on `device` would, which must have access to both. */
+void gpu_kernel_copy(uint32_t device, const struct tensorfs_tensor *to,
+		     const struct tensorfs_tensor *from);
 
 /* Makes a driver call fail in one process until gpu_heal(). The double only. */
 void gpu_break(const char *symbol, int error, pid_t pid);

@@ -142,6 +142,12 @@ static void nccl_is_set_beside_raw_sends_on_two_gpus_and_on_one(void **state)
 	}
 }
 
+static void p2p_has_a_row_of_its_own(void **state)
+{
+	gpu_require_double("be sure that the GPUs are peers");
+	assert_withheld(bench("--only paths --transport p2p"), "p2p-gpu", "p2p", ON_THE_DOUBLE);
+}
+
 /* The script is given -c, the code, the answer's path, and then what to measure. */
 static void replace_python(const char *script)
 {
@@ -217,6 +223,7 @@ int main(int argc, char **argv)
 #if TFS_HAVE_CUDA
 		cmocka_unit_test(double_gives_no_speed_in_the_table_or_in_json),
 		cmocka_unit_test(nccl_is_set_beside_raw_sends_on_two_gpus_and_on_one),
+		cmocka_unit_test(p2p_has_a_row_of_its_own),
 		cmocka_unit_test(python_gets_both_gpus_and_its_rows_are_printed),
 		cmocka_unit_test(python_that_cannot_measure_is_named_with_the_reason),
 		cmocka_unit_test(python_that_fails_or_answers_junk_fails_the_run),

@@ -1,4 +1,4 @@
-/* One contract for TCP, RDMA and NCCL: how a transport is chosen, and which cases apply to it. */
+/* One contract for every transport: how one is chosen, and which cases apply to it. */
 #include "tests/transport/contract.h"
 
 #include <dlfcn.h>
@@ -80,39 +80,42 @@ static const char *assert_cannot_move(const struct end *ends, const struct route
 static void forced_transport_that_cannot_start_names_the_cause(void **state)
 {
 	const bool is_rdma = transport_is("rdma");
-	const char *flags =
-		is_rdma ? "--transport rdma --rdma-devices absent0" : "--transport nccl";
+	const char *flags = is_rdma ? "--transport rdma --rdma-devices absent0"
+				    : format("--transport %s", contract.transport);
 	const char *refusal = node_refusal(node_create(NULL, flags), 1);
 
 	assert_contains(refusal, format("cannot use %s", contract.transport));
 	assert_contains(refusal, is_rdma ? "absent0" : "GPU");
 }
 
-static void host_end_under_forced_nccl_names_the_cause(void **state)
+static void host_end_under_a_forced_gpu_transport_names_the_cause(void **state)
 {
 	static const struct route routes[] = { { false, false }, { false, true }, { true, false } };
 	const struct end *ends = ends_start(2);
 
 	for (size_t i = 0; i < COUNT_OF(routes); i++)
 		assert_contains(assert_cannot_move(ends, &routes[i]), "host memory");
-	assert_string_equal(move_one(&ends[0], &ends[1], contract.routes, MIB, 2), "nccl");
+	assert_string_equal(move_one(&ends[0], &ends[1], contract.routes, MIB, 2),
+			    contract.transport);
 }
 
 static void auto_takes_the_best_that_both_nodes_have(void **state)
 {
 	const struct route host = { false, false };
 	/* From a GPU to a GPU, NCCL may rightly come before RDMA. */
-	const struct route route = { transport_is("nccl"), contract.has_gpus };
+	const struct route route = { transport_is_for_gpus(), contract.has_gpus };
 	struct end a, b, plain;
 
-	if (transport_is("nccl") && exists("/sys/class/infiniband") &&
+	if (transport_is_for_gpus() && exists("/sys/class/infiniband") &&
 	    entry_count("/sys/class/infiniband"))
 		skip_because("this host has RDMA devices, which auto may prefer");
 	end_start(&a, NULL, "auto");
-	end_start(&b, &a, "auto");
+	/* Without P2P, which would come first. */
+	end_start(&b, &a, transport_is("nccl") ? "nccl" : "auto");
 	assert_string_equal(move_one(&a, &b, &route, 100 * KIB, 1), contract.transport);
-	assert_string_equal(move_one(&a, &b, &host, 100 * KIB, 2),
-			    transport_is("nccl") ? "tcp" : "rdma");
+	if (!transport_is("nccl"))
+		assert_string_equal(move_one(&a, &b, &host, 100 * KIB, 2),
+				    transport_is("p2p") ? "tcp" : "rdma");
 	end_start(&plain, &a, "tcp");
 	assert_string_equal(move_one(&a, &plain, &route, 100 * KIB, 3), "tcp");
 	assert_string_equal(move_one(&plain, &a, &route, 100 * KIB, 4), "tcp");
@@ -153,8 +156,8 @@ static void plan_make(struct plan *plan)
 		cmocka_unit_test(forced_transport_never_falls_back_to_tcp),
 		cmocka_unit_test(auto_takes_the_best_that_both_nodes_have),
 	};
-	static const struct CMUnitTest nccl[] = {
-		cmocka_unit_test(host_end_under_forced_nccl_names_the_cause),
+	static const struct CMUnitTest for_gpus[] = {
+		cmocka_unit_test(host_end_under_a_forced_gpu_transport_names_the_cause),
 	};
 
 	if (contract.is_slow) {
@@ -168,8 +171,8 @@ static void plan_make(struct plan *plan)
 	}
 	if (!transport_is("tcp"))
 		plan_add(plan, choice, COUNT_OF(choice));
-	if (transport_is("nccl"))
-		plan_add(plan, nccl, COUNT_OF(nccl));
+	if (transport_is_for_gpus())
+		plan_add(plan, for_gpus, COUNT_OF(for_gpus));
 }
 
 static const char *reason_to_skip(void)
@@ -177,7 +180,7 @@ static const char *reason_to_skip(void)
 	if (transport_is("rdma") && !contract.rdma_devices)
 		return "TENSORFS_TEST_RDMA names no RDMA device; tools/check rdma provides some";
 	if (!contract.route_count)
-		return "NCCL needs GPUs, and this run has none";
+		return "this transport needs GPUs, and this run has none";
 	if (transport_is("nccl") && contract.is_real && !dlopen("libnccl.so.2", RTLD_LAZY))
 		return "this host has no libnccl.so.2; LD_LIBRARY_PATH can lead to one";
 	return NULL;
@@ -188,8 +191,8 @@ int main(int argc, char **argv)
 	struct plan plan = { 0 };
 
 	contract_choose(argv);
-	if (!transport_is("tcp") && !transport_is("rdma") && !transport_is("nccl")) {
-		puts("Bail out! TENSORFS_TEST_TRANSPORT must be tcp, rdma or nccl");
+	if (!transport_is("tcp") && !transport_is("rdma") && !transport_is_for_gpus()) {
+		puts("Bail out! TENSORFS_TEST_TRANSPORT must be tcp, rdma, p2p or nccl");
 		return EXIT_FAILURE;
 	}
 	const char *reason = reason_to_skip();

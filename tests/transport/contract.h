@@ -1,7 +1,7 @@
 /*
  * What every transport must do, checked on real nodes. The environment chooses:
  *
- *   TENSORFS_TEST_TRANSPORT  tcp (the default), rdma or nccl
+ *   TENSORFS_TEST_TRANSPORT  tcp (the default), rdma, p2p or nccl
  *   TENSORFS_TEST_RDMA       the devices for rdma, separated by commas
  *   TENSORFS_TEST_GPU        "real" for NVIDIA's driver and NCCL, "none" for host memory alone
  *   TENSORFS_TEST_FLAGS      more options for every node, such as --encrypt
@@ -53,6 +53,7 @@ struct end {
 /* Reads the environment. For the real driver it may start the program again. */
 void contract_choose(char **argv);
 bool transport_is(const char *name);
+bool transport_is_for_gpus(void); /* and takes no host memory */
 
 /* Each fault costs a peer timeout or a restart, so mixed routes are left to the healthy checks. */
 bool is_worth_a_fault(const struct route *route);

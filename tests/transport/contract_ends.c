@@ -17,6 +17,11 @@ bool transport_is(const char *name)
 	return same_text(contract.transport, name);
 }
 
+bool transport_is_for_gpus(void)
+{
+	return transport_is("nccl") || transport_is("p2p");
+}
+
 bool is_worth_a_fault(const struct route *route)
 {
 	return route->from_gpu == route->to_gpu && (!contract.is_slow || route == contract.routes);
@@ -31,7 +36,7 @@ static void choose_routes(void)
 	for (const struct route *route = all; route < all + COUNT_OF(all); route++) {
 		if ((route->from_gpu || route->to_gpu) && !contract.has_gpus)
 			continue;
-		if ((route->from_gpu && route->to_gpu) || !transport_is("nccl"))
+		if ((route->from_gpu && route->to_gpu) || !transport_is_for_gpus())
 			contract.routes[contract.route_count++] = *route;
 	}
 }

@@ -315,7 +315,7 @@ static void put_to_waiting_get(const struct end *from, const struct end *to,
 	struct pending get = { .fs = to->fs,
 			       .item.tensor = own_bytes(end_space(to, route->to_gpu), size) };
 	/* Only a copy into the host's pool is overlapped, and NCCL cannot send from there. */
-	const uint32_t pool = end_space(from, transport_is("nccl"));
+	const uint32_t pool = end_space(from, transport_is_for_gpus());
 	pthread_t thread;
 
 	tensor_fill(&own, 1);

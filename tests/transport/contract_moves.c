@@ -148,7 +148,7 @@ static void move_there_and_back(const struct end *ends, const struct route *rout
 
 static void assert_staging(const struct end *ends, const struct route *route, uint64_t staged)
 {
-	if (transport_is("nccl") || (!route->from_gpu && !route->to_gpu))
+	if (transport_is_for_gpus() || (!route->from_gpu && !route->to_gpu))
 		assert_int_equal(staged, 0);
 	else if (transport_is("tcp"))
 		assert_int_not_equal(staged, 0);

@@ -9,6 +9,7 @@ unit_tests += {
 
 # One program holds the contract, and runs once for each transport.
 contract_suites = {'tcp': have_cuda ? 'gpu' : 'system'}
+contract_suites += have_cuda ? {'p2p': 'gpu'} : {}
 contract_suites += have_nccl ? {'nccl': 'gpu'} : {}
 contract_suites += have_verbs ? {'rdma': 'rdma'} : {}
 contract_runs = {}
@@ -19,7 +20,7 @@ contract_runs += {
   'contract_encrypted': {'suite': contract_suites['tcp'], 'env': {'TENSORFS_TEST_FLAGS': '--encrypt'}},
 }
 foreach name, suite : contract_suites
-  contract_runs += name == 'rdma' ? {} : {'contract_verified_' + name: {'suite': suite,
+  contract_runs += name in ['rdma', 'p2p'] ? {} : {'contract_verified_' + name: {'suite': suite,
     'env': {'TENSORFS_TEST_TRANSPORT': name, 'TENSORFS_TEST_FLAGS': '--verify'}}}
 endforeach
 
@@ -36,9 +37,14 @@ system_tests += {
   'stalls': {'sources': files('stalls.c')},
   'transfer': {'sources': files('transfer.c')},
 }
+if have_cuda
+  unit_tests += {'p2p_offers': {'sources': files('p2p_offers.c'), 'needs': pair_dep,
+    'env': doubles_env, 'depends': doubles}}
+endif
 if have_nccl
   system_tests += {
     'nccl': {'sources': files('nccl.c', 'nccl_rig.c'), 'suite': 'gpu', 'env': doubles_env},
+    'p2p': {'sources': files('p2p.c', 'nccl_rig.c'), 'suite': 'gpu', 'env': doubles_env},
   }
 endif
 if have_verbs and have_cuda

@@ -4,7 +4,7 @@
 /* Each node pulls from each other, all at once, and several batches deep. */
 static void pull_all_ways(const struct rig *rigs, size_t count, unsigned round)
 {
-	struct pending *pulls[RIGS_MAX][RIGS_MAX][3];
+	struct pending *pulls[4][4][3];
 	const size_t depth = COUNT_OF(pulls[0][0]), pairs = count * count;
 
 	for (size_t i = 0; i < pairs * depth; i++) {
@@ -268,7 +268,8 @@ static void node_stops_cleanly_in_the_middle_of_a_transfer(void **state)
 static void auto_falls_back_and_does_not_retry_at_once(void **state)
 {
 	gpu_require_double("make calls fail");
-	const struct rig *rigs = rigs_start(2, without_rdma());
+	setenv("NCCL_NET", "IB", 1);
+	const struct rig *rigs = rigs_start_apart(2, "");
 
 	gpu_break("ncclCommInitRankConfig", NCCL_SYSTEM_ERROR, 0);
 	assert_moves(&rigs[0], &rigs[1], "tcp");
@@ -286,12 +287,48 @@ static void assert_cannot_move(const struct rig *rigs, int status, const char *c
 	rigs_clear(rigs, 2);
 }
 
-static void two_nodes_on_one_gpu_fall_back_and_say_why(void **state)
+static void tcp_is_preferred_to_nccl_over_sockets(void **state)
 {
-	const struct rig *rigs = rigs_start_on_one_host(2, without_rdma());
+	const struct rig *rigs = rigs_start_apart(2, "");
 
 	assert_moves(&rigs[0], &rigs[1], "tcp");
-	assert_true(sys_has_event(rigs[0].node, "NCCL_HOSTID"));
+	assert_int_equal(sys_metric(rigs[0].node, COMMUNICATORS), 0);
+	assert_false(sys_has_event(rigs[0].node, "not using nccl"));
+}
+
+static void pull_from_each_twice(const struct rig *rigs, size_t by_nccl, size_t count)
+{
+	for (size_t turn = 0; turn < 2 * count; turn++)
+		assert_moves(&rigs[1 + turn % count], &rigs[0],
+			     turn % count < by_nccl ? "nccl" : "tcp");
+	assert_int_equal(sys_metric(rigs[0].node, COMMUNICATORS), by_nccl);
+}
+
+static void eight_peers_keep_their_communicators_and_a_ninth_displaces_none(void **state)
+{
+	setenv("NCCL_NET", "IB", 1);
+	const struct rig *rigs = rigs_start_apart(10, "");
+
+	pull_from_each_twice(rigs, 8, 9);
+	assert_moves(&rigs[0], &rigs[9], "tcp");
+	assert_true(sys_has_event(rigs[9].node, "--nccl-comms"));
+}
+
+static void idle_gpu_gives_up_its_communicators_and_makes_them_again(void **state)
+{
+	gpu_require_double("count contexts");
+	const struct rig *rigs = rigs_start(2, FORCED " --idle-timeout 0.1");
+
+	gpu_counts_reset();
+	for (unsigned round = 1; round <= 2; round++) {
+		assert_moves(&rigs[0], &rigs[1], "nccl");
+		rigs_clear(rigs, 2);
+		for (size_t i = 0; i < 2; i++) {
+			assert_eventually(
+				gpu_counted(rigs[i].node->daemon->pid, "contexts-ended") == round);
+			await_live_communicators(&rigs[i], 0);
+		}
+	}
 }
 
 static void two_nodes_on_one_gpu_are_an_error_when_nccl_is_forced(void **state)
@@ -328,6 +365,24 @@ static void unusable_nccl_is_refused_at_start_up(void **state)
 	}
 }
 
+static void settings_in_nccl_conf_count_too_unless_the_environment_has_others(void **state)
+{
+	static const char *const files[] = { "# for the job\nNCCL_COMM_ID=127.0.0.1:1\n",
+					     "NCCL_DEBUG=WARN\r\nNCCL_COMM_BLOCKING=1" };
+
+	gpu_require_double("be sure to have NCCL");
+	setenv("NCCL_CONF_FILE", outside("nccl.conf"), 1);
+	for (size_t i = 0; i < COUNT_OF(files); i++) {
+		write_text(outside("nccl.conf"), files[i]);
+		assert_contains(node_refusal(node_create(NULL, ONE_GPU " " FORCED), 1),
+				i ? "NCCL_COMM_BLOCKING" : "NCCL_COMM_ID");
+	}
+	setenv("NCCL_COMM_BLOCKING", "0", 1);
+	const struct rig *rigs = rigs_start(2, FORCED);
+
+	assert_moves(&rigs[0], &rigs[1], "nccl");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
@@ -347,7 +402,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(slow_start_is_not_taken_for_a_stall),
 		cmocka_unit_test(node_stops_cleanly_in_the_middle_of_a_transfer),
 		cmocka_unit_test(auto_falls_back_and_does_not_retry_at_once),
-		cmocka_unit_test(two_nodes_on_one_gpu_fall_back_and_say_why),
+		cmocka_unit_test(tcp_is_preferred_to_nccl_over_sockets),
+		cmocka_unit_test(eight_peers_keep_their_communicators_and_a_ninth_displaces_none),
+		cmocka_unit_test(idle_gpu_gives_up_its_communicators_and_makes_them_again),
+		cmocka_unit_test(settings_in_nccl_conf_count_too_unless_the_environment_has_others),
 		cmocka_unit_test(two_nodes_on_one_gpu_are_an_error_when_nccl_is_forced),
 		cmocka_unit_test(different_versions_are_named),
 		cmocka_unit_test(unusable_nccl_is_refused_at_start_up),

@@ -7,7 +7,7 @@ static int load_nccl(void *unused)
 	return !dlopen("libnccl.so.2", RTLD_LAZY);
 }
 
-static struct rig *start(size_t count, const char *flags, bool on_one_host)
+static struct rig *start(size_t count, const char *flags, bool on_one_host, bool are_apart)
 {
 	static struct rig rigs[RIGS_MAX];
 
@@ -24,20 +24,33 @@ static struct rig *start(size_t count, const char *flags, bool on_one_host)
 
 		rigs[i].host = format("tensorfs-test-%zu", on_one_host ? 0 : i);
 		setenv("NCCL_HOSTID", rigs[i].host, 1);
+		if (are_apart)
+			setenv("CUDA_VISIBLE_DEVICES", format("%zu", i), 1);
 		rigs[i].node = i ? node_join(rigs[0].node, all_flags) : node_lead(all_flags);
 		rigs[i].fs = client_connect(rigs[i].node);
 	}
+	if (are_apart)
+		unsetenv("CUDA_VISIBLE_DEVICES");
+	for (size_t i = 0; i < count; i++)
+		rigs[i].device = TENSORFS_GPU(are_apart ? i : 0);
 	return rigs;
+}
+
+struct rig *rigs_start_apart(size_t count, const char *flags)
+{
+	gpu_require_double("have a GPU for each node");
+	setenv("CUDA_DOUBLE_DEVICES", format("%zu", count), 1);
+	return start(count, format("%s %s", without_rdma(), flags), false, true);
 }
 
 struct rig *rigs_start(size_t count, const char *flags)
 {
-	return start(count, flags, false);
+	return start(count, flags, false, false);
 }
 
 struct rig *rigs_start_on_one_host(size_t count, const char *flags)
 {
-	return start(count, flags, true);
+	return start(count, flags, true, false);
 }
 
 void rig_restart(struct rig *rig)
@@ -64,12 +77,12 @@ const char *without_rdma(void)
 
 void rig_put(const struct rig *rig, const char *key, size_t size, unsigned seed)
 {
-	gpu_put_pattern(rig->fs, key, GPU0, size, seed);
+	gpu_put_pattern(rig->fs, key, rig->device, size, seed);
 }
 
 struct pending *rig_ask(const struct rig *rig, const char *key)
 {
-	return pending_start(rig->fs, TENSORFS_OP_VIEW, "1", key, OPTIONS(.device = GPU0));
+	return pending_start(rig->fs, TENSORFS_OP_VIEW, "1", key, OPTIONS(.device = rig->device));
 }
 
 void assert_carried(struct pending *pending, size_t size, unsigned seed, const char *transport)

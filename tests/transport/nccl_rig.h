@@ -5,7 +5,7 @@
 #include "tests/harness/gpu.h"
 #include "tests/harness/harness.h"
 
-#define RIGS_MAX 4
+#define RIGS_MAX 10
 #define FORCED "--transport nccl"
 #define COMMUNICATORS "tensorfs_communicators_total"
 #define HOLD "hold a transfer half way"
@@ -15,12 +15,15 @@
 struct rig {
 	struct node *node;
 	struct tensorfs *fs;
+	uint32_t device;  /* its GPU, in this process */
 	const char *host; /* its NCCL_HOSTID */
 };
 
 /* The tasks worker:0, worker:1... All use the first GPU, and NCCL takes each for another host. */
 struct rig *rigs_start(size_t count, const char *flags);
 struct rig *rigs_start_on_one_host(size_t count, const char *flags);
+/* The double only: the same under `auto`, but each sees another GPU, which rules out P2P. */
+struct rig *rigs_start_apart(size_t count, const char *flags);
 void rig_restart(struct rig *rig);
 
 /* Removes step 1, and waits until nothing of it is left. */

@@ -12,6 +12,7 @@ const struct tfs_bench_path tfs_bench_paths[] = {
 	{ "rdma-host", "rdma", false, tfs_bench_raw_rdma },
 	{ "tcp-gpu", "tcp", true, NULL },
 	{ "rdma-gpu", "rdma", true, tfs_bench_raw_rdma },
+	{ "p2p-gpu", "p2p", true, NULL },
 	{ "nccl-gpu", "nccl", true, tfs_bench_raw_nccl },
 	{ 0 },
 };
@@ -91,6 +92,8 @@ static const struct tfs_bench_result *find_raw(struct tfs_bench *bench,
 {
 	if (goes_by(path, "tcp"))
 		return tfs_bench_baseline_sendfile(bench);
+	if (goes_by(path, "p2p"))
+		return NULL;
 	if (goes_by(path, "nccl"))
 		return tfs_bench_report_find(bench->report, TFS_BENCH_RAW_NCCL);
 	return tfs_bench_report_find(bench->report, path->on_gpu ? TFS_BENCH_RAW_RDMA_GPU

@@ -97,8 +97,9 @@ static bool parse_transport(const char *text, void *field)
 {
 	uint32_t *transport = field;
 
-	for (*transport = TENSORFS_VIA_NCCL; *transport >= TENSORFS_VIA_TCP; --*transport)
-		if (!strcmp(text, tfs_transport_name(*transport)))
+	for (*transport = 0; *transport < TFS_VIAS; ++*transport)
+		if (tfs_via_is_transport(*transport) &&
+		    !strcmp(text, tfs_transport_name(*transport)))
 			return true;
 	*transport = 0;
 	return !strcmp(text, "auto");
@@ -134,7 +135,7 @@ static const struct tfs_value_type a_network = {
 };
 static const struct tfs_value_type a_partition = { "a number from 0 to 1000000",
 						   .parse = parse_partition };
-static const struct tfs_value_type a_transport = { "auto, tcp, rdma or nccl",
+static const struct tfs_value_type a_transport = { "auto, tcp, rdma, p2p or nccl",
 						   .parse = parse_transport };
 static const struct tfs_value_type a_pid = { "a process id", tfs_parse_u64, 1, INT32_MAX };
 static const struct tfs_value_type a_size = { "a size from 64K to 32T, like 512M or 8G",
@@ -224,7 +225,7 @@ static const struct tfs_option flags[] = {
 	{ "gpus", &tfs_value_text, FIELD(config.store.memory.gpus), "LIST|all|none",
 	  "ordinals or UUIDs, with commas (all, if there are any)" },
 	{ "transport", &a_transport, FIELD(config.transport), "NAME",
-	  "tcp, rdma or nccl, to use nothing else (auto)" },
+	  "tcp, rdma, p2p or nccl, to use nothing else (auto)" },
 	{ "verify", &tfs_value_flag, FIELD(config.verifies), NULL,
 	  "checksum what arrives, and fetch it again if damaged" },
 	{ "tcp-streams", &a_count, FIELD(config.tcp_streams), "N",
@@ -244,7 +245,7 @@ static const struct tfs_option flags[] = {
 	{ "rdma-retry-timeout", &a_retry_timeout, FIELD(config.verbs.retry_timeout_ms), "SECONDS",
 	  "before a NIC sends a packet again, up to 6 times (0.25)" },
 	{ "nccl-comms", &a_count, FIELD(config.nccl.communicators_max), "N",
-	  "most communicators kept for each GPU (4)" },
+	  "most communicators kept for each GPU (8)" },
 	{ "copies", &a_count, FIELD(config.store.copies), "N",
 	  "nodes that keep each tensor, its own included (1)" },
 	{ "keep-steps", &tfs_value_positive, FIELD(config.store.keep_steps), "N",

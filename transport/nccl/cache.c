@@ -7,6 +7,9 @@
 /* How long a pair is left to other transports, in units of the exchange's `stall_ms`. */
 #define SETBACK_STALLS 4
 
+/* For how long after its last transfer a communicator counts as in use. */
+#define IN_USE_MS 30000
+
 struct setback {
 	struct tfs_list link;
 	struct tfs_nccl_remote remote;
@@ -56,12 +59,27 @@ struct tfs_nccl_communicator *tfs_nccl_cache_add(struct tfs_nccl_device *device,
 	communicator->device = device;
 	communicator->remote = remote;
 	communicator->serial = serial;
+	communicator->used_ms = tfs_now_ms();
 	tfs_list_append(&device->communicators, &communicator->link);
 	return communicator;
 }
 
+uint32_t tfs_nccl_cache_room(struct tfs_nccl_device *device, uint64_t peer)
+{
+	uint32_t gpus = 0;
+	size_t in_use = 0;
+
+	tfs_list_for_each (communicator, &device->communicators, struct tfs_nccl_communicator,
+			   link) {
+		in_use += tfs_now_ms() < communicator->used_ms + IN_USE_MS;
+		gpus |= communicator->remote.peer == peer ? 1U << communicator->remote.gpu : 0;
+	}
+	return in_use < device->nccl->communicators_max ? UINT32_MAX : gpus;
+}
+
 void tfs_nccl_cache_touch(struct tfs_nccl_communicator *communicator)
 {
+	communicator->used_ms = tfs_now_ms();
 	tfs_list_remove(&communicator->link);
 	tfs_list_append(&communicator->device->communicators, &communicator->link);
 }

@@ -3,48 +3,31 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "gpu/cuda/driver.h"
+#include "transport/host.h"
 #include "transport/nccl/library.h"
 
 /* From the same ingredients as NCCL's own hash of the host. */
 static void name_host(char *host, size_t capacity)
 {
-	const char *chosen = getenv("NCCL_HOSTID");
-	char name[HOST_NAME_MAX + 1] = "", boot[37] = "";
+	struct tfs_nccl_setting chosen = tfs_nccl_setting("NCCL_HOSTID");
+	char name[HOST_NAME_MAX + 1] = "";
 
-	if (chosen) {
-		snprintf(host, capacity, "%s", chosen);
-		return;
-	}
-
-	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-
-	if (file) {
-		boot[fread(boot, 1, sizeof(boot) - 1, file)] = '\0';
-		fclose(file);
-	}
 	gethostname(name, sizeof(name) - 1);
-	snprintf(host, capacity, "%s%s", name, boot);
+	snprintf(host, capacity, "%s%s", chosen.is_set ? chosen.text : name,
+		 chosen.is_set ? "" : tfs_boot_id().text);
 }
 
-/* Among all that the driver shows, since the other node uses GPUs that this one does not. */
-static void list_peers(int ordinal, struct tfs_buf *peers)
+/* NCCL_NET names a plug-in, such as those for EFA and Slingshot, or else one of NCCL's own. */
+static bool has_fast_network(void)
 {
-	CUdevice own, other;
-	CUuuid uuid;
-	int count, can_access;
+	struct tfs_nccl_setting network = tfs_nccl_setting("NCCL_NET");
 
-	if (TFS_CUDA(NULL, cuDeviceGetCount, &count) || TFS_CUDA(NULL, cuDeviceGet, &own, ordinal))
-		return;
-	for (int i = 0; i < count; i++)
-		if (i != ordinal && !TFS_CUDA(NULL, cuDeviceGet, &other, i) &&
-		    !TFS_CUDA(NULL, cuDeviceCanAccessPeer, &can_access, own, other) && can_access &&
-		    !TFS_CUDA(NULL, cuDeviceGetUuid_v2, &uuid, other))
-			tfs_buf_append(peers, uuid.bytes, sizeof(uuid.bytes));
+	if (*network.text)
+		return strcasecmp(network.text, "Socket") != 0;
+	return tfs_host_has_rdma() && !tfs_nccl_is_on("NCCL_IB_DISABLE");
 }
 
 void tfs_nccl_identity_init(struct tfs_nccl_identity *identity, uint32_t version, uint8_t gpu,
@@ -55,7 +38,8 @@ void tfs_nccl_identity_init(struct tfs_nccl_identity *identity, uint32_t version
 	snprintf(identity->pci_address, sizeof(identity->pci_address), "%s", info->pci_address);
 	name_host(identity->host, sizeof(identity->host));
 	tfs_gpus_find_fabrics(info, 1, &identity->fabric);
-	list_peers(info->ordinal, &identity->peers);
+	tfs_gpu_list_reachable(info->ordinal, &identity->peers);
+	identity->has_fast_network = has_fast_network();
 }
 
 void tfs_nccl_identity_finish(struct tfs_nccl_identity *identity)
@@ -72,28 +56,28 @@ void tfs_nccl_identity_put(struct tfs_buf *buf, const struct tfs_nccl_identity *
 	tfs_put_text(buf, identity->host);
 	tfs_buf_append(buf, identity->fabric.cluster, sizeof(identity->fabric.cluster));
 	tfs_put_u32(buf, identity->fabric.clique);
+	tfs_put_u8(buf, identity->has_fast_network);
 }
 
-static bool decode(struct tfs_bytes bytes, struct tfs_nccl_identity *identity)
+static bool decode(struct tfs_reader *reader, struct tfs_nccl_identity *identity)
 {
-	struct tfs_reader reader = tfs_reader_of(bytes);
-
-	*identity = (struct tfs_nccl_identity){ .version = tfs_get_u32(&reader) };
-	identity->gpu = tfs_get_u8(&reader);
-	tfs_get_raw(&reader, identity->uuid, sizeof(identity->uuid));
+	*identity = (struct tfs_nccl_identity){ .version = tfs_get_u32(reader) };
+	identity->gpu = tfs_get_u8(reader);
+	tfs_get_raw(reader, identity->uuid, sizeof(identity->uuid));
 	snprintf(identity->pci_address, sizeof(identity->pci_address), "%s",
-		 tfs_get_text(&reader, sizeof(identity->pci_address) - 1));
+		 tfs_get_text(reader, sizeof(identity->pci_address) - 1));
 	snprintf(identity->host, sizeof(identity->host), "%s",
-		 tfs_get_text(&reader, sizeof(identity->host) - 1));
-	tfs_get_raw(&reader, identity->fabric.cluster, sizeof(identity->fabric.cluster));
-	identity->fabric.clique = tfs_get_u32(&reader);
-	return !reader.failed && identity->gpu < TENSORFS_GPUS_MAX;
+		 tfs_get_text(reader, sizeof(identity->host) - 1));
+	tfs_get_raw(reader, identity->fabric.cluster, sizeof(identity->fabric.cluster));
+	identity->fabric.clique = tfs_get_u32(reader);
+	identity->has_fast_network = tfs_get_u8(reader);
+	return !reader->failed && identity->gpu < TENSORFS_GPUS_MAX;
 }
 
-int tfs_nccl_identity_match(const struct tfs_nccl_identity *own, struct tfs_bytes bytes,
+int tfs_nccl_identity_match(const struct tfs_nccl_identity *own, struct tfs_reader *reader,
 			    struct tfs_nccl_identity *other, struct tfs_why *why)
 {
-	if (!decode(bytes, other))
+	if (!decode(reader, other))
 		return tfs_fail(why, -EPROTO, "the proposal for NCCL is malformed");
 	if (own->version != other->version)
 		return tfs_fail(
@@ -115,10 +99,14 @@ bool tfs_nccl_identity_is_near(const struct tfs_nccl_identity *own,
 		return false;
 	if (tfs_fabric_is_shared(&own->fabric, &other->fabric))
 		return true;
-	if (strcmp(own->host, other->host))
-		return false;
-	for (size_t at = 0; at < own->peers.size; at += sizeof(other->uuid))
-		if (!memcmp(own->peers.data + at, other->uuid, sizeof(other->uuid)))
-			return true;
-	return false;
+	return !strcmp(own->host, other->host) &&
+	       tfs_gpu_is_listed(tfs_buf_bytes(&own->peers), other->uuid);
+}
+
+bool tfs_nccl_identity_is_fast(const struct tfs_nccl_identity *own,
+			       const struct tfs_nccl_identity *other)
+{
+	return tfs_nccl_identity_is_near(own, other) ||
+	       (own->has_fast_network && other->has_fast_network &&
+		strcmp(own->host, other->host) != 0);
 }

@@ -14,7 +14,8 @@ struct tfs_nccl_identity {
 	char pci_address[16];
 	char host[256]; /* equal where NCCL takes two processes to be on one host */
 	struct tfs_fabric fabric;
-	struct tfs_buf peers; /* the UUIDs of the GPUs that it can reach directly; never sent */
+	bool has_fast_network; /* NCCL would use something better than sockets */
+	struct tfs_buf peers;  /* the UUIDs of the GPUs that it can reach directly; never sent */
 };
 
 /* Blocks, but needs no context, so it costs no GPU memory. */
@@ -25,11 +26,15 @@ void tfs_nccl_identity_finish(struct tfs_nccl_identity *identity);
 void tfs_nccl_identity_put(struct tfs_buf *buf, const struct tfs_nccl_identity *identity);
 
 /* Reads a peer's, which needs no finishing, and fails unless NCCL can join it with `own`. */
-int tfs_nccl_identity_match(const struct tfs_nccl_identity *own, struct tfs_bytes bytes,
+int tfs_nccl_identity_match(const struct tfs_nccl_identity *own, struct tfs_reader *reader,
 			    struct tfs_nccl_identity *other, struct tfs_why *why);
 
 /* Whether the bytes would go from GPU to GPU without passing a NIC. */
 bool tfs_nccl_identity_is_near(const struct tfs_nccl_identity *own,
+			       const struct tfs_nccl_identity *other);
+
+/* Whether they would do that, or else pass neither sockets nor shared host memory. */
+bool tfs_nccl_identity_is_fast(const struct tfs_nccl_identity *own,
 			       const struct tfs_nccl_identity *other);
 
 #endif

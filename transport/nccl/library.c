@@ -1,8 +1,12 @@
 #include "transport/nccl/library.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/loader.h"
 
@@ -36,19 +40,57 @@ static int load_symbols(struct tfs_why *why)
 	return err ? tfs_fail(why, -ELIBBAD, "%s; install NCCL 2.18 or later", cause.text) : 0;
 }
 
+static bool read_setting(const char *path, const char *name, struct tfs_nccl_setting *setting)
+{
+	FILE *file = fopen(path, "re");
+	size_t length = strlen(name), capacity = 0;
+	char *line = NULL;
+
+	while (file && !setting->is_set && getline(&line, &capacity, file) > 0) {
+		setting->is_set = !strncmp(line, name, length) && line[length] == '=';
+		if (setting->is_set)
+			snprintf(setting->text, sizeof(setting->text), "%.*s",
+				 (int)strcspn(line + length + 1, "\r\n"), line + length + 1);
+	}
+	free(line);
+	if (file)
+		fclose(file);
+	return setting->is_set;
+}
+
+struct tfs_nccl_setting tfs_nccl_setting(const char *name)
+{
+	const char *value = getenv(name), *chosen = getenv("NCCL_CONF_FILE");
+	const struct passwd *user = getpwuid(getuid());
+	struct tfs_nccl_setting setting = { .is_set = value };
+	char own[PATH_MAX];
+
+	snprintf(own, sizeof(own), "%s/.nccl.conf", user ? user->pw_dir : "");
+	if (value)
+		snprintf(setting.text, sizeof(setting.text), "%s", value);
+	else if (!read_setting(chosen && *chosen ? chosen : own, name, &setting))
+		read_setting("/etc/nccl.conf", name, &setting);
+	return setting;
+}
+
+bool tfs_nccl_is_on(const char *name)
+{
+	struct tfs_nccl_setting setting = tfs_nccl_setting(name);
+
+	return *setting.text && strcmp(setting.text, "0") != 0;
+}
+
 /* A job's launcher may have set these for the job's own communicators. */
 static int check_environment(struct tfs_why *why)
 {
-	const char *blocking = getenv("NCCL_COMM_BLOCKING");
-
-	if (blocking && *blocking && strcmp(blocking, "0"))
+	if (tfs_nccl_is_on("NCCL_COMM_BLOCKING"))
 		return tfs_fail(
 			why, -EINVAL,
-			"NCCL_COMM_BLOCKING would let a dead peer hang a GPU; unset it for tensorfs");
-	if (getenv("NCCL_COMM_ID"))
+			"NCCL_COMM_BLOCKING would let a dead peer hang a GPU; set it to 0 for tensorfs");
+	if (tfs_nccl_setting("NCCL_COMM_ID").is_set)
 		return tfs_fail(
 			why, -EINVAL,
-			"NCCL_COMM_ID would give all communicators one address; unset it for tensorfs");
+			"NCCL_COMM_ID would give all communicators one address; unset it for tensorfs, in nccl.conf too");
 	return 0;
 }
 

@@ -31,6 +31,15 @@ extern struct tfs_nccl_api tfs_nccl_api;
 /* At start-up. Touches no GPU. Gives -ENODEV where the library is not installed. */
 int tfs_nccl_load(uint32_t *version, struct tfs_why *why);
 
+struct tfs_nccl_setting {
+	bool is_set;
+	char text[256];
+};
+
+/* At start-up. As NCCL will find it: in the environment, or else in its nccl.conf files. */
+struct tfs_nccl_setting tfs_nccl_setting(const char *name);
+bool tfs_nccl_is_on(const char *name);
+
 /* Turns a result into 0 or a negative errno. ncclInProgress is no error. */
 int tfs_nccl_check(ncclResult_t result, const char *what, struct tfs_why *why);
 

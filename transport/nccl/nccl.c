@@ -5,8 +5,14 @@
 #include "common/alloc.h"
 #include "transport/nccl/parts.h"
 
-/* Each costs some hundreds of MiB of GPU memory. */
-#define DEFAULT_COMMUNICATORS 4
+/* One for each GPU of another host. Each costs some hundreds of MiB of GPU memory. */
+#define DEFAULT_COMMUNICATORS 8
+
+struct proposal {
+	struct tfs_nccl_identity identity;
+	bool has_choice;   /* the receiver has other transports */
+	uint32_t has_room; /* for a communicator, with a bit for each of the holder's GPUs */
+};
 
 /* NULL for an end in host memory. */
 static struct tfs_nccl_device *device_of(struct tfs_transport *transport,
@@ -25,38 +31,83 @@ static int refuse_host(const char *which_end, struct tfs_why *why)
 		which_end);
 }
 
+static int check_whole(const struct tfs_nccl_device *device, struct tfs_why *why)
+{
+	return device->is_mig
+		       ? tfs_fail(why, -ENOTSUP,
+				  "NCCL does not support MIG instances; use --transport auto")
+		       : 0;
+}
+
 static int propose(struct tfs_transport *transport, const struct tfs_transfer *transfer,
 		   struct tfs_buf *proposal, struct tfs_why *why)
 {
-	const struct tfs_nccl_device *device = device_of(transport, transfer);
+	struct tfs_nccl_device *device = device_of(transport, transfer);
+	int err = device ? check_whole(device, why) : refuse_host("wanted", why);
 
-	if (!device)
-		return refuse_host("wanted", why);
+	if (err || !device)
+		return err;
 	tfs_nccl_identity_put(proposal, &device->identity);
+	tfs_put_u8(proposal, transport->exchange->transport_count > 1);
+	tfs_put_u32(proposal, tfs_nccl_cache_room(device, transfer->peer));
 	return 0;
 }
 
-static int consider(struct tfs_nccl_device *device, uint64_t peer, struct tfs_bytes proposal,
-		    struct tfs_nccl_identity *other, struct tfs_why *why)
+static int read_proposal(const struct tfs_nccl_device *device, struct tfs_bytes bytes,
+			 struct proposal *proposal, struct tfs_why *why)
+{
+	struct tfs_reader reader = tfs_reader_of(bytes);
+	int err = tfs_nccl_identity_match(&device->identity, &reader, &proposal->identity, why);
+
+	proposal->has_choice = tfs_get_u8(&reader);
+	proposal->has_room = tfs_get_u32(&reader);
+	return err || !reader.failed ? err
+				     : tfs_fail(why, -EPROTO, "the proposal for NCCL is malformed");
+}
+
+/*
+ * NCCL's kernels take time from the job for as long as a transfer lasts, which over sockets is
+ * long. And making a communicator takes about a second, so none that is in use gives way.
+ */
+static int check_worthwhile(struct tfs_nccl_device *device, uint64_t peer,
+			    const struct proposal *proposal, struct tfs_why *why)
+{
+	if (!proposal->has_choice || device->nccl->transport.exchange->transport_count == 1)
+		return 0;
+	if (!tfs_nccl_identity_is_fast(&device->identity, &proposal->identity))
+		return tfs_fail(why, -ENOTSUP, "NCCL would be no better than TCP");
+	if (!(proposal->has_room >> device->identity.gpu & 1) ||
+	    !(tfs_nccl_cache_room(device, peer) >> proposal->identity.gpu & 1))
+		return tfs_fail(why, -EBUSY,
+				"all the communicators of a GPU are in use; raise --nccl-comms");
+	return 0;
+}
+
+static int consider(struct tfs_nccl_device *device, uint64_t peer, struct tfs_bytes bytes,
+		    struct proposal *proposal, struct tfs_why *why)
 {
 	if (!device)
 		return refuse_host("held", why);
 
-	int err = tfs_nccl_identity_match(&device->identity, proposal, other, why);
+	int err = check_whole(device, why);
 
+	if (!err)
+		err = read_proposal(device, bytes, proposal, why);
+	if (!err)
+		err = check_worthwhile(device, peer, proposal, why);
 	return err ? err
-		   : tfs_nccl_setback_check(device, (struct tfs_nccl_remote){ peer, other->gpu },
-					    why);
+		   : tfs_nccl_setback_check(
+			     device, (struct tfs_nccl_remote){ peer, proposal->identity.gpu }, why);
 }
 
 static bool is_preferred(struct tfs_transport *transport, const struct tfs_transfer *transfer,
-			 struct tfs_bytes proposal)
+			 struct tfs_bytes bytes)
 {
 	const struct tfs_nccl_device *device = device_of(transport, transfer);
-	struct tfs_nccl_identity other;
+	struct proposal proposal;
 
-	return device && !tfs_nccl_identity_match(&device->identity, proposal, &other, NULL) &&
-	       tfs_nccl_identity_is_near(&device->identity, &other);
+	return device && !read_proposal(device, bytes, &proposal, NULL) &&
+	       tfs_nccl_identity_is_near(&device->identity, &proposal.identity);
 }
 
 /* The description is the number of the holder's GPU. */
@@ -64,7 +115,7 @@ static void offer(struct tfs_transport *transport, struct tfs_transfer *transfer
 		  struct tfs_bytes proposal)
 {
 	struct tfs_nccl_device *device = device_of(transport, transfer);
-	struct tfs_nccl_identity other;
+	struct proposal other = { 0 };
 	struct tfs_why why;
 	int err = consider(device, transfer->peer, proposal, &other, &why);
 
@@ -72,7 +123,7 @@ static void offer(struct tfs_transport *transport, struct tfs_transfer *transfer
 		tfs_transfer_offered(transfer, err, why.text, (struct tfs_bytes){ 0 });
 		return;
 	}
-	tfs_nccl_move_start(device, transfer, other.gpu, true);
+	tfs_nccl_move_start(device, transfer, other.identity.gpu, true);
 	tfs_transfer_offered(transfer, 0, "", (struct tfs_bytes){ &device->identity.gpu, 1 });
 }
 
@@ -112,24 +163,40 @@ static void disconnect(struct tfs_transport *transport, uint64_t peer)
 		tfs_nccl_cache_forget(&nccl->devices[i], peer);
 }
 
-static void init_device(struct tfs_nccl *nccl, uint8_t gpu, const struct tfs_gpu_info *info,
+static void free_closing(struct tfs_job *job)
+{
+	free(tfs_container_of(job, struct tfs_nccl_closing, job));
+}
+
+/* No move is left, since each would keep a segment. The next one makes all this again. */
+static void close_device(struct tfs_pool_hook *hook)
+{
+	struct tfs_nccl_closing *closing = tfs_alloc(sizeof(*closing));
+
+	closing->device = tfs_container_of(hook, struct tfs_nccl_device, hook);
+	tfs_nccl_cache_forget(closing->device, 0);
+	tfs_workers_submit(closing->device->worker, &closing->job, tfs_nccl_job_close_device,
+			   free_closing);
+}
+
+static void init_device(struct tfs_nccl *nccl, uint8_t gpu, const struct tfs_memory *memory,
 			uint32_t version)
 {
+	const struct tfs_gpu_info *info = &memory->gpus[gpu];
 	struct tfs_nccl_device *device = &nccl->devices[gpu];
 
 	device->nccl = nccl;
 	device->ordinal = info->ordinal;
+	device->is_mig = info->is_mig;
 	device->worker = tfs_workers_create(nccl->transport.exchange->loop, 1);
 	tfs_nccl_identity_init(&device->identity, version, gpu, info);
 	tfs_list_init(&device->communicators);
 	tfs_list_init(&device->setbacks);
 	tfs_list_init(&device->leading);
 	tfs_list_init(&device->following);
-}
-
-static void finish_identity(struct tfs_job *job)
-{
-	tfs_nccl_identity_finish(&tfs_container_of(job, struct tfs_nccl_device, closing)->identity);
+	device->pool = memory->pools[TENSORFS_GPU(gpu)];
+	device->hook.closing = close_device;
+	tfs_pool_add_hook(device->pool, &device->hook);
 }
 
 /* Aborting takes a while, so all GPUs start on it before any is waited for. */
@@ -142,12 +209,13 @@ static void destroy(struct tfs_transport *transport)
 		struct tfs_nccl_device *device = &nccl->devices[i];
 
 		tfs_task_cancel(&device->passing);
-		tfs_nccl_cache_forget(device, 0);
-		tfs_workers_submit(device->worker, &device->closing, tfs_nccl_job_close_device,
-				   finish_identity);
+		tfs_pool_remove_hook(device->pool, &device->hook);
+		close_device(&device->hook);
 	}
-	for (size_t i = 0; i < nccl->device_count; i++)
+	for (size_t i = 0; i < nccl->device_count; i++) {
 		tfs_workers_destroy(nccl->devices[i].worker);
+		tfs_nccl_identity_finish(&nccl->devices[i].identity);
+	}
 	free(nccl);
 }
 
@@ -185,7 +253,7 @@ int tfs_nccl_create(struct tfs_exchange *exchange, struct tfs_memory *memory,
 		config->communicators_max ? config->communicators_max : DEFAULT_COMMUNICATORS;
 	nccl->device_count = memory->gpu_count;
 	for (size_t i = 0; i < nccl->device_count; i++)
-		init_device(nccl, (uint8_t)i, &memory->gpus[i], version);
+		init_device(nccl, (uint8_t)i, memory, version);
 	*out = &nccl->transport;
 	return 0;
 }

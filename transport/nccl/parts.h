@@ -20,6 +20,7 @@
 #define TFS_TRANSPORT_NCCL_PARTS_H
 
 #include "gpu/cuda/driver.h"
+#include "gpu/stream.h"
 #include "transport/exchange.h"
 #include "transport/nccl/identity.h"
 #include "transport/nccl/library.h"
@@ -34,10 +35,12 @@ struct tfs_nccl_device {
 	struct tfs_nccl *nccl;
 	struct tfs_nccl_identity identity;
 	int ordinal;
+	bool is_mig;
+	struct tfs_pool *pool;
+	struct tfs_pool_hook hook;
 
 	struct tfs_workers *worker; /* one thread, which makes every NCCL call for this GPU */
-	CUstream stream;	    /* worker: made on first use */
-	struct tfs_job closing;
+	void *stream; /* worker: borrowed on first use, which holds the GPU's context */
 
 	struct tfs_list communicators; /* least recently used first */
 	struct tfs_list setbacks;
@@ -47,6 +50,11 @@ struct tfs_nccl_device {
 	bool has_just_led;
 	uint64_t turn_ended_ms;
 	struct tfs_task passing;
+};
+
+struct tfs_nccl_closing {
+	struct tfs_job job;
+	struct tfs_nccl_device *device;
 };
 
 struct tfs_nccl {
@@ -63,7 +71,8 @@ struct tfs_nccl_communicator {
 	struct tfs_list link;
 	struct tfs_nccl_device *device;
 	struct tfs_nccl_remote remote;
-	uint64_t serial;   /* chosen by the follower, and never 0 */
+	uint64_t serial; /* chosen by the follower, and never 0 */
+	uint64_t used_ms;
 	ncclComm_t handle; /* worker: NULL before its first move, and once aborted */
 	struct tfs_job closing;
 };
@@ -144,6 +153,8 @@ struct tfs_nccl_communicator *tfs_nccl_cache_find(struct tfs_nccl_device *device
 						  struct tfs_nccl_remote remote);
 struct tfs_nccl_communicator *tfs_nccl_cache_add(struct tfs_nccl_device *device,
 						 struct tfs_nccl_remote remote, uint64_t serial);
+/* A bit for each of the peer's GPUs that has a communicator, or could displace an idle one. */
+uint32_t tfs_nccl_cache_room(struct tfs_nccl_device *device, uint64_t peer);
 void tfs_nccl_cache_touch(struct tfs_nccl_communicator *communicator);
 void tfs_nccl_cache_drop(struct tfs_nccl_communicator *communicator);
 void tfs_nccl_cache_forget(struct tfs_nccl_device *device, uint64_t peer); /* 0: all */

@@ -111,8 +111,7 @@ static int run(struct tfs_nccl_move *move)
 	int err = check_wanted(move);
 
 	if (!err && !device->stream)
-		err = TFS_CUDA(&move->job_why, cuStreamCreate, &device->stream,
-			       CU_STREAM_NON_BLOCKING);
+		err = tfs_gpu_borrow_stream(device->ordinal, &device->stream, &move->job_why);
 	if (!err && move->is_first)
 		err = make_communicator(move);
 	if (!err)
@@ -175,10 +174,10 @@ void tfs_nccl_job_close_communicator(struct tfs_job *job)
 
 void tfs_nccl_job_close_device(struct tfs_job *job)
 {
-	struct tfs_nccl_device *device = tfs_container_of(job, struct tfs_nccl_device, closing);
+	struct tfs_nccl_device *device =
+		tfs_container_of(job, struct tfs_nccl_closing, job)->device;
 
-	if (!device->stream || tfs_gpu_enter(device->ordinal, NULL))
-		return;
-	tfs_cuda.cuStreamDestroy_v2(device->stream);
-	tfs_gpu_leave();
+	if (device->stream)
+		tfs_gpu_return_stream(device->ordinal, device->stream);
+	device->stream = NULL;
 }

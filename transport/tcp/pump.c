@@ -106,12 +106,12 @@ static int send_pages(void *context, void *bytes, size_t size)
 	int err = 0;
 
 	for (ssize_t sent; at < end && !err; at += (uint64_t)sent) {
-		off_t offset = (off_t)(at % pool->segment_size);
+		off_t offset = (off_t)(at % pool->slot_size);
 		size_t piece =
-			tfs_min(tfs_min(end - at, pool->segment_size - (uint64_t)offset), PIECE);
+			tfs_min(tfs_min(end - at, pool->slot_size - (uint64_t)offset), PIECE);
 
-		sent = TEMP_FAILURE_RETRY(sendfile(
-			pump->fd, pool->segments[at / pool->segment_size].fd, &offset, piece));
+		sent = TEMP_FAILURE_RETRY(
+			sendfile(pump->fd, tfs_segment_at(pool, at)->export.fd, &offset, piece));
 		err = account(pump, sent);
 	}
 	return err;

@@ -5,13 +5,18 @@
 #include "common/loader.h"
 #include "common/text.h"
 
+#define FORK_UNNEEDED 2 /* IBV_FORK_UNNEEDED, which older headers lack */
 #define SYMBOL(name) TFS_SYMBOL(struct tfs_ibv_api, name)
 
 struct tfs_ibv_api tfs_ibv;
 
 int tfs_ibv_load(struct tfs_why *why)
 {
-	static const struct tfs_symbol symbols[] = { TFS_IBV_SYMBOLS(SYMBOL) };
+	static const struct tfs_symbol symbols[] = {
+		{ "ibv_is_fork_initialized", offsetof(struct tfs_ibv_api, get_fork_status),
+		  .is_optional = true },
+		TFS_IBV_SYMBOLS(SYMBOL)
+	};
 	struct tfs_why cause;
 	int err =
 		tfs_library_load("libibverbs.so.1", symbols, TFS_COUNT(symbols), &tfs_ibv, &cause);
@@ -21,8 +26,10 @@ int tfs_ibv_load(struct tfs_why *why)
 	if (err)
 		return tfs_fail(why, err, "%s; install rdma-core 34 or later", cause.text);
 
-	/* libfuse forks to mount and unmount. Kernels from 5.12 on make this a no-op. */
-	tfs_ibv.ibv_fork_init();
+	/* libfuse forks to mount and unmount. Where the kernel copes, this only slows registration.
+	 */
+	if (!tfs_ibv.get_fork_status || tfs_ibv.get_fork_status() != FORK_UNNEEDED)
+		tfs_ibv.ibv_fork_init();
 	return 0;
 }
 

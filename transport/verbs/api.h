@@ -44,6 +44,7 @@ struct tfs_ibv_api {
 #define TFS_IBV_MEMBER(name) __typeof__(name) *name;
 	TFS_IBV_SYMBOLS(TFS_IBV_MEMBER)
 #undef TFS_IBV_MEMBER
+	int (*get_fork_status)(void); /* NULL before rdma-core 35 */
 };
 
 extern struct tfs_ibv_api tfs_ibv;

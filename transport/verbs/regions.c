@@ -131,7 +131,7 @@ static void on_mapped(struct tfs_pool_hook *hook, struct tfs_segment *segment)
 	if (registrar->visibility != TFS_VISIBLE_UNKNOWN)
 		tfs_regions_init(&registrar->segments[tfs_segment_index(segment)], registrar->nics,
 				 registrar->registered, tfs_segment_address(segment),
-				 segment->pool->segment_size);
+				 tfs_segment_size(segment));
 }
 
 static void on_unmapping(struct tfs_pool_hook *hook, struct tfs_segment *segment)
@@ -150,7 +150,7 @@ struct tfs_registrar *tfs_registrar_create(struct tfs_nics *nics, struct tfs_poo
 	registrar->pool = pool;
 	registrar->nics = nics;
 	registrar->registered = registrar->nearest = tfs_nics_every(nics);
-	registrar->segments = tfs_alloc(pool->segment_count * sizeof(*registrar->segments));
+	registrar->segments = tfs_alloc(pool->slot_count * sizeof(*registrar->segments));
 	if (gpu) {
 		struct tfs_pci_place place = tfs_locate_gpu(gpu->pci_address);
 
@@ -168,7 +168,7 @@ void tfs_registrar_destroy(struct tfs_registrar *registrar)
 	if (!registrar)
 		return;
 	tfs_pool_remove_hook(registrar->pool, &registrar->hook);
-	for (size_t i = 0; i < registrar->pool->segment_count; i++)
+	for (size_t i = 0; i < registrar->pool->slot_count; i++)
 		tfs_regions_finish(&registrar->segments[i]);
 	free(registrar->segments);
 	free(registrar);
@@ -193,7 +193,7 @@ uint32_t tfs_registrar_reach(const struct tfs_registrar *registrar,
 	for (size_t i = 0; i < transfer->count && set; i++) {
 		struct tfs_segment_range range = tfs_block_segments(transfer->blocks[i]);
 
-		for (const struct tfs_segment *each = range.first; each < range.end; each++) {
+		tfs_for_each_segment (each, range) {
 			const struct tfs_regions *regions =
 				&registrar->segments[tfs_segment_index(each)];
 
@@ -243,13 +243,14 @@ static void add_registered(const struct tfs_registrar *registrar, uint64_t offse
 	uint64_t region_size = registrar->nics->region_size;
 
 	while (size) {
-		uint64_t within = offset % pool->segment_size;
-		uint64_t room =
-			tfs_min(pool->segment_size - within, region_size - within % region_size);
+		const struct tfs_segment *segment = tfs_segment_at(pool, offset);
+		uint64_t within = offset - tfs_segment_offset(segment);
+		uint64_t room = tfs_min(tfs_segment_size(segment) - within,
+					region_size - within % region_size);
 		struct tfs_run run = { .address = (uintptr_t)pool->base + offset,
 				       .size = tfs_min(size, room) };
 
-		tfs_regions_get_keys(&registrar->segments[offset / pool->segment_size],
+		tfs_regions_get_keys(&registrar->segments[tfs_segment_index(segment)],
 				     within / region_size, role, &run);
 		tfs_layout_add(layout, &run);
 		offset += run.size;
@@ -257,6 +258,10 @@ static void add_registered(const struct tfs_registrar *registrar, uint64_t offse
 	}
 }
 
+/*
+ * Blocks are padded, so no READ is shorter than 256 bytes. mlx5 delivers one of up to 64 in its
+ * completion, and then copies it with the CPU, which would crash on a GPU's address.
+ */
 void tfs_registrar_lay_out(const struct tfs_registrar *registrar,
 			   const struct tfs_transfer *transfer, enum tfs_role role,
 			   struct tfs_access *access)

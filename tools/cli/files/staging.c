@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "common/alloc.h"
-#include "gpu/device.h"
+#include "gpu/copier.h"
 #include "tools/cli/files/place.h"
 
 void tfs_staging_buffer_finish(struct tfs_staging_buffer *staging)
@@ -42,8 +42,7 @@ static int copy(struct tfs_staging_buffer *staging, struct tfs_address to, struc
 	if (!staging->has_driver && (err = tfs_gpus_open(&count, why)))
 		return err;
 	staging->has_driver = true;
-	err = tfs_gpu_queue_copy(to, from, size, NULL, why);
-	return err ? err : tfs_gpu_drain(gpu, NULL, why);
+	return tfs_copy_now(to, from, size, why);
 }
 
 int tfs_staging_buffer_read(struct tfs_staging_buffer *staging, struct tfs_piece piece,

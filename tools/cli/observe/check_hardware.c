@@ -11,6 +11,7 @@
 #include "gpu/rdma.h"
 #include "tools/cli/observe/checks.h"
 #include "transport/exchange.h"
+#include "transport/host.h"
 #include "transport/nccl/nccl.h"
 #include "transport/verbs/verbs.h"
 
@@ -49,12 +50,21 @@ static void examine_with_rig(struct tfs_checking *checking,
 	free(rig);
 }
 
+static void find_note(void *checking, const struct tfs_why *note)
+{
+	tfs_find_why(checking, TFS_VERDICT_WARNING, "see docs/gpus.md", note);
+}
+
 static void check_cuda(struct tfs_checking *checking, struct rig *rig)
 {
 	const struct tfs_memory *memory = &rig->memory;
 	const json_t *status = checking->node->status;
 	bool has_device = !access("/dev/nvidiactl", F_OK);
 
+	if (!memory->gpu_count && *memory->left_out.text) {
+		find_note(checking, &memory->left_out);
+		return;
+	}
 	if (!memory->gpu_count) {
 		tfs_find_why(
 			checking, has_device ? TFS_VERDICT_WARNING : TFS_VERDICT_ABSENT,
@@ -65,6 +75,7 @@ static void check_cuda(struct tfs_checking *checking, struct rig *rig)
 	tfs_find(checking, TFS_VERDICT_OK, NULL, "the driver has %u GPU%s: %s, with %s",
 		 memory->gpu_count, memory->gpu_count == 1 ? "" : "s", memory->gpus[0].name,
 		 tfs_size_text(memory->gpus[0].memory).text);
+	tfs_memory_each_note(memory, find_note, checking);
 	if (status && !tfs_row_count(status, "gpus"))
 		tfs_find(checking, TFS_VERDICT_WARNING,
 			 "unless it was given --gpus none, see why in .sys/events",

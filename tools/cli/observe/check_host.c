@@ -1,7 +1,6 @@
 /* What the kernel allows the running daemon, or else one that this process would start. */
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -14,6 +13,7 @@
 #include "fs/fuse/mount.h"
 #include "gpu/host_limits.h"
 #include "tools/cli/observe/checks.h"
+#include "transport/host.h"
 
 #define UNLIMITED UINT64_MAX
 #define DESCRIPTORS_ENOUGH 8192
@@ -176,15 +176,6 @@ void tfs_check_memory(struct tfs_checking *checking)
 			 "remove steps that are finished, or raise --key-memory",
 			 "the records of keys take %s of the %s that they may",
 			 tfs_size_text(keys).text, tfs_size_text(keys_max).text);
-}
-
-bool tfs_host_has_rdma(void)
-{
-	glob_t found = { 0 };
-	bool has_any = !glob("/sys/class/infiniband/*", 0, NULL, &found);
-
-	globfree(&found);
-	return has_any;
 }
 
 void tfs_check_memlock(struct tfs_checking *checking)

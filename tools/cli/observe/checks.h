@@ -48,6 +48,4 @@ tfs_check_fn tfs_check_cuda, tfs_check_nccl, tfs_check_rdma, tfs_check_gpudirect
 tfs_check_fn tfs_check_mount, tfs_check_peers;
 tfs_check_fn tfs_check_pools, tfs_check_spill, tfs_check_quotas;
 
-bool tfs_host_has_rdma(void);
-
 #endif
