@@ -85,6 +85,7 @@ def test_an_ordinary_user_with_no_fuse_rehearses_it(bundle):
     assert "\nUser: 65534, who cannot open /dev/fuse\n" in report
     passed, skipped = cases_in(report, "passed"), cases_in(report, "skipped")
     suites = {"gpu", "gpu_faults", "cuda", "contract_tcp", "contract_nccl", "nccl", "cuda_groups"}
+    suites |= {"gpu_ordering", "gpu_copies", "contract_p2p", "p2p"}
     assert {name.partition(":")[0] for name in passed} >= {*suites, "bench paths --transport nccl"}
     assert re.search(r"^    tcp-host .* x sendfile", report, re.MULTILINE)
     assert len([why for why in skipped.values() if "no node can be mounted" in why]) == 8

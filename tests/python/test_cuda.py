@@ -88,32 +88,27 @@ def test_strided_memory_on_either_side_with_the_pool_on_any_device(driver, gpu, 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 @pytest.mark.parametrize(
-    ("index", "ids", "calls"),
+    ("index", "ids"),
     [
-        (np.s_[:, :, 32:64], None, 1),
-        (np.s_[1:5, 8:90, 32:64], None, 1),
-        (np.s_[:2, :, ::2], None, 1),
-        (np.s_[:], list(range(3, 96, 2)), 6),
-        (np.s_[:], [95, 0, 41, 7], 4),
+        (np.s_[:, :, 32:64], None),
+        (np.s_[1:5, 8:90, 32:64], None),
+        (np.s_[:2, :, ::2], None),
+        (np.s_[:], list(range(3, 96, 2))),
+        (np.s_[:], [95, 0, 41, 7]),
     ],
 )
-def test_regular_runs_take_few_driver_calls(driver, gpu, gpu_cluster, device, index, ids, calls):
-    """Pages take a call for each layer if they are evenly spaced, or else one for each page."""
-    if driver.is_real:
-        pytest.skip("only the double counts calls")
+def test_regular_runs_and_pages_take_one_driver_call(driver, gpu, gpu_cluster, device, index, ids):
+    driver.require_double("count calls")
     [fs] = connect(gpu_cluster(1, mounted=False))
     source, cache, expected = gpu.array(X), gpu.array(-X), -X
     part = np.s_[:, ids] if ids else index
     expected[part] = X[part]
     terms = {"device": device, "blocks": (1, ids) if ids else None}
-    counts = [driver.cuda.cuda_double_async_copies()]
+    driver.reset_counts()
     fs.put(1, "x", source.viewed(lambda x: x[index]), **terms)
-    counts.append(driver.cuda.cuda_double_async_copies())
     fs.get(1, "x", out=cache.viewed(lambda x: x[index]), **terms)
-    counts.append(driver.cuda.cuda_double_async_copies())
+    assert driver.counted("copy-calls") == 2
     assert np.array_equal(cache.numpy(), expected)
-    # The shortest runs are gathered on the host, which takes a call each way.
-    assert counts[1] - counts[0] <= max(calls, 2) and counts[2] - counts[1] == calls
 
 
 def test_pages_slices_and_shards_between_gpus_of_two_nodes(gpu, gpu_cluster):

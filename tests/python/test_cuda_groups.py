@@ -50,6 +50,10 @@ def test_every_collective_type_and_reduction(start_ranks, size):
     assert_all_pass(start_ranks(size, "do_every_collective"))
 
 
+def test_the_per_thread_stream_is_the_callers(start_ranks):
+    assert_all_pass(start_ranks(2, "use_the_per_thread_stream"))
+
+
 def test_ranks_that_disagree_never_reach_nccl(start_ranks):
     assert_all_pass(start_ranks(2, "disagree"))
 

@@ -12,8 +12,9 @@ from unittest import mock
 
 import pytest
 import torch
-from harness import devices
+from harness import PATIENCE_S, devices
 from harness.devices import SideStream
+from harness.threads import in_background
 
 import tensorfs
 from tensorfs._aio import threaded
@@ -21,6 +22,7 @@ from tensorfs.torch import aput_state_dict, get_state_dict
 
 ROUNDS = [1, 2, 3]
 COUNT = 1 << 20
+only_on_gpu = pytest.mark.parametrize("device", devices.DEVICES[1:], indirect=True)
 
 
 @pytest.fixture(params=devices.DEVICES)
@@ -141,6 +143,58 @@ def test_strided_tensors_and_pages_of_several_dtypes(device, ends):
             a.put(1, "kv", x, blocks=(0, torch.tensor([5, 1], device=device)))
             cache = b.get(1, "kv", out=torch.zeros_like(x), blocks=(0, [0, 7]), consume=True)
             assert torch.equal(cache[[0, 7]], x[[5, 1]]) and not cache[1:7].any()
+
+
+def test_short_runs_are_rearranged_behind_the_current_stream(device, ends):
+    a, b = ends
+    side = SideStream(device)
+    x, out = torch.zeros(2048, 2048, device=device), torch.zeros(2048, 4096, device=device)
+    for value in ROUNDS:
+        with side.current():
+            side.delay()
+            x.copy_(torch.arange(2048, device=device) + value)
+            a.put(1, "x", x.T)
+            side.delay()
+            out.fill_(-1)
+            b.get(1, "x", out=out[:, ::2])
+        assert torch.equal(out[:, ::2], x.T) and values_in(out[:, 1::2]) == [-1]
+
+
+@only_on_gpu
+def test_dropping_a_view_leaves_the_kernels_running(device, ends):
+    ends[0].put(1, "x", torch.zeros(COUNT, device=device))
+    for _ in ROUNDS:
+        view = ends[0].view(1, "x").torch()
+        torch.cuda._sleep(2_000_000_000)
+        del view
+        assert not torch.cuda.current_stream().query()
+        torch.cuda.synchronize()
+
+
+@only_on_gpu
+def test_dropping_a_view_on_any_thread_spoils_no_capture(device, ends):
+    ends[0].put(1, "x", torch.zeros(COUNT, device=device))
+    views = [ends[0].view(1, "x").torch() for _ in range(2)]
+    total, graph = torch.zeros(1, device=device), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total += 1
+        in_background(lambda: views.pop() is None).result(PATIENCE_S)
+        views.pop()
+        ends[0].trim()  # which waits a second for them
+        total += 1
+    graph.replay()
+    assert total.item() == 2
+
+
+@only_on_gpu
+def test_a_kernel_on_another_gpu_fills_a_buffer(device, cluster):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("this needs kernels on two GPUs")
+    with tensorfs.connect(cluster(1, "--gpus", "0,1", mounted=False)[0]) as fs:
+        buffer = fs.empty(1, "x", COUNT, torch.bfloat16, device="cuda:1")
+        buffer.torch().copy_(torch.full((COUNT,), 3.0, device="cuda:0"))
+        buffer.publish()
+        assert values_in(fs.get(1, "x", device="cpu").torch()) == [3]
 
 
 class TorchCudaDouble(threading.local):

@@ -15,7 +15,7 @@ from host_test.results import read_bench, read_tap
 # Most cases wait more than they work.
 WIDE = min(6, len(os.sched_getaffinity(0)) + 2)
 BENCHMARKS = [
-    *(f"paths --transport {name}" for name in ("tcp", "nccl", "rdma")),
+    *(f"paths --transport {name}" for name in ("tcp", "p2p", "nccl", "rdma")),
     *("strided", "matmul"),
     *("transfer", "view", "batch", "latency", "files", "idle", "waiters", "keys"),
 ]
@@ -58,8 +58,10 @@ def in_python(installation: Installation, host: Host, suite: str, *needs: str) -
 
 
 def plan_sharing(installation: Installation, host: Host) -> list[Case]:
-    native = in_c(installation, "gpu") + in_c(installation, "gpu_faults")
-    return native + in_python(installation, host, "cuda", "numpy")
+    suites = "gpu", "gpu_ordering", "gpu_copies", "gpu_faults"
+    native = [case for suite in suites for case in in_c(installation, suite)]
+    in_numpy = [in_python(installation, host, name, "numpy") for name in ("cuda", "cuda_dropping")]
+    return native + in_numpy[0] + in_numpy[1]
 
 
 def plan_python(suite: str, *needs: str) -> Callable[[Installation, Host], list[Case]]:
@@ -70,6 +72,11 @@ def plan_tcp(installation: Installation, host: Host) -> list[Case]:
     """Without a GPU, the contract still runs on host memory."""
     env = {"TENSORFS_TEST_GPU": "none"} if host.lacks_gpu else {}
     return in_c(installation, "contract_tcp", **env) + in_c(installation, "contract_rdma", **env)
+
+
+def plan_p2p(installation: Installation, host: Host) -> list[Case]:
+    env = {"TENSORFS_TEST_GPU": "none"} if host.lacks_gpu else {}
+    return in_c(installation, "contract_p2p", **env) + in_c(installation, "p2p")
 
 
 def plan_nccl(installation: Installation, host: Host) -> list[Case]:
@@ -99,6 +106,7 @@ STAGES = [
     Stage("streams", "PyTorch on side streams", 50, WIDE, plan_python("cuda_streams", "torch")),
     Stage("weights", "GPT-2-sized weight sync", 50, WIDE, plan_python("cuda_weights", "torch")),
     Stage("tcp", "Two nodes over TCP and RDMA", 70, WIDE, plan_tcp),
+    Stage("p2p", "Two nodes by copy engines", 60, WIDE, plan_p2p),
     Stage("nccl", "Two nodes over NCCL", 110, WIDE, plan_nccl),
     Stage("benchmark", "The benchmark", 120, 1, plan_benchmark),
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 
 import numpy as np
@@ -40,12 +41,13 @@ class Gpu(contextlib.ExitStack):
     def __init__(self, ordinal=0):
         super().__init__()
         self.cuda, self.ordinal = ctypes.CDLL("libcuda.so.1"), ordinal
-        self.context, self.stream, self.event = c_void_p(), c_void_p(), c_void_p()
+        self.context, self.event = c_void_p(), c_void_p()
         assert not self.cuda.cuInit(0)
         assert not self.cuda.cuDevicePrimaryCtxRetain(byref(self.context), ordinal)
         self.callback(self.cuda.cuDevicePrimaryCtxRelease_v2, ordinal)
-        self.call("cuStreamCreate", byref(self.stream), NON_BLOCKING)
-        self.callback(self.call, "cuStreamDestroy_v2", self.stream)
+        self.stream = self.new_stream()
+        # A tensor that was lent on a stream must not outlive it.
+        self.callback(gc.collect)
         self.call("cuEventCreate", byref(self.event), UNTIMED)
         self.callback(self.call, "cuEventDestroy_v2", self.event)
 
@@ -55,6 +57,31 @@ class Gpu(contextlib.ExitStack):
         assert not self.cuda.cuCtxPopCurrent_v2(byref(c_void_p()))
         assert not status, f"{name} gave {status}"
 
+    def new_stream(self):
+        stream = c_void_p()
+        self.call("cuStreamCreate", byref(stream), NON_BLOCKING)
+        self.callback(self.call, "cuStreamDestroy_v2", stream)
+        return stream
+
+    @contextlib.contextmanager
+    def blocking(self, stream):
+        """Holds up the stream, as a kernel that waits for another rank would."""
+        libc, semaphore = ctypes.CDLL(None), (c_uint64 * 8)()
+        libc.sem_init(semaphore, 0, 0)
+        self.call("cuLaunchHostFunc", stream, libc.sem_wait, semaphore)
+        try:
+            yield
+        finally:
+            libc.sem_post(semaphore)
+            self.call("cuStreamSynchronize", stream)
+
+    @contextlib.contextmanager
+    def capturing(self, stream):
+        """Fails at its end if the capture was spoilt."""
+        self.call("cuStreamBeginCapture_v2", stream, 0)
+        yield
+        self.call("cuStreamEndCapture", stream, byref(c_void_p()))
+
     def allocate(self, size):
         pointer = c_uint64()
         self.call("cuMemAlloc_v2", byref(pointer), c_size_t(size))
@@ -62,12 +89,12 @@ class Gpu(contextlib.ExitStack):
         self.callback(self.call, "cuCtxSynchronize")
         return pointer.value
 
-    def queue_write(self, pointer, values):
+    def queue_write(self, pointer, values, stream=None):
         """They land only when the stream gets that far."""
         staged, size = c_uint64(self.allocate(values.nbytes)), c_size_t(values.nbytes)
         self.call("cuMemcpyHtoD_v2", staged, values.tobytes(), size)
         self.call("cuStreamSynchronize", None)
-        self.call("cuMemcpyDtoDAsync_v2", c_uint64(pointer), staged, size, self.stream)
+        self.call("cuMemcpyDtoDAsync_v2", c_uint64(pointer), staged, size, stream or self.stream)
 
     def read(self, pointer, like):
         """Does not wait for `stream`."""

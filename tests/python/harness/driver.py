@@ -51,6 +51,18 @@ class Driver:
         if self.is_real and subprocess.call(load, stderr=subprocess.DEVNULL, timeout=PATIENCE_S):
             pytest.skip("this machine has no libnccl.so.2; LD_LIBRARY_PATH can lead to one")
 
+    def require_double(self, purpose):
+        if self.is_real:
+            pytest.skip(f"only the double can {purpose}")
+
+    def reset_counts(self):
+        (self.folder / "counts").write_text("")
+
+    def counted(self, name):
+        """In this process, since reset_counts(). The double's README has the names."""
+        lines = map(str.split, (self.folder / "counts").read_text().splitlines())
+        return sum(int(line[2]) for line in lines if line[:2] == [str(os.getpid()), name])
+
     def violations(self):
         """What the double has reported, from any process."""
         report = self.folder / "report"

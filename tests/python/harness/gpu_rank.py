@@ -1,7 +1,9 @@
 """One rank of test_cuda_groups.py: gpu_rank.py ROLE SOCKET RANK SIZE. Without pytest, for speed."""
 
+import asyncio
 import functools
 import sys
+from ctypes import c_void_p
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +11,7 @@ from cuda import Gpu
 
 import tensorfs
 
+PER_THREAD = 2
 DTYPES = [*"bBiIqQefd", ml_dtypes.bfloat16]
 REDUCTIONS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
@@ -39,6 +42,20 @@ def do_every_collective(group, gpu):
     assert np.array_equal(got.numpy(), given)
 
 
+def use_the_per_thread_stream(group, gpu):
+    """NCCL launches from a thread of its own, on which that handle names another stream."""
+    for turn in range(2):
+        given = [numbers(rank + turn) for rank in range(group.size)]
+        tensor = gpu.array(np.zeros_like(given[0]))
+        gpu.call("cuCtxSynchronize")
+        gpu.queue_write(tensor.pointer, given[group.rank], c_void_p(PER_THREAD))
+        if turn:
+            asyncio.run(group.aall_reduce(tensor, stream=PER_THREAD))
+        else:
+            group.all_reduce(tensor, stream=PER_THREAD)
+        assert np.array_equal(tensor.numpy(), sum(given))
+
+
 def disagree(group, gpu):
     why = failure_of(group.all_reduce, gpu.array(numbers(0, count=100 + group.rank)))
     assert f"rank {1 - group.rank} has another" in why or "left or failed" in why, why
@@ -46,6 +63,7 @@ def disagree(group, gpu):
 
 def outlive_rank_0(group, gpu):
     tensor = gpu.array(numbers(0))
+    gpu.call("cuCtxSynchronize")
     sys.stdin.read()
     why = failure_of(group.all_reduce, tensor, stream=gpu.stream.value)
     assert why.startswith("ConnectionResetError") and "rank 0 died" in why, why
