@@ -150,14 +150,14 @@ static int forget_handle(struct tensorfs *fs, struct tensorfs_tensor *tensor)
 	return 0;
 }
 
-int tfs_release_after(struct tensorfs *fs, struct tensorfs_tensor *tensor, void *const *streams,
-		      size_t count)
+int tfs_release_after(struct tensorfs *fs, struct tensorfs_tensor *tensor,
+		      struct tfs_streams streams)
 {
 	int err = tfs_connection_check(fs, tfs_last_error());
 	struct tfs_session *session = err ? NULL : tfs_session_of_handle(fs, tensor->handle);
 
 	if (session) {
-		err = tfs_release_behind(session, tensor, streams, count, tfs_last_error());
+		err = tfs_release_behind(session, tensor, streams, tfs_last_error());
 		tfs_session_put(session);
 	}
 	return err ? err : forget_handle(fs, tensor);
@@ -168,8 +168,10 @@ int tensorfs_release(struct tensorfs *fs, const struct tensorfs_options *options
 {
 	if (tensor && tensor->handle && tensor->handle != TENSORFS_PRIVATE &&
 	    tensor->device > TENSORFS_HOST && options && options->flags & TENSORFS_NO_WAIT)
-		return tfs_release_after(fs, tensor, (void *[]){ options->stream, TFS_ALL_STREAMS },
-					 options->flags & TENSORFS_ALL_STREAMS ? 2 : 1);
+		return tfs_release_after(
+			fs, tensor,
+			(struct tfs_streams){ (void *[]){ options->stream, TFS_ALL_STREAMS },
+					      options->flags & TENSORFS_ALL_STREAMS ? 2 : 1 });
 	if (!tensor || !release_without_waiting(fs, options, tensor)) {
 		int err = run_one(fs, TENSORFS_OP_RELEASE, NULL, NULL, options, tensor);
 

@@ -161,14 +161,21 @@ uint32_t tfs_device_of_space(struct tfs_session *session, uint32_t space);
 bool tfs_release_later(struct tfs_session *session, uint64_t handle, uint64_t size); /* if it can */
 void tfs_releases_flush(struct tfs_session *session);
 
+/* If TFS_ALL_STREAMS is among them, it is the last, and they do not count as lasting. */
+struct tfs_streams {
+	void *const *at;
+	size_t count;
+	bool are_lasting; /* none is ever destroyed, so they can be used after the call */
+};
+
 /* release_gpu.c: the same, but only once the work that those streams hold now is over. */
 int tfs_release_behind(struct tfs_session *session, const struct tensorfs_tensor *tensor,
-		       void *const *streams, size_t count, struct tfs_why *why);
+		       struct tfs_streams streams, struct tfs_why *why);
 void tfs_releaser_await(struct tfs_releaser *releaser, uint64_t deadline_ms);
 void tfs_releaser_stop(struct tfs_releaser *releaser);
 
 /* calls.c: tensorfs_release() with TENSORFS_NO_WAIT, of a GPU tensor that several streams use. */
-int tfs_release_after(struct tensorfs *fs, struct tensorfs_tensor *tensor, void *const *streams,
-		      size_t count);
+int tfs_release_after(struct tensorfs *fs, struct tensorfs_tensor *tensor,
+		      struct tfs_streams streams);
 
 #endif

@@ -167,17 +167,17 @@ static int describe_own(const struct tensorfs_tensor *tensor, struct tensorfs_de
 
 /* Memory that the caller gives up must not have work pending on it. */
 static int hand_over(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		     uint64_t *waited, struct tfs_why *why)
+		     struct tfs_why *why)
 {
 	int gpu;
 	int err = tfs_gpu_of_device(request->session->fs,
 				    tensor->handle ? tensor->device : TENSORFS_HOST, &gpu, why);
 
-	return err ? err : tfs_request_await_stream(request, gpu, waited, why);
+	return err ? err : tfs_request_await_stream(request, gpu, why);
 }
 
 static int fill_entry(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		      struct tensorfs_entry *entry, uint64_t *waited, struct tfs_why *why)
+		      struct tensorfs_entry *entry, struct tfs_why *why)
 {
 	uint32_t device = request->options.device;
 	int err = 0;
@@ -195,7 +195,7 @@ static int fill_entry(struct tensorfs_request *request, const struct tensorfs_te
 			why, -ENOTCONN,
 			"its memory came from the node before that restarted; put a copy of it");
 	if (request->op == TENSORFS_OP_PUBLISH || request->op == TENSORFS_OP_RELEASE)
-		return hand_over(request, tensor, waited, why);
+		return hand_over(request, tensor, why);
 	if (request->op == TENSORFS_OP_PUT || request->op == TENSORFS_OP_GET ||
 	    request->op == TENSORFS_OP_SHARE) {
 		device = device ? device : (uint32_t)tfs_max(tensor->device, TENSORFS_HOST);
@@ -242,7 +242,6 @@ static uint32_t place(const struct tensorfs_request *request, const struct tenso
 
 void tfs_entries_fill(struct tensorfs_request *request)
 {
-	uint64_t waited = 0;
 	uint32_t offset =
 		(uint32_t)((char *)(request->entries + request->count) - (char *)request->batch);
 	struct tfs_why why;
@@ -253,8 +252,7 @@ void tfs_entries_fill(struct tensorfs_request *request)
 
 		offset = place(request, item, &request->entries[i], offset);
 		if (!err)
-			err = fill_entry(request, &item->tensor, &request->entries[i], &waited,
-					 &why);
+			err = fill_entry(request, &item->tensor, &request->entries[i], &why);
 		if (err)
 			fail_entry(request, i, err, &why);
 	}
@@ -293,32 +291,49 @@ void *tfs_tensor_lay_out(const struct tensorfs_tensor *tensor, struct tfs_layout
 	return first;
 }
 
-struct copying {
-	struct tfs_copier copier;
-	uint64_t waited;
-};
-
-/* The first `written` bytes of a destination are there already. */
-static int copy_own(struct tensorfs_request *request, const struct tensorfs_tensor *tensor,
-		    struct tfs_address dense, uint64_t written, struct copying *copying,
-		    struct tfs_why *why)
+/* Whether the caller's kernel has taken the copy. Between two GPUs it would need two streams. */
+static bool offer_to_kernel(const struct tensorfs_request *request, size_t index, int gpu,
+			    struct tfs_address dense, struct tfs_copier *copier)
 {
+	const struct tensorfs_tensor *own = &request->items[index].tensor;
+	void *stream = NULL;
+
+	if (!request->options.kernel || !own->strides || own->blocks || is_stacked(own) ||
+	    (dense.gpu != gpu && dense.gpu != TFS_HOST))
+		return false;
+	if (gpu != TFS_HOST &&
+	    (tfs_copier_stream(copier, gpu, &stream, NULL) || tfs_gpu_enter(gpu, NULL)))
+		return false;
+
+	const struct tensorfs_tensor other = { dense.data,
+					       dense.gpu == TFS_HOST ? TENSORFS_HOST : own->device,
+					       .desc = own->desc };
+	bool is_taken =
+		request->options.kernel(request->options.kernel_context, index, &other, stream);
+
+	if (gpu != TFS_HOST)
+		tfs_gpu_leave();
+	return is_taken;
+}
+
+static int copy_own(struct tensorfs_request *request, size_t index, struct tfs_address dense,
+		    struct tfs_copier *copier, struct tfs_why *why)
+{
+	const struct tensorfs_tensor *tensor = &request->items[index].tensor;
+	const struct tensorfs_entry *entry = &request->entries[index];
+	uint64_t written = tfs_min(entry->written_mib * TFS_MIB, entry->desc.size);
 	struct tfs_layout layout;
 	struct tfs_address own = { tfs_tensor_lay_out(tensor, &layout) };
 	int err = tfs_gpu_of_device(request->session->fs, tensor->device, &own.gpu, why);
 
-	if (!err && tensor->desc.size)
-		err = tfs_request_await_stream(request, own.gpu == TFS_HOST ? dense.gpu : own.gpu,
-					       &copying->waited, why);
-	if (err)
+	if (err || offer_to_kernel(request, index, own.gpu, dense, copier))
 		return err;
 	if (written) {
 		dense.data = (char *)dense.data + written;
-		return tfs_copier_copy_range(&copying->copier, own, &layout, written,
+		return tfs_copier_copy_range(copier, own, &layout, written,
 					     tfs_layout_size(&layout) - written, dense, false, why);
 	}
-	return tfs_copier_move(&copying->copier, own, &layout, dense,
-			       request->op == TENSORFS_OP_PUT, why);
+	return tfs_copier_move(copier, own, &layout, dense, request->op == TENSORFS_OP_PUT, why);
 }
 
 /* Faulting in small pages would take several times as long as the copy. */
@@ -336,7 +351,7 @@ static int make_private(struct tensorfs_tensor *tensor, uint64_t size, struct tf
 	return 0;
 }
 
-static int copy_entry(struct tensorfs_request *request, size_t index, struct copying *copying,
+static int copy_entry(struct tensorfs_request *request, size_t index, struct tfs_copier *copier,
 		      struct tfs_why *why)
 {
 	const struct tensorfs_entry *entry = &request->entries[index];
@@ -347,43 +362,60 @@ static int copy_entry(struct tensorfs_request *request, size_t index, struct cop
 	if (err)
 		return err;
 	if (request->op != TENSORFS_OP_CLONE)
-		return copy_own(request, tensor, dense,
-				tfs_min(entry->written_mib * TFS_MIB, entry->desc.size), copying,
-				why);
+		return copy_own(request, index, dense, copier, why);
 	if (dense.gpu != TFS_HOST || (err = make_private(tensor, entry->desc.size, why)))
 		return err;
-	return tfs_copier_copy(&copying->copier, (struct tfs_address){ tensor->data, TFS_HOST },
-			       dense, entry->desc.size, why);
+	return tfs_copier_copy(copier, (struct tfs_address){ tensor->data, TFS_HOST }, dense,
+			       entry->desc.size, why);
 }
 
 void tfs_entries_copy(struct tensorfs_request *request)
 {
 	const struct tensorfs_entry *entries = request->entries;
-	struct copying copying = { { &request->session->pinning } };
+	struct tfs_copier copier = { &request->session->pinning };
 	struct tfs_why why;
 	int err;
 
 	for (size_t i = 0; i < request->count; i++)
-		if (!entries[i].status && (err = copy_entry(request, i, &copying, &why)))
+		if (!entries[i].status && (err = copy_entry(request, i, &copier, &why)))
 			fail_entry(request, i, err, &why);
-	err = tfs_copier_finish(&copying.copier, 0, &why);
+	err = tfs_copier_finish(&copier, 0, &why);
 	for (size_t i = 0; i < request->count && err; i++)
 		if (!entries[i].status)
 			fail_entry(request, i, err, &why);
 }
 
+/* A host tensor waits only if it is copied to or from a GPU's pool. */
+static int await_entry(struct tensorfs_request *request, size_t index, struct tfs_why *why)
+{
+	uint32_t device = request->items[index].tensor.device;
+	uint32_t space = request->entries[index].space;
+	int gpu = TFS_HOST, err = 0;
+
+	if (device > TENSORFS_HOST)
+		err = tfs_gpu_of_device(request->session->fs, device, &gpu, why);
+	/* A stream that is not a default one belongs to one GPU, which need not be the pool's. */
+	else if (space > TENSORFS_HOST && !(request->options.stream && request->waited))
+		err = tfs_gpu_of_space(request->session, space, &gpu, why);
+	return err ? err : tfs_request_await_stream(request, gpu, why);
+}
+
+static void await_entries(struct tensorfs_request *request, bool on_gpu)
+{
+	struct tfs_why why;
+	int err;
+
+	for (size_t i = 0; i < request->count; i++)
+		if (!request->entries[i].status && request->entries[i].desc.size &&
+		    (request->items[i].tensor.device > TENSORFS_HOST) == on_gpu &&
+		    (err = await_entry(request, i, &why)))
+			fail_entry(request, i, err, &why);
+}
+
 void tfs_entries_await_stream(struct tensorfs_request *request)
 {
-	uint64_t waited = 0;
-	struct tfs_why why;
-
-	for (size_t i = 0; i < request->count && !request->status; i++) {
-		int gpu, err = tfs_gpu_of_device(request->session->fs,
-						 request->items[i].tensor.device, &gpu, &why);
-
-		if (err || (err = tfs_request_await_stream(request, gpu, &waited, &why)))
-			fail_entry(request, i, err, &why);
-	}
+	await_entries(request, true);
+	await_entries(request, false);
 }
 
 void tfs_entries_withhold(struct tensorfs_request *request)

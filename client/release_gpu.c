@@ -15,10 +15,14 @@
 #define REST_MAX_US 50000
 
 /*
- * With more streams than this, as with all of PyTorch's, the thread records the events, once for
- * all that has been dropped since it last looked. They then cover more work, which is safe.
+ * With more lasting streams than this, as with all of PyTorch's, the thread records the events,
+ * once for all that has been dropped since it last looked. They then cover more work, which is
+ * safe.
  */
 #define MARKED_AT_ONCE_MAX 8
+
+/* Programs capture many graphs in a row, and marking the whole GPU would spoil the next one. */
+#define AFTER_CAPTURE_MS 1000
 
 struct release {
 	struct tfs_list link;
@@ -27,16 +31,16 @@ struct release {
 	int gpu;
 	bool is_marked;	   /* its events have been recorded */
 	bool must_quiesce; /* some work has no event, so only a wait for the whole GPU covers it */
+	uint64_t not_before_ms;
 	size_t count;
-	struct {
-		void *stream, *event;
-	} marks[];
+	void **events;
+	void *streams[]; /* and then the events */
 };
 
 static void destroy_event(struct release *release, size_t index)
 {
-	tfs_gpu_event_destroy(release->gpu, release->marks[index].event);
-	release->marks[index].event = NULL;
+	tfs_gpu_event_destroy(release->gpu, release->events[index]);
+	release->events[index] = NULL;
 }
 
 static void destroy_events(struct release *release)
@@ -45,24 +49,48 @@ static void destroy_events(struct release *release)
 		destroy_event(release, i);
 }
 
-/* No event can be recorded during a capture, so that is waited out. */
-static void mark(struct release *release)
+static int record_events(struct release *release, size_t first)
 {
 	int err = 0;
 
-	for (size_t i = 0; i < release->count && err != -EBUSY; i++) {
-		err = tfs_gpu_event_record(release->gpu, release->marks[i].stream,
-					   &release->marks[i].event, NULL);
+	for (size_t i = first; i < release->count && err != -EBUSY; i++) {
+		err = tfs_gpu_event_record(release->gpu, release->streams[i], &release->events[i],
+					   NULL);
 		release->must_quiesce |= err && err != -EBUSY;
 	}
-	release->is_marked = err != -EBUSY;
+	return err;
+}
+
+/* One event covers all the streams, which are listed only to be asked whether they capture. */
+static int record_whole_gpu(struct release *release)
+{
+	size_t last = release->count - 1;
+	bool is_capturing = tfs_gpu_is_capturing(release->gpu, release->streams, last);
+
+	if (!is_capturing && tfs_now_ms() < release->not_before_ms)
+		return -EBUSY;
+
+	int err = is_capturing ? -EBUSY : record_events(release, last);
+
+	if (err == -EBUSY)
+		release->not_before_ms = tfs_now_ms() + AFTER_CAPTURE_MS;
+	return err;
+}
+
+/* No event can be recorded during a capture, so that is waited out. */
+static void mark(struct release *release)
+{
+	bool is_whole = release->count && release->streams[release->count - 1] == TFS_ALL_STREAMS;
+
+	release->is_marked =
+		(is_whole ? record_whole_gpu(release) : record_events(release, 0)) != -EBUSY;
 	if (release->is_marked)
 		return;
 	destroy_events(release);
 	/* The next try is on another thread. */
 	for (size_t i = 0; i < release->count; i++)
-		if (release->marks[i].stream == TFS_PER_THREAD_STREAM)
-			release->marks[i].stream = TFS_LEGACY_STREAM;
+		if (release->streams[i] == TFS_PER_THREAD_STREAM)
+			release->streams[i] = TFS_LEGACY_STREAM;
 }
 
 /* Gives -EAGAIN until the work is over. */
@@ -75,7 +103,7 @@ static int poll_work(struct release *release)
 	if (!release->is_marked)
 		return -EAGAIN;
 	for (size_t i = 0; i < release->count; i++) {
-		void *event = release->marks[i].event;
+		void *event = release->events[i];
 		int state = event ? tfs_gpu_event_query(release->gpu, event, NULL) : 0;
 
 		if (!state)
@@ -159,7 +187,7 @@ static void *run(void *argument)
 static bool can_join(const struct release *a, const struct release *b)
 {
 	return !a->is_marked && !b->is_marked && a->gpu == b->gpu && a->count == b->count &&
-	       !memcmp(a->marks, b->marks, a->count * sizeof(*a->marks));
+	       !memcmp(a->streams, b->streams, a->count * sizeof(*a->streams));
 }
 
 /* Under the lock. Frees `release` if the last one that was added takes its handle. */
@@ -205,14 +233,15 @@ static int hand_over(struct tfs_session *session, struct release *release, struc
 }
 
 int tfs_release_behind(struct tfs_session *session, const struct tensorfs_tensor *tensor,
-		       void *const *streams, size_t count, struct tfs_why *why)
+		       struct tfs_streams streams, struct tfs_why *why)
 {
+	size_t count = streams.count;
 	int gpu, err = tfs_gpu_of_device(session->fs, tensor->device, &gpu, why);
 
 	if (err)
 		return err;
 
-	struct release *release = calloc(1, sizeof(*release) + count * sizeof(*release->marks));
+	struct release *release = calloc(1, sizeof(*release) + 2 * count * sizeof(void *));
 
 	if (!release || !(release->handles = malloc(sizeof(*release->handles)))) {
 		free(release);
@@ -221,9 +250,10 @@ int tfs_release_behind(struct tfs_session *session, const struct tensorfs_tensor
 	release->handles[release->handle_count++] = tensor->handle;
 	release->gpu = gpu;
 	release->count = count;
+	release->events = release->streams + count;
 	for (size_t i = 0; i < count; i++)
-		release->marks[i].stream = streams[i];
-	if (count <= MARKED_AT_ONCE_MAX)
+		release->streams[i] = streams.at[i];
+	if (!streams.are_lasting || count <= MARKED_AT_ONCE_MAX)
 		mark(release);
 	return hand_over(session, release, why);
 }

@@ -34,20 +34,33 @@ static void *stream_of(const struct tensorfs_request *request)
 	return options->stream;
 }
 
-/* On the host, because a copy that was queued behind a stuck kernel could not be taken back. */
-int tfs_request_await_stream(const struct tensorfs_request *request, int gpu, uint64_t *waited,
-			     struct tfs_why *why)
+static int poll_caller(void *context)
 {
-	if (gpu == TFS_HOST || *waited & UINT64_C(1) << gpu)
+	struct tensorfs_request *request = context;
+
+	if (request->options.poll && !request->poll_err)
+		request->poll_err = request->options.poll(request->options.context);
+	request->is_cancelled |= request->poll_err != 0;
+	return request->is_cancelled ? -ECANCELED : 0;
+}
+
+/* On the host, because a copy that was queued behind a stuck kernel could not be taken back. */
+int tfs_request_await_stream(struct tensorfs_request *request, int gpu, struct tfs_why *why)
+{
+	if (gpu == TFS_HOST || request->waited & UINT64_C(1) << gpu)
 		return 0;
+	if (request->stream_err)
+		return tfs_fail(why, request->stream_err, "the wait for its CUDA stream failed");
 
+	uint64_t deadline_ms =
+		request->deadline_ms ? request->deadline_ms : tfs_now_ms() + STREAM_TIMEOUT_MS;
 	int err = tfs_gpu_wait(gpu, stream_of(request),
-			       request->deadline_ms ? request->deadline_ms
-						    : tfs_now_ms() + STREAM_TIMEOUT_MS,
-			       why);
+			       (struct tfs_patience){ deadline_ms, poll_caller, request }, why);
 
-	*waited |= err ? 0 : UINT64_C(1) << gpu;
-	return err;
+	if (err == -ECANCELED)
+		err = tfs_fail(why, tfs_request_status(request, err), "it was cancelled");
+	request->waited |= err ? 0 : UINT64_C(1) << gpu;
+	return request->stream_err = err;
 }
 
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why)
@@ -127,6 +140,11 @@ static int await(struct tensorfs_request *request, struct tfs_why *why)
 	request->status = tfs_fail(&request->why, tfs_request_status(request, batch->status), "%s",
 				   batch->message);
 	spread_refusal(request);
+	if (batch->status == -ENOSPC && session->releaser.count)
+		tfs_why_set(
+			&request->why,
+			"%s (this process has dropped GPU tensors whose streams are still busy)",
+			request->why.text);
 	pthread_mutex_lock(&session->lock);
 	if (*session->map_error.text)
 		tfs_why_set(&request->why, "%s (%s)", request->why.text, session->map_error.text);
@@ -173,6 +191,7 @@ static int copy_and_publish(struct tensorfs_request *request, bool is_async, str
 					   "it was cancelled");
 	if (request->is_cancelled)
 		tfs_entries_withhold(request);
+	tfs_entries_await_stream(request);
 	tfs_entries_copy(request);
 	tfs_request_set_async(request, is_async);
 	return tfs_request_submit(request, TENSORFS_OP_PUBLISH, why);
@@ -181,7 +200,8 @@ static int copy_and_publish(struct tensorfs_request *request, bool is_async, str
 /* Has the node move the items' own memory, once the caller's stream is done with it. */
 static int launch_lent(struct tensorfs_request *request, enum tensorfs_op op, struct tfs_why *why)
 {
-	tfs_entries_await_stream(request);
+	if (!request->status)
+		tfs_entries_await_stream(request);
 	tfs_entries_withhold(request);
 	tfs_request_lend(request);
 	request->batch->terms.budget = request->options.budget;
@@ -199,7 +219,8 @@ static bool is_worth_overlapping(const struct tensorfs_request *request)
 	return request->count == 1 && request->entries->desc.size >= OVERLAPPED_MIN &&
 	       request->entries->space == TENSORFS_HOST && !request->is_async && !request->status &&
 	       !(request->options.flags & others) && can_lend(request) &&
-	       !tfs_key_is_edge(request->items->key) && !request->items->tensor.base;
+	       !tfs_key_is_edge(request->items->key) && !request->items->tensor.base &&
+	       !request->options.kernel;
 }
 
 static int launch_put(struct tensorfs_request *request, struct tfs_why *why)
@@ -237,6 +258,9 @@ static int launch(struct tensorfs_request *request, struct tfs_why *why)
 	if (request->options.budget ||
 	    (request->op == TENSORFS_OP_GET && is_worth_overlapping(request)))
 		return launch_lent(request, op, why);
+	/* Afterwards, a wait that failed would lose the value. */
+	if (op == TENSORFS_OP_RECV && request->op == TENSORFS_OP_GET)
+		tfs_entries_await_stream(request);
 	return tfs_request_submit(request, op, why);
 }
 
@@ -302,10 +326,13 @@ static void explain_partial_write(struct tensorfs_request *request)
 static void report(struct tensorfs_request *request)
 {
 	bool is_share = request->op == TENSORFS_OP_SHARE;
+	bool is_get = request->op == TENSORFS_OP_GET;
+	bool is_all_or_none = is_share || (is_get && request->options.flags & TENSORFS_ALL_OR_NONE);
 
 	request->is_finished = true;
-	if (is_share ||
-	    (request->options.flags & TENSORFS_ALL_OR_NONE && request->op == TENSORFS_OP_GET))
+	if (is_get && !(is_all_or_none && request->status))
+		tfs_entries_await_stream(request);
+	if (is_all_or_none)
 		tfs_entries_withhold(request);
 	if (tfs_request_copies_out(request) && !request->options.budget)
 		tfs_entries_copy(request);

@@ -26,6 +26,8 @@ struct tensorfs_request {
 	pthread_t caller;     /* whose options they are */
 	uint64_t deadline_ms; /* when the daemon should have answered, or 0 */
 	int poll_err;
+	uint64_t waited; /* a bit for each GPU on which the caller's stream has been waited for */
+	int stream_err;	 /* of such a wait, after which there is no other */
 	atomic_bool is_cancelled;
 	atomic_bool is_given_up; /* the daemon was silent, and may yet finish it */
 	bool was_cut_off;	 /* the daemon went while it ran */
@@ -99,10 +101,8 @@ void tfs_request_set_async(struct tensorfs_request *request, bool is_async);
 /* Gives back whatever the entries still hold. Their results are gone after this. */
 void tfs_request_release(struct tensorfs_request *request);
 int tfs_options_check(const struct tensorfs_options *options, struct tfs_why *why);
-/* Waits for the work that the caller's stream holds. `waited` has a bit for each GPU that it has.
- */
-int tfs_request_await_stream(const struct tensorfs_request *request, int gpu, uint64_t *waited,
-			     struct tfs_why *why);
+/* Waits for the work that the caller's stream holds, once for each GPU. */
+int tfs_request_await_stream(struct tensorfs_request *request, int gpu, struct tfs_why *why);
 
 /* move.c. After the second, nothing touches the items' memory, and no reader trusts its bytes. */
 void tfs_request_lend(struct tensorfs_request *request);

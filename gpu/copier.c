@@ -65,14 +65,23 @@ static int make_room(struct tfs_copier *copier, struct tfs_why *why)
 	return 0;
 }
 
-/* `gpu` makes the copy. */
-static int add(struct tfs_copier *copier, int gpu, struct tfs_gpu_copy copy, struct tfs_why *why)
+int tfs_copier_stream(struct tfs_copier *copier, int gpu, void **stream, struct tfs_why *why)
 {
 	int err = gpu == copier->gpu ? 0 : remember(copier, finish_on_gpu(copier, why));
 
 	copier->gpu = gpu;
 	if (!err && !copier->stream)
 		err = tfs_gpu_borrow_stream(gpu, &copier->stream, why);
+	*stream = copier->stream;
+	return err;
+}
+
+/* `gpu` makes the copy. */
+static int add(struct tfs_copier *copier, int gpu, struct tfs_gpu_copy copy, struct tfs_why *why)
+{
+	void *stream;
+	int err = tfs_copier_stream(copier, gpu, &stream, why);
+
 	if (!err && copier->count == copier->capacity)
 		err = make_room(copier, why);
 	if (!err)

@@ -12,8 +12,7 @@
 /* All but the first two members start zeroed. */
 struct tfs_copier {
 	struct tfs_pinning *pinning; /* of the host's pool, or NULL */
-	bool is_background; /* a job computes meanwhile, so even a faster kernel should not be used
-			     */
+	bool is_background;	     /* a job computes meanwhile, so no kernel should be used */
 	struct tfs_host_copies host;
 
 	int gpu; /* the one that `stream` is of */
@@ -39,6 +38,9 @@ int tfs_copier_move(struct tfs_copier *copier, struct tfs_address spread,
 int tfs_copier_copy_range(struct tfs_copier *copier, struct tfs_address spread,
 			  const struct tfs_layout *layout, uint64_t offset, uint64_t size,
 			  struct tfs_address dense, bool gathers, struct tfs_why *why);
+
+/* For a copy that the caller queues itself, at once. It is waited for like the others. */
+int tfs_copier_stream(struct tfs_copier *copier, int gpu, void **stream, struct tfs_why *why);
 
 /*
  * Even after an error, nothing that was copied may be reused before this. Returns `err`, which is

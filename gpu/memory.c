@@ -55,6 +55,19 @@ static int add_gpu(struct tfs_memory *memory, int ordinal, struct tfs_why *why)
 	return 0;
 }
 
+/* The GPUs of a host mostly have one mode, so only the last that is left out gives its reason. */
+static void add_usable_gpus(struct tfs_memory *memory, int count)
+{
+	struct tfs_why list = { "" };
+
+	for (int gpu = 0; gpu < count; gpu++)
+		if (add_gpu(memory, gpu, &memory->left_out))
+			tfs_why_set(&list, "%s%s%d", list.text, *list.text ? ", " : "", gpu);
+	if (strchr(list.text, ','))
+		tfs_why_set(&memory->left_out, "GPUs %s are left out: %s", list.text,
+			    memory->left_out.text);
+}
+
 static bool has_uuid(const struct tfs_gpu_info *gpu, const char *name)
 {
 	const size_t prefix = strlen("GPU-");
@@ -107,8 +120,7 @@ static int find_gpus(struct tfs_memory *memory, const char *list, struct tfs_why
 	memory->has_driver = true;
 	if (list && strcmp(list, "all") != 0)
 		return add_named_gpus(memory, list, count, why);
-	for (int gpu = 0; gpu < count; gpu++)
-		add_gpu(memory, gpu, &memory->left_out);
+	add_usable_gpus(memory, count);
 	tfs_why_set(&memory->no_gpus, "%s",
 		    count ? memory->left_out.text : "the NVIDIA driver shows no GPU");
 	if (list && !memory->gpu_count)

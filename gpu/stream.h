@@ -42,8 +42,16 @@ int tfs_gpu_event_record(int gpu, void *stream, void **event, struct tfs_why *wh
 int tfs_gpu_event_query(int gpu, void *event, struct tfs_why *why); /* -EAGAIN until it is done */
 void tfs_gpu_event_destroy(int gpu, void *event);
 
+bool tfs_gpu_is_capturing(int gpu, void *const *streams, size_t count); /* from any of them */
+
+struct tfs_patience {
+	uint64_t deadline_ms;
+	int (*poll)(void *context); /* optional: runs every 100 ms, and its error ends the wait */
+	void *context;
+};
+
 /* Waits for the work that `stream` holds now. Gives -ETIMEDOUT at the deadline. */
-int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why);
+int tfs_gpu_wait(int gpu, void *stream, struct tfs_patience patience, struct tfs_why *why);
 
 /* The same for all streams, with no deadline: unmapping what they may still use requires it. */
 int tfs_gpu_quiesce(int gpu, struct tfs_why *why);

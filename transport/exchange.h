@@ -101,6 +101,7 @@ void tfs_exchange_add(struct tfs_exchange *exchange,
 
 /* Ends every transfer and destroys the transports. Turns the loop. */
 void tfs_exchange_finish(struct tfs_exchange *exchange);
+struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange, uint64_t via);
 
 /*
  * Whether host memory is pulled by plain TCP here, and not verified. Only then can bytes go

@@ -39,7 +39,6 @@ enum tfs_rank tfs_transport_rank(struct tfs_transport *transport,
 				 const struct tfs_transfer *transfer);
 void tfs_exchange_send(struct tfs_exchange *exchange, uint64_t peer, enum tfs_exchange_message type,
 		       uint64_t id, struct tfs_bytes body);
-struct tfs_transport *tfs_exchange_transport(const struct tfs_exchange *exchange, uint64_t via);
 void tfs_exchange_note_fallback(struct tfs_exchange *exchange, uint64_t peer,
 				enum tensorfs_transport via, const char *why);
 void tfs_transfer_add(struct tfs_transfer *transfer, struct tfs_block *block);

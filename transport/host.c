@@ -28,6 +28,23 @@ bool tfs_host_has_rdma(void)
 	return has_any;
 }
 
+bool tfs_host_has_active_rdma_port(void)
+{
+	glob_t found = { 0 };
+	bool is_active = false;
+
+	glob("/sys/class/infiniband/*/ports/*/state", 0, NULL, &found);
+	for (size_t i = 0; i < found.gl_pathc && !is_active; i++) {
+		FILE *file = fopen(found.gl_pathv[i], "re");
+
+		is_active = file && fgetc(file) == '4'; /* "4: ACTIVE" */
+		if (file)
+			fclose(file);
+	}
+	globfree(&found);
+	return is_active;
+}
+
 /* Among all that the driver shows, since another node uses GPUs that this one does not. */
 void tfs_gpu_list_reachable(int gpu, struct tfs_buf *uuids)
 {

@@ -7,6 +7,7 @@
 
 struct tfs_word tfs_boot_id(void); /* empty if it cannot be read */
 bool tfs_host_has_rdma(void);
+bool tfs_host_has_active_rdma_port(void);
 
 /* Appends the UUID of each GPU whose memory that one can access, its own included. */
 void tfs_gpu_list_reachable(int gpu, struct tfs_buf *uuids);

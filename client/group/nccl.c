@@ -12,7 +12,6 @@
 #include "tensor/desc.h"
 
 #define DEFAULT_TIMEOUT_MS 300000
-#define POLL_EVERY_MS 100
 #define ABORT_TIMEOUT_MS 30000
 #define NAP_US 100
 
@@ -113,18 +112,27 @@ static int await_launch(struct tensorfs_group *group, int result)
 	return err;
 }
 
+static int check_state(struct tensorfs_group *group)
+{
+	int state, err = check(nccl.get_state(group->communicator->comm, &state));
+
+	return err ? err : check(state);
+}
+
+static int poll_group(void *group)
+{
+	int err = check_state(group);
+
+	return err ? err : check_patience(group);
+}
+
 static int await_stream(struct tensorfs_group *group, void *stream)
 {
-	int err, state;
+	int err = tfs_gpu_wait(group->communicator->gpu, stream,
+			       (struct tfs_patience){ UINT64_MAX, poll_group, group },
+			       tfs_last_error());
 
-	while ((err = tfs_gpu_wait(group->communicator->gpu, stream, tfs_now_ms() + POLL_EVERY_MS,
-				   tfs_last_error())) == -ETIMEDOUT)
-		if ((err = check(nccl.get_state(group->communicator->comm, &state))) ||
-		    (err = check(state)) || (err = check_patience(group)))
-			return err;
-	if (!err)
-		err = check(nccl.get_state(group->communicator->comm, &state));
-	return err ? err : check(state);
+	return err ? err : check_state(group);
 }
 
 static int connect_ranks(struct tensorfs_group *group, int gpu)
@@ -251,8 +259,9 @@ static void abort_communicator(const struct tfs_communicator *communicator)
 		tfs_gpu_leave();
 	}
 	if (communicator->stream &&
-	    tfs_gpu_wait(gpu, communicator->stream, tfs_now_ms() + ABORT_TIMEOUT_MS, NULL) !=
-		    -ETIMEDOUT)
+	    tfs_gpu_wait(gpu, communicator->stream,
+			 (struct tfs_patience){ tfs_now_ms() + ABORT_TIMEOUT_MS },
+			 NULL) != -ETIMEDOUT)
 		tfs_gpu_return_stream(gpu, communicator->stream);
 }
 

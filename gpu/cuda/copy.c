@@ -4,7 +4,7 @@
 #include "gpu/cuda/driver.h"
 #include "gpu/stream.h"
 
-/* Fewer copies than this gain little from a batch. */
+/* Fewer copies than this gain little from a batch, except that only it can ask for no kernel. */
 #define BATCH_MIN 4
 
 static CUmemorytype type_of(struct tfs_address address)
@@ -92,9 +92,10 @@ static CUmemcpy3DOperand operand_of(const struct tfs_pitched *end)
 static bool queue_batch(int gpu, const struct tfs_gpu_copy *copies, size_t count, CUstream stream,
 			bool is_background)
 {
-	CUDA_MEMCPY3D_BATCH_OP *batch = count >= BATCH_MIN && tfs_cuda.cuMemcpy3DBatchAsync_v1
-						? calloc(count, sizeof(*batch))
-						: NULL;
+	CUDA_MEMCPY3D_BATCH_OP *batch =
+		(count >= BATCH_MIN || is_background) && tfs_cuda.cuMemcpy3DBatchAsync_v1
+			? calloc(count, sizeof(*batch))
+			: NULL;
 	size_t taken = 0, failed;
 
 	for (; batch && taken < count && is_direct(gpu, &copies[taken]); taken++) {

@@ -42,7 +42,12 @@ int tfs_gpu_unused_memory(int gpu, uint64_t *size, struct tfs_why *why)
 	return left_out(why);
 }
 
-int tfs_gpu_wait(int gpu, void *stream, uint64_t deadline_ms, struct tfs_why *why)
+bool tfs_gpu_is_capturing(int gpu, void *const *streams, size_t count)
+{
+	return false;
+}
+
+int tfs_gpu_wait(int gpu, void *stream, struct tfs_patience patience, struct tfs_why *why)
 {
 	return left_out(why);
 }

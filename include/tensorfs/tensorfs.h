@@ -94,7 +94,16 @@ struct tensorfs_options {
 	 * written.
 	 */
 	uint64_t budget;
-	uint64_t reserved[5];
+
+	/*
+	 * Optional, for a PUT or a GET without a budget. It is offered the copy between an item
+	 * that has strides and `dense`, which is on the same GPU or on the host. It returns 1 if it
+	 * has made that copy or queued it on `stream`, and 0 to leave it to the library.
+	 */
+	int (*kernel)(void *kernel_context, size_t item, const struct tensorfs_tensor *dense,
+		      void *stream);
+	void *kernel_context;
+	uint64_t reserved[3];
 };
 
 /*

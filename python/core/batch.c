@@ -8,6 +8,8 @@
 
 #include <errno.h>
 
+#include "client/request.h"
+
 /* The package's own flag: what is put marks a branch that was not taken. */
 #define PUT_AS_DEAD 0x80000000U
 
@@ -19,6 +21,7 @@ struct batch {
 	size_t count;
 	struct tensorfs_item *items;
 	struct tfs_py_loan *loans;
+	PyObject *kernel; /* or NULL */
 	struct tensorfs_options options;
 	struct tfs_question question; /* its op is 0 unless the batch is one */
 };
@@ -37,6 +40,7 @@ static void batch_finish(struct batch *batch)
 		tfs_py_return(&batch->loans[i]);
 	PyMem_Free(batch->loans);
 	PyMem_Free(batch->items);
+	Py_XDECREF(batch->kernel);
 	Py_XDECREF(batch->args);
 	Py_XDECREF(batch->link);
 }
@@ -120,6 +124,38 @@ static int take_selections(struct tfs_py_loan *loan, struct tensorfs_tensor *ten
 	return 0;
 }
 
+/* After an exception the library makes the copy, and the call ends with that exception. */
+static int run_kernel(void *context, size_t item, const struct tensorfs_tensor *dense, void *stream)
+{
+	struct batch *batch = context;
+	struct tensorfs_tensor borrowed = *dense;
+	PyGILState_STATE state = PyGILState_Ensure();
+	PyObject *is_taken =
+		PyErr_Occurred()
+			? NULL
+			: PyObject_CallFunction(batch->kernel, "nNK", (Py_ssize_t)item,
+						tfs_py_tensor_create(tfs_py_tensor_class,
+								     batch->link, &borrowed, true),
+						(unsigned long long)(uintptr_t)stream);
+
+	Py_XDECREF(is_taken);
+	PyGILState_Release(state);
+	return is_taken == Py_True;
+}
+
+/* A subclass of list brings one. A share's batch moves, and has no use for it. */
+static int take_kernel(struct batch *batch, PyObject *tensors)
+{
+	if (tensors == Py_None || PyList_CheckExact(tensors) || batch->op == TENSORFS_OP_SHARE)
+		return 0;
+	batch->kernel = PyObject_GetAttrString(tensors, "kernel");
+	if (batch->kernel && batch->kernel != Py_None) {
+		batch->options.kernel = run_kernel;
+		batch->options.kernel_context = batch;
+	}
+	return batch->kernel ? 0 : -1;
+}
+
 static bool fits(PyObject *list, size_t count)
 {
 	return list == Py_None || (PyList_Check(list) && (size_t)PyList_Size(list) == count);
@@ -154,7 +190,7 @@ static int batch_init(struct batch *batch, struct tfs_py_link *link, PyObject *a
 				     element(blocks, i))))
 			return -1;
 	batch->options.flags &= ~PUT_AS_DEAD;
-	return 0;
+	return take_kernel(batch, tensors);
 }
 
 /* An item that failed gives its errno, and a reservation or a tie a tensor without memory. */
@@ -309,7 +345,7 @@ PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args)
 
 	batch->options.flags |= TENSORFS_COPY_LATER;
 
-	PyThreadState *thread = PyEval_SaveThread();
+	PyThreadState *thread = tfs_py_begin_wait(&batch->options);
 	int err = batch->question.op
 			  ? tfs_question_start(link->fs, &batch->question, &batch->options, true,
 					       &self->request)
@@ -317,9 +353,13 @@ PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args)
 					   batch->count, &batch->options, &self->request);
 
 	PyEval_RestoreThread(thread);
+	/* Only a thread of the executor waits here. If it was cancelled, the request says so. */
+	PyErr_Clear();
 	if (err) {
 		raise_with_results(batch, err);
 		Py_CLEAR(self);
+	} else {
+		self->request->options.poll = NULL; /* it was this thread's */
 	}
 	return (PyObject *)self;
 }
@@ -354,7 +394,7 @@ static PyObject *advance(struct request *self, PyObject *unused)
 	int has_gone_on = tensorfs_advance(self->request);
 
 	PyEval_RestoreThread(thread);
-	return PyBool_FromLong(has_gone_on);
+	return PyErr_Occurred() ? NULL : PyBool_FromLong(has_gone_on);
 }
 
 static PyObject *cancel(struct request *self, PyObject *unused)

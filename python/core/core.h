@@ -68,8 +68,8 @@ extern PyType_Spec tfs_py_link_spec, tfs_py_tensor_spec, tfs_py_request_spec, tf
 /* module.c */
 extern PyTypeObject *tfs_py_link_type, *tfs_py_request_type, *tfs_py_queue_type, *tfs_py_bytes_type;
 extern PyTypeObject *tfs_py_tensor_class, *tfs_py_buffer_class; /* the package's subclasses */
-extern PyObject *tfs_py_torch_streams;		  /* from a GPU to the packed handles */
-PyObject *tfs_py_error(int err, const char *why); /* a new exception */
+extern PyObject *tfs_py_torch_streams;				/* _streams.torch_streams() */
+PyObject *tfs_py_error(int err, const char *why);		/* a new exception */
 PyObject *tfs_py_raise(int err, const char *why); /* NULL; an earlier exception stands */
 PyObject *tfs_py_text(const char *text);
 int tfs_py_to_text(PyObject *object, const char **text);		  /* for "O&"; borrows */

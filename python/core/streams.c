@@ -47,33 +47,38 @@ PyObject *tfs_py_tensor_note_stream(struct tfs_py_tensor *self, PyObject *args)
 }
 
 /* A tensor may be dropped while an exception is on its way, or as Python shuts down. */
-static bool add_torchs(struct tfs_py_streams *streams, uint32_t device)
+static bool add_torchs(struct tfs_py_streams *streams, uint32_t device, int *are_lasting)
 {
 	PyObject *type, *value, *traceback;
+	const char *packed;
+	Py_ssize_t size;
 
 	PyErr_Fetch(&type, &value, &traceback);
 
-	PyObject *packed =
-		PyObject_CallFunction(tfs_py_torch_streams, "I", device - TENSORFS_GPU(0));
-	bool is_added = packed && append(streams, PyBytes_AsString(packed),
-					 (size_t)PyBytes_Size(packed) / sizeof(void *));
+	PyObject *found = PyObject_CallFunction(tfs_py_torch_streams, "Ii",
+						device - TENSORFS_GPU(0), streams->is_told);
+	bool is_added = found && PyArg_ParseTuple(found, "y#p", &packed, &size, are_lasting) &&
+			append(streams, packed, (size_t)size / sizeof(void *));
 
-	Py_XDECREF(packed);
+	Py_XDECREF(found);
 	PyErr_Restore(type, value, traceback);
 	return is_added;
 }
 
-/* Every stream comes last, so that a capture on one of the others is seen before it is spoilt. */
 void tfs_py_release_behind(struct tfs_py_link *link, struct tensorfs_tensor tensor,
 			   struct tfs_py_streams streams)
 {
 	void *all = TFS_ALL_STREAMS;
-	bool is_listed = add_torchs(&streams, tensor.device) &&
-			 (!streams.has_unknown || streams.is_told || append(&streams, &all, 1));
+	int are_lasting;
+	bool needs_all = streams.has_unknown && !streams.is_told;
+	bool is_listed = add_torchs(&streams, tensor.device, &are_lasting) &&
+			 (!needs_all || append(&streams, &all, 1));
 	PyThreadState *thread = PyEval_SaveThread();
 
-	tfs_release_after(link->fs, &tensor, is_listed ? streams.at : &all,
-			  is_listed ? streams.count : 1);
+	tfs_release_after(link->fs, &tensor,
+			  is_listed ? (struct tfs_streams){ streams.at, streams.count,
+							    are_lasting && !needs_all }
+				    : (struct tfs_streams){ &all, 1 });
 	PyEval_RestoreThread(thread);
 	free(streams.at);
 }

@@ -17,7 +17,7 @@ static void give_back(struct tfs_py_link *link, struct tensorfs_tensor tensor, u
 	PyThreadState *thread = is_brief ? NULL : PyEval_SaveThread();
 
 	if (tensor.device > TENSORFS_HOST)
-		tfs_release_after(link->fs, &tensor, NULL, 0);
+		tfs_release_after(link->fs, &tensor, (struct tfs_streams){ 0 });
 	else
 		tensorfs_release(link->fs, &options, &tensor);
 	if (thread)

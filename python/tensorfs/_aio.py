@@ -16,8 +16,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import options
-from tensorfs._lending import Lent
-from tensorfs._streams import is_on_borrowed_thread, on_current_streams
+from tensorfs._lending import OnGpu
+from tensorfs._streams import (
+    LEGACY_STREAM,
+    PER_THREAD_STREAM,
+    is_on_borrowed_thread,
+    on_current_streams,
+)
 
 if TYPE_CHECKING:
     import asyncio
@@ -28,7 +33,7 @@ _R = TypeVar("_R")
 # What a call comes to: where to run it, its batch, and how to make a result of the batch's.
 Plan = tuple[_core.Link, tuple[Any, ...], Callable[[list[Any]], _R]]
 
-_BUDGET = 5  # its place among a batch's options, if it has one
+_STREAM, _BUDGET = 4, 5  # their places among a batch's options, which may lack the second
 
 _cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("cancelled")
 
@@ -128,6 +133,12 @@ class _Completions:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._queue = loop, _core.Queue()
         self._awaited: dict[int, asyncio.Future[None]] = {}
+        self._turns: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def turn_of(self, stream: int) -> asyncio.Lock:
+        import asyncio
+
+        return self._turns.setdefault(stream, asyncio.Lock())
 
     def expect(self, request: _core.Request) -> asyncio.Future[None]:
         if not self._awaited:
@@ -147,21 +158,28 @@ class _Completions:
 _completions: weakref.WeakValueDictionary[int, _Completions] = weakref.WeakValueDictionary()
 
 
-def _write_back(lent: Lent, finish: Callable[[], list[Any]]) -> list[Any]:
-    try:
-        results = finish()
-    except BaseException as error:
-        lent.stand_ins.write_back(vars(error).get("_results", ()))
-        raise
-    lent.stand_ins.write_back(results)
-    return results
+def _start_may_wait(batch: tuple[Any, ...]) -> bool:
+    """These wait for the caller's stream before they ask the node."""
+    op, terms = batch[0], batch[-1]
+    waits = op == _abi.SHARE or (op == _abi.GET and (_consumes(batch) or len(terms) > _BUDGET))
+    return waits and (type(batch[3]) is OnGpu or terms[2] >= _abi.FIRST_GPU)
 
 
-def run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
-    """For any batch that reads into the caller's tensors."""
-    if type(batch[3]) is Lent:
-        return _write_back(batch[3], lambda: link.run(*batch))
-    return link.run(*batch)
+async def _start_aside(
+    completions: _Completions, link: _core.Link, batch: tuple[Any, ...]
+) -> tuple[_core.Request, bool]:
+    """Also returns whether the task was cancelled. The calls of one stream keep their order."""
+    terms = list(batch[-1])
+    if terms[_STREAM] == PER_THREAD_STREAM:
+        terms[_STREAM] = LEGACY_STREAM  # which waits for every thread's
+    context, cancelled = contextvars.copy_context(), threading.Event()
+    context.run(_cancelled.set, cancelled)
+    async with completions.turn_of(terms[_STREAM]):
+        started = _in_executor(lambda: context.run(link.start, *batch[:-1], tuple(terms)))
+        was_cancelled = await _outlast(started, cancelled.set)
+    if was_cancelled:
+        started.result().cancel()
+    return started.result(), was_cancelled
 
 
 async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
@@ -171,8 +189,11 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
     completions = _completions.get(id(loop)) or _completions.setdefault(
         id(loop), _Completions(loop)
     )
-    request = link.start(*batch)
-    was_cancelled = await _outlast(completions.expect(request), request.cancel)
+    if _start_may_wait(batch):
+        request, was_cancelled = await _start_aside(completions, link, batch)
+    else:
+        request, was_cancelled = link.start(*batch), False
+    was_cancelled |= await _outlast(completions.expect(request), request.cancel)
     # Copying in and copying out take long enough to hold up other tasks.
     if batch[0] == _abi.PUT:
         has_gone_on = loop.run_in_executor(None, request.advance)
@@ -181,10 +202,7 @@ async def _run(link: _core.Link, batch: tuple[Any, ...]) -> list[Any]:
             request.cancel()
         if has_gone_on.result():
             was_cancelled |= await _outlast(completions.expect(request), request.cancel)
-    finish: Callable[[], list[Any]] = request.finish
-    if type(batch[3]) is Lent:
-        finish = functools.partial(_write_back, batch[3], finish)
-    finished = loop.run_in_executor(None, finish)
+    finished = loop.run_in_executor(None, request.finish)
     was_cancelled |= await _outlast(finished, request.cancel)
     if was_cancelled and batch[0] == _abi.SHARE and not finished.exception():
         # The caller gets no Share, and so may change its tensors at once.
@@ -216,7 +234,7 @@ def blocking(planner: Callable[_P, Plan[_R]]) -> Callable[_P, _R]:
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         link, batch, conclude = planner(*args, **kwargs)
         try:
-            return conclude(run(link, batch))
+            return conclude(link.run(*batch))
         except BaseException as error:
             _explain(error, batch)
             raise

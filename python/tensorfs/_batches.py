@@ -42,7 +42,7 @@ def plan_put(
     if stream is None and need_no_lender(tensors):
         return op, name, keys, tensors, bases, blocks, options(timeout, ttl, device, flags)
     lender = Lender(False, stream, op == _abi.SHARE)
-    lent = lender.lend_all(name, keys, tensors, op == _abi.PUT and blocks is None)
+    lent = lender.lend_all(name, keys, tensors)
     settings = options(timeout, ttl, device, flags, lender.stream())
     return op, name, keys, lent, bases, blocks, settings
 
@@ -88,6 +88,6 @@ def plan_read(
     if len(into) != len(keys):
         raise _errors.invalid(f"step {name}: out= has {len(into)} tensors for {len(keys)} keys")
     lender = Lender(True, stream)
-    lent = lender.lend_all(name, keys, into, blocks is None and budget is None)
+    lent = lender.lend_all(name, keys, into)
     settings = options(timeout, None, device, flags, lender.stream())
     return _abi.GET, name, keys, lent, indexes, blocks, with_budget(settings, budget)

@@ -74,7 +74,7 @@ def configure(
     buffer_class: type[Tensor],
     make_error: Callable[[int, str], OSError],
     check_cancelled: Callable[[], None],
-    torch_streams: Callable[[int], bytes],
+    torch_streams: Callable[[int, bool], tuple[bytes, bool]],
     /,
 ) -> None: ...
 def default_path() -> str: ...

@@ -3,15 +3,20 @@
 import errno
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from tensorfs import _abi, _errors, _kernels
+from tensorfs import _abi, _core, _errors, _kernels
 from tensorfs._arguments import Stream, stream_handle
-from tensorfs._kernels import StandIns
-from tensorfs._streams import current_stream, is_on_borrowed_thread
+from tensorfs._streams import (
+    LEGACY_STREAM,
+    PER_THREAD_STREAM,
+    current_stream,
+    is_on_borrowed_thread,
+    join_default_streams,
+)
 
 _DLPACK_CUDA = 2
-_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _USER_DEFINED = 2  # of a NumPy dtype, as are those of ml_dtypes
 
 
@@ -36,24 +41,25 @@ class Stack:
 Stack.__module__ = "tensorfs"
 
 
-class Lent(list[object]):
-    """A batch's destinations, some of which stand in for the caller's own."""
+class OnGpu(list[object]):
+    """A batch's tensors, of which some are on a GPU."""
 
-    __slots__ = ("stand_ins",)
-    stand_ins: StandIns
+    __slots__ = ("kernel",)
+    kernel: Callable[[int, Any, int], bool] | None  # which the extension looks for
 
 
 class Lender:
     """Lends the tensors of one call, and finds the one stream that orders them all."""
 
-    __slots__ = ("_gpus", "_outlasts", "_stacks", "_stream", "is_written")
+    __slots__ = ("_gpus", "_has_other_gpu", "_outlasts", "_stacks", "_stream", "is_written")
 
     def __init__(self, is_written: bool, stream: Stream, outlasts_call: bool = False) -> None:
         self.is_written, self._outlasts = is_written, outlasts_call
         self._stream = None if stream is None else stream_handle(stream)
-        if self._stream == _PER_THREAD_STREAM and is_on_borrowed_thread.get():
-            self._stream = _LEGACY_STREAM  # which waits for every thread's
-        self._gpus: set[int] = set()
+        if self._stream == PER_THREAD_STREAM and is_on_borrowed_thread.get():
+            self._stream = LEGACY_STREAM  # which waits for every thread's
+        self._gpus: set[int] = set()  # where PyTorch's current stream counts
+        self._has_other_gpu = False
         self._stacks: dict[Stack, list[object]] = {}
 
     def lend(self, tensor: object) -> object:
@@ -62,27 +68,24 @@ class Lender:
         return method(self, tensor)
 
     def lend_all(
-        self, step: str, keys: Sequence[object], tensors: Sequence[object], may_copy: bool = False
+        self, step: str, keys: Sequence[object], tensors: Sequence[object]
     ) -> list[object]:
-        """If it `may_copy` destinations, the batch must be run by _aio, which writes them back."""
         lent: list[object] = []
         try:
             for tensor in tensors:
                 lent.append(self.lend(tensor))
         except OSError as error:
             raise _errors.about(step, keys[len(lent)], error) from None
-        return self._lend_stand_ins(tensors, lent) if may_copy and self._gpus else lent
-
-    def _lend_stand_ins(self, tensors: Sequence[Any], lent: list[object]) -> list[object]:
-        if self._stream is not None and any(self._stream != current_stream(g) for g in self._gpus):
+        if not self._gpus and not self._has_other_gpu:
             return lent
-        chosen = Lent(lent)
-        chosen.stand_ins = StandIns()
-        for place, tensor in enumerate(tensors):
-            if _methods[type(tensor)] is Lender._lend_torch:
-                dense = chosen.stand_ins.choose(place, tensor, self.is_written)
-                chosen[place] = lent[place] if dense is tensor else self.lend(dense)
-        return chosen if chosen.stand_ins else list(chosen)
+        strided = {
+            item: tensor
+            for item, tensor in enumerate(tensors)
+            if _methods[type(tensor)] is Lender._lend_torch and _kernels.is_worthwhile(tensor)
+        }
+        on_gpu = OnGpu(lent)
+        on_gpu.kernel = partial(_kernels.copy, strided, self.is_written) if strided else None
+        return on_gpu
 
     def stream(self) -> int:
         """A stream belongs to one GPU, so on several, each one's default stream waits for it."""
@@ -90,11 +93,18 @@ class Lender:
             return self._stream or 0
         if len(self._gpus) == 1:
             return current_stream(*self._gpus)
-        cuda = sys.modules["torch"].cuda
-        for gpu in self._gpus:
-            if cuda.current_stream(gpu) != cuda.default_stream(gpu):
-                cuda.default_stream(gpu).wait_stream(cuda.current_stream(gpu))
+        join_default_streams(self._gpus)
         return 0
+
+    def _lend_own(self, tensor: Any) -> object:
+        """The call is over with it by its end, so it notes no stream."""
+        kind, gpu = tensor.__dlpack_device__()
+        if kind == _DLPACK_CUDA:
+            self._gpus.add(gpu)
+        try:
+            return tensor._capsule(True, False)
+        except BufferError as error:
+            raise _unsupported(f"it cannot be had by DLPack: {error}") from None
 
     def _lend_itself(self, tensor: object) -> object:
         return tensor
@@ -159,7 +169,8 @@ class Lender:
     def _lend_dlpack(self, tensor: Any) -> object:
         try:
             is_on_gpu = tensor.__dlpack_device__()[0] == _DLPACK_CUDA
-            order = {"stream": self._stream or _LEGACY_STREAM} if is_on_gpu else {}
+            self._has_other_gpu |= is_on_gpu
+            order = {"stream": self._stream or LEGACY_STREAM} if is_on_gpu else {}
             try:
                 return tensor.__dlpack__(max_version=(1, 1), **order)
             except TypeError:
@@ -189,6 +200,8 @@ def _method_for(kind: type) -> _Method:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if numpy and issubclass(kind, numpy.ndarray):
         return Lender._lend_numpy
+    if issubclass(kind, _core.Tensor):
+        return Lender._lend_own
     if issubclass(kind, Stack):
         return Lender._lend_stack
     if issubclass(kind, (str, tuple, list, type(None))):

@@ -5,11 +5,13 @@ import contextvars
 import functools
 import sys
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 _R = TypeVar("_R")
 
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+_DEFAULT_STREAMS = (0, LEGACY_STREAM, PER_THREAD_STREAM)
 _POOL_MAX = 256  # streams of one priority; PyTorch has 32
 
 # True while an asyncio call runs on another thread than its caller's.
@@ -40,12 +42,30 @@ def _pooled_streams(gpu: int) -> tuple[frozenset[int], bytes]:
     return frozenset(handles), array("Q", sorted(handles)).tobytes()
 
 
-def torch_streams(gpu: int) -> bytes:
-    """The handles of all on which PyTorch may be using a tensor, which it never tells its owner."""
+def is_lasting(gpu: int, stream: int) -> bool:
+    """Any other may have been destroyed by the time that a tensor is dropped."""
+    return stream in _DEFAULT_STREAMS or bool(_cuda() and stream in _pooled_streams(gpu)[0])
+
+
+def torch_streams(gpu: int, is_told: bool) -> tuple[bytes, bool]:
+    """The handles on which PyTorch may be using a tensor, and whether they are all lasting.
+
+    It never tells a tensor's owner, so that is all its streams, unless the program has told.
+    """
     if not _cuda():
-        return b""
+        return b"", False
     (handles, packed), current = _pooled_streams(gpu), current_stream(gpu)
-    return packed if current in handles else packed + array("Q", [current]).tobytes()
+    if current in handles and not is_told:
+        return packed, True
+    return (b"" if is_told else packed) + array("Q", [current]).tobytes(), False
+
+
+def join_default_streams(gpus: Iterable[int]) -> None:
+    """Has each GPU's default stream wait for its current one."""
+    cuda = _cuda()
+    for gpu in gpus if cuda else ():
+        if cuda.current_stream(gpu) != cuda.default_stream(gpu):
+            cuda.default_stream(gpu).wait_stream(cuda.current_stream(gpu))
 
 
 def on_current_streams(work: Callable[[], _R]) -> Callable[[], _R]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import errno
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import Stream, device_name, options, stream_handle
-from tensorfs._streams import current_stream
+from tensorfs._streams import current_stream, is_lasting
 
 if TYPE_CHECKING:
     import jax
@@ -115,7 +114,7 @@ class Tensor(_core.Tensor):
         if not hasattr(torch, dtype):
             raise _errors.make(errno.ENOTSUP, f"this PyTorch has no dtype {dtype}")
         if (gpu := self._facts[3] - _abi.FIRST_GPU) >= 0:
-            self._note_stream(current_stream(gpu))
+            self._lend_on(gpu, current_stream(gpu))
         if not dtype.startswith(("float8", "float4")):
             return from_dlpack(self._capsule(False, False))
         return from_dlpack(self._capsule(False, True)).view(getattr(torch, dtype))
@@ -135,10 +134,14 @@ class Tensor(_core.Tensor):
         array: jax.Array = jax.dlpack.from_dlpack(self)
         return array
 
+    def _lend_on(self, gpu: int, stream: int) -> None:
+        self._note_stream(stream if is_lasting(gpu, stream) else _UNKNOWN_STREAM)
+
     def record_stream(self, stream: Stream) -> None:
         """Keeps a GPU tensor's memory, once it is dropped, until the work on `stream` is over.
 
-        PyTorch's own streams need no such call. The stream must outlive the tensor.
+        Without any such call, it waits for all streams that might use it. With one, name every
+        stream but PyTorch's current one. Each must outlive the tensor.
         """
         self._note_stream(0 if stream is None else stream_handle(stream), True)
 
@@ -157,11 +160,8 @@ class Tensor(_core.Tensor):
         """No stream has to wait, since a tensor is complete before it is handed out."""
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a tensor is only lent where it lies; copy the array afterwards")
-        if self._facts[3] >= _abi.FIRST_GPU:
-            self._note_stream(stream or 0)
-            # JAX names one stream here, and computes on another.
-            if "jax" in sys.modules:
-                self._note_stream(_UNKNOWN_STREAM)
+        if (gpu := self._facts[3] - _abi.FIRST_GPU) >= 0:
+            self._lend_on(gpu, stream or 0)
         return self._capsule(max_version is not None and max_version[0] >= 1, False)
 
     def __enter__(self: _Self) -> _Self:

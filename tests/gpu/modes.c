@@ -20,7 +20,7 @@ static struct node *start_with_warning(const char *text)
 					     node->socket, node->state);
 
 	assert_exit(serve, 0);
-	assert_contains(child_output(serve), format("warning: GPU %s", text));
+	assert_contains(child_output(serve), format("warning: %s", text));
 	struct child *doctor = child_tensorfs("doctor %s", node->socket);
 
 	child_wait(doctor);
@@ -71,7 +71,8 @@ static void context_that_found_the_gpu_full_goes_back(void **state)
 static void exclusive_gpu_is_left_to_the_job_whose_tensors_go_through_the_host(void **state)
 {
 	set_gpus("CUDA_DOUBLE_ATTRIBUTES", EXCLUSIVE);
-	struct node *node = start_with_warning("1 is in exclusive-process mode");
+	struct node *node =
+		start_with_warning("GPUs 0, 1 are left out: GPU 1 is in exclusive-process mode");
 	struct tensorfs *fs = client_connect(node);
 
 	assert_status(try_alloc(fs, MIB, OPTIONS(.device = GPU0)), -ENODEV);
@@ -110,13 +111,13 @@ static void assert_serves_with_warning(const char *text)
 static void exclusive_gpu_is_shared_under_mps(void **state)
 {
 	set_gpus("CUDA_DOUBLE_ATTRIBUTES", EXCLUSIVE "," MPS);
-	assert_serves_with_warning("0 is shared through MPS");
+	assert_serves_with_warning("GPU 0 is shared through MPS");
 }
 
 static void mig_instance_serves_and_can_be_chosen_by_its_name(void **state)
 {
 	set_gpus("CUDA_DOUBLE_MIG", "1");
-	assert_serves_with_warning("0 is a MIG instance");
+	assert_serves_with_warning("GPU 0 is a MIG instance");
 	assert_int_equal(
 		sys_rows(node_alone("--gpus MIG-11646f75-626c-6520-6f66-206120475055"), "memory"),
 		2);

@@ -190,6 +190,79 @@ static void calls_on_other_streams_work_during_a_capture(void **state)
 	assert_settles(rig.node, 0);
 }
 
+static void consuming_get_that_cannot_have_its_stream_takes_nothing(void **state)
+{
+	struct rig rig = start(ONE_GPU, MIB);
+	struct tensorfs_options options = { 50, .flags = TENSORFS_CONSUME, .stream = rig.stream };
+
+	assert_ok(put_pattern(rig.fs, "1", "x", MIB, 2));
+	gpu_capture_begin(rig.stream);
+	assert_status(tensorfs_get(rig.fs, "1", "x", &options, &rig.own), -EBUSY);
+	gpu_capture_end(rig.stream);
+	gpu_block(rig.stream);
+	assert_status(tensorfs_get(rig.fs, "1", "x", &options, &rig.own), -ETIMEDOUT);
+	gpu_unblock();
+	options.timeout_ms = 0;
+	assert_ok(tensorfs_get(rig.fs, "1", "x", &options, &rig.own));
+	assert_gpu_pattern(&rig.own, MIB, 2);
+}
+
+static int interrupt(void *context)
+{
+	return -EINTR;
+}
+
+static void wait_for_a_stuck_stream_can_be_cancelled(void **state)
+{
+	struct rig rig = start(ONE_GPU, MIB);
+
+	gpu_block(rig.stream);
+	assert_status(tensorfs_put(rig.fs, "1", "x", &rig.own,
+				   OPTIONS(.stream = rig.stream, .poll = interrupt)),
+		      -EINTR);
+	gpu_unblock();
+	release(rig.fs, &rig.view);
+	assert_settles(rig.node, 0);
+}
+
+static void host_tensor_in_a_batch_waits_for_the_stream_of_the_others(void **state)
+{
+	gpu_require(2);
+	struct rig rig = start(TWO_GPUS, MIB);
+	uint8_t byte = 7;
+	struct tensorfs_item items[] = {
+		{ .key = "host", .tensor = { &byte, TENSORFS_HOST, .desc = rig.own.desc } },
+		{ .key = "gpu", .tensor = rig.own },
+	};
+
+	items[0].tensor.desc.shape[0] = items[0].tensor.desc.size = 1;
+	gpu_queue_fill(&rig.own, 2, rig.stream);
+	assert_ok(tensorfs_run(rig.fs, TENSORFS_OP_PUT, "1", items, COUNT_OF(items),
+			       OPTIONS(.device = GPU1, .stream = rig.stream)));
+	assert_key_pattern(rig.fs, "1", "gpu", MIB, 2);
+}
+
+/* It copies another tensor than the item, which shows that the library did not. */
+static int queue_whole(void *context, size_t item, const struct tensorfs_tensor *dense,
+		       void *stream)
+{
+	gpu_queue_copy(dense, context, stream);
+	return 1;
+}
+
+static void callers_kernel_takes_a_strided_copy_and_is_waited_for(void **state)
+{
+	struct rig rig = start(ONE_GPU, MIB);
+	struct tensorfs_tensor strided = gpu_bytes(GPU0, 2 * MIB);
+
+	strided.desc = rig.own.desc;
+	strided.strides = (int64_t[]){ 2 };
+	gpu_fill(&rig.own, 2);
+	assert_ok(tensorfs_put(rig.fs, "1", "x", &strided,
+			       OPTIONS(.kernel = queue_whole, .kernel_context = &rig.own)));
+	assert_key_pattern(rig.fs, "1", "x", MIB, 2);
+}
+
 static void *finish_request(void *request)
 {
 	return tensorfs_wait(request) ? request : NULL;
@@ -227,6 +300,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(trim_gives_back_what_has_just_been_dropped),
 		cmocka_unit_test(drop_during_a_capture_spoils_nothing_and_follows_it),
 		cmocka_unit_test(calls_on_other_streams_work_during_a_capture),
+		cmocka_unit_test(consuming_get_that_cannot_have_its_stream_takes_nothing),
+		cmocka_unit_test(wait_for_a_stuck_stream_can_be_cancelled),
+		cmocka_unit_test(host_tensor_in_a_batch_waits_for_the_stream_of_the_others),
+		cmocka_unit_test(callers_kernel_takes_a_strided_copy_and_is_waited_for),
 		cmocka_unit_test(per_thread_stream_is_that_of_the_thread_that_starts_the_call),
 	};
 

@@ -169,3 +169,32 @@ def test_deltas_go_from_gpu_to_gpu_with_their_bases_on_the_host(gpu, gpu_cluster
     assert nodes[1].metric("tensorfs_rebuilt_bytes_total") == 2 * x[part].nbytes
     assert nodes[0].metric("tensorfs_sent_bytes_total") < 1.01 * x[part].nbytes
     eventually(lambda: gpu_bytes(nodes[1]) == 0, "the copies to go")
+
+
+@pytest.mark.parametrize("call", ["share", "budget", "consume"])
+def test_a_busy_stream_holds_up_no_other_task_and_its_wait_can_be_cancelled(gpu, gpu_cluster, call):
+    [fs] = connect(gpu_cluster(1))
+    values = np.arange(1 << 16, dtype=np.int32)
+    array, stream = gpu.array(values * 0), gpu.new_stream()
+    fs.put(1, "x", values)
+
+    def start():
+        if call == "share":
+            return fs.ashare(1, "y", array, stream=stream.value)
+        how = {"budget": 1 << 20} if call == "budget" else {"consume": True}
+        return fs.aget(1, "x", out=array, stream=stream.value, **how)
+
+    async def main():
+        with gpu.blocking(stream):
+            cancelled, kept = asyncio.create_task(start()), asyncio.create_task(start())
+            assert not (await asyncio.wait([cancelled, kept], timeout=0.2))[0]
+            cancelled.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await cancelled
+        return await kept
+
+    result = asyncio.run(main())
+    if call == "share":
+        result.withdraw()
+    else:
+        assert np.array_equal(array.numpy(), values)

@@ -1,7 +1,6 @@
 """Dropping a GPU tensor never waits, and its memory outlasts the kernels that may use it."""
 
 import itertools
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,9 +15,7 @@ X = np.arange(1 << 16, dtype=np.int32)
 
 
 @pytest.fixture
-def gpu(driver, monkeypatch):
-    """With JAX imported, as another test may have it, every stream would count."""
-    monkeypatch.delitem(sys.modules, "jax", raising=False)
+def gpu(driver):
     with Gpu() as gpu:
         yield gpu
 
@@ -56,14 +53,11 @@ def waits_for_the_whole_gpu(driver):
     return driver.counted("cuCtxSynchronize") + driver.counted("cuCtxRecordEvent")
 
 
-@pytest.mark.parametrize("how", ["dlpack", "record_stream", "with"])
-def test_a_tensor_outlasts_the_stream_that_it_was_lent_on_and_no_other(driver, gpu, node, fs, how):
+@pytest.mark.parametrize("how", ["dlpack", "pointer", "with"])
+def test_a_tensor_outlasts_the_stream_that_it_was_told_of_and_no_other(driver, gpu, node, fs, how):
     view, other = lone_view(fs), gpu.new_stream()
-    if how == "record_stream":
-        assert view.pointer
-        view.record_stream(gpu.stream.value)
-    else:
-        gpu.pointer_of(view)
+    assert view.pointer if how == "pointer" else gpu.pointer_of(view)
+    view.record_stream(gpu.stream.value)
     with gpu.blocking(other):
         with gpu.blocking(gpu.stream):
             if how == "with":
@@ -75,12 +69,12 @@ def test_a_tensor_outlasts_the_stream_that_it_was_lent_on_and_no_other(driver, g
     assert waits_for_the_whole_gpu(driver) == 0
 
 
-@pytest.mark.parametrize("how", ["pointer", "no stream", "jax"])
-def test_one_that_went_to_unknown_streams_outlasts_them_all(monkeypatch, gpu, node, fs, how):
+@pytest.mark.parametrize("how", ["pointer", "no stream", "a stream that has ended"])
+def test_one_that_went_to_unknown_streams_outlasts_them_all(gpu, node, fs, how):
     view = lone_view(fs)
-    if how == "jax":
-        monkeypatch.setitem(sys.modules, "jax", SimpleNamespace())
-    assert view.pointer if how == "pointer" else view.__dlpack__(stream=1 if how == "jax" else -1)
+    with Gpu() as brief:
+        stream = -1 if how == "no stream" else brief.stream.value
+        assert view.pointer if how == "pointer" else view.__dlpack__(stream=stream)
     with gpu.blocking(gpu.stream):
         del view
         assert_kept(fs, node)
@@ -125,6 +119,44 @@ def test_dropping_spoils_no_capture_on_a_stream_that_nobody_named(gpu, pool, nod
         views.clear()
         assert_kept(fs, node, 2 * X.nbytes)
     eventually(lambda: used(node) == 0, "the memory to go back")
+
+
+def test_a_stream_may_end_as_soon_as_its_tensor_has(gpu, pool, node, fs):
+    told, copied = lone_view(fs), lone_view(fs)
+    with Gpu() as brief:
+        told.record_stream(brief.stream.value)
+        fs.put(1, "y", copied, stream=brief.stream.value, device="cpu")
+        del told
+    del copied
+    eventually(lambda: used(node) == 0, "the memory to go back")
+
+
+def test_one_whose_streams_were_told_waits_for_no_other_of_pytorchs(gpu, pool, node, fs):
+    view = lone_view(fs)
+    assert view.__dlpack__()
+    view.record_stream(pool[1].value)
+    with gpu.blocking(pool[2]):
+        del view
+        eventually(lambda: used(node) == 0, "the memory to go back")
+
+
+def test_the_whole_gpu_is_marked_by_the_drop_and_not_during_a_later_capture(
+    driver, gpu, pool, node, fs
+):
+    for turn in range(1, 11):
+        assert lone_view(fs).pointer
+        assert driver.counted("cuCtxRecordEvent") == turn
+        with gpu.capturing(pool[3]):
+            eventually(lambda: used(node) == 0, "the memory to go back")
+
+
+def test_a_full_pool_names_the_dropped_tensors_that_fill_it(gpu, pool, cluster):
+    [node] = cluster(1, "--gpus", "0", "--gpu-memory", "2M", mounted=False)
+    with tensorfs.connect(node) as fs, gpu.blocking(pool[2]):
+        fs.put(1, "x", np.zeros(400_000, np.int32), device="cuda:0")
+        assert fs.view(1, "x", consume=True).__dlpack__()
+        with pytest.raises(tensorfs.PoolFullError, match="whose streams are still busy"):
+            fs.put(1, "y", np.zeros(400_000, np.int32), device="cuda:0")
 
 
 def test_a_loop_that_drops_each_result_never_fills_the_pool(gpu, cluster):

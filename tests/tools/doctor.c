@@ -135,7 +135,7 @@ static void the_driver_decides_what_is_found_of_gpus(void **state)
 		return;
 	assert_finding(findings, "nccl", "ok", "libnccl.so.2 loads", "");
 	assert_finding(findings_of("NCCL_COMM_BLOCKING=1", mount, 0), "nccl", "warning",
-		       "NCCL_COMM_BLOCKING", "unset it");
+		       "NCCL_COMM_BLOCKING", "set it to 0");
 }
 
 static void assert_has_room(const struct node *node)

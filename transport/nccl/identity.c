@@ -20,18 +20,21 @@ static void name_host(char *host, size_t capacity)
 		 chosen.is_set ? "" : tfs_boot_id().text);
 }
 
-/* NCCL_NET names a plug-in, such as those for EFA and Slingshot, or else one of NCCL's own. */
-static bool has_fast_network(void)
+/*
+ * NCCL_NET names a plug-in, such as those for EFA and Slingshot, or else one of NCCL's own. Left to
+ * itself, NCCL turns to sockets wherever this node's RDMA transport could not start either.
+ */
+static bool has_fast_network(bool has_verbs)
 {
 	struct tfs_nccl_setting network = tfs_nccl_setting("NCCL_NET");
 
 	if (*network.text)
 		return strcasecmp(network.text, "Socket") != 0;
-	return tfs_host_has_rdma() && !tfs_nccl_is_on("NCCL_IB_DISABLE");
+	return has_verbs && tfs_host_has_active_rdma_port() && !tfs_nccl_is_on("NCCL_IB_DISABLE");
 }
 
 void tfs_nccl_identity_init(struct tfs_nccl_identity *identity, uint32_t version, uint8_t gpu,
-			    const struct tfs_gpu_info *info)
+			    const struct tfs_gpu_info *info, bool has_verbs)
 {
 	*identity = (struct tfs_nccl_identity){ .version = version, .gpu = gpu };
 	memcpy(identity->uuid, info->uuid, sizeof(identity->uuid));
@@ -39,7 +42,7 @@ void tfs_nccl_identity_init(struct tfs_nccl_identity *identity, uint32_t version
 	name_host(identity->host, sizeof(identity->host));
 	tfs_gpus_find_fabrics(info, 1, &identity->fabric);
 	tfs_gpu_list_reachable(info->ordinal, &identity->peers);
-	identity->has_fast_network = has_fast_network();
+	identity->has_fast_network = has_fast_network(has_verbs);
 }
 
 void tfs_nccl_identity_finish(struct tfs_nccl_identity *identity)

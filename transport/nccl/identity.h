@@ -20,7 +20,7 @@ struct tfs_nccl_identity {
 
 /* Blocks, but needs no context, so it costs no GPU memory. */
 void tfs_nccl_identity_init(struct tfs_nccl_identity *identity, uint32_t version, uint8_t gpu,
-			    const struct tfs_gpu_info *info);
+			    const struct tfs_gpu_info *info, bool has_verbs);
 void tfs_nccl_identity_finish(struct tfs_nccl_identity *identity);
 
 void tfs_nccl_identity_put(struct tfs_buf *buf, const struct tfs_nccl_identity *identity);

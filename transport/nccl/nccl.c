@@ -189,7 +189,8 @@ static void init_device(struct tfs_nccl *nccl, uint8_t gpu, const struct tfs_mem
 	device->ordinal = info->ordinal;
 	device->is_mig = info->is_mig;
 	device->worker = tfs_workers_create(nccl->transport.exchange->loop, 1);
-	tfs_nccl_identity_init(&device->identity, version, gpu, info);
+	tfs_nccl_identity_init(&device->identity, version, gpu, info,
+			       tfs_exchange_transport(nccl->transport.exchange, TENSORFS_VIA_RDMA));
 	tfs_list_init(&device->communicators);
 	tfs_list_init(&device->setbacks);
 	tfs_list_init(&device->leading);

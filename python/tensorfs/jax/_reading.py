@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 
-from tensorfs import Connection, Group, _abi, _aio, _errors
+from tensorfs import Connection, Group, _abi, _errors
 from tensorfs._arguments import Step, step_name
 from tensorfs._batches import plan_read
 from tensorfs._tensor import find_numpy_type, refuse_narrowing
@@ -136,7 +136,7 @@ def _fill(fs: Connection, step: str, arrays: list[_Array], deadline: Deadline) -
     # A piece that has gone never comes back, so none is waited for.
     terms = (deadline.left(), "cpu", _abi.ALL_OR_NONE | _abi.NO_WAIT, None)
     try:
-        _aio.run(fs._attach(), plan_read(step, keys, into, indexes, None, terms))
+        fs._attach().run(*plan_read(step, keys, into, indexes, None, terms))
     except BaseException as error:
         _errors.take_results(error)
         raise

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from tensorfs import Connection, Tensor, _abi, _aio, _errors
+from tensorfs import Connection, Tensor, _abi, _errors
 from tensorfs._arguments import options
 from tensorfs._batches import plan_read
 from tensorfs._weights import _boxes
@@ -94,9 +94,7 @@ class PartReader:
         # A delta needs its base on the host.
         terms = (self._timeout, None if budget else "cpu", _abi.NO_WAIT, None)
         try:
-            _aio.run(
-                self._fs._attach(), plan_read(self._step, keys, into, indexes, None, terms, budget)
-            )
+            self._fs._attach().run(*plan_read(self._step, keys, into, indexes, None, terms, budget))
         except OSError as error:
             _errors.take_results(error)
             if budget or error.errno != errno.ENOSPC:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tensorfs import Connection, Group, _abi, _aio, _core, _errors
+from tensorfs import Connection, Group, _abi, _core, _errors
 from tensorfs._arguments import Device, Step, options, step_name
 from tensorfs._batches import plan_read
 from tensorfs._weights import _boxes
@@ -126,9 +126,7 @@ def _fill(fs: Connection, step: str, moves: _Moves, deadline: Deadline) -> None:
     for device in None, "cpu":
         terms = (deadline.left(), device, _abi.ALL_OR_NONE | _abi.NO_WAIT, None)
         try:
-            _aio.run(
-                fs._attach(), plan_read(step, moves.keys, moves.into, moves.indexes, None, terms)
-            )
+            fs._attach().run(*plan_read(step, moves.keys, moves.into, moves.indexes, None, terms))
             return
         except _errors.PoolFullError as error:
             # A GPU may have no room for the model twice.
@@ -185,7 +183,7 @@ def _stream(fs: Connection, step: str, moves: _Moves, budget: int, deadline: Dea
     terms = (deadline.left(), None, _abi.NO_WAIT, None)
     batch = plan_read(step, moves.keys, moves.into, moves.indexes, None, terms, budget)
     try:
-        _aio.run(fs._attach(), batch)
+        fs._attach().run(*batch)
     except BaseException as error:
         _name_whole(error, moves)
         raise

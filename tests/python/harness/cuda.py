@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 
 import numpy as np
@@ -46,8 +45,6 @@ class Gpu(contextlib.ExitStack):
         assert not self.cuda.cuDevicePrimaryCtxRetain(byref(self.context), ordinal)
         self.callback(self.cuda.cuDevicePrimaryCtxRelease_v2, ordinal)
         self.stream = self.new_stream()
-        # A tensor that was lent on a stream must not outlive it.
-        self.callback(gc.collect)
         self.call("cuEventCreate", byref(self.event), UNTIMED)
         self.callback(self.call, "cuEventDestroy_v2", self.event)
 
