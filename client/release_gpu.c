@@ -49,16 +49,22 @@ static void destroy_events(struct release *release)
 		destroy_event(release, i);
 }
 
+/* Of those that have none yet. The streams of the others may be gone by a second try. */
 static int record_events(struct release *release, size_t first)
 {
-	int err = 0;
+	bool is_capturing = false;
 
-	for (size_t i = first; i < release->count && err != -EBUSY; i++) {
-		err = tfs_gpu_event_record(release->gpu, release->streams[i], &release->events[i],
-					   NULL);
+	for (size_t i = first; i < release->count; i++) {
+		if (release->events[i])
+			continue;
+
+		int err = tfs_gpu_event_record(release->gpu, release->streams[i],
+					       &release->events[i], NULL);
+
+		is_capturing |= err == -EBUSY;
 		release->must_quiesce |= err && err != -EBUSY;
 	}
-	return err;
+	return is_capturing ? -EBUSY : 0;
 }
 
 /* One event covers all the streams, which are listed only to be asked whether they capture. */
@@ -86,7 +92,6 @@ static void mark(struct release *release)
 		(is_whole ? record_whole_gpu(release) : record_events(release, 0)) != -EBUSY;
 	if (release->is_marked)
 		return;
-	destroy_events(release);
 	/* The next try is on another thread. */
 	for (size_t i = 0; i < release->count; i++)
 		if (release->streams[i] == TFS_PER_THREAD_STREAM)
@@ -187,7 +192,7 @@ static void *run(void *argument)
 static bool can_join(const struct release *a, const struct release *b)
 {
 	return !a->is_marked && !b->is_marked && a->gpu == b->gpu && a->count == b->count &&
-	       !memcmp(a->streams, b->streams, a->count * sizeof(*a->streams));
+	       !memcmp(a->streams, b->streams, 2 * a->count * sizeof(void *));
 }
 
 /* Under the lock. Frees `release` if the last one that was added takes its handle. */

@@ -128,6 +128,15 @@ static void spread_refusal(struct tensorfs_request *request)
 		request->entries[i].status = request->batch->status;
 }
 
+static bool found_gpu_full(const struct tensorfs_request *request)
+{
+	for (size_t i = 0; i < request->count; i++)
+		if (request->entries[i].status == -ENOSPC &&
+		    request->entries[i].space > TENSORFS_HOST)
+			return true;
+	return false;
+}
+
 /* Keeps the first failure of an entry. */
 static int await(struct tensorfs_request *request, struct tfs_why *why)
 {
@@ -140,7 +149,7 @@ static int await(struct tensorfs_request *request, struct tfs_why *why)
 	request->status = tfs_fail(&request->why, tfs_request_status(request, batch->status), "%s",
 				   batch->message);
 	spread_refusal(request);
-	if (batch->status == -ENOSPC && session->releaser.count)
+	if (session->releaser.count && found_gpu_full(request))
 		tfs_why_set(
 			&request->why,
 			"%s (this process has dropped GPU tensors whose streams are still busy)",
@@ -261,6 +270,8 @@ static int launch(struct tensorfs_request *request, struct tfs_why *why)
 	/* Afterwards, a wait that failed would lose the value. */
 	if (op == TENSORFS_OP_RECV && request->op == TENSORFS_OP_GET)
 		tfs_entries_await_stream(request);
+	if (request->stream_err)
+		tfs_entries_withhold(request);
 	return tfs_request_submit(request, op, why);
 }
 

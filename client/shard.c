@@ -252,6 +252,7 @@ int tensorfs_get_shard(struct tensorfs *fs, const char *step, const char *key,
 		return err;
 	if (options)
 		reading.options = *options;
+	reading.options.kernel = NULL; /* the items that it would be offered are not the caller's */
 	if (reading.options.flags & TENSORFS_CONSUME)
 		return refuse(step, key, "shards have many readers, and cannot be consumed");
 	if (reading.options.timeout_ms)

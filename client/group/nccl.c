@@ -95,7 +95,9 @@ static int check_patience(struct tensorfs_group *group)
 	int err = tfs_group_poll(group);
 
 	if (!err && tfs_now_ms() - group->started_ms >= timeout_ms)
-		return tfs_fail(tfs_last_error(), -ETIMEDOUT, "NCCL did not finish in time");
+		return tfs_fail(
+			tfs_last_error(), -ETIMEDOUT,
+			"NCCL did not finish in time, or the work before it on the CUDA stream did not");
 	return err ? tfs_fail(tfs_last_error(), err, "the wait was cancelled") : 0;
 }
 

@@ -98,7 +98,9 @@ struct tensorfs_options {
 	/*
 	 * Optional, for a PUT or a GET without a budget. It is offered the copy between an item
 	 * that has strides and `dense`, which is on the same GPU or on the host. It returns 1 if it
-	 * has made that copy or queued it on `stream`, and 0 to leave it to the library.
+	 * has made that copy or queued it on `stream`, and 0 to leave it to the library. `stream`
+	 * is NULL for an item on the host, and is only lent. The thread is the one that makes the
+	 * call, or that advances or waits for its request.
 	 */
 	int (*kernel)(void *kernel_context, size_t item, const struct tensorfs_tensor *dense,
 		      void *stream);

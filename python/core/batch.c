@@ -353,7 +353,7 @@ PyObject *tfs_py_link_start(struct tfs_py_link *link, PyObject *args)
 					   batch->count, &batch->options, &self->request);
 
 	PyEval_RestoreThread(thread);
-	/* Only a thread of the executor waits here. If it was cancelled, the request says so. */
+	/* Only a borrowed thread waits here. If it was cancelled, the request says so. */
 	PyErr_Clear();
 	if (err) {
 		raise_with_results(batch, err);

@@ -101,6 +101,7 @@ PyObject *tfs_py_pin_shared(PyObject *module, PyObject *unused);
 PyObject *tfs_py_tensor_note_stream(struct tfs_py_tensor *self, PyObject *args);
 void tfs_py_release_behind(struct tfs_py_link *link, struct tensorfs_tensor tensor,
 			   struct tfs_py_streams streams);
+PyObject *tfs_py_new_stream(PyObject *module, PyObject *args); /* on a GPU that a call is using */
 
 /* export.c */
 PyObject *tfs_py_tensor_capsule(struct tfs_py_tensor *self, PyObject *args);

@@ -166,6 +166,7 @@ PyMODINIT_FUNC PyInit__core(void)  // NOLINT(readability-identifier-naming)
 	static PyMethodDef functions[] = {
 		{ "configure", configure, METH_VARARGS },
 		{ "default_path", default_path, METH_NOARGS },
+		{ "new_stream", tfs_py_new_stream, METH_VARARGS },
 		{ "pin_shared", tfs_py_pin_shared, METH_NOARGS },
 		{ NULL },
 	};

@@ -46,6 +46,21 @@ PyObject *tfs_py_tensor_note_stream(struct tfs_py_tensor *self, PyObject *args)
 	Py_RETURN_NONE;
 }
 
+/* It is never returned, so it lasts as long as the process. */
+PyObject *tfs_py_new_stream(PyObject *module, PyObject *args)
+{
+	struct tfs_why why;
+	void *stream;
+	int gpu;
+
+	if (!PyArg_ParseTuple(args, "i", &gpu))
+		return NULL;
+
+	int err = tfs_gpu_borrow_stream(gpu, &stream, &why);
+
+	return err ? tfs_py_raise(err, why.text) : PyLong_FromVoidPtr(stream);
+}
+
 /* A tensor may be dropped while an exception is on its way, or as Python shuts down. */
 static bool add_torchs(struct tfs_py_streams *streams, uint32_t device, int *are_lasting)
 {

@@ -6,12 +6,14 @@ executor only to copy. Collectives and state dicts are many requests in turn, an
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import errno
 import functools
 import threading
+import time
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tensorfs import _abi, _core, _errors
@@ -33,7 +35,7 @@ _R = TypeVar("_R")
 # What a call comes to: where to run it, its batch, and how to make a result of the batch's.
 Plan = tuple[_core.Link, tuple[Any, ...], Callable[[list[Any]], _R]]
 
-_STREAM, _BUDGET = 4, 5  # their places among a batch's options, which may lack the second
+_TIMEOUT, _STREAM, _BUDGET = 0, 4, 5  # places among a batch's options, which may lack the last
 
 _cancelled: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("cancelled")
 
@@ -133,12 +135,21 @@ class _Completions:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._queue = loop, _core.Queue()
         self._awaited: dict[int, asyncio.Future[None]] = {}
-        self._turns: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._turns: dict[object, set[asyncio.Future[None]]] = {}
 
-    def turn_of(self, stream: int) -> asyncio.Lock:
-        import asyncio
-
-        return self._turns.setdefault(stream, asyncio.Lock())
+    @contextlib.contextmanager
+    def turn_for(self, subject: object) -> Iterator[set[asyncio.Future[None]]]:
+        """Gives the earlier turns for that subject that have not ended."""
+        turns, own = self._turns.setdefault(subject, set()), self._loop.create_future()
+        earlier = turns.copy()
+        turns.add(own)
+        try:
+            yield earlier
+        finally:
+            own.set_result(None)
+            turns.remove(own)
+            if not turns:
+                del self._turns[subject]
 
     def expect(self, request: _core.Request) -> asyncio.Future[None]:
         if not self._awaited:
@@ -168,14 +179,21 @@ def _start_may_wait(batch: tuple[Any, ...]) -> bool:
 async def _start_aside(
     completions: _Completions, link: _core.Link, batch: tuple[Any, ...]
 ) -> tuple[_core.Request, bool]:
-    """Also returns whether the task was cancelled. The calls of one stream keep their order."""
+    """Also returns whether the task was cancelled. Calls for one key keep their order."""
+    import asyncio
+
     terms = list(batch[-1])
     if terms[_STREAM] == PER_THREAD_STREAM:
         terms[_STREAM] = LEGACY_STREAM  # which waits for every thread's
     context, cancelled = contextvars.copy_context(), threading.Event()
     context.run(_cancelled.set, cancelled)
-    async with completions.turn_of(terms[_STREAM]):
-        started = _in_executor(lambda: context.run(link.start, *batch[:-1], tuple(terms)))
+    with completions.turn_for((batch[1], *batch[2][:1])) as earlier:
+        since = time.monotonic()
+        if earlier:
+            await asyncio.wait(earlier, timeout=terms[_TIMEOUT] / 1000 or None)
+        if terms[_TIMEOUT]:
+            terms[_TIMEOUT] = max(terms[_TIMEOUT] - int(1000 * (time.monotonic() - since)), 1)
+        started = _in_new_thread(lambda: context.run(link.start, *batch[:-1], tuple(terms)))
         was_cancelled = await _outlast(started, cancelled.set)
     if was_cancelled:
         started.result().cancel()

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from tensorfs import _core, _errors
 from tensorfs._aio import threaded
 from tensorfs._arguments import Stream, options
-from tensorfs._lending import Lender
+from tensorfs._lending import DLPACK_CUDA, Lender
 
 _BARRIER, _BROADCAST, _ALL_GATHER, _ALL_REDUCE = range(4)
 _REDUCTIONS = {"sum": 0, "min": 1, "max": 2}
@@ -19,6 +19,8 @@ _T = TypeVar("_T")
 def _stack_like(tensor: Any, count: int) -> Any:
     if hasattr(tensor, "new_empty"):
         return tensor.new_empty((count, *tensor.shape))
+    if hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] == DLPACK_CUDA:
+        raise _errors.invalid("only PyTorch can make the result on a GPU; give out=")
     import numpy
 
     array = numpy.asarray(memoryview(tensor) if isinstance(tensor, bytes) else tensor)

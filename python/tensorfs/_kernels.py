@@ -4,8 +4,11 @@ A copy engine takes as long over a row of 2 bytes as over one of a hundred, and 
 such a tensor at the speed of memory.
 """
 
+import functools
 import sys
 from typing import Any
+
+from tensorfs import _core
 
 _SHORT_RUN = 128  # bytes
 _SIZE_MIN = 64 << 10
@@ -38,17 +41,28 @@ def _plain(tensor: Any) -> Any:
     return tensor.view(sys.modules["torch"].uint8) if tensor.element_size() == 1 else tensor
 
 
+@functools.cache
+def _lasting_stream(gpu: int) -> int:
+    """For copies with the host, which wait for it themselves.
+
+    They need a temporary tensor, and PyTorch's allocator goes on using that tensor's stream.
+    """
+    return _core.new_stream(gpu)
+
+
 def copy(tensors: dict[int, Any], are_written: bool, item: int, dense: Any, stream: int) -> bool:
     """The library's `kernel` option, for those items of a batch."""
     if item not in tensors:
         return False
     torch, own = sys.modules["torch"], tensors[item]
+    if stream and dense.device == "cpu":
+        stream = _lasting_stream(own.device.index)
     on = torch.cuda.ExternalStream(stream, own.device) if stream else None
     try:
         with torch.inference_mode(), torch.cuda.stream(on):
             ends = _plain(own.detach()), _plain(dense.torch())
             target, source = ends if are_written else reversed(ends)
             target.copy_(source)
-    except torch.cuda.OutOfMemoryError:  # to or from the host, it needs a temporary tensor
+    except torch.cuda.OutOfMemoryError:
         return False
     return True

@@ -16,7 +16,7 @@ from tensorfs._streams import (
     join_default_streams,
 )
 
-_DLPACK_CUDA = 2
+DLPACK_CUDA = 2
 _USER_DEFINED = 2  # of a NumPy dtype, as are those of ml_dtypes
 
 
@@ -88,10 +88,13 @@ class Lender:
         return on_gpu
 
     def stream(self) -> int:
-        """A stream belongs to one GPU, so on several, each one's default stream waits for it."""
+        """A stream belongs to one GPU, so on several, each one's default stream waits for it.
+
+        The same beside another framework's tensor, which was lent on the default stream.
+        """
         if self._stream is not None or not self._gpus:
             return self._stream or 0
-        if len(self._gpus) == 1:
+        if len(self._gpus) == 1 and not self._has_other_gpu:
             return current_stream(*self._gpus)
         join_default_streams(self._gpus)
         return 0
@@ -99,7 +102,7 @@ class Lender:
     def _lend_own(self, tensor: Any) -> object:
         """The call is over with it by its end, so it notes no stream."""
         kind, gpu = tensor.__dlpack_device__()
-        if kind == _DLPACK_CUDA:
+        if kind == DLPACK_CUDA:
             self._gpus.add(gpu)
         try:
             return tensor._capsule(True, False)
@@ -168,7 +171,7 @@ class Lender:
 
     def _lend_dlpack(self, tensor: Any) -> object:
         try:
-            is_on_gpu = tensor.__dlpack_device__()[0] == _DLPACK_CUDA
+            is_on_gpu = tensor.__dlpack_device__()[0] == DLPACK_CUDA
             self._has_other_gpu |= is_on_gpu
             order = {"stream": self._stream or LEGACY_STREAM} if is_on_gpu else {}
             try:

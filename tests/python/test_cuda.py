@@ -9,6 +9,7 @@ from harness import eventually
 from harness.cuda import Gpu
 
 import tensorfs
+from tensorfs import _lending
 
 X = np.arange(6 * 96 * 128, dtype=np.int32).reshape(6, 96, 128)
 VIEWS = {
@@ -198,3 +199,33 @@ def test_a_busy_stream_holds_up_no_other_task_and_its_wait_can_be_cancelled(gpu,
         result.withdraw()
     else:
         assert np.array_equal(array.numpy(), values)
+
+
+def test_a_consuming_batch_whose_stream_is_stuck_takes_nothing(gpu, gpu_cluster):
+    [fs] = connect(gpu_cluster(1))
+    values, stream = np.arange(64, dtype=np.int32), gpu.new_stream()
+    out = {"host": values * 0, "gpu": gpu.array(values * 0)}
+    fs.put_many(1, dict.fromkeys(out, values))
+    how = {"out": out, "consume": True, "stream": stream.value}
+
+    async def main():
+        patient = asyncio.create_task(fs.aget_many(1, **how))
+        with pytest.raises(TimeoutError):
+            await asyncio.create_task(fs.aget_many(1, **how, timeout=0.1))
+        patient.cancel()
+        await asyncio.wait([patient])
+
+    with gpu.blocking(stream):
+        asyncio.run(main())
+    assert fs.exists(1, list(out)) == [True, True]
+
+
+def test_another_frameworks_array_is_waited_for_beside_pytorchs_stream(
+    monkeypatch, gpu, gpu_cluster
+):
+    [fs] = connect(gpu_cluster(1))
+    values, side = np.arange(64, dtype=np.int32), gpu.new_stream()
+    fs.put(1, "v", values, device="cuda:0")
+    monkeypatch.setattr(_lending, "current_stream", lambda gpu: side.value)
+    fs.put_many(1, {"a": gpu.array(values), "w": fs.view(1, "v")})
+    assert np.array_equal(fs.get(1, "a", device="cpu").numpy(), values)

@@ -131,6 +131,17 @@ def test_a_stream_may_end_as_soon_as_its_tensor_has(gpu, pool, node, fs):
     eventually(lambda: used(node) == 0, "the memory to go back")
 
 
+def test_only_the_stream_that_is_captured_must_outlast_the_drop(gpu, node, fs):
+    view = lone_view(fs)
+    view.record_stream(gpu.stream.value)
+    brief = Gpu()
+    view.record_stream(brief.stream.value)
+    with gpu.capturing(gpu.stream):
+        del view
+    brief.close()
+    eventually(lambda: used(node) == 0, "the memory to go back")
+
+
 def test_one_whose_streams_were_told_waits_for_no_other_of_pytorchs(gpu, pool, node, fs):
     view = lone_view(fs)
     assert view.__dlpack__()

@@ -145,7 +145,8 @@ def test_strided_tensors_and_pages_of_several_dtypes(device, ends):
             assert torch.equal(cache[[0, 7]], x[[5, 1]]) and not cache[1:7].any()
 
 
-def test_short_runs_are_rearranged_behind_the_current_stream(device, ends):
+@pytest.mark.parametrize("pool", [None, "cpu"])
+def test_short_runs_are_rearranged_behind_the_current_stream(device, ends, pool):
     a, b = ends
     side = SideStream(device)
     x, out = torch.zeros(2048, 2048, device=device), torch.zeros(2048, 4096, device=device)
@@ -153,10 +154,10 @@ def test_short_runs_are_rearranged_behind_the_current_stream(device, ends):
         with side.current():
             side.delay()
             x.copy_(torch.arange(2048, device=device) + value)
-            a.put(1, "x", x.T)
+            a.put(1, "x", x.T, device=pool)
             side.delay()
             out.fill_(-1)
-            b.get(1, "x", out=out[:, ::2])
+            b.get(1, "x", out=out[:, ::2], device=pool)
         assert torch.equal(out[:, ::2], x.T) and values_in(out[:, 1::2]) == [-1]
 
 
