@@ -42,9 +42,9 @@ def _pooled_streams(gpu: int) -> tuple[frozenset[int], bytes]:
     return frozenset(handles), array("Q", sorted(handles)).tobytes()
 
 
-def is_lasting(gpu: int, stream: int) -> bool:
-    """Any other may have been destroyed by the time that a tensor is dropped."""
-    return stream in _DEFAULT_STREAMS or bool(_cuda() and stream in _pooled_streams(gpu)[0])
+def is_torchs(gpu: int, stream: int) -> bool:
+    """Another framework may destroy its stream before a tensor is dropped, or use more."""
+    return bool(_cuda()) and (stream in _DEFAULT_STREAMS or stream in _pooled_streams(gpu)[0])
 
 
 def torch_streams(gpu: int, is_told: bool) -> tuple[bytes, bool]:

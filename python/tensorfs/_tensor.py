@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorfs import _abi, _core, _errors
 from tensorfs._arguments import Stream, device_name, options, stream_handle
-from tensorfs._streams import current_stream, is_lasting
+from tensorfs._streams import current_stream, is_torchs
 
 if TYPE_CHECKING:
     import jax
@@ -135,7 +135,7 @@ class Tensor(_core.Tensor):
         return array
 
     def _lend_on(self, gpu: int, stream: int) -> None:
-        self._note_stream(stream if is_lasting(gpu, stream) else _UNKNOWN_STREAM)
+        self._note_stream(stream if is_torchs(gpu, stream) else _UNKNOWN_STREAM)
 
     def record_stream(self, stream: Stream) -> None:
         """Keeps a GPU tensor's memory, once it is dropped, until the work on `stream` is over.

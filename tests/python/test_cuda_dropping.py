@@ -69,11 +69,11 @@ def test_a_tensor_outlasts_the_stream_that_it_was_told_of_and_no_other(driver, g
     assert waits_for_the_whole_gpu(driver) == 0
 
 
-@pytest.mark.parametrize("how", ["pointer", "no stream", "a stream that has ended"])
+@pytest.mark.parametrize("how", ["pointer", "no stream", "the default", "one that has ended"])
 def test_one_that_went_to_unknown_streams_outlasts_them_all(gpu, node, fs, how):
     view = lone_view(fs)
     with Gpu() as brief:
-        stream = -1 if how == "no stream" else brief.stream.value
+        stream = {"no stream": -1, "the default": 1}.get(how, brief.stream.value)
         assert view.pointer if how == "pointer" else view.__dlpack__(stream=stream)
     with gpu.blocking(gpu.stream):
         del view
