@@ -174,7 +174,7 @@ def test_deltas_go_from_gpu_to_gpu_with_their_bases_on_the_host(gpu, gpu_cluster
 
 @pytest.mark.parametrize("call", ["share", "budget", "consume"])
 def test_a_busy_stream_holds_up_no_other_task_and_its_wait_can_be_cancelled(gpu, gpu_cluster, call):
-    [fs] = connect(gpu_cluster(1))
+    [fs] = connect(gpu_cluster(1, mounted=False))
     values = np.arange(1 << 16, dtype=np.int32)
     array, stream = gpu.array(values * 0), gpu.new_stream()
     fs.put(1, "x", values)
@@ -202,7 +202,7 @@ def test_a_busy_stream_holds_up_no_other_task_and_its_wait_can_be_cancelled(gpu,
 
 
 def test_a_consuming_batch_whose_stream_is_stuck_takes_nothing(gpu, gpu_cluster):
-    [fs] = connect(gpu_cluster(1))
+    [fs] = connect(gpu_cluster(1, mounted=False))
     values, stream = np.arange(64, dtype=np.int32), gpu.new_stream()
     out = {"host": values * 0, "gpu": gpu.array(values * 0)}
     fs.put_many(1, dict.fromkeys(out, values))
@@ -223,7 +223,7 @@ def test_a_consuming_batch_whose_stream_is_stuck_takes_nothing(gpu, gpu_cluster)
 def test_another_frameworks_array_is_waited_for_beside_pytorchs_stream(
     monkeypatch, gpu, gpu_cluster
 ):
-    [fs] = connect(gpu_cluster(1))
+    [fs] = connect(gpu_cluster(1, mounted=False))
     values, side = np.arange(64, dtype=np.int32), gpu.new_stream()
     fs.put(1, "v", values, device="cuda:0")
     monkeypatch.setattr(_lending, "current_stream", lambda gpu: side.value)
