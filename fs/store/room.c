@@ -19,6 +19,9 @@
 #define PATIENCE_MS (TFS_LEASE_MS + 1000)
 #define POLL_MS 10
 
+/* What is evicted beyond a request's lack starts at this share of its size, and doubles. */
+#define FIRST_MARGIN_SHARE 8
+
 /* Naming who holds memory visits all that is held, and a batch may fail many times over. */
 #define HOLDERS_FRESH_MS 100
 
@@ -200,11 +203,31 @@ static struct tfs_block *carve(const struct tfs_room_request *request)
 		       : NULL;
 }
 
+/*
+ * Compaction gets nowhere if each hole ends at a block in use, and the blocks before it are too
+ * large for the other holes. Whatever is evicted then leaves a hole of another size and place.
+ */
+static bool evict_margin(struct tfs_room *room, struct tfs_room_request *request)
+{
+	uint64_t margin = tfs_max(2 * request->margin, request->size / FIRST_MARGIN_SHARE);
+
+	if (margin > request->size || !could_free(walk_for(room, request), 1))
+		return false;
+	request->margin = tfs_max(margin, 1);
+	evict(walk_for(room, request), tfs_pool_free_size(room->pool) + request->margin);
+	return true;
+}
+
 static enum result attempt(struct tfs_room *room, struct tfs_room_request *request,
 			   struct tfs_block **block)
 {
+	bool has_failed_to_compact = request->has_failed_to_compact;
+
+	request->has_failed_to_compact = false;
 	if ((*block = carve(request)))
 		return FOUND;
+	if (has_failed_to_compact && !evict_margin(room, request))
+		return BLOCKED;
 	request->is_feasible = request->is_feasible || is_feasible(room, request);
 	if (request->is_feasible && evict(walk_for(room, request), request->free_wanted)) {
 		tfs_loop_yield(room->store->loop, &room->task, advance);
@@ -344,13 +367,13 @@ static void on_compacted(struct tfs_compaction *compaction, struct tfs_block *bl
 	struct tfs_room_request *request = room->compacting_for;
 
 	room->compacting_for = NULL;
-	tfs_loop_after(room->store->loop, &room->poll, request ? POLL_MS : 0, on_poll);
+	tfs_loop_after(room->store->loop, &room->poll, 0, on_poll);
 	if (!request)
 		tfs_block_unref(block);
 	else if (block)
 		grant(request, block);
 	else
-		refuse_or_wait(room, request);
+		request->has_failed_to_compact = true;
 }
 
 static void compact(struct tfs_room *room, struct tfs_room_request *request)

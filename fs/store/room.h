@@ -1,7 +1,7 @@
 /*
  * Makes room in one pool, for the allocations that have found none, in the order in which they
  * came. Nothing is evicted for one that would fail all the same, and no more than it lacks: if the
- * free space is then in pieces, compaction joins them.
+ * free space is then in pieces, compaction joins them. Only where that fails is more evicted.
  */
 #ifndef TFS_FS_STORE_ROOM_H
 #define TFS_FS_STORE_ROOM_H
@@ -26,7 +26,8 @@ struct tfs_room_request {
 	struct tfs_list link;
 	uint64_t free_wanted;
 	uint64_t since_ms; /* when it came, or one ahead of it was last served */
-	bool is_feasible;
+	uint64_t margin;   /* the last that was evicted beyond what it lacks */
+	bool is_feasible, has_failed_to_compact;
 };
 
 /* Gives the block at once where it can. Otherwise gives NULL, and `done` runs later. */

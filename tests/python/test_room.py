@@ -2,6 +2,7 @@
 
 import os
 import random
+from collections import deque
 
 import pytest
 from harness import eventually
@@ -103,6 +104,49 @@ def test_mapped_memory_that_prevents_it_is_named(cluster):
     ):
         fs.put("new", "w", bytes(20 * MIB))
     assert bytes(views["k3"]) == bytes(value_of("k3", 100))
+
+
+def fill_around_unusable_holes(fs, fill):
+    """Leaves 8 MiB with four holes of 400 KiB, each of which ends at a mapped value."""
+    for key in (keys := named(4)):
+        fill(key)
+        fs.put("gaps", key, bytes(400 * KIB))
+        put_each(fs, "mapped", [key], 624 * KIB)
+    views = fs.view_many("mapped", keys)
+    fs.remove("gaps")
+    return views
+
+
+@pytest.mark.parametrize("kind", ["cached", "spare", "cached and spilled", "spilled"])
+def test_a_value_makes_way_when_no_hole_can_be_joined(cluster, kind, tmp_path):
+    flags = ("--spill", str(tmp_path), "--spill-size", "64M") if "spilled" in kind else ()
+    nodes = cluster(1, "--host-memory", "8M", *flags, mounted=False)
+    node = nodes.add("--host-memory", "8M") if kind == "spare" else nodes[0]
+    fs, other = tensorfs.connect(node), tensorfs.connect(nodes[0])
+    fs.configure("old", cache="cached" in kind)
+
+    def fill(key):
+        put_each(other if kind == "spare" else fs, "old", [key], MIB)
+        assert_whole(fs, "old", [key], MIB)
+
+    views = fill_around_unusable_holes(fs, fill)
+    put_each(fs, "new", ["w"], MIB)
+    assert_whole(fs, "new", ["w"], MIB)
+    assert usage(node, "old")["HOST"] == 3 * MIB
+    assert bytes(views["k3"]) == bytes(value_of("k3", 624 * KIB))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_batches_find_room_in_a_cache_between_tensors_of_other_sizes(cluster, seed):
+    fs = tensorfs.connect(cluster(1, "--host-memory", "8M", mounted=False)[0])
+    fs.configure("kv", cache=True)
+    chance, block, views = random.Random(seed), bytes(64 * KIB), deque(maxlen=8)
+    for key in named(200):
+        keys = named(chance.randint(8, 32), f"{key}.")
+        assert fs.put_many("kv", dict.fromkeys(keys, block), existing="skip") == keys
+        put_each(fs, "kv", [key], size := 256 * chance.randint(1, 400))
+        views.append(fs.view("kv", key))
+        assert bytes(views[-1]) == bytes(value_of(key, size))
 
 
 def read_in_any_order(cluster, count, size):
