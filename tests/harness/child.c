@@ -1,6 +1,7 @@
 #include "tests/harness/child.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,12 @@
 #include "tests/harness/file.h"
 
 #define HOLDING "holding\n"
+
+#ifdef __SANITIZE_ADDRESS__
+#define QUIET_PATIENCE_MS 1000
+#else
+#define QUIET_PATIENCE_MS 0
+#endif
 
 static struct child *children;
 
@@ -62,6 +69,33 @@ static void leave_cmocka(void)
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 }
 
+static size_t threads_awake(void)
+{
+	glob_t threads = { 0 };
+	size_t count = 0;
+
+	glob("/proc/self/task/*/stat", 0, NULL, &threads);
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		const char *line = try_read_text(threads.gl_pathv[i]);
+
+		count += line && !strstr(line, ") S ");
+	}
+	globfree(&threads);
+	return count;
+}
+
+/*
+ * GCC's AddressSanitizer does not take its locks around fork(). If another thread holds one, as a
+ * new thread does while it starts, the child hangs in its first malloc() or pthread_create().
+ */
+static void await_quiet_threads(void)
+{
+	int64_t until_ms = now_ms() + QUIET_PATIENCE_MS;
+
+	while (now_ms() < until_ms && threads_awake() > 1)
+		nap();
+}
+
 struct child *child_fork(int (*body)(void *), void *argument)
 {
 	static unsigned count;
@@ -69,6 +103,7 @@ struct child *child_fork(int (*body)(void *), void *argument)
 
 	write_text(log, "");
 	fflush(NULL);
+	await_quiet_threads();
 	pid_t pid = must(fork());
 
 	if (pid == 0) {
