@@ -12,6 +12,7 @@ system_tests += {
     'needs': observing_dep, 'c_args': nccl_flag,
     'env': have_cuda ? {'TENSORFS_TEST_DOUBLES': doubles_dir} : {}},
   'status': {'sources': files('status.c'), 'needs': observing_dep},
+  'status_reasons': {'sources': files('status_reasons.c'), 'needs': observing_dep},
   'top': {'sources': files('top.c'), 'needs': observing_dep},
   'trace': {'sources': files('trace.c'), 'needs': observing_dep},
 }

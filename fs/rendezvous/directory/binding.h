@@ -166,6 +166,12 @@ bool tfs_binding_revert(struct tfs_binding *binding);
 void tfs_binding_confirm(struct tfs_binding *binding, struct tfs_ticket ticket,
 			 struct tfs_version version, uint64_t published_id, uint64_t flags);
 
+static inline void tfs_binding_refuse(const struct tfs_binding *binding, struct tfs_ticket ticket,
+				      int err, const char *why)
+{
+	tfs_core_reply(binding->step->core, ticket.node, ticket.id, err, why);
+}
+
 /* rebuild.c */
 void tfs_home_on_announce(struct tfs_binding *binding, struct tfs_ticket ticket,
 			  const struct tfs_message *message);
@@ -224,6 +230,10 @@ void tfs_listings_skip(const struct tfs_binding *binding); /* which is being des
 void tfs_binding_settle(struct tfs_binding *binding);
 struct tfs_value *tfs_home_install(struct tfs_binding *binding, uint64_t owner,
 				   const struct tfs_message *publish);
+
+/* want.c */
+void tfs_home_on_want(struct tfs_binding *binding, struct tfs_ticket ticket,
+		      const struct tfs_message *want);
 void tfs_home_review(struct tfs_binding *binding, const struct tfs_message *publish);
 struct tfs_parked *tfs_home_hold(struct tfs_binding *binding, struct tfs_ticket ticket,
 				 enum tfs_message_type type, uint64_t flags);
