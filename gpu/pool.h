@@ -90,8 +90,9 @@ struct tfs_block {
 	uint64_t size;
 	void *owner; /* of one of the idle references, or NULL */
 	uint32_t refs;
-	uint16_t idle_refs; /* those that only keep it. With no others, it may be moved */
-	bool is_moving : 1; /* and nobody may read it */
+	uint16_t idle_refs;  /* those that only keep it. With no others, it may be moved */
+	uint8_t parked_refs; /* of batches under way, whose clients have no pointer to it yet */
+	bool is_moving : 1;  /* and nobody may read it */
 	bool is_slice : 1;
 	bool is_cached : 1;   /* a slice of a value that later readers will be given too */
 	bool is_external : 1; /* its bytes are not in the pool; see external.h */
@@ -160,6 +161,16 @@ bool tfs_block_back(struct tfs_block *block, uint64_t size, struct tfs_backing *
 static inline void tfs_backing_cancel(struct tfs_backing *backing)
 {
 	tfs_list_remove(&backing->link);
+}
+
+static inline struct tfs_block *tfs_block_of(struct tfs_extent *extent) /* that is no hole */
+{
+	return tfs_container_of(extent, struct tfs_block, extent);
+}
+
+static inline bool tfs_block_is_movable(const struct tfs_block *block)
+{
+	return block->refs == (uint32_t)block->idle_refs + block->parked_refs;
 }
 
 static inline bool tfs_block_is_on_disk(const struct tfs_block *block)

@@ -97,6 +97,19 @@ static void end_checking(struct tfs_call *call)
 		call->cancel_err = -ECANCELED;
 }
 
+static void set_parks(struct tfs_call *call, bool parks)
+{
+	call->server->store->parking_calls += (size_t)parks - call->parks;
+	call->parks = parks;
+}
+
+static void resume_parked(struct tfs_call *call)
+{
+	set_parks(call, false);
+	for (size_t i = 0; i < ENTRIES_PER_TURN && !tfs_list_is_empty(&call->parked); i++)
+		tfs_entry_resume_first(call);
+}
+
 static void advance(struct tfs_task *task)
 {
 	struct tfs_call *call = tfs_container_of(task, struct tfs_call, task);
@@ -106,10 +119,12 @@ static void advance(struct tfs_task *task)
 
 	while (call->started < end && links->bytes_sent - sent_before < SENT_PER_TURN)
 		tfs_entry_start(call, call->started++);
-	tfs_task_cancel(task);
 	if (call->is_checking && call->started == call->count && tfs_list_is_empty(&call->running))
 		end_checking(call);
-	if (call->started < call->count)
+	if (call->started == call->count && (!call->parks || tfs_list_is_empty(&call->running)))
+		resume_parked(call);
+	tfs_task_cancel(task);
+	if (call->started < call->count || (!call->parks && !tfs_list_is_empty(&call->parked)))
 		tfs_loop_yield(call->server->store->loop, task, advance);
 	else if (tfs_list_is_empty(&call->running))
 		finish(call);
@@ -121,6 +136,12 @@ static bool is_skipped(const struct tfs_call *call, int status)
 	       (status == -EEXIST && call->terms.flags & TENSORFS_SKIP_EXISTING);
 }
 
+void tfs_call_entry_left(struct tfs_call *call)
+{
+	if (tfs_list_is_empty(&call->running))
+		tfs_loop_defer(call->server->store->loop, &call->task, advance);
+}
+
 void tfs_call_entry_ended(struct tfs_call *call, size_t index, int status, const char *why)
 {
 	call->entries[index].status = status;
@@ -128,14 +149,17 @@ void tfs_call_entry_ended(struct tfs_call *call, size_t index, int status, const
 		call->status = tfs_fail(&call->why, status, "%s", why);
 		tfs_event_failure(call->server->store->events, status, why);
 	}
-	if (tfs_list_is_empty(&call->running))
-		tfs_loop_defer(call->server->store->loop, &call->task, advance);
+	tfs_call_entry_left(call);
 }
 
 void tfs_call_start(struct tfs_call *call)
 {
 	call->server->calls++;
 	tfs_list_init(&call->running);
+	tfs_list_init(&call->parked);
+	/* Not a RECV, whose value would be lost if its new place could not be mapped. */
+	set_parks(call, call->count > 1 && !call->loan &&
+				(call->op == TENSORFS_OP_ALLOC || call->op == TENSORFS_OP_VIEW));
 	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_MISSING ? TENSORFS_NO_WAIT : 0;
 	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_EXISTING ? TENSORFS_EXCLUSIVE : 0;
 	call->started_ms = tfs_now_ms();

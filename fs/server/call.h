@@ -39,6 +39,8 @@ struct tfs_call {
 	struct tfs_list link; /* in its client, or else in the server */
 	size_t started;
 	struct tfs_list running; /* entries under way */
+	struct tfs_list parked;	 /* entries that have their memory, and wait for the others */
+	bool parks;
 	uint64_t started_ms, deadline_ms;
 	int cancel_err;
 	struct tfs_task task;
@@ -74,6 +76,8 @@ static inline void tfs_read_once(void *to, const void *shared, size_t size)
 void tfs_entry_start(struct tfs_call *call, size_t index);
 void tfs_entries_cancel(struct tfs_call *call);
 void tfs_call_entry_ended(struct tfs_call *call, size_t index, int status, const char *why);
+void tfs_call_entry_left(struct tfs_call *call);    /* the running ones, to be parked */
+void tfs_entry_resume_first(struct tfs_call *call); /* of the parked ones */
 
 /* Whether the terms could be those of any call. */
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why);

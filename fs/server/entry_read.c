@@ -11,6 +11,7 @@
 
 /* A client's first GPU mapping makes a context, which can take seconds. */
 #define MAP_TIMEOUT_MS 60000
+#define MOVE_POLL_MS 1
 
 /* What the entry's index selects of the value that was found. */
 struct tfs_part {
@@ -24,12 +25,33 @@ static bool is_carried(const struct tfs_entry *entry, const struct tfs_block *bl
 	       block->size <= tfs_min(entry->body.iov_len, TFS_CARRIED_MAX);
 }
 
+/*
+ * In a full pool, a batch's small tensors land all over it, and would leave no stretch for a large
+ * one. So they get their pointers only when the batch ends, and until then they can be moved.
+ */
+static bool park(struct tfs_entry *entry)
+{
+	struct tfs_block *block = entry->block;
+
+	if (!entry->call->parks || block->is_external || block->is_slice ||
+	    is_carried(entry, block) || block->parked_refs == UINT8_MAX)
+		return false;
+	block->parked_refs++;
+	tfs_list_remove(&entry->link);
+	tfs_list_append(&entry->call->parked, &entry->link);
+	tfs_room_note_parked(tfs_entry_store(entry), block->pool, entry->call->started_ms);
+	tfs_call_entry_left(entry->call);
+	return true;
+}
+
 static void hand_over(struct tfs_entry *entry)
 {
 	struct tfs_call *call = entry->call;
 	struct tensorfs_entry *fields = tfs_entry_fields(entry);
 	struct tfs_block *block = entry->block;
 
+	if (park(entry))
+		return;
 	fields->space = block->pool->space;
 	fields->handle = fields->pointer = 0;
 	if (block->is_external) {
@@ -119,6 +141,25 @@ static bool map(struct tfs_entry *entry)
 	tfs_loop_after(tfs_entry_store(entry)->loop, &entry->timer,
 		       tfs_min(left_ms, MAP_TIMEOUT_MS), on_map_timeout);
 	return false;
+}
+
+static void resume(struct tfs_timer *timer)
+{
+	struct tfs_entry *entry = tfs_container_of(timer, struct tfs_entry, timer);
+
+	if (entry->block->is_moving)
+		tfs_loop_after(tfs_entry_store(entry)->loop, timer, MOVE_POLL_MS, resume);
+	else if (map(entry))
+		hand_over(entry);
+}
+
+void tfs_entry_resume_first(struct tfs_call *call)
+{
+	struct tfs_entry *entry = tfs_list_pop(&call->parked, struct tfs_entry, link);
+
+	tfs_list_append(&call->running, &entry->link);
+	entry->block->parked_refs--;
+	resume(&entry->timer);
 }
 
 static void on_cloned(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,

@@ -9,6 +9,7 @@
 #include "common/descriptors.h"
 #include "common/packet.h"
 #include "common/text.h"
+#include "fs/server/entry.h"
 
 #define REST_MS 100
 
@@ -134,16 +135,27 @@ static const char *kind_of(const struct tfs_hold *hold)
 	return hold->is_writable ? "buffer" : "view";
 }
 
+static void list_parked(const struct tfs_call *call, struct tfs_pin_list *pins)
+{
+	tfs_list_for_each (entry, &call->parked, struct tfs_entry, link)
+		tfs_pin_list_add(pins,
+				 (struct tfs_pin_report){ entry->is_writable ? "buffer" : "view",
+							  call->pid, .block = entry->block });
+}
+
 static void list_pins(struct tfs_front_end *front_end, struct tfs_pin_list *pins)
 {
 	struct tfs_server *server = tfs_container_of(front_end, struct tfs_server, front_end);
 
-	tfs_table_for_each (client, &server->clients, struct tfs_client)
+	tfs_table_for_each (client, &server->clients, struct tfs_client) {
+		tfs_list_for_each (call, &client->calls, struct tfs_call, link)
+			list_parked(call, pins);
 		tfs_table_for_each (hold, &client->holds, struct tfs_hold)
 			if (hold->block)
 				tfs_pin_list_add(
 					pins, (struct tfs_pin_report){ kind_of(hold), client->pid,
 								       .block = hold->block });
+	}
 }
 
 void tfs_server_init(struct tfs_server *server, const struct tfs_server_config *config,

@@ -9,14 +9,11 @@
 
 static void advance(struct tfs_task *task);
 
-static struct tfs_block *block_of(struct tfs_extent *extent)
+static bool is_in_use(struct tfs_extent *extent, bool moves_parked)
 {
-	return tfs_container_of(extent, struct tfs_block, extent);
-}
+	const struct tfs_block *block = extent->is_free ? NULL : tfs_block_of(extent);
 
-static bool is_in_use(struct tfs_extent *extent)
-{
-	return !extent->is_free && block_of(extent)->refs != block_of(extent)->idle_refs;
+	return block && (!tfs_block_is_movable(block) || (block->parked_refs && !moves_parked));
 }
 
 /*
@@ -24,12 +21,12 @@ static bool is_in_use(struct tfs_extent *extent)
  * or a block of at most `first_max` bytes.
  */
 static struct tfs_extent *find_stretch(const struct tfs_pool *pool, struct tfs_extent *from,
-				       uint64_t size, uint64_t first_max)
+				       uint64_t size, uint64_t first_max, bool moves_parked)
 {
 	struct tfs_extent *start = NULL;
 
 	for (struct tfs_extent *it = from; it; it = tfs_extent_after(&pool->extents, it)) {
-		if (is_in_use(it))
+		if (is_in_use(it, moves_parked))
 			start = NULL;
 		else if (!start && (it->is_free || it->size <= first_max))
 			start = it;
@@ -41,7 +38,7 @@ static struct tfs_extent *find_stretch(const struct tfs_pool *pool, struct tfs_e
 
 bool tfs_compaction_is_possible(const struct tfs_pool *pool, uint64_t size)
 {
-	return find_stretch(pool, tfs_extent_after(&pool->extents, NULL), size, UINT64_MAX);
+	return find_stretch(pool, tfs_extent_after(&pool->extents, NULL), size, UINT64_MAX, true);
 }
 
 /* Near the largest hole there is mostly the least to move. */
@@ -53,14 +50,15 @@ static struct tfs_extent *find_start(struct tfs_compaction *compaction)
 	if (!largest)
 		return NULL;
 	if (!compaction->has_tried_largest_hole)
-		from = find_stretch(pool, largest, compaction->size, largest->size);
+		from = find_stretch(pool, largest, compaction->size, largest->size,
+				    compaction->moves_parked);
 	compaction->has_tried_largest_hole = true;
 	if (from)
 		return from;
 	do
 		from = tfs_extent_after(&pool->extents, from);
 	while (from && from->offset < compaction->searched);
-	from = find_stretch(pool, from, compaction->size, largest->size);
+	from = find_stretch(pool, from, compaction->size, largest->size, compaction->moves_parked);
 	compaction->searched = from ? from->offset + from->size : pool->capacity;
 	return from;
 }
@@ -145,23 +143,29 @@ static void start_move(struct tfs_compaction *compaction, struct tfs_block *bloc
 	end_move(compaction);
 }
 
+/* A cached value that is in the way may be a recent one, so none goes for a smaller tensor. */
 static bool may_drop(const struct tfs_compaction *compaction, struct tfs_block *block,
 		     struct tfs_victim *victim)
 {
+	bool drops_cached = compaction->drops_cached && block->size <= compaction->size;
+
 	return block->owner && tfs_victim_of(block->owner, victim) &&
-	       victim->worth <= (compaction->drops_cached ? TFS_WORTH_CACHED : TFS_WORTH_SPARE);
+	       victim->worth <= (drops_cached ? TFS_WORTH_CACHED : TFS_WORTH_SPARE);
 }
 
 static void clear_away(struct tfs_compaction *compaction, struct tfs_block *block)
 {
 	struct tfs_victim victim;
 
-	if (block->is_cached) {
+	if (block->is_cached && !block->parked_refs) {
 		add_to_gap(compaction, tfs_block_ref(block));
 		tfs_slice_cache_drop_block(compaction->store, block);
 		block->is_cached = false; /* the gap goes on to hold anything */
 		return;
 	}
+	/* The readers of a cached slice would not wait for its move. */
+	if (block->is_cached)
+		tfs_slice_cache_drop_block(compaction->store, block);
 	compaction->target = tfs_pool_alloc(compaction->pool, block->size);
 	if (compaction->target || !may_drop(compaction, block, &victim)) {
 		start_move(compaction, block);
@@ -171,13 +175,24 @@ static void clear_away(struct tfs_compaction *compaction, struct tfs_block *bloc
 	tfs_victim_drop(&victim);
 }
 
+/* Parked blocks are left for a second search, or each tensor of a batch would slide the others. */
+static bool search_again(struct tfs_compaction *compaction)
+{
+	if (compaction->moves_parked)
+		return false;
+	compaction->moves_parked = true;
+	compaction->has_tried_largest_hole = false;
+	compaction->searched = 0;
+	return true;
+}
+
 /* Returns false once there is nothing more to try. */
 static bool widen(struct tfs_compaction *compaction)
 {
 	struct tfs_block *gap = compaction->gap;
 	struct tfs_extent *next = gap ? tfs_extent_after(&gap->pool->extents, &gap->extent) : NULL;
 
-	if (!next || is_in_use(next)) {
+	if (!next || is_in_use(next, compaction->moves_parked)) {
 		if (gap && compaction->searched)
 			compaction->searched = gap->extent.offset + gap->size;
 		add_to_gap(compaction, NULL);
@@ -186,8 +201,8 @@ static bool widen(struct tfs_compaction *compaction)
 	if (next && next->is_free)
 		compaction->gap = tfs_pool_alloc_hole(compaction->pool, next);
 	else if (next)
-		clear_away(compaction, block_of(next));
-	return next;
+		clear_away(compaction, tfs_block_of(next));
+	return next || search_again(compaction);
 }
 
 static bool is_wide_enough(struct tfs_compaction *compaction)

@@ -23,7 +23,7 @@ struct tfs_compaction {
 	bool is_cancelled;	 /* set it to have `done` run soon */
 
 	struct tfs_block *gap;
-	bool has_tried_largest_hole;
+	bool has_tried_largest_hole, moves_parked;
 	uint64_t searched;		   /* no gap is left to try below this offset */
 	struct tfs_block *moving, *target; /* `target` is NULL for a slide */
 	struct tfs_backing backing;

@@ -5,22 +5,20 @@
 #include "common/alloc.h"
 #include "common/text.h"
 #include "fs/store/compaction.h"
-#include "fs/store/demotion.h"
-#include "fs/store/slice_cache.h"
+#include "fs/store/reclaim.h"
 
 /* Up to this size, a request that fits does not queue behind one that is being made room for. */
 #define OVERTAKING_MAX (16 * TFS_KIB)
-
-#define EVICTIONS_PER_TURN 1024
-#define DEMOTIONS_MAX 256
-#define DEMOTING_MAX (256 * TFS_MIB) /* unless it is one value */
 
 /* For memory that is leased or in use, counted from when the queue last moved. */
 #define PATIENCE_MS (TFS_LEASE_MS + 1000)
 #define POLL_MS 10
 
-/* What is evicted beyond a request's lack starts at this share of its size, and doubles. */
-#define FIRST_MARGIN_SHARE 8
+/* Before a request whose compaction has failed holds up the queue with another. */
+#define COMPACTION_PAUSE_MS 100
+
+/* One is enough, unless the values have to move down first, or others take the room. */
+#define CLEARINGS_MAX 8
 
 /* Naming who holds memory visits all that is held, and a batch may fail many times over. */
 #define HOLDERS_FRESH_MS 100
@@ -46,15 +44,6 @@ enum result {
 	WORKING,
 	FRAGMENTED,
 	BLOCKED,
-};
-
-/* One walk over a pool's victims. */
-struct walk {
-	struct tfs_room *room;
-	uint64_t lacking;    /* bytes that have yet to be dropped or moved down */
-	uint64_t room_below; /* that is left */
-	bool may_overfill;
-	size_t evictions;
 };
 
 static void advance(struct tfs_task *task);
@@ -83,116 +72,25 @@ static struct tfs_room *room_of(struct tfs_store *store, struct tfs_pool *pool)
 	return *room;
 }
 
-static bool note_freed(struct walk *walk, uint64_t size)
-{
-	walk->lacking -= tfs_min(size, walk->lacking);
-	return walk->lacking;
-}
-
-static bool fits_below(struct walk *walk, const struct tfs_victim *victim)
-{
-	uint64_t size = victim->block->size;
-	bool fits = victim->worth && size &&
-		    (size <= walk->room_below ||
-		     (walk->may_overfill && victim->worth == TFS_WORTH_KEPT));
-
-	walk->room_below -= fits ? tfs_min(size, walk->room_below) : 0;
-	return fits;
-}
-
-static bool count_victim(void *walk, const struct tfs_victim *victim)
-{
-	bool can_go = victim->worth != TFS_WORTH_KEPT || fits_below(walk, victim);
-
-	return note_freed(walk, can_go ? victim->block->extent.size : 0);
-}
-
-static bool evict_victim(void *context, const struct tfs_victim *victim)
-{
-	struct walk *walk = context;
-	struct tfs_demoter *demoter = &walk->room->demoter;
-	uint64_t size = victim->block->extent.size;
-	bool goes_down = fits_below(walk, victim);
-
-	if (goes_down && (demoter->count >= DEMOTIONS_MAX || demoter->bytes >= DEMOTING_MAX))
-		return false;
-	goes_down = goes_down && tfs_demote(demoter, victim,
-					    walk->may_overfill && victim->worth == TFS_WORTH_KEPT);
-	if (!size || (!goes_down && victim->worth == TFS_WORTH_KEPT))
-		return true;
-	if (!goes_down)
-		tfs_victim_drop(victim);
-	return note_freed(walk, size) && ++walk->evictions < EVICTIONS_PER_TURN;
-}
-
-/* Without --spill, a published value stays where it was published. */
-static void walk_victims(struct walk *walk, tfs_victim_fn *visit)
-{
-	struct tfs_store *store = walk->room->store;
-
-	if (walk->lacking)
-		tfs_core_each_victim(store->core, walk->room->pool->space, store->spill, visit,
-				     walk);
-}
-
-/* Counting also what is in use. */
-static uint64_t most_evictable(const struct tfs_room *room)
-{
-	const struct tfs_core *core = room->store->core;
-	uint32_t space = room->pool->space;
-	uint64_t bytes = tfs_core_bytes(core, space, false) +
-			 (room->store->spill ? tfs_core_bytes(core, space, true) : 0);
-
-	return bytes ? bytes + room->pool->block_count * TENSORFS_ALIGNMENT : 0;
-}
-
-static struct walk walk_for(struct tfs_room *room, const struct tfs_room_request *request)
-{
-	return (struct walk){ room, .room_below = tfs_demoter_room(&room->demoter, NULL),
-			      .may_overfill = request->may_overfill &&
-					      tfs_demoter_is_well(&room->demoter, NULL) };
-}
-
-static bool could_free(struct walk walk, uint64_t size)
-{
-	struct tfs_room *room = walk.room;
-
-	walk.lacking = size;
-	note_freed(&walk, tfs_slice_cache_evictable(room->store, room->pool->space, size));
-	if (walk.lacking <= most_evictable(room))
-		walk_victims(&walk, count_victim);
-	return !walk.lacking;
-}
-
 bool tfs_room_could_free(struct tfs_store *store, struct tfs_pool *pool, uint64_t size)
 {
-	return could_free((struct walk){ room_of(store, pool) }, size);
+	return tfs_reclaim_could_free(&room_of(store, pool)->demoter, false, size);
 }
 
-static uint64_t lacking_for(const struct tfs_room *room, uint64_t free_wanted)
+static bool could_free(struct tfs_room *room, const struct tfs_room_request *request, uint64_t size)
 {
-	uint64_t coming = tfs_demoter_is_working(&room->demoter) ? room->demoter.bytes : 0;
-
-	return free_wanted - tfs_min(tfs_pool_free_size(room->pool) + coming, free_wanted);
+	return tfs_reclaim_could_free(&room->demoter, request->may_overfill, size);
 }
 
-/* Returns whether it only stopped to let the loop turn. */
-static bool evict(struct walk walk, uint64_t free_wanted)
+static bool has_enough_bytes(struct tfs_room *room, const struct tfs_room_request *request)
 {
-	struct tfs_room *room = walk.room;
-
-	while (lacking_for(room, free_wanted) &&
-	       tfs_slice_cache_evict(room->store, room->pool->space))
-		continue;
-	walk.lacking = lacking_for(room, free_wanted);
-	walk_victims(&walk, evict_victim);
-	return walk.evictions == EVICTIONS_PER_TURN;
+	return request->free_wanted <= room->pool->capacity &&
+	       could_free(room, request, tfs_reclaim_lacking(&room->demoter, request->free_wanted));
 }
 
 static bool is_feasible(struct tfs_room *room, const struct tfs_room_request *request)
 {
-	return request->free_wanted <= room->pool->capacity &&
-	       could_free(walk_for(room, request), lacking_for(room, request->free_wanted)) &&
+	return has_enough_bytes(room, request) &&
 	       tfs_compaction_is_possible(room->pool, request->size);
 }
 
@@ -205,31 +103,30 @@ static struct tfs_block *carve(const struct tfs_room_request *request)
 
 /*
  * Compaction gets nowhere if each hole ends at a block in use, and the blocks before it are too
- * large for the other holes. Whatever is evicted then leaves a hole of another size and place.
+ * large for the other holes. So values are then evicted for where they lie, and not for their age.
  */
-static bool evict_margin(struct tfs_room *room, struct tfs_room_request *request)
+static bool clear_stretch(struct tfs_room *room, struct tfs_room_request *request)
 {
-	uint64_t margin = tfs_max(2 * request->margin, request->size / FIRST_MARGIN_SHARE);
-
-	if (margin > request->size || !could_free(walk_for(room, request), 1))
+	if (request->clearings == CLEARINGS_MAX ||
+	    !tfs_reclaim_stretch(&room->demoter, request->may_overfill, request->size))
 		return false;
-	request->margin = tfs_max(margin, 1);
-	evict(walk_for(room, request), tfs_pool_free_size(room->pool) + request->margin);
+	request->clearings++;
 	return true;
 }
 
 static enum result attempt(struct tfs_room *room, struct tfs_room_request *request,
 			   struct tfs_block **block)
 {
-	bool has_failed_to_compact = request->has_failed_to_compact;
-
-	request->has_failed_to_compact = false;
 	if ((*block = carve(request)))
 		return FOUND;
-	if (has_failed_to_compact && !evict_margin(room, request))
+	if (request->has_failed_to_compact && !clear_stretch(room, request))
+		request->paused_until_ms = tfs_now_ms() + COMPACTION_PAUSE_MS;
+	request->has_failed_to_compact = false;
+	if (tfs_now_ms() < request->paused_until_ms)
 		return BLOCKED;
 	request->is_feasible = request->is_feasible || is_feasible(room, request);
-	if (request->is_feasible && evict(walk_for(room, request), request->free_wanted)) {
+	if (request->is_feasible &&
+	    tfs_reclaim(&room->demoter, request->may_overfill, request->free_wanted)) {
 		tfs_loop_yield(room->store->loop, &room->task, advance);
 		return WORKING;
 	}
@@ -237,8 +134,9 @@ static enum result attempt(struct tfs_room *room, struct tfs_room_request *reque
 		return FOUND;
 	if (tfs_demoter_is_working(&room->demoter))
 		return WORKING;
-	return request->is_feasible && !lacking_for(room, request->free_wanted) ? FRAGMENTED
-										: BLOCKED;
+	return request->is_feasible && !tfs_reclaim_lacking(&room->demoter, request->free_wanted)
+		       ? FRAGMENTED
+		       : BLOCKED;
 }
 
 void tfs_room_cancel(struct tfs_room_request *request)
@@ -324,7 +222,23 @@ static bool waits_for_staging(const struct tfs_room *room, uint64_t size)
 	return staged && is_held_up(room, size - tfs_min(staged, size));
 }
 
-static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_request *request)
+/* Later batches do not count, or steady traffic would keep a hopeless request waiting for ever. */
+void tfs_room_note_parked(struct tfs_store *store, struct tfs_pool *pool, uint64_t started_ms)
+{
+	struct tfs_room_request *first =
+		tfs_list_first(&room_of(store, pool)->waiting, struct tfs_room_request, link);
+
+	if (first && started_ms <= first->came_ms)
+		first->since_ms = tfs_now_ms();
+}
+
+/* What a batch is fetching or allocating now can be moved out of the way once it is parked. */
+static bool waits_for_parking(struct tfs_room *room, const struct tfs_room_request *request)
+{
+	return room->store->parking_calls && has_enough_bytes(room, request);
+}
+
+static bool is_worth_waiting(struct tfs_room *room, const struct tfs_room_request *request)
 {
 	if (request->size > room->pool->capacity)
 		return false;
@@ -337,7 +251,8 @@ static bool is_worth_waiting(const struct tfs_room *room, const struct tfs_room_
 	if (tfs_now_ms() < room->hopeless_until_ms && request->size >= room->hopeless_size)
 		return false;
 	return request->may_overfill || waits_for_staging(room, request->size) ||
-	       (has_turnover(room->store) && is_held_up(room, request->size));
+	       (has_turnover(room->store) && is_held_up(room, request->size)) ||
+	       waits_for_parking(room, request);
 }
 
 static void refuse_or_wait(struct tfs_room *room, struct tfs_room_request *request)
@@ -389,9 +304,9 @@ static void compact(struct tfs_room *room, struct tfs_room_request *request)
 static void demote_ahead(struct tfs_room *room)
 {
 	if (tfs_demoter_is_working(&room->demoter) && tfs_demoter_room(&room->demoter, NULL))
-		evict(walk_for(room, &(struct tfs_room_request){ 0 }),
-		      tfs_min(room->waiting_bytes,
-			      tfs_min(DEMOTING_MAX, room->pool->capacity / 4)));
+		tfs_reclaim(&room->demoter, false,
+			    tfs_min(room->waiting_bytes,
+				    tfs_min(TFS_DEMOTING_MAX, room->pool->capacity / 4)));
 }
 
 /* A lease that is renewed again and again must not stop a job. */
@@ -446,8 +361,7 @@ static uint64_t free_wanted_by(struct tfs_room *room, const struct tfs_room_requ
 
 	if (!request->must_evict)
 		return request->size > room->pool->capacity ? UINT64_MAX : padded;
-	return tfs_pool_free_size(room->pool) +
-	       (could_free(walk_for(room, request), padded) ? padded : 1);
+	return tfs_pool_free_size(room->pool) + (could_free(room, request, padded) ? padded : 1);
 }
 
 struct tfs_block *tfs_room_find(struct tfs_store *store, struct tfs_room_request *request)
@@ -464,7 +378,7 @@ struct tfs_block *tfs_room_find(struct tfs_store *store, struct tfs_room_request
 	    attempt(room, request, &block) == FOUND)
 		return block;
 	request->room = room;
-	request->since_ms = tfs_now_ms();
+	request->came_ms = request->since_ms = tfs_now_ms();
 	tfs_list_append(&room->waiting, &request->link);
 	room->waiting_bytes += request->size;
 	wake(room);

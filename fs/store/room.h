@@ -1,7 +1,7 @@
 /*
  * Makes room in one pool, for the allocations that have found none, in the order in which they
  * came. Nothing is evicted for one that would fail all the same, and no more than it lacks: if the
- * free space is then in pieces, compaction joins them. Only where that fails is more evicted.
+ * free space is then in pieces, compaction joins them. Where that fails, one stretch is cleared.
  */
 #ifndef TFS_FS_STORE_ROOM_H
 #define TFS_FS_STORE_ROOM_H
@@ -25,14 +25,19 @@ struct tfs_room_request {
 	struct tfs_room *room; /* NULL unless it waits */
 	struct tfs_list link;
 	uint64_t free_wanted;
-	uint64_t since_ms; /* when it came, or one ahead of it was last served */
-	uint64_t margin;   /* the last that was evicted beyond what it lacks */
+	uint64_t came_ms;
+	uint64_t since_ms;	  /* when it came, or what it waits behind last got on */
+	uint64_t paused_until_ms; /* after a compaction that failed */
+	uint8_t clearings;
 	bool is_feasible, has_failed_to_compact;
 };
 
 /* Gives the block at once where it can. Otherwise gives NULL, and `done` runs later. */
 struct tfs_block *tfs_room_find(struct tfs_store *store, struct tfs_room_request *request);
 void tfs_room_cancel(struct tfs_room_request *request); /* if it waits */
+
+/* A batch that started then has parked a block. The wait for one that is getting on starts anew. */
+void tfs_room_note_parked(struct tfs_store *store, struct tfs_pool *pool, uint64_t started_ms);
 
 /* Whether dropping what may be dropped would free that much. */
 bool tfs_room_could_free(struct tfs_store *store, struct tfs_pool *pool, uint64_t size);

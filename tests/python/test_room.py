@@ -136,6 +136,42 @@ def test_a_value_makes_way_when_no_hole_can_be_joined(cluster, kind, tmp_path):
     assert bytes(views["k3"]) == bytes(value_of("k3", 624 * KIB))
 
 
+def lay_old_values_between_views(cluster, large_step):
+    """Fills 32 MiB. No eviction of the oldest values can make a hole of 1 MiB."""
+    fs = tensorfs.connect(cluster(1, "--host-memory", "32M", mounted=False)[0])
+    fs.configure("kv", cache=True)
+    for key in (keys := named(64)):
+        put_each(fs, "kv", [key], 128 * KIB - 256)
+        put_each(fs, "mapped", [key], 100)
+    put_each(fs, large_step, named(24, "large"), MIB)
+    return fs, fs.view_many("mapped", keys)
+
+
+def test_a_newer_value_goes_where_the_oldest_would_not_help(cluster):
+    fs, _views = lay_old_values_between_views(cluster, "kv")
+    put_each(fs, "new", ["w"], MIB)
+    assert (len(fs.list("kv", "k")), len(fs.list("kv", "large"))) == (55, 23)
+
+
+def test_a_put_that_waits_in_vain_evicts_only_what_it_lacks(cluster):
+    fs, _views = lay_old_values_between_views(cluster, "published")
+    with pytest.raises(OSError, match=r"no room"):
+        fs.put("new", "w", bytes(MIB), wait_for_room=True, timeout=4)
+    assert len(fs.list("kv")) == 55
+
+
+def test_a_large_cached_value_is_not_dropped_to_join_smaller_holes(cluster):
+    fs = tensorfs.connect(cluster(1, "--host-memory", "32M", mounted=False)[0])
+    fs.configure("kv", cache=True)
+    for number in range(4):
+        put_each(fs, "kv", [f"cold{number}"], MIB)
+        put_each(fs, "kv", [f"hot{number}"], 7 * MIB)
+    assert_whole(fs, "kv", named(4, "hot"), 7 * MIB)
+    put_each(fs, "new", ["w"], 2 * MIB)
+    assert fs.list("kv") == ["cold2", "cold3", *named(4, "hot")]
+    assert_whole(fs, "kv", named(4, "hot"), 7 * MIB)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_batches_find_room_in_a_cache_between_tensors_of_other_sizes(cluster, seed):
     fs = tensorfs.connect(cluster(1, "--host-memory", "8M", mounted=False)[0])
