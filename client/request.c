@@ -16,6 +16,9 @@
 /* From this size on, a tensor's copy is worth overlapping with its transfer. */
 #define OVERLAPPED_MIN (32 * TFS_MIB)
 
+/* From this size on, one more message costs little beside the copy. */
+#define LARGE_MIN TFS_MIB
+
 #define NAMES_SHOWN 8
 
 #define LIBRARY_FLAGS \
@@ -275,6 +278,20 @@ static int launch(struct tensorfs_request *request, struct tfs_why *why)
 	return tfs_request_submit(request, op, why);
 }
 
+/* Views that were dropped are too small to fill the pool, but may keep its holes apart. */
+static void release_before_large(const struct tensorfs_request *request)
+{
+	bool is_large = false;
+
+	if (request->op != TENSORFS_OP_ALLOC && request->op != TENSORFS_OP_PUT &&
+	    request->op != TENSORFS_OP_GET)
+		return;
+	for (size_t i = 0; i < request->count && !is_large; i++)
+		is_large = request->entries[i].desc.size >= LARGE_MIN;
+	if (is_large)
+		tfs_releases_flush(request->session);
+}
+
 static int start(struct tensorfs_request *request, struct tensorfs *fs, const char *step,
 		 struct tfs_why *why)
 {
@@ -292,6 +309,7 @@ static int start(struct tensorfs_request *request, struct tensorfs *fs, const ch
 	if (err)
 		return err;
 	tfs_entries_fill(request);
+	release_before_large(request);
 	return launch(request, why);
 }
 

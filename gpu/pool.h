@@ -65,6 +65,8 @@ struct tfs_pool {
 	char *base; /* reserved along with the first segment */
 	struct tfs_segment *segments;
 	size_t slot_count, block_count;
+	size_t busy_count; /* of uses of blocks that end by themselves, as a transfer into one does
+			    */
 	size_t present_count, empty_count; /* of segments */
 	size_t small_segment_users;	   /* clients that need every segment to be one slot */
 	bool is_nearly_full;	     /* a large segment did not fit, and its blocks still wait */
@@ -171,6 +173,16 @@ static inline struct tfs_block *tfs_block_of(struct tfs_extent *extent) /* that 
 static inline bool tfs_block_is_movable(const struct tfs_block *block)
 {
 	return block->refs == (uint32_t)block->idle_refs + block->parked_refs;
+}
+
+/* Counts the caller as busy with that block, or with none. `*in` remembers where it is counted. */
+static inline void tfs_block_set_busy(struct tfs_pool **in, const struct tfs_block *block)
+{
+	if (*in)
+		(*in)->busy_count--;
+	*in = block && !block->is_external ? block->pool : NULL;
+	if (*in)
+		(*in)->busy_count++;
 }
 
 static inline bool tfs_block_is_on_disk(const struct tfs_block *block)

@@ -97,15 +97,9 @@ static void end_checking(struct tfs_call *call)
 		call->cancel_err = -ECANCELED;
 }
 
-static void set_parks(struct tfs_call *call, bool parks)
-{
-	call->server->store->parking_calls += (size_t)parks - call->parks;
-	call->parks = parks;
-}
-
 static void resume_parked(struct tfs_call *call)
 {
-	set_parks(call, false);
+	call->parks = false;
 	for (size_t i = 0; i < ENTRIES_PER_TURN && !tfs_list_is_empty(&call->parked); i++)
 		tfs_entry_resume_first(call);
 }
@@ -158,8 +152,8 @@ void tfs_call_start(struct tfs_call *call)
 	tfs_list_init(&call->running);
 	tfs_list_init(&call->parked);
 	/* Not a RECV, whose value would be lost if its new place could not be mapped. */
-	set_parks(call, call->count > 1 && !call->loan &&
-				(call->op == TENSORFS_OP_ALLOC || call->op == TENSORFS_OP_VIEW));
+	call->parks = call->count > 1 && !call->loan &&
+		      (call->op == TENSORFS_OP_ALLOC || call->op == TENSORFS_OP_VIEW);
 	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_MISSING ? TENSORFS_NO_WAIT : 0;
 	call->terms.flags |= call->terms.flags & TENSORFS_SKIP_EXISTING ? TENSORFS_EXCLUSIVE : 0;
 	call->started_ms = tfs_now_ms();

@@ -46,6 +46,7 @@ void tfs_entry_end(struct tfs_entry *entry, int status, const char *why)
 	tfs_allocation_cancel(&entry->allocation);
 	tfs_mapping_cancel(&entry->mapping);
 	tfs_loop_stop_timer(tfs_entry_store(entry)->loop, &entry->timer);
+	tfs_block_set_busy(&entry->busy_in, NULL);
 	tfs_block_unref(entry->block);
 	if (entry->lent && tfs_lent_of(entry->lent)->followed)
 		tfs_lent_stop_following(tfs_lent_of(entry->lent), NULL);

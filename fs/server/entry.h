@@ -31,6 +31,7 @@ struct tfs_entry {
 	uint64_t unspared_id;	 /* of a value that a GPU is not to keep */
 	struct tfs_hold *hold;	 /* being published */
 	struct tfs_block *block; /* being mapped */
+	struct tfs_pool *busy_in;
 	bool is_writable;
 	int ready_err;
 	struct tfs_part *part;

@@ -37,6 +37,7 @@ static bool park(struct tfs_entry *entry)
 	    is_carried(entry, block) || block->parked_refs == UINT8_MAX)
 		return false;
 	block->parked_refs++;
+	tfs_block_set_busy(&entry->busy_in, NULL);
 	tfs_list_remove(&entry->link);
 	tfs_list_append(&entry->call->parked, &entry->link);
 	tfs_room_note_parked(tfs_entry_store(entry), block->pool, entry->call->started_ms);
@@ -123,6 +124,7 @@ static void set_block(struct tfs_entry *entry, struct tfs_block *block)
 	tfs_block_ref(block);
 	tfs_block_unref(entry->block);
 	entry->block = block;
+	tfs_block_set_busy(&entry->busy_in, block);
 }
 
 /* Returns whether it is mapped already. */
@@ -159,7 +161,11 @@ void tfs_entry_resume_first(struct tfs_call *call)
 
 	tfs_list_append(&call->running, &entry->link);
 	entry->block->parked_refs--;
-	resume(&entry->timer);
+	tfs_block_set_busy(&entry->busy_in, entry->block);
+	if (call->client->is_gone)
+		tfs_entry_end(entry, -EINTR, "it was cancelled");
+	else
+		resume(&entry->timer);
 }
 
 static void on_cloned(struct tfs_core *core, struct tfs_fetch *fetch, int err, const char *why,

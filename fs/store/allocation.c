@@ -9,10 +9,19 @@ static struct tfs_allocation *allocation_of(struct tfs_task *task)
 	return tfs_container_of(task, struct tfs_allocation, task);
 }
 
+static void take(struct tfs_allocation *allocation, struct tfs_block *block)
+{
+	allocation->block = block;
+	if (block)
+		block->pool->busy_count++;
+}
+
 static struct tfs_block *hand_over(struct tfs_allocation *allocation)
 {
 	struct tfs_block *block = allocation->block;
 
+	if (block)
+		block->pool->busy_count--;
 	allocation->block = NULL;
 	free(allocation->why);
 	allocation->why = NULL;
@@ -61,7 +70,7 @@ static void on_room(struct tfs_room_request *request, struct tfs_block *block, c
 {
 	struct tfs_allocation *allocation = tfs_container_of(request, struct tfs_allocation, room);
 
-	allocation->block = block;
+	take(allocation, block);
 	if (!block && !allocation->why)
 		allocation->why = tfs_strdup(why);
 	tfs_loop_defer(allocation->store->loop, &allocation->task, back);
@@ -72,7 +81,7 @@ static void find_room(struct tfs_allocation *allocation, bool must_evict)
 	allocation->room =
 		(struct tfs_room_request){ allocation->room.pool, allocation->size, must_evict,
 					   allocation->room.may_overfill, on_room };
-	allocation->block = tfs_room_find(allocation->store, &allocation->room);
+	take(allocation, tfs_room_find(allocation->store, &allocation->room));
 }
 
 static void try_again(struct tfs_task *task)

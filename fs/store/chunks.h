@@ -20,6 +20,7 @@ struct tfs_fetch_state {
 	struct tfs_store *store;
 	struct tfs_allocation allocation;
 	struct tfs_block *block; /* the target, once there is one */
+	struct tfs_pool *busy_in;
 	uint32_t transport;
 	struct tfs_task task;
 	int err; /* the first */

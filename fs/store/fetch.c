@@ -29,6 +29,7 @@ static void finish(struct tfs_task *task)
 	tfs_slice_close(&fetch->slice);
 	tfs_delta_work_destroy(fetch);
 	fetch->store->fetch_count--;
+	tfs_block_set_busy(&fetch->busy_in, NULL);
 	/* `done` may evict the source, which it cannot while this fetch refers to it. */
 	if (base->local && !base->local->is_external) {
 		tfs_block_unref(base->local);
@@ -101,6 +102,7 @@ void tfs_fetch_from_peer(struct tfs_fetch_state *fetch)
 static void fill(struct tfs_fetch_state *fetch, struct tfs_block *block, const void *bytes)
 {
 	fetch->block = block;
+	tfs_block_set_busy(&fetch->busy_in, block);
 	if (fetch->base.is_of_delta && fetch->base.local) {
 		tfs_delta_fill(fetch);
 	} else if (fetch->base.is_of_delta) {

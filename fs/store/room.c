@@ -124,6 +124,7 @@ static enum result attempt(struct tfs_room *room, struct tfs_room_request *reque
 	request->has_failed_to_compact = false;
 	if (tfs_now_ms() < request->paused_until_ms)
 		return BLOCKED;
+	request->has_met_busy_blocks = room->pool->busy_count;
 	request->is_feasible = request->is_feasible || is_feasible(room, request);
 	if (request->is_feasible &&
 	    tfs_reclaim(&room->demoter, request->may_overfill, request->free_wanted)) {
@@ -232,10 +233,11 @@ void tfs_room_note_parked(struct tfs_store *store, struct tfs_pool *pool, uint64
 		first->since_ms = tfs_now_ms();
 }
 
-/* What a batch is fetching or allocating now can be moved out of the way once it is parked. */
-static bool waits_for_parking(struct tfs_room *room, const struct tfs_room_request *request)
+/* Blocks that are being filled or mapped may be all that keeps the holes apart. */
+static bool waits_for_busy_blocks(struct tfs_room *room, const struct tfs_room_request *request)
 {
-	return room->store->parking_calls && has_enough_bytes(room, request);
+	return (room->pool->busy_count || request->has_met_busy_blocks) &&
+	       has_enough_bytes(room, request);
 }
 
 static bool is_worth_waiting(struct tfs_room *room, const struct tfs_room_request *request)
@@ -247,12 +249,13 @@ static bool is_worth_waiting(struct tfs_room *room, const struct tfs_room_reques
 		return true;
 	if (request->must_evict)
 		return false;
+	if (waits_for_busy_blocks(room, request))
+		return true;
 	/* Or each key of a batch that cannot fit would wait anew. */
 	if (tfs_now_ms() < room->hopeless_until_ms && request->size >= room->hopeless_size)
 		return false;
 	return request->may_overfill || waits_for_staging(room, request->size) ||
-	       (has_turnover(room->store) && is_held_up(room, request->size)) ||
-	       waits_for_parking(room, request);
+	       (has_turnover(room->store) && is_held_up(room, request->size));
 }
 
 static void refuse_or_wait(struct tfs_room *room, struct tfs_room_request *request)

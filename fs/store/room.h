@@ -30,6 +30,7 @@ struct tfs_room_request {
 	uint64_t paused_until_ms; /* after a compaction that failed */
 	uint8_t clearings;
 	bool is_feasible, has_failed_to_compact;
+	bool has_met_busy_blocks; /* in its last attempt */
 };
 
 /* Gives the block at once where it can. Otherwise gives NULL, and `done` runs later. */

@@ -47,7 +47,6 @@ struct tfs_store {
 	struct tfs_timer core_timer;
 
 	size_t fetch_count;
-	size_t parking_calls;	/* batches under way that may park blocks */
 	uint64_t rebuilt_bytes; /* of values that came as deltas */
 	struct tfs_table slices,
 		slice_requests;		      /* that peers have open here, and this node there */

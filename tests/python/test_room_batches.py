@@ -109,6 +109,35 @@ def test_a_batch_that_gets_on_outlasts_the_wait_for_room(start):
     assert bytes(got.result()["large"]) == bytes(value_of("large", LARGE))
 
 
+def test_a_batch_that_views_keep_out_names_them_and_spoils_no_later_one(start):
+    _, fs, other = start("cached")
+    other.put_many("far", values(SIZES))
+    views = fs.view_many("old", named(128)[1::4])
+    with pytest.raises(tensorfs.PoolFullError, match=rf"\(pid {os.getpid()}\) holds"):
+        fs.put_many("new", values({"small": SMALL, "large": LARGE}))
+    del views
+    for key, got in fs.get_many("far", SIZES).items():
+        assert bytes(got) == bytes(value_of(key, SIZES[key])), key
+
+
+def test_a_batch_that_only_waits_for_keys_makes_no_hopeless_put_wait(start):
+    node, fs, other = start("removed")
+    _views = fs.view_many("old", fs.list("old"))
+    waiting = in_background(fs.get_many, "far", ["k0", "k1"])
+    eventually(lambda: len(node.table("waiting")) == 2)
+    with pytest.raises(tensorfs.PoolFullError):
+        fs.put("new", "w", bytes(LARGE), timeout=2.5)
+    put_each(other, "far", named(2), 100)
+    assert len(waiting.result()) == 2
+
+
+def test_views_that_were_dropped_keep_nothing_out(start):
+    _, fs, _ = start("removed")
+    fs.view_many("old", [f"k{number}.{SMALL}" for number in (6, 13, 20, 27)])
+    put_each(fs, "new", ["w"], 16 * MIB)
+    assert_whole(fs, "new", ["w"], 16 * MIB)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_batch_that_fits_beside_a_cache_is_taken(start, seed):
     _, fs, other = start("cached")
