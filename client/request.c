@@ -21,8 +21,9 @@
 
 #define NAMES_SHOWN 8
 
-#define LIBRARY_FLAGS \
-	(TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE | TENSORFS_ALL_STREAMS | TENSORFS_COPY_LATER)
+#define LIBRARY_FLAGS                                                                           \
+	(TENSORFS_CONSUME | TENSORFS_ALL_OR_NONE | TENSORFS_ALL_STREAMS | TENSORFS_COPY_LATER | \
+	 TENSORFS_MUST_FIT)
 
 static void *stream_of(const struct tensorfs_request *request)
 {
@@ -292,6 +293,16 @@ static void release_before_large(const struct tensorfs_request *request)
 		tfs_releases_flush(request->session);
 }
 
+/* An older daemon fails such a batch too, only later. */
+static void ask_for_fit(struct tensorfs_request *request)
+{
+	uint32_t flag = request->op == TENSORFS_OP_GET ? TENSORFS_ALL_OR_NONE : TENSORFS_MUST_FIT;
+
+	if (request->options.flags & flag &&
+	    request->session->info.features & TENSORFS_HAS_MUST_FIT)
+		request->batch->terms.flags |= TENSORFS_MUST_FIT;
+}
+
 static int start(struct tensorfs_request *request, struct tensorfs *fs, const char *step,
 		 struct tfs_why *why)
 {
@@ -310,6 +321,7 @@ static int start(struct tensorfs_request *request, struct tensorfs *fs, const ch
 		return err;
 	tfs_entries_fill(request);
 	release_before_large(request);
+	ask_for_fit(request);
 	return launch(request, why);
 }
 

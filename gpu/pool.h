@@ -65,8 +65,7 @@ struct tfs_pool {
 	char *base; /* reserved along with the first segment */
 	struct tfs_segment *segments;
 	size_t slot_count, block_count;
-	size_t busy_count; /* of uses of blocks that end by themselves, as a transfer into one does
-			    */
+	size_t busy_count; /* of uses of blocks that end by themselves, such as transfers */
 	size_t present_count, empty_count; /* of segments */
 	size_t small_segment_users;	   /* clients that need every segment to be one slot */
 	bool is_nearly_full;	     /* a large segment did not fit, and its blocks still wait */

@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
+#include "fs/server/fit.h"
 #include "fs/server/loan.h"
 
 /* Entries started in one turn of the loop, so that a huge batch holds up nobody else. */
@@ -15,11 +16,12 @@
 /* Or as many as send this much: it is still in the cache when it reaches the socket. */
 #define SENT_PER_TURN (256 * TFS_KIB)
 
-#define KNOWN_FLAGS                                                                            \
-	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY | \
-	 TENSORFS_CHANGED | TENSORFS_KEEP | TENSORFS_TIED | TENSORFS_MATCH |                   \
-	 TENSORFS_NO_GPU_SPARE | TENSORFS_OWN_ON_GPU | TENSORFS_NO_SYMLINKS |                  \
-	 TENSORFS_SKIP_MISSING | TENSORFS_SKIP_EXISTING | TENSORFS_LEASE | TENSORFS_RELEASING)
+#define KNOWN_FLAGS                                                                             \
+	(TENSORFS_NO_WAIT | TENSORFS_EXCLUSIVE | TENSORFS_WAIT_FOR_ROOM | TENSORFS_EDGE_ONLY |  \
+	 TENSORFS_CHANGED | TENSORFS_KEEP | TENSORFS_TIED | TENSORFS_MATCH |                    \
+	 TENSORFS_NO_GPU_SPARE | TENSORFS_OWN_ON_GPU | TENSORFS_NO_SYMLINKS |                   \
+	 TENSORFS_SKIP_MISSING | TENSORFS_SKIP_EXISTING | TENSORFS_LEASE | TENSORFS_RELEASING | \
+	 TENSORFS_MUST_FIT)
 
 int tfs_terms_check(const struct tensorfs_terms *terms, uint32_t op, struct tfs_why *why)
 {
@@ -88,6 +90,13 @@ static void finish(struct tfs_call *call)
 	free(call);
 }
 
+static void refuse_if_too_large(struct tfs_call *call, bool are_found)
+{
+	call->cancel_err = call->status = tfs_fit_check(call, are_found, &call->why);
+	if (call->status)
+		tfs_event_failure(call->server->store->events, call->status, call->why.text);
+}
+
 /* If any key has failed the first pass, the second fails the others without starting them. */
 static void end_checking(struct tfs_call *call)
 {
@@ -95,6 +104,8 @@ static void end_checking(struct tfs_call *call)
 	call->started = 0;
 	if (call->status && !call->cancel_err)
 		call->cancel_err = -ECANCELED;
+	if (!call->cancel_err && tfs_fit_is_wanted(call))
+		refuse_if_too_large(call, true);
 }
 
 static void resume_parked(struct tfs_call *call)
@@ -199,6 +210,15 @@ static int check_batch(const struct tfs_call *call, struct tfs_why *why)
 	return tfs_terms_check(&call->terms, call->op, why);
 }
 
+/* Reads that look too large may name one value several times, which a first pass tells. */
+static void check_fit(struct tfs_call *call)
+{
+	if (call->op == TENSORFS_OP_ALLOC)
+		refuse_if_too_large(call, false);
+	else
+		call->is_checking = tfs_fit_check(call, false, NULL);
+}
+
 struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset)
 {
 	if (offset % 8 || offset > TFS_COMMANDS_SIZE - sizeof(struct tensorfs_batch) ||
@@ -227,6 +247,8 @@ struct tfs_call *tfs_batch_submit(struct tfs_client *client, uint64_t offset)
 		call->loan = tfs_loan_create(client, offset, &call->terms);
 	call->is_checking = call->loan && call->terms.budget && call->count > 1 &&
 			    (call->op == TENSORFS_OP_VIEW || call->op == TENSORFS_OP_RECV);
+	if (tfs_fit_is_wanted(call))
+		check_fit(call);
 	tfs_index_add(&client->batches, call, hash_of);
 	tfs_call_start(call);
 	return call;

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "fs/rendezvous/eviction.h"
 #include "fs/server/entry.h"
+#include "fs/server/fit.h"
 #include "fs/server/loan.h"
 #include "fs/store/fetch.h"
 #include "tensor/desc.h"
@@ -260,6 +261,8 @@ static void on_found(struct tfs_request *request, const struct tfs_outcome *outc
 		return;
 	}
 	if (entry->call->is_checking) {
+		if (tfs_fit_is_wanted(entry->call))
+			fields->id = outcome->id;
 		tfs_entry_end(entry, 0, "");
 		return;
 	}

@@ -233,7 +233,8 @@ void tfs_server_describe(const struct tfs_server *server, struct tensorfs_info *
 		.incarnation = store->cluster->incarnation,
 		.gpu_count = store->memory.gpu_count,
 		.spin_us = (uint32_t)server->config->spin_us,
-		.features = TENSORFS_HAS_TOKENS | TENSORFS_HAS_CACHES | TENSORFS_HAS_RELEASING,
+		.features = TENSORFS_HAS_TOKENS | TENSORFS_HAS_CACHES | TENSORFS_HAS_RELEASING |
+			    TENSORFS_HAS_MUST_FIT,
 	};
 	tfs_copy_text(info->node, sizeof(info->node), store->cluster->config->name);
 	tfs_copy_text(info->socket, sizeof(info->socket), server->config->path);

@@ -18,8 +18,7 @@ struct tfs_room_request {
 	struct tfs_pool *pool;
 	uint64_t size;
 	bool must_evict;   /* the device has no more memory to give, though the pool has room */
-	bool may_overfill; /* the disk, with published values: it is for one that comes from there
-			    */
+	bool may_overfill; /* the disk, to make way for a value that comes from there */
 	tfs_room_fn *done;
 
 	struct tfs_room *room; /* NULL unless it waits */

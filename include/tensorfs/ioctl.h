@@ -24,6 +24,7 @@
 #define TENSORFS_HAS_TOKENS 0x1u    /* the daemon knows a batch's `token` and `budget` */
 #define TENSORFS_HAS_CACHES 0x2u    /* and the flags for caches, and a prefix in a LIST */
 #define TENSORFS_HAS_RELEASING 0x4u /* and TENSORFS_RELEASING */
+#define TENSORFS_HAS_MUST_FIT 0x8u  /* and TENSORFS_MUST_FIT */
 
 struct tensorfs_uuid {
 	uint8_t bytes[16];

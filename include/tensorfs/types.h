@@ -150,7 +150,8 @@ enum tensorfs_op {
 #define TENSORFS_SKIP_MISSING 0x800u /* a read or STAT does not wait, and skips absent keys */
 #define TENSORFS_SKIP_EXISTING \
 	0x1000u /* a PUT or PUBLISH skips keys that exist, and copies nothing for them */
-#define TENSORFS_LEASE 0x2000u /* STAT keeps a cached value for 2 s, or until it has been read */
+#define TENSORFS_LEASE 0x2000u	  /* STAT keeps a cached value for 2 s, or until it has been read */
+#define TENSORFS_MUST_FIT 0x8000u /* a PUT larger than its pool fails whole, and evicts nothing */
 
 /* The library's alone. */
 #define TENSORFS_CONSUME 0x10000u     /* GET and CLONE take the value, as RECV does */

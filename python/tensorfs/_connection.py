@@ -217,7 +217,8 @@ class Connection:
         """
         keys, sources = list(tensors), list(tensors.values())
         skips = choose("existing", existing, _IF_EXISTING)
-        flags = skips | exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
+        flags = exclusive * _abi.EXCLUSIVE | wait_for_room * _abi.WAIT_FOR_ROOM
+        flags |= skips or _abi.MUST_FIT
         pages = for_each_key(keys, blocks, pack_blocks)
         if base is not None and not isinstance(base, Mapping):
             base = {key: (base, key) for key in keys}

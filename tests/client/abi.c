@@ -178,12 +178,14 @@ static void flags_and_kinds_keep_their_numbers(void **state)
 	assert_int_equal(TENSORFS_SKIP_MISSING, 0x800);
 	assert_int_equal(TENSORFS_SKIP_EXISTING, 0x1000);
 	assert_int_equal(TENSORFS_LEASE, 0x2000);
+	assert_int_equal(TENSORFS_MUST_FIT, 0x8000);
 	assert_int_equal(TENSORFS_CONSUME, 0x10000);
 	assert_int_equal(TENSORFS_ALL_OR_NONE, 0x20000);
 	assert_int_equal(TENSORFS_ALL_STREAMS, 0x40000);
 
 	assert_int_equal(TENSORFS_STACKED, 0x2);
 	assert_int_equal(TENSORFS_HAS_TOKENS, 0x1);
+	assert_int_equal(TENSORFS_HAS_MUST_FIT, 0x8);
 	assert_int_equal(TENSORFS_HAS_CACHES, 0x2);
 	assert_int_equal(TENSORFS_NOTE_MOVED, 8);
 	assert_int_equal(TENSORFS_NOTE_READ, 71);

@@ -58,6 +58,35 @@ static void skipped_items_have_a_status_and_fail_no_batch(void **state)
 	assert_key_pattern(fs, "kv", "b", 64 * KIB, 3);
 }
 
+static void only_a_batch_that_must_fit_and_cannot_is_refused_whole(void **state)
+{
+	static char bytes[COUNT_OF(keys)][3 * MIB];
+	struct cluster nodes = cluster_pair("--host-memory 8M");
+	struct tensorfs *fs = client_connect(nodes.a);
+	struct tensorfs_item items[COUNT_OF(keys)];
+
+	for (size_t i = 0; i < COUNT_OF(keys); i++) {
+		items[i] = (struct tensorfs_item){ keys[i], .tensor.data = bytes[i] };
+		assert_ok(tensorfs_describe(TENSORFS_UINT8, SHAPE(3 * MIB), &items[i].tensor.desc));
+	}
+	pattern_fill(bytes[0], 3 * MIB, 7, 0);
+	assert_status(tensorfs_run(fs, TENSORFS_OP_PUT, "s", items, COUNT_OF(items),
+				   &(struct tensorfs_options){ .flags = TENSORFS_MUST_FIT }),
+		      -ENOSPC);
+	assert_int_equal(items[0].status, -ENOSPC);
+	assert_status(tensorfs_run(fs, TENSORFS_OP_PUT, "s", items, COUNT_OF(items), NULL),
+		      -ENOSPC);
+	assert_int_equal(items[0].status, 0);
+
+	/* One value takes its room once, however often it is read. */
+	for (size_t i = 0; i < COUNT_OF(keys); i++)
+		items[i].key = keys[0];
+	assert_ok(tensorfs_run(client_connect(nodes.b), TENSORFS_OP_GET, "s", items,
+			       COUNT_OF(items),
+			       &(struct tensorfs_options){ .flags = TENSORFS_ALL_OR_NONE }));
+	assert_pattern(bytes[3], 3 * MIB, 7);
+}
+
 static void stack_gathers_and_scatters_the_pages_of_many_tensors(void **state)
 {
 	struct tensorfs *fs = client_connect(cluster_pair("").a);
@@ -90,6 +119,7 @@ int main(void)
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(lookups_tell_which_keys_exist),
 		cmocka_unit_test(skipped_items_have_a_status_and_fail_no_batch),
+		cmocka_unit_test(only_a_batch_that_must_fit_and_cannot_is_refused_whole),
 		cmocka_unit_test(stack_gathers_and_scatters_the_pages_of_many_tensors),
 	};
 

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from harness import eventually
+from harness.forks import Fork
 from harness.threads import in_background
 from harness.values import KIB, MIB, assert_whole, named, put_each, value_of
 
@@ -79,9 +80,9 @@ def test_a_batch_is_read(start, kind, is_sliced):
         assert np.array_equal(got.result()[key].numpy(), value[KIB * is_sliced :]), key
 
 
-def views_on(node):
+def views_on(node, pid=None):
     rows = node.table("pins")
-    return [row for row in rows if (row["KIND"], row["PID"]) == ("view", str(os.getpid()))]
+    return [row for row in rows if (row["KIND"], row["PID"]) == ("view", str(pid or os.getpid()))]
 
 
 def test_a_batch_that_waits_for_a_key_keeps_nobody_else_from_room(start):
@@ -95,6 +96,19 @@ def test_a_batch_that_waits_for_a_key_keeps_nobody_else_from_room(start):
     for key in small:
         assert bytes(views.result()[key]) == bytes(value_of(key, SMALL)), key
     assert_whole(fs, "own", ["w"], 23 * MIB)
+
+
+def test_a_client_that_dies_in_a_batch_leaves_the_whole_pool(start):
+    node, fs, other = start("cached")
+    put_each(other, "new", small := named(32, "small"), SMALL)
+    reader = Fork(lambda: tensorfs.connect(node).view_many("new", [*small, "never"]))
+    try:
+        eventually(lambda: sum(int(row["TENSORS"]) for row in views_on(node, reader.pid)) == 32)
+    finally:
+        reader.kill()
+    eventually(lambda: not node.table("pins"))
+    put_each(fs, "own", ["w"], 32 * MIB)
+    assert_whole(fs, "own", ["w"], 32 * MIB)
 
 
 def test_a_batch_that_gets_on_outlasts_the_wait_for_room(start):
