@@ -238,7 +238,8 @@ void tfs_request_revoke(struct tensorfs_request *request)
 	pthread_mutex_lock(&session->lock);
 	request->token = 0;
 	request->batch->terms.budget = 0;
-	/* Ordered before the caller's next write: a socket may still hold pages that it borrowed.
+	/*
+	 * Ordered before the caller's next write: a socket may still hold pages that it borrowed.
 	 */
 	__atomic_store_n(&request->batch->terms.token, 0, __ATOMIC_SEQ_CST);
 	tfs_list_for_each (mover, &request->movers, struct tfs_mover, link) {

@@ -221,7 +221,8 @@ static int launch_lent(struct tensorfs_request *request, enum tensorfs_op op, st
 	return tfs_request_submit(request, op, why);
 }
 
-/* A GPU's own copies take no time beside any transfer. A started batch has promised when it copies.
+/*
+ * A GPU's own copies take no time beside any transfer. A started batch has promised when it copies.
  */
 static bool is_worth_overlapping(const struct tensorfs_request *request)
 {
@@ -399,7 +400,8 @@ int tensorfs_advance(struct tensorfs_request *request)
 	return !err;
 }
 
-/* The node does not wait for a stopped process to copy, but a plain put has always outlasted that.
+/*
+ * The node does not wait for a stopped process to copy, but a plain put has always outlasted that.
  */
 static int await_or_put_again(struct tensorfs_request *request, struct tfs_why *why)
 {

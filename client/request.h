@@ -107,7 +107,8 @@ int tfs_request_await_stream(struct tensorfs_request *request, int gpu, struct t
 /* move.c. After the second, nothing touches the items' memory, and no reader trusts its bytes. */
 void tfs_request_lend(struct tensorfs_request *request);
 void tfs_request_revoke(struct tensorfs_request *request);
-/* For the session's thread: `size` counts the note and its spans. Takes over `fd`, unless it is -1.
+/*
+ * For the session's thread: `size` counts the note and its spans. Takes over `fd`, unless it is -1.
  */
 void tfs_move_start_note(struct tfs_session *session, const struct tensorfs_note *note, size_t size,
 			 int fd);

@@ -49,7 +49,8 @@ static inline uint32_t tfs_memory_end(const struct tfs_memory *memory)
 /* For workers. Copies between blocks of equal size in different spaces. */
 int tfs_block_copy(const struct tfs_block *to, const struct tfs_block *from, struct tfs_why *why);
 
-/* For workers. Copies a block's bytes to another place in its pool, which may overlap from below.
+/*
+ * For workers. Copies a block's bytes to another place in its pool, which may overlap from below.
  */
 int tfs_block_move(const struct tfs_block *from, char *to, struct tfs_why *why);
 

@@ -46,7 +46,8 @@ struct tfs_segment {
 struct tfs_pool_hook {
 	struct tfs_list link;
 
-	/* On the pool's worker, so they may block: just after mapping, and just before unmapping.
+	/*
+	 * On the pool's worker, so they may block: just after mapping, and just before unmapping.
 	 */
 	void (*mapped)(struct tfs_pool_hook *hook, struct tfs_segment *segment);
 	void (*unmapping)(struct tfs_pool_hook *hook, struct tfs_segment *segment);

@@ -14,7 +14,8 @@
 struct tfs_pressure;
 typedef void tfs_pressure_fn(struct tfs_pressure *pressure, uint64_t shortfall);
 
-/* Loop thread only. The members above `is_wanted` are the caller's to set; the rest start zeroed.
+/*
+ * Loop thread only. The members above `is_wanted` are the caller's to set; the rest start zeroed.
  */
 struct tfs_pressure {
 	struct tfs_loop *loop;

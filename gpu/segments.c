@@ -295,7 +295,8 @@ static void retire_empty_segments(struct tfs_pool *pool)
 			tfs_loop_after(pool->loop, &pool->segments[i].idle, GRACE_MS, retire);
 }
 
-/* Where a large segment does not fit, some of the blocks in it may yet, so it fails none of them.
+/*
+ * Where a large segment does not fit, some of the blocks in it may yet, so it fails none of them.
  */
 static void finish_map(struct tfs_job *job)
 {

@@ -289,7 +289,8 @@ static void ask(struct tfs_pull_set *set, unsigned avoided)
 	struct tfs_buf body = { 0 };
 	struct tfs_why why = { "no transport is left to try" };
 
-	/* Naming no space keeps tensors out of the OFFER, from where only a pool could take them.
+	/*
+	 * Naming no space keeps tensors out of the OFFER, from where only a pool could take them.
 	 */
 	tfs_put_u8(&body, transfer->blocks[0]->is_external ? TENSORFS_AUTO
 							   : (uint8_t)transfer->pool->space);

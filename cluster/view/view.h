@@ -23,8 +23,7 @@ struct tfs_member {
 	char address[TFS_ADDRESS_MAX + 1]; /* numeric; empty if it does not listen */
 	bool is_lead;
 	bool is_away;	  /* the lead cannot reach it; it may come back with its tensors */
-	uint64_t away_in; /* the last view that a lead had it away in, which it may never have seen
-			   */
+	uint64_t away_in; /* the last view that a lead had it away in, perhaps unknown to it */
 
 	uint64_t host;				 /* a hash of its boot id; 0 if unknown */
 	uint32_t network[TFS_NETWORK_DEPTH_MAX]; /* hashes, outermost first; then zeros */

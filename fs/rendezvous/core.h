@@ -478,7 +478,8 @@ void tfs_copy_abandon(struct tfs_operation *op);
  */
 void tfs_copy_decline(struct tfs_core *core, uint64_t home, const struct tfs_message *reply);
 
-/* Sets the message's data, if the value is in host memory here, small, and no larger than `room`.
+/*
+ * Sets the message's data, if the value is in host memory here, small, and no larger than `room`.
  */
 void tfs_copy_attach(struct tfs_core *core, struct tfs_message *message, uint64_t room);
 void tfs_copy_on_drop(struct tfs_core *core, uint64_t from, const struct tfs_message *message);

@@ -24,7 +24,8 @@ enum tfs_origin {
 	 * no node has it whole, its key is simply absent.
 	 */
 	TFS_SHARED,
-	/* The same, until a copy reaches the pool. Only readers that keep a copy see it so early.
+	/*
+	 * The same, until a copy reaches the pool. Only readers that keep a copy see it so early.
 	 */
 	TFS_BEING_PUT,
 	/* In one node's pool, until that needs the room. Out of reach, it is simply absent too. */
@@ -38,9 +39,8 @@ struct tfs_meta {
 	uint32_t mode;
 	enum tfs_file_type type;
 	enum tfs_origin origin;
-	bool has_base; /* readers keep it on the host, since a later value may name it in turn */
-	bool is_edit;  /* a file that was written under a lock: whoever locks it next must see this
-			*/
+	bool has_base;	  /* readers keep it on the host, since a later value may name it in turn */
+	bool is_edit;	  /* a file written under a lock, which the next to lock it must see */
 	uint64_t base_id; /* of the value that it is likely to differ little from, or 0 */
 	uint32_t copies;  /* how many nodes should keep it; 0: as the step or node says */
 	uint64_t mtime_ns;

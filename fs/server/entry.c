@@ -151,7 +151,8 @@ static int check_entry(const struct tfs_call *call, const struct tensorfs_entry 
 	return 0;
 }
 
-/* An ALLOC needs no key, unless it is to skip one that exists, or `status` to show one that waits.
+/*
+ * An ALLOC needs no key, unless it is to skip one that exists, or `status` to show one that waits.
  */
 static bool names_optional_key(const struct tfs_call *call, const struct tensorfs_entry *fields)
 {

@@ -288,7 +288,8 @@ static void on_published_early(struct tfs_request *request, const struct tfs_out
 	finish_put(entry);
 }
 
-/* Only a key that has no value is published early, since a put that fails must leave the old one.
+/*
+ * Only a key that has no value is published early, since a put that fails must leave the old one.
  */
 int tfs_entry_copy_in(struct tfs_entry *entry, const struct tensorfs_entry *fields,
 		      struct tfs_why *why)

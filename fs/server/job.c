@@ -338,7 +338,8 @@ int tfs_job_on_moved(struct tfs_client *client, const struct tensorfs_note *note
 	return 0;
 }
 
-/* As with any buffer of a client that has gone, its GPU may write to the blocks for a moment yet.
+/*
+ * As with any buffer of a client that has gone, its GPU may write to the blocks for a moment yet.
  */
 void tfs_jobs_end(struct tfs_loan *loan)
 {

@@ -63,7 +63,8 @@ static struct tfs_extent *find_start(struct tfs_compaction *compaction)
 	return from;
 }
 
-/* Takes over the reference to a block whose bytes nobody needs, and that lies just above the gap.
+/*
+ * Takes over the reference to a block whose bytes nobody needs, and that lies just above the gap.
  */
 static void add_to_gap(struct tfs_compaction *compaction, struct tfs_block *block)
 {

@@ -1,4 +1,5 @@
-/* Finds the bytes in which two pieces of memory differ, with the widest vectors that the CPU has.
+/*
+ * Finds the bytes in which two pieces of memory differ, with the widest vectors that the CPU has.
  */
 #ifndef TFS_FS_STORE_COMPARE_H
 #define TFS_FS_STORE_COMPARE_H

@@ -54,7 +54,8 @@ static void count_unsaved(struct tfs_handover *handover, const struct slot *slot
 		handover->err = tfs_fail(&handover->cause, err, "%s", why);
 }
 
-/* Only members that are known dead count as gone. One behind a partition still wants the tensors.
+/*
+ * Only members that are known dead count as gone. One behind a partition still wants the tensors.
  */
 static bool is_last(const struct tfs_store *store)
 {

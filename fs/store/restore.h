@@ -6,7 +6,8 @@
 
 struct tfs_restore_waiter;
 
-/* `block` is borrowed, and NULL after an error. -ENOENT: it was only cached, and has been dropped.
+/*
+ * `block` is borrowed, and NULL after an error. -ENOENT: it was only cached, and has been dropped.
  */
 typedef void tfs_restore_fn(struct tfs_restore_waiter *waiter, struct tfs_block *block, int err,
 			    const char *why);

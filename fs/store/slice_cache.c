@@ -175,7 +175,8 @@ bool tfs_slice_cache_get(struct tfs_store *store, const struct tfs_fetch *wanted
 	struct tfs_cached_slice *slice = find(store, wanted, wanted->space);
 	struct tfs_fetch relayed = *wanted;
 
-	/* The node that made the delta is the one that will say when the slice is of no more use.
+	/*
+	 * The node that made the delta is the one that will say when the slice is of no more use.
 	 */
 	relayed.node = wanted->publisher ? wanted->publisher : wanted->node;
 	if (!slice && (slice = create(store, &relayed, wanted->space))) {

@@ -139,7 +139,8 @@ static int read_piece(const struct io *io, uint64_t piece, char *bytes, size_t s
 	return err || XXH3_64bits(bytes, size) == io->spilled->checksums[piece] ? err : -EBADMSG;
 }
 
-/* The pool's blocks are aligned less strictly than the disk wants, so some pass through `buffer`.
+/*
+ * The pool's blocks are aligned less strictly than the disk wants, so some pass through `buffer`.
  */
 static int move_piece(const struct io *io, uint64_t piece, char *buffer)
 {

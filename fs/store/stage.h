@@ -1,4 +1,5 @@
-/* Copies what a peer pulls of a client's memory into the pool, for a transport that needs it there.
+/*
+ * Copies what a peer pulls of a client's memory into the pool, for a transport that needs it there.
  */
 #ifndef TFS_FS_STORE_STAGE_H
 #define TFS_FS_STORE_STAGE_H

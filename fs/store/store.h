@@ -36,7 +36,8 @@ struct tfs_store {
 	struct tfs_table restores;
 	struct tfs_exchange exchange;
 
-	/* Who keeps most of that pool from being moved, for an error. Only the layers above know.
+	/*
+	 * Who keeps most of that pool from being moved, for an error. Only the layers above know.
 	 */
 	void (*name_holders)(void *context, uint32_t space, struct tfs_why *names);
 	void *holders_context;

@@ -39,7 +39,8 @@ static bool is_direct(int gpu, const struct tfs_gpu_copy *copy)
 	return other == TFS_HOST || tfs_cuda_is_granted(gpu, other);
 }
 
-/* The 3-D call even for one layer: the 2-D one may refuse pitches that the driver did not choose.
+/*
+ * The 3-D call even for one layer: the 2-D one may refuse pitches that the driver did not choose.
  */
 static int queue_direct(const struct tfs_gpu_copy *copy, CUstream stream, struct tfs_why *why)
 {

@@ -127,7 +127,8 @@ enum tensorfs_op {
 	TENSORFS_OP_KEEP = 23,	   /* the same, but a copy in the pool stays published */
 	TENSORFS_OP_COPY_IN = 24,  /* publish a copy, and feed waiting readers while it is made */
 
-	/* Only in a batch. The key has the settings of tensorfs_configure(), and so has the answer.
+	/*
+	 * Only in a batch. The key has the settings of tensorfs_configure(), and so has the answer.
 	 */
 	TENSORFS_OP_CONFIGURE = 25,
 

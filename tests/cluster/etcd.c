@@ -152,7 +152,8 @@ static void frozen_node_answers_nothing_stale_and_keeps_its_tensors(void **state
 
 	const char *view = sys_status(a, "view");
 
-	/* With its watch broken, and etcd and its peer frozen, only its clock says that it is out.
+	/*
+	 * With its watch broken, and etcd and its peer frozen, only its clock says that it is out.
 	 */
 	node_freeze(b);
 	etcd_kill(etcd);

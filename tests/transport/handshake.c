@@ -172,7 +172,8 @@ static void secret_is_changed_with_no_stop(void **state)
 	must(rename(outside("of-a.next"), outside("of-a")));
 	assert_eventually(sys_has_event(a, "accepts one secret"));
 	exchange_spread(node_join(a, with_secret("new", "the new one")), b, "changed");
-	/* The kind of event, after its time. A node that has just left gives "Connection refused".
+	/*
+	 * The kind of event, after its time. A node that has just left gives "Connection refused".
 	 */
 	assert_false(sys_has_event(a, "Z refused ") || sys_has_event(b, "Z refused "));
 	assert_contains(node_refusal(node_create(a, with_secret("old", "the old one")), 1),

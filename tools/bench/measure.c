@@ -35,7 +35,8 @@ long tfs_bench_require_system(long result, const char *action)
 	return result;
 }
 
-/* On a page, as dd's buffer and a framework's tensors are: some processors copy slowly otherwise.
+/*
+ * On a page, as dd's buffer and a framework's tensors are: some processors copy slowly otherwise.
  */
 void *tfs_bench_allocate(size_t count, size_t size)
 {

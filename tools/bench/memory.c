@@ -32,7 +32,8 @@ const struct tfs_bench_memory tfs_bench_host_memory = {
 	.close = host_close,
 };
 
-/* Up to a block of the pattern, valid until the next call. Only a case's first thread comes here.
+/*
+ * Up to a block of the pattern, valid until the next call. Only a case's first thread comes here.
  */
 static const void *pattern(size_t size, uint64_t seed, size_t offset)
 {

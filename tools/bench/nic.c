@@ -1,4 +1,5 @@
-/* libibverbs at first hand, so that the baseline owes nothing to the transport it is set against.
+/*
+ * libibverbs at first hand, so that the baseline owes nothing to the transport it is set against.
  */
 #include "tools/bench/nic.h"
 

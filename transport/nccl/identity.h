@@ -1,4 +1,5 @@
-/* What two ends compare to tell whether NCCL can join their GPUs, and whether it is the best way.
+/*
+ * What two ends compare to tell whether NCCL can join their GPUs, and whether it is the best way.
  */
 #ifndef TFS_TRANSPORT_NCCL_IDENTITY_H
 #define TFS_TRANSPORT_NCCL_IDENTITY_H

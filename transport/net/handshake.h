@@ -51,7 +51,8 @@ void tfs_handshake_start(struct tfs_handshake *handshake, struct tfs_listener *l
 			 enum tfs_side side, int fd, tfs_turn_fn *next, tfs_broken_fn *broken);
 void tfs_handshake_finish(struct tfs_handshake *handshake);
 
-/* Keeps from tfs_handshake_finish() the socket and, if that purpose stays encrypted, its session.
+/*
+ * Keeps from tfs_handshake_finish() the socket and, if that purpose stays encrypted, its session.
  */
 int tfs_handshake_take_socket(struct tfs_handshake *handshake, enum tfs_purpose purpose,
 			      struct tfs_tls **tls);
@@ -64,7 +65,8 @@ void tfs_handshake_expect_bytes(struct tfs_handshake *handshake, tfs_turn_fn *ne
 void tfs_handshake_name_secret(const struct tfs_secret_value *secret,
 			       const uint8_t salt[TFS_SALT_SIZE], uint8_t id[TFS_PROOF_SIZE]);
 
-/* Once all that is in the clear has been sent. What is expected next comes after TLS's handshake.
+/*
+ * Once all that is in the clear has been sent. What is expected next comes after TLS's handshake.
  */
 void tfs_handshake_start_tls(struct tfs_handshake *handshake,
 			     const struct tfs_secret_value *secret);

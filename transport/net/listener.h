@@ -36,7 +36,8 @@ struct tfs_acceptor {
 	int (*admit)(struct tfs_acceptor *acceptor, const struct tfs_caller *caller,
 		     struct tfs_buf *answer, struct tfs_why *why);
 
-	/* Takes over the socket, which is non-blocking, and `tls` as after a dial. NULL closes it.
+	/*
+	 * Takes over the socket, which is non-blocking, and `tls` as after a dial. NULL closes it.
 	 */
 	void (*enter)(struct tfs_acceptor *acceptor, uint64_t incarnation, int fd,
 		      struct tfs_tls *tls);

@@ -102,7 +102,8 @@ static int read_file(const char *path, struct tfs_secret_value *value, struct tf
 	return err;
 }
 
-/* The next one first: if it is renamed over the other meanwhile, it is read twice, and not missed.
+/*
+ * The next one first: if it is renamed over the other meanwhile, it is read twice, and not missed.
  */
 int tfs_secret_read(const char *path, struct tfs_secret *secret, struct tfs_why *why)
 {

@@ -118,7 +118,8 @@ static bool configure(SSL_CTX *ssl, bool may_offload)
 	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
 	SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
 	SSL_CTX_set_psk_find_session_callback(ssl, find_key);
-	/* P-384, which some hosts prefer, takes milliseconds of the loop. FIPS mode has no X25519.
+	/*
+	 * P-384, which some hosts prefer, takes milliseconds of the loop. FIPS mode has no X25519.
 	 */
 	return (SSL_CTX_set1_groups_list(ssl, "X25519:P-256") ||
 		SSL_CTX_set1_groups_list(ssl, "P-256")) &&

@@ -45,7 +45,8 @@ bool tfs_tls_is_offloaded(const struct tfs_tls *tls, bool is_inward);
 ssize_t tfs_tls_read(struct tfs_tls *tls, void *bytes, size_t size, int flags);
 bool tfs_tls_has_input(const struct tfs_tls *tls);
 
-/* A write only gathers, so that many records share a system call. A flush sends them, or -EAGAIN.
+/*
+ * A write only gathers, so that many records share a system call. A flush sends them, or -EAGAIN.
  */
 ssize_t tfs_tls_write(struct tfs_tls *tls, const void *bytes, size_t size, int flags);
 int tfs_tls_flush(struct tfs_tls *tls, int flags);

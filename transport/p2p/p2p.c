@@ -138,7 +138,8 @@ static void offer(struct tfs_transport *transport, struct tfs_transfer *transfer
 	tfs_buf_finish(&description);
 }
 
-/* A mapping cannot be taken back. The exchange has the receiver discard what it reads after this.
+/*
+ * A mapping cannot be taken back. The exchange has the receiver discard what it reads after this.
  */
 static void withdraw(struct tfs_transport *transport, struct tfs_transfer *transfer,
 		     bool was_delivered)

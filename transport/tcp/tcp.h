@@ -7,7 +7,8 @@
 
 #include "transport/transport.h"
 
-/* `streams` is how many lanes a large transfer is striped over; 0 chooses by the number of cores.
+/*
+ * `streams` is how many lanes a large transfer is striped over; 0 chooses by the number of cores.
  */
 struct tfs_transport *tfs_tcp_create(struct tfs_listener *listener, unsigned streams);
 

@@ -26,7 +26,8 @@ int tfs_ibv_load(struct tfs_why *why)
 	if (err)
 		return tfs_fail(why, err, "%s; install rdma-core 34 or later", cause.text);
 
-	/* libfuse forks to mount and unmount. Where the kernel copes, this only slows registration.
+	/*
+	 * libfuse forks to mount and unmount. Where the kernel copes, this only slows registration.
 	 */
 	if (!tfs_ibv.get_fork_status || tfs_ibv.get_fork_status() != FORK_UNNEEDED)
 		tfs_ibv.ibv_fork_init();

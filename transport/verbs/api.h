@@ -9,7 +9,8 @@
 
 #include "common/why.h"
 
-/* All exist from rdma-core 34 on. Write (tfs_ibv.ibv_query_port)(...): that name is also a macro.
+/*
+ * All exist from rdma-core 34 on. Write (tfs_ibv.ibv_query_port)(...): that name is also a macro.
  */
 #define TFS_IBV_SYMBOLS(X)          \
 	X(_ibv_query_gid_table)     \

@@ -188,7 +188,8 @@ static void pump(struct tfs_task *task)
 		for (size_t i = 0; i < fetch->path_count; i++)
 			tfs_path_post(fetch->paths[i]);
 
-	/* They take turns to be first, or a large tensor would take all the room that comes free.
+	/*
+	 * They take turns to be first, or a large tensor would take all the room that comes free.
 	 */
 	struct tfs_reading *first = tfs_list_pop(&verbs->fetches, struct tfs_reading, link);
 

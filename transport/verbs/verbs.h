@@ -1,4 +1,5 @@
-/* One-sided RDMA READs over reliable connections, through libibverbs, which is loaded at run time.
+/*
+ * One-sided RDMA READs over reliable connections, through libibverbs, which is loaded at run time.
  */
 #ifndef TFS_TRANSPORT_VERBS_H
 #define TFS_TRANSPORT_VERBS_H

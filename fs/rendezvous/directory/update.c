@@ -192,7 +192,8 @@ static void on_read(struct tfs_request *request, const struct tfs_outcome *outco
 	struct tfs_core *core = updater->core;
 	struct tfs_operand value = { .exists = !outcome->status };
 
-	/* If the shard has moved meanwhile, this node cannot tell whether the value is the latest.
+	/*
+	 * If the shard has moved meanwhile, this node cannot tell whether the value is the latest.
 	 */
 	if (!is_home(updater) || !tfs_shard_is_open(updater->shard)) {
 		end_round(updater, -EAGAIN, NULL);

@@ -210,7 +210,8 @@ static bool is_unrepeatable(const struct tfs_operation *op)
 
 static void follow_view(struct tfs_operation *op)
 {
-	/* If the fetch fails with its only holder, the new home can then say that the key is lost.
+	/*
+	 * If the fetch fails with its only holder, the new home can then say that the key is lost.
 	 */
 	if (op->state == TFS_FETCHING && !op->edge && op->target != op->shard->home) {
 		op->target = op->shard->home;

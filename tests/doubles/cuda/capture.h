@@ -4,7 +4,8 @@
 
 #include "queue.h"
 
-/* Each reports a violation, and invalidates the captures, if the present call conflicts with any.
+/*
+ * Each reports a violation, and invalidates the captures, if the present call conflicts with any.
  */
 CUresult capture_check_call(void);
 CUresult capture_check_wait(struct queue *queue);

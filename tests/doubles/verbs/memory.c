@@ -1,4 +1,5 @@
-/* Registration. The real NIC gets a CPU mapping of the CUDA double's memory, at the GPU's address.
+/*
+ * Registration. The real NIC gets a CPU mapping of the CUDA double's memory, at the GPU's address.
  */
 #include <stdlib.h>
 #include <sys/mman.h>

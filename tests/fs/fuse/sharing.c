@@ -1,4 +1,5 @@
-/* One key in several hands at once: descriptors that outlive a version, and writers that overlap.
+/*
+ * One key in several hands at once: descriptors that outlive a version, and writers that overlap.
  */
 #include <sys/sendfile.h>
 

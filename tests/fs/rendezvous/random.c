@@ -183,7 +183,8 @@ static void cancel_one(struct run *run)
 	}
 }
 
-/* Only a crash may cost a counter its value. Two copies outlive one at a time, in a whole network.
+/*
+ * Only a crash may cost a counter its value. Two copies outlive one at a time, in a whole network.
  */
 static void crash(struct run *run, size_t node)
 {

@@ -102,7 +102,8 @@ struct sim {
 	size_t least_size; /* to which the others are padded */
 	bool is_congested; /* no link has room for a value */
 
-	/* Sabotage: it may change any message between two nodes, or swallow it by returning false.
+	/*
+	 * Sabotage: it may change any message between two nodes, or swallow it by returning false.
 	 */
 	bool (*tamper)(struct tfs_message *message);
 	bool expects_breaches; /* they are noted, and do not fail the test */

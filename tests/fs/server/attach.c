@@ -524,7 +524,8 @@ static void segments_that_a_stopped_client_is_sent_take_no_descriptors(void **st
 	assert_eventually(*(volatile uint32_t *)&desk->batch.state == TENSORFS_BATCH_DONE);
 	assert_int_equal(descriptor_count(a->daemon->pid), before);
 
-	/* It hears nothing of the segments that have gone meanwhile, and is sent their successors.
+	/*
+	 * It hears nothing of the segments that have gone meanwhile, and is sent their successors.
 	 */
 	assert_ok(tensorfs_remove(fs, "1"));
 	assert_ok(tensorfs_trim(fs, NULL, &size));

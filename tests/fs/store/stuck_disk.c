@@ -1,4 +1,5 @@
-/* For LD_PRELOAD: fdatasync() does not return while the file that TENSORFS_TEST_STUCK names exists.
+/*
+ * For LD_PRELOAD: fdatasync() does not return while the file that TENSORFS_TEST_STUCK names exists.
  */
 #include <stdlib.h>
 #include <sys/syscall.h>

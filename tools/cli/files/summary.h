@@ -26,7 +26,8 @@ struct tfs_corners {
 	struct tfs_value values[2 * TFS_CORNER][2 * TFS_CORNER];
 };
 
-/* Integers from `low` to `high`. Floats the same, but `high` is in the next bin, if there is one.
+/*
+ * Integers from `low` to `high`. Floats the same, but `high` is in the next bin, if there is one.
  */
 struct tfs_bin {
 	long double low, high;

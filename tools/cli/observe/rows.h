@@ -17,7 +17,8 @@
 		for (json_t *row = json_array_get(rows, row##_index); row; row = NULL)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* Takes a header and rows from *text, up to an empty line or the end. NULL if there is no header.
+/*
+ * Takes a header and rows from *text, up to an empty line or the end. NULL if there is no header.
  */
 json_t *tfs_rows_parse(char **text);
 

@@ -154,7 +154,8 @@ static size_t draw_node(const json_t *node, size_t *vertex_count)
 	return vertex;
 }
 
-/* `switches` is a tree of objects by name. Each holds its vertex under ",", which names no level.
+/*
+ * `switches` is a tree of objects by name. Each holds its vertex under ",", which names no level.
  */
 static void draw_uplinks(const json_t *node, size_t vertex, json_t *switches, size_t *vertex_count)
 {
