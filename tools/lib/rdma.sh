@@ -120,8 +120,10 @@ vm_command() {
 	echo
 }
 
+# Emulation gets one thread. With one for each CPU, a CPU can run code that the guest's kernel has
+# just patched on the other, and the kernel then panics.
 run_in_vm() {
-	local folder accelerator=tcg status limit=${TENSORFS_VM_SECONDS:-900}
+	local folder accelerator=tcg,thread=single status limit=${TENSORFS_VM_SECONDS:-900}
 	prepare_vm || return
 	folder=$(mktemp -d "$CACHE/run.XXXXXX")
 	! kvm_works "$folder" || accelerator=kvm
