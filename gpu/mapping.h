@@ -44,7 +44,7 @@ static inline const struct tfs_mapping_ops *tfs_mapping_of(int gpu)
 	return gpu == TFS_HOST ? &tfs_host_mapping : &tfs_gpu_mapping;
 }
 
-/* Backs a new host segment with huge pages, where the kernel will. */
+/* Backs a host segment with huge pages, where the kernel will. It may be in use meanwhile. */
 void tfs_host_use_huge_pages(void *at, size_t size);
 
 /* Page-locks host memory for one GPU's copies, and holds that GPU's context meanwhile. */

@@ -38,7 +38,8 @@ struct tfs_segment {
 	struct tfs_export export;
 	uint64_t serial; /* differs each time that it is mapped */
 	size_t holds;
-	bool is_empty; /* mapped, under no block, and not held */
+	bool is_empty;	     /* mapped, under no block, and not held */
+	bool has_huge_pages; /* or the kernel has been asked for them */
 	struct tfs_timer idle;
 };
 

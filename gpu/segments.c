@@ -27,7 +27,6 @@
 struct segment_job {
 	struct tfs_job job;
 	struct tfs_segment *segment;
-	bool for_bulk; /* huge pages commit the whole segment, which a small tensor is not worth */
 	int err;
 	struct tfs_why why;
 };
@@ -70,12 +69,11 @@ void tfs_segments_init(struct tfs_pool *pool, uint64_t capacity)
 	}
 }
 
-static void submit(struct tfs_segment *segment, bool for_bulk, tfs_job_fn *run, tfs_job_fn *done)
+static void submit(struct tfs_segment *segment, tfs_job_fn *run, tfs_job_fn *done)
 {
 	struct segment_job *work = tfs_alloc(sizeof(*work));
 
 	work->segment = segment;
-	work->for_bulk = for_bulk;
 	tfs_workers_submit(segment->pool->worker, &work->job, run, done);
 }
 
@@ -135,7 +133,7 @@ static void close_idle_gpu(struct tfs_timer *timer)
 	tfs_list_for_each (hook, &pool->hooks, struct tfs_pool_hook, link)
 		if (hook->closing)
 			hook->closing(hook);
-	submit(pool->segments, false, run_close, free_job);
+	submit(pool->segments, run_close, free_job);
 }
 
 static void count_present(struct tfs_pool *pool, int change)
@@ -201,7 +199,7 @@ static void retire(struct tfs_timer *timer)
 	tfs_list_for_each (hook, &segment->pool->hooks, struct tfs_pool_hook, link)
 		if (hook->retiring)
 			hook->retiring(hook, segment);
-	submit(segment, false, discards ? run_discard : run_unmap, finish_unmap);
+	submit(segment, discards ? run_discard : run_unmap, finish_unmap);
 }
 
 static void review_idleness(struct tfs_segment *segment)
@@ -270,6 +268,13 @@ static int create_segment(struct tfs_segment *segment, struct tfs_why *why)
 		"the pool cannot grow, since the descriptors that the node has left are kept for its peers; " TFS_DESCRIPTORS_MEND);
 }
 
+static void use_huge_pages(struct tfs_job *job)
+{
+	const struct tfs_segment *segment = work_of(job)->segment;
+
+	tfs_host_use_huge_pages(tfs_segment_address(segment).data, tfs_segment_size(segment));
+}
+
 static void run_map(struct tfs_job *job)
 {
 	struct segment_job *work = work_of(job);
@@ -279,9 +284,8 @@ static void run_map(struct tfs_job *job)
 	work->err = create_segment(segment, &work->why);
 	if (work->err)
 		return;
-	if (pool->gpu == TFS_HOST && work->for_bulk)
-		tfs_host_use_huge_pages(tfs_segment_address(segment).data,
-					tfs_segment_size(segment));
+	if (segment->has_huge_pages)
+		use_huge_pages(job);
 	tfs_list_for_each (hook, &pool->hooks, struct tfs_pool_hook, link)
 		if (hook->mapped)
 			hook->mapped(hook, segment);
@@ -353,17 +357,40 @@ static struct tfs_segment *first_unmapped(const struct tfs_backing *backing)
 	return NULL;
 }
 
+/*
+ * Huge pages commit a whole segment, which a few small tensors are not worth. But without them each
+ * new page is a fault, which takes as long as all else that a node does for a small tensor.
+ */
+static bool deserves_huge_pages(const struct tfs_backing *backing)
+{
+	return backing->block->pool->gpu == TFS_HOST &&
+	       backing->block->extent.offset + backing->size >= TFS_SEGMENT_UNIT;
+}
+
+/* The segment stays in use meanwhile, so the block need not wait. */
+static void review_page_size(const struct tfs_backing *backing)
+{
+	struct tfs_segment *segment = slots_of(backing).first;
+
+	if (!backing->size || !deserves_huge_pages(backing) || segment->state != TFS_MAPPED ||
+	    segment->has_huge_pages)
+		return;
+	segment->has_huge_pages = true;
+	submit(segment, use_huge_pages, free_job);
+}
+
 /* Maps one segment at a time, so that a cancelled or failing giant does not hog the worker. */
 static bool advance(const struct tfs_backing *backing)
 {
 	struct tfs_segment *segment = first_unmapped(backing);
 
+	review_page_size(backing);
 	if (segment && segment->state == TFS_ABSENT) {
 		set_length(segment, choose_length(segment));
 		segment->state = TFS_MAPPING;
+		segment->has_huge_pages = deserves_huge_pages(backing);
 		count_present(segment->pool, 1);
-		submit(segment, backing->size >= TFS_SEGMENT_UNIT || tfs_segment_index(segment),
-		       run_map, finish_map);
+		submit(segment, run_map, finish_map);
 	}
 	return !segment;
 }

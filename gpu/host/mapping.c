@@ -7,6 +7,9 @@
 
 #include "common/text.h"
 
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
@@ -92,7 +95,7 @@ const struct tfs_mapping_ops tfs_host_mapping = { reserve, unreserve, create, im
 void tfs_host_use_huge_pages(void *at, size_t size)
 {
 	for (size_t offset = 0; offset < size; offset += TFS_SEGMENT_UNIT)
-		((volatile char *)at)[offset] = 0;
+		madvise((char *)at + offset, 1, MADV_POPULATE_WRITE);
 	madvise(at, size, MADV_COLLAPSE);
 }
 

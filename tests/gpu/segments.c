@@ -1,5 +1,6 @@
 /* The host's pool: blocks, and the segments that come and go under them. */
 #include <stdatomic.h>
+#include <sys/stat.h>
 
 #include "tests/fixtures/blocks.h"
 
@@ -118,6 +119,37 @@ static void segment_stays_warm_and_goes_back_after_idling(void **state)
 	turn_until(pool->loop, !pool->mapped_size);
 }
 
+static uint64_t committed_size(const struct tfs_segment *segment)
+{
+	struct stat status;
+
+	assert_int_equal(fstat(segment->export.fd, &status), 0);
+	return (uint64_t)status.st_blocks * 512;
+}
+
+static void small_blocks_get_huge_pages_once_they_fill_one_and_keep_their_bytes(void **state)
+{
+	struct tfs_pool *pool = ((struct fixture *)*state)->pool;
+	struct tfs_block *blocks[64];
+	size_t size = 2 * TFS_SEGMENT_UNIT / TFS_COUNT(blocks);
+
+	for (size_t i = 0; i < TFS_COUNT(blocks); i++) {
+		blocks[i] = unit_block(pool, size);
+		memset(tfs_block_data(blocks[i]), (int)i + 1, size);
+		assert_int_equal(pool->segments->has_huge_pages,
+				 (i + 1) * size >= TFS_SEGMENT_UNIT);
+	}
+	/* Whether the kernel grants them or not, asking commits a page in the place of each. */
+	turn_until(pool->loop, committed_size(pool->segments) > 2 * TFS_SEGMENT_UNIT);
+	for (size_t i = 0; i < TFS_COUNT(blocks); i++) {
+		const char *bytes = tfs_block_data(blocks[i]);
+
+		assert_int_equal(bytes[0], i + 1);
+		assert_memory_equal(bytes, bytes + 1, size - 1);
+		tfs_block_unref(blocks[i]);
+	}
+}
+
 static void cancelled_backing_stops_mapping(void **state)
 {
 	struct fixture *fixture = *state;
@@ -153,6 +185,7 @@ int main(void)
 		pool_test(blocks_are_aligned_and_cost_nothing_until_backed),
 		pool_test(block_across_segments_past_4_gib_maps_just_those),
 		pool_test(segment_stays_warm_and_goes_back_after_idling),
+		pool_test(small_blocks_get_huge_pages_once_they_fill_one_and_keep_their_bytes),
 		pool_test(cancelled_backing_stops_mapping),
 		pool_test(lone_block_can_grow_to_fill_the_pool),
 	};
