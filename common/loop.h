@@ -26,7 +26,7 @@ struct tfs_task {
 	tfs_task_fn *run;
 };
 
-/* Something in shared memory that the loop looks at whenever it would at its descriptors. */
+/* Something with no descriptor, such as shared memory, that the loop looks at when it polls. */
 struct tfs_poller {
 	struct tfs_list link;
 
@@ -41,6 +41,11 @@ void tfs_loop_destroy(struct tfs_loop *loop);
 void tfs_loop_set_spin(struct tfs_loop *loop, uint64_t limit_us);
 
 void tfs_loop_add_poller(struct tfs_loop *loop, struct tfs_poller *poller);
+
+static inline void tfs_poller_cancel(struct tfs_poller *poller)
+{
+	tfs_list_remove(&poller->link);
+}
 
 /* Waits for something to do, until `deadline_ms` at the latest, and does it. */
 void tfs_loop_turn(struct tfs_loop *loop, uint64_t deadline_ms);

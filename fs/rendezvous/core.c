@@ -118,6 +118,12 @@ struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tf
 	};
 }
 
+/* A reader's HAVE only gives the home one more source. With IN_POOL, it may end a wait. */
+static bool can_wait(const struct tfs_message *message)
+{
+	return message->type == TFS_MSG_HAVE && !(message->flags & TFS_MF_IN_POOL);
+}
+
 void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *message)
 {
 	const struct tfs_peer *peer = tfs_peer_find(core, node);
@@ -137,7 +143,7 @@ void tfs_core_send(struct tfs_core *core, uint64_t node, struct tfs_message *mes
 	tfs_message_encode(message, &core->scratch);
 	if (message->flags & TFS_MF_HAS_DATA)
 		core->counts.inline_bytes_sent += message->data.size;
-	core->io->send(core->io, node, tfs_buf_bytes(&core->scratch));
+	core->io->send(core->io, node, tfs_buf_bytes(&core->scratch), can_wait(message));
 }
 
 void tfs_core_reply(struct tfs_core *core, uint64_t node, uint64_t request, int err,

@@ -188,7 +188,10 @@ struct tfs_core_io {
 
 	/* Asks for a call of tfs_core_run() soon. */
 	void (*wake)(struct tfs_core_io *io);
-	void (*send)(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message);
+
+	/* In order. A message that `can_wait` may be held back briefly, to leave with the next. */
+	void (*send)(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message,
+		     bool can_wait);
 
 	/* The largest tensor that a message to that node may carry now. */
 	uint64_t (*inline_room)(struct tfs_core_io *io, uint64_t node);

@@ -82,7 +82,7 @@ void tfs_client_disconnect(struct tfs_client *client)
 {
 	client->is_gone = true;
 	client->server->observer->client_count--;
-	tfs_list_remove(&client->doorbell.link);
+	tfs_poller_cancel(&client->doorbell);
 	tfs_table_remove(&client->server->clients, &client->slot);
 	tfs_loop_close(loop_of(client), &client->watch);
 	tfs_loop_stop_timer(loop_of(client), &client->timer);

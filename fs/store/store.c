@@ -58,9 +58,15 @@ static uint64_t now_ns(struct tfs_core_io *io)
 	return tfs_clock_ns(CLOCK_MONOTONIC);
 }
 
-static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes message)
+static void send_message(struct tfs_core_io *io, uint64_t peer, struct tfs_bytes message,
+			 bool can_wait)
 {
-	tfs_links_send(&tfs_store_of(io)->cluster->links, peer, TFS_CHANNEL_RENDEZVOUS, message);
+	struct tfs_links *links = &tfs_store_of(io)->cluster->links;
+
+	if (can_wait)
+		tfs_links_send_later(links, peer, TFS_CHANNEL_RENDEZVOUS, message);
+	else
+		tfs_links_send(links, peer, TFS_CHANNEL_RENDEZVOUS, message);
 }
 
 static uint64_t inline_room(struct tfs_core_io *io, uint64_t peer)

@@ -105,7 +105,7 @@ static uint64_t now_ms(struct tfs_core_io *io)
 	return world.now_ms;
 }
 
-static void check_sent(struct tfs_core_io *io, uint64_t node, struct tfs_bytes bytes)
+static void check_sent(struct tfs_core_io *io, uint64_t node, struct tfs_bytes bytes, bool can_wait)
 {
 	struct tfs_reader reader = tfs_reader_of(bytes);
 	struct tfs_message message;

@@ -27,6 +27,51 @@ static void messages_of_one_turn_share_a_frame(void **state)
 	assert_int_equal(pair->a.links.frames_sent, 1);
 }
 
+static void say_later(struct pair *pair, const char *text)
+{
+	tfs_links_send_later(&pair->a.links, 2, TFS_CHANNEL_RENDEZVOUS, unit_bytes(text));
+}
+
+static void message_that_can_wait_leaves_with_the_next_and_before_it(void **state)
+{
+	struct pair *pair = *state;
+
+	say_later(pair, "one ");
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "two");
+	assert_heard(pair, unit_bytes("one two"));
+	assert_int_equal(pair->a.links.frames_sent, 1);
+}
+
+static const struct tfs_outbound *connected_outbound(struct pair *pair)
+{
+	say(pair, TFS_CHANNEL_RENDEZVOUS, "first ");
+	assert_heard(pair, unit_bytes("first "));
+	return &end_link(&pair->a)->out;
+}
+
+static void message_that_can_wait_leaves_before_the_loop_sleeps(void **state)
+{
+	struct pair *pair = *state;
+	const struct tfs_outbound *out = connected_outbound(pair);
+
+	say_later(pair, "alone");
+	tfs_loop_turn(pair->loop, tfs_now_ms() + UNIT_PATIENCE_MS);
+	assert_int_equal(out->sent, out->base + out->stream.size);
+	assert_heard(pair, unit_bytes("first alone"));
+}
+
+static void message_that_can_wait_leaves_a_loop_that_never_sleeps(void **state)
+{
+	struct pair *pair = *state;
+	const struct tfs_outbound *out = connected_outbound(pair);
+
+	say_later(pair, "alone");
+	usleep(1000);
+	tfs_loop_turn(pair->loop, 0);
+	assert_int_equal(out->sent, out->base + out->stream.size);
+	assert_heard(pair, unit_bytes("first alone"));
+}
+
 static void broken_connection_resumes_with_nothing_lost_or_repeated(void **state)
 {
 	struct pair *pair = *state;
@@ -169,6 +214,9 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		pair_test(messages_of_one_turn_share_a_frame),
+		pair_test(message_that_can_wait_leaves_with_the_next_and_before_it),
+		pair_test(message_that_can_wait_leaves_before_the_loop_sleeps),
+		pair_test(message_that_can_wait_leaves_a_loop_that_never_sleeps),
 		pair_test(broken_connection_resumes_with_nothing_lost_or_repeated),
 		pair_test(frame_on_an_unknown_channel_is_reported_and_skipped),
 		pair_test(oversized_frame_is_reported_and_costs_only_the_connection),

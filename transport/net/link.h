@@ -17,6 +17,8 @@ struct tfs_outbound {
 	struct tfs_watch watch;
 	struct tfs_tls *tls;
 	struct tfs_task flush;
+	struct tfs_poller linger; /* the flush of messages that are in no hurry */
+	uint64_t lingers_until_ns;
 	struct tfs_buf stream; /* everything that may have to be sent again */
 	uint64_t base;	       /* the stream's offset of its first byte */
 	uint64_t acked, sent;  /* offsets too */
@@ -61,6 +63,7 @@ void tfs_link_set_reachable(struct tfs_link *link, bool is_reachable, const char
 
 void tfs_outbound_dial(struct tfs_link *link); /* unless it is connected, or on its way */
 void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes message);
+void tfs_outbound_send_later(struct tfs_link *link, uint8_t channel, struct tfs_bytes message);
 void tfs_outbound_hang_up(struct tfs_link *link);
 
 void tfs_inbound_start(struct tfs_link *link, int fd, struct tfs_tls *tls);

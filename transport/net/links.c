@@ -168,6 +168,7 @@ static void link_destroy(struct tfs_link *link)
 {
 	tfs_task_cancel(&link->removal);
 	tfs_task_cancel(&link->out.flush);
+	tfs_poller_cancel(&link->out.linger);
 	tfs_outbound_hang_up(link);
 	tfs_inbound_hang_up(link);
 	tfs_buf_finish(&link->out.stream);
@@ -216,6 +217,15 @@ void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel cha
 
 	if (link)
 		tfs_outbound_send(link, (uint8_t)channel, message);
+}
+
+void tfs_links_send_later(struct tfs_links *links, uint64_t node, enum tfs_channel channel,
+			  struct tfs_bytes message)
+{
+	struct tfs_link *link = find(links, node);
+
+	if (link)
+		tfs_outbound_send_later(link, (uint8_t)channel, message);
 }
 
 uint64_t tfs_links_inline_room(const struct tfs_links *links, uint64_t node)

@@ -59,6 +59,14 @@ void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel cha
 		    struct tfs_bytes message);
 
 /*
+ * The same for a message that nobody waits for. It keeps its place in the line, and leaves with the
+ * next one, or after 100 us, or before the loop sleeps. A packet of its own would cost both nodes a
+ * system call and a TLS record, just when the next request is likely to come.
+ */
+void tfs_links_send_later(struct tfs_links *links, uint64_t node, enum tfs_channel channel,
+			  struct tfs_bytes message);
+
+/*
  * How many bytes of tensors a message to that node may carry now. All messages to a node wait in
  * one line, so tensors beyond this would hold up unrelated requests, and must take a transport
  * instead. It is never too little for a tensor that is no larger than a message usually is.

@@ -10,6 +10,9 @@
 /* So many in a row mean that the node has gone, and that a proxy accepts in its place. */
 #define RESET_HANDSHAKES_MAX 8
 
+/* How long a message that is in no hurry waits for another, whose packet it can share. */
+#define LINGER_NS 100000
+
 /* A first packet that is reset on its way looks like a port on which nobody listens. */
 #define REFUSALS_MAX 4
 
@@ -53,6 +56,7 @@ static void write_out(struct tfs_link *link)
 {
 	struct tfs_outbound *out = &link->out;
 
+	tfs_poller_cancel(&out->linger);
 	if (!tfs_watch_is_active(&out->watch))
 		return;
 
@@ -183,7 +187,16 @@ static void flush(struct tfs_task *task)
 	write_out(tfs_container_of(task, struct tfs_link, out.flush));
 }
 
-void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes message)
+static bool stop_lingering(struct tfs_poller *poller, bool is_last)
+{
+	struct tfs_link *link = tfs_container_of(poller, struct tfs_link, out.linger);
+
+	if (is_last || tfs_clock_ns(CLOCK_MONOTONIC) >= link->out.lingers_until_ns)
+		write_out(link);
+	return false;
+}
+
+static void append(struct tfs_link *link, uint8_t channel, struct tfs_bytes message)
 {
 	struct tfs_outbound *out = &link->out;
 
@@ -198,5 +211,22 @@ void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes 
 	tfs_patch_u32(&out->stream, out->open_frame - out->base,
 		      (uint32_t)(end_of(out) - out->open_frame - TFS_FRAME_HEADER));
 	link->links->bytes_sent += message.size;
-	tfs_loop_postpone(tfs_link_loop(link), &out->flush, flush);
+}
+
+void tfs_outbound_send(struct tfs_link *link, uint8_t channel, struct tfs_bytes message)
+{
+	append(link, channel, message);
+	tfs_loop_postpone(tfs_link_loop(link), &link->out.flush, flush);
+}
+
+void tfs_outbound_send_later(struct tfs_link *link, uint8_t channel, struct tfs_bytes message)
+{
+	struct tfs_outbound *out = &link->out;
+
+	append(link, channel, message);
+	if (tfs_list_is_linked(&out->linger.link))
+		return;
+	out->lingers_until_ns = tfs_clock_ns(CLOCK_MONOTONIC) + LINGER_NS;
+	out->linger.look = stop_lingering;
+	tfs_loop_add_poller(tfs_link_loop(link), &out->linger);
 }

@@ -98,7 +98,8 @@ static void post_tampered(struct sim *sim, size_t from, size_t to, struct tfs_by
 	tfs_buf_finish(&forged);
 }
 
-static void send_message(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message)
+static void send_message(struct tfs_core_io *io, uint64_t node, struct tfs_bytes message,
+			 bool can_wait)
 {
 	struct sim *sim = node_of(io)->sim;
 	struct sim_node *from = node_of(io), *to = find_node(sim, node);
