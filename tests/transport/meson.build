@@ -7,7 +7,8 @@ unit_tests += {
   'verbs_layout': {'sources': files('verbs_layout.c') + verbs_pure_sources},
 }
 
-# One program holds the contract, and runs once for each transport.
+# One program holds the contract, and runs once for each transport. The runs named *_vm repeat
+# others in the rdma suite, since the kernel of its virtual machine has kTLS.
 contract_suites = {'tcp': have_cuda ? 'gpu' : 'system'}
 contract_suites += have_cuda ? {'p2p': 'gpu'} : {}
 contract_suites += have_nccl ? {'nccl': 'gpu'} : {}
@@ -18,6 +19,7 @@ foreach name, suite : contract_suites
 endforeach
 contract_runs += {
   'contract_encrypted': {'suite': contract_suites['tcp'], 'env': {'TENSORFS_TEST_FLAGS': '--encrypt'}},
+  'contract_encrypted_vm': {'suite': 'rdma', 'env': {'TENSORFS_TEST_FLAGS': '--encrypt'}},
 }
 foreach name, suite : contract_suites
   contract_runs += name in ['rdma', 'p2p'] ? {} : {'contract_verified_' + name: {'suite': suite,
@@ -31,7 +33,8 @@ system_tests += {
     'env': doubles_env, 'runs': contract_runs},
   'handshake': {'sources': files('handshake.c')},
   'large': {'sources': files('large.c'), 'suite': 'large'},
-  'protection': {'sources': files('protection.c')},
+  'protection': {'sources': files('protection.c'), 'runs': {'protection': {},
+    'protection_vm': {'suite': 'rdma', 'env': {'TENSORFS_TEST_FILTER': '*encrypt*'}}}},
   'resets': {'sources': files('resets.c', 'contract_ends.c'), 'env': doubles_env},
   'small': {'sources': files('small.c')},
   'stalls': {'sources': files('stalls.c')},

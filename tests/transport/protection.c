@@ -55,6 +55,31 @@ static void encrypt_hides_bulk_bytes_too(void **state)
 	assert_string_equal(sys_status(nodes.b, "encrypt"), "yes");
 }
 
+/* How many connections have had the kernel encrypt what they send. */
+static long count_offloaded(void)
+{
+	const char *table = try_read_text("/proc/net/tls_stat");
+
+	if (!table)
+		skip_because("this kernel has not loaded its tls module");
+	return strtol(strstr(table, "TlsTxSw") + strlen("TlsTxSw"), NULL, 10);
+}
+
+static void ktls_encrypts_bulk_bytes(void **state)
+{
+	count_offloaded();
+
+	struct cluster nodes = relayed_pair("--encrypt");
+
+	move_text(nodes, "small", SMALL);
+
+	long before = count_offloaded();
+
+	move_text(nodes, "large", LARGE + 1);
+	assert_true(count_offloaded() > before);
+	assert_false(relay_has_seen_mark());
+}
+
 static void encrypt_leaves_out_rdma_and_nccl_and_says_so(void **state)
 {
 	struct node *a = node_lead("--encrypt");
@@ -148,6 +173,7 @@ int main(void)
 		cmocka_unit_test(keys_and_small_tensors_are_encrypted_and_bulk_bytes_are_not),
 		cmocka_unit_test(damaged_small_tensor_is_sent_again),
 		cmocka_unit_test(encrypt_hides_bulk_bytes_too),
+		cmocka_unit_test(ktls_encrypts_bulk_bytes),
 		cmocka_unit_test(encrypt_leaves_out_rdma_and_nccl_and_says_so),
 		cmocka_unit_test(nodes_that_disagree_on_encrypt_refuse_each_other_by_name),
 		cmocka_unit_test(damaged_encrypted_transfer_is_fetched_again),

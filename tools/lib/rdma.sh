@@ -5,8 +5,9 @@
 VM_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers)
 # Linux 6.1 cannot register read-only shared mappings.
 VM_KERNEL_PATTERN='^linux-image-6\.12\.[0-9]+\+deb[0-9]+-amd64$'
-# rdma_rxe needs crc32_generic, but does not say so.
-VM_MODULES=(virtio_pci 9pnet_virtio 9p fuse crc32_generic ib_uverbs rdma_rxe veth)
+# rdma_rxe needs crc32_generic, and tls needs those after it, but neither says so.
+VM_MODULES=(virtio_pci 9pnet_virtio 9p fuse crc32_generic ib_uverbs rdma_rxe veth
+	tls gcm ctr ghash_generic aes_generic)
 VM_INIT=tools/lib/rdma-init.sh
 VM_PROBE_SECONDS=8
 
