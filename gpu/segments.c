@@ -268,11 +268,14 @@ static int create_segment(struct tfs_segment *segment, struct tfs_why *why)
 		"the pool cannot grow, since the descriptors that the node has left are kept for its peers; " TFS_DESCRIPTORS_MEND);
 }
 
+/* They are committed at once, and the last segment may reach past the pool's capacity. */
 static void use_huge_pages(struct tfs_job *job)
 {
 	const struct tfs_segment *segment = work_of(job)->segment;
+	uint64_t size = tfs_min(tfs_segment_size(segment),
+				segment->pool->capacity - tfs_segment_offset(segment));
 
-	tfs_host_use_huge_pages(tfs_segment_address(segment).data, tfs_segment_size(segment));
+	tfs_host_use_huge_pages(tfs_segment_address(segment).data, size - size % TFS_SEGMENT_UNIT);
 }
 
 static void run_map(struct tfs_job *job)

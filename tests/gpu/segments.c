@@ -1,6 +1,8 @@
 /* The host's pool: blocks, and the segments that come and go under them. */
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "tests/fixtures/blocks.h"
 
@@ -127,20 +129,46 @@ static uint64_t committed_size(const struct tfs_segment *segment)
 	return (uint64_t)status.st_blocks * 512;
 }
 
+/* Asks the kernel itself, so that a pool that fails to ask cannot make a test skip. */
+static void require_huge_pages(void)
+{
+	const int collapse = 25; /* MADV_COLLAPSE, which older headers lack */
+	int fd = memfd_create("probe", 0);
+	char *window =
+		mmap(NULL, 2 * TFS_SEGMENT_UNIT, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *page = window + -(uintptr_t)window % TFS_SEGMENT_UNIT;
+
+	assert_int_equal(ftruncate(fd, TFS_SEGMENT_UNIT), 0);
+	assert_ptr_equal(
+		mmap(page, TFS_SEGMENT_UNIT, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0),
+		page);
+	*page = 1;
+
+	int result = madvise(page, TFS_SEGMENT_UNIT, collapse);
+
+	munmap(window, 2 * TFS_SEGMENT_UNIT);
+	close(fd);
+	if (result) {
+		print_message("# this kernel gives shared memory no huge pages\n");
+		skip();
+	}
+}
+
 static void small_blocks_get_huge_pages_once_they_fill_one_and_keep_their_bytes(void **state)
 {
 	struct tfs_pool *pool = ((struct fixture *)*state)->pool;
 	struct tfs_block *blocks[64];
 	size_t size = 2 * TFS_SEGMENT_UNIT / TFS_COUNT(blocks);
 
+	require_huge_pages();
 	for (size_t i = 0; i < TFS_COUNT(blocks); i++) {
 		blocks[i] = unit_block(pool, size);
 		memset(tfs_block_data(blocks[i]), (int)i + 1, size);
 		assert_int_equal(pool->segments->has_huge_pages,
 				 (i + 1) * size >= TFS_SEGMENT_UNIT);
 	}
-	/* Whether the kernel grants them or not, asking commits a page in the place of each. */
-	turn_until(pool->loop, committed_size(pool->segments) > 2 * TFS_SEGMENT_UNIT);
+	tfs_workers_drain(pool->worker);
+	assert_true(committed_size(pool->segments) >= 3 * TFS_SEGMENT_UNIT);
 	for (size_t i = 0; i < TFS_COUNT(blocks); i++) {
 		const char *bytes = tfs_block_data(blocks[i]);
 
@@ -148,6 +176,20 @@ static void small_blocks_get_huge_pages_once_they_fill_one_and_keep_their_bytes(
 		assert_memory_equal(bytes, bytes + 1, size - 1);
 		tfs_block_unref(blocks[i]);
 	}
+}
+
+static void full_pool_commits_no_more_than_its_capacity(void **state)
+{
+	struct tfs_loop *loop = ((struct fixture *)*state)->pool->loop;
+	struct tfs_pool *pool = tfs_pool_create(loop, TENSORFS_HOST, TFS_HOST, 34 * TFS_MIB, 10);
+	struct tfs_block *block = unit_block(pool, pool->capacity);
+
+	memset(tfs_block_data(block), 1, pool->capacity);
+	tfs_workers_drain(pool->worker);
+	assert_int_equal(committed_size(&pool->segments[0]) + committed_size(&pool->segments[1]),
+			 pool->capacity);
+	tfs_block_unref(block);
+	tfs_pool_destroy(pool);
 }
 
 static void cancelled_backing_stops_mapping(void **state)
@@ -186,6 +228,7 @@ int main(void)
 		pool_test(block_across_segments_past_4_gib_maps_just_those),
 		pool_test(segment_stays_warm_and_goes_back_after_idling),
 		pool_test(small_blocks_get_huge_pages_once_they_fill_one_and_keep_their_bytes),
+		pool_test(full_pool_commits_no_more_than_its_capacity),
 		pool_test(cancelled_backing_stops_mapping),
 		pool_test(lone_block_can_grow_to_fill_the_pool),
 	};
