@@ -105,6 +105,16 @@ static int add_one(struct tensorfs *fs)
 	return tensorfs_add(fs, "7", "counter", 1, NULL, &(int64_t){ 0 });
 }
 
+static void a_counter_that_times_out_for_want_of_copies_names_them(void **state)
+{
+	struct tensorfs *fs = client_connect(node_lead("--copies 2"));
+
+	assert_int_equal(
+		tensorfs_add(fs, "7", "counter", 1, OPTIONS(.timeout_ms = 300), &(int64_t){ 0 }),
+		-ETIMEDOUT);
+	assert_contains(tensorfs_error(), "waits until the new value has its `copies`");
+}
+
 static void whatever_a_frozen_node_is_asked_names_it(void **state)
 {
 	static const char *const calls[] = { "publish",		  "atomic operation", "removal",
@@ -194,6 +204,7 @@ int main(void)
 		cmocka_unit_test(a_put_that_waits_for_room_names_its_key_and_the_pool),
 		cmocka_unit_test(a_read_that_waits_for_room_says_so),
 		cmocka_unit_test(a_put_that_waits_for_copies_counts_the_nodes),
+		cmocka_unit_test(a_counter_that_times_out_for_want_of_copies_names_them),
 		cmocka_unit_test(whatever_a_frozen_node_is_asked_names_it),
 		cmocka_unit_test(a_withdrawal_waits_for_its_reader),
 		cmocka_unit_test(a_hand_over_names_the_keys_that_hold_it_up),

@@ -177,6 +177,25 @@ void tfs_operations_complete(struct tfs_core *core)
 		complete(op);
 }
 
+/* A replace or an update is answered only when the new value has its copies. */
+static bool awaits_copies(const struct tfs_operation *op)
+{
+	struct tfs_meta meta;
+
+	return op->meta.size && tfs_meta_decode(op->meta, &meta) && meta.copies > 1;
+}
+
+static void fail_unanswered(struct tfs_operation *op, const char *seconds)
+{
+	tfs_operation_fail(
+		op, -ETIMEDOUT, "no answer from the cluster after %s s%s; %ssee .sys/nodes",
+		seconds,
+		op->request->verb == TFS_UPDATE ? ", which may or may not have made this change"
+						: "",
+		awaits_copies(op) ? "a change also waits until the new value has its `copies`; "
+				  : "");
+}
+
 static void time_out(struct tfs_timer *timer)
 {
 	struct tfs_operation *op = tfs_container_of(timer, struct tfs_operation, deadline);
@@ -225,20 +244,7 @@ static void time_out(struct tfs_timer *timer)
 			"not published after %s s; check its producer, or raise the timeout",
 			seconds.text);
 	else
-		tfs_operation_fail(op, -ETIMEDOUT,
-				   "no answer from the cluster after %s s%s; see .sys/nodes",
-				   seconds.text,
-				   op->request->verb == TFS_UPDATE
-					   ? ", which may or may not have made this change"
-					   : "");
-}
-
-/* A replace is answered only when the new value has its copies, however large it is. */
-static bool awaits_copies(const struct tfs_operation *op)
-{
-	struct tfs_meta meta;
-
-	return op->meta.size && tfs_meta_decode(op->meta, &meta) && meta.copies > 1;
+		fail_unanswered(op, seconds.text);
 }
 
 static uint64_t answer_timeout_ms(const struct tfs_operation *op)
