@@ -118,7 +118,7 @@ struct tfs_message tfs_message_about(enum tfs_message_type type, const struct tf
 	};
 }
 
-/* A reader's HAVE only gives the home one more source. With IN_POOL, it may end a wait. */
+/* A reader's HAVE seldom ends a wait: it only adds a source. With IN_POOL, it often does. */
 static bool can_wait(const struct tfs_message *message)
 {
 	return message->type == TFS_MSG_HAVE && !(message->flags & TFS_MF_IN_POOL);

@@ -37,6 +37,7 @@ static void message_that_can_wait_leaves_with_the_next_and_before_it(void **stat
 	struct pair *pair = *state;
 
 	say_later(pair, "one ");
+	assert_false(tfs_list_is_linked(&end_link(&pair->a)->out.flush.link));
 	say(pair, TFS_CHANNEL_RENDEZVOUS, "two");
 	assert_heard(pair, unit_bytes("one two"));
 	assert_int_equal(pair->a.links.frames_sent, 1);

@@ -1,6 +1,7 @@
 /* What someone on the path between two nodes can read, and what becomes of a flipped bit. */
 #include <errno.h>
 #include <limits.h>
+#include <openssl/ssl.h>
 
 #include "tests/harness/harness.h"
 
@@ -60,6 +61,9 @@ static long count_offloaded(void)
 {
 	const char *table = try_read_text("/proc/net/tls_stat");
 
+#if !defined(SSL_OP_ENABLE_KTLS) || defined(OPENSSL_NO_KTLS)
+	skip_because("this OpenSSL was built without kTLS");
+#endif
 	if (!table)
 		skip_because("this kernel has not loaded its tls module");
 	return strtol(strstr(table, "TlsTxSw") + strlen("TlsTxSw"), NULL, 10);

@@ -59,7 +59,7 @@ void tfs_links_send(struct tfs_links *links, uint64_t node, enum tfs_channel cha
 		    struct tfs_bytes message);
 
 /*
- * The same for a message that nobody waits for. It keeps its place in the line, and leaves with the
+ * The same for a message that is in no hurry. It keeps its place in the line, and leaves with the
  * next one, or after 100 us, or before the loop sleeps. A packet of its own would cost both nodes a
  * system call and a TLS record, just when the next request is likely to come.
  */
